@@ -1,0 +1,1 @@
+"""Floor 0: the vocabulary and the logic that both backends share."""

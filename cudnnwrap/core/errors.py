@@ -1,0 +1,49 @@
+"""Every error derives from `Error`, and from the built-in that fits."""
+
+
+class Error(Exception):
+    """The base of all errors that cudnnwrap raises."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument has the right type and a wrong value."""
+
+
+class ShapeError(ArgumentError):
+    """Shapes do not fit each other or the operation."""
+
+
+class BadIndexError(ArgumentError, IndexError):
+    """An index or a label is out of range."""
+
+
+class ArgumentTypeError(Error, TypeError):
+    """An argument has the wrong type or data type."""
+
+
+class StateError(Error, RuntimeError):
+    """The call is not possible now: something is closed, being captured or being recorded."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """Memory ran out, even after the pool gave back its cache."""
+
+
+class DeviceError(Error, RuntimeError):
+    """A device, its driver or one of its libraries is missing or has failed."""
+
+
+class NoDeviceError(DeviceError):
+    """There is no NVIDIA driver, or it sees no card."""
+
+
+class MissingLibraryError(DeviceError):
+    """There is a driver, but a library that the CUDA backend needs is not installed."""
+
+
+class LibraryError(DeviceError):
+    """A native call returned a failure, which `status` holds."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status

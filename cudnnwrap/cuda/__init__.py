@@ -1,0 +1,1 @@
+"""The CUDA backend: cuDNN, cuBLASLt, cuRAND and kernels compiled by NVRTC."""

@@ -1,0 +1,1 @@
+"""Signature tables of the NVIDIA libraries, and the status check."""

@@ -1,0 +1,153 @@
+"""cuDNN 9: the handle and the graph API."""
+
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p, create_string_buffer
+from enum import IntEnum
+
+from cudnnwrap.cuda.bindings.library import Library, Table
+
+
+class Data(IntEnum):
+    FLOAT = 0
+    DOUBLE = 1
+    HALF = 2
+    BFLOAT16 = 9
+
+
+class Mode(IntEnum):
+    CONVOLUTION = 0
+    CROSS_CORRELATION = 1
+
+
+class Heuristic(IntEnum):
+    FALLBACK = 2
+    A = 3
+
+
+class Note(IntEnum):
+    TENSOR_CORE = 0
+    DOWN_CONVERT_INPUTS = 1
+    REDUCED_PRECISION_REDUCTION = 2
+    FFT = 3
+    NONDETERMINISTIC = 4
+    WINOGRAD = 5
+    WINOGRAD_TILE_4x4 = 6
+    WINOGRAD_TILE_6x6 = 7
+    WINOGRAD_TILE_13x13 = 8
+    STRICT_NAN_PROP = 9
+
+
+class Type(IntEnum):
+    HANDLE = 0
+    DATA_TYPE = 1
+    INT64 = 3
+    FLOAT = 4
+    DOUBLE = 5
+    VOID_PTR = 6
+    CONVOLUTION_MODE = 7
+    HEUR_MODE = 8
+    NUMERICAL_NOTE = 11
+    BACKEND_DESCRIPTOR = 15
+    CHAR = 24
+
+
+class Kind(IntEnum):
+    CONVOLUTION_DESCRIPTOR = 1
+    ENGINE_DESCRIPTOR = 2
+    ENGINECFG_DESCRIPTOR = 3
+    ENGINEHEUR_DESCRIPTOR = 4
+    EXECUTION_PLAN_DESCRIPTOR = 5
+    OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR = 10
+    OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR = 11
+    OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR = 12
+    OPERATIONGRAPH_DESCRIPTOR = 15
+    VARIANT_PACK_DESCRIPTOR = 16
+    TENSOR_DESCRIPTOR = 17
+    DEVICEPROP_DESCRIPTOR = 38
+
+
+class Attribute(IntEnum):
+    CONVOLUTION_COMP_TYPE = 100
+    CONVOLUTION_CONV_MODE = 101
+    CONVOLUTION_DILATIONS = 102
+    CONVOLUTION_FILTER_STRIDES = 103
+    CONVOLUTION_POST_PADDINGS = 104
+    CONVOLUTION_PRE_PADDINGS = 105
+    CONVOLUTION_SPATIAL_DIMS = 106
+    ENGINEHEUR_MODE = 200
+    ENGINEHEUR_OPERATION_GRAPH = 201
+    ENGINEHEUR_RESULTS = 202
+    ENGINECFG_ENGINE = 300
+    EXECUTION_PLAN_HANDLE = 400
+    EXECUTION_PLAN_ENGINE_CONFIG = 401
+    EXECUTION_PLAN_WORKSPACE_SIZE = 402
+    OPERATION_CONVOLUTION_FORWARD_ALPHA = 700
+    OPERATION_CONVOLUTION_FORWARD_BETA = 701
+    OPERATION_CONVOLUTION_FORWARD_CONV_DESC = 702
+    OPERATION_CONVOLUTION_FORWARD_W = 703
+    OPERATION_CONVOLUTION_FORWARD_X = 704
+    OPERATION_CONVOLUTION_FORWARD_Y = 705
+    OPERATION_CONVOLUTION_BWD_DATA_ALPHA = 706
+    OPERATION_CONVOLUTION_BWD_DATA_BETA = 707
+    OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC = 708
+    OPERATION_CONVOLUTION_BWD_DATA_W = 709
+    OPERATION_CONVOLUTION_BWD_DATA_DX = 710
+    OPERATION_CONVOLUTION_BWD_DATA_DY = 711
+    OPERATION_CONVOLUTION_BWD_FILTER_ALPHA = 712
+    OPERATION_CONVOLUTION_BWD_FILTER_BETA = 713
+    OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC = 714
+    OPERATION_CONVOLUTION_BWD_FILTER_DW = 715
+    OPERATION_CONVOLUTION_BWD_FILTER_X = 716
+    OPERATION_CONVOLUTION_BWD_FILTER_DY = 717
+    OPERATIONGRAPH_HANDLE = 800
+    OPERATIONGRAPH_OPS = 801
+    TENSOR_BYTE_ALIGNMENT = 900
+    TENSOR_DATA_TYPE = 901
+    TENSOR_DIMENSIONS = 902
+    TENSOR_STRIDES = 903
+    TENSOR_UNIQUE_ID = 906
+    VARIANT_PACK_UNIQUE_IDS = 1000
+    VARIANT_PACK_DATA_POINTERS = 1001
+    VARIANT_PACK_WORKSPACE = 1003
+    ENGINE_GLOBAL_INDEX = 1301
+    ENGINE_NUMERICAL_NOTE = 1303
+    DEVICEPROP_HANDLE = 2701
+    DEVICEPROP_JSON_REPRESENTATION = 2702
+
+
+def _explain(library: Library, status: int) -> str:
+    detail = create_string_buffer(2048)
+    library.cudnnGetLastErrorString(detail, len(detail))
+    name = library.cudnnGetErrorString(status).decode()
+    return f"{name} {detail.value.decode(errors='replace')}".strip()
+
+
+TABLE = Table(
+    name="cudnn",
+    header="cudnn.h",
+    calls={
+        "cudnnCreate": (POINTER(c_void_p),),
+        "cudnnDestroy": (c_void_p,),
+        "cudnnSetStream": (c_void_p, c_void_p),
+        "cudnnBackendCreateDescriptor": (c_int, POINTER(c_void_p)),
+        "cudnnBackendDestroyDescriptor": (c_void_p,),
+        "cudnnBackendSetAttribute": (c_void_p, c_int, c_int, c_int64, c_void_p),
+        "cudnnBackendGetAttribute": (c_void_p, c_int, c_int, c_int64, POINTER(c_int64), c_void_p),
+        "cudnnBackendFinalize": (c_void_p,),
+        "cudnnBackendExecute": (c_void_p, c_void_p, c_void_p),
+    },
+    queries={
+        "cudnnGetVersion": (c_size_t,),
+        "cudnnGetErrorString": (c_char_p, c_int),
+        "cudnnGetLastErrorString": (None, c_char_p, c_size_t),
+    },
+    enums={
+        Data: "CUDNN_DATA_",
+        Mode: "CUDNN_",
+        Heuristic: "CUDNN_HEUR_MODE_",
+        Note: "CUDNN_NUMERICAL_NOTE_",
+        Type: "CUDNN_TYPE_",
+        Kind: "CUDNN_BACKEND_",
+        Attribute: "CUDNN_ATTR_",
+    },
+    explain=_explain,
+)

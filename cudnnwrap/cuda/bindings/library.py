@@ -1,0 +1,87 @@
+"""Loads a library and binds its signature table, so that a failing call raises."""
+
+import ctypes
+import importlib
+import importlib.util
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+from cudnnwrap.core.errors import LibraryError, MissingLibraryError
+
+INSTALL_HINT = (
+    'install the CUDA libraries with: pip install ".[cuda12]" in a checkout of cudnnwrap '
+    '(".[cuda13]" for CUDA 13)'
+)
+
+
+@dataclass(frozen=True)
+class Table:
+    """What we use of one library. The tests hold all of it against `header`."""
+
+    name: str
+    header: str
+    calls: Mapping[str, tuple[Any, ...]]
+    """Functions that return a status: their argument types."""
+    queries: Mapping[str, tuple[Any, ...]]
+    """Other functions: the result type, then the argument types."""
+    enums: Mapping[type[IntEnum], str]
+    """For each enum, the prefix that makes its members' names the header's."""
+    explain: Callable[["Library", int], str]
+    structs: Mapping[type[ctypes.Structure], str] = field(default_factory=dict)
+
+
+class Library:
+    """The functions of a table, as attributes."""
+
+    def __init__(self, table: Table) -> None:
+        self._explain = table.explain
+        native, self.path = open_library(table.name)
+        for name, (result, *arguments) in table.queries.items():
+            function = native[name]
+            function.restype, function.argtypes = result, arguments
+            setattr(self, name, function)
+        for name, signature in table.calls.items():
+            function = native[name]
+            function.restype, function.argtypes = ctypes.c_int, signature
+            setattr(self, name, self._checked(name, function))
+
+    def _checked(self, name: str, function: Callable[..., int]) -> Callable[..., None]:
+        def call(*arguments: Any) -> None:
+            if status := function(*arguments):
+                raise LibraryError(f"{name} failed: {self._explain(self, status)}", status)
+
+        return call
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        raise AttributeError(f"{name} is not in the signature table")
+
+
+def import_extra(module: str) -> Any:
+    """Import a module of the `cuda12` or `cuda13` extra."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingLibraryError(f"{module} is missing ({error}); {INSTALL_HINT}") from error
+
+
+def open_library(name: str) -> tuple[Any, str]:
+    """Load a shared library by cuda.pathfinder's name for it; returns it and its path."""
+    pathfinder = import_extra("cuda.pathfinder")
+    try:
+        path = pathfinder.load_nvidia_dynamic_lib(name).abs_path
+    except (RuntimeError, ValueError) as error:
+        path = _cudnn_wheel() if name == "cudnn" else None
+        if path is None:
+            raise MissingLibraryError(f"the {name} library is missing; {INSTALL_HINT}") from error
+    return ctypes.CDLL(path), path
+
+
+def _cudnn_wheel() -> str | None:
+    """cuda.pathfinder knows cuDNN only from 1.7 on, and other packages may pin an older one."""
+    nvidia = importlib.util.find_spec("nvidia")
+    folders = (nvidia and nvidia.submodule_search_locations) or []
+    paths = (Path(folder, "cudnn/lib/libcudnn.so.9") for folder in folders)
+    return next((str(path) for path in paths if path.exists()), None)
