@@ -1,0 +1,54 @@
+"""Learns from the real NVRTC which source each cubin came from."""
+
+import ctypes
+import functools
+import hashlib
+import importlib
+import struct
+
+import numpy as np
+
+from tests.standin import card
+from tests.standin.ledger import Result, require
+
+_sources: dict[bytes, str] = {}
+
+
+@functools.cache
+def watch_nvrtc() -> None:
+    """Listens for the rest of the process, since kernels are compiled on first use."""
+    nvrtc = importlib.import_module("cuda.bindings.nvrtc")
+    create, get_cubin = nvrtc.nvrtcCreateProgram, nvrtc.nvrtcGetCUBIN
+    programs = {}
+
+    def create_and_note(source, *arguments):
+        status, program = create(source, *arguments)
+        if not status:
+            programs[int(program)] = bytes(source).decode()
+        return status, program
+
+    def get_and_note(program, cubin):
+        (status,) = get_cubin(program, cubin)
+        if not status and int(program) in programs:
+            _sources[_digest(np.frombuffer(cubin, np.uint8).ctypes.data)] = programs[int(program)]
+        return (status,)
+
+    nvrtc.nvrtcCreateProgram, nvrtc.nvrtcGetCUBIN = create_and_note, get_and_note
+
+
+def source_of(image: int) -> str:
+    require(image and ctypes.string_at(image, 4) == b"\x7fELF", Result.INVALID_IMAGE, "not a cubin")
+    abi, flags = struct.unpack("<8xB39xI", ctypes.string_at(image, 52))
+    built_for = (flags >> 8 if abi >= 8 else flags) & 0xFF  # CUDA 13 moved it up a byte
+    require(built_for == card.ARCHITECTURE, Result.NO_BINARY_FOR_GPU, f"built for sm_{built_for}")
+    source = _sources.get(_digest(image))
+    require(source, Result.INVALID_IMAGE, "NVRTC did not make this cubin in this process")
+    return source
+
+
+def _digest(image: int) -> bytes:
+    """The driver is given no length: an ELF file ends with one of its two header tables."""
+    header = struct.unpack("<32xQQ6xHHHH", ctypes.string_at(image, 62))
+    segments, sections, segment_size, segment_count, section_size, section_count = header
+    size = max(segments + segment_size * segment_count, sections + section_size * section_count)
+    return hashlib.sha256(ctypes.string_at(image, size)).digest()

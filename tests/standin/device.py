@@ -1,0 +1,68 @@
+"""Puts the parts together, and in the place of the real driver and libraries."""
+
+from collections import Counter
+from contextlib import contextmanager
+from unittest import mock
+
+from cudnnwrap.cuda.bindings import driver as driver_hook
+from cudnnwrap.cuda.bindings import library as library_hook
+from tests.standin import cubins
+from tests.standin.cublaslt import CublasLt
+from tests.standin.cudnn import Cudnn
+from tests.standin.curand import Curand
+from tests.standin.driver import Driver
+from tests.standin.driver_module import DriverModule
+from tests.standin.ledger import Ledger
+from tests.standin.memory import Memory
+from tests.standin.streams import Scheduler
+
+_LIBRARIES = {"cudnn": Cudnn, "cublasLt": CublasLt, "curand": Curand}
+_open_real_library = library_hook.open_library
+
+
+class StandIn:
+    """One H100 with `memory` bytes, which does no work until something waits for it.
+
+    calls: how often each native function was called.
+    executed: the work that has run: kernel, convolution, matmul, random, copy, memset, graph.
+    violations: everything illegal so far. Lack of memory and planted failures are not.
+    sources: the CUDA C of each module loaded.
+    """
+
+    def __init__(self, memory: int = 4 << 30) -> None:
+        self._ledger = ledger = Ledger()
+        self._parts = ledger, Memory(ledger, memory), Scheduler(ledger)
+        self._driver = Driver(*self._parts)
+        self._libraries = {}
+        self.calls, self.executed = ledger.calls, ledger.executed
+        self.violations, self.sources = ledger.violations, self._driver.sources
+
+    @contextmanager
+    def installed(self):
+        """Whatever is opened inside talks to this device, and goes on doing so afterwards."""
+        cubins.watch_nvrtc()
+        with (
+            mock.patch.object(driver_hook, "import_driver", self.import_driver),
+            mock.patch.object(library_hook, "open_library", self.open_library),
+        ):
+            yield self
+
+    def import_driver(self) -> DriverModule:
+        cubins.watch_nvrtc()
+        return DriverModule(self._ledger, self._driver)
+
+    def open_library(self, name: str) -> tuple[object, str]:
+        real, path = _open_real_library(name)
+        if name not in _LIBRARIES:  # NVRTC needs no card
+            return real, path
+        if name not in self._libraries:
+            self._libraries[name] = _LIBRARIES[name](real, *self._parts)
+        return self._libraries[name], path
+
+    def live(self) -> Counter[str]:
+        """The native objects not yet destroyed, by kind."""
+        return self._ledger.live()
+
+    def fail(self, name: str, after: int = 0, status: int | None = None) -> None:
+        """Let `after` more calls of a function through, then fail one without doing it."""
+        self._ledger.planted[name, self.calls[name] + after + 1] = status
