@@ -25,7 +25,9 @@ struct cw_report {
 
 struct cw_range {
   uintptr_t start, end;
-  bool holds(uintptr_t at, size_t size) const { return at >= start && at < end && size <= end - at; }
+  bool holds(uintptr_t at, size_t size) const {
+    return at >= start && at < end && size <= end - at;
+  }
 };
 
 namespace {
@@ -103,7 +105,8 @@ __attribute__((noinline)) void check_slowly(uintptr_t at, size_t size, bool writ
     if (!atomic) note_shared(at - shared.start, size, write);
   } else if (!stack.holds(at, size) && (write || !constants.holds(at, size))) {
     auto found = std::partition_point(ranges, ranges_end, [=](auto& r) { return r.end <= at; });
-    if (found == ranges_end || !found->holds(at, size)) fail(write ? BAD_WRITE : BAD_READ, at, size);
+    if (found == ranges_end || !found->holds(at, size))
+      fail(write ? BAD_WRITE : BAD_READ, at, size);
     recent[at / 4096 % 64] = *found;
   }
 }
@@ -268,7 +271,7 @@ unsigned short cw_narrow_to_float16(float value) {
 
 // What g++ calls under -fsanitize=thread,alignment.
 
-#define CW_ACCESS(size)                                      \
+#define CW_ACCESS(size)                                        \
   void __tsan_read##size(void* at) { check(at, size, false); } \
   void __tsan_write##size(void* at) { check(at, size, true); }
 CW_ACCESS(1) CW_ACCESS(2) CW_ACCESS(4) CW_ACCESS(8) CW_ACCESS(16)
