@@ -1,0 +1,1 @@
+"""The checks that stand in for a GPU, each with planted faults that it must catch."""
