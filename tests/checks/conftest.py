@@ -1,0 +1,13 @@
+import pytest
+
+from tests.checks.raw import Raw
+from tests.checks.tools import need_cuda_wheels
+
+
+@pytest.fixture
+def raw():
+    """A test must account, with `raw.caught`, for each violation that it causes."""
+    need_cuda_wheels()
+    raw = Raw()
+    yield raw
+    assert raw.device.violations == []
