@@ -9,6 +9,7 @@ from cudnnwrap.core.errors import LibraryError, NoDeviceError
 from cudnnwrap.cuda.bindings.library import import_extra
 
 OUT_OF_MEMORY = 2
+NO_DEVICE = 100
 NOT_READY = 600
 
 

@@ -1,0 +1,129 @@
+"""What a convolution is: its settings, its shape rule and its three directions."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cudnnwrap.core.arguments import Ints, integer, integers, per_axis
+from cudnnwrap.core.descriptors import (
+    Shape,
+    TensorDescriptor,
+    channels_last,
+    dense,
+    shared_float_type,
+)
+from cudnnwrap.core.enums import ConvolutionMode
+from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+
+
+@dataclass(frozen=True, init=False)
+class ConvolutionDescriptor:
+    """The settings of a convolution over one to three spatial dimensions.
+
+    Each is one value, or one for each spatial dimension. Uneven padding is a sequence of
+    `(before, after)` pairs.
+    """
+
+    padding: tuple[tuple[int, int], ...]
+    stride: Shape
+    dilation: Shape
+    groups: int
+    mode: ConvolutionMode
+
+    def __init__(
+        self,
+        padding: int | Sequence[Ints] = 0,
+        stride: Ints = 1,
+        dilation: Ints = 1,
+        groups: int = 1,
+        mode: ConvolutionMode = ConvolutionMode.CROSS_CORRELATION,
+    ) -> None:
+        each = padding if isinstance(padding, (tuple, list)) else (padding,)
+        sides = [integers(side, "padding", least=0) for side in each]
+        if any(len(side) not in (1, 2) for side in sides):
+            raise ArgumentError(f"padding takes numbers or (before, after) pairs; got {padding}")
+        vars(self).update(
+            padding=tuple((side[0], side[-1]) for side in sides),
+            stride=integers(stride, "stride", least=1),
+            dilation=integers(dilation, "dilation", least=1),
+            groups=integer(groups, "groups", least=1),
+            mode=ConvolutionMode.require(mode, "mode"),
+        )
+
+    def spread(self, dimensions: int) -> "ConvolutionDescriptor":
+        """The same settings, with one value of each for every spatial dimension."""
+        names = ("padding", "stride", "dilation")
+        settings = {name: per_axis(getattr(self, name), dimensions, name) for name in names}
+        return ConvolutionDescriptor(**settings, groups=self.groups, mode=self.mode)
+
+    def output_shape(self, x: Shape, w: Shape) -> Shape:
+        """The shape of the result for an input of shape `x` and filters of shape `w`."""
+        operands = f"convolution of input {x} with filters {w}"
+        if len(x) != len(w) or not 3 <= len(x) <= 5:
+            raise ShapeError(f"{operands}: both need the same 3 to 5 dimensions (N, C, H, W)")
+        if x[1] != w[1] * self.groups:
+            raise ShapeError(
+                f"{operands}: the input has {x[1]} channels, "
+                f"but the filters expect {w[1] * self.groups}"
+            )
+        if w[0] % self.groups:
+            raise ShapeError(f"{operands}: {w[0]} filters do not make {self.groups} equal groups")
+        full = self.spread(len(x) - 2)
+        padded = [extent + sum(sides) for extent, sides in zip(x[2:], full.padding)]
+        window = [(taps - 1) * gap + 1 for taps, gap in zip(w[2:], full.dilation)]
+        if any(not 0 < needed <= there for needed, there in zip(window, padded)):
+            raise ShapeError(f"{operands}: the window {window} exceeds the padded input {padded}")
+        return (x[0], w[0], *((p - k) // s + 1 for p, k, s in zip(padded, window, full.stride)))
+
+
+class Direction(enum.Enum):
+    """Which of x, w and y is computed: the value names the two inputs, then the output."""
+
+    FORWARD = ("x", "w", "y")
+    BACKWARD_DATA = ("y", "w", "x")
+    BACKWARD_FILTER = ("x", "y", "w")
+
+    @property
+    def call(self) -> str:
+        return f"convolution_{self.name.lower()}"
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """One checked convolution problem."""
+
+    direction: Direction
+    settings: ConvolutionDescriptor
+    x: TensorDescriptor
+    w: TensorDescriptor
+    y: TensorDescriptor
+
+    @classmethod
+    def checked(
+        cls,
+        direction: Direction,
+        settings: ConvolutionDescriptor,
+        x: TensorDescriptor,
+        w: TensorDescriptor,
+        y: TensorDescriptor | None,
+    ) -> "Convolution":
+        call = direction.call
+        if not isinstance(settings, ConvolutionDescriptor):
+            raise ArgumentTypeError(f"{call} takes a ConvolutionDescriptor first; got {settings!r}")
+        dtype = shared_float_type(call, x=x, w=w, y=y or x)
+        shape = settings.output_shape(x.shape, w.shape)
+        last = channels_last(x.ndim)
+        y = y or dense(
+            shape, dtype, last if x.strides == dense(x.shape, dtype, last).strides else None
+        )
+        if y.shape != shape:
+            raise ShapeError(f"{call}: y must have shape {shape}; got {y.shape}")
+        for name, operand in (("x", x), ("w", w), ("y", y)):
+            if operand.format is None and not operand.lies_in(last):
+                raise ArgumentError(f"{call}: {name} must lie as NCHW or NHWC; got {operand}")
+        return cls(direction, settings.spread(x.ndim - 2), x, w, y)
+
+    @property
+    def operands(self) -> dict[str, TensorDescriptor]:
+        """The descriptors by name, in the order in which the call takes their buffers."""
+        return {name: getattr(self, name) for name in self.direction.value}

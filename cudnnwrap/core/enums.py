@@ -1,0 +1,109 @@
+"""The typed options of the library."""
+
+import enum
+from typing import Any, Self
+
+import ml_dtypes
+import numpy as np
+
+from cudnnwrap.core.errors import ArgumentTypeError
+
+
+class Option(enum.Enum):
+    """An enum that can insist on being given one of its own members."""
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and these are cache keys
+
+    @classmethod
+    def require(cls, value: object, argument: str) -> Self:
+        if isinstance(value, cls):
+            return value
+        members = ", ".join(map(repr, cls))
+        raise ArgumentTypeError(f"{argument} must be one of {members}; got {value!r}")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}.{self.name}"
+
+
+class DataType(Option):
+    """The type of an element. NumPy accepts a member wherever it accepts a dtype."""
+
+    BOOL = "bool"
+    UINT8 = "uint8"
+    INT32 = "int32"
+    INT64 = "int64"
+    FLOAT16 = "float16"
+    BFLOAT16 = "bfloat16"
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+
+    def __init__(self, name: str) -> None:
+        self.dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+        self.itemsize = self.dtype.itemsize
+        self.is_float = "float" in name
+        self.is_half = self.is_float and self.itemsize == 2
+
+    @classmethod
+    def of(cls, dtype: Any) -> "DataType":
+        """The member for a member, or for anything that NumPy takes as a dtype."""
+        if isinstance(dtype, cls):
+            return dtype
+        try:
+            return _BY_NUMPY[np.dtype(dtype).newbyteorder("=")]
+        except (KeyError, TypeError):
+            names = ", ".join(member.value for member in cls)
+            raise ArgumentTypeError(f"the data type {dtype} is not one of {names}") from None
+
+    @property
+    def widened(self) -> "DataType":
+        """The type in which arithmetic on this type is done."""
+        return DataType.FLOAT32 if self.is_half else self
+
+    def __eq__(self, other: object) -> bool:
+        # So that `tensor.dtype == np.float32` is not quietly false.
+        return self is other or (isinstance(other, (type, np.dtype)) and self.dtype == other)
+
+    __hash__ = object.__hash__
+
+    def __str__(self) -> str:
+        return self.value
+
+
+_BY_NUMPY = {member.dtype: member for member in DataType}
+
+
+class TensorFormat(Option):
+    """How a tensor lies in memory. Its shape is given as N, C, H, W either way."""
+
+    NCHW = enum.auto()
+    NHWC = enum.auto()
+
+
+class MemoryKind(Option):
+    DEVICE = enum.auto()
+    PINNED = enum.auto()
+
+
+class MathType(Option):
+    """Whether float32 convolutions and matrix products may round their inputs to TF32."""
+
+    DEFAULT = enum.auto()
+    TF32 = enum.auto()
+
+
+class ConvolutionMode(Option):
+    """`CONVOLUTION` flips the filter; `CROSS_CORRELATION`, which networks use, does not."""
+
+    CROSS_CORRELATION = enum.auto()
+    CONVOLUTION = enum.auto()
+
+
+class ActivationMode(Option):
+    IDENTITY = enum.auto()
+    RELU = enum.auto()
+    SIGMOID = enum.auto()
+    TANH = enum.auto()
+
+
+class TrainMode(Option):
+    ADAM = enum.auto()

@@ -1,0 +1,1 @@
+"""Scalar expressions, the elementwise table, and the operators that are built on it."""

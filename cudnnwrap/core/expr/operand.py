@@ -1,0 +1,82 @@
+"""The operators that expressions, nodes and tensors share."""
+
+from typing import Any, Self, TypeVar
+
+from cudnnwrap.core.enums import DataType
+
+
+def _binary(name: str) -> tuple[Any, Any]:
+    def forward(self: "Operand", other: Any) -> Any:
+        return self.apply(name, self, other)
+
+    def reflected(self: "Operand", other: Any) -> Any:
+        return self.apply(name, other, self)
+
+    return forward, reflected
+
+
+class Operand:
+    """Anything that formulas can compute with. Its operators are rows of the elementwise table."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # so that `array + operand` comes to us
+
+    dtype: DataType
+
+    def apply(self, name: str, *operands: Any) -> Self:
+        """The table's row `name` on `operands`, of which `self` is one."""
+        raise NotImplementedError
+
+    def astype(self, dtype: DataType) -> Self:
+        raise NotImplementedError
+
+    def reduce(self, kind: str, axes: tuple[int, ...]) -> Self:
+        """The "sum", "max" or "min" over `axes`, which stay with one element each."""
+        raise NotImplementedError
+
+    def detach(self) -> Self:
+        """The same value, through which no derivative flows."""
+        return self
+
+    __add__, __radd__ = _binary("add")
+    __sub__, __rsub__ = _binary("subtract")
+    __mul__, __rmul__ = _binary("multiply")
+    __truediv__, __rtruediv__ = _binary("divide")
+    __and__, __rand__ = _binary("bitwise_and")
+    __or__, __ror__ = _binary("bitwise_or")
+    __lt__, __gt__ = _binary("less")
+    __le__, __ge__ = _binary("less_equal")
+
+    def __neg__(self) -> Self:
+        return self.apply("negative", self)
+
+    def __abs__(self) -> Self:
+        return self.apply("abs", self)
+
+    def __invert__(self) -> Self:
+        return self.apply("invert", self)
+
+    def __pow__(self, exponent: Any) -> Self:
+        if type(exponent) is int and exponent == 2:
+            return self.apply("multiply", self, self)
+        return self.apply("power", self, exponent)
+
+    def __rpow__(self, base: Any) -> Self:
+        return self.apply("power", base, self)
+
+
+X = TypeVar("X", bound=Operand)
+
+
+def apply(name: str, *operands: Any) -> Any:
+    """The table's row `name`, on operands of which at least one is no plain number."""
+    return next(x for x in operands if isinstance(x, Operand)).apply(name, *operands)
+
+
+def where(condition: Operand, a: Any, b: Any) -> Any:
+    return apply("where", condition, a, b)
+
+
+def widened(x: X) -> X:
+    """Half-precision values as float32."""
+    return x.astype(x.dtype.widened)

@@ -1,0 +1,96 @@
+"""The types in which an elementwise op computes and answers."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError
+from cudnnwrap.core.expr.operand import Operand
+from cudnnwrap.core.expr.table import TABLE, Elementwise, Typing
+
+Scalar = bool | int | float
+
+_WIDTH = {member: rank for rank, member in enumerate(DataType)}
+
+
+def promote(dtypes: Iterable[DataType]) -> DataType:
+    """The widest of the types. Any float is wider than any integer."""
+    present = set(dtypes)
+    widest = max(present, key=_WIDTH.__getitem__, default=DataType.BOOL)
+    mixed_halves = widest is DataType.BFLOAT16 and DataType.FLOAT16 in present
+    return DataType.FLOAT32 if mixed_halves else widest
+
+
+def common_type(op: Elementwise, operands: Sequence[Any]) -> DataType:
+    """The type of the op's operands. A plain number changes it only to be of its own kind."""
+    values = operands[1:] if op.typing is Typing.SELECTION else operands
+    common = promote(x.dtype for x in values if isinstance(x, Operand))
+    if not common.is_float:
+        if op.typing is Typing.FLOAT or any(isinstance(x, float) for x in values):
+            common = DataType.FLOAT32
+        elif common is DataType.BOOL and any(type(x) is int for x in values):
+            common = DataType.INT64
+    if (
+        common.is_float
+        if op.typing is Typing.BITS
+        else (op.typing is Typing.NUMBER and common is DataType.BOOL)
+    ):
+        raise ArgumentTypeError(f"{op.name} is not defined for {common}; convert with astype()")
+    return common
+
+
+def operand_types(op: Elementwise, common: DataType, count: int) -> list[DataType]:
+    """The type in which each operand enters the op."""
+    first = DataType.BOOL if op.typing is Typing.SELECTION else common.widened
+    return [first, *[common.widened] * (count - 1)]
+
+
+def exactly(value: Scalar, dtype: DataType) -> Scalar:
+    """The number as `dtype` holds it."""
+    try:
+        with np.errstate(over="ignore"):
+            held = np.array(value, dtype.dtype)
+    except (OverflowError, ValueError):
+        raise ArgumentError(f"{value} does not fit {dtype}; convert with astype()") from None
+    return float(held) if dtype.is_float else held.item()
+
+
+class Symbol(Operand):
+    """An operand that stands for a value. Its primitives never compute in half precision."""
+
+    __slots__ = ()
+
+    def constant(self, value: Scalar, dtype: DataType) -> Self:
+        raise NotImplementedError
+
+    def _cast(self, dtype: DataType) -> Self:
+        raise NotImplementedError
+
+    def _elementwise(self, op: Elementwise, operands: list[Self], dtype: DataType) -> Self:
+        raise NotImplementedError
+
+    def astype(self, dtype: DataType) -> Self:
+        if dtype is self.dtype:
+            return self
+        direct = DataType.FLOAT32 in {self.dtype, dtype} or not (
+            self.dtype.is_half or dtype.is_half
+        )
+        return (self if direct else self._cast(DataType.FLOAT32))._cast(dtype)
+
+    def apply(self, name: str, *operands: Any) -> Self:
+        return self.apply_in(common_type(TABLE[name], operands), name, *operands)
+
+    def apply_in(self, common: DataType, name: str, *operands: Any) -> Self:
+        op = TABLE[name]
+        typed = [
+            x.astype(dtype) if isinstance(x, Symbol) else self.constant(x, dtype)
+            for x, dtype in zip(operands, operand_types(op, common, len(operands)))
+        ]
+        if op.typing is Typing.COMPARISON:
+            return self._elementwise(op, typed, DataType.BOOL)  # type: ignore[arg-type]
+        return self._elementwise(op, typed, common.widened).astype(common)  # type: ignore[arg-type]
+
+    def __bool__(self) -> bool:
+        raise ArgumentTypeError("a formula cannot branch on its operands; use where()")

@@ -1,0 +1,153 @@
+"""Scalar expressions: what a kernel computes at one point of its loop."""
+
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from cudnnwrap.core.descriptors import Shape, TensorDescriptor
+from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.expr.promotion import Scalar, Symbol, exactly
+from cudnnwrap.core.expr.table import Elementwise
+
+
+def bits(axes: Iterable[int]) -> int:
+    """A set of loop axes, as a bit mask."""
+    return sum(1 << axis for axis in set(axes))
+
+
+class Access(NamedTuple):
+    """Where an operand's element is, counted in elements from its first."""
+
+    slot: int
+    strides: Shape
+    """One for each loop axis."""
+    gathered: Shape = ()
+    """One for each computed index, which are the arguments of the load."""
+
+    @property
+    def axes(self) -> int:
+        return bits(axis for axis, stride in enumerate(self.strides) if stride)
+
+
+class Expr(Symbol):
+    """A node of a scalar expression. Equal expressions are the same object.
+
+    | `op`      | `detail`                | `args`                          |
+    |-----------|-------------------------|---------------------------------|
+    | constant  | the value               |                                 |
+    | axis      | the loop axis           |                                 |
+    | load      | an Access               | its computed indices            |
+    | cast      |                         | the value                       |
+    | apply     | an Elementwise          | the operands                    |
+    | reduce    | the kind, and the axes  | the value                       |
+    | checked   | a slot, and a limit     | an index                        |
+
+    A checked index that is not below its limit becomes 0, and writes (limit + 1, index) to the
+    fault flag in the slot.
+    """
+
+    __slots__ = ("__weakref__", "args", "axes", "detail", "dtype", "op", "stage")
+
+    op: str
+    args: tuple["Expr", ...]
+    detail: Any
+    axes: int
+    """The loop axes along which the value varies."""
+    stage: int
+    """How many reductions must finish, one after the other, before the value is known."""
+
+    def constant(self, value: Scalar, dtype: DataType) -> "Expr":
+        return constant(value, dtype)
+
+    def _cast(self, dtype: DataType) -> "Expr":
+        return make("cast", dtype, (self,))
+
+    def _elementwise(self, op: Elementwise, operands: list["Expr"], dtype: DataType) -> "Expr":
+        return make("apply", dtype, tuple(operands), op)
+
+    def reduce(self, kind: str, axes: tuple[int, ...]) -> "Expr":
+        return make("reduce", self.dtype, (self,), (kind, bits(axes))) if axes else self
+
+
+_interned: "weakref.WeakValueDictionary[Any, Expr]" = weakref.WeakValueDictionary()
+
+
+def make(op: str, dtype: DataType, args: tuple[Expr, ...] = (), detail: Any = None) -> Expr:
+    key = (op, dtype, args, repr(detail) if op == "constant" else detail)  # repr tells -0.0 from 0
+    if (known := _interned.get(key)) is not None:
+        return known
+    expr = Expr()
+    expr.op, expr.dtype, expr.args, expr.detail = op, dtype, args, detail
+    expr.axes = 1 << detail if op == "axis" else detail.axes if op == "load" else 0
+    for arg in args:
+        expr.axes |= arg.axes
+    expr.stage = max((arg.stage for arg in args), default=0)
+    if op == "reduce":
+        expr.axes &= ~detail[1]
+        expr.stage += 1
+    _interned[key] = expr
+    return expr
+
+
+def constant(value: Scalar, dtype: DataType) -> Expr:
+    return make("constant", dtype.widened, (), exactly(value, dtype)).astype(dtype)
+
+
+def axis(number: int, extent: int) -> Expr:
+    """The position along a loop axis."""
+    return make("axis", DataType.INT32 if extent < 1 << 30 else DataType.INT64, (), number)
+
+
+ZERO = constant(0, DataType.INT32)
+
+
+def locate(
+    slot: int, descriptor: TensorDescriptor, index: Sequence[Expr], loop_axes: int
+) -> tuple[Access, tuple[Expr, ...]]:
+    """The access to `descriptor[index]`, and the indices that must be computed for it."""
+    strides, gathered, computed = [0] * loop_axes, [], []
+    for extent, stride, position in zip(descriptor.shape, descriptor.strides, index):
+        if extent == 1 or stride == 0 or position is ZERO:
+            continue
+        if position.op == "axis":
+            strides[position.detail] += stride
+        else:
+            gathered.append(stride)
+            computed.append(position)
+    return Access(slot, tuple(strides), tuple(gathered)), tuple(computed)
+
+
+def load(slot: int, descriptor: TensorDescriptor, index: Sequence[Expr], loop_axes: int) -> Expr:
+    access, computed = locate(slot, descriptor, index, loop_axes)
+    return make("load", descriptor.dtype, computed, access)
+
+
+Item = TypeVar("Item")
+
+
+def in_order(roots: Iterable[Item], sources: Callable[[Item], Iterable[Item]]) -> list[Item]:
+    """All that `roots` depend on, each after its sources. No depth is too great."""
+    seen: set[int] = set()
+    ordered: list[Item] = []
+    stack: list[tuple[Any, Iterable[Item]]] = [(None, iter(roots))]
+    while stack:
+        for source in stack[-1][1]:
+            if id(source) not in seen:
+                seen.add(id(source))
+                stack.append((source, iter(sources(source))))
+                break
+        else:
+            ordered.append(stack.pop()[0])
+    return ordered[:-1]
+
+
+def walk(roots: Iterable[Expr]) -> list[Expr]:
+    return in_order(roots, lambda expr: expr.args)
+
+
+def substitute(roots: Sequence[Expr], replacements: dict[Expr, Expr]) -> list[Expr]:
+    done = dict(replacements)
+    for expr in in_order(roots, lambda expr: () if expr in replacements else expr.args):
+        if expr not in done:
+            done[expr] = make(expr.op, expr.dtype, tuple(done[a] for a in expr.args), expr.detail)
+    return [done[root] for root in roots]

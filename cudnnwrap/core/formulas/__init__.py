@@ -1,0 +1,1 @@
+"""Formulas, each written once, for expressions, nodes and tensors alike."""

@@ -1,0 +1,87 @@
+"""A kernel: one loop with strided loads, gathers, reductions and stores. Backends render it."""
+
+import dataclasses
+import functools
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cudnnwrap.core.descriptors import Shape, TensorDescriptor, dense
+from cudnnwrap.core.expr.scalar import Access, Expr, bits, make, substitute, walk
+
+
+class Store(NamedTuple):
+    access: Access
+    value: Expr
+    reduced: bool = False
+    """Done once for each reduction, rather than at each point of the loop."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """At each point, all loads come before all stores, so an output may also be an input."""
+
+    shape: Shape
+    """The loop's extents, from the outermost axis to the innermost."""
+    operands: tuple[TensorDescriptor, ...]
+    outputs: int
+    """How many of the operands, counted from the end, are written."""
+    stores: tuple[Store, ...]
+    unless: int | None = None
+    """The slot of a fault flag; while that is set, the kernel does nothing."""
+
+    @functools.cached_property
+    def expressions(self) -> list[Expr]:
+        return walk(store.value for store in self.stores)
+
+    @functools.cached_property
+    def reductions(self) -> list[Expr]:
+        return [expr for expr in self.expressions if expr.op == "reduce"]
+
+    @functools.cached_property
+    def reduced(self) -> int:
+        """The reduced axes, which all reductions of a kernel share."""
+        return int(self.reductions[0].detail[1]) if self.reductions else 0
+
+    @functools.cached_property
+    def staged(self) -> bool:
+        """Whether the loop needs a reduction's result, so that it cannot be run in pieces."""
+        nested = any(reduction.stage > 1 for reduction in self.reductions)
+        return nested or any(store.value.stage and not store.reduced for store in self.stores)
+
+    @property
+    def everything(self) -> int:
+        return bits(range(len(self.shape)))
+
+    def count(self, axes: int) -> int:
+        """The number of points that `axes` span."""
+        return math.prod(extent for axis, extent in enumerate(self.shape) if axes >> axis & 1)
+
+    def in_pieces(self, pieces: Shape) -> tuple["Kernel", "Kernel"]:
+        """Two kernels, for reductions that are cut into `pieces[axis]` along each reduced axis.
+
+        Both take further operands, for the partial results. The first stores these with the
+        piece's number as its position along the reduced axes. The second finishes the work.
+        """
+        shape = tuple(
+            pieces[axis] if self.reduced >> axis & 1 else extent
+            for axis, extent in enumerate(self.shape)
+        )
+        partials = tuple(dense(shape, reduction.dtype) for reduction in self.reductions)
+        early = [store for store in self.stores if not store.reduced]
+        late = [store for store in self.stores if store.reduced]
+        finished = {}
+        for slot, reduction in enumerate(self.reductions, len(self.operands)):
+            access = Access(slot, partials[0].strides)
+            early.append(Store(access, reduction, reduced=True))
+            partial = make("load", reduction.dtype, (), access)
+            finished[reduction] = make("reduce", reduction.dtype, (partial,), reduction.detail)
+        values = substitute([store.value for store in late], finished)
+        first = dataclasses.replace(
+            self,
+            operands=self.operands + partials,
+            outputs=self.outputs + len(partials),
+            stores=tuple(early),
+        )
+        stores = tuple(store._replace(value=value) for store, value in zip(late, values))
+        return first, dataclasses.replace(first, shape=shape, stores=stores)

@@ -1,0 +1,40 @@
+"""Matrix products on NumPy's BLAS."""
+
+from functools import partial
+
+import numpy as np
+
+from cudnnwrap.core.backend import Cublas
+from cudnnwrap.core.descriptors import Array
+from cudnnwrap.core.matmul import Matmul
+from cudnnwrap.core.operation import Operation
+from cudnnwrap.cpu import threads
+from cudnnwrap.cpu.operation import BlasOperation
+from cudnnwrap.cpu.threads import Job
+
+_TOO_SMALL_FOR_BLAS_THREADS = 1 << 18
+_WORTH_A_THREAD = 1 << 22
+"""Both in multiplications."""
+
+
+class CpuCublas(Cublas):
+    def _matmul(self, problem: Matmul) -> Operation:
+        return _Matmul(self._runtime, "matmul", problem.operands)
+
+
+class _Matmul(BlasOperation):
+    algorithm = "gemm"
+
+    def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
+        a, b, c = arrays
+        work = c.size * a.shape[-1]
+        if work <= _TOO_SMALL_FOR_BLAS_THREADS:
+            return [partial(np.matmul, a, b, out=c)]
+        lanes = min(threads.count(), work // _WORTH_A_THREAD)
+        rows, columns = c.shape[-2:]
+        if rows >= columns:
+            parts = [(a[..., s, :], b, c[..., s, :]) for s in threads.shares(rows, lanes)]
+        else:
+            parts = [(a, b[..., s], c[..., s]) for s in threads.shares(columns, lanes)]
+        products = [[partial(np.matmul, x, y, out=out)] for x, y, out in parts]
+        return [partial(threads.side_by_side, products)]

@@ -1,0 +1,146 @@
+"""Runs kernels on NumPy, in blocks that stay in the cache, on all cores."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from cudnnwrap.core.backend import KernelOperation, Kernels
+from cudnnwrap.core.buffer import Buffer
+from cudnnwrap.core.descriptors import Array, Shape
+from cudnnwrap.core.expr.scalar import Access
+from cudnnwrap.core.kernel import Kernel
+from cudnnwrap.core.operation import Operation
+from cudnnwrap.core.runtime import Runtime
+from cudnnwrap.core.stream import Stream, Task
+from cudnnwrap.cpu import threads
+from cudnnwrap.cpu.instructions import Instruction, Instructions, Register, Rows
+from cudnnwrap.cpu.operation import NO_WORKSPACE, Scratch, Workspace
+from cudnnwrap.cpu.threads import Job
+
+_BLOCK_POINTS = 1 << 16
+_ALL = slice(None)
+
+
+class CpuKernels(Kernels):
+    def _loop(self, kernel: Kernel) -> Operation:
+        return _CpuKernel(self._runtime, kernel)
+
+
+def _block_shape(kernel: Kernel) -> Shape:
+    """Cuts the outermost axes that may be cut, until a block is small enough."""
+    block = list(kernel.shape)
+    for axis, extent in enumerate(kernel.shape):
+        if math.prod(block) > _BLOCK_POINTS and not (kernel.staged and kernel.reduced >> axis & 1):
+            most = max(_BLOCK_POINTS * extent // math.prod(block), 1)
+            block[axis] = -(-extent // -(-extent // most))  # evens out the last block
+    return tuple(block)
+
+
+class _CpuKernel(KernelOperation):
+    algorithm = "numpy"
+
+    def __init__(self, runtime: Runtime, kernel: Kernel) -> None:
+        super().__init__(runtime, kernel)
+        workspace, block = Workspace(), _block_shape(kernel)
+        pieces = tuple(-(-extent // step) for extent, step in zip(kernel.shape, block))
+        self._unless = kernel.unless
+        self._partials: list[Scratch] = []
+        if any(count > 1 and kernel.reduced >> axis & 1 for axis, count in enumerate(pieces)):
+            first, finish = kernel.in_pieces(pieces)
+            partials = first.operands[len(kernel.operands) :]
+            self._partials = [workspace.reserve(d.shape, d.dtype) for d in partials]
+            self._loops = [_Loop(first, block, workspace), _Loop(finish, finish.shape, workspace)]
+        else:
+            self._loops = [_Loop(kernel, block, workspace)]
+        self.workspace_size = workspace.nbytes
+
+    def _task(
+        self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
+    ) -> Task:
+        scratch = workspace.host if workspace else NO_WORKSPACE
+        memories = [buffer.host for buffer in buffers]
+        memories += [scratch[partial.offset :] for partial in self._partials]
+        steps = [step for loop in self._loops for step in loop.steps(memories, scratch)]
+        flag = None if self._unless is None else memories[self._unless].view(np.int64)
+
+        def run(stream: Stream) -> None:
+            if flag is None or not flag[0]:
+                for step in steps:
+                    step()
+
+        return run
+
+
+class _Loop:
+    """A kernel's instructions, and its blocks shared out among threads."""
+
+    def __init__(self, kernel: Kernel, block: Shape, workspace: Workspace) -> None:
+        self._kernel, self._block = kernel, block
+        starts = list(itertools.product(*map(range, [0] * len(block), kernel.shape, block)))
+        self._lanes = [starts[share] for share in threads.shares(len(starts), threads.count())]
+        self._alone = len(starts) == 1
+        self._code = Instructions(kernel, block, len(self._lanes), workspace)
+        used = (r for step in self._code.prologue + self._code.body for r in step.registers)
+        self._registers = list(dict.fromkeys(used))
+
+    def steps(self, memories: list[Array], workspace: Array) -> list[Job]:
+        whole = {r: self._whole(r, memories, workspace) for r in self._registers}
+
+        def bound(code: list[Instruction], lane: int, start: Shape) -> list[Job]:
+            arrays = {r: self._part(r, array, lane, start) for r, array in whole.items()}
+            return [bind(*[arrays[r] for r in registers]) for bind, registers in code]
+
+        if self._alone:
+            return bound(self._code.body, 0, self._lanes[0][0])
+        lanes = [
+            [step for start in starts for step in bound(self._code.body, lane, start)]
+            for lane, starts in enumerate(self._lanes)
+        ]
+        prologue = bound(self._code.prologue, 0, self._lanes[0][0])
+        return [*prologue, partial(threads.side_by_side, lanes)]
+
+    def _whole(self, register: Register, memories: list[Array], workspace: Array) -> Array:
+        source = register.source
+        if isinstance(source, Scratch):
+            return source.within(workspace)
+        if not isinstance(source, (Access, Rows)):
+            return source
+        operand, memory = self._kernel.operands[source.slot], memories[source.slot]
+        dtype, itemsize = operand.dtype.dtype, operand.dtype.itemsize
+        if isinstance(source, Rows):
+            rows = operand.nbytes // itemsize // source.length
+            return np.ndarray((rows, source.length), dtype, memory)
+        pieces = self._kernel.reduced if register.by_piece else 0
+        shape = [
+            1 if not stride else -(-extent // step) if pieces >> axis & 1 else extent
+            for axis, (extent, step, stride) in enumerate(
+                zip(self._kernel.shape, self._block, source.strides)
+            )
+        ]
+        strides = [stride * itemsize for stride in source.strides]
+        return np.ndarray(shape, dtype, memory, operand.origin * itemsize, strides)
+
+    def _part(self, register: Register, whole: Array, lane: int, start: Shape) -> Array:
+        """The register's array for the block at `start`."""
+        if isinstance(register.source, Rows):
+            return whole
+        is_scratch = isinstance(register.source, Scratch)
+        if is_scratch:
+            whole = whole[lane if register.per_lane else 0, ...]
+        if not register.axes:
+            return whole.reshape(())  # NumPy's fast path for scalars
+        if self._alone:
+            return whole
+        pieces = self._kernel.reduced if register.by_piece else 0
+        index = []
+        for axis, (at, step, extent) in enumerate(zip(start, self._block, self._kernel.shape)):
+            if not register.axes >> axis & 1:
+                index.append(_ALL)
+            elif pieces >> axis & 1:
+                index.append(slice(at // step, at // step + 1))
+            else:
+                index.append(slice(extent - at) if is_scratch else slice(at, at + step))
+        return whole[tuple(index)]

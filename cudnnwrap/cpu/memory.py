@@ -1,0 +1,35 @@
+"""Memory of the NumPy backend: arrays of bytes."""
+
+import ctypes
+
+import numpy as np
+
+from cudnnwrap.core.descriptors import Array
+from cudnnwrap.core.enums import MemoryKind
+from cudnnwrap.core.pool import GRAIN, Block, Memory
+from cudnnwrap.core.stream import Stream
+
+
+class CpuMemory(Memory):
+    def allocate(self, nbytes: int, kind: MemoryKind) -> Block:
+        try:
+            raw = np.empty(nbytes + GRAIN, np.uint8)
+        except ValueError as error:
+            raise MemoryError from error
+        skip = -raw.ctypes.data % GRAIN
+        return Block(raw.ctypes.data + skip, nbytes, kind, raw[skip : skip + nbytes])
+
+    def copy(self, target: int, source: int, nbytes: int, stream: Stream) -> None:
+        ctypes.memmove(target, source, nbytes)
+
+    def upload(self, target: int, source: Array, stream: Stream) -> None:
+        ctypes.memmove(target, source.ctypes.data, source.nbytes)
+
+    def download(self, target: Array, source: int, stream: Stream | None) -> None:
+        ctypes.memmove(target.ctypes.data, source, target.nbytes)
+
+    def drain(self) -> None:
+        """Work is done as it is enqueued."""
+
+    def close(self) -> None:
+        """Nothing is held but the blocks."""

@@ -1,0 +1,100 @@
+"""What the NumPy backend's operations share: scratch arrays, staging and scaling."""
+
+import dataclasses
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from cudnnwrap.core.buffer import Buffer
+from cudnnwrap.core.descriptors import Array, Order, Shape, TensorDescriptor, dense
+from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.operation import Operation
+from cudnnwrap.core.runtime import Runtime
+from cudnnwrap.core.stream import Task
+from cudnnwrap.cpu import threads
+from cudnnwrap.cpu.threads import Job
+
+
+@dataclasses.dataclass(frozen=True)
+class Scratch:
+    """The place of an array in a workspace."""
+
+    offset: int
+    descriptor: TensorDescriptor
+
+    def within(self, workspace: Array) -> Array:
+        return self.descriptor.view(workspace[self.offset :])
+
+
+class Workspace:
+    """Lays scratch arrays out one after the other."""
+
+    def __init__(self) -> None:
+        self.nbytes = 0
+
+    def reserve(self, shape: Shape, dtype: DataType, order: Order | None = None) -> Scratch:
+        scratch = Scratch(self.nbytes, dense(shape, dtype, order))
+        self.nbytes += -(-scratch.descriptor.nbytes // 64) * 64
+        return scratch
+
+
+NO_WORKSPACE = np.empty(0, np.uint8)
+
+
+class BlasOperation(Operation):
+    """Runs on float32 or float64 arrays that lie in `order`; other operands are staged.
+
+    Subclasses reserve their scratch arrays in `self.workspace`.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        name: str,
+        operands: Mapping[str, TensorDescriptor],
+        order: Order | None = None,
+    ) -> None:
+        super().__init__(runtime, name, operands)
+        self.workspace, self._order = Workspace(), order
+        self.dtype = self.output.dtype.widened
+        self._staging = [
+            self.workspace.reserve(d.shape, self.dtype, order)
+            if d.dtype.is_half or (order and not d.lies_in(order))
+            else None
+            for d in operands.values()
+        ]
+
+    @property
+    def workspace_size(self) -> int:  # type: ignore[override]
+        return self.workspace.nbytes
+
+    def _task(
+        self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
+    ) -> Task:
+        memory = workspace.host if workspace else NO_WORKSPACE
+        given = [d.view(buffer.host) for d, buffer in zip(self.operands.values(), buffers)]
+        used = [s.within(memory) if s else array for s, array in zip(self._staging, given)]
+        if beta and used[-1] is given[-1]:
+            used[-1] = np.empty_like(given[-1])
+        steps: list[Job] = [
+            partial(np.copyto, copy, array)
+            for copy, array in zip(used[:-1], given)
+            if copy is not array
+        ]
+        steps += self._steps(used, memory)
+        if used[-1] is not given[-1] or alpha != 1:
+            steps.append(partial(blend, given[-1], used[-1], alpha, beta))
+        return lambda stream: threads.run(steps)
+
+    @abstractmethod
+    def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]: ...
+
+
+def blend(output: Array, result: Array, alpha: float, beta: float) -> None:
+    if alpha != 1:
+        result *= alpha
+    if beta:
+        result += beta * output.astype(result.dtype, copy=False)
+    np.copyto(output, result, casting="unsafe")

@@ -1,0 +1,49 @@
+"""Streams of the NumPy backend, which do their work as it is enqueued."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from cudnnwrap.core.stream import Event, Stream, Task
+
+
+class CpuEvent(Event):
+    def __init__(self, stream: Stream) -> None:
+        super().__init__(stream)
+        self._time = time.perf_counter()
+
+    @property
+    def done(self) -> bool:
+        return True
+
+    def sync(self) -> None:
+        pass
+
+    def _seconds_until(self, other: "CpuEvent") -> float:
+        return other._time - self._time
+
+
+class CpuStream(Stream):
+    @np.errstate(all="ignore")  # NaN and infinity are values here, as on a GPU
+    def run(self, task: Task) -> None:
+        task(self)
+
+    def mark(self, timed: bool = False) -> Event:
+        return CpuEvent(self)
+
+    def chain(self, tasks: Sequence[Task]) -> Task:
+        def replay(stream: Stream) -> None:
+            for task in tasks:
+                task(stream)
+
+        return replay
+
+    def sync(self) -> None:
+        pass
+
+    def _wait(self, event: Event) -> None:
+        event.sync()
+
+    def _release(self) -> None:
+        pass

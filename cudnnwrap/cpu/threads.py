@@ -1,0 +1,75 @@
+"""One pool of threads for all work on the CPU, with BLAS held to one thread under it."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import threadpoolctl
+
+Job = Callable[[], object]
+
+
+class _Threads:
+    def __init__(self) -> None:
+        self.blas = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
+        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+        # BLAS has read OMP_NUM_THREADS and its kin, so its count is the user's wish.
+        wishes = [library.num_threads for library in self.blas]
+        self.count = min([len(cores) if cores else os.cpu_count() or 1, *wishes, 16])
+        self.pool = ThreadPoolExecutor(
+            max(self.count - 1, 1), "cudnnwrap", initializer=lambda: np.seterr(all="ignore")
+        )
+        self._lock, self._holders = threading.Lock(), 0
+        self._restore: list[int] = []
+
+    def __enter__(self) -> None:
+        """BLAS's own threads would spin beside ours long after each product."""
+        with self._lock:
+            self._holders += 1
+            if self._holders == 1:
+                self._restore = [library.num_threads for library in self.blas]
+                for library in self.blas:
+                    library.set_num_threads(1)
+
+    def __exit__(self, *error: Any) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                for library, count in zip(self.blas, self._restore):
+                    library.set_num_threads(count)
+
+
+_threads = functools.cache(_Threads)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_threads.cache_clear)
+
+
+def count() -> int:
+    return _threads().count
+
+
+def shares(total: int, parts: int) -> list[slice]:
+    """`range(total)` in at most `parts` runs of nearly equal length."""
+    parts = max(min(parts, total), 1)
+    return [slice(total * part // parts, total * (part + 1) // parts) for part in range(parts)]
+
+
+def run(steps: Sequence[Job]) -> None:
+    for step in steps:
+        step()
+
+
+def side_by_side(lanes: Sequence[Sequence[Job]]) -> None:
+    """Run each lane's steps in order, and the lanes at the same time."""
+    threads = _threads()
+    with threads:
+        others = [threads.pool.submit(run, lane) for lane in lanes[1:]]
+        try:
+            run(lanes[0])
+        finally:
+            for other in others:  # even after Ctrl-C, since they still write to our buffers
+                other.result()

@@ -1,0 +1,104 @@
+"""A device's primary context, and the ownership of what is made in it."""
+
+import ctypes
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from cudnnwrap.core.errors import DeviceError, LibraryError, NoDeviceError
+from cudnnwrap.cuda.bindings import driver
+
+CAPTURING = threading.RLock()
+"""Held during a native capture, which a wait for the whole device would invalidate."""
+
+
+class Owned:
+    """A native object, which ctypes accepts as an argument. It is destroyed before its parents."""
+
+    def __init__(self, value: Any, destroy: Callable[[int], object], *parents: object) -> None:
+        self.value = int(value)
+        self._as_parameter_ = ctypes.c_void_p(self.value)
+        self.close = weakref.finalize(self, _destroy, destroy, self.value, os.getpid(), parents)
+        self.close.atexit = False  # the driver may be gone by then, and frees it all anyway
+
+    @classmethod
+    def create(
+        cls,
+        create: Callable[..., None],
+        destroy: Callable[[int], object],
+        *arguments: Any,
+        parents: tuple[object, ...] = (),
+    ) -> "Owned":
+        """From a function whose first argument receives the object."""
+        value = ctypes.c_void_p()
+        create(ctypes.byref(value), *arguments)
+        return cls(value.value, destroy, *parents)
+
+
+def _destroy(destroy: Callable[[int], object], value: int, pid: int, parents: object) -> None:
+    if pid == os.getpid():
+        with suppress(LibraryError):  # a broken context has already raised from the user's call
+            destroy(value)
+
+
+class Context:
+    """The primary context, which other CUDA libraries in the process share."""
+
+    def __init__(self, index: int) -> None:
+        self.driver = cu = driver.Checked(driver.import_driver())
+        try:
+            cu.cuInit(0)
+            count = cu.cuDeviceGetCount()
+        except LibraryError as error:
+            if error.status == driver.NO_DEVICE:
+                raise NoDeviceError("the NVIDIA driver sees no card") from error
+            raise
+        if index >= count:
+            raise DeviceError(f"there is no cuda:{index}: the driver sees {count} card(s)")
+        self.device = device = cu.cuDeviceGet(index)
+        self._native = cu.cuDevicePrimaryCtxRetain(device)
+        self._retained = Owned(self._native, lambda _: cu.cuDevicePrimaryCtxRelease(device))
+        self._pid = os.getpid()
+        self.name = cu.cuDeviceGetName(256, device).split(b"\0")[0].decode().strip()
+        self.capability = 10 * self.attribute("COMPUTE_CAPABILITY_MAJOR")
+        self.capability += self.attribute("COMPUTE_CAPABILITY_MINOR")
+        self.multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
+        self.bind()
+
+    def attribute(self, name: str) -> int:
+        attribute = getattr(self.driver.module.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(self.driver.cuDeviceGetAttribute(attribute, self.device))
+
+    def bind(self) -> None:
+        """Make this context the calling thread's; another library may have changed that."""
+        if self._pid != os.getpid():
+            raise DeviceError("CUDA cannot be used after fork; start the process with 'spawn'")
+        self.driver.cuCtxSetCurrent(self._native)
+
+    def sync(self) -> None:
+        with CAPTURING:
+            self.bind()
+            self.driver.cuCtxSynchronize()
+
+    def at_once(self, destroy: Callable[[int], object]) -> Callable[[int], None]:
+        """A destructor for what CUDA itself keeps until pending work is done."""
+
+        def bound(value: int) -> None:
+            self.bind()
+            destroy(value)
+
+        return bound
+
+    def when_idle(self, destroy: Callable[[int], object]) -> Callable[[int], None]:
+        """A destructor for what pending work may still need."""
+
+        def waiting(value: int) -> None:
+            with CAPTURING:
+                with suppress(LibraryError):
+                    self.sync()
+                destroy(value)
+
+        return waiting

@@ -1,0 +1,67 @@
+"""Device and pinned memory, and copies."""
+
+import ctypes
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from cudnnwrap.core.descriptors import Array
+from cudnnwrap.core.enums import MemoryKind
+from cudnnwrap.core.errors import LibraryError
+from cudnnwrap.core.pool import Block, Memory
+from cudnnwrap.cuda.bindings.driver import OUT_OF_MEMORY
+from cudnnwrap.cuda.context import Context, Owned
+
+_STAGE_BYTES, _STAGES = 1 << 20, 8
+
+
+class CudaMemory(Memory):
+    def __init__(self, context: Context) -> None:
+        self._context, self._cu = context, context.driver
+        self._stages: deque[Block] = deque()
+
+    def allocate(self, nbytes: int, kind: MemoryKind) -> Block:
+        cu, context = self._cu, self._context
+        context.bind()
+        try:
+            if kind is MemoryKind.DEVICE:
+                owner = Owned(cu.cuMemAlloc(nbytes), context.when_idle(cu.cuMemFree))
+                return Block(owner.value, nbytes, kind, None, owner)
+            owner = Owned(cu.cuMemHostAlloc(nbytes, 0), context.when_idle(cu.cuMemFreeHost))
+        except LibraryError as error:
+            if error.status == OUT_OF_MEMORY:
+                raise MemoryError from error
+            raise
+        host = np.frombuffer((ctypes.c_char * nbytes).from_address(owner.value), np.uint8)
+        return Block(owner.value, nbytes, kind, host, owner)
+
+    def copy(self, target: int, source: int, nbytes: int, stream: Any) -> None:
+        self._cu.cuMemcpyAsync(target, source, nbytes, stream.handle)
+
+    def upload(self, target: int, source: Array, stream: Any) -> None:
+        """Through a ring of pinned blocks, so that the host can run ahead of the device."""
+        for start in range(0, source.nbytes, _STAGE_BYTES):
+            if len(self._stages) < _STAGES:
+                self._stages.appendleft(self.allocate(_STAGE_BYTES, MemoryKind.PINNED))
+            stage, part = self._stages[0], source[start : start + _STAGE_BYTES]
+            self._stages.rotate(-1)
+            if stage.writer:
+                stage.writer.sync()
+            ctypes.memmove(stage.address, part.ctypes.data, part.nbytes)
+            self._cu.cuMemcpyHtoDAsync(target + start, stage.address, part.nbytes, stream.handle)
+            stage.writer = stream.mark()
+
+    def download(self, target: Array, source: int, stream: Any) -> None:
+        self._context.bind()
+        if stream is None:
+            self._cu.cuMemcpyDtoH(target.ctypes.data, source, target.nbytes)
+        else:
+            self._cu.cuMemcpyDtoHAsync(target.ctypes.data, source, target.nbytes, stream.handle)
+            stream.sync()
+
+    def drain(self) -> None:
+        self._context.sync()
+
+    def close(self) -> None:
+        self._stages.clear()

@@ -1,0 +1,291 @@
+"""Renders a kernel as CUDA C. Shapes and strides are constants, and no header is needed."""
+
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.expr.scalar import Access, Expr, in_order
+from cudnnwrap.core.expr.table import REDUCTIONS
+from cudnnwrap.core.kernel import Kernel, Store
+from cudnnwrap.cuda.geometry import THREADS, Geometry
+
+C_TYPES = {
+    DataType.BOOL: "bool",
+    DataType.UINT8: "unsigned char",
+    DataType.INT32: "int",
+    DataType.INT64: "long long",
+    DataType.FLOAT16: "unsigned short",
+    DataType.BFLOAT16: "unsigned short",
+    DataType.FLOAT32: "float",
+    DataType.FLOAT64: "double",
+}
+
+_PRELUDE = r"""template <class T, int N> struct alignas(sizeof(T) * N) cw_pack { T at[N]; };
+__device__ __forceinline__ float cw_from_bfloat16(unsigned short h) {
+  return __uint_as_float((unsigned)h << 16);
+}
+__device__ __forceinline__ unsigned short cw_to_bfloat16(float x) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  unsigned short h; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(h) : "f"(x)); return h;
+#else
+  const unsigned u = __float_as_uint(x);
+  return x != x ? 0x7fff : (u + 0x7fff + (u >> 16 & 1)) >> 16;
+#endif
+}
+#ifdef __CUDA_ARCH__
+__device__ __forceinline__ float cw_from_float16(unsigned short h) {
+  float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(h)); return x;
+}
+__device__ __forceinline__ unsigned short cw_to_float16(float x) {
+  unsigned short h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(x)); return h;
+}
+#endif
+__device__ __forceinline__ long long cw_checked(long long index, long long limit, long long* flag) {
+  if (index >= 0 && index < limit) return index;
+  flag[0] = limit + 1; flag[1] = index;
+  return 0;
+}"""
+
+
+def render(kernel: Kernel, geometry: Geometry, name: str) -> str:
+    """One `extern "C"` function, which takes a pointer for each operand."""
+    inputs = len(kernel.operands) - kernel.outputs
+    parameters = ", ".join(
+        f"{'const ' if slot < inputs else ''}{C_TYPES[operand.dtype]}* __restrict__ p{slot}"
+        for slot, operand in enumerate(kernel.operands)
+    )
+    body = "\n".join(_Body(kernel, geometry).lines)
+    return f'extern "C" __global__ void __launch_bounds__({THREADS}) {name}({parameters}) {{\n{body}\n}}'
+
+
+def translation_unit(kernel: Kernel, functions: Sequence[str]) -> str:
+    helpers = dict.fromkeys(e.detail.c_helper for e in kernel.expressions if e.op == "apply")
+    return "\n".join([_PRELUDE, *filter(None, helpers), *functions, ""])
+
+
+def _literal(value: float, dtype: DataType) -> str:
+    if not dtype.is_float:  # the least long long has no literal
+        return f"({int(value) + 1}LL - 1)" if value < -(1 << 62) else f"({int(value)})"
+    if dtype is DataType.FLOAT64:
+        as_bits = f"__longlong_as_double({struct.unpack('q', struct.pack('d', value))[0]}LL)"
+        return f"({float(value)!r})" if math.isfinite(value) else as_bits
+    as_bits = f"__uint_as_float({struct.unpack('I', struct.pack('f', value))[0]}u)"
+    return f"({float(value)!r}f)" if math.isfinite(value) else as_bits
+
+
+def _identity(kind: str, dtype: DataType) -> str:
+    if dtype.is_float:
+        least, most = -math.inf, math.inf
+    elif dtype in (DataType.BOOL, DataType.UINT8):
+        least, most = 0, 1 if dtype is DataType.BOOL else 255
+    else:
+        least, most = -(1 << 8 * dtype.itemsize - 1), (1 << 8 * dtype.itemsize - 1) - 1
+    return _literal({"sum": 0, "max": least, "min": most}[kind], dtype)
+
+
+class _Body:
+    """The statements of a kernel. A lane is one of the neighbours that a thread handles."""
+
+    def __init__(self, kernel: Kernel, geometry: Geometry) -> None:
+        self.lines: list[str] = []
+        self._kernel, self._geometry = kernel, geometry
+        self._inner = len(kernel.shape) - 1
+        self._names: dict[Expr, list[str]] = {}
+        self._depth, self._count = 1, 0
+        largest = max(kernel.count(kernel.everything), *(d.nbytes for d in kernel.operands))
+        self._index = "int" if largest < 1 << 30 else "long long"
+
+        self._begin()
+        inside = [store for store in kernel.stores if kernel.reduced and not store.reduced]
+        for stage in range(1, max(expr.stage for expr in kernel.expressions) + 2):
+            reductions = [expr for expr in kernel.reductions if expr.stage == stage]
+            # One pass is enough unless staged; else stores wait until all has been loaded.
+            now = inside if not (kernel.staged and reductions) else []
+            if reductions or now:
+                self._pass(reductions, now)
+                inside = [] if now else inside
+        last = [store for store in kernel.stores if store.reduced or not kernel.reduced]
+        with self._block("if (live && member == 0)"):
+            self._store(last)
+
+    def _emit(self, line: str) -> None:
+        self.lines.append("  " * self._depth + line)
+
+    def _declare(self, c_type: str, value: str, qualifier: str = "const ") -> str:
+        self._count += 1
+        self._emit(f"{qualifier}{c_type} v{self._count} = {value};")
+        return f"v{self._count}"
+
+    @contextmanager
+    def _block(self, opening: str) -> Iterator[None]:
+        outer = dict(self._names)
+        self._emit(opening + " {")
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self._emit("}")
+        self._names = outer
+
+    def _begin(self) -> None:
+        g, index = self._geometry, self._index
+        if self._kernel.unless is not None:
+            self._emit(f"if (p{self._kernel.unless}[0]) return;")
+        member, place = (
+            (f"% {g.team}", f"/ {g.team}") if g.along_rows else (f"/ {g.across}", f"% {g.across}")
+        )
+        self._emit(f"const int member = threadIdx.x {member};")
+        self._emit(f"const {index} point = ({index})blockIdx.x * {g.across} + threadIdx.x {place};")
+        # Idle threads still meet the barriers, on a point that exists.
+        self._emit(f"const bool live = point < {g.points};")
+        self._positions(g.kept, "(live ? point : 0)")
+
+    def _positions(self, axes: Sequence[tuple[int, int]], flat: str) -> None:
+        inner_steps = 1
+        for axis, steps in reversed(axes):
+            position = f"{flat} / {inner_steps}" + (f" % {steps}" if axis != axes[0][0] else "")
+            scale = self._geometry.width if axis == self._inner else 1
+            self._emit(f"const {self._index} i{axis} = {position} * {scale};")
+            inner_steps *= steps
+
+    def _pass(self, reductions: list[Expr], stores: list[Store]) -> None:
+        """One walk along the reduced axes."""
+        g = self._geometry
+        totals = {
+            reduction: [
+                self._declare(
+                    C_TYPES[reduction.dtype], _identity(reduction.detail[0], reduction.dtype), ""
+                )
+                for _ in self._lanes(reduction.axes)
+            ]
+            for reduction in reductions
+        }
+        first, step = f"blockIdx.y * {g.team} + member", g.team * g.pieces
+        self._emit(f"#pragma unroll {g.turns if g.turns * g.width <= 72 and step == 1 else 2}")
+        start = "0" if step == 1 else first
+        with self._block(f"for ({self._index} turn = {start}; turn < {g.turns}; turn += {step})"):
+            self._positions(g.reduced, "turn")
+            self._compute([reduction.args[0] for reduction in reductions])
+            for reduction, names in totals.items():
+                for lane in self._lanes(reduction.axes | self._kernel.reduced):
+                    total = names[lane % len(names)]
+                    self._combine(reduction, total, total, self._lane(reduction.args[0], lane))
+            if stores:
+                with self._block("if (live)"):
+                    self._store(stores)
+        if g.team > 1 and totals:
+            self._join(totals)
+        self._names |= totals
+
+    def _combine(self, reduction: Expr, target: str, a: str, b: str) -> None:
+        self._emit(f"{target} = {REDUCTIONS[reduction.detail[0]].c.format(a, b)};")
+
+    def _join(self, totals: dict[Expr, list[str]]) -> None:
+        """Each team combines its totals in a fixed order, and all its threads get the result."""
+        g = self._geometry
+        apart = 1 if g.along_rows else g.across
+        # Arrays are shared by the reductions of a type, so that any number of them fits.
+        for reduction, names in totals.items():
+            shared = f"shared_{reduction.dtype}"
+            declaration = f"  __shared__ {C_TYPES[reduction.dtype]} {shared}[{g.width}][{THREADS}];"
+            if declaration not in self.lines:
+                self.lines.insert(0, declaration)
+            cells = [f"{shared}[{lane}][threadIdx.x" for lane in range(len(names))]
+            for cell, name in zip(cells, names):
+                self._emit(f"{cell}] = {name};")
+            self._emit("__syncthreads();")
+            with self._block(f"for (int half = {g.team // 2}; half > 0; half /= 2)"):
+                with self._block("if (member < half)"):
+                    for cell in cells:
+                        self._combine(
+                            reduction, f"{cell}]", f"{cell}]", f"{cell} + half * {apart}]"
+                        )
+                self._emit("__syncthreads();")
+            for cell, name in zip(cells, names):
+                self._emit(f"{name} = {cell} - member * {apart}];")
+            self._emit("__syncthreads();")
+
+    def _lanes(self, axes: int) -> range:
+        return range(self._geometry.width if axes and axes >> self._inner else 1)
+
+    def _lane(self, expr: Expr, lane: int) -> str:
+        names = self._names[expr]
+        return names[lane % len(names)]
+
+    def _compute(self, roots: list[Expr]) -> None:
+        for expr in in_order(roots, lambda e: () if e in self._names else e.args):
+            if expr in self._names:
+                continue
+            if expr.op == "constant":
+                self._names[expr] = [_literal(expr.detail, expr.dtype)]
+            elif expr.op == "load":
+                self._names[expr] = self._load(expr)
+            else:
+                c_type = C_TYPES[expr.dtype]
+                values = (self._value(expr, lane) for lane in self._lanes(expr.axes))
+                self._names[expr] = [self._declare(c_type, f"({c_type})({v})") for v in values]
+
+    def _value(self, expr: Expr, lane: int) -> str:
+        args = [self._lane(arg, lane) for arg in expr.args]
+        if expr.op == "axis":
+            return f"i{expr.detail} + {lane}"
+        if expr.op == "checked":
+            return f"cw_checked({args[0]}, {expr.detail[1]}, p{expr.detail[0]})"
+        if expr.op == "apply":
+            return str(expr.detail.c.format(*args, f="f" if expr.dtype is DataType.FLOAT32 else ""))
+        if expr.dtype.is_half:
+            return f"cw_to_{expr.dtype}({args[0]})"
+        return f"cw_from_{expr.args[0].dtype}({args[0]})" if expr.args[0].dtype.is_half else args[0]
+
+    def _element(self, access: Access, computed: Sequence[Expr], lane: int, reduced: bool) -> str:
+        g = self._geometry
+        axes = g.kept if reduced else g.kept + g.reduced
+        terms = [f"i{axis} * {access.strides[axis]}" for axis, _ in axes if access.strides[axis]]
+        terms += [
+            f"({self._index}){self._lane(i, lane)} * {s}" for i, s in zip(computed, access.gathered)
+        ]
+        if reduced and g.pieces > 1:
+            terms.append(f"blockIdx.y * {access.strides[g.reduced[0][0]]}")
+        constant = self._kernel.operands[access.slot].origin + (lane and lane * access.strides[-1])
+        return f"p{access.slot}[{' + '.join([*terms, str(constant)])}]"
+
+    def _pack(self, access: Access, computed: Sequence[Expr]) -> int:
+        """How many lanes one aligned access can move."""
+        operand, g = self._kernel.operands[access.slot], self._geometry
+        if g.width == 1 or access.strides[-1] != 1 or any(i.axes >> self._inner for i in computed):
+            return 1
+        merged = {axis for axis, _ in g.kept + g.reduced} | {self._inner}
+        others = [s for axis, s in enumerate(access.strides[:-1]) if axis in merged]
+        room = operand.alignment // operand.dtype.itemsize
+        return math.gcd(g.width, room, operand.origin, *others, *access.gathered)
+
+    def _load(self, load: Expr) -> list[str]:
+        c_type, size = C_TYPES[load.dtype], self._pack(load.detail, load.args)
+        names = []
+        for lane in self._lanes(load.axes)[::size]:
+            element = self._element(load.detail, load.args, lane, reduced=False)
+            if size == 1:
+                names.append(self._declare(c_type, element))
+            else:
+                pack = f"cw_pack<{c_type}, {size}>"
+                name = self._declare(pack, f"*(const {pack}*)&{element}")
+                names += [f"{name}.at[{at}]" for at in range(size)]
+        return names
+
+    def _store(self, stores: list[Store]) -> None:
+        self._compute([store.value for store in stores])
+        for access, value, reduced in stores:
+            lanes = self._lanes(access.axes & ~self._kernel.reduced if reduced else access.axes)
+            c_type, size = C_TYPES[value.dtype], min(self._pack(access, ()), len(lanes))
+            for lane in lanes[::size]:
+                element = self._element(access, (), lane, reduced)
+                values = ", ".join(
+                    f"({c_type}){self._lane(value, lane + at)}" for at in range(size)
+                )
+                pack = f"cw_pack<{c_type}, {size}>"
+                self._emit(
+                    f"{element} = {values};"
+                    if size == 1
+                    else f"*({pack}*)&{element} = {{{{{values}}}}};"
+                )
