@@ -1,0 +1,56 @@
+"""The three convolutions, each of which has the other two as its derivative."""
+
+from dataclasses import dataclass
+
+from cudnnwrap.core.convolution import Convolution, ConvolutionDescriptor, Direction
+from cudnnwrap.core.descriptors import ALIGNMENT, Shape, channels_last, dense
+from cudnnwrap.core.operation import Operation
+from cudnnwrap.graph.node import Cotangents, LibraryCall, Node
+from cudnnwrap.graph.ops.layout import copy
+from cudnnwrap.graph.ops.reduction import broadcast_to
+from cudnnwrap.handler import Handler
+
+_COMPUTING = {direction.value[-1]: direction for direction in Direction}
+
+
+@dataclass(frozen=True)
+class Convolve(LibraryCall):
+    direction: Direction
+    settings: ConvolutionDescriptor
+
+    @property
+    def name(self) -> str:
+        return self.direction.call
+
+    def prepare(self, node: Node, handler: Handler) -> Operation:
+        order = channels_last(node.ndim)
+        named = zip(self.direction.value, (*node.inputs, node))
+        layouts = {name: dense(x.shape, x.dtype, order) for name, x in named}
+        return handler.cudnn.convolution(Convolution(self.direction, self.settings, **layouts))
+
+    def vjp(self, node: Node, g: Node) -> Cotangents:
+        named = dict(zip(self.direction.value, (*node.inputs, _channels_last(g))))
+        return [
+            _convolve(_COMPUTING[name], self.settings, named, named[name].shape)
+            for name in self.direction.value[:2]
+        ]
+
+
+def _channels_last(x: Node) -> Node:
+    order = channels_last(x.ndim)
+    ready = x.descriptor.lies_in(order) and x.descriptor.alignment == ALIGNMENT
+    return x if ready else copy(x, order)
+
+
+def _convolve(
+    direction: Direction, settings: ConvolutionDescriptor, named: dict[str, Node], shape: Shape
+) -> Node:
+    a, b = (_channels_last(named[name]) for name in direction.value[:2])
+    if not (a.size and b.size):
+        return broadcast_to(a.constant(0, a.dtype), shape)
+    return Node(Convolve(direction, settings), (a, b), dense(shape, a.dtype, channels_last(a.ndim)))
+
+
+def convolution(x: Node, w: Node, settings: ConvolutionDescriptor) -> Node:
+    shape = settings.output_shape(x.shape, w.shape)
+    return _convolve(Direction.FORWARD, settings.spread(x.ndim - 2), {"x": x, "w": w}, shape)

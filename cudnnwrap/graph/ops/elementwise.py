@@ -1,0 +1,111 @@
+"""Elementwise ops: the table's rows, casts, constants, positions and checked indices."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cudnnwrap.core.descriptors import Shape, dense
+from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.errors import ShapeError
+from cudnnwrap.core.expr import scalar, table
+from cudnnwrap.core.expr.promotion import Scalar, exactly
+from cudnnwrap.core.expr.scalar import Expr
+from cudnnwrap.graph.node import Cotangents, Index, Loop, Node, Op, Read, primitive
+from cudnnwrap.graph.ops.layout import preferred_order
+from cudnnwrap.graph.ops.reduction import broadcast_to
+
+
+def _pointwise(op: Op, inputs: Sequence[Node], dtype: DataType) -> Node:
+    order = preferred_order(x.descriptor for x in inputs)
+    return Node(op, inputs, dense(inputs[0].shape, dtype, order))
+
+
+@dataclass(frozen=True)
+class Elementwise(Loop):
+    row: table.Elementwise
+
+    @property
+    def name(self) -> str:
+        return self.row.name.lstrip("_")
+
+    def element(self, node: Node, index: Index, read: Read) -> Expr:
+        operands = tuple(read(x, index) for x in node.inputs)
+        return scalar.make("apply", node.dtype, operands, self.row)
+
+    def vjp(self, node: Node, g: Node) -> Cotangents:
+        assert self.row.derivative
+        return self.row.derivative(g, node, *node.inputs)
+
+
+@primitive
+def elementwise(row: table.Elementwise, operands: Sequence[Node], dtype: DataType) -> Node:
+    shapes = [x.shape for x in operands]
+    try:
+        shape = shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        raise ShapeError(f"{row.name}: shapes {listed} do not broadcast") from None
+    return _pointwise(Elementwise(row), [broadcast_to(x, shape) for x in operands], dtype)
+
+
+@dataclass(frozen=True)
+class Cast(Loop):
+    def element(self, node: Node, index: Index, read: Read) -> Expr:
+        return read(node.inputs[0], index).astype(node.dtype)
+
+    def vjp(self, node: Node, g: Node) -> Cotangents:
+        return [g.astype(node.inputs[0].dtype)]
+
+
+@primitive
+def cast(x: Node, dtype: DataType) -> Node:
+    return _pointwise(Cast(), [x], dtype)
+
+
+@dataclass(frozen=True)
+class Constant(Loop):
+    text: str
+    """Compared in place of the value, since NaN differs from itself and 0.0 equals -0.0."""
+    value: Scalar = field(compare=False)
+
+    @property
+    def name(self) -> str:
+        return f"constant {self.text}"
+
+    def element(self, node: Node, index: Index, read: Read) -> Expr:
+        return scalar.constant(self.value, node.dtype)
+
+
+@primitive
+def constant(value: Scalar, dtype: DataType) -> Node:
+    value = exactly(value, dtype)
+    return Node(Constant(repr(value), value), (), dense((), dtype))
+
+
+@dataclass(frozen=True)
+class Position(Loop):
+    axis: int
+
+    def element(self, node: Node, index: Index, read: Read) -> Expr:
+        return index[self.axis].astype(node.dtype)
+
+
+def positions(shape: Shape, axes: Sequence[int], dtype: DataType) -> Node:
+    """Numbers the elements along `axes` in row-major order; broadcasts to `shape`."""
+    result = None
+    for axis in axes:
+        line = tuple(extent if other == axis else 1 for other, extent in enumerate(shape))
+        position = Node(Position(axis), (), dense(line, dtype))
+        result = position if result is None else result * shape[axis] + position
+    return constant(0, dtype) if result is None else result
+
+
+@dataclass(frozen=True)
+class Checked(Op):
+    limit: int
+
+
+def checked(indices: Node, limit: int) -> Node:
+    """The indices as int64. One that is not from 0 to below `limit` sets the fault flag."""
+    return _pointwise(Checked(limit), [indices.astype(DataType.INT64)], DataType.INT64)

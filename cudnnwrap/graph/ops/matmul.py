@@ -1,0 +1,36 @@
+"""The product of two matrices."""
+
+from dataclasses import dataclass
+
+from cudnnwrap.core.descriptors import dense
+from cudnnwrap.core.matmul import blas_can_read, leading_dimension, product_shape
+from cudnnwrap.core.operation import Operation
+from cudnnwrap.graph.node import Cotangents, LibraryCall, Node
+from cudnnwrap.graph.ops.layout import copy, transpose
+from cudnnwrap.graph.ops.reduction import broadcast_to
+from cudnnwrap.handler import Handler
+
+
+@dataclass(frozen=True)
+class Matmul(LibraryCall):
+    def prepare(self, node: Node, handler: Handler) -> Operation:
+        return handler.cublas.matmul(*(x.descriptor for x in node.inputs))
+
+    def vjp(self, node: Node, g: Node) -> Cotangents:
+        a, b = node.inputs
+        return [_product_like(a, g, transpose(b)), _product_like(b, transpose(a), g)]
+
+
+def _product_like(model: Node, a: Node, b: Node) -> Node:
+    """a @ b, lying as `model` does, so that a gradient and its weight are read side by side."""
+    if leading_dimension(model.descriptor):
+        return matmul(a, b)
+    return transpose(matmul(transpose(b), transpose(a)))
+
+
+def matmul(a: Node, b: Node) -> Node:
+    shape = product_shape(a.shape, b.shape)
+    if not (a.size and b.size):
+        return broadcast_to(a.constant(0, a.dtype), shape)
+    operands = [x if blas_can_read(x.descriptor) else copy(x) for x in (a, b)]
+    return Node(Matmul(), operands, dense(shape, a.dtype))

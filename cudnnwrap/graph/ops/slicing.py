@@ -1,0 +1,80 @@
+"""Slices, and their adjoint, which writes values into a slice."""
+
+import functools
+import math
+import operator
+from dataclasses import dataclass
+
+from cudnnwrap.core.descriptors import TensorDescriptor, dense, strided
+from cudnnwrap.core.expr.operand import apply, where
+from cudnnwrap.core.expr.scalar import Expr
+from cudnnwrap.graph.node import Cotangents, Index, Loop, Node, Read, View
+from cudnnwrap.graph.ops.layout import preferred_order
+from cudnnwrap.graph.ops.reduction import broadcast_to
+
+Ranges = tuple[range, ...]
+"""The positions taken along each axis."""
+
+
+def _shift(whole: TensorDescriptor, ranges: Ranges) -> int:
+    if not all(ranges):
+        return 0
+    lowest = sum(min(r[0] * step, r[-1] * step) for r, step in zip(ranges, whole.strides))
+    return (whole.origin + lowest) * whole.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Slice(View):
+    ranges: Ranges
+
+    def shift(self, node: Node) -> int:
+        return _shift(node.inputs[0].descriptor, self.ranges)
+
+    def vjp(self, node: Node, g: Node) -> Cotangents:
+        zeros = broadcast_to(g.constant(0, g.dtype), node.inputs[0].shape)
+        return [replace_slice(zeros, g, self.ranges)]
+
+
+def take_slice(x: Node, ranges: Ranges) -> Node:
+    whole = x.descriptor
+    if ranges == tuple(map(range, x.shape)):
+        return x
+    strides = tuple(r.step * step for r, step in zip(ranges, whole.strides))
+    alignment = math.gcd(whole.alignment, _shift(whole, ranges))
+    return Node(Slice(ranges), (x,), strided(tuple(map(len, ranges)), x.dtype, strides, alignment))
+
+
+@dataclass(frozen=True)
+class ReplaceSlice(Loop):
+    ranges: Ranges
+    pointwise = False
+
+    def element(self, node: Node, index: Index, read: Read) -> Expr:
+        conditions, inner = [], []
+        for at, taken, extent in zip(index, self.ranges, node.shape):
+            if taken == range(extent):
+                inner.append(at)
+                continue
+            distance = at - taken.start if taken.step > 0 else taken.start - at
+            position = apply("_quotient", abs(distance), abs(taken.step))
+            hit = apply("equal", position * abs(taken.step), distance) & (position < len(taken))
+            conditions.append(hit)
+            inner.append(where(hit, position, 0))
+        whole, part = node.inputs
+        inside = functools.reduce(operator.and_, conditions)
+        result: Expr = where(inside, read(part, tuple(inner)), read(whole, index))
+        return result
+
+    def vjp(self, node: Node, g: Node) -> Cotangents:
+        part = take_slice(g, self.ranges)
+        return [replace_slice(g, g.constant(0, g.dtype), self.ranges), part]
+
+
+def replace_slice(whole: Node, part: Node, ranges: Ranges) -> Node:
+    part = broadcast_to(part.astype(whole.dtype), tuple(map(len, ranges)))
+    if ranges == tuple(map(range, whole.shape)):
+        return part
+    if not part.size:
+        return whole
+    order = preferred_order([whole.descriptor, part.descriptor])
+    return Node(ReplaceSlice(ranges), (whole, part), dense(whole.shape, whole.dtype, order))

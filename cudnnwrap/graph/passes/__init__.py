@@ -1,0 +1,1 @@
+"""From a graph to handle calls: simplify, choose anchors, fuse, then place in memory."""

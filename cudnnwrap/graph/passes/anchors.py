@@ -1,0 +1,83 @@
+"""Chooses the anchors: the nodes that are computed once. Any other is inlined into its users."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cudnnwrap.core.expr.scalar import ZERO
+from cudnnwrap.graph.node import LibraryCall, Loop, Node, View, ancestry
+from cudnnwrap.graph.ops.reduction import Reduce
+
+_MOST_INLINED = 48
+_MOST_REPEATED = 24
+"""Both in ops."""
+
+
+@dataclass
+class Anchors:
+    nodes: list[Node]
+    """In an order in which they can run. Library calls and the inputs in use are among them."""
+    in_memory: set[Node]
+    """Those that a library, a view or the caller needs in memory, whatever the fusion."""
+    reads: dict[Node, frozenset[Node]]
+    """For each node, the anchors that its inlined expression ends in."""
+
+
+def choose_anchors(
+    results: Sequence[Node], assigned: Sequence[Node], cheap_arithmetic: bool
+) -> Anchors:
+    """`assigned` are the values that go to variables, once everything else has run."""
+    nodes = ancestry([*results, *assigned])
+    in_memory = {result.base for result in results}
+    users: defaultdict[Node, set[Node]] = defaultdict(set)
+    broadcast = {x.base for x in assigned if x.size > x.base.size}
+    for node in nodes:
+        if not isinstance(node.op, View):
+            for x in node.inputs:
+                users[x.base].add(node)
+            broadcast.update(x.base for x in node.inputs if x.size > x.base.size)
+            if isinstance(node.op, LibraryCall):
+                in_memory.update(x.base for x in node.inputs)
+        elif node.op.source_index(node, (ZERO,) * node.ndim) is None:
+            in_memory.add(node.base)
+
+    # What only feeds assignments belongs in their kernel, which computes it once anyway.
+    late: set[Node] = set()
+    for node in reversed(nodes):
+        pointwise = isinstance(node.op, Loop) and node.op.pointwise
+        if pointwise and node not in in_memory and node not in broadcast and users[node] <= late:
+            late.add(node)
+
+    anchors = Anchors([], in_memory, {})
+    inlined: dict[Node, frozenset[Node]] = {}
+    for node in nodes:
+        if isinstance(node.op, View):
+            continue
+        bases = [x.base for x in node.inputs]
+        reads = frozenset().union(*(anchors.reads[x] if x in inlined else {x} for x in bases))
+        anchors.reads[node] = reads
+        if isinstance(node.op, Loop) and node not in in_memory:
+            ops = frozenset([node] if bases else []).union(*(inlined.get(x, ()) for x in bases))
+            shared = len(users[node]) + (node in assigned) > 1 and node not in late
+            if not _worth_keeping(
+                node, reads, len(ops), node in broadcast, shared, cheap_arithmetic
+            ):
+                inlined[node] = ops
+                continue
+        anchors.nodes.append(node)
+    return anchors
+
+
+def _worth_keeping(
+    node: Node, reads: frozenset[Node], ops: int, broadcast: bool, shared: bool, cheap: bool
+) -> bool:
+    assert isinstance(node.op, Loop)
+    if ops > _MOST_INLINED:
+        return True
+    if not reads:
+        return False
+    if broadcast and (ops > 1 or any(isinstance(x.op, Reduce) for x in reads)):
+        return True
+    traffic = sum(x.descriptor.nbytes for x in reads)
+    light = ops * node.op.repeats() <= _MOST_REPEATED and traffic <= 1.5 * node.descriptor.nbytes
+    return shared and not (cheap and light)

@@ -1,0 +1,126 @@
+"""A group of anchors that share one loop, and its translation to a kernel."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from cudnnwrap.core.descriptors import Shape, TensorDescriptor
+from cudnnwrap.core.expr import scalar
+from cudnnwrap.core.expr.scalar import ZERO, Expr, bits
+from cudnnwrap.core.kernel import Kernel, Store
+from cudnnwrap.graph.node import Index, Loop, Node, View
+from cudnnwrap.graph.ops.elementwise import Checked
+from cudnnwrap.graph.ops.layout import preferred_order, squeezed
+from cudnnwrap.graph.ops.reduction import Reduce
+
+
+class Place(NamedTuple):
+    """Where an operand is: in the memory of the node `base`."""
+
+    base: Node
+    offset: int
+    descriptor: TensorDescriptor
+
+    @classmethod
+    def of(cls, node: Node) -> "Place":
+        return cls(node.base, node.offset, node.descriptor)
+
+
+class Misaligned(Exception):
+    """A node needs a member of its group at another point of the loop than its own."""
+
+
+class Nest:
+    """The axes of a loop, in the order of memory. Axes of one element have none."""
+
+    def __init__(self, shape: Shape, layouts: Iterable[TensorDescriptor]) -> None:
+        order = [axis for axis in preferred_order(layouts) or range(len(shape)) if shape[axis] != 1]
+        self.shape = tuple(shape[axis] for axis in order)
+        self._axes = [order.index(axis) for axis in sorted(order)]
+
+    def index(self, shape: Shape, without: int = 0) -> Index | None:
+        """How the loop, less the axes `without`, runs over `shape`, if it does."""
+        axes = [axis for axis in self._axes if not without >> axis & 1]
+        if squeezed(shape) != tuple(self.shape[axis] for axis in axes):
+            return None
+        wide = iter(axes)
+        return tuple(ZERO if n == 1 else scalar.axis(next(wide), n) for n in shape)
+
+
+class Lowering:
+    """Builds the expressions of one kernel."""
+
+    def __init__(self, nest: Nest, anchors: set[Node], flag: Node, slot: Callable[[Place], int]):
+        self.members: dict[Node, tuple[Index, Expr]] = {}
+        self._nest, self._anchors, self._flag, self._slot = nest, anchors, flag, slot
+        self._done: dict[tuple[Node, Index], Expr] = {}
+
+    def forget(self) -> None:
+        self._done.clear()
+
+    def member(self, node: Node, index: Index) -> tuple[Index, Expr]:
+        """An anchor's own index and value. For a reduction, `index` runs over its input."""
+        op = node.op
+        if isinstance(op, Reduce):
+            value = self.read(node.inputs[0], index)
+            kept = tuple(ZERO if axis in op.axes else at for axis, at in enumerate(index))
+            return kept, value.reduce(op.kind, tuple(index[axis].detail for axis in op.axes))
+        if isinstance(op, Checked):
+            detail = self._slot(Place.of(self._flag)), op.limit
+            return index, scalar.make(
+                "checked", node.dtype, (self.read(node.inputs[0], index),), detail
+            )
+        assert isinstance(op, Loop)
+        return index, op.element(node, index, self.read)
+
+    def read(self, node: Node, index: Index) -> Expr:
+        if (node, index) not in self._done:
+            self._done[node, index] = self._read(node, index)
+        return self._done[node, index]
+
+    def _read(self, node: Node, index: Index) -> Expr:
+        while node.base not in self._anchors or node.base in self.members:
+            if isinstance(node.op, View):
+                source = node.op.source_index(node, index)
+                if source is None:
+                    raise Misaligned
+                node, index = node.inputs[0], source
+            elif node in self.members:
+                own, value = self.members[node]
+                if any(a is not b and n != 1 for a, b, n in zip(own, index, node.shape)):
+                    raise Misaligned
+                return value
+            else:
+                assert isinstance(node.op, Loop)
+                return node.op.element(node, index, self.read)
+        slot = self._slot(Place.of(node))
+        return scalar.load(slot, node.descriptor, index, len(self._nest.shape))
+
+
+def build_kernel(
+    nest: Nest,
+    anchors: set[Node],
+    flag: Node,
+    members: Sequence[tuple[Node, Index]],
+    outputs: Sequence[tuple[Node, Node]],
+    loaded: Iterable[Place],
+    guarded: bool = False,
+) -> tuple[Kernel, list[Place]]:
+    """The kernel that stores each (target, value) of `outputs`, and its operands' places."""
+    written = [Place.of(target) for target, _ in outputs]
+    written += [Place.of(flag)] * any(isinstance(node.op, Checked) for node, _ in members)
+    places = [place for place in loaded if place not in written]
+    places += [Place.of(flag)] * guarded + written
+    lowering = Lowering(nest, anchors, flag, places.index)
+    for node, index in members:
+        lowering.members[node] = lowering.member(node, index)
+
+    stores, everything = [], bits(range(len(nest.shape)))
+    for target, node in outputs:
+        own = lowering.members[node][0] if node in lowering.members else nest.index(node.shape)
+        assert own is not None
+        slot = places.index(Place.of(target))
+        access, _ = scalar.locate(slot, target.descriptor, own, len(nest.shape))
+        stores.append(Store(access, lowering.read(node, own), reduced=access.axes != everything))
+    unless = places.index(Place.of(flag)) if guarded else None
+    operands = tuple(place.descriptor for place in places)
+    return Kernel(nest.shape, operands, len(written), tuple(stores), unless), places

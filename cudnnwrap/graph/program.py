@@ -1,0 +1,100 @@
+"""A graph compiled to prepared operations, which can run on any buffers."""
+
+from collections.abc import Sequence
+
+from cudnnwrap.core.buffer import Buffer
+from cudnnwrap.core.descriptors import dense
+from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.kernel import Kernel
+from cudnnwrap.core.operation import Operation
+from cudnnwrap.core.runtime import Work
+from cudnnwrap.graph.node import LibraryCall, Node, placeholder
+from cudnnwrap.graph.ops.elementwise import Cast, Checked
+from cudnnwrap.graph.passes.anchors import choose_anchors
+from cudnnwrap.graph.passes.assignments import Assignment, assign
+from cudnnwrap.graph.passes.fusion import Step, fuse
+from cudnnwrap.graph.passes.lowering import Place
+from cudnnwrap.graph.passes.memory import padded, place_temporaries
+from cudnnwrap.graph.passes.simplify import simplify
+from cudnnwrap.handler import Handler
+
+FAULT_FLAG = dense((2,), DataType.INT64)
+"""Zeros, or a limit plus one and the index that was not below it."""
+
+
+class Program:
+    """Computes `results` from `inputs`, then does the `assignments` to some of those.
+
+    Its memories are numbered: the inputs, the fault flag, one for each of `fresh`, the arena.
+    """
+
+    def __init__(
+        self,
+        handler: Handler,
+        inputs: Sequence[Node],
+        results: Sequence[Node],
+        assignments: Sequence[Assignment] = (),
+    ) -> None:
+        roots = simplify([*results, *(value for _, value in assignments)])
+        results, values = roots[: len(results)], roots[len(results) :]
+        assignments = [(x, value) for (x, _), value in zip(assignments, values) if value is not x]
+        flag = placeholder(FAULT_FLAG)
+        anchors = choose_anchors(results, values, handler.info.cheap_arithmetic)
+        last = assign(assignments, anchors, flag)
+        self.steps = fuse(anchors, flag, {p.base for step in last for p in step.places}) + last
+        self.operations = [_prepare(step, handler) for step in self.steps]
+        self._handler = handler
+
+        given = {node: number for number, node in enumerate([*inputs, flag])}
+        fresh = list(dict.fromkeys(x.base for x in results if x.base not in given))
+        numbers = given | {node: number for number, node in enumerate(fresh, len(given))}
+        offsets, temporaries = place_temporaries(self.steps, set(numbers))
+        self.fresh = [node.descriptor.nbytes for node in fresh]
+        self.workspace_size = padded(max((o.workspace_size for o in self.operations), default=0))
+        self.arena_size = self.workspace_size + temporaries
+
+        def locate(place: Place) -> tuple[int, int, int]:
+            start = 0 if place.base in numbers else self.workspace_size + offsets[place.base]
+            return numbers.get(place.base, -1), start + place.offset, place.descriptor.nbytes
+
+        self._operands = [list(map(locate, step.places)) for step in self.steps]
+        self.results = [(numbers[x.base], x.offset, x.descriptor) for x in results]
+        """For each result: the number of its memory, its offset there, and its descriptor."""
+        checks = [
+            (node.inputs[0], node.op) for node in anchors.nodes if isinstance(node.op, Checked)
+        ]
+        self.can_fault = bool(checks)
+        self.index_limits = [
+            (given[source.base], op.limit)
+            for x, op in checks
+            for source in [x.inputs[0] if isinstance(x.op, Cast) else x]
+            if source.base in given and source.size == source.base.size
+        ]
+        """The inputs that are checked as a whole, by number, with their limits."""
+
+    def allocate(self) -> list[Buffer]:
+        """The memories that follow the fault flag."""
+        return [self._handler.allocate(nbytes) for nbytes in self.fresh]
+
+    def bind(self, memories: Sequence[Buffer]) -> list[Work]:
+        """All steps, on `memories` and an arena that lives as long as they do."""
+        arena = self._handler.allocate(self.arena_size) if self.arena_size else None
+        workspace = arena.slice(0, self.workspace_size) if arena and self.workspace_size else None
+        memories = [*memories, arena] if arena else memories
+        return [
+            operation.bind(
+                *[
+                    memories[n].slice(offset, nbytes) if offset else memories[n]
+                    for n, offset, nbytes in operands
+                ],
+                workspace=workspace if operation.workspace_size else None,
+            )
+            for operation, operands in zip(self.operations, self._operands)
+        ]
+
+
+def _prepare(step: Step, handler: Handler) -> Operation:
+    if isinstance(step.what, Kernel):
+        return handler.kernels.loop(step.what)
+    assert isinstance(step.what.op, LibraryCall)
+    return step.what.op.prepare(step.what, handler)

@@ -1,0 +1,1 @@
+"""Functions of tensors, by family. Each accepts NumPy arrays wherever it accepts tensors."""

@@ -1,0 +1,34 @@
+"""Activations and softmax."""
+
+from typing import Any
+
+from cudnnwrap.core.enums import ActivationMode
+from cudnnwrap.core.expr.operand import widened
+from cudnnwrap.core.formulas import activation as activations
+from cudnnwrap.core.formulas import softmax as softmaxes
+from cudnnwrap.graph.node import Node
+from cudnnwrap.tensor.indexing import resolve_axes
+from cudnnwrap.tensor.methods import floating
+from cudnnwrap.tensor.tensor import Tensor, run
+
+
+def activation(input: Any, mode: ActivationMode) -> Tensor:
+    return run(activations.activation, input, mode=ActivationMode.require(mode, "mode"))
+
+
+def relu(input: Any) -> Tensor:
+    return activation(input, ActivationMode.RELU)
+
+
+def log_softmax(input: Any, dim: int = -1) -> Tensor:
+    return run(_softmax, input, dim=dim, logarithm=True)
+
+
+def softmax(input: Any, dim: int = -1) -> Tensor:
+    return run(_softmax, input, dim=dim, logarithm=False)
+
+
+def _softmax(x: Node, *, dim: int, logarithm: bool) -> Node:
+    x = floating(x)
+    y = softmaxes.log_softmax(widened(x), resolve_axes(dim, x.ndim))
+    return (y if logarithm else y.apply("exp", y)).astype(x.dtype)

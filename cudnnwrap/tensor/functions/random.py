@@ -1,0 +1,95 @@
+"""Random values. Each draw is a function of the seed, a counter and the element's index.
+
+Seed and counter are variables, so a jitted function draws afresh at each call, and both
+backends draw the same.
+"""
+
+from typing import Any
+
+from cudnnwrap.core.arguments import Ints, integer, integers, number
+from cudnnwrap.core.descriptors import Shape
+from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.errors import ArgumentTypeError, StateError
+from cudnnwrap.core.formulas import random as formulas
+from cudnnwrap.graph.node import Node
+from cudnnwrap.graph.ops.elementwise import positions
+from cudnnwrap.handler import Handler, current_handler
+from cudnnwrap.tensor.methods import floating
+from cudnnwrap.tensor.modes import modes, setting
+from cudnnwrap.tensor.session import Session, current_session, session_for
+from cudnnwrap.tensor.tensor import Tensor, as_tensor, run, session_of
+from cudnnwrap.tensor.variable import Variable, update
+
+
+def random_state(handler: Handler | None = None) -> dict[str, Variable]:
+    """The "seed" and the "counter" of a handler, by default the current one."""
+    session = session_for(handler or current_handler())
+    if not session.random_state:
+        with setting("recording", None):
+            for name, value in (("seed", session.handler.seed), ("counter", 0)):
+                session.random_state[name] = Variable(value, handler=session.handler)
+    return dict(session.random_state)
+
+
+def seed(value: int) -> None:
+    """Restart the current handler's random values, initial weights included, from `value`."""
+    if modes.recording is not None:
+        raise StateError("seed() cannot be called while jit records; call it before")
+    handler = current_handler()
+    handler.seed = integer(value, "seed", least=0, below=1 << 63)
+    handler.curand.seed(handler.seed)
+    for variable, start in zip(random_state(handler).values(), (handler.seed, 0)):
+        variable.assign(start)
+
+
+def _draw(session: Session, function: Any, *operands: Any, **options: Any) -> Tensor:
+    key, counter = random_state(session.handler).values()
+    result = run(function, key, counter, *operands, **options)
+    update(_next, [counter])
+    return result
+
+
+def _next(counter: Node) -> Any:
+    return counter + 1
+
+
+def _indices(shape: Shape) -> Node:
+    return positions(shape, range(len(shape)), DataType.INT64)
+
+
+def _values(key: Node, counter: Node, *, formula: Any, shape: Shape, dtype: DataType) -> Any:
+    return formula(key, counter, _indices(shape), dtype)
+
+
+def _sample(formula: Any, shape: Ints, dtype: Any) -> Tensor:
+    if not (dtype := DataType.of(dtype)).is_float:
+        raise ArgumentTypeError(f"{formula.__name__} draws floating-point values; got {dtype}")
+    shape = integers(shape, "shape", least=0)
+    return _draw(current_session(), _values, formula=formula, shape=shape, dtype=dtype)
+
+
+def uniform(
+    shape: Ints = (), low: float = 0.0, high: float = 1.0, dtype: Any = DataType.FLOAT32
+) -> Tensor:
+    """Values spread evenly from `low` to `high`."""
+    low, high = number(low, "low"), number(high, "high", least=low)
+    values = _sample(formulas.uniform, shape, dtype)
+    return values if (low, high) == (0, 1) else values * (high - low) + low  # type: ignore[no-any-return]
+
+
+def normal(
+    shape: Ints = (), mean: float = 0.0, std: float = 1.0, dtype: Any = DataType.FLOAT32
+) -> Tensor:
+    mean, std = number(mean, "mean"), number(std, "std", least=0)
+    values = _sample(formulas.normal, shape, dtype)
+    return values if (mean, std) == (0, 1) else values * std + mean  # type: ignore[no-any-return]
+
+
+def dropout(input: Any, p: float = 0.5, training: bool = True) -> Tensor:
+    """In training, zeroes each value with probability `p` and scales the rest by 1 / (1 - p)."""
+    x, p = as_tensor(input, session_of([input])), number(p, "p", 0, 1)
+    return _draw(x.session, _dropout, x, p=p) if training and p else x
+
+
+def _dropout(key: Node, counter: Node, x: Node, *, p: float) -> Node:
+    return formulas.dropout(floating(x), key, counter, _indices(x.shape), p)

@@ -1,0 +1,1 @@
+"""`jit`: records a function, compiles it, and knows when the recording no longer holds."""

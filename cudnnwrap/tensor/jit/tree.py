@@ -1,0 +1,38 @@
+"""Nested tuples, lists and dicts, as a hashable structure and a list of leaves."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Any
+
+Structure = tuple[type, Any, tuple[Any, ...]] | None
+"""A container's type, its keys if it has any, and its items' structures. None is a leaf."""
+
+
+def flatten(tree: Any, leaves: list[Any]) -> Structure:
+    kind = type(tree)
+    if kind is tuple or kind is list or (isinstance(tree, tuple) and hasattr(tree, "_fields")):
+        return kind, None, tuple([flatten(item, leaves) for item in tree])
+    if kind is dict or kind is OrderedDict:
+        return kind, tuple(tree), tuple([flatten(item, leaves) for item in tree.values()])
+    leaves.append(tree)
+    return None
+
+
+def rebuild(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    kind, keys, children = structure
+    items = [rebuild(child, leaves) for child in children]
+    if keys is not None:
+        return kind(zip(keys, items))
+    return kind(items) if kind is tuple or kind is list else kind(*items)
+
+
+def paths(structure: Structure, prefix: str) -> Iterator[str]:
+    """How each leaf is reached."""
+    if structure is None:
+        yield prefix
+        return
+    _, keys, children = structure
+    for key, child in zip(keys or range(len(children)), children):
+        yield from paths(child, f"{prefix}[{key!r}]")

@@ -1,0 +1,94 @@
+"""What the tensors of one handler share."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cudnnwrap.core.buffer import Buffer
+from cudnnwrap.core.cache import Cache
+from cudnnwrap.core.descriptors import Array
+from cudnnwrap.core.errors import BadIndexError
+from cudnnwrap.graph.program import FAULT_FLAG, Program
+from cudnnwrap.handler import Handler, current_handler
+
+
+class Storage:
+    """The memory of a tensor and its views. It may be a variable's, until that is written."""
+
+    __slots__ = ("__weakref__", "borrowed", "buffer")
+
+    def __init__(self, buffer: Buffer, borrowed: bool = False) -> None:
+        self.buffer, self.borrowed = buffer, borrowed
+
+    def stop_borrowing(self, handler: Handler) -> None:
+        if self.borrowed:
+            own = handler.allocate(self.buffer.nbytes)
+            own.copy_from(self.buffer)
+            self.buffer, self.borrowed = own, False
+
+
+class Session:
+    def __init__(self, handler: Handler) -> None:
+        self.handler = handler
+        self.programs = Cache[Program](limit=1024)
+        self.scalars = Cache[Any](limit=256)
+        self.caches = weakref.WeakSet[Any]([self.programs, self.scalars])
+        """Whatever holds memory only to save time; closing the handler clears it."""
+        self.random_state: dict[str, Any] = {}
+        self.flag = handler.buffer(np.zeros(FAULT_FLAG.shape, np.int64), FAULT_FLAG)
+        self._may_have_faulted = False
+
+    def run(self, program: Program, inputs: Sequence[Buffer]) -> list[Buffer]:
+        """Returns the memories of the program's results."""
+        fresh = program.allocate()
+        for work in program.bind([*inputs, self.flag, *fresh]):
+            work()
+        self.ran(program)
+        return fresh
+
+    def ran(self, program: Program) -> None:
+        if program.can_fault:
+            self._may_have_faulted = True
+            if not self.handler.info.asynchronous:
+                self.raise_fault()
+
+    def raise_fault(self) -> None:
+        """Raises, once, if a kernel has met a bad index. Variables can then be written again."""
+        if not self._may_have_faulted:
+            return
+        limit, index = self.flag.read(FAULT_FLAG)
+        self._may_have_faulted = False
+        if limit:
+            if not self.handler.closed:
+                self.flag.write(np.zeros(FAULT_FLAG.shape, np.int64), FAULT_FLAG)
+            raise _bad_label(index, limit - 1, "; no variable has been written since")
+
+    def close(self) -> None:
+        for cache in list(self.caches):
+            cache.clear()
+        self.random_state.clear()
+
+
+def current_session() -> Session:
+    return session_for(current_handler())
+
+
+def session_for(handler: Handler) -> Session:
+    if handler.tensor_state is None:
+        handler.tensor_state = Session(handler)
+    session: Session = handler.tensor_state
+    return session
+
+
+def check_labels(labels: Array, limit: int) -> None:
+    """The check of a kernel, for labels that are still on the host."""
+    if (bad := labels[(labels < 0) | (labels >= limit)]).size:
+        raise _bad_label(bad[0], limit)
+
+
+def _bad_label(label: int, limit: int, consequence: str = "") -> BadIndexError:
+    return BadIndexError(
+        f"label {label} is out of range for {limit} classes (0 to {limit - 1}){consequence}"
+    )

@@ -1,0 +1,297 @@
+"""Tensor, and the making of one from whatever a user passes."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from cudnnwrap.core.arguments import Ints, converted, integers
+from cudnnwrap.core.descriptors import Array, Shape, dense
+from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from cudnnwrap.core.expr.operand import Operand
+from cudnnwrap.core.expr.promotion import Scalar, common_type, exactly, operand_types
+from cudnnwrap.core.expr.table import TABLE
+from cudnnwrap.graph.ops import layout
+from cudnnwrap.graph.ops.elementwise import constant
+from cudnnwrap.graph.ops.reduction import broadcast_to
+from cudnnwrap.handler import Handler
+from cudnnwrap.tensor import methods, tape
+from cudnnwrap.tensor.indexing import resolve_axes, resolve_key
+from cudnnwrap.tensor.modes import modes, no_grad
+from cudnnwrap.tensor.session import Session, Storage, current_session
+from cudnnwrap.tensor.value import Function, Recorded, Stored, Value, call
+
+
+class Tensor(Value, Operand):
+    """An array on a device that never changes. Make one with `cw.tensor`."""
+
+    __slots__ = ()
+
+    def __init__(self, *arguments: object) -> None:
+        raise ArgumentTypeError("make a tensor with cw.tensor(array), or a cw.Variable(array)")
+
+    def current(self) -> "Tensor":
+        """The value as it is now, which for a plain tensor is itself."""
+        return self
+
+    @property
+    def shape(self) -> Shape:
+        return self.descriptor.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.descriptor.ndim
+
+    @property
+    def size(self) -> int:
+        return self.descriptor.size
+
+    @property
+    def handler(self) -> Handler:
+        return self.session.handler
+
+    @property
+    def requires_grad(self) -> bool:
+        return self.origin is not None
+
+    def numpy(self) -> Array:
+        """A copy of the values. Waits for the device."""
+        return self.current().read()
+
+    def item(self) -> Any:
+        """The one value, as a Python number."""
+        if self.size != 1:
+            raise ShapeError(f"a tensor of shape {self.shape} is not one number; reduce it first")
+        value = self.numpy().reshape(())
+        return float(value) if self.dtype.is_float else value.item()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ArgumentError("a tensor cannot become a NumPy array without a copy")
+        array = np.asarray(self.numpy(), dtype)
+        array.flags.writeable = bool(copy)  # a write would not reach the tensor
+        return array
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ArgumentTypeError("a tensor with no dimensions has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return (self[row] for row in range(len(self)))
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def __repr__(self) -> str:
+        name, kind = type(self).__name__, f"{self.dtype}, {self.handler.device}"
+        if modes.recording is not None or isinstance(self.current().data, Recorded):
+            return f"{name}(recorded, shape {self.shape}, {kind})"
+        values = self.numpy().astype(self.dtype.widened.dtype)
+        return f"{name}({np.array2string(values, separator=', ', prefix=name + '(')}, {kind})"
+
+    def apply(self, name: str, *operands: Any) -> "Tensor":  # type: ignore[override]
+        return elementwise(name, *operands)
+
+    def __eq__(self, other: object) -> "Tensor":  # type: ignore[override]
+        return elementwise("equal", self, other) if is_numeric(other) else NotImplemented
+
+    def __ne__(self, other: object) -> "Tensor":  # type: ignore[override]
+        return elementwise("not_equal", self, other) if is_numeric(other) else NotImplemented
+
+    __hash__ = object.__hash__
+
+    def __matmul__(self, other: Any) -> "Tensor":
+        return run(methods.matmul, self, other, autocast=modes.autocast)
+
+    def __rmatmul__(self, other: Any) -> "Tensor":
+        return run(methods.matmul, other, self, autocast=modes.autocast)
+
+    def astype(self, dtype: Any) -> "Tensor":  # type: ignore[override]
+        dtype = DataType.of(dtype)
+        return self.current() if dtype is self.dtype else run(methods.astype, self, dtype=dtype)
+
+    def detach(self) -> "Tensor":  # type: ignore[override]
+        """The same values, through which no derivative flows."""
+        return Tensor.make(self.session, (value := self.current()).descriptor, value.data)
+
+    def reshape(self, *shape: Ints) -> "Tensor":
+        """In row-major order; one extent may be -1."""
+        given = integers(shape[0] if len(shape) == 1 else shape, "shape")
+        return run(layout.reshape, self, shape=given)
+
+    def transpose(self, *axes: Ints) -> "Tensor":
+        """Permutes all axes, as NumPy does; by default, reverses them."""
+        given = resolve_axes(axes[0] if len(axes) == 1 else axes, self.ndim) if axes else None
+        return run(layout.transpose, self, axes=given)
+
+    @property
+    def T(self) -> "Tensor":
+        return self.transpose()
+
+    def __getitem__(self, key: Any) -> "Tensor":
+        ranges, shape = resolve_key(key, self.shape)
+        return run(methods.index, self, ranges=ranges, shape=shape)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise ArgumentTypeError("a Tensor never changes; only a cw.Variable can be written to")
+
+    def _reduced(self, kind: str, axis: Ints | None, keepdims: bool) -> "Tensor":
+        axes = tuple(sorted(resolve_axes(axis, self.ndim)))
+        return run(methods.reduction, self, kind=kind, axes=axes, keepdims=bool(keepdims))
+
+    def reduce(self, kind: str, axes: tuple[int, ...]) -> "Tensor":  # type: ignore[override]
+        return self._reduced(kind, axes, keepdims=True)
+
+    def sum(self, axis: Ints | None = None, keepdims: bool = False) -> "Tensor":
+        return self._reduced("sum", axis, keepdims)
+
+    def mean(self, axis: Ints | None = None, keepdims: bool = False) -> "Tensor":
+        return self._reduced("mean", axis, keepdims)
+
+    def max(self, axis: Ints | None = None, keepdims: bool = False) -> "Tensor":
+        return self._reduced("max", axis, keepdims)
+
+    def min(self, axis: Ints | None = None, keepdims: bool = False) -> "Tensor":
+        return self._reduced("min", axis, keepdims)
+
+    def argmax(self, axis: int | None = None, keepdims: bool = False) -> "Tensor":
+        """The position of the first largest value, or of the first NaN."""
+        return self._reduced("argmax", axis, keepdims)
+
+    def backward(self, cotangent: Any = None, inputs: Iterable["Tensor"] | None = None) -> None:
+        """Add this tensor's gradient to the `.grad` of each variable that it depends on.
+
+        Args:
+            cotangent: the weight of each element, needed unless there is only one.
+            inputs: the only variables to add to.
+        """
+        root = self.current()
+        if root.origin is None:
+            raise StateError(
+                "backward() on a tensor that depends on no variable with requires_grad; "
+                "was it computed under no_grad(), detached, or are all layers frozen?"
+            )
+        if cotangent is None and self.size != 1:
+            raise ShapeError(f"backward() on shape {self.shape} needs a cotangent, or sum() first")
+        with no_grad():
+            seed = filled(self.session, self.shape, 1, self.dtype)
+            if cotangent is not None:
+                seed = as_tensor(cotangent, self.session, self.dtype).detach().astype(self.dtype)
+            if seed.shape != self.shape:
+                raise ShapeError(f"backward: a cotangent {seed.shape} for a tensor {self.shape}")
+            only = None if inputs is None else _ids_of_variables(inputs)
+            sources = tape.accumulate(tape.cotangents_of_leaves(root, seed, only))
+        if inputs is None:
+            sources[0].remember(root)
+
+
+def _ids_of_variables(inputs: Iterable[Tensor]) -> set[int]:
+    variables = [inputs] if isinstance(inputs, Tensor) else list(inputs)
+    if not variables or not all(hasattr(x, "gradient") for x in variables):
+        raise ArgumentTypeError("backward: inputs must be one or more Variables")
+    return set(map(id, variables))
+
+
+_NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating, DataType.BFLOAT16.dtype.type)
+
+
+def is_numeric(value: object) -> bool:
+    return isinstance(value, (Tensor, np.ndarray, list, tuple, *_NUMBERS))
+
+
+def host_array(data: Any, dtype: DataType | None = None) -> Array:
+    """An array keeps its type and Python's floats become float32, unless `dtype` is given."""
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ShapeError(f"this cannot become a tensor: {error}") from None
+    if dtype is None:
+        typed = hasattr(data, "dtype") or array.dtype != np.float64
+        dtype = DataType.of(array.dtype) if typed else DataType.FLOAT32
+    return converted(array, dtype)
+
+
+def upload(session: Session, array: Array) -> Tensor:
+    descriptor = dense(array.shape, DataType.of(array.dtype))
+    storage = Storage(session.handler.buffer(array, descriptor))
+    return Tensor.make(session, descriptor, Stored(storage))
+
+
+def as_tensor(data: Any, session: Session, dtype: DataType | None = None) -> Tensor:
+    """A tensor's current value, or a copy of anything else, in `dtype` if that is given."""
+    if isinstance(data, Tensor):
+        return data.current()
+    if (recording := modes.recording) is None:
+        return upload(session, host_array(data, dtype))
+    if isinstance(data, np.ndarray) and data.dtype.isnative:
+        node = recording.array(data)
+        node = node.astype(dtype or node.dtype)
+    else:
+        node = recording.array(host_array(data, dtype))
+    return Tensor.make(session, node.descriptor, Recorded(node, recording))
+
+
+def as_scalar(value: Scalar, session: Session, dtype: DataType) -> Tensor:
+    """Outside a recording a number is an operand, so that one kernel serves all values."""
+    if (recording := modes.recording) is not None:
+        node = constant(value, dtype)
+        return Tensor.make(session, node.descriptor, Recorded(node, recording))
+    scalar: Tensor = session.scalars.get(
+        (value, value == 0 and math.copysign(1, value), dtype),
+        lambda: upload(session, np.array(exactly(value, dtype), dtype.dtype)),
+    )
+    return scalar
+
+
+def filled(session: Session, shape: Shape, value: Scalar, dtype: DataType) -> Tensor:
+    return run(broadcast_to, as_scalar(value, session, dtype), shape=shape)
+
+
+def session_of(operands: Sequence[Any]) -> Session:
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            return operand.session
+    return current_session()
+
+
+def run_all(function: Function, *operands: Any, **options: Any) -> list[Tensor]:
+    """A function of nodes, on tensors or arrays. The options must be hashable."""
+    session = session_of(operands)
+    tensors = [as_tensor(operand, session) for operand in operands]
+    return call(Tensor, session, function, tensors, tuple(options.items()))
+
+
+def run(function: Function, *operands: Any, **options: Any) -> Tensor:
+    return run_all(function, *operands, **options)[0]
+
+
+def elementwise(name: str, *operands: Any) -> Tensor:
+    """A row of the elementwise table."""
+    session, row = session_of(operands), TABLE[name]
+    values = [plain(x) if isinstance(x, _NUMBERS) else as_tensor(x, session) for x in operands]
+    common = common_type(row, values)
+    tensors = [
+        x if isinstance(x, Tensor) else as_scalar(x, session, dtype)
+        for x, dtype in zip(values, operand_types(row, common, len(values)))
+    ]
+    options = ("name", name), ("common", common)
+    return call(Tensor, session, methods.elementwise, tensors, options)[0]
+
+
+def plain(number: Any) -> Scalar:
+    """A NumPy scalar as Python's, so that it widens no tensor either."""
+    if isinstance(number, (bool, np.bool_)):
+        return bool(number)
+    return int(number) if isinstance(number, (int, np.integer)) else float(number)

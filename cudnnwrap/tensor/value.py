@@ -1,0 +1,167 @@
+"""What a tensor is beneath its methods, and `call`: the one point through which every op goes.
+
+An op is a function from nodes to nodes. `call` compiles it once for each layout of its operands
+and runs it, or, while `jit` records, only applies it. Its derivative is such a function too.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from cudnnwrap.core.buffer import Buffer
+from cudnnwrap.core.descriptors import Array, TensorDescriptor
+from cudnnwrap.core.errors import ArgumentError, StateError
+from cudnnwrap.graph.derivatives import pull_back
+from cudnnwrap.graph.node import Node, placeholder
+from cudnnwrap.graph.program import Program
+from cudnnwrap.tensor.modes import modes
+from cudnnwrap.tensor.session import Session, Storage
+from cudnnwrap.tensor.tape import Call
+
+Function = Callable[..., Any]
+Options = tuple[tuple[str, Any], ...]
+
+
+class Stored(NamedTuple):
+    storage: Storage
+    offset: int = 0
+
+    def buffer(self, descriptor: TensorDescriptor) -> Buffer:
+        whole = self.storage.buffer
+        exact = not self.offset and whole.nbytes == descriptor.nbytes
+        return whole if exact else whole.slice(self.offset, descriptor.nbytes)
+
+
+class Recorded(NamedTuple):
+    node: Node
+    recording: Any
+
+
+class Value:
+    """Elements that never change: in memory, or as a node of a recording."""
+
+    __slots__ = ("__weakref__", "data", "descriptor", "dtype", "origin", "session")
+
+    session: Session
+    descriptor: TensorDescriptor
+    data: Stored | Recorded
+    origin: tuple[Any, int] | None
+    """The call, variable or barrier that derivatives flow back to, and which output this is."""
+
+    @classmethod
+    def make(cls, session: Session, descriptor: TensorDescriptor, data: Stored | Recorded) -> Self:
+        value = object.__new__(cls)
+        value.session, value.descriptor, value.dtype = session, descriptor, descriptor.dtype
+        value.data, value.origin = data, None
+        return value
+
+    def buffer(self) -> Buffer:
+        if isinstance(self.data, Recorded):
+            raise escaped()
+        return self.data.buffer(self.descriptor)
+
+    def read(self) -> Array:
+        if modes.recording is not None:
+            raise StateError(
+                "a tensor's value cannot be read while jit records, since later calls would not "
+                "read it again; return the tensor and read it outside, and use cw.where for `if`"
+            )
+        buffer = self.buffer()
+        self.session.raise_fault()
+        return (
+            buffer.read(self.descriptor)
+            if buffer.nbytes
+            else np.empty(self.descriptor.shape, self.dtype.dtype)
+        )
+
+
+def escaped() -> StateError:
+    return StateError(
+        "this tensor was kept from a call of a jitted function, and so has no value; "
+        "return it from the function, or assign it to a Variable"
+    )
+
+
+def check_session(session: Session, values: Sequence[Value]) -> None:
+    for value in values:
+        if value.session is not session:
+            raise ArgumentError(
+                f"tensors of two handlers ({session.handler} and {value.session.handler}) cannot "
+                "be mixed; copy one over with cw.tensor(x.numpy())"
+            )
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    return tuple(results) if isinstance(results, (tuple, list)) else (results,)
+
+
+V = TypeVar("V", bound=Value)
+
+
+def call(
+    kind: type[V], session: Session, function: Function, operands: Sequence[V], options: Options
+) -> list[V]:
+    """The results of `function(*operands, **options)`, as values of class `kind`."""
+    check_session(session, operands)
+    if (recording := modes.recording) is not None:
+        nodes = as_tuple(function(*map(recording.node_of, operands), **dict(options)))
+        results = [kind.make(session, x.descriptor, Recorded(x, recording)) for x in nodes]
+    else:
+        results = _run(kind, session, function, operands, options)
+    if modes.gradients and any(x.origin for x in operands):
+        origin = Call(operands, len(results), functools.partial(_pull, function, options))
+        for number, result in enumerate(results):
+            if result.dtype.is_float:
+                result.origin = origin, number
+    return results
+
+
+def _run(
+    kind: type[V], session: Session, function: Function, operands: Sequence[V], options: Options
+) -> list[V]:
+    buffers = [x.buffer() for x in operands]
+    descriptors = tuple([x.descriptor for x in operands])
+
+    def compile() -> Program:
+        inputs = [placeholder(descriptor) for descriptor in descriptors]
+        return Program(session.handler, inputs, as_tuple(function(*inputs, **dict(options))))
+
+    program = session.programs.get((function, options, descriptors), compile)
+    memories: list[Any] = [x.data for x in operands]
+    memories += [None, *[Stored(Storage(buffer)) for buffer in session.run(program, buffers)]]
+    return [
+        kind.make(session, descriptor, Stored(memories[n].storage, memories[n].offset + offset))
+        for n, offset, descriptor in program.results
+    ]
+
+
+def _pull(
+    function: Function,
+    options: Options,
+    inputs: Sequence[V],
+    cotangents: Sequence[V | None],
+    wanted: tuple[bool, ...],
+) -> list[V]:
+    given = tuple(g is not None for g in cotangents)
+    settings = ("function", function), ("options", options), ("wanted", wanted), ("given", given)
+    operands = [*inputs, *(g for g in cotangents if g is not None)]
+    return call(type(inputs[0]), inputs[0].session, _pullback, operands, settings)
+
+
+def _pullback(
+    *nodes: Node,
+    function: Function,
+    options: Options,
+    wanted: tuple[bool, ...],
+    given: tuple[bool, ...],
+) -> list[Node]:
+    """Applies the function again; whatever of that the derivative does not need is dropped."""
+    inputs, cotangents = nodes[: len(wanted)], iter(nodes[len(wanted) :])
+    return pull_back(
+        lambda *sources: as_tuple(function(*sources, **dict(options))),
+        inputs,
+        [next(cotangents) if present else None for present in given],
+        wanted,
+    )

@@ -1,0 +1,214 @@
+"""Variable: the one thing that changes."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from cudnnwrap.core.descriptors import Shape, channels_last, dense
+from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from cudnnwrap.graph.node import Node, placeholder
+from cudnnwrap.graph.ops.layout import reshape
+from cudnnwrap.graph.ops.reduction import broadcast_to
+from cudnnwrap.graph.ops.slicing import Ranges, replace_slice
+from cudnnwrap.graph.program import Program
+from cudnnwrap.handler import Handler
+from cudnnwrap.tensor.indexing import resolve_key
+from cudnnwrap.tensor.modes import modes, no_grad
+from cudnnwrap.tensor.session import Storage, session_for
+from cudnnwrap.tensor.tape import Gradient
+from cudnnwrap.tensor.tensor import Tensor, as_tensor, host_array, session_of
+from cudnnwrap.tensor.value import Function, Recorded, Stored, as_tuple, check_session
+from cudnnwrap.tensor.watched import Watched
+
+
+def _in_place(name: str) -> Any:
+    def operator(self: "Variable", other: Any) -> "Variable":
+        with no_grad():
+            return self.assign(self.apply(name, self, other))
+
+    return operator
+
+
+class Variable(Tensor):
+    """A tensor that can be written to, at a fixed address.
+
+    Whatever was taken from it before a write (a view, a saved value) keeps the value it had.
+    `requires_grad` is true by default for floats. `handler` is by default that of `data`, or the
+    current one.
+    """
+
+    __slots__ = ("_gradient", "_requires_grad", "_retired", "lent", "memory")
+
+    def __init__(
+        self,
+        data: Any,
+        dtype: Any = None,
+        requires_grad: bool | None = None,
+        *,
+        handler: Handler | None = None,
+    ) -> None:
+        if modes.recording is not None:
+            raise StateError(
+                "a Variable, layer or trainer cannot be made while jit records, since later calls "
+                "would not make a new one; make it outside the function"
+            )
+        array = host_array(data, None if dtype is None else DataType.of(dtype))
+        self.session = session_for(handler) if handler else session_of([data])
+        self.dtype, self.origin = DataType.of(array.dtype), None
+        # Variables of many dimensions are filters, which the convolutions want channels-last.
+        self.descriptor = dense(
+            array.shape, self.dtype, channels_last(array.ndim) if array.ndim > 3 else None
+        )
+        self.memory = self.handler.buffer(array, self.descriptor)
+        self.lent: weakref.ref[Storage] | None = None
+        """The storage of the tensors that still share this variable's memory."""
+        self._gradient, self._retired = Gradient(), False
+        self.requires_grad = self.dtype.is_float if requires_grad is None else requires_grad
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if wanted and not self.dtype.is_float:
+            raise ArgumentTypeError(f"a variable of {self.dtype} can have no gradient")
+        self._requires_grad = bool(wanted)
+        Watched.changed()
+
+    @property
+    def retired(self) -> bool:
+        """Whether its owner has replaced it by another, so that training it would do nothing."""
+        return self._retired
+
+    @retired.setter
+    def retired(self, retired: bool) -> None:
+        self._retired = retired
+        Watched.changed()
+
+    @property
+    def gradient(self) -> Gradient:
+        recording = modes.recording
+        return self._gradient if recording is None else recording.gradient(self, self._gradient)  # type: ignore[no-any-return]
+
+    @property
+    def grad(self) -> Tensor | None:
+        """What `backward()` has added up since this was last None."""
+        tensor: Tensor | None = self.gradient.tensor
+        return tensor
+
+    @grad.setter
+    def grad(self, value: Any) -> None:
+        slot = self.gradient
+        if value is None:
+            slot.tensor, slot.sources = None, ()
+            return
+        tensor = as_tensor(value, self.session, self.dtype).detach().astype(self.dtype)
+        if tensor.shape != self.shape:
+            raise ShapeError(f"a gradient of shape {tensor.shape} for a variable of {self.shape}")
+        slot.tensor = tensor
+
+    def take_grad(self) -> Tensor | None:
+        """For trainers: the gradient, which is then None, and counts as stepped on."""
+        slot = self.gradient
+        for source in slot.sources:
+            source.applied = True
+            source.release()
+        tensor, self.grad = self.grad, None
+        return tensor
+
+    def current(self) -> Tensor:
+        if (recording := modes.recording) is not None:
+            node = recording.value(self)
+            value = Tensor.make(self.session, node.descriptor, Recorded(node, recording))
+        else:
+            storage = self.lent and self.lent()
+            if storage is None or not storage.borrowed:
+                self.lent = weakref.ref(storage := Storage(self.memory, borrowed=True))
+            value = Tensor.make(self.session, self.descriptor, Stored(storage))
+        if self._requires_grad and modes.gradients:
+            value.origin = self, 0
+        return value
+
+    def reclaim(self) -> None:
+        """Before a write: whatever shares this variable's memory moves to a copy."""
+        for source in self._gradient.sources:
+            source.release()
+        if (storage := self.lent and self.lent()) is not None:
+            storage.stop_borrowing(self.handler)
+        self.lent = None
+
+    def assign(self, value: Any) -> Self:
+        """Write a value of this shape, or a single number. No derivative flows through this."""
+        if isinstance(value, np.ndarray) and value.shape == self.shape and modes.recording is None:
+            array = host_array(value, self.dtype)  # a plain copy, for which no kernel is compiled
+            self.session.raise_fault()
+            self.reclaim()
+            self.memory.write(array, self.descriptor)
+            return self
+        tensor = self._operand(value)
+        if tensor.shape not in (self.shape, ()):
+            raise ShapeError(f"assign: a value of shape {tensor.shape} for a variable {self.shape}")
+        update(_assigned, [self], tensor)
+        return self
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        ranges, shape = resolve_key(key, self.shape)
+        update(_assigned_slice, [self], self._operand(value), ranges=ranges, shape=shape)
+
+    def _operand(self, value: Any) -> Tensor:
+        tensor = as_tensor(value, self.session, self.dtype)
+        if tensor.dtype.is_float and not self.dtype.is_float:
+            raise ArgumentTypeError(f"a variable of {self.dtype} cannot hold {tensor.dtype} values")
+        return tensor
+
+    __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
+    __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
+    __ipow__, __iand__, __ior__ = map(_in_place, ("power", "bitwise_and", "bitwise_or"))
+
+
+def _assigned(old: Node, new: Node) -> Node:
+    return new
+
+
+def _assigned_slice(old: Node, new: Node, *, ranges: Ranges, shape: Shape) -> Node:
+    return replace_slice(old, reshape(broadcast_to(new, shape), tuple(map(len, ranges))), ranges)
+
+
+def update(
+    formula: Function, variables: Sequence[Variable], *operands: Any, **options: Any
+) -> None:
+    """Write `formula(*variables, *operands, **options)` to the variables, in one pass, in place.
+
+    The formula uses operators and `astype`, and returns one value for each variable.
+    """
+    if not all(isinstance(x, Variable) for x in variables) or not variables:
+        raise ArgumentTypeError("update writes to one or more Variables")
+    if len(set(map(id, variables))) < len(variables):
+        raise ArgumentError("update was given the same variable twice")
+    session = variables[0].session
+    tensors = [as_tensor(operand, session) for operand in operands]
+    check_session(session, [*variables, *tensors])
+
+    def new_values(nodes: Sequence[Node]) -> list[Node]:
+        values = zip(variables, as_tuple(formula(*nodes, **options)), strict=True)
+        return [broadcast_to(value.astype(x.dtype), x.shape) for x, value in values]
+
+    if (recording := modes.recording) is not None:
+        nodes = [*map(recording.value, variables), *map(recording.node_of, tensors)]
+        recording.assigned.update(zip(variables, new_values(nodes)))
+        return
+
+    def compile() -> Program:
+        inputs = [placeholder(descriptor) for descriptor in descriptors]
+        return Program(session.handler, inputs, (), list(zip(inputs, new_values(inputs))))
+
+    descriptors = tuple([x.descriptor for x in (*variables, *tensors)])
+    key = formula, len(variables), tuple(options.items()), descriptors
+    program = session.programs.get(key, compile)
+    for variable in variables:
+        variable.reclaim()
+    session.run(program, [*(x.memory for x in variables), *(x.buffer() for x in tensors)])
