@@ -1,0 +1,27 @@
+"""The `cudnnwrap` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import cudnnwrap as cw
+from layers.cli import train
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="cudnnwrap", description=cw.__doc__)
+    parser.add_argument("--version", action="version", version=cw.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, module in {"train": train}.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    arguments = parser.parse_args(argv)
+    try:
+        return int(arguments.run(arguments))
+    except (cw.Error, OSError) as error:
+        print(f"cudnnwrap: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("cudnnwrap: interrupted", file=sys.stderr)
+        return 130

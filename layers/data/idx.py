@@ -1,0 +1,60 @@
+"""Reads IDX files, the format of MNIST and its kin."""
+
+import gzip
+import math
+import re
+import struct
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from layers.data.dataset import DataError
+from layers.state import Array
+
+LARGEST_BYTES = 8 << 30
+_UNSIGNED_BYTES = b"\0\0\x08"
+
+
+def find(folder: Path, split: str, part: str) -> Path:
+    """The one file of a `split` ("train" or "test") and a `part` ("images" or "labels")."""
+    words = "train" if split == "train" else "t10k|test"
+    pattern = re.compile(rf"(?!\.)(.*[-_.])?({words})[-_.]{part}[-_.]idx\d[-_.]ubyte(\.gz)?", re.I)
+    files = sorted(p for p in folder.iterdir() if pattern.fullmatch(p.name) and p.is_file())
+    # A file and its packed original often lie side by side.
+    different = {re.sub(r"\.gz$|[-_.]", "", path.name.lower()) for path in files}
+    if len(different) > 1:
+        names = ", ".join(path.name for path in files)
+        raise DataError(f"{folder} has several sets of {split} {part} ({names}); keep one in it")
+    if not files:
+        usual = f"{words.split('|')[0]}-{part}-idx{3 if part == 'images' else 1}-ubyte"
+        raise DataError(f"{folder} has no {split} {part}: expected {usual}, or that with .gz")
+    return files[0]
+
+
+def read(path: Path) -> Array:
+    try:
+        with open(path, "rb") as raw:
+            # Browsers unpack a download and keep its name, so the name says nothing.
+            packed = raw.peek(2)[:2] == b"\x1f\x8b"
+            return _parse(gzip.GzipFile(fileobj=raw) if packed else raw, path)
+    except (OSError, EOFError, zlib.error, struct.error) as error:
+        raise DataError(f"{path} is damaged or cannot be read: {error}") from error
+
+
+def _parse(file: Any, path: Path) -> Array:
+    magic = file.read(4)
+    if len(magic) < 4 or magic[:3] != _UNSIGNED_BYTES or not 1 <= magic[3] <= 4:
+        raise DataError(f"{path} is no IDX file of unsigned bytes: it starts with {magic!r}")
+    shape = struct.unpack(f">{magic[3]}I", file.read(4 * magic[3]))
+    size = math.prod(shape)
+    if not 0 < size <= LARGEST_BYTES:
+        raise DataError(f"{path} claims shape {shape}; it must hold from 1 byte to 8 GiB")
+    data = bytearray()  # grows with what is there, whatever the header claims
+    while len(data) <= size and (chunk := file.read(min(size + 1 - len(data), 1 << 24))):
+        data += chunk
+    if len(data) != size:
+        holds = "more" if len(data) > size else f"only {len(data):,}"
+        raise DataError(f"{path} claims shape {shape}, which is {size:,} bytes, and holds {holds}")
+    return np.frombuffer(data, np.uint8).reshape(shape)

@@ -1,0 +1,17 @@
+"""Dropout."""
+
+from typing import Any
+
+import cudnnwrap as cw
+from layers.layer import Layer
+
+
+class Dropout(Layer):
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = cw.arguments.number(p, "p", 0, 1)
+
+    def forward(self, x: Any) -> cw.Tensor:
+        return cw.dropout(x, self.p, self.training)
+
+    def settings(self) -> str:
+        return str(self.p)

@@ -1,0 +1,5 @@
+"""Ready-made networks."""
+
+from layers.models.small import cnn
+
+__all__ = ["cnn"]

@@ -1,0 +1,1 @@
+"""Trainers, and the schedules of their learning rates."""
