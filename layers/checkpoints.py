@@ -79,7 +79,10 @@ def load(path: str | os.PathLike[str], *objects: Stateful, skip: Iterable[str] =
         is_skipped = any(f"{inner}.".startswith(f"{part.rstrip('.')}.") for part in skipped)
         return prefix in prefixes and not is_skipped
 
-    restore(*({n: x for n, x in named.items() if wanted(n)} for named in (variables, arrays)))
+    restore(
+        {name: x for name, x in variables.items() if wanted(name)},
+        {name: x for name, x in arrays.items() if wanted(name)},
+    )
     return extra
 
 

@@ -30,7 +30,7 @@ class Conv2d(Layer):
         cw.ConvolutionDescriptor(padding, stride, dilation, groups).spread(2)
         if in_channels % groups or out_channels % groups:
             raise cw.ArgumentError(
-                f"Conv2d: {in_channels} and {out_channels} channels do not make {groups} equal groups"
+                f"Conv2d: {groups} groups do not divide {in_channels} and {out_channels} channels"
             )
         self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
         window = (in_channels // groups, *self.kernel_size)

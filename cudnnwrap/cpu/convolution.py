@@ -8,6 +8,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -101,8 +102,8 @@ class CpuConvolution(BlasOperation):
             ):
                 yield partial(np.matmul, outputs, filters, out=matrix)
                 for tap in itertools.product(*map(range, self._taps)):
-                    cells = windows[..., *tap, :]
-                    yield partial(np.add, cells, unfolded[..., *tap, :], out=cells)
+                    at: Any = ..., *tap, slice(None)
+                    yield partial(np.add, windows[at], unfolded[at], out=windows[at])
             yield partial(np.copyto, x[samples], inside)
 
     def _unfolding(

@@ -72,7 +72,8 @@ def _reduce(kind: str, reduced: int, values: Array, out: Array) -> Job:
         rows, total = values.reshape(-1, out.size), out.reshape(-1, copy=False)
         return partial(np.matmul, np.ones(len(rows), values.dtype), rows, out=total)
     reduce = REDUCTIONS[kind].numpy.reduce  # type: ignore[attr-defined]
-    return partial(reduce, values, axes, out.dtype, out, bool(out.ndim))
+    kept = [1 if axis in axes else extent for axis, extent in enumerate(values.shape)]
+    return partial(reduce, values, axes, out.dtype, out.reshape(kept, copy=False), True)
 
 
 class Instructions:
@@ -173,12 +174,14 @@ class Instructions:
         """NumPy is slow on a short innermost axis, so repeat such an argument once, up front."""
         register, inner = self._registers[argument], self._inner
         wide = self._cut and user.axes & inner == inner and user.axes & self._cut
-        if not wide or argument.stage or argument.axes & self._cut or argument.axes == inner:
+        if not wide or argument.stage or argument.axes & self._cut or not inner & ~argument.axes:
             return register
         if not argument.axes and user.detail.numpy not in (np.maximum, np.minimum):
             return register  # the other ufuncs have fast loops for a scalar
         if argument not in self._tiles:
-            tile = self._tiles[argument] = self._scratch(inner, argument.dtype, per_lane=False)
+            tile = self._tiles[argument] = self._scratch(
+                argument.axes | inner, argument.dtype, per_lane=False
+            )
             self.prologue.append(Instruction(_copy, (register, tile)))
         return self._tiles[argument]
 

@@ -33,7 +33,9 @@ class CudaMemory(Memory):
             if error.status == OUT_OF_MEMORY:
                 raise MemoryError from error
             raise
-        host = np.frombuffer((ctypes.c_char * nbytes).from_address(owner.value), np.uint8)
+        host = np.frombuffer(
+            memoryview((ctypes.c_char * nbytes).from_address(owner.value)), np.uint8
+        )
         return Block(owner.value, nbytes, kind, host, owner)
 
     def copy(self, target: int, source: int, nbytes: int, stream: Any) -> None:

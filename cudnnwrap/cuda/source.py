@@ -57,7 +57,8 @@ def render(kernel: Kernel, geometry: Geometry, name: str) -> str:
         for slot, operand in enumerate(kernel.operands)
     )
     body = "\n".join(_Body(kernel, geometry).lines)
-    return f'extern "C" __global__ void __launch_bounds__({THREADS}) {name}({parameters}) {{\n{body}\n}}'
+    head = f'extern "C" __global__ void __launch_bounds__({THREADS}) {name}({parameters})'
+    return f"{head} {{\n{body}\n}}"
 
 
 def translation_unit(kernel: Kernel, functions: Sequence[str]) -> str:

@@ -1,9 +1,9 @@
 """CUDA streams, events and graphs."""
 
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 
+from cudnnwrap.core.collector import collector_paused
 from cudnnwrap.core.errors import LibraryError
 from cudnnwrap.core.stream import Event, Stream, Task
 from cudnnwrap.cuda.bindings.driver import NOT_READY
@@ -68,7 +68,7 @@ class CudaStream(Stream):
         self.check_open()
         cu, context = self.context.driver, self.context
         context.bind()
-        with CAPTURING, _no_finalizers():
+        with CAPTURING, collector_paused():  # freeing memory would wait for the device
             # Relaxed, since a library may load a kernel or allocate on its first use.
             mode = cu.module.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
             cu.cuStreamBeginCapture(self.handle, mode)
@@ -95,15 +95,3 @@ class CudaStream(Stream):
 
     def _release(self) -> None:
         self._native.close()
-
-
-@contextmanager
-def _no_finalizers() -> Iterator[None]:
-    """The collector could free device memory, and so wait for the device, mid-capture."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

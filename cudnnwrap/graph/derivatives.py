@@ -21,7 +21,7 @@ class Derivative(View):
 def with_derivative(
     value: Node, inputs: Sequence[Node], rule: Callable[[Node], Cotangents]
 ) -> Node:
-    """`value`, where `rule` takes its cotangent to those of `inputs`, in place of the chain rule."""
+    """`value`, with `rule` in place of the chain rule: from its cotangent to those of `inputs`."""
     return Node(Derivative(rule), (value, *inputs), value.descriptor)
 
 

@@ -36,7 +36,9 @@ def resolve_key(key: Any, shape: Shape) -> tuple[Ranges, Shape]:
             continue
         extent = shape[len(ranges)]
         try:
-            taken = range(extent)[[] if isinstance(item, bool) else item]  # type: ignore[call-overload]
+            if isinstance(item, bool):  # NumPy would take it as a mask
+                raise TypeError
+            taken = range(extent)[item]
         except IndexError:
             raise BadIndexError(f"index {item} is out of range for an axis of {extent}") from None
         except (TypeError, ValueError):

@@ -101,7 +101,7 @@ class Tensor(Value, Operand):
         values = self.numpy().astype(self.dtype.widened.dtype)
         return f"{name}({np.array2string(values, separator=', ', prefix=name + '(')}, {kind})"
 
-    def apply(self, name: str, *operands: Any) -> "Tensor":  # type: ignore[override]
+    def apply(self, name: str, *operands: Any) -> "Tensor":
         return elementwise(name, *operands)
 
     def __eq__(self, other: object) -> "Tensor":  # type: ignore[override]
@@ -118,11 +118,11 @@ class Tensor(Value, Operand):
     def __rmatmul__(self, other: Any) -> "Tensor":
         return run(methods.matmul, other, self, autocast=modes.autocast)
 
-    def astype(self, dtype: Any) -> "Tensor":  # type: ignore[override]
+    def astype(self, dtype: Any) -> "Tensor":
         dtype = DataType.of(dtype)
         return self.current() if dtype is self.dtype else run(methods.astype, self, dtype=dtype)
 
-    def detach(self) -> "Tensor":  # type: ignore[override]
+    def detach(self) -> "Tensor":
         """The same values, through which no derivative flows."""
         return Tensor.make(self.session, (value := self.current()).descriptor, value.data)
 
@@ -151,7 +151,7 @@ class Tensor(Value, Operand):
         axes = tuple(sorted(resolve_axes(axis, self.ndim)))
         return run(methods.reduction, self, kind=kind, axes=axes, keepdims=bool(keepdims))
 
-    def reduce(self, kind: str, axes: tuple[int, ...]) -> "Tensor":  # type: ignore[override]
+    def reduce(self, kind: str, axes: tuple[int, ...]) -> "Tensor":
         return self._reduced(kind, axes, keepdims=True)
 
     def sum(self, axis: Ints | None = None, keepdims: bool = False) -> "Tensor":

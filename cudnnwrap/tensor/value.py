@@ -12,6 +12,7 @@ import numpy as np
 
 from cudnnwrap.core.buffer import Buffer
 from cudnnwrap.core.descriptors import Array, TensorDescriptor
+from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentError, StateError
 from cudnnwrap.graph.derivatives import pull_back
 from cudnnwrap.graph.node import Node, placeholder
@@ -46,6 +47,7 @@ class Value:
 
     session: Session
     descriptor: TensorDescriptor
+    dtype: DataType
     data: Stored | Recorded
     origin: tuple[Any, int] | None
     """The call, variable or barrier that derivatives flow back to, and which output this is."""

@@ -92,7 +92,7 @@ class Variable(Tensor):
     @property
     def gradient(self) -> Gradient:
         recording = modes.recording
-        return self._gradient if recording is None else recording.gradient(self, self._gradient)  # type: ignore[no-any-return]
+        return self._gradient if recording is None else recording.gradient(self, self._gradient)
 
     @property
     def grad(self) -> Tensor | None:
@@ -125,7 +125,7 @@ class Variable(Tensor):
             node = recording.value(self)
             value = Tensor.make(self.session, node.descriptor, Recorded(node, recording))
         else:
-            storage = self.lent and self.lent()
+            storage = self.lent() if self.lent else None
             if storage is None or not storage.borrowed:
                 self.lent = weakref.ref(storage := Storage(self.memory, borrowed=True))
             value = Tensor.make(self.session, self.descriptor, Stored(storage))
@@ -137,7 +137,7 @@ class Variable(Tensor):
         """Before a write: whatever shares this variable's memory moves to a copy."""
         for source in self._gradient.sources:
             source.release()
-        if (storage := self.lent and self.lent()) is not None:
+        if (storage := self.lent() if self.lent else None) is not None:
             storage.stop_borrowing(self.handler)
         self.lent = None
 

@@ -52,7 +52,12 @@ class Reshape(View):
         return tuple(ZERO if extent == 1 else next(wide) for extent in source)
 
     def vjp(self, node: Node, g: Node) -> Cotangents:
-        return [reshape(g, node.inputs[0].shape)]
+        source = node.inputs[0]
+        back = reshape(g, source.shape)
+        order = preferred_order([source.descriptor])
+        return [
+            laid_out(back, order) if order and squeezed(g.shape) != squeezed(back.shape) else back
+        ]
 
 
 def reshape(x: Node, shape: Shape) -> Node:

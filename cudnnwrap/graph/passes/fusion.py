@@ -133,6 +133,6 @@ def describe(kernel: Kernel) -> str:
     names = [
         expr.detail.name.lstrip("_") if expr.op == "apply" else expr.detail[0]
         for expr in kernel.expressions
-        if expr.op == "reduce" or (expr.op == "apply" and expr.dtype.is_float)
+        if expr.op in ("reduce", "apply")
     ]
     return f"kernel {list(kernel.shape)}: {' '.join(dict.fromkeys(names)) or 'copy'}"

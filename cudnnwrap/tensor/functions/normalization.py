@@ -49,7 +49,8 @@ def batch_norm(
     tracks = any(statistic is not None for statistic in running)
     if tracks and not all(isinstance(statistic, Variable) for statistic in running):
         raise ArgumentTypeError(
-            "batch_norm in training writes to running_mean and running_var, so both must be Variables, or None"
+            "batch_norm in training writes to running_mean and running_var, "
+            "so both must be Variables, or None"
         )
     count = x.size // max(x.shape[1], 1)
     if count < 2:

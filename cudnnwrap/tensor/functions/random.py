@@ -74,7 +74,7 @@ def uniform(
     """Values spread evenly from `low` to `high`."""
     low, high = number(low, "low"), number(high, "high", least=low)
     values = _sample(formulas.uniform, shape, dtype)
-    return values if (low, high) == (0, 1) else values * (high - low) + low  # type: ignore[no-any-return]
+    return values if (low, high) == (0, 1) else values * (high - low) + low
 
 
 def normal(
@@ -82,7 +82,7 @@ def normal(
 ) -> Tensor:
     mean, std = number(mean, "mean"), number(std, "std", least=0)
     values = _sample(formulas.normal, shape, dtype)
-    return values if (mean, std) == (0, 1) else values * std + mean  # type: ignore[no-any-return]
+    return values if (mean, std) == (0, 1) else values * std + mean
 
 
 def dropout(input: Any, p: float = 0.5, training: bool = True) -> Tensor:

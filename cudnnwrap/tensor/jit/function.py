@@ -68,7 +68,7 @@ class Jitted(Generic[P, R]):
     @property
     def plan(self) -> Plan | None:
         """The plan of the latest call."""
-        return self._plan and self._plan()
+        return self._plan() if self._plan else None
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if modes.recording is not None:
@@ -83,10 +83,10 @@ class Jitted(Generic[P, R]):
         known = plans.traces.get(key, list)
 
         broken = None
-        for position, (trace, executable) in enumerate(known):
+        for position, (trace, _) in enumerate(known):
             if (guard := trace.guards.broken()) is None:
-                if position:
-                    known.insert(0, known.pop(position))
+                known.insert(0, known.pop(position))
+                executable = known[0][1]
                 trace.calls += 1
                 if self._check or not trace.calls & (trace.calls - 1):
                     self._verify(session, structure, leaves, known)
@@ -163,7 +163,7 @@ class Jitted(Generic[P, R]):
                 self._causes = None
                 warnings.warn(
                     f"jit records and compiles {self._name} again and again, since {cause} keeps "
-                    "changing; hold a changing number in a tensor or Variable, and pad to fixed shapes",
+                    "changing; keep a changing number in a tensor or Variable, and shapes fixed",
                     stacklevel=4,
                 )
 

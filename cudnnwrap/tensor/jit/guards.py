@@ -18,7 +18,7 @@ PLAIN = _BY_VALUE + _BY_TEXT
 
 def identity(value: Any) -> Hashable:
     """Equal for values that a function cannot tell apart. Other objects must be kept alive."""
-    kind = type(value)
+    kind: Any = type(value)
     if isinstance(value, _BY_TEXT):
         return kind, repr(value)
     if isinstance(value, _BY_VALUE):

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from cudnnwrap.core.collector import collector_paused
 from cudnnwrap.core.descriptors import Array
 from cudnnwrap.core.expr.scalar import in_order
 from cudnnwrap.tensor.jit.guards import PLAIN, Guard, Guards, same, same_array, same_items
@@ -64,20 +65,24 @@ class Observer:
     @contextmanager
     def following(self) -> Iterator[None]:
         previous: Any = sys.getprofile()
-        sys.setprofile(self._on_event)
-        try:
-            yield
-        finally:
-            sys.setprofile(None)
-            if previous is not None:
-                previous.enable() if hasattr(previous, "enable") else sys.setprofile(previous)
+        with collector_paused():  # or its callbacks would seem to be part of the function
+            sys.setprofile(self._on_event)
+            try:
+                yield
+            finally:
+                sys.setprofile(None)
+                if hasattr(previous, "enable"):  # cProfile, which is no plain function
+                    previous.enable()
+                else:
+                    sys.setprofile(previous)
 
     def _on_event(self, frame: FrameType, event: str, result: Any) -> None:
         if event == "call":
             if is_users_file(frame.f_code.co_filename):
                 self._enter(frame)
-        elif event == "return" and id(result) in self._known and (caller := frame.f_back):
-            if is_users_file(caller.f_code.co_filename):
+        elif event == "return" and id(result) in self._known:
+            caller = frame.f_back
+            if caller and is_users_file(caller.f_code.co_filename):
                 self.walk(*self._known[id(result)], usage_of(caller.f_code))
 
     def _enter(self, frame: FrameType) -> None:
@@ -222,7 +227,7 @@ class Observer:
         everything = usage.any_attribute and not isinstance(value, (ModuleType, type))
         for name in [*usage.names, *(own if everything else ())]:
             where = f"{path}.{name}"
-            holder = next((scope for scope in inherited if name in scope), {})
+            holder: Any = next((scope for scope in inherited if name in scope), {})
             shared = holder.get(name, _MISSING)
             if isinstance(shared, MemberDescriptorType) and not isinstance(value, type):
                 yield (

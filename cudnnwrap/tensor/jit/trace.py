@@ -127,16 +127,16 @@ class Trace:
                 return f"{now} changed" if str(now) == str(then) else f"{then} became {now}"
         if self._structure != earlier._structure:
             return "the structure of the result changed"
-        for now, then in zip(self._returns, earlier._returns):
-            if _comparable(now) != _comparable(then):
-                return f"the returned {then!r} became {now!r}"
+        for leaf, earlier_leaf in zip(self._returns, earlier._returns):
+            if _comparable(leaf) != _comparable(earlier_leaf):
+                return f"the returned {earlier_leaf!r} became {leaf!r}"
         return None
 
     def finish(self, results: Sequence[Tensor]) -> Any:
         """Leave the gradients as the plain call would have, and build what it returns."""
         if self._gradients or self._stepped_on:
             self._update_gradients(results)
-        leaves = []
+        leaves: list[Any] = []
         for leaf in self._returns:
             if type(leaf) is Computed:
                 results[leaf.number].origin = (_OUT_OF_CALL, 0) if leaf.differentiable else None
