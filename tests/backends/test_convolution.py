@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import cudnnwrap as cw
+from cudnnwrap import DataType, TensorFormat
+from tests import reference
+from tests.reference import FLOATS, assert_close, sample
+
+
+def check(
+    h, x_shape, w_shape, dtype=DataType.FLOAT32, format=TensorFormat.NHWC, flip=False, **rest
+):
+    mode = cw.ConvolutionMode.CONVOLUTION if flip else cw.ConvolutionMode.CROSS_CORRELATION
+    conv = cw.ConvolutionDescriptor(mode=mode, **rest)
+    x, w = cw.TensorDescriptor(x_shape, dtype, format), cw.FilterDescriptor(w_shape, dtype, format)
+    forward = h.cudnn.convolution_forward(conv, x, w)
+    arrays = [sample(d.shape, dtype, seed) for seed, d in enumerate((x, w, forward.output))]
+    x_buf, w_buf, dy_buf = map(h.buffer, arrays, (x, w, forward.output))
+    calls = (
+        (forward, x_buf, w_buf),
+        (h.cudnn.convolution_backward_data(conv, x, w), dy_buf, w_buf),
+        (h.cudnn.convolution_backward_filter(conv, x, w), x_buf, dy_buf),
+    )
+    for (call, *inputs), expected in zip(calls, reference.convolution(*arrays, flip=flip, **rest)):
+        out = h.buffer(np.full(call.output.shape, np.nan), call.output)
+        call(*inputs, out)
+        assert_close(out.read(call.output), expected)
+
+
+@pytest.mark.parametrize("format", TensorFormat)
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_types_and_formats(h, dtype, format):
+    check(h, (3, 8, 9, 7), (16, 8, 3, 3), dtype, format, padding=1)
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "settings"),
+    [
+        ((2, 1, 12, 12), (8, 1, 3, 3), {"padding": 1}),
+        ((2, 3, 11, 10), (4, 3, 5, 3), {"stride": (2, 3), "padding": (2, 0)}),
+        ((2, 4, 9, 9), (6, 2, 3, 3), {"groups": 2, "dilation": 2}),
+        ((2, 4, 6, 6), (4, 1, 3, 3), {"groups": 4, "padding": 1}),
+        ((2, 4, 5, 5), (3, 4, 1, 1), {}),
+        ((2, 2, 6, 6), (3, 2, 2, 3), {"flip": True}),
+        ((2, 2, 6, 6), (3, 2, 2, 2), {"padding": ((0, 1), (2, 1))}),
+        ((2, 3, 17), (4, 3, 4), {"stride": 2, "padding": 1}),
+        ((2, 2, 4, 5, 6), (3, 2, 2, 3, 3), {"padding": 1}),
+        ((1, 16, 70, 64), (16, 16, 3, 3), {"padding": 1}),  # one sample, in bands
+        ((37, 16, 12, 12), (24, 16, 3, 3), {"padding": 1}),  # uneven blocks of samples
+    ],
+)
+def test_geometry(h, x, w, settings):
+    check(h, x, w, **settings)
+
+
+@settings(max_examples=60)
+@given(data=st.data(), dimensions=st.integers(1, 3), groups=st.integers(1, 3), flip=st.booleans())
+def test_any_geometry_on_numpy(cpu, data, dimensions, groups, flip):
+    def each(low, high):
+        return data.draw(st.tuples(*[st.integers(low, high)] * dimensions))
+
+    window, dilation, n, c, k = (
+        each(1, 3),
+        each(1, 2),
+        *(data.draw(st.integers(1, 3)) for _ in "nck"),
+    )
+    extents = [(taps - 1) * gap + more for taps, gap, more in zip(window, dilation, each(1, 6))]
+    check(
+        *(cpu, (n, c * groups, *extents), (k * groups, c, *window)),
+        *(DataType.FLOAT64, data.draw(st.sampled_from(TensorFormat)), flip),
+        padding=tuple(zip(each(0, 2), each(0, 2))),
+        stride=each(1, 3),
+        dilation=dilation,
+        groups=groups,
+    )
+
+
+@pytest.fixture
+def call(h):
+    x, w = cw.TensorDescriptor((2, 4, 6, 6)), cw.FilterDescriptor((4, 4, 3, 3))
+    forward = h.cudnn.convolution_forward(cw.ConvolutionDescriptor(padding=1), x, w)
+    return forward, *(h.buffer(sample(d.shape), d) for d in (x, w, forward.output))
+
+
+def test_alpha_beta_and_a_workspace(h, call):
+    forward, x, w, y = call
+    forward(x, w, y, alpha=2, beta=-0.5, workspace=h.allocate(forward.workspace_size + (1 << 20)))
+    plain = reference.convolution(sample((2, 4, 6, 6)), sample((4, 4, 3, 3)), padding=1)
+    assert_close(y.read(forward.output), 2 * plain - 0.5 * sample(plain.shape))
+
+
+def test_wrong_buffers_are_refused(h, make_handler, call):
+    forward, x, w, y = call
+    closed = h.allocate(y.nbytes)
+    closed.close()
+    for buffers, error, words in [
+        ((x, w), TypeError, r"takes 3 buffers \(x, w, y\)"),
+        ((x, w, np.zeros(999)), TypeError, "must be a Buffer"),
+        ((x, w, h.allocate(16)), ValueError, "for y is too small: it has 16 bytes of 1152"),
+        ((x, w, closed), RuntimeError, "for y is closed"),
+        ((x, w, make_handler().allocate(y.nbytes)), ValueError, "another handler"),
+        ((x, w, x), ValueError, "y is written, and overlaps x"),
+        ((x, w, h.allocate(9999).slice(2)), ValueError, "does not start at a multiple"),
+    ]:
+        with pytest.raises(error, match=words) as caught:
+            forward(*buffers)
+        assert isinstance(caught.value, cw.Error)
+
+
+def test_a_small_workspace_is_refused(cpu):
+    x, w = cw.TensorDescriptor((2, 4, 6, 6)), cw.FilterDescriptor((4, 4, 3, 3))
+    forward = cpu.cudnn.convolution_forward(cw.ConvolutionDescriptor(), x, w)
+    with pytest.raises(ValueError, match="the workspace is too small"):
+        forward(*(cpu.allocate(9999) for _ in "xwy"), workspace=cpu.allocate(8))
+
+
+@pytest.mark.parametrize(
+    ("w", "words"),
+    [
+        (cw.FilterDescriptor((4, 3, 3, 3)), "has 4 channels, but the filters expect 3"),
+        (cw.FilterDescriptor((4, 4, 7, 3)), "exceeds the padded input"),
+        (cw.FilterDescriptor((4, 4, 3)), "the same 3 to 5 dimensions"),
+        (cw.FilterDescriptor((4, 4, 3, 3), DataType.FLOAT16), "x is float32, w is float16"),
+        (cw.FilterDescriptor((4, 4, 3, 3), strides=(99, 9, 3, 1)), "must lie as NCHW or NHWC"),
+    ],
+)
+def test_wrong_descriptors_are_refused(h, w, words):
+    with pytest.raises(cw.Error, match=words):
+        h.cudnn.convolution_forward(
+            cw.ConvolutionDescriptor(), cw.TensorDescriptor((2, 4, 6, 6)), w
+        )

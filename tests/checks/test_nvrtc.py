@@ -1,0 +1,36 @@
+"""The real NVRTC compiles the product's kernels, for older and newer cards too."""
+
+import numpy as np
+import pytest
+
+import cudnnwrap as cw
+from cudnnwrap.core.expr.table import TABLE, Typing
+from cudnnwrap.cuda.nvrtc import Compiler
+
+
+def every_row(whole, *floats):
+    for row in TABLE.values():
+        count = sum(f"{{{position}}}" in row.c for position in range(3))
+        for x in [whole] if row.typing is Typing.BITS else floats:
+            yield x.apply(row.name, *[x] * count).astype(np.float32).sum()
+
+
+@pytest.fixture
+def source(standin):
+    with cw.Handler("cuda"):
+        arrays = [np.ones(64, dtype) for dtype in (np.int64, "bfloat16", np.float16, np.float64)]
+        cw.jit(lambda *arrays: list(every_row(*arrays)))(*arrays)
+    return standin.sources
+
+
+@pytest.mark.parametrize("capability", [75, 80])
+def test_every_row_of_the_table_compiles(source, capability):
+    assert "cw_philox" in "".join(source) and "cw_to_float16(v" in "".join(source)
+    assert all(Compiler(capability).compile(text).startswith(b"\x7fELF") for text in source)
+
+
+def test_an_unknown_card_gets_ptx_and_a_planted_mistake_is_quoted(standin):
+    text = 'extern "C" __global__ void fill(float* x) { x[0] = 1; }'
+    assert b".entry fill" in Compiler(999).compile(text)
+    with pytest.raises(cw.LibraryError, match='"INFINITY" is undefined'):
+        Compiler(90).compile(text.replace("1;", "INFINITY;"))

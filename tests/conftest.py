@@ -1,0 +1,88 @@
+"""One suite for every device: `cpu`, the stand-in, and a real card where there is one."""
+
+import functools
+import gc
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import cudnnwrap as cw
+from tests.checks.tools import need_compiler, need_cuda_wheels
+from tests.standin import StandIn
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--devices", help="some of cpu,standin,cuda; by default all that are here")
+
+
+@functools.cache
+def has_card():
+    try:
+        cw.Handler("cuda").close()
+    except cw.DeviceError:
+        return False
+    return True
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        chosen = metafunc.config.getoption("devices")
+        devices = chosen.split(",") if chosen else ["cpu", "standin", *["cuda"] * has_card()]
+        metafunc.parametrize("device", devices)
+
+
+def pytest_collection_modifyitems(config, items):
+    if "standin" not in (config.getoption("devices") or "standin"):
+        items[:] = [item for item in items if "standin" not in item.fixturenames]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each test's collection would walk all that pytest has loaded
+
+
+@pytest.fixture
+def standin(request):
+    """A stand-in device, which must end the test with no rule broken and nothing leaked."""
+    need_compiler()
+    need_cuda_wheels()
+    device = StandIn()
+    with device.installed():
+        yield device
+    assert not device.violations
+    request.node.funcargs.clear()
+    gc.collect()
+    assert not device.live()
+
+
+@pytest.fixture
+def make_handler(device, request):
+    """Makes handlers on the device under test, and closes them."""
+    if device == "standin":
+        request.getfixturevalue("standin")
+    made = []
+
+    def make(**options):
+        made.append(cw.Handler("cpu" if device == "cpu" else "cuda", **{"seed": 1, **options}))
+        return made[-1]
+
+    yield make
+    while made:
+        made.pop().close()
+
+
+@pytest.fixture
+def h(make_handler):
+    with make_handler() as handler:
+        yield handler
+
+
+@pytest.fixture
+def cpu():
+    """For logic that is the same on every device."""
+    with cw.Handler("cpu", seed=1) as handler:
+        yield handler

@@ -1,0 +1,105 @@
+"""The same numbers as PyTorch. `make parity` runs these, in an environment that has it."""
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from torch.nn import functional
+
+import cudnnwrap as cw
+import layers
+from benchmarks.workloads import WORKLOADS
+from tests.reference import sample
+
+pytestmark = pytest.mark.usefixtures("cpu")
+
+
+def assert_same(ours, theirs, tolerance=1e-6):
+    np.testing.assert_allclose(np.asarray(ours), theirs.detach().numpy(), rtol=0, atol=tolerance)
+
+
+def twins(name):
+    theirs = torch.nn.Sequential(*WORKLOADS[name].build(torch.nn)).double()
+    ours = layers.Sequential(*WORKLOADS[name].build(layers)).astype(np.float64)
+    ours.load_state_dict({key: value.numpy() for key, value in theirs.state_dict().items()})
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    return ours, theirs
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, cw.jit], ids=["plain", "jitted"])
+@pytest.mark.parametrize(("name", "scheduled"), [("cnn", False), ("vgg", False), ("tiny", True)])
+def test_five_adam_steps_in_float64(name, scheduled, wrap):
+    torch.manual_seed(0)
+    ours, theirs = twins(name)
+    settings = {"lr": 0.001, "weight_decay": 0.1 * scheduled}
+    our_trainer = layers.Adam(ours.parameters(), **settings)
+    their_trainer = torch.optim.Adam(theirs.parameters(), **settings)
+    schedules = [
+        kind.OneCycleLR(trainer, 0.05, total_steps=7)
+        for kind, trainer in ((layers, our_trainer), (torch.optim.lr_scheduler, their_trainer))
+        if scheduled
+    ]
+
+    @wrap
+    def step(images, labels):
+        loss = cw.cross_entropy(ours(images), labels)
+        loss.backward()
+        our_trainer.step()
+        return loss
+
+    for number in range(5):
+        images, labels = sample((12, *WORKLOADS[name].shape), seed=number), np.arange(12) % 10
+        their_trainer.zero_grad()
+        loss = functional.cross_entropy(theirs(torch.tensor(images)), torch.tensor(labels))
+        loss.backward()
+        their_trainer.step()
+        assert_same(step(images, labels), loss)
+        for schedule in schedules:
+            schedule.step()
+    for key, value in ours.state_dict().items():
+        assert_same(value, theirs.state_dict()[key])
+    assert_same(ours.eval()(images), theirs.eval()(torch.tensor(images)))
+
+
+IMAGES = (2, 4, 9, 8)
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "options"),
+    [
+        (
+            "conv2d",
+            [IMAGES, (6, 2, 3, 2), (6,)],
+            {"stride": 2, "padding": 1, "dilation": 2, "groups": 2},
+        ),
+        ("linear", [(2, 3, 5), (4, 5), (4,)], {}),
+        ("max_pool2d", [IMAGES], {"kernel_size": 3, "stride": 2, "padding": 1}),
+        ("max_pool2d", [IMAGES], {"kernel_size": 2, "stride": (2, 3), "ceil_mode": True}),
+        ("max_pool2d", [IMAGES], {"kernel_size": 2, "padding": 1, "ceil_mode": True}),
+        ("max_pool2d", [IMAGES], {"kernel_size": (3, 2), "stride": 1, "dilation": 2}),
+        ("relu", [IMAGES], {}),
+        ("softmax", [IMAGES], {"dim": 1}),
+        ("log_softmax", [IMAGES], {"dim": -1}),
+        ("mse_loss", [IMAGES, IMAGES], {"reduction": "sum"}),
+    ],
+)
+def test_functions_and_their_gradients(name, shapes, options):
+    arrays = [sample(shape, seed=n).round(1) for n, shape in enumerate(shapes)]  # ties and zeros
+    ours, theirs = (
+        list(map(cw.Variable, arrays)),
+        [torch.tensor(x, requires_grad=True) for x in arrays],
+    )
+    y, expected = getattr(cw, name)(*ours, **options), getattr(functional, name)(*theirs, **options)
+    y.backward(sample(y.shape))
+    expected.backward(torch.tensor(sample(y.shape)))
+    for a, b in [(y, expected), *((a.grad, b.grad) for a, b in zip(ours, theirs))]:
+        assert_same(a, b, 1e-10)
+
+
+def test_checkpoints_go_both_ways(tmp_path):
+    (ours, theirs), (our_other, their_other) = twins("cnn"), twins("cnn")
+    layers.save(tmp_path / "ours", ours)
+    their_other.load_state_dict(safetensors.torch.load_file(tmp_path / "ours"))
+    safetensors.torch.save_file(theirs.state_dict(), tmp_path / "theirs")
+    layers.load(tmp_path / "theirs", our_other)
+    assert_same(our_other[0].weight, their_other[0].weight, 0)

@@ -1,0 +1,85 @@
+"""Plain float64 versions of the library calls, which share no code with the product."""
+
+import itertools
+
+import numpy as np
+
+import cudnnwrap as cw
+
+FLOATS = [cw.DataType.FLOAT16, cw.DataType.BFLOAT16, cw.DataType.FLOAT32, cw.DataType.FLOAT64]
+_TOLERANCES = dict(zip(FLOATS, (2e-3, 2e-2, 2e-5, 1e-12)))
+
+
+def sample(shape, dtype=cw.DataType.FLOAT64, seed=0):
+    """Normal values that `dtype` holds exactly."""
+    return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape)).astype(dtype)
+
+
+def assert_close(actual, expected, dtype=None):
+    """To the rounding of `dtype`, relative to the largest expected value."""
+    actual, expected = np.asarray(actual), np.asarray(expected, np.float64)
+    assert actual.shape == expected.shape
+    tolerance = _TOLERANCES.get(dtype or cw.DataType.of(actual.dtype), 0)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1e-30)
+    np.testing.assert_allclose(actual.astype(np.float64), expected, rtol=0, atol=tolerance * scale)
+
+
+def _per_axis(value, count):
+    return list(value) if isinstance(value, (tuple, list)) else [value] * count
+
+
+def taps(x, window, padding=0, stride=1, dilation=1, fill=0.0):
+    """For each tap: its position, and what it sees of x. Also x padded, which those view."""
+    count = len(window)
+    sides = [_per_axis(side, 2) for side in _per_axis(padding, count)]
+    padded = np.pad(np.asarray(x, np.float64), [(0, 0), (0, 0), *sides], constant_values=fill)
+    steps, gaps = _per_axis(stride, count), _per_axis(dilation, count)
+    seen = []
+    for tap in itertools.product(*map(range, window)):
+        cells = [
+            slice(t * gap, n - (k - 1 - t) * gap, step)
+            for t, k, n, step, gap in zip(tap, window, padded.shape[2:], steps, gaps)
+        ]
+        seen.append((tap, padded[:, :, *cells]))
+    inside = [slice(before, before + n) for (before, _), n in zip(sides, np.shape(x)[2:])]
+    return seen, padded[:, :, *inside]
+
+
+def convolution(x, w, dy=None, groups=1, flip=False, **geometry):
+    """y, or with a cotangent (y, dx, dw)."""
+    spatial = tuple(range(2, np.ndim(w)))
+    w = np.flip(w, spatial) if flip else w
+    w = np.asarray(w, np.float64).reshape(groups, -1, *np.shape(w)[1:])
+
+    def grouped(array):
+        return np.asarray(array, np.float64).reshape(len(array), groups, -1, np.prod(size))
+
+    seen, _ = taps(x, w.shape[3:], **geometry)
+    size = seen[0][1].shape[2:]
+    y = sum(np.einsum("ngcp,gkc->ngkp", grouped(cells), w[..., *tap]) for tap, cells in seen)
+    y = y.reshape(len(y), -1, *size)
+    if dy is None:
+        return y
+    dw = np.zeros_like(w)
+    targets, dx = taps(np.zeros(np.shape(x)), w.shape[3:], **geometry)
+    for (tap, cells), (_, target) in zip(seen, targets):
+        dw[..., *tap] = np.einsum("ngcp,ngkp->gkc", grouped(cells), grouped(dy))
+        target += np.einsum("ngkp,gkc->ngcp", grouped(dy), w[..., *tap]).reshape(target.shape)
+    dw = dw.reshape(-1, *dw.shape[2:])
+    return y, dx, np.flip(dw, spatial) if flip else dw
+
+
+def max_pool(x, window, **geometry):
+    return np.max([cells for _, cells in taps(x, window, fill=-np.inf, **geometry)[0]], axis=0)
+
+
+def batch_norm(x, weight, bias, eps=1e-5):
+    axes = (0, *range(2, x.ndim))
+    weight, bias = (np.reshape(v, (1, -1, *[1] * (x.ndim - 2))) for v in (weight, bias))
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(
+        x.var(axes, keepdims=True) + eps
+    ) * weight + bias
+
+
+def log_softmax(x, axis):
+    return x - np.logaddexp.reduce(x, axis=axis, keepdims=True)

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+
+import cudnnwrap as cw
+
+
+def test_what_was_taken_keeps_its_value(h):
+    v = cw.Variable(np.arange(6.0).reshape(2, 3))
+    address, taken = v.memory.address, [v.detach(), v.T, v[1], v.reshape(6)]
+    v += 10
+    v[0, ::2] = [-1, -2]
+    v[1] = v[0, ::-1]
+    assert v.numpy().tolist() == [[-1, 11, -2], [-2, 11, -1]] and v.memory.address == address
+    assert [x.numpy().sum() for x in taken] == [15, 15, 12, 15]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, cw.jit])
+def test_writes_see_old_values(h, wrap):
+    a, b = cw.Variable(np.arange(4.0).reshape(2, 2)), cw.Variable(np.array([10.0, 20.0]))
+
+    @wrap
+    def shuffle():
+        old = a.detach()
+        a.assign(a.T + b)
+        b.assign(old[1] - b[::-1])
+        return old
+
+    assert shuffle().numpy().tolist() == [[0, 1], [2, 3]]
+    assert a.numpy().tolist() == [[10, 22], [11, 23]] and b.numpy().tolist() == [-18, -7]
+
+
+def test_tensors_cannot_be_changed(cpu):
+    array = np.ones(3, np.float32)
+    x = cw.tensor(array)
+    array[0] = x.numpy()[1] = 5
+    with pytest.raises(ValueError, match="read-only"):
+        np.asarray(x)[2] = 5
+    with pytest.raises(TypeError, match="never changes"):
+        x[0] = 5
+    assert x.numpy().tolist() == [1, 1, 1]
+
+
+def test_gradients_add_up_and_can_be_confined(cpu):
+    a, b, unused = cw.Variable(2.0), cw.Variable(3.0), cw.Variable(1.0)
+    y = a * b * a
+    y.backward()
+    y.backward(inputs=[a])
+    assert (a.grad.item(), b.grad.item(), unused.grad) == (24, 4, None)
+    with cw.no_grad(), pytest.raises(cw.StateError, match="no variable"):
+        (a * b).backward()
+
+
+def test_keeping_a_loss_does_not_keep_its_activations(cpu):
+    w, losses = cw.Variable(np.ones(100_000, np.float32)), []
+    for _ in range(20):
+        losses.append(cw.tanh(w * 2).sum())
+        losses[-1].backward()
+        w -= w.take_grad()
+    assert cpu.memory_stats().in_use < 5 * 400_000
+    with pytest.raises(cw.StateError, match="history was freed"):
+        losses[0].backward()
+
+
+def test_long_chains_need_no_recursion(cpu):
+    x = cw.Variable(1.0)
+
+    def chain():
+        y = x
+        for _ in range(3000):
+            y = y + x
+        y.backward()
+        return x.take_grad()
+
+    assert chain().item() == cw.jit(chain)().item() == 3001
+
+
+def test_wrong_writes_change_nothing(cpu):
+    v, count = cw.Variable([1.0, 2.0]), cw.Variable(3)
+    for action, words in [
+        (lambda: v.assign([1, 2, 3]), r"shape \(3,\)"),
+        (lambda: v.assign(np.ones(1)), r"shape \(1,\)"),
+        (lambda: count.__itruediv__(2), "cannot hold float32"),
+        (lambda: count.assign(1.5), "cannot hold"),
+        (lambda: setattr(count, "requires_grad", True), "no gradient"),
+        (lambda: setattr(v, "grad", 1.0), r"gradient of shape \(\)"),
+    ]:
+        with pytest.raises(cw.Error, match=words):
+            action()
+    assert (v.numpy().tolist(), count.item()) == ([1, 2], 3)

@@ -1,0 +1,69 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import cudnnwrap as cw
+import layers
+from layers.cli import main
+from tests.training.idx_files import write_folder
+
+
+@pytest.fixture
+def data(tmp_path):
+    return write_folder(tmp_path / "data")
+
+
+def train(*options):
+    return main(["train", "--device", "cpu", "--batch-size", "20", *map(str, options)])
+
+
+def test_a_run_learns_and_leaves_its_results(h, data, tmp_path, capsys):
+    out = tmp_path / "some" / "run"
+    assert train("--data", data, "--out", out, "--device", h.device, "--epochs", 10) == 0
+    printed, metrics = capsys.readouterr(), json.loads((out / "metrics.json").read_text())
+    assert f"Training on {h.device}" in printed.out and "images/s" in printed.err
+    assert ("bfloat16" in printed.out) == h.info.fast_bfloat16
+    assert (
+        metrics["test_accuracy"] == 1 and metrics["device"] == h.device and metrics["seconds"] > 0
+    )
+    for name in ("filters.png", "predictions.png"):
+        with Image.open(out / name) as picture:
+            assert len(np.unique(picture)) > 20
+    with cw.Handler("cpu"):
+        net = layers.models.cnn((1, 8, 8), 3, dropout=0.25)
+        assert layers.load(out / "model.safetensors", net)["classes"] == ["0", "1", "2"]
+        assert layers.accuracy(net, layers.data.load(data)[1]) == 1 and net.training
+
+
+def test_runs_repeat_and_never_overwrite_unasked(data, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    options = "--data", data, "--epochs", 1
+    assert [train(*options), train(*options), train(*options, "--seed", 1)] == [0, 0, 0]
+    losses = [
+        json.loads((tmp_path / f"runs/{n}/metrics.json").read_text())["train_loss"]
+        for n in (1, 2, 3)
+    ]
+    assert losses[0] == losses[1] != losses[2]
+    assert train(*options, "--out", "runs/1") == 1 and "--overwrite" in capsys.readouterr().err
+    assert train(*options, "--out", "runs/1", "--overwrite") == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--epochs", 0], "--epochs must be at least 1"),
+        (["--batch-size", -1], "--batch-size must be at least 1"),
+        (["--lr", "nan"], "--lr must be"),
+        (["--lr", "1e30"], "lower the learning rate"),
+        (["--seed", -1], "seed must be"),
+        (["--device", "tpu"], "device must be"),
+        (["--data", "absent"], "absent does not exist"),
+        (["--out", __file__], "cannot write to"),
+    ],
+)
+def test_mistakes_get_one_line(data, tmp_path, capsys, options, words):
+    assert train("--data", data, "--out", tmp_path / "out", *options) == 1
+    assert words in capsys.readouterr().err.splitlines()[-1]
+    assert not (tmp_path / "out" / "model.safetensors").exists()

@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+
+import cudnnwrap as cw
+import layers
+from tests.reference import sample
+
+pytestmark = pytest.mark.usefixtures("cpu")
+
+IMAGES, LABELS = sample((6, 1, 8, 8), np.float32), np.arange(6) % 3
+
+
+def state_of(thing):
+    return {name: x.numpy() for name, x in thing.state_dict().items()}
+
+
+def stepper(net, trainer):
+    return cw.jit(lambda: (cw.cross_entropy(net(IMAGES), LABELS).backward(), trainer.step()))
+
+
+class Custom(layers.Layer):
+    def __init__(self):
+        self.gain = cw.Variable(1.0)
+        self.blocks = [layers.Linear(2, 2), layers.Linear(2, 2, bias=False)]
+        self.blocks[1].weight = self.blocks[0].weight
+        self.register_buffer("offset", np.ones(2, np.float32))
+
+    def forward(self, x):
+        return self.blocks[1](self.blocks[0](x)) * self.gain + self.offset
+
+
+def test_names_sharing_and_casting():
+    net = Custom().astype(np.float64)
+    assert list(dict(net.named_parameters())) == ["gain", "blocks.0.weight", "blocks.0.bias"]
+    assert set(net.state_dict()) - set(dict(net.named_parameters())) == {
+        "offset",
+        "blocks.1.weight",
+    }
+    assert {x.dtype for x in net.state_dict().values()} == {cw.DataType.FLOAT64}
+    assert net.blocks[1].weight is net.blocks[0].weight and not net.offset.requires_grad
+    assert "blocks.0: Linear(2, 2)" in repr(net)
+
+
+def test_initial_weights_follow_the_seed_and_the_fan_in():
+    def weights(seed):
+        cw.seed(seed)
+        return layers.Conv2d(4, 64, 5).weight.numpy()
+
+    assert 0.099 < np.abs(weights(1)).max() <= 0.1
+    assert np.array_equal(weights(1), weights(1)) and not np.array_equal(weights(1), weights(2))
+
+
+def test_a_state_dict_keeps_its_values_and_loads_whole_or_not_at_all():
+    net = layers.models.cnn((1, 8, 8), 3)
+    kept, before, step = (
+        net.state_dict(),
+        state_of(net),
+        stepper(net, layers.Adam(net.parameters())),
+    )
+    step()
+    after = state_of(net)
+    with pytest.raises(ValueError, match=r"(?s)extra has no place.*0.weight has shape \(2,\)"):
+        net.load_state_dict({**kept, "0.weight": np.ones(2), "extra": 1})
+    np.testing.assert_equal(state_of(net), after)
+    net.load_state_dict(kept)
+    np.testing.assert_equal(state_of(net), before)
+
+
+def test_frozen_layers_stand_still():
+    net = layers.models.cnn((1, 8, 8), 3)
+    step = stepper(net, layers.Adam(net.parameters(), weight_decay=0.1))
+    for frozen in (False, True, False):
+        net[:4].freeze() if frozen else net.unfreeze()
+        before = state_of(net)
+        step()
+        still = {name[0] for name, x in state_of(net).items() if np.array_equal(x, before[name])}
+        assert still == ({"0", "1"} if frozen else set())
+
+
+@pytest.mark.parametrize(
+    "replace",
+    [
+        lambda net: net.__setitem__(-1, layers.Linear(128, 3)),
+        lambda net: setattr(net[0], "weight", cw.Variable(net[0].weight)),
+        lambda net: net.astype(np.float64),
+    ],
+)
+def test_a_trainer_notices_replaced_parameters(replace):
+    net = layers.models.cnn((1, 8, 8), 3)
+    step = stepper(net, layers.trainer(cw.TrainMode.ADAM, net.parameters(), lr=0.1))
+    step()
+    net[0] = layers.Sequential(net[0])[0]  # moved, not replaced
+    step()
+    replace(net)
+    with pytest.raises(cw.StateError, match="make a new trainer"):
+        step()
+
+
+def test_adam_counts_steps_for_each_parameter():
+    often, once = cw.Variable(0.0), cw.Variable(0.0)
+    trainer = layers.Adam([often, once], lr=0.1)
+    for loss in (lambda: often * 5, lambda: often * 5, lambda: often * 5 - once):
+        loss().backward()
+        trainer.step()
+    assert (often.item(), once.item()) == pytest.approx((-0.3, 0.1))
+
+
+def test_one_cycle_rises_falls_and_rests():
+    trainer = layers.Adam([cw.Variable(0.0)])
+    step, rates = cw.jit(layers.OneCycleLR(trainer, 1.0, epochs=2, steps_per_epoch=5).step), []
+    for _ in range(12):
+        rates.append(trainer.lr)
+        step()
+    assert rates[:3] == pytest.approx([0.04, 0.52, 1]) and rates[9:] == pytest.approx([4e-6] * 3)
+    assert rates[2:] == sorted(rates[2:], reverse=True)
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: layers.Sequential(layers.ReLU), "instances of Layer"),
+        (lambda: layers.Activation("relu"), "ActivationMode.RELU"),
+        (lambda: layers.Conv2d(3, 4, 3, groups=2), "do not divide"),
+        (lambda: layers.BatchNorm2d(2)(IMAGES), r"takes shape \(N, 2, H, W\)"),
+        (lambda: layers.Adam(layers.Linear(1, 1)), r"net.parameters\(\)"),
+        (lambda: layers.Adam([cw.Variable(1.0)], lr=float("nan")), "lr must be"),
+        (lambda: layers.Adam([cw.Variable(1.0)], betas=(0.9, 1)), "betas"),
+        (lambda: layers.OneCycleLR(layers.Adam([cw.Variable(1.0)]), 0.1), "total_steps"),
+    ],
+)
+def test_mistakes_are_named(make, words):
+    with pytest.raises(cw.Error, match=words):
+        make()
