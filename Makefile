@@ -1,0 +1,51 @@
+# Each target sets up the environment that it needs, in a .venv* folder here.
+PYTHON ?= python3
+LINUX := $(filter Linux,$(shell uname -s))
+DRIVER := $(shell $(PYTHON) -c "import ctypes; ctypes.CDLL('libcuda.so.1'); print('yes')" 2>/dev/null)
+PYTEST := -m pytest -q -n 2
+
+.PHONY: train test parity lint test-cuda13 benchmark
+
+train: .venv/$(if $(DRIVER),cuda12,base).ready
+	.venv/bin/cudnnwrap train $(ARGS)
+
+test: .venv/test.ready
+	.venv/bin/python $(PYTEST) $(ARGS)
+
+parity: .venv-parity/ready
+	.venv-parity/bin/python -m pytest -q tests/parity
+
+lint: .venv/lint.ready
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+# The wheels of CUDA 12 and 13 overwrite each other, so each has an environment.
+test-cuda13: .venv-cuda13/ready
+	.venv-cuda13/bin/python $(PYTEST) tests/checks tests/backends tests/training/test_whole_step.py
+
+benchmark: .venv/$(if $(DRIVER),cuda12,base).ready .venv-parity/ready
+	.venv/bin/python -m benchmarks --peer-python .venv-parity/bin/python $(ARGS)
+
+.PRECIOUS: %/made
+%/made:
+	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'cudnnwrap needs Python 3.11 or newer: make PYTHON=python3.11')"
+	$(PYTHON) -m venv $*
+	$*/bin/python -m pip install -q "pip>=25.1"
+	@touch $@
+
+.venv/base.ready: INSTALL = -e .
+.venv/cuda12.ready: INSTALL = -e ".[cuda12]"
+.venv/test.ready: INSTALL = --group test -e $(if $(LINUX),".[cuda12]" --group headers12,.)
+.venv/lint.ready: INSTALL = --group lint -e .
+.venv-parity/ready: INSTALL = --group test --group parity -e .
+.venv-cuda13/ready: INSTALL = --group test --group headers13 -e ".[cuda13]"
+
+.venv/%.ready: .venv/made pyproject.toml
+	.venv/bin/python -m pip install -q $(INSTALL)
+	@touch $@
+
+%/ready: %/made pyproject.toml
+	$*/bin/python -m pip install -q $(INSTALL)
+	@touch $@

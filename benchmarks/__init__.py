@@ -1,0 +1,1 @@
+"""Benchmarks beside PyTorch, and the run on a real card."""
