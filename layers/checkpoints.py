@@ -114,6 +114,8 @@ def _read(path: Path) -> tuple[dict[str, Array], Any]:
             metadata, names = file.metadata() or {}, file.keys()
             version = int(metadata.get("cudnnwrap.format", FORMAT))
             if version <= FORMAT:
+                if any(file.get_slice(name).get_dtype() == "BF16" for name in names):
+                    np.dtype(cw.DataType.BFLOAT16)  # NumPy learns of the type on its first use
                 extra = json.loads(metadata.get("cudnnwrap.extra", "{}"))
                 return {name: file.get_tensor(name) for name in names}, extra
     except (OSError, ValueError, TypeError, safetensors.SafetensorError) as error:

@@ -53,7 +53,7 @@ def converted(array: Any, dtype: DataType) -> np.ndarray[Any, np.dtype[Any]]:
     values = np.asarray(array)
     if values.dtype == dtype.dtype:
         return values
-    if values.dtype.kind not in "biuf" and values.dtype != DataType.BFLOAT16.dtype:
+    if values.dtype.kind not in "biuf" and values.dtype.name != "bfloat16":
         raise ArgumentTypeError(f"expected real numbers; got an array of {values.dtype}")
     with np.errstate(all="ignore"):
         result = values.astype(dtype.dtype)

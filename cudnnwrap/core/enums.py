@@ -1,9 +1,11 @@
 """The typed options of the library."""
 
 import enum
+import functools
+import importlib
+import string
 from typing import Any, Self
 
-import ml_dtypes
 import numpy as np
 
 from cudnnwrap.core.errors import ArgumentTypeError
@@ -38,19 +40,22 @@ class DataType(Option):
     FLOAT64 = "float64"
 
     def __init__(self, name: str) -> None:
-        self.dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
-        self.itemsize = self.dtype.itemsize
+        self.itemsize = 1 if name == "bool" else int(name.lstrip(string.ascii_lowercase)) // 8
         self.is_float = "float" in name
         self.is_half = self.is_float and self.itemsize == 2
+
+    @functools.cached_property
+    def dtype(self) -> np.dtype[Any]:
+        if self is DataType.BFLOAT16:  # takes longer to import than all the rest together
+            importlib.import_module("ml_dtypes")
+        return np.dtype(self.value)
 
     @classmethod
     def of(cls, dtype: Any) -> "DataType":
         """The member for a member, or for anything that NumPy takes as a dtype."""
-        if isinstance(dtype, cls):
-            return dtype
         try:
-            return _BY_NUMPY[np.dtype(dtype).newbyteorder("=")]
-        except (KeyError, TypeError):
+            return dtype if isinstance(dtype, cls) else _member(dtype)
+        except (TypeError, ValueError):
             names = ", ".join(member.value for member in cls)
             raise ArgumentTypeError(f"the data type {dtype} is not one of {names}") from None
 
@@ -69,7 +74,9 @@ class DataType(Option):
         return self.value
 
 
-_BY_NUMPY = {member.dtype: member for member in DataType}
+@functools.lru_cache(maxsize=64)
+def _member(dtype: Any) -> DataType:
+    return DataType("bfloat16" if str(dtype) == "bfloat16" else np.dtype(dtype).name)
 
 
 class TensorFormat(Option):

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from cudnnwrap.core.convolution import Convolution, Direction
-from cudnnwrap.core.descriptors import Array, channels_last
+from cudnnwrap.core.convolution import Convolution, ConvolutionDescriptor, Direction
+from cudnnwrap.core.descriptors import Array, channels_last, dense
 from cudnnwrap.core.enums import ConvolutionMode
 from cudnnwrap.core.runtime import Runtime
 from cudnnwrap.cpu import threads
@@ -27,12 +27,36 @@ _FEWEST_ROWS = 384
 _WORTH_A_THREAD = 1 << 21
 
 
+def _as_forward(problem: Convolution) -> Convolution | None:
+    """At stride 1 the data gradient is a convolution by turned filters, which need not scatter."""
+    settings, (filters, channels, *taps) = problem.settings, problem.w.shape
+    if problem.direction is not Direction.BACKWARD_DATA or set(settings.stride) != {1}:
+        return None
+    padding = [
+        [(count - 1) * gap - side for side in sides]
+        for count, gap, sides in zip(taps, settings.dilation, settings.padding)
+    ]
+    groups = settings.groups
+    if min(map(min, padding)) < 0 or 4 * channels < filters // groups:  # unfolds far more, then
+        return None
+    turned = ConvolutionDescriptor(padding, 1, settings.dilation, groups, settings.mode)
+    w = dense((channels * groups, filters // groups, *taps), problem.w.dtype)
+    return Convolution(Direction.FORWARD, turned.spread(len(taps)), problem.y, w, problem.x)
+
+
 class CpuConvolution(BlasOperation):
     algorithm = "im2col"
 
     def __init__(self, runtime: Runtime, problem: Convolution) -> None:
+        order = channels_last(problem.x.ndim)
+        super().__init__(runtime, problem.direction.call, problem.operands, order)
+        self._turned = None
+        if forward := _as_forward(problem):
+            problem, self._turned = (
+                forward,
+                self.workspace.reserve(forward.w.shape, self.dtype, order),
+            )
         x, w, y, settings = problem.x, problem.w, problem.y, problem.settings
-        super().__init__(runtime, problem.direction.call, problem.operands, channels_last(x.ndim))
         self._problem, self._groups, self._taps = problem, settings.groups, w.shape[2:]
         self._depth = w.size // w.shape[0]
         # With few channels, copies run faster along the image's rows than along a window's.
@@ -61,7 +85,17 @@ class CpuConvolution(BlasOperation):
 
     def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
         order = channels_last(arrays[0].ndim)
-        named = {name: array.transpose(order) for name, array in zip(self.operands, arrays)}
+        steps: list[Job] = []
+        if self._turned:
+            w, turned = arrays[1], self._turned.within(workspace)
+            source = (
+                np.flip(w, tuple(range(2, w.ndim)))
+                .reshape(self._groups, -1, *w.shape[1:])
+                .swapaxes(1, 2)
+            )
+            steps.append(partial(np.copyto, turned.reshape(source.shape, copy=False), source))
+            arrays = [arrays[0], turned, arrays[2]]
+        named = {name: x.transpose(order) for name, x in zip(self._problem.operands, arrays)}
         x, y = named["x"], named["y"]
         filters = named["w"].reshape(self._groups, -1, self._depth)
         build = {
@@ -70,7 +104,7 @@ class CpuConvolution(BlasOperation):
             Direction.BACKWARD_FILTER: self._backward_filter,
         }[self._problem.direction]
         lanes = [list(build(x, filters, y, lane, workspace)) for lane in range(len(self._lanes))]
-        steps: list[Job] = [partial(threads.side_by_side, lanes)]
+        steps.append(partial(threads.side_by_side, lanes))
         if self._problem.direction is Direction.BACKWARD_FILTER:
             steps.append(partial(np.sum, self._sums.within(workspace)[0], axis=0, out=filters))
         return steps

@@ -20,7 +20,8 @@ from cudnnwrap.cpu.instructions import Instruction, Instructions, Register, Rows
 from cudnnwrap.cpu.operation import NO_WORKSPACE, Scratch, Workspace
 from cudnnwrap.cpu.threads import Job
 
-_BLOCK_POINTS = 1 << 16
+_BLOCK_POINTS = 1 << 18
+"""Smaller blocks suit the cache, but their threads would mostly wait for the interpreter lock."""
 _ALL = slice(None)
 
 

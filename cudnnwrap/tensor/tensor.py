@@ -204,7 +204,7 @@ def _ids_of_variables(inputs: Iterable[Tensor]) -> set[int]:
     return set(map(id, variables))
 
 
-_NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating, DataType.BFLOAT16.dtype.type)
+_NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating)
 
 
 def is_numeric(value: object) -> bool:

@@ -105,6 +105,12 @@ def test_float32_means_float32(make_handler):
         assert cw.matmul(x.reshape(-1, 64), np.ones((64, 64), np.float32)).numpy().min() > 64
 
 
+def test_importing_loads_no_extra():
+    heavy = "{'cuda.bindings', 'ml_dtypes', 'torch'}"
+    program = f"import sys, layers; sys.exit(str({heavy} & set(sys.modules) or '') or 0)"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_the_interpreter_exits_cleanly_with_everything_open(device):
     standin = "from tests.standin import StandIn; hook = StandIn().installed(); hook.__enter__()"
     program = f"""

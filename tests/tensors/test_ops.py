@@ -137,12 +137,12 @@ def test_narrow_types_stay_narrow(h, name, dtype):
 @pytest.mark.parametrize(
     ("shape", "axis"),
     [
-        ((300_000,), None),
-        ((40_000, 6), 0),
-        ((6, 70_001), 1),
-        ((5000, 33), 1),
-        ((33, 700, 8), 1),
-        ((50, 3, 40, 40), (0, 2, 3)),
+        ((600_000,), None),
+        ((90_000, 6), 0),
+        ((2, 270_001), 1),
+        ((9000, 33), 1),
+        ((63, 700, 8), 1),
+        ((70, 3, 40, 40), (0, 2, 3)),
     ],
 )
 def test_large_reductions(h, shape, axis):
@@ -157,7 +157,7 @@ def test_large_reductions(h, shape, axis):
 
 
 def test_large_pooling_with_its_gradient(h):
-    x = sample((1, 8, 130, 129), np.float32)
+    x = sample((1, 24, 130, 129), np.float32)
     variable = cw.Variable(x)
     y = cw.max_pool2d(variable, 3, 2, 1)
     y.backward(y.detach())

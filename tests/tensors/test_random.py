@@ -14,7 +14,7 @@ def test_philox_gives_the_published_answer():
 
 def draws():
     cw.seed((1 << 40) + 7)
-    images = cw.Variable(np.ones((3, 40, 30, 31), np.float32))  # channels-last, in several blocks
+    images = cw.Variable(np.ones((3, 100, 30, 31), np.float32))  # channels-last, in several blocks
     return [x.numpy() for x in (cw.uniform((5, 7)), cw.dropout(images, 0.25), cw.normal(20_001))]
 
 

@@ -21,7 +21,13 @@ from cudnnwrap.core.collector import collector_paused
 from cudnnwrap.core.descriptors import Array
 from cudnnwrap.core.expr.scalar import in_order
 from cudnnwrap.tensor.jit.guards import PLAIN, Guard, Guards, same, same_array, same_items
-from cudnnwrap.tensor.jit.usage import Usage, is_users_file, is_users_module, usage_of
+from cudnnwrap.tensor.jit.usage import (
+    Usage,
+    is_users_file,
+    is_users_frame,
+    is_users_module,
+    usage_of,
+)
 from cudnnwrap.tensor.tensor import Tensor
 from cudnnwrap.tensor.variable import Variable
 from cudnnwrap.tensor.watched import Watched
@@ -78,11 +84,11 @@ class Observer:
 
     def _on_event(self, frame: FrameType, event: str, result: Any) -> None:
         if event == "call":
-            if is_users_file(frame.f_code.co_filename):
+            if is_users_frame(frame):
                 self._enter(frame)
         elif event == "return" and id(result) in self._known:
             caller = frame.f_back
-            if caller and is_users_file(caller.f_code.co_filename):
+            if caller and is_users_frame(caller):
                 self.walk(*self._known[id(result)], usage_of(caller.f_code))
 
     def _enter(self, frame: FrameType) -> None:

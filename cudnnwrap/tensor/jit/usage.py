@@ -6,7 +6,7 @@ import os
 import sys
 import sysconfig
 from dataclasses import dataclass
-from types import CodeType
+from types import CodeType, FrameType
 
 import numpy as np
 
@@ -25,6 +25,14 @@ def is_users_file(path: str) -> bool:
     """Neither this package, nor NumPy, nor the standard library."""
     standard = path.startswith((_STANDARD, "<frozen")) and "-packages" not in path
     return not standard and not path.startswith(_LIBRARIES)
+
+
+def is_users_frame(frame: FrameType) -> bool:
+    path = frame.f_code.co_filename
+    if path == "<string>":  # as are the methods that dataclasses and named tuples generate
+        module = str(frame.f_globals.get("__name__"))
+        return not module.startswith("namedtuple_") and is_users_module(module)
+    return is_users_file(path)
 
 
 def is_users_module(name: str) -> bool:
