@@ -72,7 +72,9 @@ class _LtMatmul(Operation):
             lt.cublasLtMatmulDescCreate, lt.cublasLtMatmulDescDestroy, compute, _DATA[dtype.widened]
         )
         self._layouts = []
-        for matrix, attribute in zip((problem.b, problem.a), MatmulAttribute):
+        for matrix, attribute in zip(
+            (problem.b, problem.a), (MatmulAttribute.TRANSA, MatmulAttribute.TRANSB)
+        ):
             by_rows = leading_dimension(matrix) is not None
             transpose = ctypes.c_int32(Transpose.N if by_rows else Transpose.T)
             _set(lt.cublasLtMatmulDescSetAttribute, self._product, attribute, transpose)

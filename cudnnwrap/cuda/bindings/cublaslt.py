@@ -46,6 +46,17 @@ class LayoutAttribute(IntEnum):
 class MatmulAttribute(IntEnum):
     TRANSA = 3
     TRANSB = 4
+    EPILOGUE = 7
+    BIAS_POINTER = 8
+
+
+class Epilogue(IntEnum):
+    DEFAULT = 1
+    RELU = 2
+    BIAS = 4
+    RELU_BIAS = 6
+    GELU = 32
+    GELU_BIAS = 36
 
 
 class Preference(IntEnum):
@@ -119,6 +130,7 @@ TABLE = Table(
         Reduction: "CUBLASLT_REDUCTION_SCHEME_",
         LayoutAttribute: "CUBLASLT_MATRIX_LAYOUT_",
         MatmulAttribute: "CUBLASLT_MATMUL_DESC_",
+        Epilogue: "CUBLASLT_EPILOGUE_",
         Preference: "CUBLASLT_MATMUL_PREF_",
     },
     structs={

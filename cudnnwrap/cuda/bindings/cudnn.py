@@ -1,6 +1,18 @@
-"""cuDNN 9: the handle and the graph API."""
+"""cuDNN 9: the handle, the graph API, and the plain calls."""
 
-from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p, create_string_buffer
+from ctypes import (
+    POINTER,
+    c_char_p,
+    c_double,
+    c_float,
+    c_int,
+    c_int64,
+    c_size_t,
+    c_uint,
+    c_ulonglong,
+    c_void_p,
+    create_string_buffer,
+)
 from enum import IntEnum
 
 from cudnnwrap.cuda.bindings.library import Library, Table
@@ -36,29 +48,79 @@ class Note(IntEnum):
     STRICT_NAN_PROP = 9
 
 
+class Nan(IntEnum):
+    NOT_PROPAGATE_NAN = 0
+    PROPAGATE_NAN = 1
+
+
+class Activation(IntEnum):
+    SIGMOID = 0
+    RELU = 1
+    TANH = 2
+    CLIPPED_RELU = 3
+    ELU = 4
+    SWISH = 6
+
+
+class Pointwise(IntEnum):
+    ADD = 0
+    RELU_FWD = 100
+
+
+class Pooling(IntEnum):
+    AVERAGE_COUNT_INCLUDE_PADDING = 1
+    AVERAGE_COUNT_EXCLUDE_PADDING = 2
+    MAX_DETERMINISTIC = 3
+
+
+class Softmax(IntEnum):
+    ACCURATE = 1
+    LOG = 2
+
+
+class SoftmaxAxes(IntEnum):
+    INSTANCE = 0
+    CHANNEL = 1
+
+
+class BatchNorm(IntEnum):
+    SPATIAL = 1
+
+
+class Lrn(IntEnum):
+    CROSS_CHANNEL_DIM1 = 0
+
+
 class Type(IntEnum):
     HANDLE = 0
     DATA_TYPE = 1
+    BOOLEAN = 2
     INT64 = 3
     FLOAT = 4
     DOUBLE = 5
     VOID_PTR = 6
     CONVOLUTION_MODE = 7
     HEUR_MODE = 8
+    KNOB_TYPE = 9
+    NAN_PROPOGATION = 10  # NVIDIA's spelling
     NUMERICAL_NOTE = 11
+    POINTWISE_MODE = 14
     BACKEND_DESCRIPTOR = 15
     CHAR = 24
 
 
 class Kind(IntEnum):
+    POINTWISE_DESCRIPTOR = 0
     CONVOLUTION_DESCRIPTOR = 1
     ENGINE_DESCRIPTOR = 2
     ENGINECFG_DESCRIPTOR = 3
     ENGINEHEUR_DESCRIPTOR = 4
     EXECUTION_PLAN_DESCRIPTOR = 5
+    KNOB_CHOICE_DESCRIPTOR = 7
     OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR = 10
     OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR = 11
     OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR = 12
+    OPERATION_POINTWISE_DESCRIPTOR = 13
     OPERATIONGRAPH_DESCRIPTOR = 15
     VARIANT_PACK_DESCRIPTOR = 16
     TENSOR_DESCRIPTOR = 17
@@ -66,6 +128,9 @@ class Kind(IntEnum):
 
 
 class Attribute(IntEnum):
+    POINTWISE_MODE = 0
+    POINTWISE_MATH_PREC = 1
+    POINTWISE_NAN_PROPAGATION = 2
     CONVOLUTION_COMP_TYPE = 100
     CONVOLUTION_CONV_MODE = 101
     CONVOLUTION_DILATIONS = 102
@@ -77,9 +142,12 @@ class Attribute(IntEnum):
     ENGINEHEUR_OPERATION_GRAPH = 201
     ENGINEHEUR_RESULTS = 202
     ENGINECFG_ENGINE = 300
+    ENGINECFG_KNOB_CHOICES = 302
     EXECUTION_PLAN_HANDLE = 400
     EXECUTION_PLAN_ENGINE_CONFIG = 401
     EXECUTION_PLAN_WORKSPACE_SIZE = 402
+    KNOB_CHOICE_KNOB_TYPE = 600
+    KNOB_CHOICE_KNOB_VALUE = 601
     OPERATION_CONVOLUTION_FORWARD_ALPHA = 700
     OPERATION_CONVOLUTION_FORWARD_BETA = 701
     OPERATION_CONVOLUTION_FORWARD_CONV_DESC = 702
@@ -98,6 +166,10 @@ class Attribute(IntEnum):
     OPERATION_CONVOLUTION_BWD_FILTER_DW = 715
     OPERATION_CONVOLUTION_BWD_FILTER_X = 716
     OPERATION_CONVOLUTION_BWD_FILTER_DY = 717
+    OPERATION_POINTWISE_PW_DESCRIPTOR = 750
+    OPERATION_POINTWISE_XDESC = 751
+    OPERATION_POINTWISE_BDESC = 752
+    OPERATION_POINTWISE_YDESC = 753
     OPERATIONGRAPH_HANDLE = 800
     OPERATIONGRAPH_OPS = 801
     TENSOR_BYTE_ALIGNMENT = 900
@@ -105,6 +177,7 @@ class Attribute(IntEnum):
     TENSOR_DIMENSIONS = 902
     TENSOR_STRIDES = 903
     TENSOR_UNIQUE_ID = 906
+    TENSOR_IS_VIRTUAL = 907
     VARIANT_PACK_UNIQUE_IDS = 1000
     VARIANT_PACK_DATA_POINTERS = 1001
     VARIANT_PACK_WORKSPACE = 1003
@@ -121,6 +194,15 @@ def _explain(library: Library, status: int) -> str:
     return f"{name} {detail.value.decode(errors='replace')}".strip()
 
 
+def _pointers(count: int) -> tuple[type, ...]:
+    """Handles, descriptors, scales and data are all untyped pointers."""
+    return (c_void_p,) * count
+
+
+_INTS = POINTER(c_int)
+_DESCRIBED = "Tensor", "Activation", "Pooling", "LRN", "Dropout"
+_DROPOUT_SETTINGS = c_void_p, c_void_p, c_float, c_void_p, c_size_t, c_ulonglong
+
 TABLE = Table(
     name="cudnn",
     header="cudnn.h",
@@ -134,9 +216,46 @@ TABLE = Table(
         "cudnnBackendGetAttribute": (c_void_p, c_int, c_int, c_int64, POINTER(c_int64), c_void_p),
         "cudnnBackendFinalize": (c_void_p,),
         "cudnnBackendExecute": (c_void_p, c_void_p, c_void_p),
+        **{f"cudnnCreate{kind}Descriptor": (POINTER(c_void_p),) for kind in _DESCRIBED},
+        **{f"cudnnDestroy{kind}Descriptor": (c_void_p,) for kind in _DESCRIBED},
+        "cudnnSetTensorNdDescriptor": (c_void_p, c_int, c_int, _INTS, _INTS),
+        "cudnnAddTensor": _pointers(7),
+        "cudnnTransformTensor": _pointers(7),
+        "cudnnSetActivationDescriptor": (c_void_p, c_int, c_int, c_double),
+        "cudnnSetActivationDescriptorSwishBeta": (c_void_p, c_double),
+        "cudnnActivationForward": _pointers(8),
+        "cudnnActivationBackward": _pointers(12),
+        "cudnnSetPoolingNdDescriptor": (c_void_p, c_int, c_int, c_int, _INTS, _INTS, _INTS),
+        "cudnnPoolingForward": _pointers(8),
+        "cudnnPoolingBackward": _pointers(12),
+        "cudnnSoftmaxForward": (c_void_p, c_int, c_int, *_pointers(6)),
+        "cudnnSoftmaxBackward": (c_void_p, c_int, c_int, *_pointers(8)),
+        "cudnnSetLRNDescriptor": (c_void_p, c_uint, c_double, c_double, c_double),
+        "cudnnLRNCrossChannelForward": (c_void_p, c_void_p, c_int, *_pointers(6)),
+        "cudnnLRNCrossChannelBackward": (c_void_p, c_void_p, c_int, *_pointers(10)),
+        "cudnnBatchNormalizationForwardInference": (c_void_p, c_int, *_pointers(11), c_double),
+        "cudnnBatchNormalizationForwardTraining": (
+            *(c_void_p, c_int, *_pointers(9)),
+            *(c_double, *_pointers(2)),  # the momentum, and the running statistics
+            *(c_double, *_pointers(2)),  # epsilon, and the saved ones
+        ),
+        "cudnnBatchNormalizationBackward": (
+            c_void_p,
+            c_int,
+            *_pointers(14),
+            c_double,
+            *_pointers(2),
+        ),
+        "cudnnDropoutGetStatesSize": (c_void_p, POINTER(c_size_t)),
+        "cudnnDropoutGetReserveSpaceSize": (c_void_p, POINTER(c_size_t)),
+        "cudnnSetDropoutDescriptor": _DROPOUT_SETTINGS,
+        "cudnnRestoreDropoutDescriptor": _DROPOUT_SETTINGS,
+        "cudnnDropoutForward": (*_pointers(7), c_size_t),
+        "cudnnDropoutBackward": (*_pointers(7), c_size_t),
     },
     queries={
         "cudnnGetVersion": (c_size_t,),
+        "cudnnGetCudartVersion": (c_size_t,),
         "cudnnGetErrorString": (c_char_p, c_int),
         "cudnnGetLastErrorString": (None, c_char_p, c_size_t),
     },
@@ -145,6 +264,14 @@ TABLE = Table(
         Mode: "CUDNN_",
         Heuristic: "CUDNN_HEUR_MODE_",
         Note: "CUDNN_NUMERICAL_NOTE_",
+        Nan: "CUDNN_",
+        Activation: "CUDNN_ACTIVATION_",
+        Pointwise: "CUDNN_POINTWISE_",
+        Pooling: "CUDNN_POOLING_",
+        Softmax: "CUDNN_SOFTMAX_",
+        SoftmaxAxes: "CUDNN_SOFTMAX_MODE_",
+        BatchNorm: "CUDNN_BATCHNORM_",
+        Lrn: "CUDNN_LRN_",
         Type: "CUDNN_TYPE_",
         Kind: "CUDNN_BACKEND_",
         Attribute: "CUDNN_ATTR_",

@@ -22,6 +22,10 @@ class Status(IntEnum):
 
 
 class Generator(IntEnum):
+    XORWOW = 101
+    MRG32K3A = 121
+    MTGP32 = 141
+    MT19937 = 142
     PHILOX4_32_10 = 161
 
 
@@ -43,6 +47,8 @@ TABLE = Table(
         "curandGenerateUniformDouble": (c_void_p, c_void_p, c_size_t),
         "curandGenerateNormal": (c_void_p, c_void_p, c_size_t, c_float, c_float),
         "curandGenerateNormalDouble": (c_void_p, c_void_p, c_size_t, c_double, c_double),
+        "curandGenerateLogNormal": (c_void_p, c_void_p, c_size_t, c_float, c_float),
+        "curandGenerateLogNormalDouble": (c_void_p, c_void_p, c_size_t, c_double, c_double),
     },
     queries={},
     enums={Status: "CURAND_STATUS_", Generator: "CURAND_RNG_PSEUDO_"},

@@ -1,0 +1,42 @@
+"""cuBLAS: operations on vectors."""
+
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
+from enum import IntEnum
+
+from cudnnwrap.cuda.bindings.library import Library, Table
+
+
+class PointerMode(IntEnum):
+    HOST = 0
+    DEVICE = 1
+
+
+def _explain(library: Library, status: int) -> str:
+    name, text = library.cublasGetStatusName(status), library.cublasGetStatusString(status)
+    return f"{name.decode()} ({text.decode()})"
+
+
+_SCALAR = c_void_p, c_int  # where it is, and its type
+_VECTOR = c_void_p, c_int, c_int  # and its stride
+
+TABLE = Table(
+    name="cublas",
+    header="cublas_v2.h",
+    calls={
+        "cublasCreate_v2": (POINTER(c_void_p),),
+        "cublasDestroy_v2": (c_void_p,),
+        "cublasSetStream_v2": (c_void_p, c_void_p),
+        "cublasSetWorkspace_v2": (c_void_p, c_void_p, c_size_t),
+        "cublasSetPointerMode_v2": (c_void_p, c_int),
+        "cublasAxpyEx": (c_void_p, c_int, *_SCALAR, *_VECTOR, *_VECTOR, c_int),
+        "cublasScalEx": (c_void_p, c_int, *_SCALAR, *_VECTOR, c_int),
+        "cublasDotEx": (c_void_p, c_int, *_VECTOR, *_VECTOR, *_SCALAR, c_int),
+        "cublasNrm2Ex": (c_void_p, c_int, *_VECTOR, *_SCALAR, c_int),
+    },
+    queries={
+        "cublasGetStatusName": (c_char_p, c_int),
+        "cublasGetStatusString": (c_char_p, c_int),
+    },
+    enums={PointerMode: "CUBLAS_POINTER_MODE_"},
+    explain=_explain,
+)
