@@ -4,6 +4,7 @@ import ctypes
 import functools
 import hashlib
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -32,6 +33,10 @@ _KERNEL = (
     "-nostdlib",
     "-Wl,--no-as-needed",
 )
+_DYNAMIC_SHARED = re.compile(
+    r"extern\s+__shared__\s+(?:__align__\s*\(\w+\)\s*)?([\w\s:<>]+?)\s+(\w+)\s*\[\s*\]\s*;"
+)
+_FP16 = re.compile(r"""#\s*include\s*[<"]cuda_fp16\.h[>"]""")
 
 
 @functools.cache
@@ -41,7 +46,10 @@ def runtime() -> ctypes.CDLL:
 
 @functools.cache
 def build_kernels(source: str) -> ctypes.CDLL:
-    text = f'{_read("launch.h")}{_read("shim.h")}#line 1 "kernel.cu"\n{source}'
+    source = _DYNAMIC_SHARED.sub(r"\1* const \2 = (\1*)cw_dynamic_shared;", source)
+    source, halves = _FP16.subn("", source)
+    headers = "".join(map(_read, ["launch.h", "shim.h", *["fp16.h"] * bool(halves)]))
+    text = f'{headers}#line 1 "kernel.cu"\n{source}'
     return _build(text, (*_KERNEL, runtime()._name))
 
 

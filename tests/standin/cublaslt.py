@@ -58,7 +58,8 @@ class _Algorithm(Structure):
         ("signature", c_uint64),
         ("workspace", c_uint64),
         ("alignments", c_uint64 * 4),
-        ("unused", c_uint64 * 2),
+        ("bias_alignment", c_uint64),
+        ("unused", c_uint64),
     )
 
 
@@ -131,14 +132,15 @@ class CublasLt(Library):
         self, handle, operation, a, b, c, d, preference, room, results, count
     ):
         """The best algorithm takes a workspace if it may, and the next one does without."""
-        self._problem(handle, operation, (a, b, c, d))
+        problem = self._problem(handle, operation, (a, b, c, d))
         require(room > 0, INVALID_VALUE, "no algorithm was asked for")
         wishes = self._read(_PREFERENCE, preference)
         alignments = tuple(wishes[name] for name in "ABCD")
         require(all(alignments), INVALID_VALUE, "an alignment of 0")
         sizes = sorted({min(wishes["workspace"], _WORKSPACE), 0}, reverse=True)[:room]
         for index, size in enumerate(sizes):
-            results[index] = Heuristic(_Algorithm(_SIGNATURE, size, alignments), size, 0, 1.0)
+            algorithm = _Algorithm(_SIGNATURE, size, alignments, problem.bias_alignment)
+            results[index] = Heuristic(algorithm, size, 0, 1.0)
         count[0] = len(sizes)
 
     @entry(*[c_void_p] * 12, POINTER(_Algorithm), c_void_p, c_size_t, c_void_p)
@@ -149,6 +151,9 @@ class CublasLt(Library):
         pointers = {"A": a or 0, "B": b or 0, "C": c or 0, "D": d or 0}
         if algorithm:
             _check_promises(algorithm[0], pointers, workspace_size)
+            seen = algorithm[0].bias_alignment
+            text = f"the bias is misaligned: the heuristic saw {seen} bytes"
+            require(problem.bias_alignment >= seen, NOT_SUPPORTED, text)
         if workspace_size:
             require(workspace, INVALID_VALUE, "the workspace is null")
             require(workspace % 256 == 0, INVALID_VALUE, "the workspace is misaligned")

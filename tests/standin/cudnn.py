@@ -6,19 +6,23 @@ from ctypes import POINTER, c_int, c_int64, c_void_p
 from types import SimpleNamespace
 
 from tests.standin import card, cudnn_plan
+from tests.standin.cudnn_batch_norm import BatchNormCalls
+from tests.standin.cudnn_dropout import DropoutCalls
 from tests.standin.cudnn_graph import (
     BAD_PARAM,
     C_TYPES,
+    HANDLE,
     NOT_FINALIZED,
     Attribute,
     Descriptor,
     Kind,
     Type,
 )
+from tests.standin.cudnn_layers import LayerCalls
 from tests.standin.ledger import Refused, require
-from tests.standin.library import Library, entry
+from tests.standin.library import entry
 
-_HANDLE, _DESCRIPTOR = "cudnn handle", "cudnn descriptor"
+_DESCRIPTOR = "cudnn descriptor"
 _NEEDS_HANDLE = {Kind.GRAPH: Attribute.GRAPH_HANDLE, Kind.PLAN: Attribute.PLAN_HANDLE}
 _NEEDS_DEVICE = {
     Kind.HEURISTICS: Attribute.HEURISTICS_DEVICE,
@@ -29,31 +33,30 @@ _NEEDS_HARDWARE = {*_NEEDS_HANDLE.values(), Attribute.DEVICE_HANDLE, Attribute.D
 _devices = {}  # the card's descriptor in each real library, kept for the whole process
 
 
-class Cudnn(Library):
+class Cudnn(LayerCalls, BatchNormCalls, DropoutCalls):
     INTERNAL_ERROR, EXECUTION_FAILED = 4000, 5000
 
     @entry(POINTER(c_void_p))
     def cudnnCreate(self, result):
         self._ledger.need_context()
         self._scheduler.unsafe_call()
-        result[0] = self._ledger.add(_HANDLE, SimpleNamespace(stream=None))
+        result[0] = self._ledger.add(HANDLE, SimpleNamespace(stream=None))
 
     @entry(c_void_p)
     def cudnnDestroy(self, handle):
         self._ledger.need_context()
         self._scheduler.releasing_call()
-        self._ledger.remove(_HANDLE, handle, BAD_PARAM)
+        self._ledger.remove(HANDLE, handle, BAD_PARAM)
 
     @entry(c_void_p, c_void_p)
     def cudnnSetStream(self, handle, stream):
         self._ledger.need_context()
         self._scheduler.stream(stream)
-        self._ledger.get(_HANDLE, handle, BAD_PARAM).stream = stream
+        self._ledger.get(HANDLE, handle, BAD_PARAM).stream = stream
 
     @entry(c_void_p, c_void_p, c_void_p)
     def cudnnBackendExecute(self, handle, plan, pack):
-        self._ledger.need_context()
-        stream = self._scheduler.stream(self._ledger.get(_HANDLE, handle, BAD_PARAM).stream)
+        stream = self._stream(handle)
         plan, pack = self._descriptor(plan), self._descriptor(pack)
         for descriptor, kind in (plan, Kind.PLAN), (pack, Kind.VARIANT_PACK):
             require(descriptor.kind == kind, BAD_PARAM, f"a {kind.name} was expected")
@@ -83,7 +86,7 @@ class Cudnn(Library):
             require(values == [0], BAD_PARAM, f"there is no device {values}")
         elif attribute in _NEEDS_HARDWARE:
             require((kind, len(values)) == (Type.HANDLE, 1), BAD_PARAM, "one handle was expected")
-            self._ledger.get(_HANDLE, values[0], BAD_PARAM)
+            self._ledger.get(HANDLE, values[0], BAD_PARAM)
         else:
             set_attribute = self._original("cudnnBackendSetAttribute")
             _check(set_attribute(address, attribute, kind, count, elements))
@@ -96,13 +99,14 @@ class Cudnn(Library):
         targets = [self._descriptor(target) for target in addresses]
         get_attribute = self._original("cudnnBackendGetAttribute")
         _check(get_attribute(address, attribute, kind, room, count, elements))
-        for target in targets:  # the library has filled these in, so our copies follow
-            if attribute == Attribute.HEURISTICS_RESULTS:
+        # The library has filled the targets in, so our copies follow.
+        if attribute == Attribute.HEURISTICS_RESULTS:
+            for target in targets:
                 graph = descriptor.one(Attribute.HEURISTICS_GRAPH)
                 engine = Descriptor(Kind.ENGINE, values={Attribute.ENGINE_GRAPH: [graph]})
                 target.values = {Attribute.CONFIG_ENGINE: [engine]}
-            elif attribute in descriptor.values:
-                target.values = dict(descriptor.one(attribute).values)
+        for target, source in zip(targets, descriptor.values.get(attribute, [])):
+            target.values = dict(source.values)
 
     @entry(c_void_p)
     def cudnnBackendFinalize(self, address):
@@ -110,7 +114,7 @@ class Cudnn(Library):
         kind, values = descriptor.kind, descriptor.values
         if kind in _NEEDS_HANDLE:
             require(_NEEDS_HANDLE[kind] in values, BAD_PARAM, f"a {Kind(kind).name} has no handle")
-            self._ledger.get(_HANDLE, descriptor.one(_NEEDS_HANDLE[kind]), BAD_PARAM)
+            self._ledger.get(HANDLE, descriptor.one(_NEEDS_HANDLE[kind]), BAD_PARAM)
         if kind in _NEEDS_DEVICE and _NEEDS_DEVICE[kind] not in values:
             self._set(address, _NEEDS_DEVICE[kind], Type.DESCRIPTOR, [self._device])
         if kind == Kind.DEVICE and Attribute.DEVICE_JSON not in values:

@@ -1,7 +1,8 @@
-"""Executes a cuDNN plan of one convolution."""
+"""Executes a cuDNN plan of one convolution, with what is fused to it."""
 
 import numpy as np
 
+from tests.standin import cudnn_fusion
 from tests.standin import cudnn_graph as graph
 from tests.standin.capture import Work
 from tests.standin.convolution import Convolution
@@ -21,9 +22,10 @@ _WORKSPACE_ALIGNMENT = 16
 def prepare(plan: Descriptor, pack: Descriptor, ledger: Ledger, memory: Memory) -> Work:
     """Check a variant pack against a plan, and freeze its pointers."""
     engine = plan.one(Attribute.PLAN_CONFIG).one(Attribute.CONFIG_ENGINE)
-    operation, *others = engine.one(Attribute.ENGINE_GRAPH).values[Attribute.GRAPH_OPERATIONS]
-    known = operation.kind in _DIRECTIONS and not others
-    require(known, graph.NOT_SUPPORTED, "the stand-in executes only single convolutions")
+    operations = engine.one(Attribute.ENGINE_GRAPH).values[Attribute.GRAPH_OPERATIONS]
+    operation, *others = sorted(operations, key=lambda each: each.kind not in _DIRECTIONS)
+    known = operation.kind == Kind.FORWARD if others else operation.kind in _DIRECTIONS
+    require(known, graph.NOT_SUPPORTED, "the stand-in has no such graph")
     compute, *names = _DIRECTIONS[operation.kind]
     attributes = graph.OPERATIONS[operation.kind]
     tensors = {name: operation.one(attributes[name]) for name in names}
@@ -32,6 +34,10 @@ def prepare(plan: Descriptor, pack: Descriptor, ledger: Ledger, memory: Memory) 
     (beta,) = operation.values.get(attributes["beta"], [0.0])
     notes = plan.values[Attribute.ENGINE_NOTES]
     tf32 = graph.NOTE_TENSOR_CORE in notes or graph.NOTE_DOWN_CONVERT_INPUTS in notes
+    fusion = cudnn_fusion.read(tensors.pop("y"), others) if others else None
+    if fusion:
+        require(not beta, graph.NOT_SUPPORTED, "beta would read a virtual tensor")
+        tensors |= {"the bias": fusion.bias, "y": fusion.output}
 
     pointers = _pointers(tensors, pack)
     (workspace,) = pack.values.get(Attribute.PACK_WORKSPACE, [None])
@@ -49,10 +55,13 @@ def prepare(plan: Descriptor, pack: Descriptor, ledger: Ledger, memory: Memory) 
     def run() -> None:
         if plan.destroyed:
             ledger.violations.append("convolution: it was pending when its plan was destroyed")
-        first, second, output, scratch = views()
+        first, second, *bias, output, scratch = views()
         scratch.fill(POISON)
         result = compute(convolution, widen(first, tf32), widen(second, tf32), output.shape)
-        output[...] = blend(alpha, result, beta, output)
+        result = blend(alpha, result, beta, output)
+        if fusion:
+            result = fusion.apply(result, *bias, keeps_nan=graph.NOTE_STRICT_NAN in notes)
+        output[...] = result
 
     *inputs, output, scratch = views()
     apart = not any(np.shares_memory(output, array) for array in inputs)

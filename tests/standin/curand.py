@@ -58,6 +58,10 @@ class Curand(Library):
     curandGenerateNormalDouble = _distribution(
         "curandGenerateNormalDouble", DOUBLE, c_double, c_double
     )
+    curandGenerateLogNormal = _distribution("curandGenerateLogNormal", FLOAT, c_float, c_float)
+    curandGenerateLogNormalDouble = _distribution(
+        "curandGenerateLogNormalDouble", DOUBLE, c_double, c_double
+    )
 
     @entry(POINTER(c_void_p), c_int)
     def curandCreateGenerator(self, result, kind):

@@ -7,6 +7,7 @@ from unittest import mock
 from cudnnwrap.cuda.bindings import driver as driver_hook
 from cudnnwrap.cuda.bindings import library as library_hook
 from tests.standin import cubins
+from tests.standin.cublas import Cublas
 from tests.standin.cublaslt import CublasLt
 from tests.standin.cudnn import Cudnn
 from tests.standin.curand import Curand
@@ -16,7 +17,7 @@ from tests.standin.ledger import Ledger
 from tests.standin.memory import Memory
 from tests.standin.streams import Scheduler
 
-_LIBRARIES = {"cudnn": Cudnn, "cublasLt": CublasLt, "curand": Curand}
+_LIBRARIES = {"cudnn": Cudnn, "cublas": Cublas, "cublasLt": CublasLt, "curand": Curand}
 _open_real_library = library_hook.open_library
 
 
@@ -24,7 +25,9 @@ class StandIn:
     """One H100 with `memory` bytes, which does no work until something waits for it.
 
     calls: how often each native function was called.
-    executed: the work that has run: kernel, convolution, matmul, random, copy, memset, graph.
+    executed: the work that has run: kernel, convolution, matmul, random, copy, memset, graph;
+        add, transform, activation, pooling, softmax, lrn, batch norm, dropout, dropout states;
+        axpy, scal, dot, nrm2.
     violations: everything illegal so far. Lack of memory and planted failures are not.
     sources: the CUDA C of each module loaded.
     """

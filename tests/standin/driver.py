@@ -1,115 +1,29 @@
 """The driver's functions. Every argument arrives as an integer."""
 
 import ctypes
-import importlib
 
 import numpy as np
 
 from tests.standin import card, cubins
 from tests.standin.copies import Copies
+from tests.standin.driver_context import INIT, PRIMARY_CONTEXT, ContextCalls, api
 from tests.standin.kernels import Module
 from tests.standin.ledger import Ledger, Refused, Result, require
 from tests.standin.memory import DEVICE, MANAGED, PINNED, Memory
 from tests.standin.streams import Event, Scheduler, Stream
 
-NOTHING, INIT, CONTEXT = range(3)
-_PRIMARY_CONTEXT = 0xC00
 _STREAM_NON_BLOCKING, _EVENT_DISABLE_TIMING = 1, 2
+_MEMORY_TYPE, _IS_MANAGED, _DEVICE_ORDINAL = 2, 8, 9  # CUpointer_attribute
+_ON_HOST, _ON_DEVICE = 1, 2  # CUmemorytype
 
 
-def api(*results: type | str, needs: int = CONTEXT):
-    """Declares the types of a function's results, those of cuda.bindings by name."""
-
-    def declare(function):
-        function.results, function.needs = results, needs
-        return function
-
-    return declare
-
-
-def _check_device(device: int) -> None:
-    require(device == 0, Result.INVALID_DEVICE, f"there is no device {device}")
-
-
-class Driver:
+class Driver(ContextCalls):
     def __init__(self, ledger: Ledger, memory: Memory, scheduler: Scheduler) -> None:
+        super().__init__(ledger, memory, scheduler)
         self.sources: list[str] = []
-        self._ledger, self._memory, self._scheduler = ledger, memory, scheduler
         self._copies = Copies(memory, scheduler)
         self._stream = scheduler.stream
         self._functions = {}
-        self._initialized = False
-
-    def check_ready(self, needs: int) -> None:
-        require(self._initialized or needs == NOTHING, Result.NOT_INITIALIZED, "before cuInit")
-        if needs == CONTEXT:
-            self._ledger.need_context()
-
-    # The device and its context
-
-    @api(needs=NOTHING)
-    def cuInit(self, flags):
-        require(flags == 0, Result.INVALID_VALUE, "the flags must be 0")
-        self._initialized = True
-
-    @api(int, needs=NOTHING)
-    def cuDriverGetVersion(self):
-        return card.PROPERTIES["driverVer"]
-
-    @api(int, needs=INIT)
-    def cuDeviceGetCount(self):
-        return 1
-
-    @api("CUdevice", needs=INIT)
-    def cuDeviceGet(self, ordinal):
-        if ordinal != 0:  # a fair way to ask whether there is one
-            raise Refused(Result.INVALID_DEVICE)
-        return ordinal
-
-    @api(bytes, needs=INIT)
-    def cuDeviceGetName(self, length, device):
-        _check_device(device)
-        name = card.PROPERTIES["deviceName"].encode()[: length - 1]
-        return (name + b"\0").ljust(length)  # cuda.bindings returns its whole buffer
-
-    @api(int, needs=INIT)
-    def cuDeviceGetAttribute(self, attribute, device):
-        _check_device(device)
-        names = importlib.import_module("cuda.bindings.driver").CUdevice_attribute
-        return card.ATTRIBUTES[names(attribute).name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
-
-    @api("CUcontext", needs=INIT)
-    def cuDevicePrimaryCtxRetain(self, device):
-        _check_device(device)
-        self._ledger.retained += 1
-        return _PRIMARY_CONTEXT
-
-    @api(needs=INIT)
-    def cuDevicePrimaryCtxRelease(self, device):
-        _check_device(device)
-        require(self._ledger.retained, Result.INVALID_CONTEXT, "the context is not retained")
-        self._ledger.retained -= 1
-        if not self._ledger.retained:
-            self._scheduler.drain()
-            self._memory.lose_all()
-            self._ledger.lose_context()
-
-    @api(needs=INIT)
-    def cuCtxSetCurrent(self, context):
-        require(context in (0, _PRIMARY_CONTEXT), Result.INVALID_CONTEXT, "an unknown context")
-        self._ledger.thread.context = context
-
-    @api("CUcontext", needs=INIT)
-    def cuCtxGetCurrent(self):
-        return getattr(self._ledger.thread, "context", 0)
-
-    @api()
-    def cuCtxSynchronize(self):
-        self._scheduler.synchronize()
-
-    @api(int, int)
-    def cuCtxGetStreamPriorityRange(self):
-        return card.PRIORITIES
 
     # Memory
 
@@ -143,6 +57,17 @@ class Driver:
     def cuMemFreeHost(self, address):
         self._scheduler.releasing_call()
         self._memory.free(address, PINNED)
+
+    @api(int, needs=INIT)
+    def cuPointerGetAttribute(self, attribute, address):
+        found = self._memory.find(address)
+        if not (found and found.live and 0 <= address - found.address < found.nbytes):
+            raise Refused(Result.INVALID_VALUE)  # a fair way to ask whether it is CUDA's
+        return {
+            _MEMORY_TYPE: _ON_HOST if found.kind == PINNED else _ON_DEVICE,
+            _IS_MANAGED: found.kind == MANAGED,
+            _DEVICE_ORDINAL: 0,
+        }[attribute]
 
     @api()
     def cuMemcpyHtoDAsync(self, target, source, nbytes, stream):
@@ -188,7 +113,18 @@ class Driver:
 
     @api("CUstream")
     def cuStreamCreateWithPriority(self, flags, priority):
-        return self.cuStreamCreate(flags)
+        handle, (least, greatest) = self.cuStreamCreate(flags), card.PRIORITIES
+        self._stream(handle).priority = max(greatest, min(priority, least))
+        return handle
+
+    @api(int)
+    def cuStreamGetPriority(self, stream):
+        return self._stream(stream).priority
+
+    @api("CUcontext")
+    def cuStreamGetCtx(self, stream):
+        self._stream(stream)
+        return PRIMARY_CONTEXT
 
     @api()
     def cuStreamDestroy(self, handle):

@@ -16,6 +16,7 @@ _KERNEL = re.compile(
     (?:void \s+)? (?P<name>\w+) \s* \(""",
     re.VERBOSE,
 )
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _FAULTS = {  # by cw_fault
     1: (Result.ILLEGAL_ADDRESS, "reads out of bounds: {place}"),
     2: (Result.ILLEGAL_ADDRESS, "writes out of bounds: {place}"),
@@ -54,7 +55,8 @@ class Module:
     def __init__(self, source: str, ledger: Ledger, memory: Memory) -> None:
         self.ledger, self.memory, self.loaded = ledger, memory, True
         self.cooperative = bool(re.search(r"__syncthreads|__syncwarp|__shfl", source))
-        bounds = {found["name"]: found["bound"] or "1024" for found in _KERNEL.finditer(source)}
+        kernels = _KERNEL.finditer(_COMMENT.sub(" ", source))
+        bounds = {found["name"]: found["bound"] or "1024" for found in kernels}
         exports = "".join(f"\nCW_EXPORT({name}, {bound})" for name, bound in bounds.items())
         library = compiler.build_kernels(source + exports)
         self._functions = {
@@ -63,7 +65,8 @@ class Module:
         }
 
     def function(self, name: str) -> "Function":
-        require(name in self._functions, Result.NOT_FOUND, f'there is no extern "C" kernel {name}')
+        if name not in self._functions:  # a fair way to ask whether there is one
+            raise Refused(Result.NOT_FOUND)
         return self._functions[name]
 
 
@@ -92,9 +95,9 @@ class Function:
         values = [ctypes.string_at(at, size) for at, size in zip(pointers, self._sizes)]
         frozen = (ctypes.c_char_p * len(values))(*values)
         dimensions = (c_uint * 6)(*grid, *block)
-        return lambda: self._run(dimensions, frozen)
+        return lambda: self._run(dimensions, shared, frozen)
 
-    def _run(self, dimensions: ctypes.Array, parameters: ctypes.Array) -> None:
+    def _run(self, dimensions: ctypes.Array, shared: int, parameters: ctypes.Array) -> None:
         module, report = self._module, _Report()
         violations, ranges = module.ledger.violations, module.memory.ranges()
         if not module.loaded:
@@ -102,6 +105,7 @@ class Function:
         compiler.runtime().cw_launch(
             byref(self._kernel),
             dimensions,
+            c_size_t(shared),
             parameters,
             module.cooperative,
             c_void_p(ranges.ctypes.data),

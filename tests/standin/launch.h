@@ -16,6 +16,7 @@ struct cw_kernel {
 };
 
 extern "C" {
+extern char cw_dynamic_shared[];
 void cw_barrier();
 void cw_warp_barrier(unsigned mask);
 unsigned long long cw_shuffle(unsigned mask, unsigned long long value, int source_lane);

@@ -1,4 +1,4 @@
-"""What the three libraries share: C entry points in front of Python methods."""
+"""What the libraries share: C entry points in front of Python methods."""
 
 import ctypes
 import re

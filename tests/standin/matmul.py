@@ -1,5 +1,6 @@
 """What cuBLASLt asks of a product, and D = epilogue(alpha op(A) op(B) + beta C) in float64."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from tests.standin.numerics import BFLOAT16, DOUBLE, FLOAT, HALF, blend, widen
 INVALID_VALUE, NOT_SUPPORTED = 7, 15
 
 _R_32F, _R_64F, _R_16F, _R_16BF = 0, 1, 2, 14
-_DTYPES = {_R_32F: FLOAT, _R_64F: DOUBLE, _R_16F: HALF, _R_16BF: BFLOAT16}
+DTYPES = {_R_32F: FLOAT, _R_64F: DOUBLE, _R_16F: HALF, _R_16BF: BFLOAT16}
 _FAST = (74, 75, 77)  # CUBLAS_COMPUTE_32F_FAST_16F, _16BF and _TF32
 _COMBINATIONS = {  # the compute type, then the types of the scalars, of A and B, and of C and D
     *((compute, _R_16F, _R_16F, _R_16F) for compute in (64, 65)),
@@ -55,7 +56,7 @@ class Layout:
     def view(self, memory: Memory, pointer: int, name: str) -> np.ndarray:
         strides = (1, self.leading) if self.order == _COLUMN_MAJOR else (self.leading, 1)
         shape = (self.batch, *self.shape())
-        return memory.array(pointer, _DTYPES[self.type], shape, (self.batch_stride, *strides), name)
+        return memory.array(pointer, DTYPES[self.type], shape, (self.batch_stride, *strides), name)
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,12 @@ class Matmul:
 
     @property
     def scale_dtype(self) -> np.dtype:
-        return _DTYPES[self.scale]
+        return DTYPES[self.scale]
+
+    @property
+    def bias_alignment(self) -> int:
+        """What a heuristic infers from the pointer. A null one looks as aligned as can be."""
+        return math.gcd(self.bias, 256) if self.epilogue & _BIAS else 256
 
     def check(self) -> None:
         a, b, c, d = self.layouts.values()
@@ -134,7 +140,7 @@ class Matmul:
         if self.epilogue & _BIAS:
             d += widen(arrays["bias"])
         if self.epilogue & _RELU:
-            d = np.maximum(d, 0)
+            d = np.fmax(d, 0)  # nothing is promised for a NaN, so it is lost
         if self.epilogue & _GELU:  # cuBLASLt's is the approximation by tanh
             d = d / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (d + 0.044715 * d**3)))
         arrays["D"][...] = d

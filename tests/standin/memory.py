@@ -72,6 +72,11 @@ class Memory:
                 return allocation
         return None
 
+    def on_device(self, address: int) -> bool:
+        """Whether the host would crash on reading it."""
+        found = self.find(address)
+        return found is not None and found.kind == DEVICE
+
     def ranges(self) -> np.ndarray:
         """The start and end of each live allocation, in order."""
         if self._ranges is None:

@@ -12,6 +12,7 @@
 
 extern "C" {
 cw_dim3 threadIdx, blockIdx, blockDim, gridDim;
+alignas(16) char cw_dynamic_shared[48 << 10];
 }
 
 enum cw_fault { NO_FAULT, BAD_READ, BAD_WRITE, MISALIGNED, STUCK, BAD_DIVISION };
@@ -61,6 +62,7 @@ jmp_buf scheduler, abandon;
 
 const cw_kernel* kernel;
 void** parameters;
+size_t dynamic_size;
 bool cooperative;
 unsigned thread_count, block, thread;
 cw_report* report;
@@ -101,8 +103,11 @@ __attribute__((noinline)) void check_slowly(uintptr_t at, size_t size, bool writ
   cw_range stack{uintptr_t(stacks), uintptr_t(stacks + MAX_THREADS)};
   cw_range shared{uintptr_t(kernel->shared), uintptr_t(kernel->end)};
   cw_range constants{uintptr_t(kernel->image), shared.start};
-  if (shared.holds(at, size)) {
-    if (!atomic) note_shared(at - shared.start, size, write);
+  cw_range dynamic{uintptr_t(cw_dynamic_shared), uintptr_t(cw_dynamic_shared + dynamic_size)};
+  if (dynamic.holds(at, size)) {
+    if (!atomic) note_shared(at - dynamic.start, size, write);
+  } else if (shared.holds(at, size)) {
+    if (!atomic) note_shared(dynamic_size + at - shared.start, size, write);
   } else if (!stack.holds(at, size) && (write || !constants.holds(at, size))) {
     auto found = std::partition_point(ranges, ranges_end, [=](auto& r) { return r.end <= at; });
     if (found == ranges_end || !found->holds(at, size))
@@ -192,6 +197,7 @@ void synchronize_block() {
 // Each thread runs as far as it can before the next one starts.
 void run_block() {
   memset(kernel->shared, 0xFF, kernel->end - kernel->shared);
+  memset(cw_dynamic_shared, 0xFF, dynamic_size);
   unsigned count = cooperative ? thread_count : 1;
   for (unsigned t = 0; t < count; ++t) fibers[t].state = FRESH;
   for (bool more = true; more;) {
@@ -213,14 +219,14 @@ void run_block() {
 
 extern "C" {
 
-void cw_launch(const cw_kernel* launched, const cw_dim3* dimensions, void** values, int waits,
-               const cw_range* live, size_t live_count, cw_report* result) {
+void cw_launch(const cw_kernel* launched, const cw_dim3* dimensions, size_t shared, void** values,
+               int waits, const cw_range* live, size_t live_count, cw_report* result) {
   kernel = launched, parameters = values, cooperative = waits, report = result;
-  ranges = live, ranges_end = live + live_count;
+  ranges = live, ranges_end = live + live_count, dynamic_size = shared;
   gridDim = dimensions[0], blockDim = dimensions[1];
   thread_count = blockDim.x * blockDim.y * blockDim.z;
   memset(recent, 0, sizeof recent);
-  shadows.resize(std::max<size_t>(shadows.size(), kernel->end - kernel->shared));
+  shadows.resize(std::max<size_t>(shadows.size(), kernel->end - kernel->shared + shared));
   while (fibers_made < (cooperative ? thread_count : 1)) make_fiber();
 
   struct sigaction on_division = {}, previous;

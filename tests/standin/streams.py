@@ -18,6 +18,7 @@ _POLLS = 3  # the query that finds the work done, so that a polling loop ends
 @dataclass(eq=False)
 class Stream:
     blocking: bool
+    priority: int = 0
     pending: deque[Work] = field(default_factory=deque)
     enqueued: int = 0
     done: int = 0
