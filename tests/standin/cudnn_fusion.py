@@ -48,7 +48,7 @@ def read(y: Descriptor, operations: list[Descriptor]) -> Fusion:
         output, between = relu.one(Attribute.POINTWISE_Y), [y, output]
     _known(all(map(_virtual, between)) and not _virtual(bias) and not _virtual(output))
 
-    # The real library lets a bias of the wrong length through.
+    # The real library finalizes a graph whose bias has the wrong length.
     shape, given = y.values[Attribute.DIMENSIONS], bias.values[Attribute.DIMENSIONS]
     wanted = [1, shape[1], *[1] * len(shape[2:])]
     require(given == wanted, graph.BAD_PARAM, f"the bias is {given}, not {wanted}")

@@ -64,7 +64,7 @@ def supported(ranks: Container[int], *tensors: Tensor, bfloat16: bool = False) -
         listed = bfloat16 or tensor.dtype != BFLOAT16
         require(listed, NOT_SUPPORTED, f"{name} is bfloat16, which is not listed")
         require(rank in ranks, NOT_SUPPORTED, f"{name} has {rank} dimensions")
-        require(min(tensor.strides) > 0, NOT_SUPPORTED, f"{name} has a negative stride")
+        require(min(tensor.strides) >= 0, NOT_SUPPORTED, f"{name} has a negative stride")
 
 
 def spatially_packed_beyond_five(*tensors: Tensor) -> None:

@@ -11,13 +11,16 @@ from tests.standin.numerics import DOUBLE, FLOAT
 
 _GENERATOR = "curand generator"
 _NOT_INITIALIZED, _LENGTH_NOT_MULTIPLE = 101, 105
+# The host's MT19937 takes four seconds to start. The other twister, which has no offset either,
+# draws for it, from an altered seed so that the two kinds still differ.
+_MTGP32, _MT19937 = 141, 142
 
 
-def _setter(name: str):
+def _setter(name: str, salted: bool = False):
     @entry(c_void_p, c_ulonglong)
     def set_value(self, generator, value):
-        self._ledger.get(_GENERATOR, generator, _NOT_INITIALIZED)
-        return self._original(name)(generator, value)
+        state = self._ledger.get(_GENERATOR, generator, _NOT_INITIALIZED)
+        return self._original(name)(generator, value ^ state.salt if salted else value)
 
     return set_value
 
@@ -50,7 +53,7 @@ def _distribution(name: str, dtype: np.dtype, *parameters: type):
 class Curand(Library):
     INTERNAL_ERROR, EXECUTION_FAILED = 999, 201
 
-    curandSetPseudoRandomGeneratorSeed = _setter("curandSetPseudoRandomGeneratorSeed")
+    curandSetPseudoRandomGeneratorSeed = _setter("curandSetPseudoRandomGeneratorSeed", salted=True)
     curandSetGeneratorOffset = _setter("curandSetGeneratorOffset")
     curandGenerateUniform = _distribution("curandGenerateUniform", FLOAT)
     curandGenerateUniformDouble = _distribution("curandGenerateUniformDouble", DOUBLE)
@@ -68,9 +71,12 @@ class Curand(Library):
         self._ledger.need_context()
         self._scheduler.unsafe_call()
         create = self._original("curandCreateGeneratorHost", like="curandCreateGenerator")
-        if status := create(result, kind):
+        salt = 0x9E37_79B9 if kind == _MT19937 else 0
+        if status := create(result, _MTGP32 if salt else kind):
             raise Refused(status)
-        self._ledger.add(_GENERATOR, SimpleNamespace(stream=None), result[0])
+        if salt:
+            self._original("curandSetPseudoRandomGeneratorSeed")(result[0], salt)
+        self._ledger.add(_GENERATOR, SimpleNamespace(stream=None, salt=salt), result[0])
 
     @entry(c_void_p)
     def curandDestroyGenerator(self, generator):
