@@ -90,7 +90,9 @@ class Report:
             last = "" if each.shown else each.output.rpartition("\n")[2]
             lines.append(f"| {each.name} | {each.status} | {each.seconds:.0f} | {last} |")
         for each in (each for each in self.outcomes if each.shown or not each.passed):
-            output = [line for line in each.output.splitlines() if "%|" not in line]  # no bars
+            output = [
+                line for line in each.output.splitlines() if line and "%|" not in line
+            ]  # no bars
             lines += ["", f"## {each.name}", "", "```", *output[-200:], "```"]
         (self._folder / "report.md").write_text("\n".join(lines) + "\n")
 

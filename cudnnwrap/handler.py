@@ -4,24 +4,30 @@ import re
 import secrets
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self
 
 from cudnnwrap.core.arguments import integer
-from cudnnwrap.core.backend import Backend, Cublas, Cudnn, Curand, Info, Kernels
-from cudnnwrap.core.buffer import Buffer
+from cudnnwrap.core.backend import Backend, Info
+from cudnnwrap.core.buffer import BorrowedBuffer, Buffer, allocate
 from cudnnwrap.core.descriptors import TensorDescriptor, require_descriptor
-from cudnnwrap.core.enums import MathType, MemoryKind
+from cudnnwrap.core.enums import MathType, MemoryKind, StreamPriority
 from cudnnwrap.core.errors import (
     ArgumentError,
     ArgumentTypeError,
     MissingLibraryError,
     NoDeviceError,
 )
+from cudnnwrap.core.exchange import UsersAllocator, borrow, stream_handle
+from cudnnwrap.core.handles.cublas import Cublas
+from cudnnwrap.core.handles.cudnn import Cudnn
+from cudnnwrap.core.handles.curand import Curand
+from cudnnwrap.core.handles.kernels import Kernels
 from cudnnwrap.core.pool import MemoryStats
 from cudnnwrap.core.runtime import Graph, Options
 from cudnnwrap.core.stream import Stream
+from cudnnwrap.core.worker import Worker
 from cudnnwrap.cpu.backend import open_cpu
 from cudnnwrap.cuda.backend import open_cuda
 
@@ -55,6 +61,11 @@ class Handler:
         math: `MathType.TF32` lets float32 products round their inputs.
         deterministic: use only algorithms that give the same bits on every run.
         track_streams: order streams by the buffers that they use. Without it, use events.
+        memory: `MemoryKind.UNIFIED` makes managed memory the default kind.
+        memory_limit: the most bytes that the pool may hold, pinned memory aside.
+        allocator: a function from a size to an array of that many bytes on this device, such as
+            another library's `empty`, from which the pool then takes its device memory.
+        worker: another handler's, to share its thread.
     """
 
     def __init__(
@@ -65,14 +76,28 @@ class Handler:
         math: MathType = MathType.DEFAULT,
         deterministic: bool = False,
         track_streams: bool = True,
+        memory: MemoryKind = MemoryKind.DEVICE,
+        memory_limit: int | None = None,
+        allocator: Callable[[int], Any] | None = None,
+        worker: Worker | None = None,
     ) -> None:
         self.seed = secrets.randbits(63) if seed is None else integer(seed, "seed", 0, 1 << 63)
-        options = Options(MathType.require(math, "math"), deterministic, track_streams)
+        if MemoryKind.require(memory, "memory") is MemoryKind.PINNED:
+            raise ArgumentError("a handler's memory is DEVICE or UNIFIED; pin single buffers")
+        if not isinstance(worker, Worker | None):
+            raise ArgumentTypeError(f"worker must be another handler's worker; got {worker!r}")
+        limit = None if memory_limit is None else integer(memory_limit, "memory_limit", least=0)
+        options = Options(MathType.require(math, "math"), deterministic, track_streams, limit)
         self._backend = _open(device, options)
         self._runtime = self._backend.runtime
         self.tensor_state: Any = None
         """What the tensor floor keeps for this handler; it has a `close` method."""
+        self._runtime.default_kind = memory
+        if allocator is not None:
+            self._runtime.pool.allocator = UsersAllocator(self._runtime, allocator)
         self.curand.seed(self.seed)
+        self.cudnn.seed(self.seed)
+        self._worker = worker and worker.serve(self)
 
     @property
     def device(self) -> str:
@@ -104,8 +129,29 @@ class Handler:
         """The stream on which this thread's work is enqueued."""
         return self._runtime.stream
 
-    def create_stream(self) -> Stream:
-        return self._runtime.create_stream()
+    @property
+    def worker(self) -> Worker:
+        """A thread bound to the device, on which this handler is current."""
+        with self._runtime.lock:
+            if self._worker is None:
+                self._runtime.check_open()
+                self._worker = Worker(self.device, _serving).serve(self)
+            return self._worker
+
+    def set_device(self) -> None:
+        """Bind the calling thread to the device, for other libraries. Our own calls need not."""
+        self._runtime.check_open()
+        self._runtime.memory.bind()
+
+    def create_stream(self, priority: StreamPriority = StreamPriority.NORMAL) -> Stream:
+        self._runtime.check_open()
+        stream = self._runtime.streams.create(StreamPriority.require(priority, "priority"))
+        return self._runtime.adopt(stream)
+
+    def borrow_stream(self, stream: Any) -> Stream:
+        """Another library's or handler's stream, or a native handle, to use like one of ours."""
+        self._runtime.check_open()
+        return self._runtime.adopt(self._runtime.streams.borrow(stream_handle(stream), stream))
 
     def set_stream(self, stream: Stream) -> None:
         """Move this thread's work, on all four handles, to `stream`."""
@@ -127,20 +173,33 @@ class Handler:
         self.stream.sync()
 
     def sync_device(self) -> None:
-        """Wait for all streams."""
+        """Wait for all work on the device."""
         self._runtime.check_not_capturing("waiting for the device")
         self._runtime.memory.drain()
+
+    sync_context = sync_device  # a device has one primary context, which all libraries share
 
     def capture(self) -> AbstractContextManager[Graph]:
         """Collect the operations and copies of a block, which do not run, into a graph."""
         return self._runtime.capture()
 
-    def allocate(self, nbytes: int, memory: MemoryKind = MemoryKind.DEVICE) -> Buffer:
-        """A buffer from the pool, whose contents are undefined."""
-        self._runtime.check_open()
-        nbytes = integer(nbytes, "nbytes", least=0, below=1 << 62)
-        lease = self._runtime.pools[MemoryKind.require(memory, "memory")].take(nbytes)
-        return Buffer(self._runtime, lease, lease.block.address, nbytes)
+    @property
+    def unified(self) -> bool:
+        """Whether new buffers and tensors are in managed memory."""
+        return self._runtime.default_kind is MemoryKind.UNIFIED
+
+    def make_not_unified(self) -> None:
+        """Make new buffers and tensors in plain device memory from now on."""
+        self._runtime.default_kind = MemoryKind.DEVICE
+
+    def allocate(self, nbytes: int, memory: MemoryKind | None = None) -> Buffer:
+        """A buffer with undefined contents, by default in the handler's kind of memory."""
+        kind = None if memory is None else MemoryKind.require(memory, "memory")
+        return allocate(self._runtime, integer(nbytes, "nbytes", least=0), kind)
+
+    def borrow(self, array: Any) -> BorrowedBuffer:
+        """Another library's array on this device as a buffer, with no copy. It stays alive."""
+        return BorrowedBuffer(self._runtime, *borrow(self._runtime, array))
 
     def buffer(self, array: Any, descriptor: TensorDescriptor) -> Buffer:
         """A new buffer that holds a copy of `array`, laid out as described."""
@@ -149,8 +208,12 @@ class Handler:
         return buffer
 
     def memory_stats(self) -> MemoryStats:
-        """Of device memory, in bytes."""
-        return self._runtime.pools[MemoryKind.DEVICE].stats()
+        """Of device and unified memory, in bytes."""
+        return self._runtime.pool.stats()
+
+    def trim(self) -> None:
+        """Give back the memory that the pool only caches, and the streams' workspaces."""
+        self._runtime.trim()
 
     @property
     def closed(self) -> bool:
@@ -159,6 +222,8 @@ class Handler:
     def close(self) -> None:
         """Finish all work and free what is not in use. Buffers and tensors can still be read."""
         if not self.closed:
+            if self._worker is not None:
+                self._worker.leave(self)
             try:
                 self._backend.close()
             finally:
@@ -198,6 +263,22 @@ def current_handler() -> Handler:
         if _default is None:
             _default = Handler()
         return _default
+
+
+def _serving(worker: Worker) -> AbstractContextManager[None]:
+    """Submitted work runs under the submitter's handler, if the worker is that one's."""
+    candidates = [*reversed(_entered.handlers), _default, *worker.handlers]
+    return _current(next(handler for handler in candidates if handler in worker.handlers))
+
+
+@contextmanager
+def _current(handler: Any) -> Iterator[None]:
+    handler.set_device()
+    _entered.handlers.append(handler)
+    try:
+        yield
+    finally:
+        _entered.handlers.pop()
 
 
 def set_default_handler(handler: Handler | None) -> None:

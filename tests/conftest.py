@@ -36,6 +36,12 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("device", devices)
 
 
+def pytest_runtest_setup(item):
+    on_card = getattr(item, "callspec", None) and item.callspec.params.get("device") == "cuda"
+    if on_card and "managed" in item.keywords and "managed" not in item.config.getoption("-m"):
+        pytest.skip("managed memory runs on a real card only with -m managed")
+
+
 def pytest_collection_modifyitems(config, items):
     if "standin" not in (config.getoption("devices") or "standin"):
         items[:] = [item for item in items if "standin" not in item.fixturenames]

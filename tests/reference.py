@@ -83,3 +83,50 @@ def batch_norm(x, weight, bias, eps=1e-5):
 
 def log_softmax(x, axis):
     return x - np.logaddexp.reduce(x, axis=axis, keepdims=True)
+
+
+def average_pool(x, window, count_padding, **geometry):
+    total = sum(cells for _, cells in taps(x, window, **geometry)[0])
+    inside = sum(cells for _, cells in taps(np.ones(x.shape), window, **geometry)[0])
+    return total / (np.prod(window) if count_padding else inside)
+
+
+def lrn(x, size, alpha, beta, k):
+    reaches = [slice(max(c - (size - 1) // 2, 0), c + size // 2 + 1) for c in range(x.shape[1])]
+    squares = np.stack([(x[:, reach] ** 2).sum(axis=1) for reach in reaches], axis=1)
+    return x / (k + alpha / size * squares) ** beta
+
+
+ACTIVATIONS = {
+    "IDENTITY": lambda x, c: x,
+    "RELU": lambda x, c: np.maximum(x, 0),
+    "SIGMOID": lambda x, c: 1 / (1 + np.exp(-x)),
+    "TANH": lambda x, c: np.tanh(x),
+    "CLIPPED_RELU": lambda x, c: np.clip(x, 0, c),
+    "ELU": lambda x, c: np.where(x > 0, x, c * np.expm1(x)),
+    "SWISH": lambda x, c: x / (1 + np.exp(-c * x)),
+    "GELU_TANH": lambda x, c: x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))) / 2,
+}
+
+
+def gradient(function, x, dy):
+    """Of sum(function(x) * dy), by central differences."""
+    result = np.zeros(x.shape)
+    for index in np.ndindex(x.shape):
+        step = np.zeros(x.shape)
+        step[index] = 1e-6
+        result[index] = ((function(x + step) - function(x - step)) * dy).sum() / 2e-6
+    return result
+
+
+def run(h, operation, *arrays, **options):
+    """Calls it on arrays, with NaN in the outputs that are not given. Returns the outputs."""
+    layouts = [*operation.inputs, *operation.outputs]
+    arrays = [
+        *arrays,
+        *(np.full(d.shape, np.nan if d.dtype.is_float else 1) for d in layouts[len(arrays) :]),
+    ]
+    buffers = list(map(h.buffer, arrays, layouts))
+    operation(*buffers, **options)
+    results = [b.read(d) for b, d in zip(buffers[len(operation.inputs) :], operation.outputs)]
+    return results if len(results) > 1 else results[0]

@@ -7,8 +7,9 @@ import numpy as np
 
 from cudnnwrap.core.arguments import converted, integer
 from cudnnwrap.core.descriptors import Array, TensorDescriptor, require_descriptor
-from cudnnwrap.core.enums import MemoryKind
+from cudnnwrap.core.enums import DataType, MemoryKind
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from cudnnwrap.core.exchange import View
 from cudnnwrap.core.pool import Lease
 from cudnnwrap.core.runtime import Runtime, Work
 from cudnnwrap.core.stream import Stream
@@ -81,7 +82,8 @@ class Buffer:
         if not descriptor.is_dense:
             raise ArgumentError(f"write needs a layout with no gaps or overlaps; got {descriptor}")
         if block.host is not None:
-            for event in filter(None, (block.writer, *block.readers.values())):
+            block.check_writable()
+            for event in block.uses():
                 event.sync()
             descriptor.view(self.host)[...] = values
         elif nbytes:
@@ -100,6 +102,27 @@ class Buffer:
             copy = partial(runtime.memory.copy, self.address, source.address, source.nbytes)
             runtime.submit(Work(runtime, copy, (read,), (written,)), stream and runtime.own(stream))
 
+    def fill(self, value: float = 0, dtype: DataType = DataType.UINT8) -> None:
+        """Enqueue setting the whole buffer, as elements of `dtype`, to one value."""
+        pattern = converted(value, DataType.require(dtype, "dtype"))
+        if pattern.shape:
+            raise ShapeError(
+                f"fill takes one value; got shape {pattern.shape}; write() takes arrays"
+            )
+        if self.nbytes % dtype.itemsize or self.address % dtype.itemsize:
+            raise ArgumentError(f"fill: {self} does not hold whole, aligned {dtype} values")
+        count = self.nbytes // dtype.itemsize
+        fill = partial(self.runtime.memory.fill, self.address, pattern.tobytes(), count)
+        Work(self.runtime, fill if count else lambda stream: None, (), (self.lease,))()
+
+    def view(self, descriptor: TensorDescriptor) -> View:
+        """The described tensor for another library, with no copy. It keeps the memory alive."""
+        nbytes = require_descriptor(descriptor, "descriptor").nbytes
+        lease = require_buffer(self, self.runtime, nbytes, "view: the buffer")
+        if self.address % descriptor.dtype.itemsize:
+            raise ArgumentError(f"view: this slice does not start at a whole {descriptor.dtype}")
+        return View(self.runtime, lease, self.address, descriptor)
+
     def close(self) -> None:
         """Give the memory back, as soon as no slice or graph needs it."""
         self._lease = None
@@ -107,6 +130,21 @@ class Buffer:
     def __repr__(self) -> str:
         state = self.memory.name.lower() if self._lease else "closed"
         return f"<Buffer of {self.nbytes:,} bytes, {state}>"
+
+
+class BorrowedBuffer(Buffer):
+    """Another library's array, from `Handler.borrow`, with the `descriptor` that it has there."""
+
+    __slots__ = ("descriptor",)
+
+    def __init__(self, runtime: Runtime, lease: Lease, descriptor: TensorDescriptor) -> None:
+        super().__init__(runtime, lease, lease.block.address, descriptor.nbytes)
+        self.descriptor = descriptor
+
+
+def allocate(runtime: Runtime, nbytes: int, kind: MemoryKind | None = None) -> Buffer:
+    lease = runtime.take(nbytes, kind)
+    return Buffer(runtime, lease, lease.block.address, nbytes)
 
 
 def require_buffer(buffer: Buffer, runtime: Runtime, nbytes: int, role: str) -> Lease:

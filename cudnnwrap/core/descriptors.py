@@ -123,6 +123,11 @@ class TensorDescriptor:
         wanted = zip(self.shape, self.strides, dense_strides(self.shape, order))
         return not self.size or all(extent == 1 or a == b for extent, a, b in wanted)
 
+    def like(self, shape: Shape) -> "TensorDescriptor":
+        """A dense tensor of another shape in the same type: NHWC if this is, or else NCHW."""
+        last = self.ndim > 2 and (self.format is TensorFormat.NHWC or self.order[-1] == 1)
+        return dense(shape, self.dtype, channels_last(len(shape)) if last else None)
+
     def transpose(self, *axes: int) -> "TensorDescriptor":
         """The same memory with its axes permuted; by default, the last two are swapped."""
         axes = axes or (*range(self.ndim - 2), self.ndim - 1, self.ndim - 2)
@@ -189,3 +194,36 @@ def shared_float_type(call: str, **operands: TensorDescriptor) -> DataType:
         found = ", ".join(f"{name} is {d.dtype}" for name, d in operands.items())
         raise ArgumentTypeError(f"{call} needs one floating-point type, but {found}")
     return types.pop()
+
+
+def squeezed(shape: Shape) -> Shape:
+    return tuple(extent for extent in shape if extent != 1)
+
+
+def preferred_order(descriptors: Iterable[TensorDescriptor]) -> Order | None:
+    """The first order that is not row-major, which somebody must have chosen for a reason."""
+    for descriptor in descriptors:
+        repeats = any(n > 1 and not step for n, step in zip(descriptor.shape, descriptor.strides))
+        wide = [axis for axis in descriptor.order if descriptor.shape[axis] > 1]
+        if not repeats and wide != sorted(wide):
+            return descriptor.order
+    return None
+
+
+def require_dense(call: str, **operands: TensorDescriptor) -> DataType:
+    """Like `shared_float_type`, for operands that must also have no gaps."""
+    dtype = shared_float_type(call, **operands)
+    for name, operand in operands.items():
+        if not operand.is_dense:
+            raise ArgumentError(f"{call}: {name} must lie with no gaps or overlaps; got {operand}")
+    return dtype
+
+
+def require_writable(call: str, output: TensorDescriptor) -> TensorDescriptor:
+    """Refuses a layout in which two elements could share their bytes."""
+    reach = 1
+    for step, extent in sorted((abs(s), n) for s, n in zip(output.strides, output.shape) if n > 1):
+        if step < reach:
+            raise ArgumentError(f"{call}: the elements of the output overlap in {output}")
+        reach += step * (extent - 1)
+    return output

@@ -89,6 +89,12 @@ class TensorFormat(Option):
 class MemoryKind(Option):
     DEVICE = enum.auto()
     PINNED = enum.auto()
+    UNIFIED = enum.auto()
+
+
+class StreamPriority(Option):
+    NORMAL = enum.auto()
+    HIGH = enum.auto()
 
 
 class MathType(Option):
@@ -110,7 +116,63 @@ class ActivationMode(Option):
     RELU = enum.auto()
     SIGMOID = enum.auto()
     TANH = enum.auto()
+    CLIPPED_RELU = enum.auto()
+    ELU = enum.auto()
+    SWISH = enum.auto()
+    GELU_TANH = enum.auto()
+
+
+class NanPropagation(Option):
+    """`NOT_PROPAGATE` lets ReLU and max pooling pass over NaN, which fused library calls do."""
+
+    PROPAGATE = enum.auto()
+    NOT_PROPAGATE = enum.auto()
+
+
+class PoolingMode(Option):
+    MAX = enum.auto()
+    AVERAGE_INCLUDE_PADDING = enum.auto()
+    AVERAGE_EXCLUDE_PADDING = enum.auto()
+
+
+class SoftmaxMode(Option):
+    """Over the channels at each position, or over all of each sample."""
+
+    CHANNEL = enum.auto()
+    INSTANCE = enum.auto()
+
+
+class SoftmaxAlgorithm(Option):
+    ACCURATE = enum.auto()
+    LOG = enum.auto()
+
+
+class BatchNormMode(Option):
+    """Statistics for each channel, or for each channel and position."""
+
+    SPATIAL = enum.auto()
+    PER_ACTIVATION = enum.auto()
+
+
+class NumericalNote(Option):
+    """What cuDNN says of an algorithm's arithmetic."""
+
+    TENSOR_CORE = enum.auto()
+    FFT = enum.auto()
+    WINOGRAD = enum.auto()
+    NONDETERMINISTIC = enum.auto()
+    STRICT_NAN_PROP = enum.auto()
+
+
+class GeneratorType(Option):
+    PHILOX4_32_10 = enum.auto()
+    XORWOW = enum.auto()
+    MRG32K3A = enum.auto()
+    MTGP32 = enum.auto()
+    MT19937 = enum.auto()
 
 
 class TrainMode(Option):
     ADAM = enum.auto()
+    ADAGRAD = enum.auto()
+    ADADELTA = enum.auto()

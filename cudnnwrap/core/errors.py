@@ -25,6 +25,10 @@ class StateError(Error, RuntimeError):
     """The call is not possible now: something is closed, being captured or being recorded."""
 
 
+class ExchangeError(Error, BufferError):
+    """Memory cannot be shared with another library."""
+
+
 class OutOfMemoryError(Error, MemoryError):
     """Memory ran out, even after the pool gave back its cache."""
 

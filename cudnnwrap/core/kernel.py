@@ -3,11 +3,30 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cudnnwrap.core.descriptors import Shape, TensorDescriptor, dense
-from cudnnwrap.core.expr.scalar import Access, Expr, bits, make, substitute, walk
+from cudnnwrap.core.descriptors import Shape, TensorDescriptor, dense, preferred_order, squeezed
+from cudnnwrap.core.expr import scalar
+from cudnnwrap.core.expr.scalar import ZERO, Access, Expr, bits, make, substitute, walk
+
+
+class Nest:
+    """The axes of a loop, in the order of memory. Axes of one element have none."""
+
+    def __init__(self, shape: Shape, layouts: Iterable[TensorDescriptor]) -> None:
+        order = [axis for axis in preferred_order(layouts) or range(len(shape)) if shape[axis] != 1]
+        self.shape = tuple(shape[axis] for axis in order)
+        self._axes = [order.index(axis) for axis in sorted(order)]
+
+    def index(self, shape: Shape, without: int = 0) -> tuple[Expr, ...] | None:
+        """How the loop, less the axes `without`, runs over `shape`, if it does."""
+        axes = [axis for axis in self._axes if not without >> axis & 1]
+        if squeezed(shape) != tuple(self.shape[axis] for axis in axes):
+            return None
+        wide = iter(axes)
+        return tuple(ZERO if n == 1 else scalar.axis(next(wide), n) for n in shape)
 
 
 class Store(NamedTuple):

@@ -1,11 +1,16 @@
 """Prepared operations: checked and planned once, then called on buffers."""
 
+import itertools
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
+from cudnnwrap.core.algorithm import Algorithm
 from cudnnwrap.core.arguments import number
-from cudnnwrap.core.buffer import Buffer, require_buffer
+from cudnnwrap.core.buffer import Buffer, allocate, require_buffer
 from cudnnwrap.core.descriptors import TensorDescriptor
+from cudnnwrap.core.enums import NumericalNote
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError
 from cudnnwrap.core.pool import GRAIN
 from cudnnwrap.core.runtime import Runtime, Work
@@ -20,8 +25,16 @@ class Operation(ABC):
     """
 
     workspace_size = 0
-    algorithm = ""
-    scalable = True
+    method = ""
+    """The name of its algorithm."""
+    notes: frozenset[NumericalNote] = frozenset()
+    alternatives: Callable[[], Iterable["Operation"]] | None = None
+    default_beta: float | None = 0.0
+    """None if it cannot be scaled."""
+    fixed_beta = False
+    capturable = True
+    state: Buffer | None = None
+    """Memory of the handle's that each call changes."""
     in_place = False
     """Whether an output may be the very buffer of an input that lies the same way."""
 
@@ -32,7 +45,13 @@ class Operation(ABC):
         operands: Mapping[str, TensorDescriptor],
         outputs: int = 1,
     ) -> None:
-        self.runtime, self.name, self.operands = runtime, name, dict(operands)
+        self.runtime = runtime
+        self.describe(name, operands, outputs)
+
+    def describe(
+        self, name: str, operands: Mapping[str, TensorDescriptor], outputs: int = 1
+    ) -> None:
+        self.name, self.operands = name, dict(operands)
         descriptors = tuple(operands.values())
         split = len(descriptors) - outputs
         self.inputs, self.outputs = descriptors[:split], descriptors[split:]
@@ -42,11 +61,39 @@ class Operation(ABC):
     def output(self) -> TensorDescriptor:
         return self.outputs[0]
 
+    @property
+    def algorithm(self) -> Algorithm:
+        return Algorithm(self.method, self.workspace_size, self.notes)
+
+    def algorithms(self, timed: bool = False) -> list[Algorithm]:
+        """Those that this call may use, the library's favourite first; timed on scratch buffers."""
+        self.runtime.check_open()
+        with self.runtime.lock:
+            operations = list(self.alternatives()) if self.alternatives else [self]
+        if not timed:
+            return [operation.algorithm for operation in operations]
+        buffers = [allocate(self.runtime, layout.nbytes) for layout in self.operands.values()]
+        for buffer in buffers:
+            buffer.fill(0)
+        return [replace(each.algorithm, seconds=each._seconds(buffers)) for each in operations]
+
+    def _seconds(self, buffers: Sequence[Buffer]) -> float:
+        self.runtime.check_not_capturing("timing")
+        try:
+            work = self.bind(*buffers, workspace=allocate(self.runtime, self.workspace_size))
+        except MemoryError:
+            return math.inf
+        events = []
+        for _ in range(4):  # the first run only warms up
+            work()
+            events.append(self.runtime.stream.record())
+        return min(start.elapsed(end) for start, end in itertools.pairwise(events))
+
     def __call__(
         self,
         *buffers: Buffer,
         alpha: float = 1.0,
-        beta: float = 0.0,
+        beta: float | None = None,
         workspace: Buffer | None = None,
     ) -> None:
         self.bind(*buffers, alpha=alpha, beta=beta, workspace=workspace)()
@@ -55,7 +102,7 @@ class Operation(ABC):
         self,
         *buffers: Buffer,
         alpha: float = 1.0,
-        beta: float = 0.0,
+        beta: float | None = None,
         workspace: Buffer | None = None,
     ) -> Work:
         """Check the arguments once; the result enqueues the call each time that it is called."""
@@ -76,10 +123,16 @@ class Operation(ABC):
                     "move the slice, or give its descriptor a lower alignment="
                 )
         size = self.workspace_size
-        if alpha != 1 or beta != 0:
-            if not self.scalable:
+        usual = self.default_beta or 0.0
+        beta = usual if beta is None else beta
+        if type(alpha) is not float or type(beta) is not float or alpha != 1 or beta != usual:
+            alpha, beta = number(alpha, "alpha"), number(beta, "beta")
+            if self.default_beta is None and (alpha, beta) != (1, 0):
                 raise ArgumentError(f"{self.name} takes no alpha or beta")
-            size = self._scaled_workspace_size(number(alpha, "alpha"), number(beta, "beta"))
+            if self.fixed_beta and beta != usual:
+                raise ArgumentError(f"{self.name} takes alpha, and no beta")
+            with runtime.lock:
+                size = self._scaled_workspace_size(alpha, beta)
         if workspace is not None:
             leases.append(require_buffer(workspace, runtime, size, f"{self.name}: the workspace"))
             if runtime.asynchronous and workspace.address % GRAIN:
@@ -87,10 +140,15 @@ class Operation(ABC):
         elif size:
             leases.append(lease := runtime.workspace(size))
             workspace = Buffer(runtime, lease, lease.block.address, size)
-        if len(set(leases)) < len(leases):
+        if len(set(leases)) < len(leases) or any(lease.block.borrowed for lease in leases):
             self._refuse_overlap(buffers, workspace, size)
-        task = self._task(buffers, workspace, float(alpha), float(beta))
-        return Work(runtime, task, leases[: len(self.inputs)], leases[len(self.inputs) :])
+        if self.state is not None:
+            leases.append(self.state.lease)
+        with runtime.lock:
+            task = self.task(buffers, workspace, alpha, beta)
+        work = Work(runtime, task, leases[: len(self.inputs)], leases[len(self.inputs) :])
+        work.not_capturable = None if self.capturable else f"the call {self.name}"
+        return work
 
     def _refuse_overlap(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, size: int
@@ -113,9 +171,10 @@ class Operation(ABC):
         return self.workspace_size
 
     @abstractmethod
-    def _task(
+    def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
-    ) -> Task: ...
+    ) -> Task:
+        """The call on arguments that have been checked."""
 
     def __repr__(self) -> str:
         operands = ", ".join(

@@ -3,16 +3,23 @@
 import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from cudnnwrap.core.descriptors import Array
 from cudnnwrap.core.enums import MemoryKind
-from cudnnwrap.core.errors import OutOfMemoryError
+from cudnnwrap.core.errors import ArgumentError, OutOfMemoryError
 from cudnnwrap.core.stream import Event, Stream
 
 GRAIN = 256
 """Blocks start at, and are sized in, multiples of this, which cuBLASLt asks of workspaces."""
 _ALWAYS_CACHED = 64 << 20
+_ADDRESSABLE = 1 << 62
+
+
+def padded(nbytes: int) -> int:
+    return -(-nbytes // GRAIN) * GRAIN
 
 
 @dataclass(eq=False, slots=True)
@@ -28,10 +35,24 @@ class Block:
     """Frees the memory when it is dropped."""
     writer: Event | None = None
     readers: dict[int, Event] = field(default_factory=dict)
+    borrowed: bool = False
+    read_only: bool = False
+    exported: bool = False
+    """Another library has had it, and may have work pending on it that we know nothing of."""
+
+    def check_writable(self) -> None:
+        if self.read_only:
+            raise ArgumentError("this borrowed memory is read-only, and the call would write to it")
+
+    def uses(self) -> list[Event]:
+        return [*filter(None, [self.writer]), *self.readers.values()]
 
 
 class Memory(ABC):
     """What a backend can do with memory."""
+
+    device: tuple[int, int]
+    """As DLPack names it."""
 
     @abstractmethod
     def allocate(self, nbytes: int, kind: MemoryKind) -> Block:
@@ -48,6 +69,22 @@ class Memory(ABC):
     @abstractmethod
     def download(self, target: Array, source: int, stream: Stream | None) -> None:
         """Copy into an array of bytes, and wait. There is no stream after closing."""
+
+    @abstractmethod
+    def fill(self, target: int, pattern: bytes, count: int, stream: Stream) -> None:
+        """Enqueue the writing of `count` times a pattern of 1, 2, 4 or 8 bytes."""
+
+    @abstractmethod
+    def holds(self, address: int) -> bool:
+        """Whether a GPU pointer is into this device's memory."""
+
+    @abstractmethod
+    def keep_until_idle(self, owner: object) -> object:
+        """Something that, once dropped, lets go of `owner` when no work is pending."""
+
+    @abstractmethod
+    def bind(self) -> None:
+        """Make the device the calling thread's."""
 
     @abstractmethod
     def drain(self) -> None:
@@ -69,59 +106,77 @@ class MemoryStats:
 class Pool:
     """Hands out blocks by size class, and caches no more than was once in use."""
 
-    def __init__(self, memory: Memory, kind: MemoryKind) -> None:
-        self._memory, self._kind = memory, kind
-        self._cached: defaultdict[int, list[Block]] = defaultdict(list)
+    def __init__(self, memory: Memory, limit: int | None = None) -> None:
+        self._memory, self._limit = memory, limit
+        self.allocator: Callable[[int], Block] | None = None
+        """The user's source of device memory, in place of the backend."""
+        self._cached: defaultdict[object, list[Block]] = defaultdict(list)
         self._in_use = self._peak = self._reserved = 0
         self._closed = False
         self._lock = threading.RLock()  # the garbage collector gives blocks back at any moment
 
-    def take(self, nbytes: int) -> "Lease":
-        step = max(GRAIN, 1 << max(nbytes.bit_length() - 5, 0))  # wastes at most a sixteenth
-        size = max(-(-nbytes // step) * step, GRAIN)
+    def take(self, nbytes: int, kind: MemoryKind) -> "Lease":
+        step = 1 << max(nbytes.bit_length() - 5, 0)  # wastes at most a sixteenth
+        size = padded(-(-nbytes // step) * step or 1)
         with self._lock:
-            cached = self._cached[size]
-            block = cached.pop() if cached else self._grow(size)
+            if self._limit is not None and self._in_use + size > self._limit:
+                size = padded(nbytes or 1)
+            cached = self._cached[kind, size]
+            block = cached.pop() if cached else self._grow(size, kind)
             self._in_use += size
             self._peak = max(self._peak, self._in_use)
         return Lease(self, block)
 
-    def _grow(self, size: int) -> Block:
+    def _grow(self, size: int, kind: MemoryKind) -> Block:
         if self._reserved - self._in_use > max(self._peak, _ALWAYS_CACHED):
             self.trim()
-        for _ in range(2):
-            try:
-                block = self._memory.allocate(size, self._kind)
-            except MemoryError:
-                self.trim()
-            else:
-                self._reserved += size
-                return block
-        raise OutOfMemoryError(
-            f"out of {self._kind.name.lower()} memory: {size:,} bytes were asked for, with "
-            f"{self._in_use:,} in use; free some buffers or use a smaller batch"
-        )
+        block = self._allocate(size, kind)
+        if block is None:
+            self.trim()
+            block = self._allocate(size, kind)
+        if block is None:
+            limit = "" if self._limit is None else f" and a memory_limit of {self._limit:,}"
+            raise OutOfMemoryError(
+                f"out of {kind.name.lower()} memory: {size:,} bytes were asked for, with "
+                f"{self._in_use:,} in use{limit}; free some buffers or use a smaller batch"
+            )
+        self._reserved += size
+        return block
+
+    def _allocate(self, size: int, kind: MemoryKind) -> Block | None:
+        if self._reserved + size > (_ADDRESSABLE if self._limit is None else self._limit):
+            return None
+        try:
+            if self.allocator and kind is MemoryKind.DEVICE:
+                return self.allocator(size)
+            return self._memory.allocate(size, kind)
+        except MemoryError:
+            return None
 
     def give_back(self, block: Block) -> None:
         with self._lock:
             self._in_use -= block.nbytes
             if self._closed:
                 self._reserved -= block.nbytes
-            else:
-                self._cached[block.nbytes].append(block)
+            else:  # an exported block waits for the next trim, whose freeing waits for the device
+                self._cached[None if block.exported else (block.kind, block.nbytes)].append(block)
 
     def trim(self) -> None:
         """Free the cached blocks."""
         with self._lock:
             cached, self._cached = self._cached, defaultdict(list)
-            self._reserved -= sum(size * len(blocks) for size, blocks in cached.items())
+            self._reserved -= sum(block.nbytes for blocks in cached.values() for block in blocks)
 
     def close(self) -> None:
-        self._closed = True
+        self._closed, self.allocator = True, None
         self.trim()
 
     def stats(self) -> MemoryStats:
         return MemoryStats(self._in_use, self._peak, self._reserved)
+
+
+class Lender(Protocol):
+    def give_back(self, block: Block) -> None: ...
 
 
 class Lease:
@@ -129,7 +184,7 @@ class Lease:
 
     __slots__ = ("block", "pool")
 
-    def __init__(self, pool: Pool, block: Block) -> None:
+    def __init__(self, pool: Lender, block: Block) -> None:
         self.pool, self.block = pool, block
 
     def __del__(self) -> None:

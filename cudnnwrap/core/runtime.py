@@ -2,14 +2,14 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from cudnnwrap.core.enums import MathType, MemoryKind
+from cudnnwrap.core.enums import MathType, MemoryKind, StreamPriority
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, StateError
-from cudnnwrap.core.pool import Lease, Memory, Pool
-from cudnnwrap.core.stream import Event, Stream, Task
+from cudnnwrap.core.pool import Block, Lease, Memory, Pool
+from cudnnwrap.core.stream import Event, Stream, Streams, Task
 
 
 @dataclass(frozen=True)
@@ -19,20 +19,25 @@ class Options:
     math: MathType
     deterministic: bool
     track_streams: bool
+    memory_limit: int | None
 
 
 class Work:
     """A task with the memory that it reads and writes. Calling it enqueues the task."""
 
-    __slots__ = ("host_sees", "reads", "runtime", "task", "writes")
+    __slots__ = ("not_capturable", "reads", "runtime", "seen_outside", "task", "writes")
 
     def __init__(
         self, runtime: "Runtime", task: Task, reads: Sequence[Lease], writes: Sequence[Lease]
     ) -> None:
         self.runtime, self.task, self.reads, self.writes = runtime, task, reads, writes
-        self.host_sees = runtime.asynchronous and any(
-            lease.block.host is not None for lease in (*reads, *writes)
+        self.not_capturable: str | None = None
+        # The host and other libraries wait on events, even while we have only one stream.
+        self.seen_outside = runtime.asynchronous and any(
+            lease.block.host is not None or lease.block.borrowed for lease in (*reads, *writes)
         )
+        for lease in writes:
+            lease.block.check_writable()
 
     def __call__(self) -> None:
         self.runtime.submit(self)
@@ -74,16 +79,17 @@ class Runtime:
     def __init__(
         self,
         memory: Memory,
-        new_stream: Callable[[], Stream],
+        streams: Streams,
         options: Options,
         asynchronous: bool,
     ) -> None:
         self.memory, self.options, self.asynchronous = memory, options, asynchronous
-        self.pools = {kind: Pool(memory, kind) for kind in MemoryKind}
+        self.pool, self.pinned_pool = Pool(memory, options.memory_limit), Pool(memory)
+        self.default_kind = MemoryKind.DEVICE
         self.lock = threading.RLock()  # a native handle serves one thread at a time
         self.closed = False
-        self._new_stream = new_stream
-        self._first = new_stream()
+        self.streams = streams
+        self._first = streams.create(StreamPriority.NORMAL)
         self._streams = weakref.WeakSet([self._first])
         self._workspaces = weakref.WeakKeyDictionary[Stream, Lease]()
         self._thread = _PerThread()
@@ -113,32 +119,52 @@ class Runtime:
             raise ArgumentError("this stream belongs to another handler")
         return stream
 
-    def create_stream(self) -> Stream:
+    def adopt(self, stream: Stream) -> Stream:
         with self.lock:
             self.check_open()
-            stream = self._new_stream()
             self._streams.add(stream)
             if self.asynchronous and self.options.track_streams:
                 self._untracked_work = self._untracked_work or self._first.record()
                 stream.wait(self._untracked_work)
             return stream
 
+    def take(self, nbytes: int, kind: MemoryKind | None = None) -> Lease:
+        self.check_open()
+        pool = self.pinned_pool if kind is MemoryKind.PINNED else self.pool
+        return pool.take(nbytes, kind or self.default_kind)
+
+    def trim(self) -> None:
+        with self.lock:
+            self._workspaces.clear()
+        self.pool.trim()
+        self.pinned_pool.trim()
+
+    def last_uses(self, block: Block) -> list[Event]:
+        """The events that end all work so far on a block."""
+        if self.closed or not self.asynchronous:
+            return []
+        if self._untracked_work:
+            return [self._untracked_work, *block.uses()]
+        return [self.stream.mark(), *block.uses()]
+
     def workspace(self, nbytes: int) -> Lease:
         """Scratch memory for work on the current stream."""
         lease = self._workspaces.get(self.stream)
         if lease is None or lease.block.nbytes < nbytes:
-            lease = self._workspaces[self.stream] = self.pools[MemoryKind.DEVICE].take(nbytes)
+            lease = self._workspaces[self.stream] = self.take(nbytes, MemoryKind.DEVICE)
         return lease
 
     def submit(self, work: Work, stream: Stream | None = None) -> None:
         with self.lock:
             self.check_open()
             if (graph := self._thread.graph) is not None:
+                if work.not_capturable:
+                    self.check_not_capturing(work.not_capturable)
                 graph.captured.append(work)
                 return
             stream = stream or self.stream
             stream.check_open()
-            if self._untracked_work or work.host_sees:
+            if self._untracked_work or work.seen_outside:
                 _run_in_order(work, stream)
             else:
                 stream.run(work.task)
@@ -162,12 +188,12 @@ class Runtime:
                 self.memory.drain()
             finally:
                 self._workspaces.clear()
-                for pool in self.pools.values():
-                    pool.close()
+                self.pool.close()
+                self.pinned_pool.close()
                 self.memory.close()
                 self._untracked_work = None
                 for stream in list(self._streams):
-                    stream.close()
+                    stream.abandon()
 
 
 def _run_in_order(work: Work, stream: Stream) -> None:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from cudnnwrap.core.enums import StreamPriority
 from cudnnwrap.core.errors import ArgumentTypeError, StateError
 
 Task = Callable[[Any], None]
@@ -43,7 +44,11 @@ class Event(ABC):
 class Stream(ABC):
     """A queue of work that runs in order."""
 
-    def __init__(self) -> None:
+    handle = 0
+    """The native stream, for other libraries."""
+
+    def __init__(self, priority: StreamPriority) -> None:
+        self.priority = priority
         self.serial = next(_serials)
         self.closed = False
         self._awaited: dict[int, int] = {}
@@ -70,8 +75,11 @@ class Stream(ABC):
             try:
                 self.sync()
             finally:
-                self.closed = True
-                self._release()
+                self.abandon()
+
+    def abandon(self) -> None:
+        self.closed = True
+        self._release()
 
     def check_open(self) -> None:
         if self.closed:
@@ -98,3 +106,14 @@ class Stream(ABC):
 
     @abstractmethod
     def _release(self) -> None: ...
+
+
+class Streams(ABC):
+    """Where a backend's streams come from."""
+
+    @abstractmethod
+    def create(self, priority: StreamPriority) -> Stream: ...
+
+    @abstractmethod
+    def borrow(self, handle: int, owner: object) -> Stream:
+        """Another library's stream, which `owner` keeps alive and we never destroy."""

@@ -12,7 +12,7 @@ from cudnnwrap.cpu.cudnn import CpuCudnn
 from cudnnwrap.cpu.curand import CpuCurand
 from cudnnwrap.cpu.kernels import CpuKernels
 from cudnnwrap.cpu.memory import CpuMemory
-from cudnnwrap.cpu.stream import CpuStream
+from cudnnwrap.cpu.stream import CpuStreams
 
 
 def open_cpu(options: Options) -> Backend:
@@ -21,10 +21,12 @@ def open_cpu(options: Options) -> Backend:
         name=f"NumPy on {threads.count()} {platform.machine()} threads",
         asynchronous=False,
         fast_bfloat16=False,
+        cuda_c=False,
         cheap_arithmetic=False,
         versions={"numpy": np.__version__},
         paths={"numpy": np.__path__[0]},
     )
-    runtime = Runtime(CpuMemory(), CpuStream, options, info.asynchronous)
-    handles = CpuCudnn(runtime), CpuCublas(runtime), CpuCurand(runtime), CpuKernels(runtime)
-    return Backend(info, runtime, *handles)
+    runtime = Runtime(CpuMemory(), CpuStreams(), options, info.asynchronous)
+    kernels = CpuKernels(runtime)
+    cudnn, cublas = CpuCudnn(runtime, kernels.loop), CpuCublas(runtime, kernels.loop)
+    return Backend(info, runtime, cudnn, cublas, CpuCurand(runtime), kernels)

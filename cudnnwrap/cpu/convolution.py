@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from cudnnwrap.core.convolution import Convolution, ConvolutionDescriptor, Direction
+from cudnnwrap.core.calls.convolution import Convolution, ConvolutionDescriptor, Direction
 from cudnnwrap.core.descriptors import Array, channels_last, dense
 from cudnnwrap.core.enums import ConvolutionMode
 from cudnnwrap.core.runtime import Runtime
@@ -45,9 +45,10 @@ def _as_forward(problem: Convolution) -> Convolution | None:
 
 
 class CpuConvolution(BlasOperation):
-    algorithm = "im2col"
+    """`frugal` unfolds a line at a time on one thread, into scratch of its own: no workspace."""
 
-    def __init__(self, runtime: Runtime, problem: Convolution) -> None:
+    def __init__(self, runtime: Runtime, problem: Convolution, frugal: bool) -> None:
+        self.method, self.own_scratch = "im2col by lines" if frugal else "im2col", frugal
         order = channels_last(problem.x.ndim)
         super().__init__(runtime, problem.direction.call, problem.operands, order)
         self._turned = None
@@ -66,6 +67,8 @@ class CpuConvolution(BlasOperation):
         row_bytes = self._groups * self._depth * self.dtype.itemsize
         wanted = max(max(_BLOCK_BYTES // row_bytes, _FEWEST_ROWS) // math.prod(rest), 1)
         lanes = max(min(threads.count(), y.size * self._depth // _WORTH_A_THREAD), 1)
+        if frugal:
+            wanted = lanes = 1
         self._samples = min(max(wanted // lines, 1), -(-samples // lanes))
         bands = threads.shares(lines, -(-lines // wanted))
         if samples < lanes and problem.direction is not Direction.BACKWARD_DATA:

@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 
-from cudnnwrap.core.backend import Cublas
+from cudnnwrap.core.calls.matmul import Matmul
 from cudnnwrap.core.descriptors import Array
-from cudnnwrap.core.matmul import Matmul
+from cudnnwrap.core.handles.cublas import Cublas
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.operation import BlasOperation
@@ -18,12 +18,14 @@ _WORTH_A_THREAD = 1 << 22
 
 
 class CpuCublas(Cublas):
-    def _matmul(self, problem: Matmul) -> Operation:
+    def _matmul(self, problem: Matmul) -> Operation | None:
+        if problem.bias or problem.activation:
+            return None
         return _Matmul(self._runtime, "matmul", problem.operands)
 
 
 class _Matmul(BlasOperation):
-    algorithm = "gemm"
+    method = "gemm"
 
     def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
         a, b, c = arrays

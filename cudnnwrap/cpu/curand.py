@@ -1,46 +1,42 @@
 """Random numbers on NumPy's generator."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from cudnnwrap.core.backend import Curand, RandomOperation
 from cudnnwrap.core.buffer import Buffer
-from cudnnwrap.core.descriptors import Array, TensorDescriptor
-from cudnnwrap.core.operation import Operation
+from cudnnwrap.core.descriptors import TensorDescriptor
+from cudnnwrap.core.enums import GeneratorType
+from cudnnwrap.core.handles.curand import Curand
 from cudnnwrap.core.stream import Task
 
 
 class CpuCurand(Curand):
-    def _seed(self, seed: int) -> None:
-        self.generator = np.random.Generator(np.random.PCG64(seed))
+    """Each generator type is another sequence of PCG64."""
 
-    def _random(
-        self, distribution: str, output: TensorDescriptor, parameters: tuple[float, ...]
-    ) -> Operation:
-        operation = _Draw(self._runtime, distribution, {"output": output})
-        operation.handle, operation.parameters = self, parameters
-        return operation
+    def _seed(self, seed: int, offset: int, generator: GeneratorType) -> None:
+        bits = np.random.PCG64([seed, generator.value - 1]).advance(offset // 2)
+        self._generator = np.random.Generator(bits)
+        self._generator.random(offset % 2, np.float32)  # each takes half of a step
 
+    def _drawing(
+        self, name: str, output: TensorDescriptor, parameters: tuple[float, ...]
+    ) -> tuple[int, Callable[[Buffer, Buffer | None], Task]]:
+        def make_task(buffer: Buffer, workspace: Buffer | None) -> Task:
+            out = buffer.host[: output.nbytes].view(output.dtype.dtype)
 
-class _Draw(RandomOperation):
-    algorithm = "pcg64"
-    handle: CpuCurand
-    parameters: tuple[float, ...]
+            def fill(stream: object) -> None:
+                if name == "uniform":
+                    np.subtract(1, self._generator.random(dtype=out.dtype, out=out), out=out)
+                    return
+                self._generator.standard_normal(dtype=out.dtype, out=out)
+                np.add(np.multiply(out, parameters[1], out=out), parameters[0], out=out)
+                if name == "log_normal":
+                    np.exp(out, out=out)
 
-    def _task(
-        self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
-    ) -> Task:
-        out = buffers[0].host[: self.output.nbytes].view(self.output.dtype.dtype)
-        return lambda stream: self._fill(out)
+            return fill
 
-    def _fill(self, out: Array) -> None:
-        generator = self.handle.generator
-        if self.name == "uniform":
-            generator.random(dtype=out.dtype, out=out)
-            np.subtract(1, out, out=out)  # cuRAND's range
-        else:
-            mean, std = self.parameters
-            generator.standard_normal(dtype=out.dtype, out=out)
-            out *= std
-            out += mean
+        return 0, make_task
+
+    def close(self) -> None:
+        """NumPy's generator holds nothing."""

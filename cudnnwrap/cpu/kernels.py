@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from cudnnwrap.core.backend import KernelOperation, Kernels
 from cudnnwrap.core.buffer import Buffer
 from cudnnwrap.core.descriptors import Array, Shape
 from cudnnwrap.core.expr.scalar import Access
+from cudnnwrap.core.handles.kernels import KernelOperation, Kernels
 from cudnnwrap.core.kernel import Kernel
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.runtime import Runtime
@@ -41,7 +41,7 @@ def _block_shape(kernel: Kernel) -> Shape:
 
 
 class _CpuKernel(KernelOperation):
-    algorithm = "numpy"
+    method = "numpy"
 
     def __init__(self, runtime: Runtime, kernel: Kernel) -> None:
         super().__init__(runtime, kernel)
@@ -58,7 +58,7 @@ class _CpuKernel(KernelOperation):
             self._loops = [_Loop(kernel, block, workspace)]
         self.workspace_size = workspace.nbytes
 
-    def _task(
+    def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
     ) -> Task:
         scratch = workspace.host if workspace else NO_WORKSPACE

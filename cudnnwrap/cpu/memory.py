@@ -5,12 +5,15 @@ import ctypes
 import numpy as np
 
 from cudnnwrap.core.descriptors import Array
+from cudnnwrap.core.dlpack import CPU
 from cudnnwrap.core.enums import MemoryKind
 from cudnnwrap.core.pool import GRAIN, Block, Memory
 from cudnnwrap.core.stream import Stream
 
 
 class CpuMemory(Memory):
+    device = CPU, 0
+
     def allocate(self, nbytes: int, kind: MemoryKind) -> Block:
         try:
             raw = np.empty(nbytes + GRAIN, np.uint8)
@@ -27,6 +30,22 @@ class CpuMemory(Memory):
 
     def download(self, target: Array, source: int, stream: Stream | None) -> None:
         ctypes.memmove(target.ctypes.data, source, target.nbytes)
+
+    def fill(self, target: int, pattern: bytes, count: int, stream: Stream) -> None:
+        memory, word = (
+            (ctypes.c_char * (count * len(pattern))).from_address(target),
+            f"u{len(pattern)}",
+        )
+        np.frombuffer(memoryview(memory), word).fill(np.frombuffer(pattern, word)[0])
+
+    def holds(self, address: int) -> bool:
+        return False
+
+    def keep_until_idle(self, owner: object) -> object:
+        return owner
+
+    def bind(self) -> None:
+        """Every thread has the CPU."""
 
     def drain(self) -> None:
         """Work is done as it is enqueued."""

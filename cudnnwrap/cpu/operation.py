@@ -49,6 +49,8 @@ class BlasOperation(Operation):
     Subclasses reserve their scratch arrays in `self.workspace`.
     """
 
+    own_scratch = False
+
     def __init__(
         self,
         runtime: Runtime,
@@ -57,7 +59,7 @@ class BlasOperation(Operation):
         order: Order | None = None,
     ) -> None:
         super().__init__(runtime, name, operands)
-        self.workspace, self._order = Workspace(), order
+        self.workspace, self._layouts = Workspace(), tuple(operands.values())
         self.dtype = self.output.dtype.widened
         self._staging = [
             self.workspace.reserve(d.shape, self.dtype, order)
@@ -68,13 +70,15 @@ class BlasOperation(Operation):
 
     @property
     def workspace_size(self) -> int:  # type: ignore[override]
-        return self.workspace.nbytes
+        return 0 if self.own_scratch else self.workspace.nbytes
 
-    def _task(
+    def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
     ) -> Task:
         memory = workspace.host if workspace else NO_WORKSPACE
-        given = [d.view(buffer.host) for d, buffer in zip(self.operands.values(), buffers)]
+        if self.own_scratch:
+            memory = np.empty(self.workspace.nbytes, np.uint8)
+        given = [d.view(buffer.host) for d, buffer in zip(self._layouts, buffers)]
         used = [s.within(memory) if s else array for s, array in zip(self._staging, given)]
         if beta and used[-1] is given[-1]:
             used[-1] = np.empty_like(given[-1])

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cudnnwrap.core.stream import Event, Stream, Task
+from cudnnwrap.core.composite import in_turn
+from cudnnwrap.core.enums import StreamPriority
+from cudnnwrap.core.errors import ArgumentError
+from cudnnwrap.core.stream import Event, Stream, Streams, Task
 
 
 class CpuEvent(Event):
@@ -33,11 +36,7 @@ class CpuStream(Stream):
         return CpuEvent(self)
 
     def chain(self, tasks: Sequence[Task]) -> Task:
-        def replay(stream: Stream) -> None:
-            for task in tasks:
-                task(stream)
-
-        return replay
+        return in_turn(tasks)
 
     def sync(self) -> None:
         pass
@@ -47,3 +46,11 @@ class CpuStream(Stream):
 
     def _release(self) -> None:
         pass
+
+
+class CpuStreams(Streams):
+    def create(self, priority: StreamPriority) -> Stream:
+        return CpuStream(priority)
+
+    def borrow(self, handle: int, owner: object) -> Stream:
+        raise ArgumentError("a handler on the CPU cannot work on a CUDA stream")

@@ -8,11 +8,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import DeviceError, LibraryError, NoDeviceError
 from cudnnwrap.cuda.bindings import driver
 
 CAPTURING = threading.RLock()
 """Held during a native capture, which a wait for the whole device would invalidate."""
+
+
+def scale_of(dtype: DataType) -> Any:
+    """The C type of alpha and beta, in every library."""
+    return ctypes.c_double if dtype is DataType.FLOAT64 else ctypes.c_float
 
 
 class Owned:
@@ -58,25 +64,39 @@ class Context:
             raise
         if index >= count:
             raise DeviceError(f"there is no cuda:{index}: the driver sees {count} card(s)")
-        self.device = device = cu.cuDeviceGet(index)
-        self._native = cu.cuDevicePrimaryCtxRetain(device)
-        self._retained = Owned(self._native, lambda _: cu.cuDevicePrimaryCtxRelease(device))
+        self.index = index
+        device = cu.cuDeviceGet(index)
+        self.native = cu.cuDevicePrimaryCtxRetain(device)
+        self._retained = Owned(self.native, lambda _: cu.cuDevicePrimaryCtxRelease(device))
         self._pid = os.getpid()
-        self.name = cu.cuDeviceGetName(256, device).split(b"\0")[0].decode().strip()
-        self.capability = 10 * self.attribute("COMPUTE_CAPABILITY_MAJOR")
-        self.capability += self.attribute("COMPUTE_CAPABILITY_MINOR")
-        self.multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
+        self.name, self.capability = self._name(device), self._capability(device)
+        self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT", device)
         self.bind()
 
-    def attribute(self, name: str) -> int:
+    def describe(self, index: int) -> str:
+        """Any card, without starting it."""
+        device = self.driver.cuDeviceGet(index)
+        memory = self.driver.cuDeviceTotalMem(device) / 2**30
+        return f"{self._name(device)}, sm_{self._capability(device)}, {memory:.0f} GiB"
+
+    def _name(self, device: Any) -> str:
+        return str(self.driver.cuDeviceGetName(256, device).split(b"\0")[0].decode().strip())
+
+    def _capability(self, device: Any) -> int:
+        major, minor = (
+            self._attribute(f"COMPUTE_CAPABILITY_{n}", device) for n in ("MAJOR", "MINOR")
+        )
+        return 10 * major + minor
+
+    def _attribute(self, name: str, device: Any) -> int:
         attribute = getattr(self.driver.module.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(self.driver.cuDeviceGetAttribute(attribute, self.device))
+        return int(self.driver.cuDeviceGetAttribute(attribute, device))
 
     def bind(self) -> None:
         """Make this context the calling thread's; another library may have changed that."""
         if self._pid != os.getpid():
             raise DeviceError("CUDA cannot be used after fork; start the process with 'spawn'")
-        self.driver.cuCtxSetCurrent(self._native)
+        self.driver.cuCtxSetCurrent(self.native)
 
     def sync(self) -> None:
         with CAPTURING:

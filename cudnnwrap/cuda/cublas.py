@@ -1,143 +1,113 @@
-"""The `cublas` handle, on cuBLASLt."""
+"""The `cublas` handle: products on cuBLASLt, and vectors on cuBLAS."""
 
 import ctypes
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cudnnwrap.core.backend import Cublas
 from cudnnwrap.core.buffer import Buffer
+from cudnnwrap.core.calls.call import Call
+from cudnnwrap.core.calls.matmul import Matmul
+from cudnnwrap.core.composite import CallOperation
 from cudnnwrap.core.descriptors import TensorDescriptor
-from cudnnwrap.core.enums import DataType, MathType
 from cudnnwrap.core.errors import LibraryError
-from cudnnwrap.core.matmul import Matmul, leading_dimension
+from cudnnwrap.core.handles.cublas import Cublas
+from cudnnwrap.core.kernel import Kernel
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.runtime import Runtime
 from cudnnwrap.core.stream import Task
-from cudnnwrap.cuda.bindings.cublaslt import (
-    Compute,
-    Data,
-    HeuristicResult,
-    LayoutAttribute,
-    MatmulAttribute,
-    Preference,
-    Reduction,
-    Transpose,
-)
+from cudnnwrap.cuda.bindings.cublas import PointerMode
+from cudnnwrap.cuda.bindings.cublaslt import Epilogue
 from cudnnwrap.cuda.bindings.library import Library
-from cudnnwrap.cuda.context import Context, Owned
+from cudnnwrap.cuda.context import Context, Owned, scale_of
+from cudnnwrap.cuda.cublas_matmul import DATA, LtMatmul, epilogue_of
 from cudnnwrap.cuda.stream import CudaStream
 
-_WORKSPACE_LIMIT = 32 << 20  # what NVIDIA recommends for Hopper
-_DATA = {
-    DataType.FLOAT16: Data.R_16F,
-    DataType.BFLOAT16: Data.R_16BF,
-    DataType.FLOAT32: Data.R_32F,
-    DataType.FLOAT64: Data.R_64F,
-}
+_VECTOR_CALLS = "axpy", "scal", "dot", "nrm2"
+_REDUCTION_WORKSPACE = 4 << 20
 
 
 class CudaCublas(Cublas):
-    def __init__(self, runtime: Runtime, context: Context, library: Library) -> None:
-        super().__init__(runtime)
-        self._context, self._lt = context, library
-        destroy = context.when_idle(library.cublasLtDestroy)
-        self._handle = Owned.create(library.cublasLtCreate, destroy)
+    def __init__(
+        self,
+        runtime: Runtime,
+        loop: Callable[[Kernel], Operation],
+        context: Context,
+        lt: Library,
+        blas: Library,
+    ) -> None:
+        super().__init__(runtime, loop)
+        self._context, self._lt, self._blas = context, lt, blas
+        self._lt_handle = Owned.create(lt.cublasLtCreate, context.when_idle(lt.cublasLtDestroy))
 
-    def _matmul(self, problem: Matmul) -> Operation:
+    @functools.cached_property
+    def _blas_handle(self) -> Owned:
+        """Made on first use, since it takes time and memory, and networks do not need it."""
+        destroy = self._context.when_idle(self._blas.cublasDestroy_v2)
+        return Owned.create(self._blas.cublasCreate_v2, destroy)
+
+    def _matmul(self, problem: Matmul) -> Operation | None:
+        if (epilogue := epilogue_of(problem)) is None:
+            return None
         self._context.bind()
-        return _LtMatmul(self._runtime, self._lt, self._handle, problem)
+        try:
+            return LtMatmul(self._runtime, self._lt, self._lt_handle, problem, epilogue)
+        except LibraryError:
+            if epilogue is Epilogue.DEFAULT:
+                raise
+            return None
+
+    def _native(self, call: Call) -> Operation | None:
+        vectors = [layout for _, layout in call.operands]
+        if call.name not in _VECTOR_CALLS or any(
+            _step(x) < 1 or x.nbytes >= 1 << 31 for x in vectors
+        ):
+            return None
+        self._context.bind()
+        return _VectorCall(self._runtime, call, self._blas, self._blas_handle)
 
     def close(self) -> None:
         super().close()
-        self._handle.close()
+        self._lt_handle.close()
+        if "_blas_handle" in vars(self):
+            self._blas_handle.close()
 
 
-def _set(setter: Callable[..., None], owner: Owned, attribute: int, value: Any) -> None:
-    setter(owner, attribute, ctypes.byref(value), ctypes.sizeof(value))
+def _step(vector: TensorDescriptor) -> int:
+    return vector.strides[0] if vector.ndim == 1 and vector.size > 1 else 1
 
 
-class _LtMatmul(Operation):
-    """cuBLAS is column-major, so it is asked for c.T = b.T @ a.T: its A is our b."""
+class _VectorCall(CallOperation):
+    method = "cuBLAS"
 
-    algorithm = "cuBLASLt's first choice"
+    def __init__(self, runtime: Runtime, call: Call, blas: Library, handle: Owned) -> None:
+        super().__init__(runtime, call)
+        self._blas, self._handle = blas, handle
+        self.workspace_size = _REDUCTION_WORKSPACE if "result" in self.operands else 0
 
-    def __init__(self, runtime: Runtime, lt: Library, handle: Owned, problem: Matmul) -> None:
-        super().__init__(runtime, "matmul", problem.operands)
-        self._lt, self._handle = lt, handle
-        dtype = problem.c.dtype
-        compute = Compute.COMPUTE_64F if dtype is DataType.FLOAT64 else Compute.COMPUTE_32F
-        if dtype is DataType.FLOAT32 and runtime.options.math is MathType.TF32:
-            compute = Compute.COMPUTE_32F_FAST_TF32
-        self._product = Owned.create(
-            lt.cublasLtMatmulDescCreate, lt.cublasLtMatmulDescDestroy, compute, _DATA[dtype.widened]
-        )
-        self._layouts = []
-        for matrix, attribute in zip(
-            (problem.b, problem.a), (MatmulAttribute.TRANSA, MatmulAttribute.TRANSB)
-        ):
-            by_rows = leading_dimension(matrix) is not None
-            transpose = ctypes.c_int32(Transpose.N if by_rows else Transpose.T)
-            _set(lt.cublasLtMatmulDescSetAttribute, self._product, attribute, transpose)
-            self._layouts.append(self._layout(matrix if by_rows else matrix.transpose()))
-        self._layouts += [self._layout(problem.c)] * 2
-        self._choice = self._choose(problem)
-        self.workspace_size = self._choice.workspaceSize
-
-    def _layout(self, matrix: TensorDescriptor) -> Owned:
-        """A row-major matrix, as the column-major transpose that its memory also is."""
-        lt, (rows, columns) = self._lt, matrix.shape[-2:]
-        layout = Owned.create(
-            lt.cublasLtMatrixLayoutCreate,
-            lt.cublasLtMatrixLayoutDestroy,
-            *(_DATA[matrix.dtype], columns, rows, leading_dimension(matrix)),
-        )
-        if self.output.ndim == 3:
-            setter, stride = lt.cublasLtMatrixLayoutSetAttribute, _batch_stride(matrix)
-            _set(setter, layout, LayoutAttribute.BATCH_COUNT, ctypes.c_int32(self.output.shape[0]))
-            _set(setter, layout, LayoutAttribute.STRIDED_BATCH_OFFSET, ctypes.c_int64(stride))
-        return layout
-
-    def _choose(self, problem: Matmul) -> HeuristicResult:
-        lt = self._lt
-        wishes = Owned.create(lt.cublasLtMatmulPreferenceCreate, lt.cublasLtMatmulPreferenceDestroy)
-        setter = lt.cublasLtMatmulPreferenceSetAttribute
-        _set(setter, wishes, Preference.MAX_WORKSPACE_BYTES, ctypes.c_uint64(_WORKSPACE_LIMIT))
-        # The other schemes add a split product's parts in the output's type, or in any order.
-        _set(
-            setter,
-            wishes,
-            Preference.REDUCTION_SCHEME_MASK,
-            ctypes.c_uint32(Reduction.COMPUTE_TYPE),
-        )
-        for name, matrix in zip("ABCD", (problem.b, problem.a, problem.c, problem.c)):
-            alignment = ctypes.c_uint32(matrix.alignment)
-            _set(setter, wishes, Preference[f"MIN_ALIGNMENT_{name}_BYTES"], alignment)
-        choice, found = HeuristicResult(), ctypes.c_int()
-        lt.cublasLtMatmulAlgoGetHeuristic(
-            self._handle, self._product, *self._layouts, wishes, 1, choice, found
-        )
-        if not found.value:
-            raise LibraryError(f"matmul: cuBLASLt has no algorithm for {problem.a} @ {problem.b}")
-        return choice
-
-    def _task(
+    def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
     ) -> Task:
-        scale = ctypes.c_double if self.output.dtype is DataType.FLOAT64 else ctypes.c_float
-        (a, b, c), (of_b, of_a, of_c, _) = (buffer.address for buffer in buffers), self._layouts
-        arguments = (
-            *(self._handle, self._product),
-            *(ctypes.byref(scale(alpha)), b, of_b, a, of_a),
-            *(ctypes.byref(scale(beta)), c, of_c, c, of_c),
-            *(self._choice.algo, workspace and workspace.address, self.workspace_size),
-        )
-        multiply = self._lt.cublasLtMatmul
+        blas, handle, x = self._blas, self._handle, self.operands["x"]
+        data, arithmetic = DATA[x.dtype], DATA[x.dtype.widened]
+        vectors = [(b.address, data, _step(d)) for b, d in zip(buffers, self.operands.values())]
+        first, second, last = vectors[0], vectors[min(1, len(vectors) - 1)], vectors[-1]
+        scaled = ctypes.byref(scale_of(x.dtype)(alpha)), arithmetic
+        forms: dict[str, tuple[Any, ...]] = {
+            "axpy": (blas.cublasAxpyEx, *scaled, *first, *last),
+            "scal": (blas.cublasScalEx, *scaled, *first),
+            "dot": (blas.cublasDotEx, *first, *second, *last[:2]),
+            "nrm2": (blas.cublasNrm2Ex, *first, *last[:2]),
+        }
+        function, *arguments = forms[self.name]
+        # A result stays on the device, so that the call neither blocks nor breaks a capture.
+        mode = PointerMode.DEVICE if self.workspace_size else PointerMode.HOST
 
         def run(stream: CudaStream) -> None:
-            multiply(*arguments, stream.handle)
+            blas.cublasSetStream_v2(handle, stream.handle)  # which resets the workspace
+            if workspace and self.workspace_size:
+                blas.cublasSetWorkspace_v2(handle, workspace.address, self.workspace_size)
+            blas.cublasSetPointerMode_v2(handle, mode)
+            function(handle, x.size, *arguments, arithmetic)
 
         return run
-
-
-def _batch_stride(matrix: TensorDescriptor) -> int:
-    return matrix.strides[0] if matrix.ndim == 3 else 0

@@ -1,37 +1,30 @@
 """cuDNN's graph API: describe a convolution, ask the heuristics, filter, plan."""
 
-import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from cudnnwrap.core.convolution import Convolution, Direction
+from cudnnwrap.core.calls.convolution import Convolution, Direction, Wishes
 from cudnnwrap.core.descriptors import TensorDescriptor, channels_last, dense
-from cudnnwrap.core.enums import DataType, MathType
+from cudnnwrap.core.enums import ActivationMode, DataType, MathType, NanPropagation, NumericalNote
 from cudnnwrap.core.errors import LibraryError
 from cudnnwrap.core.runtime import Options
-from cudnnwrap.cuda.bindings.cudnn import Attribute, Data, Heuristic, Kind, Mode, Note, Type
+from cudnnwrap.cuda.bindings.cudnn import (
+    Attribute,
+    Heuristic,
+    Kind,
+    Mode,
+    Nan,
+    Note,
+    Pointwise,
+    Type,
+)
 from cudnnwrap.cuda.bindings.library import Library
 from cudnnwrap.cuda.context import Context, Owned
+from cudnnwrap.cuda.cudnn_descriptor import DATA, Descriptor
 
-UIDS = {"x": 1, "w": 2, "y": 3}
+UIDS = {"x": 1, "w": 2, "y": 3, "bias": 4, "product": 5, "sum": 6}
 
-DATA = {
-    DataType.FLOAT16: Data.HALF,
-    DataType.BFLOAT16: Data.BFLOAT16,
-    DataType.FLOAT32: Data.FLOAT,
-    DataType.FLOAT64: Data.DOUBLE,
-}
-_ELEMENTS: dict[Type, Any] = {
-    Type.HANDLE: ctypes.c_void_p,
-    Type.VOID_PTR: ctypes.c_void_p,
-    Type.BACKEND_DESCRIPTOR: ctypes.c_void_p,
-    Type.INT64: ctypes.c_int64,
-    Type.FLOAT: ctypes.c_float,
-    Type.DOUBLE: ctypes.c_double,
-    Type.CHAR: ctypes.c_char,
-}
-"""Every other type is a C enum."""
+_NOT_SUPPORTED = 3  # the thousands of a status
 _OPERATIONS = {
     Direction.FORWARD: ("FORWARD", {"x": "X", "w": "W", "y": "Y"}),
     Direction.BACKWARD_DATA: ("BWD_DATA", {"x": "DX", "w": "W", "y": "DY"}),
@@ -39,50 +32,11 @@ _OPERATIONS = {
 }
 
 
-class Descriptor(Owned):
-    """A backend descriptor. It keeps the descriptors that it refers to."""
-
-    def __init__(self, library: Library, kind: Kind, context: Context | None = None) -> None:
-        value, destroy = ctypes.c_void_p(), library.cudnnBackendDestroyDescriptor
-        library.cudnnBackendCreateDescriptor(kind, ctypes.byref(value))
-        self.library = library
-        self.parts: list[Owned] = []
-        super().__init__(
-            value.value, context.when_idle(destroy) if context else destroy, self.parts
-        )
-
-    def set(self, attribute: Attribute, type: Type, *values: Any) -> None:
-        self.parts += [value for value in values if isinstance(value, Owned)]
-        plain = [value.value if isinstance(value, Owned) else value for value in values]
-        array = (_ELEMENTS.get(type, ctypes.c_int) * len(plain))(*plain)
-        self.library.cudnnBackendSetAttribute(self, attribute, type, len(plain), array)
-
-    def refer(self, attribute: Attribute, other: "Descriptor") -> None:
-        self.set(attribute, Type.BACKEND_DESCRIPTOR, other)
-
-    def finalize(self) -> "Descriptor":
-        self.library.cudnnBackendFinalize(self)
-        return self
-
-    def get(self, attribute: Attribute, type: Type, most: int, given: Sequence[int] = ()) -> Any:
-        array, count = (_ELEMENTS.get(type, ctypes.c_int) * most)(*given), ctypes.c_int64()
-        self.library.cudnnBackendGetAttribute(self, attribute, type, most, count, array)
-        return array[: min(count.value, most)]
-
-    def related(self, attribute: Attribute, kind: Kind, most: int) -> list["Descriptor"]:
-        """An attribute that holds descriptors: cuDNN fills in those that it is given."""
-        blanks = [Descriptor(self.library, kind) for _ in range(most)]
-        for blank in blanks:
-            blank.parts.append(self)
-        filled = self.get(attribute, Type.BACKEND_DESCRIPTOR, most, [b.value for b in blanks])
-        return blanks[: len(filled)]
-
-
 @dataclass(frozen=True)
 class ExecutionPlan:
     descriptor: Descriptor
-    engine: int
-    notes: frozenset[int]
+    name: str
+    notes: frozenset[NumericalNote]
     workspace_size: int
 
 
@@ -93,31 +47,36 @@ class Planner:
     context: Context
     options: Options
 
-    def best(self, problem: Convolution, alpha: float, beta: float) -> ExecutionPlan:
-        """The heuristics' first choice that keeps the handler's promises and can be built."""
+    def plans(
+        self, problem: Convolution, wishes: Wishes, alpha: float = 1.0, beta: float = 0.0
+    ) -> Iterator[ExecutionPlan]:
+        """In the heuristics' order, those that keep the handler's promises and can be built."""
         self.context.bind()
-        graph = self._graph(problem, alpha, beta)
-        banned, failure = self._banned_notes(problem.x.dtype), ""
+        graph, banned = self._graph(problem, alpha, beta), self._banned_notes(problem.x.dtype)
+        fused = problem.activation
+        keeps_nan = (
+            fused and fused.mode is ActivationMode.RELU and fused.nan is NanPropagation.PROPAGATE
+        )
+        seen = set()
         for config in self._configurations(graph):
-            (engine,) = config.related(Attribute.ENGINECFG_ENGINE, Kind.ENGINE_DESCRIPTOR, 1)
-            notes = frozenset(engine.get(Attribute.ENGINE_NUMERICAL_NOTE, Type.NUMERICAL_NOTE, 32))
-            if notes & banned:
+            (engine,) = config.related(Attribute.ENGINECFG_ENGINE, Kind.ENGINE_DESCRIPTOR)
+            notes = set(engine.get(Attribute.ENGINE_NUMERICAL_NOTE, Type.NUMERICAL_NOTE, 32))
+            if notes & banned or (keeps_nan and Note.STRICT_NAN_PROP not in notes):
                 continue
+            if (name := _name(engine, config)) in seen or not wishes.allow(name):
+                continue
+            seen.add(name)
             plan = Descriptor(self.library, Kind.EXECUTION_PLAN_DESCRIPTOR, self.context)
             plan.set(Attribute.EXECUTION_PLAN_HANDLE, Type.HANDLE, self.handle)
             plan.refer(Attribute.EXECUTION_PLAN_ENGINE_CONFIG, config)
             try:
                 plan.finalize()
-            except LibraryError as error:
-                failure = f" (the last one tried: {error})"
+            except LibraryError:  # the heuristics only guess that an engine fits
                 continue
-            (index,) = engine.get(Attribute.ENGINE_GLOBAL_INDEX, Type.INT64, 1)
             (size,) = plan.get(Attribute.EXECUTION_PLAN_WORKSPACE_SIZE, Type.INT64, 1)
-            return ExecutionPlan(plan, index, notes, size)
-        raise LibraryError(
-            f"{problem.direction.call}: cuDNN has no fitting engine for x={problem.x}, "
-            f"w={problem.w}, {problem.settings}; try NHWC or float32{failure}"
-        )
+            if wishes.allow(name, size):
+                known = frozenset(note for note in NumericalNote if Note[note.name] in notes)
+                yield ExecutionPlan(plan, name, known, size)
 
     def _banned_notes(self, dtype: DataType) -> set[int]:
         banned: set[int] = {Note.DOWN_CONVERT_INPUTS, Note.REDUCED_PRECISION_REDUCTION}
@@ -132,33 +91,69 @@ class Planner:
             heuristic = Descriptor(self.library, Kind.ENGINEHEUR_DESCRIPTOR)
             heuristic.refer(Attribute.ENGINEHEUR_OPERATION_GRAPH, graph)
             heuristic.set(Attribute.ENGINEHEUR_MODE, Type.HEUR_MODE, mode)
-            results, count = Attribute.ENGINEHEUR_RESULTS, ctypes.c_int64()
             try:
-                self.library.cudnnBackendGetAttribute(
-                    heuristic.finalize(), results, Type.BACKEND_DESCRIPTOR, 0, count, None
+                heuristic.finalize()
+                yield from heuristic.related(
+                    Attribute.ENGINEHEUR_RESULTS, Kind.ENGINECFG_DESCRIPTOR
                 )
-                if count.value:
-                    yield from heuristic.related(results, Kind.ENGINECFG_DESCRIPTOR, count.value)
-            except LibraryError:
-                if mode is Heuristic.FALLBACK:
+            except LibraryError as error:
+                if error.status // 1000 != _NOT_SUPPORTED:
                     raise
 
     def _graph(self, problem: Convolution, alpha: float, beta: float) -> Descriptor:
-        infix, tensors = _OPERATIONS[problem.direction]
+        infix, roles = _OPERATIONS[problem.direction]
         kind = Kind[f"OPERATION_CONVOLUTION_{problem.direction.name}_DESCRIPTOR"]
         prefix = f"OPERATION_CONVOLUTION_{infix}_"
         scale = Type.DOUBLE if problem.x.dtype is DataType.FLOAT64 else Type.FLOAT
         operation = Descriptor(self.library, kind)
-        last = all(d.lies_in(channels_last(d.ndim)) for d in problem.operands.values())
-        for name, descriptor in problem.operands.items():
-            operation.refer(Attribute[prefix + tensors[name]], self._tensor(name, descriptor, last))
+        layouts = {name: getattr(problem, name) for name in roles}
+        last = all(layout.lies_in(channels_last(layout.ndim)) for layout in layouts.values())
+        tensors = {name: self._tensor(name, layout, last) for name, layout in layouts.items()}
+        later = self._epilogue(problem, tensors, last) if problem.activation else []
+        for name, role in roles.items():
+            operation.refer(Attribute[prefix + role], tensors[name])
         operation.refer(Attribute[prefix + "CONV_DESC"], self._settings(problem))
         operation.set(Attribute[prefix + "ALPHA"], scale, alpha)
         operation.set(Attribute[prefix + "BETA"], scale, beta)
         graph = Descriptor(self.library, Kind.OPERATIONGRAPH_DESCRIPTOR)
-        graph.refer(Attribute.OPERATIONGRAPH_OPS, operation.finalize())
+        graph.set(
+            Attribute.OPERATIONGRAPH_OPS, Type.BACKEND_DESCRIPTOR, operation.finalize(), *later
+        )
         graph.set(Attribute.OPERATIONGRAPH_HANDLE, Type.HANDLE, self.handle)
         return graph.finalize()
+
+    def _epilogue(
+        self, problem: Convolution, tensors: dict[str, Descriptor], last: bool
+    ) -> list[Descriptor]:
+        """The operations that add the bias and apply ReLU. The convolution's y becomes virtual."""
+        assert problem.activation
+        y, result = problem.y, tensors["y"]
+        between = dense(y.shape, y.dtype.widened, y.order)
+        bias = self._tensor("bias", y.like((1, y.shape[1], *[1] * (y.ndim - 2))), last)
+        tensors["y"] = self._tensor("product", between, last)
+        if problem.activation.mode is ActivationMode.IDENTITY:
+            return [self._pointwise(problem, Pointwise.ADD, X=tensors["y"], B=bias, Y=result)]
+        total = self._tensor("sum", between, last)
+        return [
+            self._pointwise(problem, Pointwise.ADD, X=tensors["y"], B=bias, Y=total),
+            self._pointwise(problem, Pointwise.RELU_FWD, X=total, Y=result),
+        ]
+
+    def _pointwise(
+        self, problem: Convolution, mode: Pointwise, **tensors: Descriptor
+    ) -> Descriptor:
+        assert problem.activation
+        settings = Descriptor(self.library, Kind.POINTWISE_DESCRIPTOR)
+        settings.set(Attribute.POINTWISE_MODE, Type.POINTWISE_MODE, mode)
+        settings.set(Attribute.POINTWISE_MATH_PREC, Type.DATA_TYPE, DATA[problem.y.dtype.widened])
+        if mode is Pointwise.RELU_FWD:
+            nan = Nan[f"{problem.activation.nan.name}_NAN"]
+            settings.set(Attribute.POINTWISE_NAN_PROPAGATION, Type.NAN_PROPOGATION, nan)
+        operation = Descriptor(self.library, Kind.OPERATION_POINTWISE_DESCRIPTOR)
+        operation.refer(Attribute.OPERATION_POINTWISE_PW_DESCRIPTOR, settings.finalize())
+        for role, tensor in tensors.items():
+            operation.refer(Attribute[f"OPERATION_POINTWISE_{role}DESC"], tensor)
+        return operation.finalize()
 
     def _tensor(self, name: str, given: TensorDescriptor, prefer_last: bool) -> Descriptor:
         # cuDNN wants two spatial axes or more, and reads the format off even the moot strides.
@@ -171,6 +166,7 @@ class Planner:
         tensor.set(Attribute.TENSOR_STRIDES, Type.INT64, *strides)
         tensor.set(Attribute.TENSOR_UNIQUE_ID, Type.INT64, UIDS[name])
         tensor.set(Attribute.TENSOR_BYTE_ALIGNMENT, Type.INT64, given.alignment)
+        tensor.set(Attribute.TENSOR_IS_VIRTUAL, Type.BOOLEAN, name in ("product", "sum"))
         return tensor.finalize()
 
     def _settings(self, problem: Convolution) -> Descriptor:
@@ -185,3 +181,14 @@ class Planner:
         settings.set(Attribute.CONVOLUTION_FILTER_STRIDES, Type.INT64, *given.stride, *[1] * extra)
         settings.set(Attribute.CONVOLUTION_DILATIONS, Type.INT64, *given.dilation, *[1] * extra)
         return settings.finalize()
+
+
+def _name(engine: Descriptor, config: Descriptor) -> str:
+    """An engine's number and its knobs' values, which identify it within one cuDNN version."""
+    (index,) = engine.get(Attribute.ENGINE_GLOBAL_INDEX, Type.INT64, 1)
+    knobs = sorted(
+        knob.get(Attribute.KNOB_CHOICE_KNOB_TYPE, Type.KNOB_TYPE, 1)
+        + knob.get(Attribute.KNOB_CHOICE_KNOB_VALUE, Type.INT64, 1)
+        for knob in config.related(Attribute.ENGINECFG_KNOB_CHOICES, Kind.KNOB_CHOICE_DESCRIPTOR)
+    )
+    return " ".join([f"engine {index}", *(f"k{knob}={value}" for knob, value in knobs)])

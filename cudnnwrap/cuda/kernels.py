@@ -1,19 +1,22 @@
 """The `kernels` handle: renders, compiles, loads and launches."""
 
-import ctypes
 import dataclasses
 from collections.abc import Sequence
 
-from cudnnwrap.core.backend import KernelOperation, Kernels
 from cudnnwrap.core.buffer import Buffer
+from cudnnwrap.core.descriptors import TensorDescriptor
+from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.handles.kernels import KernelOperation, Kernels
 from cudnnwrap.core.kernel import Kernel
 from cudnnwrap.core.operation import Operation
-from cudnnwrap.core.pool import GRAIN
+from cudnnwrap.core.pool import padded
 from cudnnwrap.core.runtime import Runtime
 from cudnnwrap.core.stream import Task
-from cudnnwrap.cuda.context import Context, Owned
+from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.geometry import THREADS, Geometry
+from cudnnwrap.cuda.module import Module, pack
 from cudnnwrap.cuda.nvrtc import Compiler
+from cudnnwrap.cuda.raw import RawKernel
 from cudnnwrap.cuda.source import render, translation_unit
 from cudnnwrap.cuda.stream import CudaStream
 
@@ -25,6 +28,12 @@ class CudaKernels(Kernels):
 
     def _loop(self, kernel: Kernel) -> Operation:
         return _CudaKernel(self._runtime, self._context, self._compiler, kernel)
+
+    def raw(
+        self, source: str, name: str, parameters: Sequence[TensorDescriptor | DataType]
+    ) -> RawKernel:
+        self._runtime.check_open()
+        return RawKernel(self._runtime, self._context, self._compiler, source, name, parameters)
 
 
 def _launches(kernel: Kernel, multiprocessors: int) -> list[tuple[Kernel, Geometry]]:
@@ -38,7 +47,7 @@ def _launches(kernel: Kernel, multiprocessors: int) -> list[tuple[Kernel, Geomet
 
 
 class _CudaKernel(KernelOperation):
-    algorithm = "nvrtc"
+    method = "nvrtc"
 
     def __init__(
         self, runtime: Runtime, context: Context, compiler: Compiler, kernel: Kernel
@@ -48,34 +57,25 @@ class _CudaKernel(KernelOperation):
         self._partials = []
         for partial in launches[0][0].operands[len(kernel.operands) :]:
             self._partials.append(self.workspace_size)
-            self.workspace_size += -(-partial.nbytes // GRAIN) * GRAIN
+            self.workspace_size += padded(partial.nbytes)
         names = ["loop", "finish"][: len(launches)]
         functions = [render(*launch, name) for launch, name in zip(launches, names)]
         self.source = translation_unit(kernel, functions)
-        image, self._cu = compiler.compile(self.source), context.driver
-        context.bind()
-        unload = context.when_idle(self._cu.cuModuleUnload)
-        self._module = Owned(self._cu.cuModuleLoadData(image), unload)
-        self._functions = [
-            (self._cu.cuModuleGetFunction(self._module.value, name.encode()), geometry.grid)
+        self._module = Module(context, compiler.compile(self.source))
+        self._launches = [
+            (self._module.function(name), geometry.grid)
             for name, (_, geometry) in zip(names, launches)
         ]
 
-    def _task(
+    def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
     ) -> Task:
         addresses = [buffer.address for buffer in buffers]
         addresses += [workspace.address + offset for offset in self._partials if workspace]
-        count = len(addresses)
-        # cuLaunchKernel takes an array of pointers to the values, which here follow it.
-        packed = (ctypes.c_uint64 * (2 * count))()
-        first_value = ctypes.addressof(packed) + 8 * count
-        packed[:] = [*range(first_value, first_value + 8 * count, 8), *addresses]
+        arguments = pack(addresses)
 
         def launch(stream: CudaStream) -> None:
-            for function, grid in self._functions:
-                self._cu.cuLaunchKernel(
-                    function, *grid, THREADS, 1, 1, 0, stream.handle, ctypes.addressof(packed), 0
-                )
+            for function, grid in self._launches:
+                self._module.launch(function, grid, (THREADS, 1, 1), 0, arguments, stream)
 
         return launch

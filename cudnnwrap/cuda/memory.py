@@ -1,12 +1,14 @@
 """Device and pinned memory, and copies."""
 
 import ctypes
+import weakref
 from collections import deque
 from typing import Any
 
 import numpy as np
 
 from cudnnwrap.core.descriptors import Array
+from cudnnwrap.core.dlpack import CUDA
 from cudnnwrap.core.enums import MemoryKind
 from cudnnwrap.core.errors import LibraryError
 from cudnnwrap.core.pool import Block, Memory
@@ -19,6 +21,8 @@ _STAGE_BYTES, _STAGES = 1 << 20, 8
 class CudaMemory(Memory):
     def __init__(self, context: Context) -> None:
         self._context, self._cu = context, context.driver
+        self.device = CUDA, context.index
+        self._managed = weakref.WeakKeyDictionary[Owned, int]()
         self._stages: deque[Block] = deque()
 
     def allocate(self, nbytes: int, kind: MemoryKind) -> Block:
@@ -28,6 +32,8 @@ class CudaMemory(Memory):
             if kind is MemoryKind.DEVICE:
                 owner = Owned(cu.cuMemAlloc(nbytes), context.when_idle(cu.cuMemFree))
                 return Block(owner.value, nbytes, kind, None, owner)
+            if kind is MemoryKind.UNIFIED:
+                return self._allocate_managed(nbytes)
             owner = Owned(cu.cuMemHostAlloc(nbytes, 0), context.when_idle(cu.cuMemFreeHost))
         except LibraryError as error:
             if error.status == OUT_OF_MEMORY:
@@ -37,6 +43,50 @@ class CudaMemory(Memory):
             memoryview((ctypes.c_char * nbytes).from_address(owner.value)), np.uint8
         )
         return Block(owner.value, nbytes, kind, host, owner)
+
+    def _allocate_managed(self, nbytes: int) -> Block:
+        """The driver would promise more than the card has, and using that can hang it."""
+        cu = self._cu
+        free, total = cu.cuMemGetInfo()
+        # Managed pages count against `free` only once they are touched.
+        if nbytes > min(free, total - sum(self._managed.values())):
+            raise MemoryError
+        address = cu.cuMemAllocManaged(
+            nbytes, cu.module.CUmemAttach_flags.CU_MEM_ATTACH_GLOBAL.value
+        )
+        owner = Owned(address, self._context.when_idle(cu.cuMemFree))
+        self._managed[owner] = nbytes
+        return Block(owner.value, nbytes, MemoryKind.UNIFIED, None, owner)
+
+    def fill(self, target: int, pattern: bytes, count: int, stream: Any) -> None:
+        if len(pattern) == 8 and pattern[:4] == pattern[4:]:
+            pattern, count = pattern[:4], 2 * count
+        if len(pattern) < 8:
+            memset = getattr(self._cu, f"cuMemsetD{8 * len(pattern)}Async")
+            memset(target, int.from_bytes(pattern, "little"), count, stream.handle)
+            return
+        # The driver has no wider fill: write one value, then double what is there.
+        self.fill(target, pattern[:4], 1, stream)
+        self.fill(target + 4, pattern[4:], 1, stream)
+        for done in (8 << doublings for doublings in range((count - 1).bit_length())):
+            self.copy(target + done, target, min(done, 8 * count - done), stream)
+
+    def holds(self, address: int) -> bool:
+        self.bind()
+        ordinal = self._cu.module.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        try:
+            return (
+                not address
+                or int(self._cu.cuPointerGetAttribute(ordinal, address)) == self.device[1]
+            )
+        except LibraryError:
+            return False
+
+    def keep_until_idle(self, owner: object) -> object:
+        return Owned(0, self._context.when_idle(int), owner)
+
+    def bind(self) -> None:
+        self._context.bind()
 
     def copy(self, target: int, source: int, nbytes: int, stream: Any) -> None:
         self._cu.cuMemcpyAsync(target, source, nbytes, stream.handle)

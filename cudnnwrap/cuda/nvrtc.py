@@ -19,6 +19,9 @@ class Compiler:
         nvrtc = self._nvrtc
         # Without fused multiply-adds, a value that two kernels compute has the same bits in both.
         options = [f"--gpu-architecture={self._target}".encode(), b"--std=c++17", b"--fmad=false"]
+        if "#include" in source:
+            headers = library.import_extra("cuda.pathfinder").find_nvidia_header_directory("cudart")
+            options += [f"--include-path={headers}".encode()] * bool(headers)
         program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
         try:
             try:

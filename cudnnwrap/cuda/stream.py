@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from cudnnwrap.core.collector import collector_paused
-from cudnnwrap.core.errors import LibraryError
-from cudnnwrap.core.stream import Event, Stream, Task
+from cudnnwrap.core.enums import StreamPriority
+from cudnnwrap.core.errors import ArgumentError, LibraryError
+from cudnnwrap.core.stream import Event, Stream, Streams, Task
 from cudnnwrap.cuda.bindings.driver import NOT_READY
 from cudnnwrap.cuda.context import CAPTURING, Context, Owned
 
@@ -41,14 +42,12 @@ class CudaEvent(Event):
 
 
 class CudaStream(Stream):
-    def __init__(self, context: Context) -> None:
-        super().__init__()
-        self.context, cu = context, context.driver
-        context.bind()
-        # Non-blocking, so that other libraries' use of the legacy stream never meets ours.
-        flags = cu.module.CUstream_flags.CU_STREAM_NON_BLOCKING.value
-        self._native = Owned(cu.cuStreamCreate(flags), context.at_once(cu.cuStreamDestroy))
-        self.handle = self._native.value
+    def __init__(self, context: Context, native: Owned, priority: StreamPriority) -> None:
+        super().__init__(priority)
+        self.context, self._native, self.handle = context, native, native.value
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
 
     def run(self, task: Task) -> None:
         self.context.bind()
@@ -65,21 +64,20 @@ class CudaStream(Stream):
     def chain(self, tasks: Sequence[Task]) -> Task:
         if not tasks:
             return lambda stream: None
-        self.check_open()
         cu, context = self.context.driver, self.context
-        context.bind()
+        own = CudaStreams(context).create(self.priority)  # a borrowed one may not allow capture
         with CAPTURING, collector_paused():  # freeing memory would wait for the device
             # Relaxed, since a library may load a kernel or allocate on its first use.
             mode = cu.module.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-            cu.cuStreamBeginCapture(self.handle, mode)
+            cu.cuStreamBeginCapture(own.handle, mode)
             try:
                 for task in tasks:
-                    task(self)
+                    task(own)
             except BaseException:
                 with suppress(LibraryError):
-                    cu.cuGraphDestroy(cu.cuStreamEndCapture(self.handle))
+                    cu.cuGraphDestroy(cu.cuStreamEndCapture(own.handle))
                 raise
-            graph = cu.cuStreamEndCapture(self.handle)
+            graph = cu.cuStreamEndCapture(own.handle)
         try:
             # The tasks own the kernels and plans that the graph launches.
             executable = cu.cuGraphInstantiate(graph, 0)
@@ -95,3 +93,29 @@ class CudaStream(Stream):
 
     def _release(self) -> None:
         self._native.close()
+
+
+class CudaStreams(Streams):
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def create(self, priority: StreamPriority) -> Stream:
+        context, cu = self._context, self._context.driver
+        context.bind()
+        # Non-blocking, so that other libraries' use of the legacy stream never meets ours.
+        flags = cu.module.CUstream_flags.CU_STREAM_NON_BLOCKING.value
+        rank = cu.cuCtxGetStreamPriorityRange()[1] if priority is StreamPriority.HIGH else 0
+        native = Owned(
+            cu.cuStreamCreateWithPriority(flags, rank), context.at_once(cu.cuStreamDestroy)
+        )
+        return CudaStream(context, native, priority)
+
+    def borrow(self, handle: int, owner: object) -> Stream:
+        context, cu = self._context, self._context.driver
+        context.bind()
+        if int(cu.cuStreamGetCtx(handle)) != int(context.native):
+            raise ArgumentError("this stream belongs to another device or context")
+        priority = (
+            StreamPriority.HIGH if cu.cuStreamGetPriority(handle) < 0 else StreamPriority.NORMAL
+        )
+        return CudaStream(context, Owned(handle, int, owner), priority)

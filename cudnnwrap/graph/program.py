@@ -7,6 +7,7 @@ from cudnnwrap.core.descriptors import dense
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.kernel import Kernel
 from cudnnwrap.core.operation import Operation
+from cudnnwrap.core.pool import padded
 from cudnnwrap.core.runtime import Work
 from cudnnwrap.graph.node import LibraryCall, Node, placeholder
 from cudnnwrap.graph.ops.elementwise import Cast, Checked
@@ -14,7 +15,7 @@ from cudnnwrap.graph.passes.anchors import choose_anchors
 from cudnnwrap.graph.passes.assignments import Assignment, assign
 from cudnnwrap.graph.passes.fusion import Step, fuse
 from cudnnwrap.graph.passes.lowering import Place
-from cudnnwrap.graph.passes.memory import padded, place_temporaries
+from cudnnwrap.graph.passes.memory import place_temporaries
 from cudnnwrap.graph.passes.simplify import simplify
 from cudnnwrap.handler import Handler
 

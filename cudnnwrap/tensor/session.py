@@ -17,10 +17,12 @@ from cudnnwrap.handler import Handler, current_handler
 class Storage:
     """The memory of a tensor and its views. It may be a variable's, until that is written."""
 
-    __slots__ = ("__weakref__", "borrowed", "buffer")
+    __slots__ = ("__weakref__", "borrowed", "buffer", "cached")
 
-    def __init__(self, buffer: Buffer, borrowed: bool = False) -> None:
+    def __init__(self, buffer: Buffer, borrowed: bool = False, cached: bool = False) -> None:
         self.buffer, self.borrowed = buffer, borrowed
+        self.cached = cached
+        """It holds a number for every op that needs that number."""
 
     def stop_borrowing(self, handler: Handler) -> None:
         if self.borrowed:

@@ -8,10 +8,20 @@ import numpy as np
 
 from cudnnwrap.core.arguments import Ints, converted, integers
 from cudnnwrap.core.descriptors import Array, Shape, dense
+from cudnnwrap.core.dlpack import CUDA
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
-from cudnnwrap.core.expr.operand import Operand
-from cudnnwrap.core.expr.promotion import Scalar, common_type, exactly, operand_types
+from cudnnwrap.core.exchange import View
+from cudnnwrap.core.expr.operand import Operand, apply
+from cudnnwrap.core.expr.promotion import (
+    NUMBERS,
+    Scalar,
+    Symbol,
+    common_type,
+    exactly,
+    operand_types,
+    plain,
+)
 from cudnnwrap.core.expr.table import TABLE
 from cudnnwrap.graph.ops import layout
 from cudnnwrap.graph.ops.elementwise import constant
@@ -73,6 +83,31 @@ class Tensor(Value, Operand):
         array = np.asarray(self.numpy(), dtype)
         array.flags.writeable = bool(copy)  # a write would not reach the tensor
         return array
+
+    def _view(self) -> View:
+        """For other libraries. What cannot be lent as it lies moves to new memory first."""
+        self.check_readable()
+        assert isinstance(self.data, Stored)
+        layout_is_odd = self.descriptor.origin or 0 in self.descriptor.strides
+        if self.data.storage.cached or layout_is_odd:
+            own = run(layout.copy, self.detach())
+            self.data, self.descriptor = own.data, own.descriptor
+        else:
+            self.data.storage.stop_borrowing(self.handler)
+        return self.buffer().view(self.descriptor)
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        """Shares the memory: the one way to change a tensor, which the consumer should not."""
+        return (run(layout.copy, self) if copy else self)._view().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.session.flag.runtime.memory.device
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.__dlpack_device__()[0] != CUDA:
+            raise AttributeError("a tensor on the CPU has no __cuda_array_interface__")
+        return self._view().__cuda_array_interface__
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -204,11 +239,8 @@ def _ids_of_variables(inputs: Iterable[Tensor]) -> set[int]:
     return set(map(id, variables))
 
 
-_NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating)
-
-
 def is_numeric(value: object) -> bool:
-    return isinstance(value, (Tensor, np.ndarray, list, tuple, *_NUMBERS))
+    return isinstance(value, (Tensor, np.ndarray, list, tuple, *NUMBERS))
 
 
 def host_array(data: Any, dtype: DataType | None = None) -> Array:
@@ -223,9 +255,9 @@ def host_array(data: Any, dtype: DataType | None = None) -> Array:
     return converted(array, dtype)
 
 
-def upload(session: Session, array: Array) -> Tensor:
+def upload(session: Session, array: Array, cached: bool = False) -> Tensor:
     descriptor = dense(array.shape, DataType.of(array.dtype))
-    storage = Storage(session.handler.buffer(array, descriptor))
+    storage = Storage(session.handler.buffer(array, descriptor), cached=cached)
     return Tensor.make(session, descriptor, Stored(storage))
 
 
@@ -250,7 +282,7 @@ def as_scalar(value: Scalar, session: Session, dtype: DataType) -> Tensor:
         return Tensor.make(session, node.descriptor, Recorded(node, recording))
     scalar: Tensor = session.scalars.get(
         (value, value == 0 and math.copysign(1, value), dtype),
-        lambda: upload(session, np.array(exactly(value, dtype), dtype.dtype)),
+        lambda: upload(session, np.array(exactly(value, dtype), dtype.dtype), cached=True),
     )
     return scalar
 
@@ -278,9 +310,11 @@ def run(function: Function, *operands: Any, **options: Any) -> Tensor:
 
 
 def elementwise(name: str, *operands: Any) -> Tensor:
-    """A row of the elementwise table."""
+    """A row of the elementwise table. Within a formula or a kernel, it works on their symbols."""
+    if any(isinstance(x, Symbol) for x in operands):
+        return apply(name, *operands)  # type: ignore[no-any-return]
     session, row = session_of(operands), TABLE[name]
-    values = [plain(x) if isinstance(x, _NUMBERS) else as_tensor(x, session) for x in operands]
+    values = [plain(x) if isinstance(x, NUMBERS) else as_tensor(x, session) for x in operands]
     common = common_type(row, values)
     tensors = [
         x if isinstance(x, Tensor) else as_scalar(x, session, dtype)
@@ -288,10 +322,3 @@ def elementwise(name: str, *operands: Any) -> Tensor:
     ]
     options = ("name", name), ("common", common)
     return call(Tensor, session, methods.elementwise, tensors, options)[0]
-
-
-def plain(number: Any) -> Scalar:
-    """A NumPy scalar as Python's, so that it widens no tensor either."""
-    if isinstance(number, (bool, np.bool_)):
-        return bool(number)
-    return int(number) if isinstance(number, (int, np.integer)) else float(number)

@@ -64,14 +64,18 @@ class Value:
             raise escaped()
         return self.data.buffer(self.descriptor)
 
-    def read(self) -> Array:
+    def check_readable(self) -> None:
         if modes.recording is not None:
             raise StateError(
                 "a tensor's value cannot be read while jit records, since later calls would not "
                 "read it again; return the tensor and read it outside, and use cw.where for `if`"
             )
-        buffer = self.buffer()
+        self.buffer()
         self.session.raise_fault()
+
+    def read(self) -> Array:
+        self.check_readable()
+        buffer = self.buffer()
         return (
             buffer.read(self.descriptor)
             if buffer.nbytes

@@ -9,6 +9,7 @@ import numpy as np
 from cudnnwrap.core.descriptors import Shape, channels_last, dense
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from cudnnwrap.core.exchange import View
 from cudnnwrap.graph.node import Node, placeholder
 from cudnnwrap.graph.ops.layout import reshape
 from cudnnwrap.graph.ops.reduction import broadcast_to
@@ -132,6 +133,11 @@ class Variable(Tensor):
         if self._requires_grad and modes.gradients:
             value.origin = self, 0
         return value
+
+    def _view(self) -> View:
+        self.current().check_readable()
+        self.reclaim()
+        return self.memory.view(self.descriptor)
 
     def reclaim(self) -> None:
         """Before a write: whatever shares this variable's memory moves to a copy."""

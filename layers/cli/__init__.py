@@ -5,14 +5,14 @@ import sys
 from collections.abc import Sequence
 
 import cudnnwrap as cw
-from layers.cli import train
+from layers.cli import doctor, train
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="cudnnwrap", description=cw.__doc__)
     parser.add_argument("--version", action="version", version=cw.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in {"train": train}.items():
+    for name, module in {"train": train, "doctor": doctor}.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)

@@ -12,4 +12,6 @@ _TRAINERS = {cw.TrainMode.ADAM: Adam}
 
 def trainer(mode: cw.TrainMode, params: Iterable[cw.Variable], **options: Any) -> Trainer:
     """The trainer of `mode`, made with `options`."""
-    return _TRAINERS[cw.TrainMode.require(mode, "mode")](params, **options)
+    if cw.TrainMode.require(mode, "mode") not in _TRAINERS:
+        raise cw.ArgumentError(f"there is no trainer for {mode!r}; h.kernels.update has its rule")
+    return _TRAINERS[mode](params, **options)

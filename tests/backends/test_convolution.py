@@ -1,3 +1,6 @@
+import pickle
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -131,3 +134,57 @@ def test_wrong_descriptors_are_refused(h, w, words):
         h.cudnn.convolution_forward(
             cw.ConvolutionDescriptor(), cw.TensorDescriptor((2, 4, 6, 6)), w
         )
+
+
+CONV = cw.ConvolutionDescriptor(padding=1)
+
+
+def layouts(dtype=DataType.FLOAT32, format=TensorFormat.NHWC):
+    return cw.TensorDescriptor((2, 8, 6, 6), dtype, format), cw.FilterDescriptor(
+        (16, 8, 3, 3), dtype, format
+    )
+
+
+@pytest.mark.parametrize("format", TensorFormat)
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("name", ["IDENTITY", "RELU", "RELU, dropping NaN", "ELU"])
+def test_with_bias_and_activation(h, name, dtype, format):
+    mode, nan = name.split(",")[0], list(cw.NanPropagation)["NaN" in name]
+    activation = cw.ActivationDescriptor(cw.ActivationMode[mode], nan=nan)
+    fused = h.cudnn.convolution_bias_activation(CONV, *layouts(dtype, format), activation)
+    x, w, bias = (sample(d.shape, dtype).astype(np.float64) for d in fused.inputs)
+    if "NaN" not in name:
+        bias[3] = np.nan
+    expected = reference.ACTIVATIONS[mode](
+        reference.convolution(x, w, padding=1) + bias[:, None, None], 1
+    )
+    assert_close(reference.run(h, fused, x, w, bias), expected)
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward_data", "backward_filter"])
+def test_each_listed_algorithm_is_honoured(h, direction):
+    prepare = partial(getattr(h.cudnn, f"convolution_{direction}"), CONV, *layouts())
+    listed, arrays = prepare().algorithms(timed=True), [sample(d.shape) for d in prepare().inputs]
+    assert (
+        listed[0] == prepare().algorithm and len({each.name for each in listed}) == len(listed) > 1
+    )
+    assert all(0 <= each.seconds < 10 for each in listed)
+    expected = reference.run(h, prepare(), *arrays)
+    for algorithm in (listed[-1], pickle.loads(pickle.dumps(listed[1]))):
+        assert (
+            prepare(algorithm=algorithm).algorithm
+            == prepare(algorithm=algorithm.name).algorithm
+            == algorithm
+        )
+        assert_close(
+            reference.run(h, prepare(algorithm=algorithm), *arrays), expected, DataType.FLOAT16
+        )
+    least = min(each.workspace_size for each in listed)
+    assert {each.workspace_size for each in prepare(workspace_limit=least).algorithms()} == {least}
+    hungriest = max(listed, key=lambda each: each.workspace_size)
+    with pytest.raises(ValueError, match=r"no algorithm .* within .* bytes"):
+        prepare(algorithm=hungriest, workspace_limit=hungriest.workspace_size - 1)
+    with pytest.raises(ValueError, match="no algorithm 'engine 9999'"):
+        prepare(algorithm="engine 9999")
+    with pytest.raises(TypeError, match="from algorithms"):
+        prepare(algorithm=0)

@@ -37,3 +37,23 @@ def test_a_draw_cannot_be_captured(h):
 def test_only_float32_and_float64(h):
     with pytest.raises(TypeError, match="float32 or float64"):
         h.curand.uniform(cw.TensorDescriptor((4,), cw.DataType.FLOAT16))
+
+
+@pytest.mark.parametrize("dtype", [cw.DataType.FLOAT32, cw.DataType.FLOAT64])
+def test_log_normal(h, dtype):
+    logarithms = np.log(draw(h, h.curand.log_normal(cw.TensorDescriptor((20_001,), dtype), 1, 0.5)))
+    assert (logarithms.mean(), logarithms.std()) == pytest.approx((1, 0.5), abs=0.02)
+
+
+def test_generators_differ_and_offsets_skip(h):
+    uniform, sequences = h.curand.uniform(cw.TensorDescriptor((12,))), set()
+    for generator in cw.GeneratorType:
+        h.curand.seed(7, generator=generator)
+        sequences.add(tuple(whole := draw(h, uniform)))
+        if generator.name.startswith("MT"):
+            with pytest.raises(ValueError, match="no offset"):
+                h.curand.seed(7, 5, generator)
+        else:
+            h.curand.seed(7, 5, generator)
+            np.testing.assert_array_equal(draw(h, uniform)[:7], whole[5:])
+    assert len(sequences) == len(cw.GeneratorType)

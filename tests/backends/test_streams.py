@@ -1,5 +1,7 @@
 """The stand-in runs a stream only when something waits for it, so a missing wait fails these."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -102,3 +104,40 @@ def test_one_stream_needs_no_events(standin):
         standin.calls.clear()
         target.copy_from(source)
         assert set(standin.calls) == {"cuCtxSetCurrent", "cuMemcpyAsync"}
+
+
+def test_setting_the_stream_moves_all_four_handles(make_handler):
+    h = make_handler(track_streams=False)
+    x, square = cw.TensorDescriptor((1, 16, 1, 1)), cw.TensorDescriptor((4, 4))
+    a, b = h.allocate(64), h.allocate(64)
+    h.set_stream(urgent := h.create_stream(cw.StreamPriority.HIGH))
+    h.curand.normal(x, mean=-1, std=0)(a)
+    h.kernels.elementwise(lambda value: value * 2, x)(a, b)
+    h.cublas.matmul(square, square)(b, b, a)
+    h.cudnn.activation_forward(cw.ActivationMode.CLIPPED_RELU, x)(a, b)
+    assert value_of(b) == 6 and urgent.priority is cw.StreamPriority.HIGH
+
+
+def test_a_borrowed_stream_outlives_the_borrower(make_handler):
+    h, other = make_handler(), make_handler()
+    if not h.info.asynchronous:
+        with pytest.raises(ValueError, match="on the CPU"):
+            h.borrow_stream(0)
+        return
+    handle = other.stream.handle
+    for foreign in (
+        other.stream,
+        SimpleNamespace(ptr=handle),
+        SimpleNamespace(cuda_stream=handle),
+        0,
+    ):
+        source, target = filled(h, 4), filled(h, 0)
+        with h.use_stream(h.borrow_stream(foreign)) as stream:
+            with h.capture() as graph:
+                target.copy_from(source)
+            graph.replay()
+        assert value_of(target) == 4 and stream.handle == (handle if foreign else 0)
+    with pytest.raises(TypeError, match="a CUDA stream or its handle"):
+        h.borrow_stream("default")
+    h.close()
+    assert value_of(filled(other, 5)) == 5

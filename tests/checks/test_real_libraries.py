@@ -5,9 +5,9 @@ import dataclasses
 import pytest
 
 import cudnnwrap as cw
-from cudnnwrap.core.convolution import Convolution, Direction
-from cudnnwrap.cuda.bindings.cudnn import Note
+from cudnnwrap.core.calls.convolution import Convolution, Direction, Wishes
 
+Note = cw.NumericalNote
 LAST = cw.TensorFormat.NHWC
 
 
@@ -17,7 +17,7 @@ def problem(direction, dtype, x=(128, 32, 14, 14), w=(64, 32, 3, 3)):
 
 
 def notes(h, convolution):
-    return h.cudnn.convolution(convolution)._plan(1.0, 0.0).notes
+    return h.cudnn.convolution(convolution, Wishes()).algorithm.notes
 
 
 @pytest.mark.parametrize("direction", Direction)
@@ -26,7 +26,7 @@ def test_engines_keep_the_handlers_promises(standin, direction):
     with cw.Handler("cuda") as h:
         assert Note.TENSOR_CORE in notes(h, half) - notes(h, single)
         first_layer = problem(direction, cw.DataType.BFLOAT16, (128, 1, 28, 28), (32, 1, 3, 3))
-        assert Note.REDUCED_PRECISION_REDUCTION not in notes(h, first_layer)
+        assert h.cudnn.convolution(first_layer, Wishes()).algorithm.name.startswith("engine ")
     with cw.Handler("cuda", math=cw.MathType.TF32) as h:
         assert Note.TENSOR_CORE in notes(h, single)
     with cw.Handler("cuda", deterministic=True) as h:
@@ -40,7 +40,7 @@ def test_a_planted_wrong_shape_is_caught_in_cudnns_words(standin):
         cw.Handler("cuda") as h,
         pytest.raises(cw.LibraryError, match=r"CUDNN_STATUS_BAD_PARAM\S* .+"),
     ):
-        h.cudnn.convolution(wrong)
+        h.cudnn.convolution(wrong, Wishes())
 
 
 def test_device_properties_can_be_dumped(standin):

@@ -103,3 +103,31 @@ def test_checkpoints_go_both_ways(tmp_path):
     safetensors.torch.save_file(theirs.state_dict(), tmp_path / "theirs")
     layers.load(tmp_path / "theirs", our_other)
     assert_same(our_other[0].weight, their_other[0].weight, 0)
+
+
+@pytest.mark.parametrize("dtype", cw.DataType)
+def test_dlpack_both_ways(cpu, dtype):
+    layout = cw.TensorDescriptor((2, 3, 4, 5), dtype, cw.TensorFormat.NHWC)
+    buffer = cpu.buffer(np.arange(120).reshape(layout.shape) % 2, layout)
+    theirs = torch.from_dlpack(buffer.view(layout))
+    assert (theirs.data_ptr(), theirs.stride()) == (buffer.address, layout.strides)
+    assert str(theirs.dtype) == f"torch.{dtype}" and theirs.sum() == 60
+    back = cw.from_dlpack(theirs[1:, :, ::2])
+    theirs.fill_(1)
+    assert back.dtype is dtype and back.sum().item() == torch.from_dlpack(back).sum() == 30
+    with cw.Handler("cpu", allocator=lambda n: torch.empty(n, dtype=torch.uint8)):
+        assert (cw.ones(3) * 2).sum().item() == 6
+
+
+@pytest.mark.parametrize("name", ["Adam", "Adagrad", "Adadelta"])
+def test_update_kernels(cpu, name):
+    layout, weight = cw.TensorDescriptor((9,), cw.DataType.FLOAT64), torch.zeros(9).double()
+    theirs = getattr(torch.optim, name)([weight], lr=0.1)
+    update = cpu.kernels.update(cw.TrainMode[name.upper()], layout)
+    buffers = [cpu.buffer(np.zeros(d.shape), d) for d in update.operands.values()]
+    buffers[1].fill(0.1, layout.dtype)
+    for step in range(20):
+        weight.grad = torch.tensor(sample((9,), seed=step))
+        theirs.step()
+        update(cpu.borrow(weight.grad), *buffers[1:])
+    assert_same(buffers[2].read(layout), weight, 1e-12)

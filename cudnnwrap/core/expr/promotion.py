@@ -11,6 +11,7 @@ from cudnnwrap.core.expr.operand import Operand
 from cudnnwrap.core.expr.table import TABLE, Elementwise, Typing
 
 Scalar = bool | int | float
+NUMBERS = bool, int, float, np.bool_, np.integer, np.floating
 
 _WIDTH = {member: rank for rank, member in enumerate(DataType)}
 
@@ -47,6 +48,15 @@ def operand_types(op: Elementwise, common: DataType, count: int) -> list[DataTyp
     return [first, *[common.widened] * (count - 1)]
 
 
+def plain(number: Any) -> Scalar:
+    """A NumPy scalar as Python's, so that it widens no tensor either."""
+    if isinstance(number, (bool, np.bool_)):
+        return bool(number)
+    if not isinstance(number, NUMBERS):
+        raise ArgumentTypeError(f"only numbers can stand here; got {type(number).__name__}")
+    return int(number) if isinstance(number, (int, np.integer)) else float(number)
+
+
 def exactly(value: Scalar, dtype: DataType) -> Scalar:
     """The number as `dtype` holds it."""
     try:
@@ -80,7 +90,8 @@ class Symbol(Operand):
         return (self if direct else self._cast(DataType.FLOAT32))._cast(dtype)
 
     def apply(self, name: str, *operands: Any) -> Self:
-        return self.apply_in(common_type(TABLE[name], operands), name, *operands)
+        given = [x if isinstance(x, Symbol) else plain(x) for x in operands]
+        return self.apply_in(common_type(TABLE[name], given), name, *given)
 
     def apply_in(self, common: DataType, name: str, *operands: Any) -> Self:
         op = TABLE[name]
@@ -91,6 +102,14 @@ class Symbol(Operand):
         if op.typing is Typing.COMPARISON:
             return self._elementwise(op, typed, DataType.BOOL)  # type: ignore[arg-type]
         return self._elementwise(op, typed, common.widened).astype(common)  # type: ignore[arg-type]
+
+    def __eq__(self, other: object) -> bool:
+        """Symbols are keys, and so compare by identity, which a formula would never mean."""
+        if isinstance(other, NUMBERS):
+            raise ArgumentTypeError("in a formula, write cw.equal(a, b) for a == b")
+        return self is other
+
+    __hash__ = object.__hash__
 
     def __bool__(self) -> bool:
         raise ArgumentTypeError("a formula cannot branch on its operands; use where()")

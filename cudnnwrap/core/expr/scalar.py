@@ -151,3 +151,14 @@ def substitute(roots: Sequence[Expr], replacements: dict[Expr, Expr]) -> list[Ex
         if expr not in done:
             done[expr] = make(expr.op, expr.dtype, tuple(done[a] for a in expr.args), expr.detail)
     return [done[root] for root in roots]
+
+
+def chain_rule(y: Expr, x: Expr, cotangent: Expr) -> Expr:
+    """The cotangent of x, where y is made from it by rows of the table alone."""
+    totals = {y: cotangent}
+    for expr in reversed(walk([y])):
+        if expr in totals and expr.op == "apply" and expr.detail.derivative:
+            for arg, g in zip(expr.args, expr.detail.derivative(totals[expr], expr, *expr.args)):
+                if g is not None:
+                    totals[arg] = totals[arg] + g if arg in totals else g
+    return totals[x]

@@ -96,6 +96,7 @@ row("abs", NUMBER, np.abs, "{0} <= 0 ? 0 - {0} : {0}",
 row("power", FLOAT, np.power, "pow{f}({0}, {1})", _power_derivative)
 row("sqrt", FLOAT, np.sqrt, "sqrt{f}({0})", lambda g, y, a: (g / (y + y),))
 row("exp", FLOAT, np.exp, "exp{f}({0})", lambda g, y, a: (g * y,))
+row("expm1", FLOAT, np.expm1, "expm1{f}({0})", lambda g, y, a: (g * (y + 1),))
 row("log", FLOAT, np.log, "log{f}({0})", lambda g, y, a: (g / a,))
 row("sin", FLOAT, np.sin, "sin{f}({0})", lambda g, y, a: (g * apply("cos", a),))
 row("cos", FLOAT, np.cos, "cos{f}({0})", lambda g, y, a: (-g * apply("sin", a),))

@@ -7,10 +7,13 @@ from cudnnwrap.core.expr.operand import Operand, apply
 Axes = tuple[int, ...]
 
 
-def moments(x: Operand, axes: Axes, count: int) -> tuple[Any, Any]:
-    """The mean and the biased variance. Centring first keeps a large mean from cancelling."""
-    mean = x.reduce("sum", axes) / count
-    return mean, ((x - mean) ** 2).reduce("sum", axes) / count
+def mean_of(x: Operand, axes: Axes, count: int) -> Any:
+    return x.reduce("sum", axes) / count
+
+
+def variance_of(x: Operand, mean: Any, axes: Axes, count: int) -> Any:
+    """Biased. Centring first keeps a large mean from cancelling."""
+    return mean_of((x - mean) ** 2, axes, count)
 
 
 def inverse_deviation(variance: Operand, eps: float) -> Any:
@@ -21,18 +24,26 @@ def normalize(x: Operand, mean: Any, inverse: Any, weight: Any, bias: Any) -> An
     return (x - mean) * (inverse * weight) + bias
 
 
-def normalize_gradients(
-    g: Operand, x: Operand, mean: Any, inverse: Any, weight: Any, axes: Axes, count: int
-) -> tuple[Any, Any, Any]:
-    """The cotangents of x, weight and bias, where the moments are x's own.
+def affine_gradients(
+    g: Operand, x: Operand, mean: Any, inverse: Any, axes: Axes
+) -> tuple[Any, Any]:
+    """The cotangents of the weight and the bias."""
+    return (g * (x - mean)).reduce("sum", axes) * inverse, g.reduce("sum", axes)
 
-    The chain rule gives the same in three passes over x; this takes two.
-    """
-    centred = x - mean
-    bias_gradient = g.reduce("sum", axes)
-    weight_gradient = (g * centred).reduce("sum", axes) * inverse
-    explained = centred * (weight_gradient * inverse / count) + bias_gradient / count
-    return (g - explained) * (inverse * weight), weight_gradient, bias_gradient
+
+def input_gradient(
+    g: Operand,
+    x: Operand,
+    mean: Any,
+    inverse: Any,
+    weight: Any,
+    weight_gradient: Any,
+    bias_gradient: Any,
+    count: int,
+) -> Any:
+    """Where the moments are x's own. The chain rule would take one more pass over x."""
+    explained = (x - mean) * (weight_gradient * inverse / count) + bias_gradient / count
+    return (g - explained) * (inverse * weight)
 
 
 def running_moments(

@@ -1,9 +1,13 @@
 """Pooling: the geometry of sliding windows, and the choice of a window's maximum."""
 
-from collections.abc import Iterator
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from cudnnwrap.core.descriptors import TensorDescriptor, dense
 from cudnnwrap.core.errors import ArgumentError, ShapeError
 from cudnnwrap.core.expr.operand import Operand, apply, where
 
@@ -51,6 +55,11 @@ class Slide:
         valid = (cell >= 0) & (cell < self.extent)
         return where(valid, cell, 0), valid
 
+    def cells_inside(self, window: Any) -> Any:
+        """How many of an undilated window's taps are not on the padding."""
+        start = window * self.stride - self.padding
+        return apply("minimum", start + self.taps, self.extent) - apply("maximum", start, 0)
+
     def covering(self, cell: Any) -> Iterator[tuple[Any, Any, Any]]:
         """Each window that may cover a cell: its number, its tap, and whether it does."""
         shifted = cell + self.padding
@@ -65,6 +74,45 @@ class Slide:
             tap = apply("_quotient", reach, self.dilation)
             valid = (window >= 0) & (tap < self.taps) & apply("equal", tap * self.dilation, reach)
             yield where(valid, window, 0), where(valid, tap, 0), valid
+
+
+Index = tuple[Any, ...]
+
+
+def windows_layout(x: TensorDescriptor, slides: tuple[Slide, ...]) -> TensorDescriptor:
+    """The last axes of x become the windows' positions, then their taps."""
+    shape = (*x.shape[: -len(slides)], *(s.count for s in slides), *(s.taps for s in slides))
+    # Taps lie outside positions, so that a reduction over them works on long runs.
+    order = list(x.order)
+    first = min(order.index(axis) for axis in range(x.ndim - len(slides), x.ndim))
+    order[first:first] = range(x.ndim, len(shape))
+    return dense(shape, x.dtype, tuple(order))
+
+
+def window_value(
+    slides: tuple[Slide, ...], index: Index, read: Callable[[Index], Any], fill: float
+) -> Any:
+    """The element at an index of `windows_layout`, where `read` gives those of x."""
+    count = len(slides)
+    cells, validities = zip(*map(Slide.cell, slides, index[-2 * count : -count], index[-count:]))
+    return _where_valid(validities, read((*index[: -2 * count], *cells)), fill)
+
+
+def overlap_sum(slides: tuple[Slide, ...], index: Index, read: Callable[[Index], Any]) -> Any:
+    """The adjoint: at an index of x, the sum of the windows' elements that `read` gives."""
+    leading, cells = index[: -len(slides)], index[-len(slides) :]
+    terms = []
+    for candidates in itertools.product(*map(Slide.covering, slides, cells)):
+        positions, taps, validities = zip(*candidates)
+        terms.append(_where_valid(validities, read((*leading, *positions, *taps)), 0))
+    return functools.reduce(operator.add, terms)
+
+
+def _where_valid(validities: Iterable[Any], value: Any, otherwise: float) -> Any:
+    conditions = [valid for valid in validities if valid is not None]
+    if not conditions:
+        return value
+    return where(functools.reduce(operator.and_, conditions), value, otherwise)
 
 
 def first_maximum(values: Operand, largest: Any, taps: Any, count: int, axes: Any) -> Any:

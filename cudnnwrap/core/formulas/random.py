@@ -25,8 +25,12 @@ def normal(seed: Operand, draw: Operand, index: Operand, dtype: DataType) -> Any
     return (radius * apply("cos", v * math.tau)).astype(dtype)
 
 
-def dropout(x: X, seed: Operand, draw: Operand, index: Operand, p: float) -> X:
-    """Zeroes each value with probability `p`, and scales the others to keep the mean."""
-    kept = _word(seed, draw, index) >= round(p * 2**32)
+def kept(seed: Operand, draw: Operand, index: Operand, p: float) -> Any:
+    """False with probability `p`."""
+    return _word(seed, draw, index) >= round(p * 2**32)
+
+
+def masked(x: X, kept: Operand, p: float) -> X:
+    """Dropout: what is kept is scaled, so that the mean stays."""
     result: X = where(kept, widened(x) * (1 / (1 - p) if p < 1 else 0), 0).astype(x.dtype)
     return result

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cudnnwrap.core.convolution import Convolution, ConvolutionDescriptor, Direction
+from cudnnwrap.core.calls.convolution import Convolution, ConvolutionDescriptor, Direction, Wishes
 from cudnnwrap.core.descriptors import ALIGNMENT, Shape, channels_last, dense
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.graph.node import Cotangents, LibraryCall, Node
@@ -26,7 +26,10 @@ class Convolve(LibraryCall):
         order = channels_last(node.ndim)
         named = zip(self.direction.value, (*node.inputs, node))
         layouts = {name: dense(x.shape, x.dtype, order) for name, x in named}
-        return handler.cudnn.convolution(Convolution(self.direction, self.settings, **layouts))
+        return handler.cudnn.convolution(
+            Convolution(self.direction, self.settings, layouts["x"], layouts["w"], layouts["y"]),
+            Wishes(),
+        )
 
     def vjp(self, node: Node, g: Node) -> Cotangents:
         named = dict(zip(self.direction.value, (*node.inputs, _channels_last(g))))

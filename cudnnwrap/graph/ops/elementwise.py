@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cudnnwrap.core.descriptors import Shape, dense
+from cudnnwrap.core.descriptors import Shape, dense, preferred_order
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ShapeError
 from cudnnwrap.core.expr import scalar, table
 from cudnnwrap.core.expr.promotion import Scalar, exactly
 from cudnnwrap.core.expr.scalar import Expr
 from cudnnwrap.graph.node import Cotangents, Index, Loop, Node, Op, Read, primitive
-from cudnnwrap.graph.ops.layout import preferred_order
 from cudnnwrap.graph.ops.reduction import broadcast_to
 
 

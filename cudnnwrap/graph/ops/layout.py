@@ -1,27 +1,20 @@
 """Ops that move no value: reshaping, transposing, and copying into another layout."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 
-from cudnnwrap.core.descriptors import Order, Shape, TensorDescriptor, dense, strided
+from cudnnwrap.core.descriptors import (
+    Order,
+    Shape,
+    TensorDescriptor,
+    dense,
+    preferred_order,
+    squeezed,
+    strided,
+)
 from cudnnwrap.core.errors import ShapeError
 from cudnnwrap.core.expr.scalar import ZERO, Expr
 from cudnnwrap.graph.node import Cotangents, Index, Loop, Node, Read, View
-
-
-def squeezed(shape: Shape) -> Shape:
-    return tuple(extent for extent in shape if extent != 1)
-
-
-def preferred_order(descriptors: Iterable[TensorDescriptor]) -> Order | None:
-    """The first order that is not row-major, which somebody must have chosen for a reason."""
-    for descriptor in descriptors:
-        repeats = any(n > 1 and not step for n, step in zip(descriptor.shape, descriptor.strides))
-        wide = [axis for axis in descriptor.order if descriptor.shape[axis] > 1]
-        if not repeats and wide != sorted(wide):
-            return descriptor.order
-    return None
 
 
 @dataclass(frozen=True)

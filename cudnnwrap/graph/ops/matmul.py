@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from cudnnwrap.core.calls.matmul import blas_can_read, leading_dimension, product_shape
 from cudnnwrap.core.descriptors import dense
-from cudnnwrap.core.matmul import blas_can_read, leading_dimension, product_shape
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.graph.node import Cotangents, LibraryCall, Node
 from cudnnwrap.graph.ops.layout import copy, transpose
@@ -14,7 +14,8 @@ from cudnnwrap.handler import Handler
 @dataclass(frozen=True)
 class Matmul(LibraryCall):
     def prepare(self, node: Node, handler: Handler) -> Operation:
-        return handler.cublas.matmul(*(x.descriptor for x in node.inputs))
+        a, b = node.inputs
+        return handler.cublas.matmul(a.descriptor, b.descriptor)
 
     def vjp(self, node: Node, g: Node) -> Cotangents:
         a, b = node.inputs

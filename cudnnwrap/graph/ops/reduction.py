@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass
 
-from cudnnwrap.core.descriptors import Shape, dense, strided
+from cudnnwrap.core.descriptors import Shape, dense, preferred_order, strided
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ShapeError
 from cudnnwrap.core.expr.operand import apply, where, widened
 from cudnnwrap.core.expr.scalar import ZERO
 from cudnnwrap.graph.node import Cotangents, Index, Node, Op, View, primitive
-from cudnnwrap.graph.ops.layout import preferred_order, reshape
+from cudnnwrap.graph.ops.layout import reshape
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,10 @@ import math
 import operator
 from dataclasses import dataclass
 
-from cudnnwrap.core.descriptors import TensorDescriptor, dense, strided
+from cudnnwrap.core.descriptors import TensorDescriptor, dense, preferred_order, strided
 from cudnnwrap.core.expr.operand import apply, where
 from cudnnwrap.core.expr.scalar import Expr
 from cudnnwrap.graph.node import Cotangents, Index, Loop, Node, Read, View
-from cudnnwrap.graph.ops.layout import preferred_order
 from cudnnwrap.graph.ops.reduction import broadcast_to
 
 Ranges = tuple[range, ...]

@@ -1,25 +1,13 @@
 """Sliding windows, and their adjoint, which adds overlapping windows up."""
 
-import functools
-import itertools
 import math
-import operator
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 from cudnnwrap.core.descriptors import Order, dense
-from cudnnwrap.core.expr.operand import where
 from cudnnwrap.core.expr.scalar import Expr
-from cudnnwrap.core.formulas.pooling import Slide
+from cudnnwrap.core.formulas.pooling import Slide, overlap_sum, window_value, windows_layout
 from cudnnwrap.graph.node import Cotangents, Index, Loop, Node, Read
-
-
-def _where_valid(validities: Iterable[Expr | None], value: Expr, otherwise: float) -> Any:
-    conditions = [valid for valid in validities if valid is not None]
-    if not conditions:
-        return value
-    return where(functools.reduce(operator.and_, conditions), value, otherwise)
 
 
 @dataclass(frozen=True)
@@ -29,11 +17,7 @@ class Windows(Loop):
     pointwise = False
 
     def element(self, node: Node, index: Index, read: Read) -> Expr:
-        count = len(self.slides)
-        windows, taps = index[-2 * count : -count], index[-count:]
-        cells, validities = zip(*map(Slide.cell, self.slides, windows, taps))
-        value = read(node.inputs[0], (*index[: -2 * count], *cells))
-        result: Expr = _where_valid(validities, value, self.fill)
+        result: Expr = window_value(self.slides, index, partial(read, node.inputs[0]), self.fill)
         return result
 
     def vjp(self, node: Node, g: Node) -> Cotangents:
@@ -42,12 +26,7 @@ class Windows(Loop):
 
 def windows(x: Node, slides: tuple[Slide, ...], fill: float) -> Node:
     """The last axes of x become the windows' positions, then their taps. Padding is `fill`."""
-    shape = (*x.shape[: -len(slides)], *(s.count for s in slides), *(s.taps for s in slides))
-    # Taps lie outside positions, so that a reduction over them works on long runs.
-    order = list(x.descriptor.order)
-    first = min(order.index(axis) for axis in range(x.ndim - len(slides), x.ndim))
-    order[first:first] = range(x.ndim, len(shape))
-    return Node(Windows(slides, fill), (x,), dense(shape, x.dtype, tuple(order)))
+    return Node(Windows(slides, fill), (x,), windows_layout(x.descriptor, slides))
 
 
 @dataclass(frozen=True)
@@ -56,13 +35,7 @@ class OverlapAdd(Loop):
     pointwise = False
 
     def element(self, node: Node, index: Index, read: Read) -> Expr:
-        leading, cells = index[: -len(self.slides)], index[-len(self.slides) :]
-        terms = []
-        for candidates in itertools.product(*map(Slide.covering, self.slides, cells)):
-            positions, taps, validities = zip(*candidates)
-            value = read(node.inputs[0], (*leading, *positions, *taps))
-            terms.append(_where_valid(validities, value, 0))
-        total: Expr = functools.reduce(operator.add, terms)
+        total: Expr = overlap_sum(self.slides, index, partial(read, node.inputs[0]))
         return total
 
     def repeats(self) -> int:

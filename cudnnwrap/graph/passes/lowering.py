@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from cudnnwrap.core.descriptors import Shape, TensorDescriptor
+from cudnnwrap.core.descriptors import TensorDescriptor
 from cudnnwrap.core.expr import scalar
 from cudnnwrap.core.expr.scalar import ZERO, Expr, bits
-from cudnnwrap.core.kernel import Kernel, Store
+from cudnnwrap.core.kernel import Kernel, Nest, Store
 from cudnnwrap.graph.node import Index, Loop, Node, View
 from cudnnwrap.graph.ops.elementwise import Checked
-from cudnnwrap.graph.ops.layout import preferred_order, squeezed
 from cudnnwrap.graph.ops.reduction import Reduce
 
 
@@ -27,23 +26,6 @@ class Place(NamedTuple):
 
 class Misaligned(Exception):
     """A node needs a member of its group at another point of the loop than its own."""
-
-
-class Nest:
-    """The axes of a loop, in the order of memory. Axes of one element have none."""
-
-    def __init__(self, shape: Shape, layouts: Iterable[TensorDescriptor]) -> None:
-        order = [axis for axis in preferred_order(layouts) or range(len(shape)) if shape[axis] != 1]
-        self.shape = tuple(shape[axis] for axis in order)
-        self._axes = [order.index(axis) for axis in sorted(order)]
-
-    def index(self, shape: Shape, without: int = 0) -> Index | None:
-        """How the loop, less the axes `without`, runs over `shape`, if it does."""
-        axes = [axis for axis in self._axes if not without >> axis & 1]
-        if squeezed(shape) != tuple(self.shape[axis] for axis in axes):
-            return None
-        wide = iter(axes)
-        return tuple(ZERO if n == 1 else scalar.axis(next(wide), n) for n in shape)
 
 
 class Lowering:

@@ -3,13 +3,9 @@
 import bisect
 from collections.abc import Sequence
 
-from cudnnwrap.core.pool import GRAIN
+from cudnnwrap.core.pool import padded
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.passes.fusion import Step
-
-
-def padded(nbytes: int) -> int:
-    return -(-nbytes // GRAIN) * GRAIN
 
 
 def place_temporaries(steps: Sequence[Step], lasting: set[Node]) -> tuple[dict[Node, int], int]:

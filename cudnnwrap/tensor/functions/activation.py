@@ -4,6 +4,7 @@ from typing import Any
 
 from cudnnwrap.core.enums import ActivationMode
 from cudnnwrap.core.expr.operand import widened
+from cudnnwrap.core.expr.promotion import Symbol
 from cudnnwrap.core.formulas import activation as activations
 from cudnnwrap.core.formulas import softmax as softmaxes
 from cudnnwrap.graph.node import Node
@@ -13,7 +14,10 @@ from cudnnwrap.tensor.tensor import Tensor, run
 
 
 def activation(input: Any, mode: ActivationMode) -> Tensor:
-    return run(activations.activation, input, mode=ActivationMode.require(mode, "mode"))
+    ActivationMode.require(mode, "mode")
+    if isinstance(input, Symbol):  # within a formula or a kernel
+        return activations.activation(input, mode)  # type: ignore[no-any-return]
+    return run(activations.activation, input, mode=mode)
 
 
 def relu(input: Any) -> Tensor:

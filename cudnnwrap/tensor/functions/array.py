@@ -4,10 +4,13 @@ from typing import Any
 
 from cudnnwrap.core.arguments import Ints, integers
 from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.errors import StateError
+from cudnnwrap.core.expr.promotion import plain
 from cudnnwrap.tensor import methods
 from cudnnwrap.tensor.modes import modes
-from cudnnwrap.tensor.session import current_session
-from cudnnwrap.tensor.tensor import Tensor, as_tensor, elementwise, filled, plain, run
+from cudnnwrap.tensor.session import Storage, current_session
+from cudnnwrap.tensor.tensor import Tensor, as_tensor, elementwise, filled, run
+from cudnnwrap.tensor.value import Stored
 
 
 def tensor(data: Any, dtype: Any = None) -> Tensor:
@@ -16,6 +19,18 @@ def tensor(data: Any, dtype: Any = None) -> Tensor:
     if isinstance(data, Tensor) and data.session is session:
         return data.detach().astype(wanted or data.dtype)
     return as_tensor(data.numpy() if isinstance(data, Tensor) else data, session, wanted)
+
+
+def from_dlpack(array: Any) -> Tensor:
+    """Another library's array as a tensor on the current handler, whose device it must be on.
+
+    The two share their memory, so a write by the other library changes the tensor.
+    """
+    if modes.recording is not None:
+        raise StateError("from_dlpack cannot be called while jit records; pass its result in")
+    session = current_session()
+    buffer = session.handler.borrow(array)
+    return Tensor.make(session, buffer.descriptor, Stored(Storage(buffer)))
 
 
 def full(shape: Ints, fill_value: float, dtype: Any = DataType.FLOAT32) -> Tensor:
@@ -45,6 +60,10 @@ def maximum(x: Any, y: Any) -> Tensor:
 
 def minimum(x: Any, y: Any) -> Tensor:
     return elementwise("minimum", x, y)
+
+
+def equal(x: Any, y: Any) -> Tensor:
+    return elementwise("equal", x, y)
 
 
 def _unary(name: str) -> Any:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from cudnnwrap.core.arguments import Ints
-from cudnnwrap.core.convolution import ConvolutionDescriptor
+from cudnnwrap.core.calls.convolution import ConvolutionDescriptor
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ShapeError
 from cudnnwrap.graph.node import Node

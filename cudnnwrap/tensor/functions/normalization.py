@@ -80,11 +80,14 @@ def _with_own_moments(x: Node, *vectors: Node, eps: float) -> tuple[Node, Node, 
     wide = widened(x := floating(x))
     weight, bias = _per_channel(wide, *vectors)
     axes, count = (0, *range(2, x.ndim)), x.size // x.shape[1]
-    mean, variance = formulas.moments(wide, axes, count)
+    mean = formulas.mean_of(wide, axes, count)
+    variance = formulas.variance_of(wide, mean, axes, count)
     inverse = formulas.inverse_deviation(variance, eps)
-    y = with_derivative(
-        formulas.normalize(wide, mean, inverse, weight, bias),
-        [wide, weight, bias],
-        lambda g: formulas.normalize_gradients(g, wide, mean, inverse, weight, axes, count),
-    )
+
+    def gradients(g: Node) -> list[Node]:
+        affine = formulas.affine_gradients(g, wide, mean, inverse, axes)
+        return [formulas.input_gradient(g, wide, mean, inverse, weight, *affine, count), *affine]
+
+    plain = formulas.normalize(wide, mean, inverse, weight, bias)
+    y = with_derivative(plain, [wide, weight, bias], gradients)
     return y.astype(x.dtype), reshape(mean, (-1,)), reshape(variance, (-1,))

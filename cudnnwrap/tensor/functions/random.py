@@ -38,6 +38,7 @@ def seed(value: int) -> None:
     handler = current_handler()
     handler.seed = integer(value, "seed", least=0, below=1 << 63)
     handler.curand.seed(handler.seed)
+    handler.cudnn.seed(handler.seed)
     for variable, start in zip(random_state(handler).values(), (handler.seed, 0)):
         variable.assign(start)
 
@@ -92,4 +93,4 @@ def dropout(input: Any, p: float = 0.5, training: bool = True) -> Tensor:
 
 
 def _dropout(key: Node, counter: Node, x: Node, *, p: float) -> Node:
-    return formulas.dropout(floating(x), key, counter, _indices(x.shape), p)
+    return formulas.masked(floating(x), formulas.kept(key, counter, _indices(x.shape), p), p)

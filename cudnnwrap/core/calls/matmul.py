@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from cudnnwrap.core.descriptors import Shape, TensorDescriptor, dense, shared_float_type
+from cudnnwrap.core.calls.activation import ActivationDescriptor
+from cudnnwrap.core.descriptors import Shape, TensorDescriptor, dense, shared_float_type, strided
+from cudnnwrap.core.enums import ActivationMode
 from cudnnwrap.core.errors import ArgumentError, ShapeError
 
 
@@ -36,10 +38,18 @@ class Matmul:
     a: TensorDescriptor
     b: TensorDescriptor
     c: TensorDescriptor
+    bias: TensorDescriptor | None = None
+    activation: ActivationDescriptor | None = None
 
     @classmethod
-    def checked(cls, a: TensorDescriptor, b: TensorDescriptor) -> "Matmul":
-        dtype = shared_float_type("matmul", a=a, b=b)
+    def checked(
+        cls,
+        a: TensorDescriptor,
+        b: TensorDescriptor,
+        bias: TensorDescriptor | None = None,
+        activation: ActivationDescriptor | None = None,
+    ) -> "Matmul":
+        dtype = shared_float_type("matmul", a=a, b=b, **{} if bias is None else {"bias": bias})
         c = dense(product_shape(a.shape, b.shape), dtype)
         for name, matrix in (("a", a), ("b", b)):
             if not blas_can_read(matrix):
@@ -47,8 +57,20 @@ class Matmul:
                     f"matmul: {name} needs contiguous rows or columns that do not overlap; "
                     f"got {matrix}"
                 )
-        return cls(a, b, c)
+        if bias is not None and not (bias.shape == c.shape[-1:] and bias.is_dense):
+            raise ShapeError(
+                f"matmul: the bias must be {c.shape[-1]} contiguous values; got {bias}"
+            )
+        acts = activation and activation.mode is not ActivationMode.IDENTITY
+        return cls(a, b, c, bias, activation if acts else None)
+
+    @classmethod
+    def with_vector(cls, a: TensorDescriptor, x: TensorDescriptor) -> "Matmul":
+        shared_float_type("gemv", a=a, x=x)
+        if a.ndim != 2 or x.shape != a.shape[1:]:
+            raise ShapeError(f"gemv: a matrix of shape {a.shape} does not fit a vector {x.shape}")
+        return cls.checked(a, strided((x.size, 1), x.dtype, (*x.strides, 1), x.alignment))
 
     @property
     def operands(self) -> dict[str, TensorDescriptor]:
-        return {"a": self.a, "b": self.b, "c": self.c}
+        return {"a": self.a, "b": self.b, **({"bias": self.bias} if self.bias else {}), "c": self.c}

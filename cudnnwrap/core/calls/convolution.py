@@ -1,19 +1,21 @@
 """What a convolution is: its settings, its shape rule and its three directions."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from cudnnwrap.core.algorithm import Algorithm
 from cudnnwrap.core.arguments import Ints, integer, integers, per_axis
+from cudnnwrap.core.calls.activation import ActivationDescriptor
 from cudnnwrap.core.descriptors import (
     Shape,
     TensorDescriptor,
     channels_last,
-    dense,
     shared_float_type,
 )
 from cudnnwrap.core.enums import ConvolutionMode
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from cudnnwrap.core.operation import Operation
 
 
 @dataclass(frozen=True, init=False)
@@ -97,6 +99,8 @@ class Convolution:
     x: TensorDescriptor
     w: TensorDescriptor
     y: TensorDescriptor
+    activation: ActivationDescriptor | None = None
+    """With one, a bias is added first."""
 
     @classmethod
     def checked(
@@ -110,12 +114,10 @@ class Convolution:
         call = direction.call
         if not isinstance(settings, ConvolutionDescriptor):
             raise ArgumentTypeError(f"{call} takes a ConvolutionDescriptor first; got {settings!r}")
-        dtype = shared_float_type(call, x=x, w=w, y=y or x)
+        shared_float_type(call, x=x, w=w, y=y or x)
         shape = settings.output_shape(x.shape, w.shape)
         last = channels_last(x.ndim)
-        y = y or dense(
-            shape, dtype, last if x.strides == dense(x.shape, dtype, last).strides else None
-        )
+        y = y or x.like(shape)
         if y.shape != shape:
             raise ShapeError(f"{call}: y must have shape {shape}; got {y.shape}")
         for name, operand in (("x", x), ("w", w), ("y", y)):
@@ -126,4 +128,51 @@ class Convolution:
     @property
     def operands(self) -> dict[str, TensorDescriptor]:
         """The descriptors by name, in the order in which the call takes their buffers."""
+        if self.activation:
+            return {"x": self.x, "w": self.w, "bias": self.y.like(self.y.shape[1:2]), "y": self.y}
         return {name: getattr(self, name) for name in self.direction.value}
+
+    @property
+    def name(self) -> str:
+        return "convolution_bias_activation" if self.activation else self.direction.call
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What a user asks of a convolution's algorithm."""
+
+    algorithm: str | None = None
+    workspace_limit: int | None = None
+
+    @classmethod
+    def of(cls, algorithm: Algorithm | str | None, limit: int | None) -> "Wishes":
+        name = algorithm.name if isinstance(algorithm, Algorithm) else algorithm
+        if not isinstance(name, str | None):
+            raise ArgumentTypeError(
+                f"algorithm must be one from algorithms(), or its name; got {name!r}"
+            )
+        return cls(name, None if limit is None else integer(limit, "workspace_limit", least=0))
+
+    def allow(self, name: str, workspace_size: int = 0) -> bool:
+        fits = self.workspace_limit is None or workspace_size <= self.workspace_limit
+        return fits and self.algorithm in (None, name)
+
+    def among(self, candidates: Iterable[Operation]) -> Iterator[Operation]:
+        return (each for each in candidates if self.allow(each.method, each.workspace_size))
+
+    def first(self, problem: Convolution, candidates: Iterable[Operation]) -> Operation:
+        for candidate in self.among(candidates):
+            return candidate
+        raise self.refusal(problem)
+
+    def refusal(self, problem: Convolution) -> ArgumentError:
+        named = f" {self.algorithm!r}" if self.algorithm else ""
+        limit = self.workspace_limit
+        within = "" if limit is None else f" within {limit:,} bytes of workspace"
+        remedy = (
+            "see algorithms() for those there are" if named or within else "try NHWC or float32"
+        )
+        return ArgumentError(
+            f"{problem.name}: this device has no algorithm{named}{within} for x={problem.x}, "
+            f"w={problem.w}, {problem.settings}; {remedy}"
+        )

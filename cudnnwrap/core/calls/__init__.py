@@ -1,0 +1,1 @@
+"""The library calls, by family: their descriptors, their checks, and the loops that define them."""

@@ -1,0 +1,79 @@
+"""Activations, alone and as the epilogue of a convolution or a product."""
+
+from dataclasses import dataclass
+
+from cudnnwrap.core.arguments import number
+from cudnnwrap.core.calls.call import Call, Loops
+from cudnnwrap.core.descriptors import TensorDescriptor, require_dense
+from cudnnwrap.core.enums import ActivationMode, NanPropagation
+from cudnnwrap.core.errors import ArgumentError
+from cudnnwrap.core.expr.scalar import Expr, chain_rule
+from cudnnwrap.core.formulas.activation import COEFFICIENTS, activation, nan_as
+
+
+@dataclass(frozen=True)
+class ActivationDescriptor:
+    """`coefficient` is the ceiling of CLIPPED_RELU (6), ELU's alpha (1) or SWISH's beta (1)."""
+
+    mode: ActivationMode
+    coefficient: float | None = None
+    nan: NanPropagation = NanPropagation.PROPAGATE
+
+    def __post_init__(self) -> None:
+        NanPropagation.require(self.nan, "nan")
+        default = COEFFICIENTS.get(ActivationMode.require(self.mode, "mode"))
+        if self.coefficient is None:
+            vars(self)["coefficient"] = default
+        elif default is None:
+            raise ArgumentError(f"{self.mode!r} takes no coefficient; got {self.coefficient!r}")
+        else:
+            vars(self)["coefficient"] = number(self.coefficient, "coefficient", 0, 1e30)
+
+    @classmethod
+    def of(cls, given: "ActivationDescriptor | ActivationMode") -> "ActivationDescriptor":
+        return given if isinstance(given, ActivationDescriptor) else cls(given)
+
+    def apply(self, x: Expr) -> Expr:
+        clips = self.mode in (ActivationMode.RELU, ActivationMode.CLIPPED_RELU)
+        if clips and self.nan is NanPropagation.NOT_PROPAGATE:
+            x = nan_as(x, 0)
+        y: Expr = activation(x, self.mode, self.coefficient)
+        return y
+
+
+def forward(settings: ActivationDescriptor, x: TensorDescriptor) -> Call:
+    require_dense("activation_forward", x=x)
+    return Call.of("activation_forward", _forward, settings, {"x": x, "y": x}, in_place=True)
+
+
+def _forward(loops: Loops, settings: ActivationDescriptor) -> None:
+    loop = loops.over(loops.layouts["x"])
+    loop.result("y", settings.apply(loop.load("x")))
+
+
+def backward(settings: ActivationDescriptor, x: TensorDescriptor) -> Call:
+    require_dense("activation_backward", x=x)
+    operands = dict.fromkeys(("x", "y", "dy", "dx"), x)
+    return Call.of("activation_backward", _backward, settings, operands)
+
+
+def _backward(loops: Loops, settings: ActivationDescriptor) -> None:
+    loop = loops.over(loops.layouts["x"])
+    x = loop.load("x")
+    loop.result("dx", chain_rule(settings.apply(x), x, loop.load("dy")))
+
+
+def epilogue(
+    settings: ActivationDescriptor, y: TensorDescriptor, bias: TensorDescriptor | None, axis: int
+) -> Call:
+    """In place: adds a bias along `axis` if there is one, then activates."""
+    operands = {"bias": bias, "y": y} if bias else {"y": y}
+    return Call.of("epilogue", _epilogue, (settings, axis), operands)
+
+
+def _epilogue(loops: Loops, settings: tuple[ActivationDescriptor, int]) -> None:
+    loop, (function, axis) = loops.over(loops.layouts["y"]), settings
+    y = loop.load("y")
+    if "bias" in loops.layouts:
+        y = y + loop.load("bias", (loop.index[axis],))
+    loop.store("y", function.apply(y))

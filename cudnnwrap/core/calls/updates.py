@@ -1,0 +1,87 @@
+"""The update rules and weight decay, in place."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from cudnnwrap.core.arguments import number
+from cudnnwrap.core.calls.call import Call, Loops
+from cudnnwrap.core.descriptors import TensorDescriptor, dense, require_dense
+from cudnnwrap.core.enums import DataType, TrainMode
+from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError
+from cudnnwrap.core.expr.scalar import constant
+from cudnnwrap.core.formulas import updates as formulas
+
+
+class _Rule(NamedTuple):
+    formula: Callable[..., tuple[Any, ...]]
+    state: tuple[str, ...]
+    defaults: dict[str, float]
+
+
+_RULES = {
+    TrainMode.ADAM: _Rule(
+        formulas.adam, ("mean", "square"), {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+    ),
+    TrainMode.ADAGRAD: _Rule(formulas.adagrad, ("square",), {"eps": 1e-10}),
+    TrainMode.ADADELTA: _Rule(
+        formulas.adadelta, ("square", "delta_square"), {"rho": 0.9, "eps": 1e-6}
+    ),
+}
+_Settings = tuple[TrainMode, tuple[tuple[str, float], ...]]
+
+
+def update(mode: TrainMode, weight: TensorDescriptor, given: dict[str, float]) -> Call:
+    rule = _RULES[TrainMode.require(mode, "mode")]
+    require_dense("update", weight=weight)
+    if unknown := given.keys() - rule.defaults.keys():
+        raise ArgumentTypeError(f"{mode!r} takes {', '.join(rule.defaults)}; got {min(unknown)}")
+    settings = {name: number(x, name, 0, 1) for name, x in (rule.defaults | given).items()}
+    if 1 in (settings.get("beta1"), settings.get("beta2")):
+        raise ArgumentError("beta1 and beta2 must be below 1")
+    wide = weight.dtype.widened
+    state = dict.fromkeys(rule.state, dense(weight.shape, wide, weight.order))
+    if mode is TrainMode.ADAM:
+        state["step"] = dense((), DataType.INT64)
+    operands = {"gradient": weight, "lr": dense((), wide), "weight": weight, **state}
+    frozen = mode, tuple(settings.items())
+    return Call.of("update", _update, frozen, operands, outputs=1 + len(state), beta=None)
+
+
+def _update(loops: Loops, settings: _Settings) -> None:
+    rule, options = _RULES[settings[0]], dict(settings[1])
+    rates: tuple[Any, ...] = ()
+    if "step" in loops.layouts:
+        loop = loops.over(single := dense((), DataType.FLOAT64))
+        betas = [constant(options.pop(name), single.dtype) for name in ("beta1", "beta2")]
+        loop.store("step", step := loop.load("step") + 1)
+        scales = formulas.adam_scales(step, loop.load("lr"), *betas)
+        for name, scale in zip(("mean scale", "square scale"), scales):
+            loops.temporary(name, single)
+            loop.store(name, scale)
+    loop = loops.over(loops.layouts["weight"])
+    if "step" in loops.layouts:
+        rates = loop.load("mean scale", ()), loop.load("square scale", ()), *betas
+    names = "weight", *rule.state
+    values = rule.formula(
+        *map(loop.load, (*names, "gradient")), *rates or [loop.load("lr", ())], **options
+    )
+    for name, value in zip(names, values):
+        loop.store(name, value)
+
+
+def decay(weight: TensorDescriptor, l1: float, l2: float) -> Call:
+    require_dense("decay", weight=weight)
+    penalty = dense((), weight.dtype.widened)
+    operands = {"weight": weight, "gradient": weight, "l1_penalty": penalty, "l2_penalty": penalty}
+    settings = number(l1, "l1", 0, 1e30), number(l2, "l2", 0, 1e30)
+    return Call.of("decay", _decay, settings, operands, outputs=3, beta=None)
+
+
+def _decay(loops: Loops, settings: tuple[float, float]) -> None:
+    loop = loops.over(loops.layouts["weight"])
+    weight, axes = loop.load("weight"), loop.axes(range(len(loop.index)))
+    loop.store("gradient", formulas.decayed(loop.load("gradient"), weight, *settings))
+    for name, penalty in zip(
+        ("l1_penalty", "l2_penalty"), formulas.penalties(weight, *settings, axes)
+    ):
+        loop.store(name, penalty, ())

@@ -1,0 +1,98 @@
+"""Operations that are made of others."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from cudnnwrap.core.buffer import Buffer
+from cudnnwrap.core.cache import Cache
+from cudnnwrap.core.calls.call import Call, Loops
+from cudnnwrap.core.descriptors import TensorDescriptor
+from cudnnwrap.core.kernel import Kernel
+from cudnnwrap.core.operation import Operation
+from cudnnwrap.core.pool import padded
+from cudnnwrap.core.runtime import Runtime
+from cudnnwrap.core.stream import Stream, Task
+
+
+def in_turn(tasks: Sequence[Task]) -> Task:
+    def run(stream: Stream) -> None:
+        for task in tasks:
+            task(stream)
+
+    return run
+
+
+class CallOperation(Operation):
+    """Takes its name, operands and scaling from a Call."""
+
+    def __init__(self, runtime: Runtime, call: Call) -> None:
+        super().__init__(runtime, call.name, dict(call.operands), call.outputs)
+        self.call, self.default_beta, self.in_place = call, call.beta, call.in_place
+        self.fixed_beta = call.fixed_beta
+
+
+class Generated(CallOperation):
+    """A call, run as the loops that define it. `state` stands in for the first temporary."""
+
+    method = "generated loops"
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        call: Call,
+        prepare: Callable[[Kernel], Operation],
+        state: Buffer | None = None,
+    ) -> None:
+        super().__init__(runtime, call)
+        self._prepare, self.state = prepare, state
+        self._variants = Cache[tuple[list[Operation], list[int]]](limit=8)
+        self.workspace_size = self._scaled_workspace_size(1.0, call.beta or 0.0)
+
+    def _variant(self, alpha: float, beta: float) -> tuple[list[Operation], list[int]]:
+        """Its kernels, and where in the workspace each temporary starts and the last one ends."""
+
+        def make() -> tuple[list[Operation], list[int]]:
+            self.call.define(loops := Loops(self.call, alpha, beta), self.call.settings)
+            kernels = list(map(self._prepare, loops.kernels()))
+            offsets = [max(kernel.workspace_size for kernel in kernels)]
+            for layout in list(loops.layouts.values())[len(self.operands) + bool(self.state) :]:
+                offsets[-1] = padded(offsets[-1])
+                offsets.append(offsets[-1] + layout.nbytes)
+            return kernels, offsets
+
+        return self._variants.get((alpha, beta), make)
+
+    def _scaled_workspace_size(self, alpha: float, beta: float) -> int:
+        return self._variant(alpha, beta)[1][-1]
+
+    def task(
+        self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
+    ) -> Task:
+        kernels, offsets = self._variant(alpha, beta)
+        buffers = [*buffers, *filter(None, [self.state])]
+        buffers += [workspace.slice(offset) for offset in offsets[:-1] if workspace]
+        return in_turn([kernel.task(buffers, workspace, 1.0, 0.0) for kernel in kernels])
+
+
+class WithEpilogue(Operation):
+    """A product of the first two operands, then a bias and an activation in a second pass."""
+
+    def __init__(
+        self,
+        name: str,
+        operands: Mapping[str, TensorDescriptor],
+        product: Operation,
+        epilogue: Operation,
+    ) -> None:
+        super().__init__(product.runtime, name, operands)
+        self._product, self._epilogue = product, epilogue
+        self.method, self.notes = f"{product.method}, then a kernel", product.notes
+        self.workspace_size = max(product.workspace_size, epilogue.workspace_size)
+
+    def _scaled_workspace_size(self, alpha: float, beta: float) -> int:
+        return max(self._product._scaled_workspace_size(alpha, beta), self.workspace_size)
+
+    def task(
+        self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
+    ) -> Task:
+        product = self._product.task([*buffers[:2], buffers[-1]], workspace, alpha, beta)
+        return in_turn([product, self._epilogue.task(buffers[2:], workspace, 1.0, 0.0)])

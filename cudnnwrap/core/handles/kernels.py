@@ -1,0 +1,73 @@
+"""`h.kernels`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cudnnwrap.core.calls import updates
+from cudnnwrap.core.calls.elementwise import elementwise
+from cudnnwrap.core.descriptors import TensorDescriptor
+from cudnnwrap.core.enums import DataType, TrainMode
+from cudnnwrap.core.errors import DeviceError
+from cudnnwrap.core.handles.handle import Handle
+from cudnnwrap.core.kernel import Kernel
+from cudnnwrap.core.operation import Operation
+from cudnnwrap.core.runtime import Runtime
+
+
+class Kernels(Handle, ABC):
+    """Kernels that are generated at run time: the library's own, and yours."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime, self.loop)
+
+    def update(self, mode: TrainMode, weight: TensorDescriptor, **settings: float) -> Operation:
+        """One step of a rule, in place, as in PyTorch. The state starts as zeros.
+
+        | Mode     | Buffers                                      | Settings          |
+        |----------|----------------------------------------------|-------------------|
+        | ADAM     | (gradient, lr, weight, mean, square, step)   | beta1, beta2, eps |
+        | ADAGRAD  | (gradient, lr, weight, square)               | eps               |
+        | ADADELTA | (gradient, lr, weight, square, delta_square) | rho, eps          |
+
+        The rate and the step are single numbers in buffers, so that a replayed graph follows them.
+        """
+        return self._call(updates.update(mode, weight, settings))
+
+    def decay(self, weight: TensorDescriptor, l1: float = 0.0, l2: float = 0.0) -> Operation:
+        """(weight, gradient, l1_penalty, l2_penalty): adds the penalties' gradients to `gradient`.
+
+        The penalties are `l1 * sum(abs(weight))` and `l2 / 2 * sum(weight ** 2)`.
+        """
+        return self._call(updates.decay(weight, l1, l2))
+
+    def elementwise(self, function: Callable[..., Any], *inputs: TensorDescriptor) -> Operation:
+        """(*inputs, *outputs): `function` of one element of each input, on either backend.
+
+        The function runs once, on symbols, and may use operators, `astype`, and functions such
+        as `cw.exp` and `cw.where`. It returns one value or a tuple. Inputs broadcast.
+        """
+        return self._call(elementwise(function, inputs))
+
+    def raw(self, source: str, name: str, parameters: Sequence[TensorDescriptor | DataType]) -> Any:
+        """The `extern "C"` kernel `name` of CUDA C `source`, checked against `parameters`.
+
+        A descriptor stands for a pointer, and a DataType for a number. Call the result with
+        buffers and numbers, and `grid=`, `block=` and optionally `shared_bytes=`.
+        """
+        raise DeviceError("CUDA C needs a CUDA device; h.kernels.elementwise runs everywhere")
+
+    def loop(self, kernel: Kernel) -> Operation:
+        """A loop that compiled plans describe; called with one buffer for each of its operands."""
+        return self._prepare(kernel, lambda: self._loop(kernel))
+
+    @abstractmethod
+    def _loop(self, kernel: Kernel) -> Operation: ...
+
+
+class KernelOperation(Operation):
+    default_beta = None
+
+    def __init__(self, runtime: Runtime, kernel: Kernel) -> None:
+        operands = {f"operand {slot}": d for slot, d in enumerate(kernel.operands)}
+        super().__init__(runtime, "kernel", operands, kernel.outputs)

@@ -1,0 +1,51 @@
+"""Show the driver, the cards and the libraries, name what is wrong, and try a convolution."""
+
+import argparse
+import platform
+import warnings
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+import cudnnwrap as cw
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", default="auto", metavar="D", help="where to try it (default: auto)"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    found = cw.survey()
+    print(f"cudnnwrap {cw.__version__}, Python {platform.python_version()}, NumPy {np.__version__}")
+    print(f"Driver:    {found.driver}")
+    print("Devices:  ", "\n           ".join([*found.devices, "cpu"]))
+    for name in ("cudnn", "cublas", "curand", "nvrtc", "cuda-bindings"):
+        version, path = found.libraries.get(name, ("not found", ""))
+        print(f"  {name:14}{version:10} {path}".rstrip(), flush=True)
+    try:
+        with warnings.catch_warnings(action="ignore"), cw.Handler(arguments.device) as handler:
+            error = _convolution_error(handler)
+        print(f"A convolution on {handler.device} differs from NumPy's by {error:.1e}")
+        if not error < 1e-4:
+            found.problems.append(
+                "that convolution is wrong; reinstall the libraries, and report it"
+            )
+    except cw.DeviceError as failure:
+        found.problems.append(f"the convolution could not run: {failure}")
+    print(*[f"Problem: {problem}" for problem in found.problems] or ["All is well."], sep="\n")
+    return int(bool(found.problems))
+
+
+def _convolution_error(h: cw.Handler) -> float:
+    x, w = (
+        cw.TensorDescriptor((2, 8, 9, 9), format=cw.TensorFormat.NHWC),
+        cw.FilterDescriptor((8, 8, 3, 3), format=cw.TensorFormat.NHWC),
+    )
+    images, filters = (np.random.default_rng(0).standard_normal(d.shape) for d in (x, w))
+    forward = h.cudnn.convolution_forward(cw.ConvolutionDescriptor(), x, w)
+    y = h.allocate(forward.output.nbytes)
+    forward(h.buffer(images, x), h.buffer(filters, w), y)
+    expected = np.einsum("nchwrs,kcrs->nkhw", sliding_window_view(images, (3, 3), (2, 3)), filters)
+    return float(np.abs(y.read(forward.output) - expected).max())

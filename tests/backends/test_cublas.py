@@ -1,0 +1,136 @@
+import numpy as np
+import pytest
+
+import cudnnwrap as cw
+from tests.reference import ACTIVATIONS, FLOATS, assert_close, run, sample
+
+
+def operand(h, shape, dtype, transposed, seed):
+    descriptor = cw.TensorDescriptor(shape, dtype)
+    if transposed:
+        descriptor = cw.TensorDescriptor(descriptor.transpose().shape, dtype).transpose()
+    array = sample(shape, dtype, seed)
+    return array.astype(np.float64), descriptor, h.buffer(array, descriptor)
+
+
+def check(h, a_shape, b_shape, dtype=cw.DataType.FLOAT32, transposed=(False, False), **scales):
+    a, a_layout, a_buf = operand(h, a_shape, dtype, transposed[0], 1)
+    b, b_layout, b_buf = operand(h, b_shape, dtype, transposed[1], 2)
+    product = h.cublas.matmul(a_layout, b_layout)
+    before = (
+        sample(product.output.shape, dtype) if scales else np.full(product.output.shape, np.nan)
+    )
+    c_buf = h.buffer(before, product.output)
+    product(a_buf, b_buf, c_buf, **scales)
+    expected = scales["alpha"] * a @ b + scales["beta"] * before if scales else a @ b
+    assert_close(c_buf.read(product.output), expected)
+
+
+@pytest.mark.parametrize("transposed", [(a, b) for a in (False, True) for b in (False, True)])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_types_and_transposes(h, dtype, transposed):
+    check(h, (5, 7), (7, 3), dtype, transposed)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ((1, 1), (1, 1)),
+        ((1, 6), (6, 4)),
+        ((4, 1), (1, 6)),
+        ((3, 4, 5), (3, 5, 2)),
+        ((3, 4, 5), (5, 2)),
+        ((4, 5), (3, 5, 2)),
+        ((301, 200), (200, 150)),
+        ((101, 300), (300, 401)),
+    ],
+)
+def test_shapes(h, a, b):
+    check(h, a, b)
+    check(h, a, b, transposed=(True, True))
+
+
+@pytest.mark.parametrize("dtype", FLOATS[2:])
+def test_alpha_and_beta(h, dtype):
+    check(h, (5, 7), (7, 3), dtype, alpha=-1.5, beta=0.25)
+
+
+@pytest.mark.parametrize(
+    ("b", "words"),
+    [
+        (cw.TensorDescriptor((4, 3)), "5 columns do not match 4 rows"),
+        (cw.TensorDescriptor((5,)), "must be a matrix"),
+        (cw.TensorDescriptor((5, 3), strides=(2, 1)), "do not overlap"),
+        (cw.TensorDescriptor((5, 3), cw.DataType.INT32), "one floating-point type"),
+    ],
+)
+def test_wrong_descriptors_are_refused(h, b, words):
+    with pytest.raises(cw.Error, match=words):
+        h.cublas.matmul(cw.TensorDescriptor((2, 5)), b)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("batch", [(), (2,)])
+@pytest.mark.parametrize("name", ["IDENTITY", "RELU", "RELU, dropping NaN", "GELU_TANH", "TANH"])
+def test_epilogues(h, name, batch, dtype):
+    mode, nan = name.split(",")[0], list(cw.NanPropagation)["NaN" in name]
+    activation = cw.ActivationDescriptor(cw.ActivationMode[mode], nan=nan)
+    layouts = [cw.TensorDescriptor(shape, dtype) for shape in ((*batch, 5, 8), (8, 16), (16,))]
+    a, b, bias = (sample(d.shape, dtype).astype(np.float64) / 2 for d in layouts)
+    if "NaN" not in name:
+        bias[3] = np.nan
+    with_bias, without = (h.cublas.matmul(*layouts[:n], activation=activation) for n in (3, 2))
+    assert_close(run(h, without, a, b), ACTIVATIONS[mode](a @ b, None))
+    for each in (bias, -bias):  # in two buffers
+        actual = run(h, with_bias, a, b, each, np.ones(without.output.shape), alpha=0.5, beta=2)
+        assert_close(actual, ACTIVATIONS[mode](a @ b / 2 + 2 + each, None))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("stride", [1, 3])
+def test_vectors(h, dtype, stride):
+    whole, vector = (
+        cw.TensorDescriptor((300,), dtype),
+        cw.TensorDescriptor((100,), dtype, strides=(stride,)),
+    )
+    (x, y), number = (
+        (sample((300,), dtype, n).astype(np.float64) for n in (1, 2)),
+        cw.TensorDescriptor((), dtype),
+    )
+    (x_buf, y_buf), result = (h.buffer(v, whole) for v in (x, y)), h.allocate(8)
+    taken, matrix = slice(0, 100 * stride, stride), cw.TensorDescriptor((100, 7), dtype).transpose()
+    gemv, out = h.cublas.gemv(matrix, vector), h.allocate(56)
+    gemv(h.buffer(sample((7, 100), dtype), matrix), x_buf, out)
+    assert_close(out.read(gemv.output), sample((7, 100), dtype).astype(np.float64) @ x[taken])
+    with h.capture() as graph:
+        h.cublas.dot(vector)(x_buf, y_buf, result)
+    graph.replay()
+    assert_close(result.read(number), x[taken] @ y[taken])
+    h.cublas.nrm2(vector)(x_buf, result)
+    assert_close(result.read(number), np.linalg.norm(x[taken]))
+    h.cublas.axpy(vector)(x_buf, y_buf, alpha=-2)
+    h.cublas.scal(vector)(y_buf, alpha=0.5)
+    y[taken] = (y[taken] - 2 * x[taken]) / 2
+    assert_close(y_buf.read(whole), y)
+
+
+@pytest.mark.parametrize("size", [0.0, 1e-30, 1e30])
+def test_nrm2_neither_overflows_nor_vanishes(h, size):
+    nrm2 = h.cublas.nrm2(cw.TensorDescriptor((2, 2)))
+    assert run(h, nrm2, np.full((2, 2), size)) == pytest.approx(2 * size, rel=1e-6, abs=0)
+
+
+def test_wrong_vectors_are_refused(h):
+    three, four = cw.TensorDescriptor((3,)), cw.TensorDescriptor((4,))
+    square = cw.TensorDescriptor((3, 3))
+    for action, words in [
+        (lambda: h.cublas.dot(three, four), r"\(3,\) and y \(4,\)"),
+        (lambda: h.cublas.dot(square, square.transpose()), "must lie alike"),
+        (lambda: h.cublas.gemv(square, four), "does not fit a vector"),
+        (lambda: h.cublas.matmul(square, square, four), "bias must be 3 contiguous"),
+        (lambda: h.cublas.axpy(three)(h.allocate(16), h.allocate(16), beta=2), "no beta"),
+        (lambda: h.cublas.nrm2(three)(h.allocate(16), h.allocate(16), alpha=2), "no alpha"),
+        (lambda: h.cublas.scal(three)(h.allocate(16), alpha="2"), "alpha must be a number"),
+    ]:
+        with pytest.raises(cw.Error, match=words):
+            action()

@@ -1,0 +1,38 @@
+"""Every example, and every block of Python in the manual, runs on every device."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import cudnnwrap as cw
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def code_in(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+@pytest.fixture(autouse=True)
+def on_this_device(h, tmp_path, monkeypatch):
+    make, device = cw.Handler, h.device
+    monkeypatch.setattr(cw, "Handler", lambda *_, **options: make(**{**options, "device": device}))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_example(path, capsys):
+    runpy.run_path(str(path))
+    assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", list(filter(code_in, PAGES)), ids=lambda path: path.name)
+def test_page(page, device):
+    if page.name == "README.md" and device == "standin":
+        pytest.skip("the stand-in is too slow for an epoch")
+    names = {"__name__": "__main__"}
+    exec(compile(code_in(page), page.name, "exec"), names)
+    assert "cw" in names
