@@ -18,5 +18,6 @@ class Activation(Layer):
 
 
 class ReLU(Activation):
-    def __init__(self) -> None:
+    def __init__(self, inplace: bool = False) -> None:
+        """`inplace` changes nothing: a plan reuses memory by itself."""
         super().__init__(cw.ActivationMode.RELU)

@@ -6,6 +6,7 @@ The first network's variables have their `state_dict` names. All others stand un
 
 import json
 import os
+import re
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -37,7 +38,7 @@ def save(
 
     The file is replaced whole or not at all, and never by parameters that are not finite.
     """
-    path, (_, variables) = Path(path).resolve(), _named(objects)
+    path, (_, variables) = _path(path).resolve(), _named(objects)
     try:
         metadata = {"cudnnwrap.format": str(FORMAT), "cudnnwrap.extra": json.dumps(extra or {})}
     except (TypeError, ValueError) as error:
@@ -69,21 +70,34 @@ def load(path: str | os.PathLike[str], *objects: Stateful, skip: Iterable[str] =
     With a trainer among them, the random state comes back too. Names in `skip`, and the names
     under them, keep their values. If anything does not fit, nothing changes.
     """
-    arrays, extra = _read(Path(path))
+    arrays, extra = _read(_path(path))
     prefixes, variables = _named(objects)
     skipped = [skip] if isinstance(skip, str) else list(skip)
 
-    def wanted(name: str) -> bool:
-        prefix = name[: name.find("/") + 1]
-        inner = name.removeprefix(prefix) if prefix.startswith("network") else name
-        is_skipped = any(f"{inner}.".startswith(f"{part.rstrip('.')}.") for part in skipped)
-        return prefix in prefixes and not is_skipped
+    def is_under(name: str, part: str) -> bool:
+        return f"{re.sub(r'^network[0-9]+/', '', name)}.".startswith(f"{part.rstrip('.')}.")
 
+    def wanted(name: str) -> bool:
+        return name[: name.find("/") + 1] in prefixes and not any(
+            is_under(name, s) for s in skipped
+        )
+
+    for part in skipped:
+        if not any(is_under(name, part) for name in (*variables, *arrays)):
+            raise cw.ArgumentError(f"load: there is nothing named {part!r} to skip")
     restore(
         {name: x for name, x in variables.items() if wanted(name)},
         {name: x for name, x in arrays.items() if wanted(name)},
     )
+    for each in objects:
+        each.restored()
     return extra
+
+
+def _path(path: object) -> Path:
+    if not isinstance(path, (str, os.PathLike)):
+        raise cw.ArgumentTypeError(f"the path comes first; got {type(path).__name__}")
+    return Path(path)
 
 
 def _named(objects: Iterable[Stateful]) -> tuple[set[str], dict[str, cw.Variable]]:

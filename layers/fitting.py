@@ -58,7 +58,7 @@ def fit(
     @cw.jit
     def step(images: Any, labels: Any) -> None:
         value = loss(net(images), labels)
-        value.backward()
+        value.backward(inputs=trainer.parameters)
         trainer.step()
         if schedule is not None:
             schedule.step()

@@ -40,15 +40,31 @@ class Layer(Stateful):
     parameters. State that is not trained goes through `register_buffer`.
     """
 
+    __slots__ = ("_holds_containers", "_last_seen")  # no part of its attributes
+
+    _holds_containers: bool
+    _last_seen: tuple[Any, ...]
+    _never_half: tuple[str, ...] = ()
     training = True
     frozen = False
     _buffers: tuple[str, ...] = ()
     _held_still: tuple[str, ...] = ()
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        layer = super().__new__(cls)
+        object.__setattr__(layer, "_holds_containers", False)
+        object.__setattr__(layer, "_last_seen", ())
+        return layer
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no forward method")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._holds_containers:  # whose items can be replaced without our hearing of it
+            self._own()
         return self.forward(*args, **kwargs)
 
     def register_buffer(self, name: str, value: Any) -> None:
@@ -58,32 +74,42 @@ class Layer(Stateful):
 
     def __setattr__(self, name: str, value: Any) -> None:
         before = vars(self).get(name)
+        if isinstance(before, cw.Variable) and not isinstance(value, cw.Variable | None):
+            if name not in self._buffers:
+                raise cw.ArgumentTypeError(
+                    f"{name} is a parameter; write to it with assign(), or set a new Variable"
+                )
+            before.assign(value)
+            return
         super().__setattr__(name, value)
-        if before is not value:
-            self._retire(before)
-            for variable in _variables_in(value):
-                variable.retired = False
+        if before is not value and (any(_members(name, value)) or any(_members(name, before))):
+            self._own()
 
     def __delattr__(self, name: str) -> None:
-        before = vars(self).get(name)
         super().__delattr__(name)
-        self._retire(before)
+        self._own()
 
-    def _retire(self, value: Any) -> None:
-        if dropped := _variables_in(value):
-            for variable in dropped - _variables_in(self):
-                variable.retired = True
-
-    def _own(self) -> Iterator[tuple[str, Any]]:
-        for name, value in list(vars(self).items()):
-            yield from _members(name, value)
+    def _own(self) -> list[tuple[str, Any]]:
+        """Its own layers and variables. Those that have gone since the last look are retired."""
+        own = [member for name, value in vars(self).items() for member in _members(name, value)]
+        before, now = self._last_seen, tuple(member for _, member in own)
+        if list(map(id, before)) != list(map(id, now)):
+            object.__setattr__(self, "_last_seen", now)
+            object.__setattr__(self, "_holds_containers", any("." in name for name, _ in own))
+            ids_before, ids_now = set(map(id, before)), set(map(id, now))
+            if gone := _variables_in([x for x in before if id(x) not in ids_now]):
+                for variable in gone - _variables_in(self):
+                    variable.retired = True
+            for variable in _variables_in([x for x in now if id(x) not in ids_before]):
+                variable.retired = False
+        return own
 
     def _walk(
         self, prefix: str = "", above: tuple["Layer", ...] = ()
     ) -> Iterator[tuple[str, Any, bool]]:
         """Each layer and variable by name, and whether it is a parameter. Own ones come first."""
         yield prefix[:-1], self, False
-        own = list(self._own())
+        own = self._own()
         for name, member in own:
             if isinstance(member, cw.Variable):
                 yield prefix + name, member, member.dtype.is_float and name not in self._buffers
@@ -145,10 +171,16 @@ class Layer(Stateful):
         dtype = cw.DataType.of(dtype)
         if not dtype.is_float:
             raise cw.ArgumentTypeError(f"a layer is cast to a floating-point type; got {dtype}")
+        wanted = {
+            member: dtype.widened if name in layer._never_half else dtype
+            for _, layer in self.named_layers()
+            for name, member in layer._own()
+            if isinstance(member, cw.Variable) and member.dtype.is_float
+        }
         cast = {
-            old: cw.Variable(old, dtype, old.requires_grad)
-            for old in self.variables().values()
-            if old.dtype.is_float and old.dtype is not dtype
+            old: cw.Variable(old, new, old.requires_grad)
+            for old, new in wanted.items()
+            if new is not old.dtype
         }
         for _, layer in list(self.named_layers()):
             for name, value in list(vars(layer).items()):

@@ -11,6 +11,7 @@ from layers.layer import Layer
 class BatchNorm2d(Layer):
     """Normalises each channel. While frozen, it does so by its running statistics."""
 
+    _never_half = "running_mean", "running_var"  # or small updates would round to nothing
     running_mean: cw.Variable | None
     running_var: cw.Variable | None
     num_batches_tracked: cw.Variable | None

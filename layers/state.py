@@ -30,6 +30,10 @@ class Stateful(cw.Watched):
             variables = {name: variables[name] for name in variables if name in state}
             state = {name: state[name] for name in variables}
         restore(variables, state)
+        self.restored()
+
+    def restored(self) -> None:
+        """Called after a load, to bring up to date whatever follows from the variables."""
 
 
 def restore(variables: Mapping[str, cw.Variable], state: Mapping[str, Any]) -> None:
@@ -38,12 +42,18 @@ def restore(variables: Mapping[str, cw.Variable], state: Mapping[str, Any]) -> N
     problems += [f"{name} has no place" for name in state if name not in variables]
     arrays = {}
     for name in (name for name in variables if name in state):
-        variable, array = variables[name], np.asarray(state[name])
+        variable, array = variables[name], state[name]
+        on_device = isinstance(array, cw.Tensor) and array.handler is variable.handler
+        if not (on_device and array.dtype is variable.dtype):
+            array = np.asarray(array)
         if array.shape != variable.shape:
             problems.append(f"{name} has shape {array.shape}, not {variable.shape}")
             continue
         try:
-            arrays[name] = cw.arguments.converted(array, variable.dtype)
+            is_tensor = isinstance(array, cw.Tensor)
+            arrays[name] = (
+                array.detach() if is_tensor else cw.arguments.converted(array, variable.dtype)
+            )
         except cw.ArgumentTypeError as error:
             problems.append(f"{name}: {error}")
     if problems:

@@ -67,8 +67,9 @@ def translation_unit(kernel: Kernel, functions: Sequence[str]) -> str:
 
 
 def _literal(value: float, dtype: DataType) -> str:
-    if not dtype.is_float:  # the least long long has no literal
-        return f"({int(value) + 1}LL - 1)" if value < -(1 << 62) else f"({int(value)})"
+    if not dtype.is_float:  # the least value of a type has no literal
+        wide = "LL" * (dtype is DataType.INT64)
+        return f"({int(value) + 1}{wide} - 1)" if value < 0 else f"({int(value)}{wide})"
     if dtype is DataType.FLOAT64:
         as_bits = f"__longlong_as_double({struct.unpack('q', struct.pack('d', value))[0]}LL)"
         return f"({float(value)!r})" if math.isfinite(value) else as_bits
@@ -186,13 +187,13 @@ class _Body:
         """Each team combines its totals in a fixed order, and all its threads get the result."""
         g = self._geometry
         apart = 1 if g.along_rows else g.across
-        # Arrays are shared by the reductions of a type, so that any number of them fits.
+        # The reductions take turns in one array, so that any number of them fits.
+        declaration = f"  __shared__ long long shared[{g.width}][{THREADS}];"
+        if declaration not in self.lines:
+            self.lines.insert(0, declaration)
         for reduction, names in totals.items():
-            shared = f"shared_{reduction.dtype}"
-            declaration = f"  __shared__ {C_TYPES[reduction.dtype]} {shared}[{g.width}][{THREADS}];"
-            if declaration not in self.lines:
-                self.lines.insert(0, declaration)
-            cells = [f"{shared}[{lane}][threadIdx.x" for lane in range(len(names))]
+            c_type = C_TYPES[reduction.dtype]
+            cells = [f"(({c_type}*)shared[{lane}])[threadIdx.x" for lane in range(len(names))]
             for cell, name in zip(cells, names):
                 self._emit(f"{cell}] = {name};")
             self._emit("__syncthreads();")

@@ -38,6 +38,7 @@ class Session:
         self.scalars = Cache[Any](limit=256)
         self.caches = weakref.WeakSet[Any]([self.programs, self.scalars])
         """Whatever holds memory only to save time; closing the handler clears it."""
+        self.gradients = weakref.WeakSet[Any]()
         self.random_state: dict[str, Any] = {}
         self.flag = handler.buffer(np.zeros(FAULT_FLAG.shape, np.int64), FAULT_FLAG)
         self._may_have_faulted = False
@@ -65,7 +66,11 @@ class Session:
         if limit:
             if not self.handler.closed:
                 self.flag.write(np.zeros(FAULT_FLAG.shape, np.int64), FAULT_FLAG)
-            raise _bad_label(index, limit - 1, "; no variable has been written since")
+            if not self.handler.info.asynchronous:
+                raise _bad_label(index, limit - 1)
+            for gradient in list(self.gradients):  # the work went on, and may have added to them
+                gradient.tensor, gradient.sources = None, ()
+            raise _bad_label(index, limit - 1, "; variables are as before, and gradients None")
 
     def close(self) -> None:
         for cache in list(self.caches):

@@ -51,14 +51,17 @@ class Backward:
 class Gradient:
     """A variable's gradient, and where it came from."""
 
-    __slots__ = ("sources", "tensor")
+    __slots__ = ("__weakref__", "has_trainer", "sources", "tensor")
 
-    def __init__(self, tensor: Any = None, sources: tuple[Backward, ...] = ()) -> None:
-        self.tensor, self.sources = tensor, sources
+    def __init__(
+        self, tensor: Any = None, sources: tuple[Backward, ...] = (), has_trainer: bool = False
+    ) -> None:
+        self.tensor, self.sources, self.has_trainer = tensor, sources, has_trainer
 
     @property
     def left_over(self) -> bool:
-        return any(source.applied for source in self.sources)
+        """Whether its trainer would step on what was meant for another."""
+        return self.has_trainer and any(source.applied for source in self.sources)
 
     def signature(self) -> object:
         """All that a recording can depend on, other than the values."""

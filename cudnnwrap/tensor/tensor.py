@@ -84,6 +84,15 @@ class Tensor(Value, Operand):
         array.flags.writeable = bool(copy)  # a write would not reach the tensor
         return array
 
+    def __copy__(self) -> "Tensor":
+        return self.detach()
+
+    def __deepcopy__(self, memo: object) -> "Tensor":
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _on_current_handler, (self.numpy(),)
+
     def _view(self) -> View:
         """For other libraries. What cannot be lent as it lies moves to new memory first."""
         self.check_readable()
@@ -230,6 +239,10 @@ class Tensor(Value, Operand):
             sources = tape.accumulate(tape.cotangents_of_leaves(root, seed, only))
         if inputs is None:
             sources[0].remember(root)
+
+
+def _on_current_handler(array: Array) -> Tensor:
+    return upload(current_session(), array)
 
 
 def _ids_of_variables(inputs: Iterable[Tensor]) -> set[int]:

@@ -67,6 +67,7 @@ class Variable(Tensor):
         self.lent: weakref.ref[Storage] | None = None
         """The storage of the tensors that still share this variable's memory."""
         self._gradient, self._retired = Gradient(), False
+        self.session.gradients.add(self._gradient)
         self.requires_grad = self.dtype.is_float if requires_grad is None else requires_grad
 
     @property
@@ -133,6 +134,12 @@ class Variable(Tensor):
         if self._requires_grad and modes.gradients:
             value.origin = self, 0
         return value
+
+    def __copy__(self) -> "Variable":
+        return Variable(self, requires_grad=self.requires_grad)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Variable, (self.numpy(), None, self.requires_grad)
 
     def _view(self) -> View:
         self.current().check_readable()

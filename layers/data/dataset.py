@@ -45,7 +45,7 @@ class Dataset:
         count = _MOST_CLASSES if classes is None else len(classes)
         if (bad := labels[(labels < 0) | (labels >= count)]).size:
             raise DataError(f"label {bad[0]} is out of range: labels go from 0 to {count - 1}")
-        self.classes = list(classes or map(str, range(self.labels.max() + 1)))
+        self.classes = list(map(str, range(self.labels.max() + 1) if classes is None else classes))
         own = _statistics(self.images) if mean is None or std is None else (None, None)
         self.mean = self._per_channel(own[0] if mean is None else mean, "mean")
         self.std = self._per_channel(own[1] if std is None else std, "std")

@@ -22,6 +22,7 @@ class Adam(Trainer):
         self.weight_decay = cw.arguments.number(weight_decay, "weight_decay", least=0)
         self.momentum, self._beta2 = map(self._state, _checked(betas))
         """The first of the betas, as a variable for schedules."""
+        self._settings = self._state([self.eps, self.weight_decay])
         self._steps = self._state(np.zeros(len(self.parameters)))
         self._means, self._squares = self._moments(), self._moments()
 
@@ -34,8 +35,13 @@ class Adam(Trainer):
         for variable, beta in zip((self.momentum, self._beta2), _checked(betas)):
             variable.assign(beta)
 
+    def restored(self) -> None:
+        self.eps, self.weight_decay = self._settings.numpy().tolist()
+
     def variables(self) -> Mapping[str, cw.Variable]:
+        self._settings.assign(np.array([self.eps, self.weight_decay]))  # kernels have them built in
         return {
+            "eps_and_weight_decay": self._settings,
             "lr": self.learning_rate,
             "beta1": self.momentum,
             "beta2": self._beta2,

@@ -22,6 +22,9 @@ class Schedule(Stateful):
     def step(self) -> None:
         self._set(self._steps.assign(self._steps + 1))
 
+    def restored(self) -> None:
+        self._set(self._steps)
+
     def variables(self) -> Mapping[str, cw.Variable]:
         return {"step": self._steps}
 

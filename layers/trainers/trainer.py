@@ -19,6 +19,8 @@ class Trainer(Stateful):
                 "a trainer takes one or more float Variables, such as net.parameters()"
             )
         self.parameters: tuple[cw.Variable, ...] = tuple(dict.fromkeys(given))  # type: ignore[arg-type]
+        for parameter in self.parameters:
+            parameter.gradient.has_trainer = True
         self.learning_rate = self._state(cw.arguments.number(lr, "lr", 0, _LARGEST))
         """A variable, so that a jitted step follows it, and a schedule can run inside one."""
 

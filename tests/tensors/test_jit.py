@@ -7,6 +7,7 @@ import gc
 import itertools
 import time
 import types
+import warnings
 
 import numpy as np
 import pytest
@@ -89,6 +90,10 @@ class Computing:
     def scale(self):
         return self._inner["scale"]
 
+    @classmethod
+    def by_class(cls, x):
+        return x * cls.factor
+
     def apply(self, x):
         return x * self.factor
 
@@ -106,6 +111,7 @@ def settings_that_change():
     )
     nested, array, other, number = [{"cfg": Slotted()}], np.full(2, 2, np.float32), Computing(), 2.0
     subclass = type("Subclass", (Computing,), {"__module__": __name__})
+    patched, chained, lookup = subclass(), collections.ChainMap({}, table), table.get
     key, tensors = "k", [cw.tensor(2.0)]
 
     def aliased(x):
@@ -144,6 +150,14 @@ def settings_that_change():
         "default": (lambda x, cfg=space: x * cfg.scale, set_on(space)),
         "partial": (functools.partial(lambda cfg, x: x * cfg.scale, space), set_on(space)),
         "inner jit": (cw.jit(lambda x: x * space.scale), set_on(space)),
+        "absent attribute": (lambda x: x * getattr(space, "late", 2.0), set_on(space, "late")),
+        "class method": (subclass().by_class, set_on(subclass, "factor")),
+        "replaced method": (
+            lambda x: patched.apply(x),
+            lambda: setattr(subclass, "apply", lambda self, x: x * 3),
+        ),
+        "other mapping": (lambda x: x * chained["k"], put(table, "k")),
+        "builtin method": (lambda x: x * lookup("k"), put(table, "k")),
         "tensor": (lambda x: x * tensors[0], put(tensors, 0, cw.tensor(3.0))),
         "array": (lambda x: x * array[::-1], put(array, ...)),
         "array, through NumPy": (lambda x: x * float(array.max()), put(array, ...)),
@@ -167,12 +181,51 @@ def test_the_next_call_sees_a_change(case, monkeypatch):
 
 def test_a_closed_over_array_is_an_input():
     array, recordings = np.zeros(2, np.float32), Recordings()
-    jitted, plans = cw.jit(lambda x: (recordings.tick(), x + array)[1]), set()
+
+    def add(x):
+        recordings.tick()
+        return (x + array).max() * len(array) / 2
+
+    jitted, plans = cw.jit(add), set()
     for value in range(30):
         array[:] = value
         assert first(jitted(ONE)) == value + 1
         plans.add(jitted.plan)
-    assert len(plans) == 1 and len(recordings) < 8
+    assert len(plans) == 1 and len(recordings) == 5
+
+
+@pytest.mark.parametrize("largest", ["method", "builtin", "numpy", "index", "branch"])
+def test_an_array_that_python_computes_with_is_never_stale(largest):
+    a = np.array([1.0, 2.0], np.float32)
+    function = {
+        "method": lambda x: x * a / a.max(),
+        "builtin": lambda x: x * a / max(a),
+        "numpy": lambda x: x * a / np.max(a),
+        "index": lambda x: x * a / (a[0] if a[0] > 2 else 2),
+        "branch": lambda x: x * a * (2 if a @ a > 9 else 1),
+    }[largest]
+    jitted = cw.jit(function)
+    with warnings.catch_warnings(action="ignore"):
+        for _ in range(12):
+            a[0] += 0.15
+            np.testing.assert_allclose(jitted(ONE).numpy(), function(ONE), rtol=1e-6)
+
+
+def test_a_dataclass_of_tensors_is_data():
+    jitted, plans = cw.jit(lambda batch: Slotted(batch.scale * 2)), set()
+    for value in range(8):
+        assert first(jitted(Slotted(ONE * value)).scale) == 2 * value
+        plans.add(jitted.plan)
+    assert len(plans) == 1
+
+
+def test_switching_modes_inside_is_replayed():
+    net, recordings = layers.Sequential(layers.Dropout(1.0)).eval(), Recordings()
+    jitted = cw.jit(lambda x: (recordings.tick(), net.train()(x))[1])
+    for _ in range(15):
+        assert first(jitted(ONE)) == 0 and net[0].training
+        net.eval()
+    assert len(recordings) == 4
 
 
 def test_an_object_as_argument():
@@ -245,7 +298,7 @@ def test_what_cannot_be_replayed_raises():
         (lambda x: w.numpy(), ONE, "cannot be read"),
         (lambda x: cw.Variable(1.0), ONE, "make it outside"),
         (lambda x: x.append(1), [ONE], "changed a list"),
-        (lambda x: Slotted(x), ONE, "got Slotted"),
+        (lambda x: types.SimpleNamespace(y=x), ONE, "got SimpleNamespace"),
         (lambda x: x.sum().backward(), w * 2, "history outside"),
     ]:
         with pytest.raises(cw.Error, match=words):

@@ -198,6 +198,11 @@ def test_types(h):
     assert half.dtype == np.float16 and whole.sum().item() == 201
 
 
+def test_constants_and_casts_are_the_same_everywhere(h):
+    assert cw.jit(lambda: cw.full(1, 2_000_000_000, cw.DataType.INT64) * -2)().item() == -4 * 10**9
+    assert cw.tensor([-1.5, 257.0]).astype(np.uint8).numpy().tolist() == [255, 1]
+
+
 def test_empty_tensors(h):
     w = cw.Variable(np.ones((2, 3), np.float32))
     y = cw.linear(np.ones((0, 3), np.float32), w)

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -27,6 +30,32 @@ def test_writes_see_old_values(h, wrap):
 
     assert shuffle().numpy().tolist() == [[0, 1], [2, 3]]
     assert a.numpy().tolist() == [[10, 22], [11, 23]] and b.numpy().tolist() == [-18, -7]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda v: v.__setitem__(..., (v * 2).T),
+        lambda v: v.__setitem__(slice(None, None, -1), v + 0),
+        lambda v: (v.__isub__(1), v.__setitem__(..., (v + v.T) / 2)),
+    ],
+)
+def test_a_write_may_read_its_variable_elsewhere(h, write):
+    array = np.arange(600.0 * 600).reshape(600, 600)  # several blocks, on any device
+    variable = cw.Variable(array)
+    cw.jit(write)(variable)
+    write(array)
+    np.testing.assert_array_equal(variable.numpy(), array)
+
+
+def test_copies_are_their_own(cpu):
+    v = cw.Variable([1.0], requires_grad=False)
+    copies = [copy.copy(v), copy.deepcopy(v), *pickle.loads(pickle.dumps([v, v + 0]))]
+    v += 1
+    assert [(type(x).__name__, x.item(), x.requires_grad) for x in copies] == [
+        *[("Variable", 1, False)] * 3,
+        ("Tensor", 1, False),
+    ]
 
 
 def test_tensors_cannot_be_changed(cpu):

@@ -23,7 +23,11 @@ def path(tmp_path):
 def test_everything_comes_back(h, path, dtype):
     def objects():
         first, second = network().astype(dtype), network()
-        return first, layers.Adam(first.parameters(), lr=np.random.rand()), second
+        return (
+            first,
+            layers.Adam(first.parameters(), lr=np.random.rand(), weight_decay=np.random.rand()),
+            second,
+        )
 
     saved, loaded, extra = objects(), objects(), {"classes": ["Öl", "猫"], "epoch": 3}
     layers.save(path, *saved, extra=extra)
@@ -48,6 +52,8 @@ def test_parts_can_be_left_out_and_a_misfit_changes_nothing(cpu, path):
     with pytest.raises(layers.StateMismatchError, match=r"1.weight has shape \(3,\), not \(5,\)"):
         layers.load(path, other)
     np.testing.assert_equal(state_of(other), before)
+    with pytest.raises(ValueError, match="nothing named 'l'"):
+        layers.load(path, other, skip=["l"])
     layers.load(path, other, skip=["1"])
     np.testing.assert_array_equal(other[0].weight.numpy(), net[0].weight.numpy())
 

@@ -85,6 +85,21 @@ def test_bad_index(run, bad):
     assert (net.weight.numpy() != before).all()
 
 
+def test_a_bad_label_leaves_no_gradient_to_step_on(run):
+    w = cw.Variable(np.zeros((1, 3), np.float32))
+
+    @run
+    def learn(labels):
+        loss = cw.cross_entropy(w, labels)
+        loss.backward()
+        return loss
+
+    with pytest.raises(IndexError, match="label 3"):
+        learn(cw.tensor([3])).item()
+    layers.Adam([w]).step()
+    assert not w.numpy().any()
+
+
 def test_silent_broadcast(run):
     with pytest.raises(ValueError, match=r"\(2, 1\).*\(2,\)"):
         run(cw.mse_loss)(np.ones((2, 1)), np.ones(2))

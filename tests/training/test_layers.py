@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 
@@ -94,6 +96,49 @@ def test_a_trainer_notices_replaced_parameters(replace):
     replace(net)
     with pytest.raises(cw.StateError, match="make a new trainer"):
         step()
+
+
+def test_a_trainer_notices_a_replacement_in_a_list():
+    net = Custom()
+    trainer = layers.Adam(net.parameters())
+    step = cw.jit(lambda: (net(np.ones(2, np.float32)).sum().backward(), trainer.step()))
+    step()
+    net.blocks[0] = layers.Linear(2, 2)
+    with pytest.raises(cw.StateError, match="make a new trainer"):
+        step()
+
+
+def test_training_only_the_head_is_no_mistake():
+    net = layers.models.cnn((1, 8, 8), 3)
+    step, before = stepper(net, layers.Adam(net[-1].parameters())), net[0].weight.numpy()
+    for _ in range(3):
+        step()
+    np.testing.assert_array_equal(net[0].weight.numpy(), before)
+
+
+def test_setting_a_buffer_writes_to_it_and_a_parameter_must_stay_one():
+    net = Custom()
+    net.offset = net.offset * 3
+    assert net.state_dict()["offset"].numpy().tolist() == [3, 3]
+    with pytest.raises(TypeError, match="assign"):
+        net.gain = net.gain * 3
+
+
+def test_a_deep_copy_can_follow_its_original_under_jit():
+    net = Custom()
+    twin = copy.deepcopy(net)
+    follow = cw.jit(lambda: twin.load_state_dict(net.state_dict()))
+    for value in (2, 3, 4):
+        net.gain.assign(value)
+        assert twin.gain.item() == value - 1
+        follow()
+    assert twin.blocks[0].weight is twin.blocks[1].weight
+
+
+def test_running_statistics_are_never_half():
+    norm = layers.BatchNorm2d(1).astype("bfloat16")
+    assert (norm.weight.dtype.value, norm.running_var.dtype.value) == ("bfloat16", "float32")
+    assert norm(IMAGES.astype(cw.DataType.BFLOAT16)).dtype is cw.DataType.BFLOAT16
 
 
 def test_adam_counts_steps_for_each_parameter():

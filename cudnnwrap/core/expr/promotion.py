@@ -84,6 +84,8 @@ class Symbol(Operand):
     def astype(self, dtype: DataType) -> Self:
         if dtype is self.dtype:
             return self
+        if dtype is DataType.UINT8 and self.dtype.is_float:  # a GPU would clamp where NumPy wraps
+            return self.astype(DataType.INT32)._cast(dtype)
         direct = DataType.FLOAT32 in {self.dtype, dtype} or not (
             self.dtype.is_half or dtype.is_half
         )

@@ -36,7 +36,9 @@ def _loads(nest: Nest, value: Node, known: set[Node], flag: Node) -> dict[Place,
     loaded: dict[Place, int] = {}
     index = nest.index(value.shape)
     assert index is not None
-    Lowering(nest, known, flag, lambda p: loaded.setdefault(p, len(loaded))).read(value, index)
+    Lowering(nest, known, flag, lambda p: loaded.setdefault(p, len(loaded)), True).read(
+        value, index
+    )
     return loaded
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from cudnnwrap.core.descriptors import TensorDescriptor
+from cudnnwrap.core.descriptors import Shape, TensorDescriptor
 from cudnnwrap.core.expr import scalar
 from cudnnwrap.core.expr.scalar import ZERO, Expr, bits
 from cudnnwrap.core.kernel import Kernel, Nest, Store
@@ -18,6 +18,8 @@ class Place(NamedTuple):
     base: Node
     offset: int
     descriptor: TensorDescriptor
+    moved: bool = False
+    """A variable that is being assigned is read at other points than it is written."""
 
     @classmethod
     def of(cls, node: Node) -> "Place":
@@ -31,9 +33,17 @@ class Misaligned(Exception):
 class Lowering:
     """Builds the expressions of one kernel."""
 
-    def __init__(self, nest: Nest, anchors: set[Node], flag: Node, slot: Callable[[Place], int]):
+    def __init__(
+        self,
+        nest: Nest,
+        anchors: set[Node],
+        flag: Node,
+        slot: Callable[[Place], int],
+        assigning: bool = False,
+    ) -> None:
         self.members: dict[Node, tuple[Index, Expr]] = {}
         self._nest, self._anchors, self._flag, self._slot = nest, anchors, flag, slot
+        self._assigning = assigning
         self._done: dict[tuple[Node, Index], Expr] = {}
 
     def forget(self) -> None:
@@ -68,14 +78,20 @@ class Lowering:
                 node, index = node.inputs[0], source
             elif node in self.members:
                 own, value = self.members[node]
-                if any(a is not b and n != 1 for a, b, n in zip(own, index, node.shape)):
+                if _differ(own, index, node.shape):
                     raise Misaligned
                 return value
             else:
                 assert isinstance(node.op, Loop)
                 return node.op.element(node, index, self.read)
-        slot = self._slot(Place.of(node))
+        here = self._nest.index(node.shape) if self._assigning else None
+        moved = here is not None and _differ(here, index, node.shape)
+        slot = self._slot(Place.of(node)._replace(moved=moved))
         return scalar.load(slot, node.descriptor, index, len(self._nest.shape))
+
+
+def _differ(one: Index, other: Index, shape: Shape) -> bool:
+    return any(a is not b and extent != 1 for a, b, extent in zip(one, other, shape))
 
 
 def build_kernel(
@@ -92,7 +108,7 @@ def build_kernel(
     written += [Place.of(flag)] * any(isinstance(node.op, Checked) for node, _ in members)
     places = [place for place in loaded if place not in written]
     places += [Place.of(flag)] * guarded + written
-    lowering = Lowering(nest, anchors, flag, places.index)
+    lowering = Lowering(nest, anchors, flag, places.index, assigning=guarded)
     for node, index in members:
         lowering.members[node] = lowering.member(node, index)
 

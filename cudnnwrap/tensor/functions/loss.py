@@ -1,5 +1,6 @@
 """Losses. They are computed, and returned, in float32 at least."""
 
+import math
 from typing import Any
 
 from cudnnwrap.core.enums import DataType
@@ -42,9 +43,11 @@ def _cross_entropy(logits: Node, labels: Node, *, reduction: str) -> Node:
     logarithms = log_softmax(widened(methods.floating(logits)), (axis,))
     column = reshape(labels, (*logits.shape[:axis], 1, *logits.shape[axis + 1 :]))
     classes = positions(logits.shape, [axis], DataType.INT64)
-    is_label = apply("equal", classes, checked(column, logits.shape[axis]))
+    valid = checked(column, logits.shape[axis])
+    is_label = apply("equal", classes, valid)
     # Selected, not multiplied: a masked logit's logarithm is -inf.
     losses = -where(is_label, logarithms, 0).reduce("sum", (axis,))
+    losses = where(apply("equal", valid, column), losses, math.nan)  # if it is read again
     return _reduced(reshape(losses, labels.shape), reduction)
 
 

@@ -17,8 +17,6 @@ from cudnnwrap.graph.plan import Plan
 from cudnnwrap.tensor.jit import tree
 from cudnnwrap.tensor.jit.executable import Executable
 from cudnnwrap.tensor.jit.guards import Guard, identity, same_array
-from cudnnwrap.tensor.jit.observer import owner_of
-from cudnnwrap.tensor.jit.recording import Kind
 from cudnnwrap.tensor.jit.trace import Trace, layout_of
 from cudnnwrap.tensor.modes import modes
 from cudnnwrap.tensor.session import Session, current_session
@@ -141,13 +139,13 @@ class Jitted(Generic[P, R]):
         executable = self._plans[session].executables.get(
             trace.fingerprint, lambda: Executable(session, trace)
         )
-        if known and broken and broken.same is same_array and not trace.difference(known[0][0]):
-            _trust_live_arrays(trace, known.pop(0)[0])
+        reused = any(executable is other for _, other in known)
         # A call that changes what it depends on has effects in Python, so it must run every time.
         if trace.changed_by_call is None:
             known[:] = [(trace, executable), *known[: _MOST_TRACES - 1]]
         guard = trace.changed_by_call or broken
-        self._count(guard.path if guard else self._changed_argument(key))
+        if not (guard and guard.same is same_array and reused):  # an array is meant to change
+            self._count(guard.path if guard else self._changed_argument(key))
         return trace, executable
 
     def _changed_argument(self, key: tuple[Any, ...]) -> str:
@@ -172,23 +170,6 @@ def _key_of(leaf: Any) -> Hashable:
     if type(leaf) is Tensor:
         return leaf.descriptor, leaf.origin is None
     return (layout_of(leaf), True) if isinstance(leaf, np.ndarray) else identity(leaf)
-
-
-def _trust_live_arrays(trace: Trace, earlier: Trace) -> None:
-    """Closed-over arrays changed and the graph did not: those that it reads need no guard."""
-    read = {owner_of(source.thing) for source in trace.inputs if source.kind is Kind.LIVE_ARRAY}
-    unchanged = {
-        id(guard.read())
-        for guard in earlier.guards.always
-        if guard.same is same_array and same_array(guard.read(), guard.expected)
-    }
-    trace.guards.always = [
-        guard
-        for guard in trace.guards.always
-        if guard.same is not same_array
-        or id(guard.read()) in unchanged
-        or owner_of(guard.read()) not in read
-    ]
 
 
 @overload

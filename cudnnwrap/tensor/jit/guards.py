@@ -3,6 +3,7 @@
 import enum
 import operator
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -42,6 +43,8 @@ def same_items(now: Sequence[Any], before: Sequence[Any]) -> bool:
 
 def same_array(now: Array, before: Array) -> bool:
     alike = now.shape == before.shape and now.dtype == before.dtype
+    if alike and now.dtype.kind in "biuf" and now.itemsize <= 8:  # by their bits, with no copy
+        return np.array_equal(now.view(f"u{now.itemsize}"), before.view(f"u{now.itemsize}"))
     return alike and now.tobytes() == before.tobytes()
 
 
@@ -51,6 +54,8 @@ class Guard(NamedTuple):
     read: Callable[[], Any]
     expected: Any
     same: Callable[[Any, Any], bool] = same
+    write: Callable[[Any], None] | None = None
+    """Sets the value, where a replay may do that in the function's place."""
 
 
 def first_broken(guards: Sequence[Guard]) -> Guard | None:
@@ -66,6 +71,16 @@ class Guards:
         self.watched: list[Guard] = []
         """These can only break when the counter of Watched moves."""
         self._checked_at = -1
+
+    def changes(self) -> tuple[list[Callable[[], None]], Guard | None]:
+        """After a recording: its writes that can be replayed, or else one that cannot."""
+        writes: list[Callable[[], None]] = []
+        for guard in (*self.watched, *self.always):
+            if first_broken([guard]):
+                if guard.write is None or not isinstance(guard.read(), bool):
+                    return [], guard
+                writes.append(partial(guard.write, guard.read()))
+        return writes, None
 
     def broken(self) -> Guard | None:
         if (changes := Watched.changes) != self._checked_at:

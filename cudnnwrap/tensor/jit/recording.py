@@ -102,5 +102,5 @@ class Recording:
             for source in real.sources:
                 self.stand_ins.setdefault(source, (Backward(source.applied), real))
             sources = tuple(self.stand_ins[source][0] for source in real.sources)
-            self.gradients[variable] = real, first, Gradient(first, sources)
+            self.gradients[variable] = real, first, Gradient(first, sources, real.has_trainer)
         return self.gradients[variable][2]

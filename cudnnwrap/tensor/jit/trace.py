@@ -67,7 +67,9 @@ class Trace:
         returned = _record(recording, observer, function, structure, leaves, names)
         self.guards, self.calls = observer.guards, 1
         self._arguments = [leaf for leaf in leaves if not is_data(leaf)]  # their ids are keys
-        self.changed_by_call = self.guards.broken()
+        self._writes, self.changed_by_call = self.guards.changes()
+        if all(source.kind is not Kind.ARRAY for source in recording.sources.values()):
+            observer.trust_arrays()
 
         results: list[Node] = []
 
@@ -136,6 +138,8 @@ class Trace:
         """Leave the gradients as the plain call would have, and build what it returns."""
         if self._gradients or self._stepped_on:
             self._update_gradients(results)
+        for write in self._writes:
+            write()
         leaves: list[Any] = []
         for leaf in self._returns:
             if type(leaf) is Computed:

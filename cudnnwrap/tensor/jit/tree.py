@@ -1,8 +1,13 @@
-"""Nested tuples, lists and dicts, as a hashable structure and a list of leaves."""
+"""Nested tuples, lists, dicts and dataclasses of tensors, as a structure and its leaves."""
 
 from collections import OrderedDict
 from collections.abc import Iterator
+from dataclasses import fields
 from typing import Any
+
+import numpy as np
+
+from cudnnwrap.tensor.tensor import Tensor
 
 Structure = tuple[type, Any, tuple[Any, ...]] | None
 """A container's type, its keys if it has any, and its items' structures. None is a leaf."""
@@ -14,6 +19,13 @@ def flatten(tree: Any, leaves: list[Any]) -> Structure:
         return kind, None, tuple([flatten(item, leaves) for item in tree])
     if kind is dict or kind is OrderedDict:
         return kind, tuple(tree), tuple([flatten(item, leaves) for item in tree.values()])
+    if hasattr(kind, "__dataclass_fields__"):
+        values = [getattr(tree, each.name, None) for each in fields(tree)]
+        if values and all(
+            type(value) is Tensor or isinstance(value, np.ndarray) for value in values
+        ):
+            leaves += values
+            return kind, tuple(each.name for each in fields(tree)), (None,) * len(values)
     leaves.append(tree)
     return None
 
@@ -23,6 +35,11 @@ def rebuild(structure: Structure, leaves: Iterator[Any]) -> Any:
         return next(leaves)
     kind, keys, children = structure
     items = [rebuild(child, leaves) for child in children]
+    if hasattr(kind, "__dataclass_fields__"):
+        instance: Any = object.__new__(kind)
+        for name, item in zip(keys, items):
+            object.__setattr__(instance, name, item)
+        return instance
     if keys is not None:
         return kind(zip(keys, items))
     return kind(items) if kind is tuple or kind is list else kind(*items)

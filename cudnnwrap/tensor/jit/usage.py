@@ -3,6 +3,7 @@
 import dis
 import functools
 import os
+import re
 import sys
 import sysconfig
 from dataclasses import dataclass
@@ -15,8 +16,20 @@ _LIBRARIES = tuple(os.path.join(path, "") for path in (_PACKAGE, np.__path__[0])
 _STANDARD = os.path.join(sysconfig.get_path("stdlib"), "")
 
 _GLOBAL_OPS = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"}
-_ANY_ATTRIBUTE = {"getattr", "setattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"}
+_ANY_ATTRIBUTE = {
+    "getattr",
+    "hasattr",
+    "setattr",
+    "vars",
+    "__dict__",
+    "asdict",
+    "astuple",
+    "attrgetter",
+}
 _ANY_KEY = {"get", "items", "keys", "values", "len", "itemgetter", "dict", "copy"}
+_INSPECTING = re.compile(
+    r"^\w*(SUBSCR|_ITER|UNPACK|JUMP\w*_(TRUE|FALSE)|CONTAINS|IMPORT|FORMAT)|^BINARY_OP \[]"
+)
 _ANY_KEY_OPS = {"GET_ITER", "DICT_MERGE", "DICT_UPDATE", "CONTAINS_OP"}
 
 
@@ -49,6 +62,13 @@ class Usage:
     any_attribute: bool
     any_key: bool
     """Whether it may reach attributes, or items, that it does not name."""
+    imports: tuple[str, ...] = ()
+    inspects_arrays: bool = False
+    """Whether it may turn an array's values into Python's, by an index, a loop or a branch."""
+    multiplies_matrices: bool = False
+
+
+NOTHING_NAMED = Usage((), frozenset(), frozenset(), False, False)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -65,6 +85,9 @@ def usage_of(code: CodeType) -> Usage:
         globals=tuple({step.argval: 0 for step in steps if step.opname in _GLOBAL_OPS}),
         names=frozenset(attributes | {text for text in constants if isinstance(text, str)}),
         constants=constants,
+        imports=tuple(step.argval for step in steps if step.opname == "IMPORT_NAME"),
+        inspects_arrays=any(_INSPECTING.search(f"{step.opname} {step.argrepr}") for step in steps),
+        multiplies_matrices=any(step.argrepr == "@" for step in steps),
         any_attribute=not _ANY_ATTRIBUTE.isdisjoint(code.co_names),
         any_key=computed_key
         or not _ANY_KEY.isdisjoint(code.co_names)
