@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from cudnnwrap.core.algorithm import Algorithm
 from cudnnwrap.core.arguments import number
@@ -140,14 +141,18 @@ class Operation(ABC):
         elif size:
             leases.append(lease := runtime.workspace(size))
             workspace = Buffer(runtime, lease, lease.block.address, size)
-        if len(set(leases)) < len(leases) or any(lease.block.borrowed for lease in leases):
+        borrows = True in [lease.block.borrowed for lease in leases]
+        if borrows or len(set(leases)) < len(leases):
             self._refuse_overlap(buffers, workspace, size)
         if self.state is not None:
             leases.append(self.state.lease)
+        make = partial(self.task, buffers, workspace, alpha, beta)
+        key = self, alpha, beta, workspace and workspace.address, *[b.address for b in buffers]
         with runtime.lock:
-            task = self.task(buffers, workspace, alpha, beta)
+            task = make() if borrows else runtime.tasks.get(key, make)
         work = Work(runtime, task, leases[: len(self.inputs)], leases[len(self.inputs) :])
-        work.not_capturable = None if self.capturable else f"the call {self.name}"
+        if not self.capturable:
+            work.not_capturable = f"the call {self.name}"
         return work
 
     def _refuse_overlap(

@@ -106,8 +106,10 @@ class MemoryStats:
 class Pool:
     """Hands out blocks by size class, and caches no more than was once in use."""
 
-    def __init__(self, memory: Memory, limit: int | None = None) -> None:
-        self._memory, self._limit = memory, limit
+    def __init__(
+        self, memory: Memory, on_trim: Callable[[], None], limit: int | None = None
+    ) -> None:
+        self._memory, self._on_trim, self._limit = memory, on_trim, limit
         self.allocator: Callable[[int], Block] | None = None
         """The user's source of device memory, in place of the backend."""
         self._cached: defaultdict[object, list[Block]] = defaultdict(list)
@@ -164,6 +166,7 @@ class Pool:
     def trim(self) -> None:
         """Free the cached blocks."""
         with self._lock:
+            self._on_trim()
             cached, self._cached = self._cached, defaultdict(list)
             self._reserved -= sum(block.nbytes for blocks in cached.values() for block in blocks)
 

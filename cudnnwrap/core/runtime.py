@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from cudnnwrap.core.cache import Cache
 from cudnnwrap.core.enums import MathType, MemoryKind, StreamPriority
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, StateError
 from cudnnwrap.core.pool import Block, Lease, Memory, Pool
@@ -84,7 +85,10 @@ class Runtime:
         asynchronous: bool,
     ) -> None:
         self.memory, self.options, self.asynchronous = memory, options, asynchronous
-        self.pool, self.pinned_pool = Pool(memory, options.memory_limit), Pool(memory)
+        self.tasks = Cache[Task](limit=1024)
+        """By operation and addresses, which the pool hands out again and again until a trim."""
+        self.pool = Pool(memory, self.tasks.clear, options.memory_limit)
+        self.pinned_pool = Pool(memory, self.tasks.clear)
         self.default_kind = MemoryKind.DEVICE
         self.lock = threading.RLock()  # a native handle serves one thread at a time
         self.closed = False

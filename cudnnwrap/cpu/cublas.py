@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from cudnnwrap.core.calls.call import Call
 from cudnnwrap.core.calls.matmul import Matmul
 from cudnnwrap.core.descriptors import Array
 from cudnnwrap.core.handles.cublas import Cublas
@@ -22,6 +23,20 @@ class CpuCublas(Cublas):
         if problem.bias or problem.activation:
             return None
         return _Matmul(self._runtime, "matmul", problem.operands)
+
+    def _native(self, call: Call) -> Operation | None:
+        if call.name == "dot" and call["x"].ndim == 1:
+            product = _Dot(self._runtime, call.name, dict(call.operands))
+            product.default_beta = None
+            return product
+        return None
+
+
+class _Dot(BlasOperation):
+    method = "dot"
+
+    def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
+        return [partial(threads.side_by_side, [[partial(np.matmul, *arrays[:2], out=arrays[2])]])]
 
 
 class _Matmul(BlasOperation):

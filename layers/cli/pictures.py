@@ -1,5 +1,6 @@
 """The pictures that a training run leaves."""
 
+import numpy as np
 from PIL import Image, ImageDraw
 
 import cudnnwrap as cw
@@ -12,9 +13,10 @@ _RIGHT, _WRONG = (0, 110, 50), (200, 0, 0)
 
 
 def filters(weight: cw.Tensor) -> Image.Image:
-    grid = cw.to_image(weight)
-    scale = max(400 // grid.width, 1)
-    return grid.resize((grid.width * scale, grid.height * scale), Image.Resampling.NEAREST)
+    """Each weight is a square, and each filter has a white frame."""
+    squares = weight.numpy().repeat(18, axis=2).repeat(18, axis=3)
+    frame = [(0, 0), (0, 0), (_MARGIN, _MARGIN), (_MARGIN, _MARGIN)]
+    return cw.to_image(np.pad(squares, frame, constant_values=squares.max()))
 
 
 def predictions(net: Layer, data: Dataset) -> Image.Image:

@@ -59,6 +59,10 @@ def _select(condition: Array, a: Array, b: Array, out: Array) -> None:
     if out.size < 512:
         out[...] = np.where(condition, a, b)
         return
+    if b.size == 1 and condition.size * 8 <= out.size:  # long runs, such as an image's border
+        np.copyto(out, a)
+        np.copyto(out, b, where=~condition)
+        return
     a, b, bits = (x.view(f"u{out.itemsize}") for x in (a, b, out))
     if b.size == 1 and not b.item():
         np.multiply(a, condition, out=bits)
