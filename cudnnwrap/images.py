@@ -11,7 +11,7 @@ from cudnnwrap.core.arguments import converted, number
 from cudnnwrap.core.descriptors import Array
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from cudnnwrap.tensor.functions.array import tensor
+from cudnnwrap.tensor.functions.creation import tensor
 from cudnnwrap.tensor.tensor import Tensor
 
 _NAN_COLOUR = 255, 0, 255, 255

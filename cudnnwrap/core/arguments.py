@@ -53,10 +53,10 @@ def converted(array: Any, dtype: DataType) -> np.ndarray[Any, np.dtype[Any]]:
     values = np.asarray(array)
     if values.dtype == dtype.dtype:
         return values
-    if values.dtype.kind not in "biuf" and values.dtype.name != "bfloat16":
+    if values.dtype.kind not in "biuf" + "c" * dtype.is_complex and values.dtype.name != "bfloat16":
         raise ArgumentTypeError(f"expected real numbers; got an array of {values.dtype}")
     with np.errstate(all="ignore"):
         result = values.astype(dtype.dtype)
-    if not dtype.is_float and not np.array_equal(result, values):
+    if not dtype.is_inexact and not np.array_equal(result, values):
         raise ArgumentTypeError(f"{dtype} cannot hold the values of this {values.dtype} array")
     return result

@@ -96,3 +96,28 @@ class WithEpilogue(Operation):
     ) -> Task:
         product = self._product.task([*buffers[:2], buffers[-1]], workspace, alpha, beta)
         return in_turn([product, self._epilogue.task(buffers[2:], workspace, 1.0, 0.0)])
+
+
+class Concatenation(Operation):
+    """One copy for each part, to where it starts in the whole."""
+
+    default_beta, method = None, "copies"
+
+    def __init__(
+        self, runtime: Runtime, copies: Sequence[tuple[Operation, int]], whole: TensorDescriptor
+    ) -> None:
+        parts = {f"part {number}": copy.inputs[0] for number, (copy, _) in enumerate(copies)}
+        super().__init__(runtime, "concatenate", {**parts, "whole": whole})
+        self._copies = copies
+        self.workspace_size = max(copy.workspace_size for copy, _ in copies)
+
+    def task(
+        self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
+    ) -> Task:
+        pairs = zip(buffers, self._copies)
+        return in_turn(
+            [
+                copy.task([part, buffers[-1].slice(at)], workspace, 1.0, 0.0)
+                for part, (copy, at) in pairs
+            ]
+        )

@@ -153,6 +153,7 @@ class TensorDescriptor:
 
     def __repr__(self) -> str:
         layout = repr(self.format) if self.format else f"strides={self.strides}"
+        layout += "" if self.alignment == ALIGNMENT else f", alignment={self.alignment}"
         return f"{type(self).__name__}({self.shape}, {self.dtype!r}, {layout})"
 
 

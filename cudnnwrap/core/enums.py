@@ -38,10 +38,14 @@ class DataType(Option):
     BFLOAT16 = "bfloat16"
     FLOAT32 = "float32"
     FLOAT64 = "float64"
+    COMPLEX64 = "complex64"
+    COMPLEX128 = "complex128"
 
     def __init__(self, name: str) -> None:
         self.itemsize = 1 if name == "bool" else int(name.lstrip(string.ascii_lowercase)) // 8
         self.is_float = "float" in name
+        self.is_complex = "complex" in name
+        self.is_inexact = self.is_float or self.is_complex
         self.is_half = self.is_float and self.itemsize == 2
 
     @functools.cached_property
@@ -63,6 +67,11 @@ class DataType(Option):
     def widened(self) -> "DataType":
         """The type in which arithmetic on this type is done."""
         return DataType.FLOAT32 if self.is_half else self
+
+    @property
+    def real(self) -> "DataType":
+        """The type of a complex number's parts; any other type itself."""
+        return DataType(f"float{4 * self.itemsize}") if self.is_complex else self
 
     def __eq__(self, other: object) -> bool:
         # So that `tensor.dtype == np.float32` is not quietly false.

@@ -77,7 +77,7 @@ class View:
         for event in self._pending():
             event.sync()
         own = self._region.descriptor.dtype
-        shared = self._region.as_array(f"u{own.itemsize}").view(own.dtype)
+        shared = self._region.as_array(f"V{own.itemsize}").view(own.dtype)
         return np.array(shared, dtype, copy=copy)
 
 

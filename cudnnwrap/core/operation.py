@@ -63,6 +63,13 @@ class Operation(ABC):
         return self.outputs[0]
 
     @property
+    def pure(self) -> bool:
+        """Whether its outputs depend on its inputs alone."""
+        return (
+            self.capturable and self.state is None and not self.default_beta and not self.fixed_beta
+        )
+
+    @property
     def algorithm(self) -> Algorithm:
         return Algorithm(self.method, self.workspace_size, self.notes)
 

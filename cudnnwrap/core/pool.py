@@ -72,7 +72,7 @@ class Memory(ABC):
 
     @abstractmethod
     def fill(self, target: int, pattern: bytes, count: int, stream: Stream) -> None:
-        """Enqueue the writing of `count` times a pattern of 1, 2, 4 or 8 bytes."""
+        """Enqueue the writing of `count` times a pattern of 1, 2, 4, 8 or 16 bytes."""
 
     @abstractmethod
     def holds(self, address: int) -> bool:

@@ -56,10 +56,10 @@ def _take(rows: Array, index: Array, out: Array) -> Job:
     return partial(rows.take, index, 0, out.reshape(*index.shape, -1, copy=False), "clip")
 
 
-def _check(limit: int, index: Array, flag: Array, out: Array) -> None:
+def _check(limit: int, code: int, index: Array, flag: Array, out: Array) -> None:
     out[...] = index
     if (bad := (index < 0) | (index >= limit)).any():
-        flag[:, 0] = limit + 1, index[bad][0]
+        flag[:, 0] = code, index[bad][0]
         out[bad] = 0
 
 
@@ -159,8 +159,8 @@ class Instructions:
         if expr.op == "load":
             return _take, [Register(self._gathers[expr][0]), *arguments]
         if expr.op == "checked":
-            slot, limit = expr.detail
-            return _calling(partial(_check, limit)), [*arguments, Register(Rows(slot, 1))]
+            slot, limit, code = expr.detail
+            return _calling(partial(_check, limit, code)), [*arguments, Register(Rows(slot, 1))]
         if expr.op == "reduce":
             (value,), reduced = expr.args, self._kernel.reduced
             if reduced & ~value.axes:  # each repetition counts

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from cudnnwrap.core.buffer import Buffer
-from cudnnwrap.core.descriptors import Array, Shape
+from cudnnwrap.core.descriptors import Array, Shape, TensorDescriptor
 from cudnnwrap.core.expr.scalar import Access
 from cudnnwrap.core.handles.kernels import KernelOperation, Kernels
 from cudnnwrap.core.kernel import Kernel
@@ -17,6 +17,7 @@ from cudnnwrap.core.runtime import Runtime
 from cudnnwrap.core.stream import Stream, Task
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.instructions import Instruction, Instructions, Register, Rows
+from cudnnwrap.cpu.irregular import OnArrays, cumsum, scatter
 from cudnnwrap.cpu.operation import NO_WORKSPACE, Scratch, Workspace
 from cudnnwrap.cpu.threads import Job
 
@@ -28,6 +29,12 @@ _ALL = slice(None)
 class CpuKernels(Kernels):
     def _loop(self, kernel: Kernel) -> Operation:
         return _CpuKernel(self._runtime, kernel)
+
+    def _scatter(self, kind: str, operands: dict[str, TensorDescriptor]) -> Operation:
+        return OnArrays(self._runtime, "scatter", operands, partial(scatter, kind))
+
+    def _cumsum(self, x: TensorDescriptor) -> Operation:
+        return OnArrays(self._runtime, "cumsum", {"x": x, "y": x}, cumsum)
 
 
 def _block_shape(kernel: Kernel) -> Shape:

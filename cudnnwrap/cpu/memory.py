@@ -34,7 +34,7 @@ class CpuMemory(Memory):
     def fill(self, target: int, pattern: bytes, count: int, stream: Stream) -> None:
         memory, word = (
             (ctypes.c_char * (count * len(pattern))).from_address(target),
-            f"u{len(pattern)}",
+            f"u{len(pattern)}".replace("u16", "c16"),
         )
         np.frombuffer(memoryview(memory), word).fill(np.frombuffer(pattern, word)[0])
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from cudnnwrap.core.buffer import Buffer
+from cudnnwrap.core.cache import Cache
 from cudnnwrap.core.descriptors import TensorDescriptor
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.handles.kernels import KernelOperation, Kernels
@@ -12,6 +13,7 @@ from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.pool import padded
 from cudnnwrap.core.runtime import Runtime
 from cudnnwrap.core.stream import Task
+from cudnnwrap.cuda import irregular
 from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.geometry import THREADS, Geometry
 from cudnnwrap.cuda.module import Module, pack
@@ -25,6 +27,7 @@ class CudaKernels(Kernels):
     def __init__(self, runtime: Runtime, context: Context, compiler: Compiler) -> None:
         super().__init__(runtime)
         self._context, self._compiler = context, compiler
+        self._raw = Cache[RawKernel](limit=256)
 
     def _loop(self, kernel: Kernel) -> Operation:
         return _CudaKernel(self._runtime, self._context, self._compiler, kernel)
@@ -33,7 +36,18 @@ class CudaKernels(Kernels):
         self, source: str, name: str, parameters: Sequence[TensorDescriptor | DataType]
     ) -> RawKernel:
         self._runtime.check_open()
-        return RawKernel(self._runtime, self._context, self._compiler, source, name, parameters)
+        arguments = self._runtime, self._context, self._compiler, source, name, parameters
+        return self._raw.get(repr((source, name, parameters)), lambda: RawKernel(*arguments))
+
+    def _scatter(self, kind: str, operands: dict[str, TensorDescriptor]) -> Operation:
+        return irregular.scatter(self._runtime, self.raw, kind, operands)
+
+    def _cumsum(self, x: TensorDescriptor) -> Operation:
+        return irregular.cumsum(self.raw, x)
+
+    def close(self) -> None:
+        super().close()
+        self._raw.clear()
 
 
 def _launches(kernel: Kernel, multiprocessors: int) -> list[tuple[Kernel, Geometry]]:

@@ -59,17 +59,18 @@ class CudaMemory(Memory):
         return Block(owner.value, nbytes, MemoryKind.UNIFIED, None, owner)
 
     def fill(self, target: int, pattern: bytes, count: int, stream: Any) -> None:
-        if len(pattern) == 8 and pattern[:4] == pattern[4:]:
-            pattern, count = pattern[:4], 2 * count
-        if len(pattern) < 8:
-            memset = getattr(self._cu, f"cuMemsetD{8 * len(pattern)}Async")
+        size = len(pattern)
+        if size > 4 and pattern == pattern[:4] * (size // 4):
+            pattern, count, size = pattern[:4], count * size // 4, 4
+        if size <= 4:
+            memset = getattr(self._cu, f"cuMemsetD{8 * size}Async")
             memset(target, int.from_bytes(pattern, "little"), count, stream.handle)
             return
         # The driver has no wider fill: write one value, then double what is there.
-        self.fill(target, pattern[:4], 1, stream)
-        self.fill(target + 4, pattern[4:], 1, stream)
-        for done in (8 << doublings for doublings in range((count - 1).bit_length())):
-            self.copy(target + done, target, min(done, 8 * count - done), stream)
+        for start in range(0, size, 4):
+            self.fill(target + start, pattern[start : start + 4], 1, stream)
+        for done in (size << doublings for doublings in range((count - 1).bit_length())):
+            self.copy(target + done, target, min(done, size * count - done), stream)
 
     def holds(self, address: int) -> bool:
         self.bind()

@@ -1,17 +1,21 @@
 """A user's own CUDA C, with typed and checked arguments."""
 
+import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from cudnnwrap.core.arguments import Ints, converted, integer, integers
-from cudnnwrap.core.buffer import Buffer, require_buffer
+from cudnnwrap.core.buffer import Buffer
+from cudnnwrap.core.cache import Cache
 from cudnnwrap.core.descriptors import TensorDescriptor
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, LibraryError
-from cudnnwrap.core.runtime import Runtime, Work
+from cudnnwrap.core.operation import Operation
+from cudnnwrap.core.runtime import Runtime
+from cudnnwrap.core.stream import Task
 from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.module import Module, pack
 from cudnnwrap.cuda.nvrtc import Compiler
@@ -61,7 +65,7 @@ def _assertions(name: str, parameters: Sequence[Parameter]) -> str:
 
 
 class RawKernel:
-    """`kernel(*buffers_and_numbers, grid=, block=)`. Every buffer counts as written."""
+    """`kernel(*buffers_and_numbers, grid=, block=)`. Buffers count as written, unless read-only."""
 
     def __init__(
         self,
@@ -86,6 +90,11 @@ class RawKernel:
             raise ArgumentTypeError(
                 f"parameters must be a list of TensorDescriptors and DataTypes; got {parameters!r}"
             )
+        if any(
+            getattr(p, "dtype", p) in (DataType.COMPLEX64, DataType.COMPLEX128) for p in parameters
+        ):
+            raise ArgumentTypeError("describe complex memory as pairs of floats for a raw kernel")
+        self._operations = Cache[Operation](limit=64)
         self._runtime, self.name, self.parameters = runtime, name, tuple(parameters)
         try:
             image = compiler.compile(source + _TRAITS + _assertions(name, parameters))
@@ -106,25 +115,64 @@ class RawKernel:
             raise ArgumentTypeError(
                 f"{self.name} takes {len(self.parameters)} arguments; got {len(arguments)}"
             )
-        words, leases = [], []
-        for position, (argument, parameter) in enumerate(zip(arguments, self.parameters)):
-            role = f"{self.name}: argument {position}"
-            if isinstance(parameter, DataType):
-                words.append(_word(argument, parameter, role))
-                continue
-            leases.append(require_buffer(argument, self._runtime, parameter.nbytes, role))
-            if argument.address % parameter.alignment:
-                raise ArgumentError(f"{role} does not start at a multiple of {parameter.alignment}")
-            words.append(argument.address + parameter.origin * parameter.dtype.itemsize)
+        pairs = list(zip(arguments, self.parameters))
+        numbers = [x for x, parameter in pairs if isinstance(parameter, DataType)]
+        buffers = [x for x, parameter in pairs if not isinstance(parameter, DataType)]
+        fixed = [isinstance(x, Buffer) and x.lease.block.read_only for x in buffers]
+        outputs = len(buffers) - len(list(itertools.takewhile(bool, fixed)))
+        self.prepare(*numbers, grid=grid, block=block, shared_bytes=shared_bytes, outputs=outputs)(
+            *buffers
+        )
+
+    def prepare(
+        self, *numbers: Any, grid: Ints, block: Ints, shared_bytes: int = 0, outputs: int = 1
+    ) -> Operation:
+        """With its numbers fixed, as an operation on its buffers, of which the last are outputs."""
+        scalars = [(n, p) for n, p in enumerate(self.parameters) if isinstance(p, DataType)]
+        if len(numbers) != len(scalars):
+            raise ArgumentTypeError(f"{self.name} takes {len(scalars)} numbers; got {len(numbers)}")
+        words = {
+            n: _word(x, p, f"{self.name}: argument {n}") for x, (n, p) in zip(numbers, scalars)
+        }
         blocks, threads = _extents(grid, "grid", _GRID), _extents(block, "block", _BLOCK)
         if math.prod(threads) > _THREADS:
             raise ArgumentError(f"a block has at most {_THREADS} threads; got {block}")
         shared_bytes = integer(shared_bytes, "shared_bytes", 0, _SHARED_BYTES + 1)
-        launch = partial(
-            self._module.launch, self._function, blocks, threads, shared_bytes, pack(words)
+        outputs = integer(outputs, "outputs", 0, len(self.parameters) - len(scalars) + 1)
+        launch = partial(self._module.launch, self._function, blocks, threads, shared_bytes)
+        key = *words.values(), blocks, threads, shared_bytes, outputs
+        return self._operations.get(
+            key,
+            lambda: _RawOperation(
+                self._runtime, self.name, self.parameters, words, outputs, launch
+            ),
         )
-        reads = [lease for lease in leases if lease.block.read_only]
-        Work(self._runtime, launch, reads, [lease for lease in leases if lease not in reads])()
+
+
+class _RawOperation(Operation):
+    default_beta, in_place, method = None, True, "CUDA C"
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        name: str,
+        parameters: Sequence[Parameter],
+        words: dict[int, int],
+        outputs: int,
+        launch: Callable[..., None],
+    ) -> None:
+        pointers = {n: p for n, p in enumerate(parameters) if isinstance(p, TensorDescriptor)}
+        super().__init__(runtime, name, {f"argument {n}": p for n, p in pointers.items()}, outputs)
+        self._pointers, self._words, self._launch = pointers, words, launch
+
+    def task(
+        self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
+    ) -> Task:
+        words = self._words | {
+            position: buffer.address + layout.origin * layout.dtype.itemsize
+            for buffer, (position, layout) in zip(buffers, self._pointers.items())
+        }
+        return partial(self._launch, pack([word for _, word in sorted(words.items())]))
 
 
 def _word(value: Any, dtype: DataType, role: str) -> int:

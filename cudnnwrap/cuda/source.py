@@ -4,11 +4,13 @@ import math
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.expr.scalar import Access, Expr, in_order
 from cudnnwrap.core.expr.table import REDUCTIONS
 from cudnnwrap.core.kernel import Kernel, Store
+from cudnnwrap.cuda import complex
 from cudnnwrap.cuda.geometry import THREADS, Geometry
 
 C_TYPES = {
@@ -20,6 +22,8 @@ C_TYPES = {
     DataType.BFLOAT16: "unsigned short",
     DataType.FLOAT32: "float",
     DataType.FLOAT64: "double",
+    DataType.COMPLEX64: "cw_complex<float>",
+    DataType.COMPLEX128: "cw_complex<double>",
 }
 
 _PRELUDE = r"""template <class T, int N> struct alignas(sizeof(T) * N) cw_pack { T at[N]; };
@@ -42,9 +46,10 @@ __device__ __forceinline__ unsigned short cw_to_float16(float x) {
   unsigned short h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(x)); return h;
 }
 #endif
-__device__ __forceinline__ long long cw_checked(long long index, long long limit, long long* flag) {
+__device__ __forceinline__ long long cw_checked(long long index, long long limit, long long code,
+                                                long long* flag) {
   if (index >= 0 && index < limit) return index;
-  flag[0] = limit + 1; flag[1] = index;
+  flag[0] = code; flag[1] = index;
   return 0;
 }"""
 
@@ -63,13 +68,20 @@ def render(kernel: Kernel, geometry: Geometry, name: str) -> str:
 
 def translation_unit(kernel: Kernel, functions: Sequence[str]) -> str:
     helpers = dict.fromkeys(e.detail.c_helper for e in kernel.expressions if e.op == "apply")
+    types = [x.dtype for x in kernel.expressions] + [x.dtype for x in kernel.operands]
+    if any(dtype.is_complex for dtype in types):
+        helpers = {complex.C_SOURCE: None} | helpers
     return "\n".join([_PRELUDE, *filter(None, helpers), *functions, ""])
 
 
-def _literal(value: float, dtype: DataType) -> str:
+def _literal(value: Any, dtype: DataType) -> str:
+    if dtype.is_complex:
+        parts = (_literal(part, dtype.real) for part in (value.real, value.imag))
+        return f"{C_TYPES[dtype]}({', '.join(parts)})"
     if not dtype.is_float:  # the least value of a type has no literal
         wide = "LL" * (dtype is DataType.INT64)
-        return f"({int(value) + 1}{wide} - 1)" if value < 0 else f"({int(value)}{wide})"
+        text = f"({int(value) + 1}{wide} - 1)" if value < 0 else f"{int(value)}{wide}"
+        return f"(({C_TYPES[dtype]}){text})"
     if dtype is DataType.FLOAT64:
         as_bits = f"__longlong_as_double({struct.unpack('q', struct.pack('d', value))[0]}LL)"
         return f"({float(value)!r})" if math.isfinite(value) else as_bits
@@ -78,7 +90,7 @@ def _literal(value: float, dtype: DataType) -> str:
 
 
 def _identity(kind: str, dtype: DataType) -> str:
-    if dtype.is_float:
+    if dtype.is_inexact:
         least, most = -math.inf, math.inf
     elif dtype in (DataType.BOOL, DataType.UINT8):
         least, most = 0, 1 if dtype is DataType.BOOL else 255
@@ -188,7 +200,8 @@ class _Body:
         g = self._geometry
         apart = 1 if g.along_rows else g.across
         # The reductions take turns in one array, so that any number of them fits.
-        declaration = f"  __shared__ long long shared[{g.width}][{THREADS}];"
+        widest = max(reduction.dtype.itemsize for reduction in self._kernel.reductions)
+        declaration = f"  __shared__ cw_pack<char, {widest}> shared[{g.width}][{THREADS}];"
         if declaration not in self.lines:
             self.lines.insert(0, declaration)
         for reduction, names in totals.items():
@@ -233,7 +246,9 @@ class _Body:
         if expr.op == "axis":
             return f"i{expr.detail} + {lane}"
         if expr.op == "checked":
-            return f"cw_checked({args[0]}, {expr.detail[1]}, p{expr.detail[0]})"
+            return "cw_checked({}, {}LL, {}LL, p{slot})".format(
+                args[0], *expr.detail[1:], slot=expr.detail[0]
+            )
         if expr.op == "apply":
             return str(expr.detail.c.format(*args, f="f" if expr.dtype is DataType.FLOAT32 else ""))
         if expr.dtype.is_half:

@@ -38,7 +38,7 @@ def pull_back(
     nodes = ancestry([y for y, _ in seeds], since=sources[-1].serial + 1)
     varying = {source for source, want in zip(sources, wanted) if want}
     for node in nodes:
-        if node.dtype.is_float and any(x in varying for x in node.inputs):
+        if node.dtype.is_inexact and any(x in varying for x in node.inputs):
             varying.add(node)
 
     totals: dict[Node, Node] = {}

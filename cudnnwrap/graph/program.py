@@ -20,7 +20,7 @@ from cudnnwrap.graph.passes.simplify import simplify
 from cudnnwrap.handler import Handler
 
 FAULT_FLAG = dense((2,), DataType.INT64)
-"""Zeros, or a limit plus one and the index that was not below it."""
+"""Zeros, or a check's code and the index that failed it."""
 
 
 class Program:
@@ -35,14 +35,17 @@ class Program:
         inputs: Sequence[Node],
         results: Sequence[Node],
         assignments: Sequence[Assignment] = (),
+        fused: bool = True,
     ) -> None:
         roots = simplify([*results, *(value for _, value in assignments)])
         results, values = roots[: len(results)], roots[len(results) :]
         assignments = [(x, value) for (x, _), value in zip(assignments, values) if value is not x]
         flag = placeholder(FAULT_FLAG)
-        anchors = choose_anchors(results, values, handler.info.cheap_arithmetic)
+        anchors = choose_anchors(results, values, handler.info.cheap_arithmetic, fused)
         last = assign(assignments, anchors, flag)
-        self.steps = fuse(anchors, flag, {p.base for step in last for p in step.places}) + last
+        self.steps = (
+            fuse(anchors, flag, {p.base for step in last for p in step.places}, fused) + last
+        )
         self.operations = [_prepare(step, handler) for step in self.steps]
         self._handler = handler
 
@@ -58,20 +61,22 @@ class Program:
             start = 0 if place.base in numbers else self.workspace_size + offsets[place.base]
             return numbers.get(place.base, -1), start + place.offset, place.descriptor.nbytes
 
-        self._operands = [list(map(locate, step.places)) for step in self.steps]
+        self.operands = [list(map(locate, step.places)) for step in self.steps]
+        """For each step's operands: the number of the memory, or -1, the offset and the size."""
+        self.assigned = [given[target] for target, _ in assignments]
         self.results = [(numbers[x.base], x.offset, x.descriptor) for x in results]
         """For each result: the number of its memory, its offset there, and its descriptor."""
         checks = [
             (node.inputs[0], node.op) for node in anchors.nodes if isinstance(node.op, Checked)
         ]
         self.can_fault = bool(checks)
-        self.index_limits = [
-            (given[source.base], op.limit)
+        self.checks = [
+            (given[source.base], op)
             for x, op in checks
             for source in [x.inputs[0] if isinstance(x.op, Cast) else x]
             if source.base in given and source.size == source.base.size
         ]
-        """The inputs that are checked as a whole, by number, with their limits."""
+        """The inputs that are checked as a whole, by number, with their checks."""
 
     def allocate(self) -> list[Buffer]:
         """The memories that follow the fault flag."""
@@ -90,7 +95,7 @@ class Program:
                 ],
                 workspace=workspace if operation.workspace_size else None,
             )
-            for operation, operands in zip(self.operations, self._operands)
+            for operation, operands in zip(self.operations, self.operands)
         ]
 
 

@@ -1,73 +1,151 @@
-"""The graphs behind Tensor's own methods."""
+"""The methods that a tensor shares with NumPy's arrays."""
 
-import math
-from typing import Any
+from typing import Any, Generic, TypeVar
 
+from cudnnwrap.core.arguments import Ints, integers, number
 from cudnnwrap.core.descriptors import Shape
-from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ShapeError
-from cudnnwrap.core.expr.operand import widened
-from cudnnwrap.core.expr.promotion import promote
-from cudnnwrap.core.formulas.pooling import first_maximum
-from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops import matmul as products
-from cudnnwrap.graph.ops.elementwise import positions
-from cudnnwrap.graph.ops.layout import reshape, transpose
-from cudnnwrap.graph.ops.reduction import counting_type, drop_axes
-from cudnnwrap.graph.ops.slicing import Ranges, take_slice
+from cudnnwrap.graph.composed import basic, indexing, statistics
+from cudnnwrap.graph.ops import layout
+from cudnnwrap.graph.ops.reduction import broadcast_to
+from cudnnwrap.tensor.indexing import resolve_axes, resolve_axis, resolve_key
+from cudnnwrap.tensor.value import Function, Value
 
-Axes = tuple[int, ...]
+T = TypeVar("T")
 
 
-def elementwise(*operands: Node, name: str, common: DataType) -> Node:
-    return operands[0].apply_in(common, name, *operands)
+class ArrayMethods(Value, Generic[T]):
+    """Each gives a T, which is Tensor."""
 
+    __slots__ = ()
 
-def astype(x: Node, *, dtype: DataType) -> Node:
-    return x.astype(dtype)
+    def _run(self, function: Function, *operands: Any, **options: Any) -> T:
+        """A function of nodes, on this tensor and further operands."""
+        raise NotImplementedError
 
+    @property
+    def shape(self) -> Shape:
+        return self.descriptor.shape
 
-def index(x: Node, *, ranges: Ranges, shape: Shape) -> Node:
-    return reshape(take_slice(x, ranges), shape)
+    @property
+    def ndim(self) -> int:
+        return self.descriptor.ndim
 
+    @property
+    def size(self) -> int:
+        return self.descriptor.size
 
-def floating(x: Node) -> Node:
-    return x if x.dtype.is_float else x.astype(DataType.FLOAT32)
+    # Views, which share the memory.
 
+    def __getitem__(self, key: Any) -> T:
+        """Integers and slices give a view. Integer arrays and masks give a copy."""
+        resolved, indices = resolve_key(key, self.shape)
+        return self._run(indexing.get, *indices, key=resolved)
 
-def reduction(x: Node, *, kind: str, axes: Axes, keepdims: bool) -> Node:
-    count = math.prod(x.shape[axis] for axis in axes)
-    if kind == "mean":
-        x = floating(x)
-        result = (widened(x).reduce("sum", axes) / count).astype(x.dtype)
-    elif kind == "argmax":
-        numbers = positions(x.shape, axes, counting_type(count))
-        first = first_maximum(x, x.reduce("max", axes), numbers, count, axes)
-        result = first.astype(DataType.INT64)
-    else:
-        counts = kind == "sum" and not x.dtype.is_float
-        result = (x.astype(DataType.INT64) if counts else x).reduce(kind, axes)
-    return result if keepdims else drop_axes(result, axes)
-
-
-def for_product(operands: Any, autocast: DataType | None) -> list[Node]:
-    """The operands of a convolution or a matrix product, in the type in which it runs."""
-    dtype = promote(x.dtype for x in operands)
-    dtype = dtype if dtype.is_float else DataType.FLOAT32
-    return [
-        x.astype(autocast if autocast and dtype is not DataType.FLOAT64 else dtype)
-        for x in operands
-    ]
-
-
-def matmul(a: Node, b: Node, *, autocast: DataType | None) -> Node:
-    """`b` is a matrix or a vector; any leading axes of `a` are rows."""
-    if not a.ndim or b.ndim not in (1, 2) or a.shape[-1] != b.shape[0]:
-        raise ShapeError(
-            f"matmul of shapes {a.shape} and {b.shape}: the second must be a matrix or a vector "
-            "with as many rows as the first has columns"
+    def reshape(self, *shape: Ints) -> T:
+        """In row-major order; one extent may be -1. It copies only where no view can do it."""
+        return self._run(
+            layout.reshape, shape=integers(shape[0] if len(shape) == 1 else shape, "shape")
         )
-    a, b = for_product((a, b), autocast)
-    rows = reshape(a, (math.prod(a.shape[:-1]), a.shape[-1]))
-    columns = b if b.ndim == 2 else transpose(reshape(b, (1, b.size)))
-    return reshape(products.matmul(rows, columns), a.shape[:-1] + b.shape[1:])
+
+    def ravel(self) -> T:
+        return self.reshape(self.size)
+
+    flatten = ravel
+
+    def transpose(self, *axes: Ints | None) -> T:
+        """Permutes all axes, as NumPy does; by default, reverses them."""
+        given = axes[0] if len(axes) == 1 else axes or None
+        return self._run(
+            layout.transpose, axes=None if given is None else resolve_axes(given, self.ndim)
+        )
+
+    def swapaxes(self, axis1: int, axis2: int) -> T:
+        a, b = resolve_axis(axis1, self.ndim), resolve_axis(axis2, self.ndim)
+        return self.transpose([{a: b, b: a}.get(axis, axis) for axis in range(self.ndim)])
+
+    @property
+    def mT(self) -> T:
+        return self.swapaxes(-1, -2)
+
+    def squeeze(self, axis: Ints | None = None) -> T:
+        axes = [a for a in resolve_axes(axis, self.ndim) if axis is not None or self.shape[a] == 1]
+        if any(self.shape[each] != 1 for each in axes):
+            raise ShapeError(f"squeeze: axis {axis} of shape {self.shape} is not one element long")
+        return self.reshape([extent for at, extent in enumerate(self.shape) if at not in axes])
+
+    def expand_dims(self, axis: Ints) -> T:
+        ndim, extents = self.ndim + len(integers(axis, "axis")), iter(self.shape)
+        axes = resolve_axes(axis, ndim)
+        return self.reshape([1 if at in axes else next(extents) for at in range(ndim)])
+
+    def broadcast_to(self, shape: Ints) -> T:
+        return self._run(broadcast_to, shape=integers(shape, "shape", least=0))
+
+    def flip(self, axis: Ints | None = None) -> T:
+        axes = resolve_axes(axis, self.ndim)
+        return self[tuple(slice(None, None, -1 if at in axes else 1) for at in range(self.ndim))]
+
+    @property
+    def real(self) -> T:
+        return self._run(basic.complex_part, imaginary=False)
+
+    @property
+    def imag(self) -> T:
+        return self._run(basic.complex_part, imaginary=True)
+
+    # Reductions.
+
+    def _reduced(self, kind: Function, axis: Ints | None, keepdims: bool, **more: Any) -> T:
+        axes = tuple(sorted(resolve_axes(axis, self.ndim)))
+        return self._run(
+            statistics.reduction, kind=kind, axes=axes, keepdims=bool(keepdims), **more
+        )
+
+    def sum(self, axis: Ints | None = None, keepdims: bool = False) -> T:
+        """Integers and truth values add up as int64."""
+        return self._reduced(statistics.total, axis, keepdims)
+
+    def prod(self, axis: Ints | None = None, keepdims: bool = False) -> T:
+        return self._reduced(statistics.product, axis, keepdims)
+
+    def mean(self, axis: Ints | None = None, keepdims: bool = False) -> T:
+        return self._reduced(statistics.mean, axis, keepdims)
+
+    def var(self, axis: Ints | None = None, *, ddof: float = 0, keepdims: bool = False) -> T:
+        return self._reduced(
+            statistics.variance, axis, keepdims, ddof=number(ddof, "ddof"), root=False
+        )
+
+    def std(self, axis: Ints | None = None, *, ddof: float = 0, keepdims: bool = False) -> T:
+        return self._reduced(
+            statistics.variance, axis, keepdims, ddof=number(ddof, "ddof"), root=True
+        )
+
+    def max(self, axis: Ints | None = None, keepdims: bool = False) -> T:
+        """Equal values share the gradient."""
+        return self._reduced(statistics.largest, axis, keepdims)
+
+    def min(self, axis: Ints | None = None, keepdims: bool = False) -> T:
+        return self._reduced(statistics.smallest, axis, keepdims)
+
+    def argmax(self, axis: int | None = None, keepdims: bool = False) -> T:
+        """The position of the first largest value, or of the first NaN."""
+        return self._reduced(statistics.position_of, axis, keepdims, extreme=statistics.largest)
+
+    def argmin(self, axis: int | None = None, keepdims: bool = False) -> T:
+        return self._reduced(statistics.position_of, axis, keepdims, extreme=statistics.smallest)
+
+    def any(self, axis: Ints | None = None, keepdims: bool = False) -> T:
+        return self._reduced(statistics.any_true, axis, keepdims)
+
+    def all(self, axis: Ints | None = None, keepdims: bool = False) -> T:
+        return self._reduced(statistics.all_true, axis, keepdims)
+
+    def logsumexp(self, axis: Ints | None = None, keepdims: bool = False) -> T:
+        return self._reduced(statistics.logsumexp, axis, keepdims)
+
+    def cumsum(self, axis: int | None = None) -> T:
+        return self._run(
+            statistics.cumsum, axis=None if axis is None else resolve_axis(axis, self.ndim)
+        )

@@ -13,6 +13,8 @@ class _Modes(threading.local):
     gradients = True
     autocast: DataType | None = None
     recording: Any = None
+    transforming = False
+    """Within the function that `grad` or one of its kin differentiates."""
 
 
 modes = _Modes()

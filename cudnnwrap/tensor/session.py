@@ -8,8 +8,7 @@ import numpy as np
 
 from cudnnwrap.core.buffer import Buffer
 from cudnnwrap.core.cache import Cache
-from cudnnwrap.core.descriptors import Array
-from cudnnwrap.core.errors import BadIndexError
+from cudnnwrap.graph.ops.elementwise import bad_index
 from cudnnwrap.graph.program import FAULT_FLAG, Program
 from cudnnwrap.handler import Handler, current_handler
 
@@ -17,12 +16,12 @@ from cudnnwrap.handler import Handler, current_handler
 class Storage:
     """The memory of a tensor and its views. It may be a variable's, until that is written."""
 
-    __slots__ = ("__weakref__", "borrowed", "buffer", "cached")
+    __slots__ = ("__weakref__", "borrowed", "buffer", "number")
 
-    def __init__(self, buffer: Buffer, borrowed: bool = False, cached: bool = False) -> None:
+    def __init__(self, buffer: Buffer, borrowed: bool = False, number: Any = None) -> None:
         self.buffer, self.borrowed = buffer, borrowed
-        self.cached = cached
-        """It holds a number for every op that needs that number."""
+        self.number = number
+        """What it holds, if it is kept for every op that needs that number."""
 
     def stop_borrowing(self, handler: Handler) -> None:
         if self.borrowed:
@@ -61,16 +60,16 @@ class Session:
         """Raises, once, if a kernel has met a bad index. Variables can then be written again."""
         if not self._may_have_faulted:
             return
-        limit, index = self.flag.read(FAULT_FLAG)
+        code, index = self.flag.read(FAULT_FLAG)
         self._may_have_faulted = False
-        if limit:
+        if code:
             if not self.handler.closed:
                 self.flag.write(np.zeros(FAULT_FLAG.shape, np.int64), FAULT_FLAG)
             if not self.handler.info.asynchronous:
-                raise _bad_label(index, limit - 1)
+                raise bad_index(code, index)
             for gradient in list(self.gradients):  # the work went on, and may have added to them
                 gradient.tensor, gradient.sources = None, ()
-            raise _bad_label(index, limit - 1, "; variables are as before, and gradients None")
+            raise bad_index(code, index, "; variables are as before, and gradients None")
 
     def close(self) -> None:
         for cache in list(self.caches):
@@ -87,15 +86,3 @@ def session_for(handler: Handler) -> Session:
         handler.tensor_state = Session(handler)
     session: Session = handler.tensor_state
     return session
-
-
-def check_labels(labels: Array, limit: int) -> None:
-    """The check of a kernel, for labels that are still on the host."""
-    if (bad := labels[(labels < 0) | (labels >= limit)]).size:
-        raise _bad_label(bad[0], limit)
-
-
-def _bad_label(label: int, limit: int, consequence: str = "") -> BadIndexError:
-    return BadIndexError(
-        f"label {label} is out of range for {limit} classes (0 to {limit - 1}){consequence}"
-    )

@@ -1,5 +1,6 @@
 """The tape: each tensor remembers the call that made it, and `backward` walks those calls."""
 
+import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,13 +9,56 @@ from typing import Any
 from cudnnwrap.core.errors import StateError
 from cudnnwrap.core.expr.scalar import in_order
 
+_serials = itertools.count(1)
+_FOR_GOOD: frozenset[Any] = frozenset([None])
 
-@dataclass(eq=False, slots=True)
+Origin = tuple[Any, int]
+"""A call, a variable or a barrier, and the number of the output."""
+Pull = Callable[[Sequence[Any], Sequence[Any], tuple[bool, ...]], Sequence[Any]]
+"""From a call's inputs, its outputs' cotangents and a mask, to the masked inputs' cotangents."""
+
+
 class Call:
-    inputs: Sequence[Any]
-    outputs: int
-    pull: Callable[[Sequence[Any], Sequence[Any], tuple[bool, ...]], Sequence[Any]]
-    """From the inputs, the outputs' cotangents and a mask, to the masked inputs' cotangents."""
+    __slots__ = ("inputs", "levels", "outputs", "pull", "recipe", "serial")
+
+    def __init__(self, inputs: Sequence[Any], outputs: int, pull: Pull, recipe: Any = None) -> None:
+        self.inputs, self.outputs, self.pull, self.serial = inputs, outputs, pull, next(_serials)
+        self.recipe = recipe
+        """Its function and options, if it can be done again."""
+        self.levels: frozenset[Any] = frozenset() if inputs else _FOR_GOOD
+        """The transforms whose arguments it depends on, and None for a variable or placeholder."""
+        for x in inputs:
+            if x.origin and (levels := _levels(x.origin[0])) is not self.levels:
+                self.levels = self.levels | levels if self.levels else levels
+
+
+def _levels(origin: Any) -> frozenset[Any]:
+    return origin.levels if type(origin) is Call else _FOR_GOOD
+
+
+def is_wanted(origin: Any) -> bool:
+    """Whether a derivative can still be taken through it."""
+    return any(level is None or level.running for level in _levels(origin))
+
+
+class Level:
+    """One use of `grad` or its kin. It runs while it is entered."""
+
+    def __init__(self) -> None:
+        self.serial, self.running = next(_serials), False
+
+    def watch(self, x: Any) -> Any:
+        """The same value, with a history that starts here and leads on to any that it had."""
+        watched, call = x.detach(), Call([x], 1, lambda inputs, cotangents, wanted: cotangents)
+        call.levels |= {self}
+        watched.origin = call, 0
+        return watched
+
+    def __enter__(self) -> None:
+        self.running = True
+
+    def __exit__(self, *error: object) -> None:
+        self.running = False
 
 
 @dataclass(frozen=True)
@@ -68,33 +112,52 @@ class Gradient:
         return None if self.tensor is None else (self.tensor.descriptor, self.left_over)
 
 
-def cotangents_of_leaves(root: Any, cotangent: Any, only: set[int] | None) -> dict[Any, Any]:
-    """The cotangent of each variable behind `root`, or of those whose ids are in `only`."""
+def _history(roots: Sequence[Any], since: int) -> list[Any]:
+    """The origins behind `roots`, each after its own, back to serial number `since`."""
 
     def sources(origin: Any) -> list[Any]:
-        return [x.origin[0] for x in origin.inputs if x.origin] if isinstance(origin, Call) else []
+        recent = type(origin) is Call and origin.serial > since
+        return [x.origin[0] for x in origin.inputs if x.origin] if recent else []
 
-    origins = in_order([root.origin[0]], sources)
-    relevant: set[int] = set()
+    return in_order([root.origin[0] for root in roots if root.origin], sources)
+
+
+def variables_behind(root: Any) -> list[Any]:
+    return [origin for origin in _history([root], 0) if not isinstance(origin, (Call, Barrier))]
+
+
+def cotangents(
+    roots: Sequence[Any], seeds: Sequence[Any], targets: Sequence[Any], since: int = 0
+) -> list[Any]:
+    """The cotangent at each target Origin, or None. No target is older than `since`, if given."""
+    origins, kept = _history(roots, since), {(id(origin), number) for origin, number in targets}
+    leading = {key for key, _ in kept}  # the ids of the origins that lead to a target
     for origin in origins:
-        if isinstance(origin, Barrier):
+        if isinstance(origin, Barrier) and not since:
             raise StateError(origin.reason)
-        leaf = not isinstance(origin, Call) and (only is None or id(origin) in only)
-        if leaf or any(id(source) in relevant for source in sources(origin)):
-            relevant.add(id(origin))
+        if type(origin) is Call and any(
+            x.origin and id(x.origin[0]) in leading for x in origin.inputs
+        ):
+            leading.add(id(origin))
 
-    totals = {(id(root.origin[0]), root.origin[1]): cotangent}
-    leaves = {}
-    for origin in reversed([origin for origin in origins if id(origin) in relevant]):
-        if not isinstance(origin, Call):
-            leaves[origin] = totals.pop((id(origin), 0))
-            continue
-        cotangents = [totals.pop((id(origin), output), None) for output in range(origin.outputs)]
-        wanted = tuple(bool(x.origin) and id(x.origin[0]) in relevant for x in origin.inputs)
-        keys = [(id(x.origin[0]), x.origin[1]) for x, want in zip(origin.inputs, wanted) if want]
-        for key, g in zip(keys, origin.pull(origin.inputs, cotangents, wanted)):
-            totals[key] = totals[key] + g if key in totals else g
-    return leaves
+    totals: dict[tuple[int, int], Any] = {}
+
+    def add(origin: Origin, g: Any) -> None:
+        key = id(origin[0]), origin[1]
+        totals[key] = totals[key] + g if key in totals else g
+
+    for root, seed in zip(roots, seeds):
+        if root.origin:
+            add(root.origin, seed)
+    for call in (x for x in reversed(origins) if type(x) is Call and id(x) in leading):
+        keys = [(id(call), number) for number in range(call.outputs)]
+        given = [totals.get(key) if key in kept else totals.pop(key, None) for key in keys]
+        wanted = tuple([bool(x.origin) and id(x.origin[0]) in leading for x in call.inputs])
+        if any(wanted) and any(g is not None for g in given):
+            inputs = itertools.compress(call.inputs, wanted)
+            for x, g in zip(inputs, call.pull(call.inputs, given, wanted)):
+                add(x.origin, g)
+    return [totals.get((id(origin), number)) for origin, number in targets]
 
 
 def accumulate(gradients: dict[Any, Any]) -> tuple[Backward, ...]:

@@ -1,12 +1,11 @@
 """Tensor, and the making of one from whatever a user passes."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from cudnnwrap.core.arguments import Ints, converted, integers
+from cudnnwrap.core.arguments import converted
 from cudnnwrap.core.descriptors import Array, Shape, dense
 from cudnnwrap.core.dlpack import CUDA
 from cudnnwrap.core.enums import DataType
@@ -23,18 +22,19 @@ from cudnnwrap.core.expr.promotion import (
     plain,
 )
 from cudnnwrap.core.expr.table import TABLE
+from cudnnwrap.graph.composed import basic
 from cudnnwrap.graph.ops import layout
 from cudnnwrap.graph.ops.elementwise import constant
 from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.handler import Handler
-from cudnnwrap.tensor import methods, tape
-from cudnnwrap.tensor.indexing import resolve_axes, resolve_key
+from cudnnwrap.tensor import tape
+from cudnnwrap.tensor.methods import ArrayMethods
 from cudnnwrap.tensor.modes import modes, no_grad
 from cudnnwrap.tensor.session import Session, Storage, current_session
-from cudnnwrap.tensor.value import Function, Recorded, Stored, Value, call
+from cudnnwrap.tensor.value import Function, Recorded, Stored, call
 
 
-class Tensor(Value, Operand):
+class Tensor(ArrayMethods["Tensor"], Operand):
     """An array on a device that never changes. Make one with `cw.tensor`."""
 
     __slots__ = ()
@@ -46,17 +46,8 @@ class Tensor(Value, Operand):
         """The value as it is now, which for a plain tensor is itself."""
         return self
 
-    @property
-    def shape(self) -> Shape:
-        return self.descriptor.shape
-
-    @property
-    def ndim(self) -> int:
-        return self.descriptor.ndim
-
-    @property
-    def size(self) -> int:
-        return self.descriptor.size
+    def _run(self, function: Function, *operands: Any, **options: Any) -> "Tensor":
+        return run(function, self, *operands, **options)
 
     @property
     def handler(self) -> Handler:
@@ -98,7 +89,7 @@ class Tensor(Value, Operand):
         self.check_readable()
         assert isinstance(self.data, Stored)
         layout_is_odd = self.descriptor.origin or 0 in self.descriptor.strides
-        if self.data.storage.cached or layout_is_odd:
+        if self.data.storage.number is not None or layout_is_odd:
             own = run(layout.copy, self.detach())
             self.data, self.descriptor = own.data, own.descriptor
         else:
@@ -124,6 +115,9 @@ class Tensor(Value, Operand):
     def __float__(self) -> float:
         return float(self.item())
 
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
     def __int__(self) -> int:
         return int(self.item())
 
@@ -139,11 +133,19 @@ class Tensor(Value, Operand):
         return format(self.item(), spec) if spec else str(self)
 
     def __repr__(self) -> str:
-        name, kind = type(self).__name__, f"{self.dtype}, {self.handler.device}"
-        if modes.recording is not None or isinstance(self.current().data, Recorded):
-            return f"{name}(recorded, shape {self.shape}, {kind})"
+        title, value = type(self).__name__, self.current()
+        facts = f"{self.dtype}, {self.handler.device}" + (
+            f", name={self.name!r}" if self.name else ""
+        )
+        if modes.recording is not None or not isinstance(value.data, Stored):
+            state = "symbolic" if self.is_symbolic else "recorded"
+            return f"{title}({state}, shape {self.shape}, {facts})"
         values = self.numpy().astype(self.dtype.widened.dtype)
-        return f"{name}({np.array2string(values, separator=', ', prefix=name + '(')}, {kind})"
+        shape = (
+            "" if 0 < self.size <= np.get_printoptions()["threshold"] else f"shape {self.shape}, "
+        )
+        text = np.array2string(values, separator=", ", prefix=title + "(")
+        return f"{title}({text}, {shape}{facts})"
 
     def apply(self, name: str, *operands: Any) -> "Tensor":
         return elementwise(name, *operands)
@@ -157,62 +159,32 @@ class Tensor(Value, Operand):
     __hash__ = object.__hash__
 
     def __matmul__(self, other: Any) -> "Tensor":
-        return run(methods.matmul, self, other, autocast=modes.autocast)
+        return run(basic.matmul, self, other, autocast=modes.autocast)
 
     def __rmatmul__(self, other: Any) -> "Tensor":
-        return run(methods.matmul, other, self, autocast=modes.autocast)
+        return run(basic.matmul, other, self, autocast=modes.autocast)
 
     def astype(self, dtype: Any) -> "Tensor":
         dtype = DataType.of(dtype)
-        return self.current() if dtype is self.dtype else run(methods.astype, self, dtype=dtype)
+        return self.current() if dtype is self.dtype else run(basic.astype, self, dtype=dtype)
 
     def detach(self) -> "Tensor":
         """The same values, through which no derivative flows."""
         return Tensor.make(self.session, (value := self.current()).descriptor, value.data)
 
-    def reshape(self, *shape: Ints) -> "Tensor":
-        """In row-major order; one extent may be -1."""
-        given = integers(shape[0] if len(shape) == 1 else shape, "shape")
-        return run(layout.reshape, self, shape=given)
-
-    def transpose(self, *axes: Ints) -> "Tensor":
-        """Permutes all axes, as NumPy does; by default, reverses them."""
-        given = resolve_axes(axes[0] if len(axes) == 1 else axes, self.ndim) if axes else None
-        return run(layout.transpose, self, axes=given)
-
     @property
     def T(self) -> "Tensor":
         return self.transpose()
 
-    def __getitem__(self, key: Any) -> "Tensor":
-        ranges, shape = resolve_key(key, self.shape)
-        return run(methods.index, self, ranges=ranges, shape=shape)
-
     def __setitem__(self, key: Any, value: Any) -> None:
         raise ArgumentTypeError("a Tensor never changes; only a cw.Variable can be written to")
 
-    def _reduced(self, kind: str, axis: Ints | None, keepdims: bool) -> "Tensor":
-        axes = tuple(sorted(resolve_axes(axis, self.ndim)))
-        return run(methods.reduction, self, kind=kind, axes=axes, keepdims=bool(keepdims))
-
     def reduce(self, kind: str, axes: tuple[int, ...]) -> "Tensor":
-        return self._reduced(kind, axes, keepdims=True)
+        result: Tensor = getattr(self, kind)(axes, keepdims=True)
+        return result
 
-    def sum(self, axis: Ints | None = None, keepdims: bool = False) -> "Tensor":
-        return self._reduced("sum", axis, keepdims)
-
-    def mean(self, axis: Ints | None = None, keepdims: bool = False) -> "Tensor":
-        return self._reduced("mean", axis, keepdims)
-
-    def max(self, axis: Ints | None = None, keepdims: bool = False) -> "Tensor":
-        return self._reduced("max", axis, keepdims)
-
-    def min(self, axis: Ints | None = None, keepdims: bool = False) -> "Tensor":
-        return self._reduced("min", axis, keepdims)
-
-    def argmax(self, axis: int | None = None, keepdims: bool = False) -> "Tensor":
-        """The position of the first largest value, or of the first NaN."""
-        return self._reduced("argmax", axis, keepdims)
+    def conj(self) -> "Tensor":
+        return elementwise("conj", self)
 
     def backward(self, cotangent: Any = None, inputs: Iterable["Tensor"] | None = None) -> None:
         """Add this tensor's gradient to the `.grad` of each variable that it depends on.
@@ -227,16 +199,22 @@ class Tensor(Value, Operand):
                 "backward() on a tensor that depends on no variable with requires_grad; "
                 "was it computed under no_grad(), detached, or are all layers frozen?"
             )
-        if cotangent is None and self.size != 1:
-            raise ShapeError(f"backward() on shape {self.shape} needs a cotangent, or sum() first")
+        if root.is_symbolic:
+            raise StateError("backward() needs values; for placeholders, use cw.gradients")
+        if cotangent is None and (self.size != 1 or self.dtype.is_complex):
+            raise ShapeError(
+                f"backward() on {self.dtype} of shape {self.shape} needs a cotangent, "
+                "or one real number"
+            )
         with no_grad():
             seed = filled(self.session, self.shape, 1, self.dtype)
             if cotangent is not None:
                 seed = as_tensor(cotangent, self.session, self.dtype).detach().astype(self.dtype)
             if seed.shape != self.shape:
                 raise ShapeError(f"backward: a cotangent {seed.shape} for a tensor {self.shape}")
-            only = None if inputs is None else _ids_of_variables(inputs)
-            sources = tape.accumulate(tape.cotangents_of_leaves(root, seed, only))
+            variables = tape.variables_behind(root) if inputs is None else _variables(inputs)
+            found = tape.cotangents([root], [seed], [(variable, 0) for variable in variables])
+            sources = tape.accumulate({x: g for x, g in zip(variables, found) if g is not None})
         if inputs is None:
             sources[0].remember(root)
 
@@ -245,11 +223,14 @@ def _on_current_handler(array: Array) -> Tensor:
     return upload(current_session(), array)
 
 
-def _ids_of_variables(inputs: Iterable[Tensor]) -> set[int]:
+def _variables(inputs: Iterable[Tensor]) -> list[Tensor]:
     variables = [inputs] if isinstance(inputs, Tensor) else list(inputs)
     if not variables or not all(hasattr(x, "gradient") for x in variables):
         raise ArgumentTypeError("backward: inputs must be one or more Variables")
-    return set(map(id, variables))
+    return variables
+
+
+_OF_PYTHON = {DataType.FLOAT64: DataType.FLOAT32, DataType.COMPLEX128: DataType.COMPLEX64}
 
 
 def is_numeric(value: object) -> bool:
@@ -263,14 +244,14 @@ def host_array(data: Any, dtype: DataType | None = None) -> Array:
     except ValueError as error:
         raise ShapeError(f"this cannot become a tensor: {error}") from None
     if dtype is None:
-        typed = hasattr(data, "dtype") or array.dtype != np.float64
-        dtype = DataType.of(array.dtype) if typed else DataType.FLOAT32
+        dtype = DataType.of(array.dtype)
+        dtype = dtype if hasattr(data, "dtype") else _OF_PYTHON.get(dtype, dtype)
     return converted(array, dtype)
 
 
-def upload(session: Session, array: Array, cached: bool = False) -> Tensor:
+def upload(session: Session, array: Array, number: Scalar | None = None) -> Tensor:
     descriptor = dense(array.shape, DataType.of(array.dtype))
-    storage = Storage(session.handler.buffer(array, descriptor), cached=cached)
+    storage = Storage(session.handler.buffer(array, descriptor), number=number)
     return Tensor.make(session, descriptor, Stored(storage))
 
 
@@ -278,6 +259,10 @@ def as_tensor(data: Any, session: Session, dtype: DataType | None = None) -> Ten
     """A tensor's current value, or a copy of anything else, in `dtype` if that is given."""
     if isinstance(data, Tensor):
         return data.current()
+    if isinstance(data, (list, tuple)) and any(isinstance(item, Tensor) for item in data):
+        raise ArgumentTypeError(
+            "a list of tensors is no tensor, and would lose their history; use cw.stack"
+        )
     if (recording := modes.recording) is None:
         return upload(session, host_array(data, dtype))
     if isinstance(data, np.ndarray) and data.dtype.isnative:
@@ -294,8 +279,8 @@ def as_scalar(value: Scalar, session: Session, dtype: DataType) -> Tensor:
         node = constant(value, dtype)
         return Tensor.make(session, node.descriptor, Recorded(node, recording))
     scalar: Tensor = session.scalars.get(
-        (value, value == 0 and math.copysign(1, value), dtype),
-        lambda: upload(session, np.array(exactly(value, dtype), dtype.dtype), cached=True),
+        (repr(value), dtype),
+        lambda: upload(session, np.array(exactly(value, dtype), dtype.dtype), number=value),
     )
     return scalar
 
@@ -334,4 +319,4 @@ def elementwise(name: str, *operands: Any) -> Tensor:
         for x, dtype in zip(values, operand_types(row, common, len(values)))
     ]
     options = ("name", name), ("common", common)
-    return call(Tensor, session, methods.elementwise, tensors, options)[0]
+    return call(Tensor, session, basic.elementwise, tensors, options)[0]

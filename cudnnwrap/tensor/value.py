@@ -40,28 +40,55 @@ class Recorded(NamedTuple):
     recording: Any
 
 
-class Value:
-    """Elements that never change: in memory, or as a node of a recording."""
+class Deferred(NamedTuple):
+    recipe: tuple[Function, Sequence[Any], Options, int] | None
+    """A function, its operands and options, and the number of the result; None if it is fed."""
 
-    __slots__ = ("__weakref__", "data", "descriptor", "dtype", "origin", "session")
+
+class Value:
+    """Elements that never change: in memory, as a node of a recording, or still to be computed."""
+
+    __slots__ = (
+        "__weakref__",
+        "data",
+        "descriptor",
+        "dtype",
+        "name",
+        "origin",
+        "session",
+        "variable",
+    )
 
     session: Session
     descriptor: TensorDescriptor
     dtype: DataType
-    data: Stored | Recorded
+    data: Stored | Recorded | Deferred
     origin: tuple[Any, int] | None
     """The call, variable or barrier that derivatives flow back to, and which output this is."""
 
+    name: str | None
+    variable: Any
+    """The variable whose value this is, when it has just been taken."""
+
     @classmethod
-    def make(cls, session: Session, descriptor: TensorDescriptor, data: Stored | Recorded) -> Self:
+    def make(
+        cls, session: Session, descriptor: TensorDescriptor, data: Stored | Recorded | Deferred
+    ) -> Self:
         value = object.__new__(cls)
         value.session, value.descriptor, value.dtype = session, descriptor, descriptor.dtype
-        value.data, value.origin = data, None
+        value.data, value.origin, value.name, value.variable = data, None, None, None
         return value
+
+    @property
+    def is_symbolic(self) -> bool:
+        """Whether it depends on a placeholder."""
+        return isinstance(getattr(self, "data", None), Deferred)
 
     def buffer(self) -> Buffer:
         if isinstance(self.data, Recorded):
             raise escaped()
+        if isinstance(self.data, Deferred):
+            raise symbolic()
         return self.data.buffer(self.descriptor)
 
     def check_readable(self) -> None:
@@ -90,6 +117,13 @@ def escaped() -> StateError:
     )
 
 
+def symbolic() -> StateError:
+    return StateError(
+        "this tensor depends on a placeholder, and so has no value; get it with cw.evaluate or "
+        "cw.compile, and write to variables in a cw.jit function"
+    )
+
+
 def check_session(session: Session, values: Sequence[Value]) -> None:
     for value in values:
         if value.session is not session:
@@ -114,12 +148,19 @@ def call(
     if (recording := modes.recording) is not None:
         nodes = as_tuple(function(*map(recording.node_of, operands), **dict(options)))
         results = [kind.make(session, x.descriptor, Recorded(x, recording)) for x in nodes]
+    elif Deferred in [type(x.data) for x in operands]:
+        nodes = as_tuple(function(*[placeholder(x.descriptor) for x in operands], **dict(options)))
+        results = [
+            kind.make(session, x.descriptor, Deferred((function, operands, options, number)))
+            for number, x in enumerate(nodes)
+        ]
     else:
         results = _run(kind, session, function, operands, options)
     if modes.gradients and any(x.origin for x in operands):
-        origin = Call(operands, len(results), functools.partial(_pull, function, options))
+        pull = functools.partial(_pull, function, options)
+        origin = Call(operands, len(results), pull, (function, options))
         for number, result in enumerate(results):
-            if result.dtype.is_float:
+            if result.dtype.is_inexact:
                 result.origin = origin, number
     return results
 

@@ -6,14 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from cudnnwrap.core.descriptors import Shape, channels_last, dense
+from cudnnwrap.core.buffer import require_buffer
+from cudnnwrap.core.descriptors import channels_last, dense
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from cudnnwrap.core.exchange import View
+from cudnnwrap.graph.composed import indexing
+from cudnnwrap.graph.defaults import defaults
 from cudnnwrap.graph.node import Node, placeholder
-from cudnnwrap.graph.ops.layout import reshape
 from cudnnwrap.graph.ops.reduction import broadcast_to
-from cudnnwrap.graph.ops.slicing import Ranges, replace_slice
 from cudnnwrap.graph.program import Program
 from cudnnwrap.handler import Handler
 from cudnnwrap.tensor.indexing import resolve_key
@@ -49,6 +50,7 @@ class Variable(Tensor):
         dtype: Any = None,
         requires_grad: bool | None = None,
         *,
+        name: str | None = None,
         handler: Handler | None = None,
     ) -> None:
         if modes.recording is not None:
@@ -63,12 +65,16 @@ class Variable(Tensor):
         self.descriptor = dense(
             array.shape, self.dtype, channels_last(array.ndim) if array.ndim > 3 else None
         )
-        self.memory = self.handler.buffer(array, self.descriptor)
+        nbytes = self.descriptor.nbytes
+        memory = defaults.now.variable_allocator(self.handler, nbytes)
+        require_buffer(memory, self.session.flag.runtime, nbytes, "the allocator's result")
+        self.memory, self.name, self.variable = memory.slice(0, nbytes), name, None
+        self.memory.write(array, self.descriptor)
         self.lent: weakref.ref[Storage] | None = None
         """The storage of the tensors that still share this variable's memory."""
         self._gradient, self._retired = Gradient(), False
         self.session.gradients.add(self._gradient)
-        self.requires_grad = self.dtype.is_float if requires_grad is None else requires_grad
+        self.requires_grad = self.dtype.is_inexact if requires_grad is None else requires_grad
 
     @property
     def requires_grad(self) -> bool:
@@ -76,7 +82,7 @@ class Variable(Tensor):
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
-        if wanted and not self.dtype.is_float:
+        if wanted and not self.dtype.is_inexact:
             raise ArgumentTypeError(f"a variable of {self.dtype} can have no gradient")
         self._requires_grad = bool(wanted)
         Watched.changed()
@@ -131,12 +137,16 @@ class Variable(Tensor):
             if storage is None or not storage.borrowed:
                 self.lent = weakref.ref(storage := Storage(self.memory, borrowed=True))
             value = Tensor.make(self.session, self.descriptor, Stored(storage))
+        value.variable = self
         if self._requires_grad and modes.gradients:
             value.origin = self, 0
         return value
 
+    def __pos__(self) -> Any:
+        return self.current()
+
     def __copy__(self) -> "Variable":
-        return Variable(self, requires_grad=self.requires_grad)
+        return Variable(self, requires_grad=self.requires_grad, name=self.name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Variable, (self.numpy(), None, self.requires_grad)
@@ -169,26 +179,30 @@ class Variable(Tensor):
         return self
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        ranges, shape = resolve_key(key, self.shape)
-        update(_assigned_slice, [self], self._operand(value), ranges=ranges, shape=shape)
+        resolved, indices = resolve_key(key, self.shape)
+        update(indexing.put, [self], self._operand(value), *indices, key=resolved)
 
     def _operand(self, value: Any) -> Tensor:
         tensor = as_tensor(value, self.session, self.dtype)
-        if tensor.dtype.is_float and not self.dtype.is_float:
+        if (tensor.dtype.is_inexact, tensor.dtype.is_complex) > (
+            self.dtype.is_inexact,
+            self.dtype.is_complex,
+        ):
             raise ArgumentTypeError(f"a variable of {self.dtype} cannot hold {tensor.dtype} values")
         return tensor
 
     __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
     __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
-    __ipow__, __iand__, __ior__ = map(_in_place, ("power", "bitwise_and", "bitwise_or"))
+    __ipow__, __ifloordiv__, __imod__ = map(_in_place, ("power", "floor_divide", "remainder"))
+    __iand__, __ior__, __ixor__ = map(_in_place, ("bitwise_and", "bitwise_or", "bitwise_xor"))
+    __ilshift__, __irshift__ = _in_place("left_shift"), _in_place("right_shift")
+
+    def __imatmul__(self, other: Any) -> "Variable":
+        return self.assign(self @ other)
 
 
 def _assigned(old: Node, new: Node) -> Node:
     return new
-
-
-def _assigned_slice(old: Node, new: Node, *, ranges: Ranges, shape: Shape) -> Node:
-    return replace_slice(old, reshape(broadcast_to(new, shape), tuple(map(len, ranges))), ranges)
 
 
 def update(

@@ -10,9 +10,8 @@ from cudnnwrap.cuda.nvrtc import Compiler
 
 def every_row(whole, *floats):
     for row in TABLE.values():
-        count = sum(f"{{{position}}}" in row.c for position in range(3))
         for x in [whole] if row.typing is Typing.BITS else floats:
-            yield x.apply(row.name, *[x] * count).astype(np.float32).sum()
+            yield x.apply(row.name, *[x] * row.arity).astype(np.float32).sum()
 
 
 @pytest.fixture

@@ -61,7 +61,7 @@ def test_five_adam_steps_in_float64(name, scheduled, wrap):
     assert_same(ours.eval()(images), theirs.eval()(torch.tensor(images)))
 
 
-IMAGES = (2, 4, 9, 8)
+IMAGES, LABELS, WEIGHTS = (2, 4, 9, 8), np.array([2, 0, 1, 1, 0]), np.array([0.5, 1.0, 3.0])
 
 
 @pytest.mark.parametrize(
@@ -81,19 +81,120 @@ IMAGES = (2, 4, 9, 8)
         ("softmax", [IMAGES], {"dim": 1}),
         ("log_softmax", [IMAGES], {"dim": -1}),
         ("mse_loss", [IMAGES, IMAGES], {"reduction": "sum"}),
+        ("l1_loss", [IMAGES, IMAGES], {}),
+        ("huber_loss", [IMAGES, IMAGES], {"delta": 0.7, "reduction": "none"}),
+        (
+            "binary_cross_entropy_with_logits",
+            [(5, 3), (5, 3)],
+            {"weight": WEIGHTS, "pos_weight": WEIGHTS[::-1]},
+        ),
+        (
+            "cross_entropy",
+            [(5, 3)],
+            {"target": LABELS, "weight": WEIGHTS, "ignore_index": 1, "label_smoothing": 0.2},
+        ),
+        ("cross_entropy", [(5, 3)], {"target": LABELS - 101 * (LABELS == 1), "reduction": "none"}),
+        ("cross_entropy", [(2, 3, 4), (2, 3, 4)], {"weight": WEIGHTS, "label_smoothing": 0.1}),
+        ("cross_entropy", [(3,)], {"target": LABELS[0, ...]}),
+        ("nll_loss", [(5, 3)], {"target": LABELS, "weight": WEIGHTS, "ignore_index": 2}),
+        ("conv1d", [(4, 9), (2, 4, 3)], {"padding": "same", "dilation": 2}),
+        ("conv2d", [IMAGES, (2, 4, 2, 4)], {"padding": "same"}),
+        (
+            "conv3d",
+            [(1, 2, 4, 5, 6), (3, 2, 2, 2, 3), (3,)],
+            {"padding": "valid", "stride": (1, 2, 3)},
+        ),
+        ("conv_transpose1d", [(2, 3, 5), (3, 2, 3)], {"dilation": 3, "output_padding": 2}),
+        (
+            "conv_transpose2d",
+            [IMAGES, (4, 3, 4, 3), (6,)],
+            {"stride": 2, "padding": 1, "output_padding": (1, 0), "groups": 2},
+        ),
+        ("conv_transpose3d", [(2, 2, 3, 2), (2, 1, 2, 2, 2)], {"stride": 3}),
+        ("max_pool1d", [(2, 3, 9)], {"kernel_size": 3, "stride": 2}),
+        ("max_pool3d", [(2, 5, 4, 6)], {"kernel_size": 2, "padding": 1}),
+        ("avg_pool1d", [(3, 10)], {"kernel_size": 3, "ceil_mode": True}),
+        *(
+            (
+                "avg_pool2d",
+                [IMAGES],
+                {
+                    "kernel_size": 3,
+                    "stride": 2,
+                    "padding": 1,
+                    "ceil_mode": ceil,
+                    "count_include_pad": pad,
+                },
+            )
+            for ceil in (False, True)
+            for pad in (False, True)
+        ),
+        ("avg_pool3d", [(1, 2, 4, 5, 6)], {"kernel_size": 2, "divisor_override": 3}),
+        ("adaptive_avg_pool1d", [(2, 3)], {"output_size": 7}),
+        ("adaptive_avg_pool2d", [IMAGES], {"output_size": (4, 3)}),
+        ("adaptive_avg_pool3d", [(2, 4, 6, 3)], {"output_size": (1, 2, None)}),
+        *(
+            ("interpolate", [IMAGES], {**size, **mode})
+            for size in (
+                {"size": (5, 13)},
+                {"size": 1},
+                {"scale_factor": 2},
+                {"scale_factor": (1.7, 0.6)},
+            )
+            for mode in ({}, {"mode": "bilinear"}, {"mode": "bilinear", "align_corners": True})
+        ),
+        ("pixel_shuffle", [IMAGES], {"upscale_factor": 2}),
+        ("layer_norm", [IMAGES], {"normalized_shape": (9, 8)}),
+        ("group_norm", [IMAGES], {"num_groups": 2, "weight": np.arange(4.0), "bias": np.ones(4)}),
+        *(
+            (name, [IMAGES], {})
+            for name in ("relu6", "leaky_relu", "gelu", "silu", "softplus", "sigmoid")
+        ),
+        ("elu", [IMAGES], {"alpha": 0.5}),
+        ("gelu", [IMAGES], {"approximate": "tanh"}),
+        ("softplus", [IMAGES], {"beta": 2, "threshold": 1}),
+        ("threshold", [IMAGES], {"threshold": 0.5, "value": -2}),
+        ("prelu", [IMAGES, (4,)], {}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
 def test_functions_and_their_gradients(name, shapes, options):
+    their_options = {
+        k: torch.tensor(x.copy()) if isinstance(x, np.ndarray) else x for k, x in options.items()
+    }
     arrays = [sample(shape, seed=n).round(1) for n, shape in enumerate(shapes)]  # ties and zeros
     ours, theirs = (
         list(map(cw.Variable, arrays)),
         [torch.tensor(x, requires_grad=True) for x in arrays],
     )
-    y, expected = getattr(cw, name)(*ours, **options), getattr(functional, name)(*theirs, **options)
+    y, expected = (
+        getattr(cw, name)(*ours, **options),
+        getattr(functional, name)(*theirs, **their_options),
+    )
     y.backward(sample(y.shape))
     expected.backward(torch.tensor(sample(y.shape)))
     for a, b in [(y, expected), *((a.grad, b.grad) for a, b in zip(ours, theirs))]:
         assert_same(a, b, 1e-10)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, a, b: xp.exp(a * b) / b - xp.log(a) ** 2,
+        lambda xp, a, b: xp.abs(a) * xp.angle(b) + xp.conj(a @ b).sum(0),
+        lambda xp, a, b: a.real * xp.sqrt(b) + xp.sin(a).imag + a**b,
+    ],
+)
+def test_complex_gradients(function):
+    arrays = [sample((3, 3), seed=n) + 1j * sample((3, 3), seed=n + 5) for n in range(3)]
+    ours, theirs = (
+        list(map(cw.Variable, arrays[:2])),
+        [torch.tensor(x, requires_grad=True) for x in arrays[:2]],
+    )
+    function(cw, *ours).backward(arrays[2])
+    function(torch, *theirs).backward(torch.tensor(arrays[2]))
+    for a, b in zip(ours, theirs):
+        assert_same(a.grad, b.grad.resolve_conj(), 1e-10)
 
 
 def test_checkpoints_go_both_ways(tmp_path):

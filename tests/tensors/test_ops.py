@@ -1,4 +1,8 @@
-"""Each op against NumPy, and its derivative against finite differences."""
+"""Each op against NumPy, and against finite differences in both modes and to second order."""
+
+import inspect
+import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,125 +10,99 @@ import pytest
 import cudnnwrap as cw
 from tests import reference
 from tests.reference import FLOATS, assert_close, sample
+from tests.tensors import op_table
+from tests.tensors.op_table import EXACT, LABELS, OPS
 
-LABELS = np.array([2, 0, 4, 1])
-IMAGES = (2, 3, 7, 6)
-
-
-def same(function, *shapes):
-    """An op that is spelled the same for arrays and tensors."""
-    return function, function, shapes
+STEP = 1e-6
 
 
-def named(name, *shapes, of=lambda x: x):
-    return (
-        (lambda *x: getattr(cw, name)(*map(of, x))),
-        (lambda *x: getattr(np, name)(*map(of, x))),
-        shapes,
+def like(array, seed):
+    shape = np.shape(array)
+    return sample(shape, seed=seed) + (
+        1j * sample(shape, seed=seed + 50) if np.iscomplexobj(array) else 0
     )
 
 
-def pool(window, **geometry):
-    return (
-        lambda x: cw.max_pool2d(x, window, **geometry),
-        lambda x: reference.max_pool(x, window, **{"stride": window, **geometry}),
-        [IMAGES],
+def slope(function, arrays, directions):
+    ahead, behind = (
+        function(*(x + sign * STEP * v for x, v in zip(arrays, directions))) for sign in (1, -1)
     )
+    return (np.asarray(ahead) - np.asarray(behind)) / (2 * STEP)
 
 
-OPS = {
-    "arithmetic": same(lambda a, b: -(a + b) * (a - b) / (2 + b * b), (3, 1, 4), (5, 1)),
-    "scalars": same(lambda a: (1 - a) * 3 + 2 / (a**2 + 1), (6,)),
-    "power": same(lambda a, b: abs(a) ** b + 2.0**a + a**3, (4,), (4,)),
-    "no dimensions": same(lambda a, b: a * b + a, (), ()),
-    **{name: named(name, (5,)) for name in ("exp", "sin", "cos", "tanh")},
-    **{name: named(name, (5,), of=abs) for name in ("log", "sqrt")},
-    **{name: named(name, (3, 4), (4,)) for name in ("maximum", "minimum")},
-    "sigmoid": (cw.sigmoid, lambda x: 1 / (1 + np.exp(-x)), [(5,)]),
-    "relu": (cw.relu, lambda x: np.maximum(x, 0), [(40, 30)]),
-    "where": (
-        lambda a, b: cw.where((a > b) & ~(a >= 1) | (b == b.max()), a, b),
-        lambda a, b: np.where((a > b) & ~(a >= 1) | (b == b.max()), a, b),
-        [(40, 30), (30,)],
-    ),
-    "sum": same(lambda x: x.sum(axis=(0, 2)), (3, 4, 5)),
-    "mean": same(lambda x: x.mean(axis=-1, keepdims=True) * x, (3, 4, 5)),
-    "max and min": same(lambda x: x.max(axis=1) - x.min(), (3, 4, 5)),
-    "reshape": same(lambda x: x.transpose(1, 2, 0).reshape(-1, 6) * 2, (3, 4, 5)),
-    "slices": same(
-        lambda x: x[1:, ::-2, None, 3] * x[0, :2, None, -1] + x[..., 1:3][2, 0, 0], (3, 4, 5)
-    ),
-    "matmul": same(lambda a, b: a @ b.T, (2, 3, 4), (5, 4)),
-    "matmul of views": same(lambda a, b: a[::2, 1:] @ b[::-1], (5, 5), (4,)),
-    "linear": (cw.linear, lambda x, w, b: x @ w.T + b, [(4, 6), (3, 6), (3,)]),
-    "conv2d": (
-        lambda x, w, b: cw.conv2d(x, w, b, stride=(2, 1), padding=1),
-        lambda x, w, b: reference.convolution(x, w, stride=(2, 1), padding=1) + b[:, None, None],
-        [IMAGES, (4, 3, 3, 2), (4,)],
-    ),
-    "pool, tiled": pool((1, 2)),
-    "pool, with a rest": pool((2, 4)),
-    "pool, overlapping": pool((3, 3), stride=2, padding=1),
-    "pool, with gaps": pool((2, 2), stride=(3, 1), dilation=2),
-    "pool, whole": pool((7, 6)),
-    "batch_norm": (
-        lambda x, w, b: cw.batch_norm(x, None, None, w, b, training=True),
-        reference.batch_norm,
-        [IMAGES, (3,), (3,)],
-    ),
-    "batch_norm, given moments": (
-        lambda x, m, v: cw.batch_norm(x, m, v * v),
-        lambda x, m, v: (x - m) / np.sqrt(v * v + 1e-5),
-        [(4, 3), (3,), (3,)],
-    ),
-    "softmax": (
-        lambda x: cw.softmax(x, 0),
-        lambda x: np.exp(reference.log_softmax(x, 0)),
-        [(4, 5)],
-    ),
-    "cross_entropy": (
-        lambda x: cw.cross_entropy(x, LABELS),
-        lambda x: -reference.log_softmax(x, 1)[range(4), LABELS].mean(),
-        [(4, 5)],
-    ),
-    "cross_entropy of maps": (
-        lambda x: cw.cross_entropy(x, LABELS.reshape(2, 2), reduction="none"),
-        lambda x: (
-            -np.take_along_axis(reference.log_softmax(x, 1), LABELS.reshape(2, 1, 2), 1)[:, 0]
-        ),
-        [(2, 5, 2)],
-    ),
-    "mse_loss": (cw.mse_loss, lambda a, b: ((a - b) ** 2).mean(), [(3, 2), (3, 2)]),
-}
+def inner(left, right):
+    return sum(np.vdot(np.asarray(a), np.asarray(b)).real for a, b in zip(left, right, strict=True))
+
+
+def derivatives(function, xs, u, vs):
+    def gradient(*xs):
+        return cw.vjp(function, *xs)[1](u)
+
+    y, tangent = cw.jvp(function, xs, vs)
+    first, forward_over_reverse = cw.jvp(gradient, xs, vs)
+    return y, tangent, first, forward_over_reverse, cw.vjp(gradient, *xs)[1](vs)
 
 
 @pytest.mark.parametrize("name", OPS)
-def test_value_and_gradient(h, name):
+def test_value_and_derivatives(h, device, name):
     function, expected, shapes = OPS[name]
-    arrays = [sample(shape, seed=seed) for seed, shape in enumerate(shapes)]
-    weights = sample(np.shape(expected(*arrays)), seed=9)
-    variables = [cw.Variable(array) for array in arrays]
+    xs = tuple(
+        like(np.zeros(shape, complex if "complex" in name else float), n)
+        for n, shape in enumerate(shapes)
+    )
+    u, vs, ws = (
+        like(expected(*xs), 9),
+        *(tuple(like(x, seed + n) for n, x in enumerate(xs)) for seed in (10, 20)),
+    )
+    with cw.Handler("cpu"):
+        curvature = slope(lambda *xs: inner(cw.vjp(function, *xs)[1](u), ws), xs, vs)
+    close = {"rtol": 1e-6, "atol": 1e-7}
+    np.testing.assert_allclose(function(*map(cw.tensor, xs)).numpy(), expected(*xs), atol=1e-12)
+    # The stand-in would take minutes to build the plain calls' many small kernels.
+    for run in [cw.jit(derivatives), *[derivatives] * (device != "standin")]:
+        y, tangent, first, *seconds = run(function, xs, u, vs)
+        np.testing.assert_allclose(y.numpy(), expected(*xs), atol=1e-12, strict=True)
+        np.testing.assert_allclose(tangent.numpy(), slope(expected, xs, vs), **close)
+        np.testing.assert_allclose(inner(first, ws), inner([slope(expected, xs, ws)], [u]), **close)
+        for second in seconds:
+            np.testing.assert_allclose(inner(second, ws), curvature, **close)
 
-    def evaluate():
-        y = function(*variables)
-        y.backward(weights)
-        return y, [variable.take_grad() for variable in variables]
 
-    for y, gradients in (evaluate(), cw.jit(evaluate)()):
-        assert_close(y, expected(*arrays))
-        for position, gradient in enumerate(gradients):
-            step = 1e-6 * sample(shapes[position], seed=7)
-            ahead, behind = (
-                expected(*(x + sign * step if n == position else x for n, x in enumerate(arrays)))
-                for sign in (1, -1)
-            )
-            slope = ((ahead - behind) * weights).sum() / 2
-            assert (gradient.numpy() * step).sum() == pytest.approx(slope, rel=1e-5, abs=1e-13)
+@pytest.mark.parametrize("name", EXACT)
+def test_ops_without_a_derivative(h, name):
+    function, arrays = EXACT[name]
+    with np.errstate(all="ignore"):
+        expected = function(np, *arrays)
+    for run in (function, cw.jit(function)):
+        for actual, wanted in zip(run(cw, *map(cw.tensor, arrays)), expected, strict=True):
+            np.testing.assert_array_equal(actual.numpy(), wanted, strict=True)
+
+
+def test_the_table_has_every_op():
+    elsewhere = """Compiler autocast compile custom_op defaults dropout evaluate from_dlpack grad
+    gradients hessian jacobian jit jvp launch no_grad normal placeholder randint random_state seed
+    uniform update value_and_grad vjp"""
+    text = Path(op_table.__file__).read_text()
+    for name in set(cw.__all__) - set(elsewhere.split()):
+        value = getattr(cw, name)
+        if inspect.isfunction(value) and value.__module__.startswith("cudnnwrap.tensor"):
+            assert name in OPS or f".{name}(" in text or f".{name}," in text, name
 
 
 @pytest.mark.parametrize("dtype", FLOATS[:3])
 @pytest.mark.parametrize(
-    "name", ["arithmetic", "linear", "conv2d", "pool, overlapping", "batch_norm"]
+    "name",
+    [
+        "arithmetic",
+        "linear",
+        "conv2d",
+        "pool, overlapping",
+        "batch_norm",
+        "gelu",
+        "cumsum",
+        "layer_norm",
+        "bilinear",
+    ],
 )
 def test_narrow_types_stay_narrow(h, name, dtype):
     function, expected, shapes = OPS[name]
@@ -192,6 +170,12 @@ def test_types(h):
         (whole / 2, "float32"),
         (whole > 7, "bool"),
         (whole.sum(), "int64"),
+        (whole**2, "uint8"),
+        (whole**-1, "float32"),
+        (half * 1j, "complex64"),
+        (abs(cw.tensor([1j]) * np.ones(1)), "float64"),
+        (cw.full(2, True), "bool"),
+        (cw.arange(2.0), "float32"),
     ]:
         assert tensor.dtype.value == dtype == tensor.numpy().dtype.name
     assert (half * 70_000.0**-1 * 1000).numpy() == pytest.approx(1 / 70, rel=0.01)
@@ -208,6 +192,71 @@ def test_empty_tensors(h):
     y = cw.linear(np.ones((0, 3), np.float32), w)
     (y * 2).sum().backward()
     assert y.numpy().shape == (0, 2) and not w.grad.numpy().any()
+    empty = cw.zeros((0, 3))
+    for actual, expected in [
+        (empty.prod(axis=0), np.ones(3)),
+        (empty.logsumexp(axis=0), np.full(3, -np.inf)),
+        (empty.T @ empty, np.zeros((3, 3))),
+        (cw.concatenate([empty, w, empty[[]]]), np.ones((2, 3))),
+        (cw.pad(empty, ((1, 0), (0, 0))), np.zeros((1, 3))),
+        (cw.softmax(empty.cumsum(0), 0), np.zeros((0, 3))),
+        (cw.conv1d(empty[:, None], w[:, None]), np.zeros((0, 2, 1))),
+        (cw.grad(lambda x: x[[]].sum())(w), np.zeros((2, 3))),
+    ]:
+        np.testing.assert_array_equal(actual.numpy(), expected.astype(np.float32), strict=True)
+
+
+def test_views_share_memory(h):
+    z = cw.tensor(np.ones((2, 1, 4), np.complex64))
+    z * z
+    before = h.memory_stats().in_use
+    views = [
+        z[::-1, :, 1::2],
+        z.reshape(4, 2),
+        z.T,
+        z.squeeze(),
+        z.expand_dims((0, -1)),
+        z.flip(),
+        z.real,
+        z.imag,
+        z.broadcast_to((3, 2, 5, 4)),
+        *cw.split(z, 2),
+        z.detach(),
+    ]
+    assert h.memory_stats().in_use == before and all(view.size for view in views)
+
+
+def test_long_running_sums_and_deterministic_scatter(make_handler):
+    x, indices = sample((3, 2500, 2)), np.arange(900) % 7
+    with make_handler(deterministic=True):
+        assert_close(cw.cumsum(x, axis=1), x.cumsum(axis=1))
+        gradient = cw.grad(lambda table: cw.embedding(indices, table).sum())(np.zeros((7, 3)))
+        assert_close(gradient, np.bincount(indices)[:, None].repeat(3, axis=1))
+
+
+def test_edges_of_the_range(h):
+    x = np.concatenate([np.linspace(-7, 7, 3001), [1e-20, np.inf, -np.inf, np.nan]])
+    for dtype, tolerance in ((np.float64, 1e-14), (np.float32, 5e-7)):
+        expected = [math.erf(value) for value in x.astype(dtype)]
+        np.testing.assert_allclose(cw.erf(x.astype(dtype)).numpy(), expected, rtol=tolerance)
+    large = cw.tensor([-1e4, 0, 1e4])
+    assert cw.grad(lambda x: cw.softplus(x).sum() + cw.elu(x).sum())(large).numpy().tolist() == [
+        0,
+        1.5,
+        2,
+    ]
+    assert cw.grad(lambda x: x.prod())(cw.tensor([2.0, 0, 3])).numpy().tolist() == [0, 6, 0]
+    assert cw.logsumexp([[-np.inf] * 2, [1e4, -np.inf]], axis=1).numpy().tolist() == [-np.inf, 1e4]
+    assert cw.var(np.float32([99999, 100001])).item() == 1
+
+
+def test_printing(cpu):
+    assert repr(cw.tensor([1, 2], name="x")) == "Tensor([1, 2], int64, cpu, name='x')"
+    assert (
+        repr(cw.Variable(np.zeros((0, 2), np.float16)))
+        == "Variable([], shape (0, 2), float16, cpu)"
+    )
+    assert "..." in repr(cw.zeros(5000)) and f"{cw.tensor(0.126):.2f}" == "0.13"
 
 
 def test_autocast_narrows_products_and_keeps_the_rest(h):
@@ -228,7 +277,28 @@ def test_autocast_narrows_products_and_keeps_the_rest(h):
         (lambda x: x.reshape(4, -1), r"\(2, 3\) cannot become"),
         (lambda x: x.sum(axis=2), "axis 2 is out of range"),
         (lambda x: x[2], "index 2 is out of range"),
-        (lambda x: x[[0, 1]], "integers, slices"),
+        (lambda x: x["a"], "integers, slices"),
+        (lambda x: x[[0, 2]], "index 2 is out of range for an axis of 2"),
+        (lambda x: x[:, cw.tensor([-4])], "index -4 is out of range for an axis of 3"),
+        (lambda x: x[[0, 1], [0, 1, 2]], "do not broadcast"),
+        (lambda x: x[np.ones(3, bool)], "mask of 3"),
+        (lambda x: x[x], "integer indices"),
+        (lambda x: cw.embedding([-1], x), "index -1 is out of range"),
+        (lambda x: cw.concatenate([x, x.T]), "differ off axis 0"),
+        (lambda x: cw.stack([x, x.T]), "one shape"),
+        (lambda x: cw.tensor([x, x]), "cw.stack"),
+        (lambda x: cw.split(x, 2, axis=1), "2 equal parts"),
+        (lambda x: cw.pad(x, 1, "mirror"), "reflect"),
+        (lambda x: x.squeeze(0), "not one element"),
+        (lambda x: (x * 1j).max(), "no order"),
+        (lambda x: x * 1j < 0, "not defined for complex64"),
+        (lambda x: cw.exp(x, x), "takes 1 operand"),
+        (lambda x: cw.conv1d(x, x[None], stride=2, padding="same"), "at stride 1"),
+        (lambda x: cw.conv_transpose1d(x, x[None]), "in_channels"),
+        (lambda x: cw.layer_norm(x, 2), "does not end in"),
+        (lambda x: cw.group_norm(x, 2), "2 groups"),
+        (lambda x: cw.interpolate(x[None], 4, mode="bilinear"), "does not fit"),
+        (lambda x: cw.l1_loss(x, x[0]), "broadcasting"),
         (lambda x: x.item(), "not one number"),
         (lambda x: x & x, "not defined for float32"),
         (lambda x: x.astype("uint8") + 300, "300 does not fit uint8"),

@@ -31,6 +31,16 @@ def test_every_device_and_layout_draws_the_same(h):
     assert (dropped.mean(), normal.mean(), normal.std()) == pytest.approx((1, 0, 1), abs=0.02)
 
 
+def test_randint(h):
+    values = cw.randint(-2, 3, (5000,), np.int32).numpy()
+    assert values.dtype == np.int32 and np.bincount(values + 2) == pytest.approx(
+        [1000] * 5, rel=0.1
+    )
+    assert 2**46 < cw.randint(2**48, shape=100).numpy().mean() < 2**48
+    with pytest.raises(TypeError, match="uint8 cannot hold"):
+        cw.randint(300, dtype=np.uint8)
+
+
 def test_dropout_uses_one_mask_both_ways_jitted_or_not(h):
     x = cw.Variable(np.ones(64, np.float32))
 

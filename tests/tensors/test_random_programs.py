@@ -38,6 +38,10 @@ def one_op(rng, xp, values):
             lambda: x.transpose(order),
             lambda: x.reshape(-1, 2) if x.size % 2 == 0 else x.reshape(1, -1),
             lambda: x[key],
+            lambda: x[[0, -1, 0]] if x.ndim else x,
+            lambda: xp.concatenate([x, x * 2], x.ndim - 1) if 0 < x.size < 200 and x.ndim else x,
+            lambda: x.cumsum(0) / 2 if x.ndim else x,
+            lambda: xp.broadcast_to(x, (2, *x.shape)) if x.ndim < 3 else x,
             lambda: xp.sin(x @ x.T) if x.ndim == 2 else -x,
         ]
     )()
@@ -51,7 +55,9 @@ def program(seed, xp, state, scale):
         fitting = [x for x in state if x.shape == values[-1].shape]
         if fitting and rng.random() < 0.4:
             target = rng.choice(fitting)
-            target[...] = values[-1]
+            places = [..., *[slice(None, None, -1), [-1, 0]] * bool(target.ndim)]
+            place = rng.choice(places)
+            target[place] = values[-1][place] * 1 if isinstance(place, list) else values[-1] * 1
             values.append(target + 0)
     return rng.sample(values[len(state) :], 3)
 

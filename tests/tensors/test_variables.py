@@ -48,6 +48,30 @@ def test_a_write_may_read_its_variable_elsewhere(h, write):
     np.testing.assert_array_equal(variable.numpy(), array)
 
 
+@pytest.mark.parametrize(
+    "key",
+    [
+        np.s_[[2, 0, 2]],
+        np.s_[:, [1, -1], ::2],
+        np.s_[[0, 1], :, [3, 3]],
+        np.s_[1, np.array([True, False, True])],
+    ],
+)
+def test_writes_by_integer_arrays(h, key):
+    array = np.arange(36.0).reshape(3, 3, 4)
+    variable, new = cw.Variable(array), -np.arange(array[key].size).reshape(array[key].shape)
+    variable[key] = array[key] = new
+    np.testing.assert_array_equal(variable.numpy(), array)
+
+
+def test_a_bad_index_on_the_device_writes_nothing(h):
+    v = cw.Variable([1.0, 2.0])
+    with pytest.raises(IndexError, match="index 2 is out of range"):
+        v[cw.tensor([0, 2])] = 5
+        v.numpy()
+    assert v.numpy().tolist() == [1, 2]
+
+
 def test_copies_are_their_own(cpu):
     v = cw.Variable([1.0], requires_grad=False)
     copies = [copy.copy(v), copy.deepcopy(v), *pickle.loads(pickle.dumps([v, v + 0]))]
@@ -90,9 +114,20 @@ def test_keeping_a_loss_does_not_keep_its_activations(cpu):
         losses[0].backward()
 
 
-def test_long_chains_need_no_recursion(cpu):
+def test_a_chain_of_100_000_ops_runs_backward_and_is_freed(cpu):
+    x = y = cw.Variable(1.0)
+    for _ in range(100_000):
+        y = -y
+    y.backward()
+    assert x.grad.item() == 1 and cpu.memory_stats().in_use > 100_000
+    del y
+    assert cpu.memory_stats().in_use < 10_000
+
+
+def test_a_long_jitted_chain_needs_no_recursion(cpu):
     x = cw.Variable(1.0)
 
+    @cw.jit
     def chain():
         y = x
         for _ in range(3000):
@@ -100,7 +135,7 @@ def test_long_chains_need_no_recursion(cpu):
         y.backward()
         return x.take_grad()
 
-    assert chain().item() == cw.jit(chain)().item() == 3001
+    assert chain().item() == 3001
 
 
 def test_wrong_writes_change_nothing(cpu):

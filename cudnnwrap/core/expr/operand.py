@@ -44,11 +44,19 @@ class Operand:
     __truediv__, __rtruediv__ = _binary("divide")
     __and__, __rand__ = _binary("bitwise_and")
     __or__, __ror__ = _binary("bitwise_or")
+    __xor__, __rxor__ = _binary("bitwise_xor")
+    __floordiv__, __rfloordiv__ = _binary("floor_divide")
+    __mod__, __rmod__ = _binary("remainder")
+    __lshift__, __rlshift__ = _binary("left_shift")
+    __rshift__, __rrshift__ = _binary("right_shift")
     __lt__, __gt__ = _binary("less")
     __le__, __ge__ = _binary("less_equal")
 
     def __neg__(self) -> Self:
         return self.apply("negative", self)
+
+    def __pos__(self) -> Self:
+        return self
 
     def __abs__(self) -> Self:
         return self.apply("abs", self)
@@ -59,7 +67,8 @@ class Operand:
     def __pow__(self, exponent: Any) -> Self:
         if type(exponent) is int and exponent == 2:
             return self.apply("multiply", self, self)
-        return self.apply("power", self, exponent)
+        negative = type(exponent) is int and exponent < 0  # which no integer could hold
+        return self.apply("power", self, float(exponent) if negative else exponent)
 
     def __rpow__(self, base: Any) -> Self:
         return self.apply("power", base, self)

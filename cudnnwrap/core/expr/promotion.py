@@ -10,8 +10,8 @@ from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError
 from cudnnwrap.core.expr.operand import Operand
 from cudnnwrap.core.expr.table import TABLE, Elementwise, Typing
 
-Scalar = bool | int | float
-NUMBERS = bool, int, float, np.bool_, np.integer, np.floating
+Scalar = bool | int | float | complex
+NUMBERS = bool, int, float, complex, np.bool_, np.number
 
 _WIDTH = {member: rank for rank, member in enumerate(DataType)}
 
@@ -20,6 +20,8 @@ def promote(dtypes: Iterable[DataType]) -> DataType:
     """The widest of the types. Any float is wider than any integer."""
     present = set(dtypes)
     widest = max(present, key=_WIDTH.__getitem__, default=DataType.BOOL)
+    if widest is DataType.COMPLEX64 and DataType.FLOAT64 in present:
+        return DataType.COMPLEX128
     mixed_halves = widest is DataType.BFLOAT16 and DataType.FLOAT16 in present
     return DataType.FLOAT32 if mixed_halves else widest
 
@@ -28,16 +30,18 @@ def common_type(op: Elementwise, operands: Sequence[Any]) -> DataType:
     """The type of the op's operands. A plain number changes it only to be of its own kind."""
     values = operands[1:] if op.typing is Typing.SELECTION else operands
     common = promote(x.dtype for x in values if isinstance(x, Operand))
-    if not common.is_float:
-        if op.typing is Typing.FLOAT or any(isinstance(x, float) for x in values):
+    if any(isinstance(x, complex) for x in values):
+        common = promote([common, DataType.COMPLEX64])
+    if not common.is_inexact:
+        if op.typing in (Typing.FLOAT, Typing.PART) or any(isinstance(x, float) for x in values):
             common = DataType.FLOAT32
         elif common is DataType.BOOL and any(type(x) is int for x in values):
             common = DataType.INT64
-    if (
-        common.is_float
-        if op.typing is Typing.BITS
-        else (op.typing is Typing.NUMBER and common is DataType.BOOL)
-    ):
+    refused = {
+        Typing.BITS: common.is_float or (common is DataType.BOOL and "shift" in op.name),
+        Typing.NUMBER: common is DataType.BOOL,
+    }
+    if refused.get(op.typing) or (common.is_complex and not op.complex and op.name != "abs"):
         raise ArgumentTypeError(f"{op.name} is not defined for {common}; convert with astype()")
     return common
 
@@ -54,6 +58,8 @@ def plain(number: Any) -> Scalar:
         return bool(number)
     if not isinstance(number, NUMBERS):
         raise ArgumentTypeError(f"only numbers can stand here; got {type(number).__name__}")
+    if isinstance(number, (complex, np.complexfloating)):
+        return complex(number)
     return int(number) if isinstance(number, (int, np.integer)) else float(number)
 
 
@@ -62,7 +68,7 @@ def exactly(value: Scalar, dtype: DataType) -> Scalar:
     try:
         with np.errstate(over="ignore"):
             held = np.array(value, dtype.dtype)
-    except (OverflowError, ValueError):
+    except (OverflowError, ValueError, TypeError):
         raise ArgumentError(f"{value} does not fit {dtype}; convert with astype()") from None
     return float(held) if dtype.is_float else held.item()
 
@@ -84,6 +90,13 @@ class Symbol(Operand):
     def astype(self, dtype: DataType) -> Self:
         if dtype is self.dtype:
             return self
+        if self.dtype.is_complex and not dtype.is_complex:
+            is_truth = dtype is DataType.BOOL
+            return (
+                self.apply("not_equal", self, 0)
+                if is_truth
+                else self.apply("_real", self).astype(dtype)
+            )
         if dtype is DataType.UINT8 and self.dtype.is_float:  # a GPU would clamp where NumPy wraps
             return self.astype(DataType.INT32)._cast(dtype)
         direct = DataType.FLOAT32 in {self.dtype, dtype} or not (
@@ -96,7 +109,13 @@ class Symbol(Operand):
         return self.apply_in(common_type(TABLE[name], given), name, *given)
 
     def apply_in(self, common: DataType, name: str, *operands: Any) -> Self:
-        op = TABLE[name]
+        op = TABLE["_modulus" if name == "abs" and common.is_complex else name]
+        is_moot = op.typing is Typing.ROUNDING and not common.is_float
+        if is_moot or (name in ("conj", "_real") and not common.is_complex):
+            return self
+        if op.typing is Typing.PART:
+            wide = self.astype(promote([common, DataType.COMPLEX64]))
+            return self._elementwise(op, [wide], wide.dtype.real).astype(common.real)
         typed = [
             x.astype(dtype) if isinstance(x, Symbol) else self.constant(x, dtype)
             for x, dtype in zip(operands, operand_types(op, common, len(operands)))

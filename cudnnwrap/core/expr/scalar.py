@@ -40,9 +40,9 @@ class Expr(Symbol):
     | cast      |                         | the value                       |
     | apply     | an Elementwise          | the operands                    |
     | reduce    | the kind, and the axes  | the value                       |
-    | checked   | a slot, and a limit     | an index                        |
+    | checked   | a slot, limit and code  | an index                        |
 
-    A checked index that is not below its limit becomes 0, and writes (limit + 1, index) to the
+    A checked index that is not below its limit becomes 0, and writes (code, index) to the
     fault flag in the slot.
     """
 

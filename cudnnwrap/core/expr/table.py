@@ -1,14 +1,14 @@
 """The elementwise table: one row gives an op's NumPy function, C expression and derivative."""
 
 import enum
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from cudnnwrap.core.descriptors import Array
-from cudnnwrap.core.expr import philox
+from cudnnwrap.core.expr import philox, routines
 from cudnnwrap.core.expr.operand import apply, where
 
 
@@ -22,6 +22,10 @@ class Typing(enum.Enum):
     """Takes integers as float32."""
     BITS = enum.auto()
     """Refuses floats."""
+    ROUNDING = enum.auto()
+    """Leaves integers as they are."""
+    PART = enum.auto()
+    """From a complex number to a real one."""
     COMPARISON = enum.auto()
     SELECTION = enum.auto()
     """The first operand is a condition."""
@@ -38,6 +42,12 @@ class Elementwise:
     derivative: Callable[..., Sequence[Any]] | None
     """From the cotangent, the result and the operands to each operand's cotangent."""
     c_helper: str
+    complex: bool
+    """Whether it takes complex numbers. Unless it is a PART or conj, it is then holomorphic."""
+
+    @property
+    def arity(self) -> int:
+        return sum(f"{{{position}}}" in self.c for position in range(3))
 
 
 TABLE: dict[str, Elementwise] = {}
@@ -50,30 +60,9 @@ def row(
     c: str,
     derivative: Callable[..., Sequence[Any]] | None = None,
     c_helper: str = "",
+    complex: bool = False,
 ) -> None:
-    TABLE[name] = Elementwise(name, typing, numpy, c, derivative, c_helper)
-
-
-def _select(condition: Array, a: Array, b: Array, out: Array) -> None:
-    """np.where branches, and is ten times slower on an irregular mask than these bit tricks."""
-    if out.size < 512:
-        out[...] = np.where(condition, a, b)
-        return
-    if b.size == 1 and condition.size * 8 <= out.size:  # long runs, such as an image's border
-        np.copyto(out, a)
-        np.copyto(out, b, where=~condition)
-        return
-    a, b, bits = (x.view(f"u{out.itemsize}") for x in (a, b, out))
-    if b.size == 1 and not b.item():
-        np.multiply(a, condition, out=bits)
-    elif a.size == 1 and not a.item():
-        np.multiply(b, ~condition, out=bits)
-    else:
-        np.bitwise_xor(np.multiply(a ^ b, condition), b, out=bits)
-
-
-def _sigmoid(x: Array, out: Array) -> None:
-    np.reciprocal(np.exp(-x) + 1, out=out)
+    TABLE[name] = Elementwise(name, typing, numpy, c, derivative, c_helper, complex)
 
 
 def _extremum_derivative(g: Any, y: Any, a: Any, b: Any) -> Sequence[Any]:
@@ -83,48 +72,103 @@ def _extremum_derivative(g: Any, y: Any, a: Any, b: Any) -> Sequence[Any]:
 
 def _power_derivative(g: Any, y: Any, a: Any, b: Any) -> Sequence[Any]:
     # Both are 0 in the limit where the plain formulas give 0 * inf.
-    flat, at_zero = apply("equal", b, 0), apply("equal", a, 0) & (b >= 0)
-    return g * b * a ** where(flat, 1, b - 1), where(at_zero, 0, g * y * apply("log", a))
+    flat, at_zero = apply("equal", b, 0), apply("equal", a, 0) & (apply("_real", b) >= 0)
+    return g * b * a ** where(flat, 1, b - 1), g * y * apply("log", where(at_zero, 1, a))
 
 
-ANY, NUMBER, FLOAT, BITS, COMPARISON, SELECTION = Typing
+def _over_root(g: Any, square: Any) -> Any:
+    return g / apply("sqrt", square)
 
+
+def _unless_zero(a: Any, size: Any) -> Any:
+    """A divisor that is 1 where `a` is 0, for derivatives that count as 0 there."""
+    return where(apply("equal", a, 0), 1, size)
+
+
+ANY, NUMBER, FLOAT, BITS, ROUNDING, PART, COMPARISON, SELECTION = Typing
+
+# Each row is also a public function, unless its name starts with an underscore.
 # fmt: off
-row("add", ANY, np.add, "{0} + {1}", lambda g, y, a, b: (g, g))
-row("subtract", NUMBER, np.subtract, "{0} - {1}", lambda g, y, a, b: (g, -g))
-row("multiply", ANY, np.multiply, "{0} * {1}", lambda g, y, a, b: (g * b, g * a))
-row("divide", FLOAT, np.divide, "{0} / {1}", lambda g, y, a, b: (g / b, -(g * y) / b))
-row("negative", NUMBER, np.negative, "-{0}", lambda g, y, a: (-g,))
-row("abs", NUMBER, np.abs, "{0} <= 0 ? 0 - {0} : {0}",
-    lambda g, y, a: (where(a > 0, g, where(a < 0, -g, 0)),))
-row("power", FLOAT, np.power, "pow{f}({0}, {1})", _power_derivative)
-row("sqrt", FLOAT, np.sqrt, "sqrt{f}({0})", lambda g, y, a: (g / (y + y),))
-row("exp", FLOAT, np.exp, "exp{f}({0})", lambda g, y, a: (g * y,))
-row("expm1", FLOAT, np.expm1, "expm1{f}({0})", lambda g, y, a: (g * (y + 1),))
-row("log", FLOAT, np.log, "log{f}({0})", lambda g, y, a: (g / a,))
-row("sin", FLOAT, np.sin, "sin{f}({0})", lambda g, y, a: (g * apply("cos", a),))
-row("cos", FLOAT, np.cos, "cos{f}({0})", lambda g, y, a: (-g * apply("sin", a),))
-row("tanh", FLOAT, np.tanh, "tanh{f}({0})", lambda g, y, a: (g * (1 - y * y),))
-row("sigmoid", FLOAT, _sigmoid, "1 / (1 + exp{f}(-{0}))", lambda g, y, a: (g * y * (1 - y),))
+row("add", ANY, np.add, "{0} + {1}", lambda g, y, a, b: (g, g), complex=True)
+row("subtract", NUMBER, np.subtract, "{0} - {1}", lambda g, y, a, b: (g, -g), complex=True)
+row("multiply", ANY, np.multiply, "{0} * {1}", lambda g, y, a, b: (g * b, g * a), complex=True)
+row("divide", FLOAT, np.divide, "{0} / {1}", lambda g, y, a, b: (g / b, -(g * y) / b), complex=True)
+row("negative", NUMBER, np.negative, "-{0}", lambda g, y, a: (-g,), complex=True)
+row("power", NUMBER, routines.power, "cw_power({0}, {1})", _power_derivative, routines.C_POWER,
+    complex=True)
+row("floor_divide", NUMBER, np.floor_divide, "cw_floor_divide({0}, {1})", None, routines.C_DIVISION)
+row("remainder", NUMBER, np.remainder, "cw_remainder({0}, {1})",
+    lambda g, y, a, b: (g, -g * (a // b)), routines.C_DIVISION)
+row("abs", NUMBER, np.abs, "{0} <= 0 ? 0 - {0} : {0}", lambda g, y, a: (g * apply("sign", a),))
+row("sign", NUMBER, np.sign, "{0} != {0} ? {0} : ({0} > 0) - ({0} < 0)")
 row("maximum", ANY, np.maximum, "{0} > {1} || {0} != {0} ? {0} : {1}", _extremum_derivative)
 row("minimum", ANY, np.minimum, "{0} < {1} || {0} != {0} ? {0} : {1}", _extremum_derivative)
-row("equal", COMPARISON, np.equal, "{0} == {1}")
-row("not_equal", COMPARISON, np.not_equal, "{0} != {1}")
+row("floor", ROUNDING, np.floor, "floor{f}({0})")
+row("ceil", ROUNDING, np.ceil, "ceil{f}({0})")
+row("trunc", ROUNDING, np.trunc, "trunc{f}({0})")
+row("rint", ROUNDING, np.rint, "rint{f}({0})")
+
+row("sqrt", FLOAT, np.sqrt, "sqrt{f}({0})", lambda g, y, a: (g / (y + y),), complex=True)
+row("cbrt", FLOAT, np.cbrt, "cbrt{f}({0})", lambda g, y, a: (g / (3 * y * y),))
+row("hypot", FLOAT, np.hypot, "hypot{f}({0}, {1})",
+    lambda g, y, a, b: [g * x / _unless_zero(y, y) for x in (a, b)])
+row("exp", FLOAT, np.exp, "exp{f}({0})", lambda g, y, a: (g * y,), complex=True)
+row("exp2", FLOAT, np.exp2, "exp2{f}({0})", lambda g, y, a: (g * y * math.log(2),))
+row("expm1", FLOAT, np.expm1, "expm1{f}({0})", lambda g, y, a: (g * (y + 1),))
+row("log", FLOAT, np.log, "log{f}({0})", lambda g, y, a: (g / a,), complex=True)
+row("log2", FLOAT, np.log2, "log2{f}({0})", lambda g, y, a: (g / (a * math.log(2)),))
+row("log10", FLOAT, np.log10, "log10{f}({0})", lambda g, y, a: (g / (a * math.log(10)),))
+row("log1p", FLOAT, np.log1p, "log1p{f}({0})", lambda g, y, a: (g / (a + 1),))
+row("sigmoid", FLOAT, routines.sigmoid, "1 / (1 + exp{f}(-{0}))",
+    lambda g, y, a: (g * y * (1 - y),))
+row("erf", FLOAT, routines.erf, "erf{f}({0})",
+    lambda g, y, a: (g * apply("exp", -a * a) * (2 / math.sqrt(math.pi)),))
+
+row("sin", FLOAT, np.sin, "sin{f}({0})", lambda g, y, a: (g * apply("cos", a),), complex=True)
+row("cos", FLOAT, np.cos, "cos{f}({0})", lambda g, y, a: (-g * apply("sin", a),), complex=True)
+row("tan", FLOAT, np.tan, "tan{f}({0})", lambda g, y, a: (g * (1 + y * y),))
+row("arcsin", FLOAT, np.arcsin, "asin{f}({0})", lambda g, y, a: (_over_root(g, 1 - a * a),))
+row("arccos", FLOAT, np.arccos, "acos{f}({0})", lambda g, y, a: (_over_root(-g, 1 - a * a),))
+row("arctan", FLOAT, np.arctan, "atan{f}({0})", lambda g, y, a: (g / (1 + a * a),))
+row("arctan2", FLOAT, np.arctan2, "atan2{f}({0}, {1})",
+    lambda g, y, a, b: [g * x / _unless_zero(a * a + b * b, a * a + b * b) for x in (b, -a)])
+row("sinh", FLOAT, np.sinh, "sinh{f}({0})", lambda g, y, a: (g * apply("cosh", a),))
+row("cosh", FLOAT, np.cosh, "cosh{f}({0})", lambda g, y, a: (g * apply("sinh", a),))
+row("tanh", FLOAT, np.tanh, "tanh{f}({0})", lambda g, y, a: (g * (1 - y * y),))
+row("arcsinh", FLOAT, np.arcsinh, "asinh{f}({0})", lambda g, y, a: (g / apply("hypot", a, 1),))
+row("arccosh", FLOAT, np.arccosh, "acosh{f}({0})", lambda g, y, a: (_over_root(g, a * a - 1),))
+row("arctanh", FLOAT, np.arctanh, "atanh{f}({0})", lambda g, y, a: (g / (1 - a * a),))
+
+row("equal", COMPARISON, np.equal, "{0} == {1}", complex=True)
+row("not_equal", COMPARISON, np.not_equal, "{0} != {1}", complex=True)
 row("less", COMPARISON, np.less, "{0} < {1}")
 row("less_equal", COMPARISON, np.less_equal, "{0} <= {1}")
+row("greater", COMPARISON, np.greater, "{0} > {1}")
+row("greater_equal", COMPARISON, np.greater_equal, "{0} >= {1}")
 row("bitwise_and", BITS, np.bitwise_and, "{0} & {1}")
 row("bitwise_or", BITS, np.bitwise_or, "{0} | {1}")
-row("invert", BITS, np.invert, "cw_invert({0})", c_helper=(
-    "template <class T> __device__ __forceinline__ T cw_invert(T x) { return ~x; }\n"
-    "__device__ __forceinline__ bool cw_invert(bool x) { return !x; }"))
-row("where", SELECTION, _select, "{0} ? {1} : {2}",
-    lambda g, y, c, a, b: (None, where(c, g, 0), where(c, 0, g)))
+row("bitwise_xor", BITS, np.bitwise_xor, "{0} ^ {1}")
+row("invert", BITS, np.invert, "cw_invert({0})", None, routines.C_BITS)
+row("left_shift", BITS, np.left_shift, "cw_shifts({1}) ? {0} << {1} : 0", None, routines.C_BITS)
+row("right_shift", BITS, np.right_shift, "cw_shifts({1}) ? {0} >> {1} : -({0} < 0)", None,
+    routines.C_BITS)
+row("where", SELECTION, routines.select, "{0} ? {1} : {2}",
+    lambda g, y, c, a, b: (None, where(c, g, 0), where(c, 0, g)), complex=True)
 
-# Rows with a leading underscore serve formulas, and are no public functions.
+# Their derivatives follow PyTorch: the cotangent of z = x + iy is dL/dx + i dL/dy.
+row("conj", ANY, np.conjugate, "decltype({0})({0}.re, -{0}.im)",
+    lambda g, y, z: (apply("conj", g),), complex=True)
+row("angle", PART, routines.part("angle"), "atan2{f}({0}.im, {0}.re)", complex=True,
+    derivative=lambda g, y, z: (g * 1j * z / _unless_zero(z, abs(z)) ** 2,))
+row("_modulus", PART, np.abs, "hypot{f}({0}.re, {0}.im)",
+    lambda g, y, z: (g * z / _unless_zero(z, y),), complex=True)
+row("_real", PART, routines.part("real"), "{0}.re",
+    lambda g, y, z: (g.astype(z.dtype),), complex=True)
+
 row("_at_least", NUMBER, np.maximum, "{0} <= {1} ? {1} : {0}",
     lambda g, y, a, floor: (where(y <= floor, 0, g), None))
 row("_quotient", BITS, np.floor_divide, "{0} / {1}")  # of indices, which are never negative
-row("_philox", BITS, philox.words, "cw_philox({0}, {1}, {2})", c_helper=philox.C_SOURCE)
+row("_philox", BITS, philox.words, "cw_philox({0}, {1}, {2})", None, philox.C_SOURCE)
 # fmt: on
 
 REDUCTIONS = {"sum": TABLE["add"], "max": TABLE["maximum"], "min": TABLE["minimum"]}

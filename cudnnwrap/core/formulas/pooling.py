@@ -55,10 +55,17 @@ class Slide:
         valid = (cell >= 0) & (cell < self.extent)
         return where(valid, cell, 0), valid
 
-    def cells_inside(self, window: Any) -> Any:
-        """How many of an undilated window's taps are not on the padding."""
-        start = window * self.stride - self.padding
-        return apply("minimum", start + self.taps, self.extent) - apply("maximum", start, 0)
+    def cells_inside(self, window: Any, with_padding: bool = False) -> Any:
+        """How many of an undilated window's taps are on the input, or on it and its padding."""
+        margin, start = self.padding * with_padding, window * self.stride - self.padding
+        if (
+            margin == self.padding
+            and (self.count - 1) * self.stride + self.taps <= self.extent + 2 * margin
+        ):
+            return self.taps
+        return apply("minimum", start + self.taps, self.extent + margin) - apply(
+            "maximum", start, -margin
+        )
 
     def covering(self, cell: Any) -> Iterator[tuple[Any, Any, Any]]:
         """Each window that may cover a cell: its number, its tap, and whether it does."""

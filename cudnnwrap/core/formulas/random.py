@@ -34,3 +34,8 @@ def masked(x: X, kept: Operand, p: float) -> X:
     """Dropout: what is kept is scaled, so that the mean stays."""
     result: X = where(kept, widened(x) * (1 / (1 - p) if p < 1 else 0), 0).astype(x.dtype)
     return result
+
+
+def below(seed: Operand, draw: Operand, index: Operand, span: Operand) -> Any:
+    """An integer from 0 to below `span`, from 63 bits."""
+    return (_word(seed, draw, index * 2) >> 1 << 32 | _word(seed, draw, index * 2 + 1)) % span

@@ -1,12 +1,15 @@
 """`h.kernels`."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cudnnwrap.core.calls import updates
+from cudnnwrap.core.calls import tensors, updates
+from cudnnwrap.core.calls.call import Call
 from cudnnwrap.core.calls.elementwise import elementwise
-from cudnnwrap.core.descriptors import TensorDescriptor
+from cudnnwrap.core.composite import Concatenation
+from cudnnwrap.core.descriptors import ALIGNMENT, TensorDescriptor, dense, strided
 from cudnnwrap.core.enums import DataType, TrainMode
 from cudnnwrap.core.errors import DeviceError
 from cudnnwrap.core.handles.handle import Handle
@@ -57,12 +60,55 @@ class Kernels(Handle, ABC):
         """
         raise DeviceError("CUDA C needs a CUDA device; h.kernels.elementwise runs everywhere")
 
+    def scatter(self, kind: str, values: TensorDescriptor, rows: int) -> Operation:
+        """(indices, values, out): `out[indices[i]]` is the "sum" or "max" of zero and `values[i]`.
+
+        For compiled plans, which check the indices. Both tensors are row-major matrices.
+        """
+        indices = dense(values.shape[:1], DataType.INT64)
+        operands = {
+            "indices": indices,
+            "values": values,
+            "out": values.like((rows, values.shape[1])),
+        }
+        return self._prepare(("scatter", kind, values, rows), lambda: self._scatter(kind, operands))
+
+    def cumsum(self, x: TensorDescriptor) -> Operation:
+        """(x, y): running sums along the middle one of three row-major axes."""
+        return self._prepare(("cumsum", x), lambda: self._cumsum(x))
+
+    def concatenate(
+        self, parts: Sequence[TensorDescriptor], whole: TensorDescriptor, axis: int
+    ) -> Operation:
+        """(*parts, whole), where `whole` is dense."""
+
+        def make() -> Operation:
+            copies, start = [], 0
+            for part in parts:
+                target = strided(part.shape, whole.dtype, whole.strides, math.gcd(start, ALIGNMENT))
+                copies.append(
+                    (
+                        self._call(Call.of("copy", tensors.copy, None, {"x": part, "y": target})),
+                        start,
+                    )
+                )
+                start += part.shape[axis] * whole.strides[axis] * whole.dtype.itemsize
+            return Concatenation(self._runtime, copies, whole)
+
+        return self._prepare(("concatenate", *parts, whole, axis), make)
+
     def loop(self, kernel: Kernel) -> Operation:
         """A loop that compiled plans describe; called with one buffer for each of its operands."""
         return self._prepare(kernel, lambda: self._loop(kernel))
 
     @abstractmethod
     def _loop(self, kernel: Kernel) -> Operation: ...
+
+    @abstractmethod
+    def _scatter(self, kind: str, operands: dict[str, TensorDescriptor]) -> Operation: ...
+
+    @abstractmethod
+    def _cumsum(self, x: TensorDescriptor) -> Operation: ...
 
 
 class KernelOperation(Operation):

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from cudnnwrap.core.calls.convolution import Convolution, ConvolutionDescriptor, Direction, Wishes
-from cudnnwrap.core.descriptors import ALIGNMENT, Shape, channels_last, dense
+from cudnnwrap.core.descriptors import Shape, channels_last, dense
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.graph.node import Cotangents, LibraryCall, Node
-from cudnnwrap.graph.ops.layout import copy
+from cudnnwrap.graph.ops.layout import packed
 from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.handler import Handler
 
@@ -40,9 +40,7 @@ class Convolve(LibraryCall):
 
 
 def _channels_last(x: Node) -> Node:
-    order = channels_last(x.ndim)
-    ready = x.descriptor.lies_in(order) and x.descriptor.alignment == ALIGNMENT
-    return x if ready else copy(x, order)
+    return packed(x, channels_last(x.ndim))
 
 
 def _convolve(
@@ -57,3 +55,8 @@ def _convolve(
 def convolution(x: Node, w: Node, settings: ConvolutionDescriptor) -> Node:
     shape = settings.output_shape(x.shape, w.shape)
     return _convolve(Direction.FORWARD, settings.spread(x.ndim - 2), {"x": x, "w": w}, shape)
+
+
+def transposed_convolution(y: Node, w: Node, settings: ConvolutionDescriptor, shape: Shape) -> Node:
+    """The adjoint of a convolution of an input of `shape`."""
+    return _convolve(Direction.BACKWARD_DATA, settings.spread(y.ndim - 2), {"y": y, "w": w}, shape)

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from cudnnwrap.core.descriptors import Shape, dense, preferred_order
+from cudnnwrap.core.descriptors import Array, Shape, dense, preferred_order
 from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ShapeError
+from cudnnwrap.core.errors import ArgumentTypeError, BadIndexError, ShapeError
 from cudnnwrap.core.expr import scalar, table
+from cudnnwrap.core.expr.operand import apply, where
 from cudnnwrap.core.expr.promotion import Scalar, exactly
 from cudnnwrap.core.expr.scalar import Expr
 from cudnnwrap.graph.node import Cotangents, Index, Loop, Node, Op, Read, primitive
@@ -33,8 +35,13 @@ class Elementwise(Loop):
         return scalar.make("apply", node.dtype, operands, self.row)
 
     def vjp(self, node: Node, g: Node) -> Cotangents:
-        assert self.row.derivative
-        return self.row.derivative(g, node, *node.inputs)
+        rule = self.row.derivative
+        if rule is None:
+            return super().vjp(node, g)
+        if not node.dtype.is_complex or self.row.name in ("add", "conj", "where"):
+            return rule(g, node, *node.inputs)
+        # Of a holomorphic function, the cotangent is multiplied by the derivative's conjugate.
+        return [apply("conj", each) for each in rule(apply("conj", g), node, *node.inputs)]
 
 
 @primitive
@@ -102,9 +109,46 @@ def positions(shape: Shape, axes: Sequence[int], dtype: DataType) -> Node:
 
 @dataclass(frozen=True)
 class Checked(Op):
+    """Indices as int64. One that is not from 0 to below `limit` sets the fault flag."""
+
     limit: int
+    are_labels: bool = False
+    wraps: bool = False
+    """Negative ones count from the end."""
+    ignored: int | None = None
+    """This one passes, as 0."""
+
+    @property
+    def code(self) -> int:
+        """For the fault flag, where 0 means no fault."""
+        return (self.limit + 1) * (1 if self.are_labels else -1)
+
+    def lenient(self, index: Any) -> Any:
+        if self.wraps:
+            index = where((index < 0) & (index >= -self.limit), index + self.limit, index)
+        return (
+            index if self.ignored is None else where(apply("equal", index, self.ignored), 0, index)
+        )
+
+    def check_on_host(self, indices: Array) -> None:
+        bad = (indices < -self.limit * self.wraps) | (indices >= self.limit)
+        if (found := indices[bad & (indices != self.ignored)]).size:
+            raise bad_index(self.code, found[0])
 
 
-def checked(indices: Node, limit: int) -> Node:
-    """The indices as int64. One that is not from 0 to below `limit` sets the fault flag."""
-    return _pointwise(Checked(limit), [indices.astype(DataType.INT64)], DataType.INT64)
+def bad_index(code: int, index: int, consequence: str = "") -> BadIndexError:
+    if code < 0:
+        return BadIndexError(
+            f"index {index} is out of range for an axis of {-code - 1}{consequence}"
+        )
+    return BadIndexError(f"label {index} is out of range for {code - 1} classes{consequence}")
+
+
+def checked(indices: Node, check: Checked) -> Node:
+    if indices.dtype.is_inexact or indices.dtype is DataType.BOOL:
+        raise ArgumentTypeError(
+            f"expected integer {'labels' if check.are_labels else 'indices'}; got {indices.dtype}"
+        )
+    if indices.size and not check.limit:
+        raise BadIndexError("no index is in range for an empty axis")
+    return _pointwise(check, [indices.astype(DataType.INT64)], DataType.INT64)

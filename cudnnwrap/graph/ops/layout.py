@@ -107,3 +107,40 @@ def transpose(x: Node, axes: Order | None = None) -> Node:
     if axes == tuple(range(x.ndim)):
         return x
     return Node(Transpose(axes), (x,), x.descriptor.transpose(*axes))
+
+
+@dataclass(frozen=True)
+class Part(View):
+    imaginary: bool
+
+    def shift(self, node: Node) -> int:
+        return self.imaginary * node.dtype.itemsize
+
+    def vjp(self, node: Node, g: Node) -> Cotangents:
+        return [(g * 1j if self.imaginary else g).astype(node.inputs[0].dtype)]
+
+
+def part(z: Node, imaginary: bool) -> Node:
+    """The real or the imaginary parts of complex numbers, where they lie."""
+    layout, dtype = z.descriptor, z.dtype.real
+    strides, alignment = tuple(2 * step for step in layout.strides), layout.alignment
+    return Node(
+        Part(imaginary),
+        (z,),
+        strided(z.shape, dtype, strides, dtype.itemsize if imaginary else alignment),
+    )
+
+
+def packed(x: Node, order: Order | None = None) -> Node:
+    """Dense in `order`, by default row-major, and aligned, as a library wants its operands."""
+    wanted = dense(x.shape, x.dtype, order)
+    ready = (
+        x.descriptor.lies_in(order or wanted.order) and x.descriptor.alignment == wanted.alignment
+    )
+    return x if ready else copy(x, order)
+
+
+def move_axes(x: Node, start: int, count: int, to: int) -> Node:
+    """Moves `count` neighbouring axes, so that they start at `to`."""
+    others = [*range(start), *range(start + count, x.ndim)]
+    return transpose(x, (*others[:to], *range(start, start + count), *others[to:]))

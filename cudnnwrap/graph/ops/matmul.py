@@ -1,4 +1,4 @@
-"""The product of two matrices."""
+"""The product of two matrices, or of two batches of as many."""
 
 from dataclasses import dataclass
 
@@ -19,14 +19,18 @@ class Matmul(LibraryCall):
 
     def vjp(self, node: Node, g: Node) -> Cotangents:
         a, b = node.inputs
-        return [_product_like(a, g, transpose(b)), _product_like(b, transpose(a), g)]
+        return [_product_like(a, g, swapped(b)), _product_like(b, swapped(a), g)]
+
+
+def swapped(x: Node) -> Node:
+    return transpose(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
 def _product_like(model: Node, a: Node, b: Node) -> Node:
     """a @ b, lying as `model` does, so that a gradient and its weight are read side by side."""
     if leading_dimension(model.descriptor):
         return matmul(a, b)
-    return transpose(matmul(transpose(b), transpose(a)))
+    return swapped(matmul(swapped(b), swapped(a)))
 
 
 def matmul(a: Node, b: Node) -> Node:

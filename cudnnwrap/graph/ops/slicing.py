@@ -1,15 +1,20 @@
-"""Slices, and their adjoint, which writes values into a slice."""
+"""Slices, and their adjoints: writing into a slice, and joining tensors."""
 
 import functools
+import itertools
 import math
 import operator
 from dataclasses import dataclass
 
 from cudnnwrap.core.descriptors import TensorDescriptor, dense, preferred_order, strided
+from cudnnwrap.core.errors import ShapeError
 from cudnnwrap.core.expr.operand import apply, where
+from cudnnwrap.core.expr.promotion import promote
 from cudnnwrap.core.expr.scalar import Expr
-from cudnnwrap.graph.node import Cotangents, Index, Loop, Node, Read, View
+from cudnnwrap.core.operation import Operation
+from cudnnwrap.graph.node import Cotangents, Index, LibraryCall, Loop, Node, Read, View
 from cudnnwrap.graph.ops.reduction import broadcast_to
+from cudnnwrap.handler import Handler
 
 Ranges = tuple[range, ...]
 """The positions taken along each axis."""
@@ -77,3 +82,40 @@ def replace_slice(whole: Node, part: Node, ranges: Ranges) -> Node:
         return whole
     order = preferred_order([whole.descriptor, part.descriptor])
     return Node(ReplaceSlice(ranges), (whole, part), dense(whole.shape, whole.dtype, order))
+
+
+def along(x: Node, axis: int, taken: slice) -> Node:
+    ranges = [range(extent) for extent in x.shape]
+    ranges[axis] = ranges[axis][taken]
+    return take_slice(x, tuple(ranges))
+
+
+@dataclass(frozen=True)
+class Concatenate(LibraryCall):
+    axis: int
+
+    def prepare(self, node: Node, handler: Handler) -> Operation:
+        parts = [x.descriptor for x in node.inputs]
+        return handler.kernels.concatenate(parts, node.descriptor, self.axis)
+
+    def vjp(self, node: Node, g: Node) -> Cotangents:
+        ends = itertools.accumulate((x.shape[self.axis] for x in node.inputs), initial=0)
+        return [along(g, self.axis, slice(*pair)) for pair in itertools.pairwise(ends)]
+
+
+def concatenate(*parts: Node, axis: int) -> Node:
+    first, dtype = parts[0].shape, promote(x.dtype for x in parts)
+    for x in parts:
+        if x.ndim != len(first) or any(
+            m != n for at, (m, n) in enumerate(zip(x.shape, first)) if at != axis
+        ):
+            raise ShapeError(f"concatenate: shapes {first} and {x.shape} differ off axis {axis}")
+    shape = (*first[:axis], sum(x.shape[axis] for x in parts), *first[axis + 1 :])
+    filled = [x.astype(dtype) for x in parts if x.size]
+    if len(filled) < 2:
+        return filled[0] if filled else broadcast_to(parts[0].constant(0, dtype), shape)
+    return Node(
+        Concatenate(axis),
+        filled,
+        dense(shape, dtype, preferred_order(x.descriptor for x in filled)),
+    )

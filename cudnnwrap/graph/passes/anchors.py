@@ -24,11 +24,14 @@ class Anchors:
 
 
 def choose_anchors(
-    results: Sequence[Node], assigned: Sequence[Node], cheap_arithmetic: bool
+    results: Sequence[Node], assigned: Sequence[Node], cheap_arithmetic: bool, fuse: bool = True
 ) -> Anchors:
     """`assigned` are the values that go to variables, once everything else has run."""
     nodes = ancestry([*results, *assigned])
     in_memory = {result.base for result in results}
+    if not fuse:
+        in_memory.update(node for node in nodes if node.inputs and not isinstance(node.op, View))
+    assigned_bases = {x.base for x in assigned}
     users: defaultdict[Node, set[Node]] = defaultdict(set)
     broadcast = {x.base for x in assigned if x.size > x.base.size}
     for node in nodes:
@@ -58,7 +61,7 @@ def choose_anchors(
         anchors.reads[node] = reads
         if isinstance(node.op, Loop) and node not in in_memory:
             ops = frozenset([node] if bases else []).union(*(inlined.get(x, ()) for x in bases))
-            shared = len(users[node]) + (node in assigned) > 1 and node not in late
+            shared = len(users[node]) + (node in assigned_bases) > 1 and node not in late
             if not _worth_keeping(
                 node, reads, len(ops), node in broadcast, shared, cheap_arithmetic
             ):

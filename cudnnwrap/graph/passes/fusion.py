@@ -72,7 +72,9 @@ def _waits_for_reduction(node: Node, value: Expr) -> bool:
     return value.stage > isinstance(node.op, Reduce)
 
 
-def fuse(anchors: Anchors, flag: Node, needed_later: set[Node]) -> list[Step]:
+def fuse(
+    anchors: Anchors, flag: Node, needed_later: set[Node], together: bool = True
+) -> list[Step]:
     """The steps that compute all anchors, and store those that another step or the caller needs."""
     known = set(anchors.nodes)
     sequence: list[Group | Node] = []
@@ -83,7 +85,7 @@ def fuse(anchors: Anchors, flag: Node, needed_later: set[Node]) -> list[Step]:
             continue
         reads = anchors.reads[node]
         position = None
-        if not isinstance(node.op, LibraryCall):
+        if together and not isinstance(node.op, LibraryCall):
             earliest = max((made_in.get(x, 0) for x in reads), default=0)
             largest = max(reads, key=lambda x: (x.size, x.serial), default=node)
             # With its last producer, with a reader of the same data, or in whatever ran last.

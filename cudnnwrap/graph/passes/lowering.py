@@ -57,9 +57,9 @@ class Lowering:
             kept = tuple(ZERO if axis in op.axes else at for axis, at in enumerate(index))
             return kept, value.reduce(op.kind, tuple(index[axis].detail for axis in op.axes))
         if isinstance(op, Checked):
-            detail = self._slot(Place.of(self._flag)), op.limit
+            detail = self._slot(Place.of(self._flag)), op.limit, op.code
             return index, scalar.make(
-                "checked", node.dtype, (self.read(node.inputs[0], index),), detail
+                "checked", node.dtype, (op.lenient(self.read(node.inputs[0], index)),), detail
             )
         assert isinstance(op, Loop)
         return index, op.element(node, index, self.read)

@@ -1,11 +1,13 @@
-"""Removes dead and repeated work, and the marks that only derivatives need."""
+"""Removes dead and repeated work, arithmetic on numbers, and the marks of derivatives."""
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.graph.derivatives import Derivative
-from cudnnwrap.graph.node import Input, Node, ancestry
-from cudnnwrap.graph.ops.elementwise import Cast
+from cudnnwrap.graph.node import Input, Node, Op, ancestry
+from cudnnwrap.graph.ops.elementwise import Cast, Constant, Elementwise, constant
 
 
 def simplify(roots: Sequence[Node]) -> list[Node]:
@@ -21,11 +23,30 @@ def simplify(roots: Sequence[Node]) -> list[Node]:
         elif _undoes_widening(node, inputs):
             new[node] = inputs[0].inputs[0]
         else:
-            key = (node.op, inputs, node.descriptor)
+            op, inputs = _folded(node, inputs)
+            key = (op, inputs, node.descriptor)
             if key not in known:
-                known[key] = Node(node.op, inputs, node.descriptor)
+                known[key] = Node(*key)
             new[node] = known[key]
     return [new[root] for root in roots]
+
+
+def _folded(node: Node, inputs: tuple[Node, ...]) -> tuple[Op, tuple[Node, ...]]:
+    """A constant in place of arithmetic on constants."""
+    if not isinstance(node.op, (Elementwise, Cast)):
+        return node.op, inputs
+    values = []
+    for x in inputs:
+        if not isinstance(x.base.op, Constant) or x.base.dtype is not x.dtype:
+            return node.op, inputs
+        values.append(np.array(x.base.op.value, x.dtype.dtype))
+    out = np.empty((), node.dtype.dtype)
+    with np.errstate(all="ignore"):
+        if isinstance(node.op, Cast):
+            np.copyto(out, values[0], "unsafe")
+        else:
+            node.op.row.numpy(*values, out=out)
+    return constant(float(out) if node.dtype.is_half else out.item(), node.dtype).op, ()
 
 
 def _undoes_widening(node: Node, inputs: Sequence[Node]) -> bool:

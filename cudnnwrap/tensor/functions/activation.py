@@ -1,27 +1,113 @@
-"""Activations and softmax."""
+"""Activations and softmax. Half types are computed in float32, and rounded once."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
+from cudnnwrap.core.arguments import number
 from cudnnwrap.core.enums import ActivationMode
-from cudnnwrap.core.expr.operand import widened
+from cudnnwrap.core.errors import ArgumentError, ShapeError
+from cudnnwrap.core.expr.operand import apply, where, widened
 from cudnnwrap.core.expr.promotion import Symbol
 from cudnnwrap.core.formulas import activation as activations
 from cudnnwrap.core.formulas import softmax as softmaxes
+from cudnnwrap.graph.composed.basic import floating
 from cudnnwrap.graph.node import Node
-from cudnnwrap.tensor.indexing import resolve_axes
-from cudnnwrap.tensor.methods import floating
+from cudnnwrap.graph.ops.layout import reshape
+from cudnnwrap.tensor.indexing import resolve_axis
 from cudnnwrap.tensor.tensor import Tensor, run
 
 
-def activation(input: Any, mode: ActivationMode) -> Tensor:
-    ActivationMode.require(mode, "mode")
+def _curve(formula: Callable[..., Any], input: Any, **options: Any) -> Tensor:
     if isinstance(input, Symbol):  # within a formula or a kernel
-        return activations.activation(input, mode)  # type: ignore[no-any-return]
-    return run(activations.activation, input, mode=mode)
+        return _in_float32(input, formula=formula, **options)  # type: ignore[no-any-return]
+    return run(_in_float32, input, formula=formula, **options)
+
+
+def _in_float32(x: Any, *, formula: Callable[..., Any], **options: Any) -> Any:
+    y = formula(widened(x), **options)
+    return y.astype(x.dtype) if x.dtype.is_half else y
+
+
+def activation(input: Any, mode: ActivationMode) -> Tensor:
+    return _curve(activations.activation, input, mode=ActivationMode.require(mode, "mode"))
 
 
 def relu(input: Any) -> Tensor:
     return activation(input, ActivationMode.RELU)
+
+
+def relu6(input: Any) -> Tensor:
+    return activation(input, ActivationMode.CLIPPED_RELU)
+
+
+def silu(input: Any) -> Tensor:
+    return activation(input, ActivationMode.SWISH)
+
+
+def elu(input: Any, alpha: float = 1.0) -> Tensor:
+    return _curve(
+        activations.activation, input, mode=ActivationMode.ELU, coefficient=number(alpha, "alpha")
+    )
+
+
+def gelu(input: Any, approximate: str = "none") -> Tensor:
+    if approximate not in ("none", "tanh"):
+        raise ArgumentError(f'approximate must be "none" or "tanh"; got {approximate!r}')
+    return (
+        _curve(_gelu, input)
+        if approximate == "none"
+        else activation(input, ActivationMode.GELU_TANH)
+    )
+
+
+def _gelu(x: Any) -> Any:
+    return x * 0.5 * (1 + apply("erf", x * math.sqrt(0.5)))
+
+
+def leaky_relu(input: Any, negative_slope: float = 0.01) -> Tensor:
+    return _curve(_leaky, input, slope=number(negative_slope, "negative_slope"))
+
+
+def _leaky(x: Any, slope: Any) -> Any:
+    return where(x > 0, x, x * slope)
+
+
+def prelu(input: Any, weight: Any) -> Tensor:
+    """`weight` is one slope, or one for each channel, which is axis 1."""
+    return run(_prelu, input, weight)
+
+
+def _prelu(x: Node, weight: Node) -> Any:
+    if weight.size != 1 and weight.shape != x.shape[1:2]:
+        raise ShapeError(f"prelu: a weight of shape {weight.shape} for an input of {x.shape}")
+    slope = reshape(weight, () if weight.size == 1 else (weight.size, *[1] * (x.ndim - 2)))
+    return _in_float32(x, formula=_leaky, slope=slope)
+
+
+def softplus(input: Any, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """Linear where `beta * input` is above `threshold`."""
+    return _curve(_softplus, input, beta=number(beta, "beta"), limit=number(threshold, "threshold"))
+
+
+def _softplus(x: Any, beta: float, limit: float) -> Any:
+    return where(x * beta > limit, x, log_one_plus_exp(x * beta) / beta)
+
+
+def log_one_plus_exp(x: Any) -> Any:
+    """Overflows nowhere, and has the right derivatives at 0 too."""
+    return where(x > 0, x, 0) + apply("log1p", apply("exp", where(x > 0, -x, x)))
+
+
+def threshold(input: Any, threshold: float, value: float) -> Tensor:
+    """`value` wherever the input is not above `threshold`."""
+    return _curve(
+        _threshold, input, limit=number(threshold, "threshold"), value=number(value, "value")
+    )
+
+
+def _threshold(x: Any, limit: float, value: float) -> Any:
+    return where(x <= limit, value, x)
 
 
 def log_softmax(input: Any, dim: int = -1) -> Tensor:
@@ -33,6 +119,6 @@ def softmax(input: Any, dim: int = -1) -> Tensor:
 
 
 def _softmax(x: Node, *, dim: int, logarithm: bool) -> Node:
-    x = floating(x)
-    y = softmaxes.log_softmax(widened(x), resolve_axes(dim, x.ndim))
+    x, axis = floating(x), resolve_axis(dim, max(x.ndim, 1))
+    y = softmaxes.log_softmax(widened(x), (axis,) * bool(x.ndim and x.size))
     return (y if logarithm else y.apply("exp", y)).astype(x.dtype)

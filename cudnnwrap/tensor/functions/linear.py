@@ -1,40 +1,27 @@
-"""Linear maps with weights: dense and convolutional."""
+"""Linear maps with weights: dense layers and embeddings."""
 
 from typing import Any
 
-from cudnnwrap.core.arguments import Ints
-from cudnnwrap.core.calls.convolution import ConvolutionDescriptor
+from cudnnwrap.core.arguments import integer
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ShapeError
+from cudnnwrap.core.expr.operand import apply, where
+from cudnnwrap.graph.composed.basic import matmul
 from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.convolution import convolution
+from cudnnwrap.graph.ops.elementwise import Checked, checked
+from cudnnwrap.graph.ops.gather import gather
 from cudnnwrap.graph.ops.layout import reshape, transpose
-from cudnnwrap.tensor.methods import for_product, matmul
 from cudnnwrap.tensor.modes import modes
-from cudnnwrap.tensor.tensor import Tensor, run
+from cudnnwrap.tensor.tensor import Tensor, as_tensor, host_array, run, session_of
 
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Tensor:
     """`input @ weight.T + bias`, for a weight of shape (out_features, in_features)."""
-    return run(_linear, input, weight, *_if_given(bias), autocast=modes.autocast)
+    return run(_linear, input, weight, *if_given(bias), autocast=modes.autocast)
 
 
-def conv2d(
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: Ints = 1,
-    padding: Ints = 0,
-    dilation: Ints = 1,
-    groups: int = 1,
-) -> Tensor:
-    """Cross-correlates (N, C, H, W) images with (K, C / groups, height, width) filters."""
-    settings = ConvolutionDescriptor(padding, stride, dilation, groups)
-    return run(_conv2d, input, weight, *_if_given(bias), settings=settings, autocast=modes.autocast)
-
-
-def _if_given(bias: Any) -> tuple[Any, ...]:
-    return () if bias is None else (bias,)
+def if_given(operand: Any) -> tuple[Any, ...]:
+    return () if operand is None else (operand,)
 
 
 def _linear(x: Node, weight: Node, *bias: Node, autocast: DataType | None) -> Node:
@@ -44,23 +31,38 @@ def _linear(x: Node, weight: Node, *bias: Node, autocast: DataType | None) -> No
             "which is (out_features, in_features)"
         )
     y = matmul(x, transpose(weight), autocast=autocast)
-    return _with_bias("linear", y, bias, y.ndim - 1)
+    return with_bias("linear", y, bias, y.ndim - 1)
 
 
-def _conv2d(
-    x: Node, weight: Node, *bias: Node, settings: ConvolutionDescriptor, autocast: DataType | None
-) -> Node:
-    if x.ndim != 4:
-        raise ShapeError(f"conv2d takes a batch of shape (N, C, H, W); got {x.shape}")
-    x, weight = for_product((x, weight), autocast)
-    return _with_bias("conv2d", convolution(x, weight, settings), bias, 1)
-
-
-def _with_bias(name: str, y: Node, given: tuple[Node, ...], axis: int) -> Node:
+def with_bias(name: str, y: Node, given: tuple[Node, ...], axis: int) -> Node:
     if not given:
         return y
     (bias,) = given
     if bias.shape != (y.shape[axis],):
         raise ShapeError(f"{name}: the bias must have shape ({y.shape[axis]},); got {bias.shape}")
-    result: Node = (y + reshape(bias, (bias.size, *[1] * (y.ndim - axis - 1)))).astype(y.dtype)
-    return result
+    total: Node = y + reshape(bias, (bias.size, *[1] * (y.ndim - axis - 1)))
+    return total.astype(y.dtype) if y.dtype.is_half and total.dtype.is_float else total
+
+
+def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Tensor:
+    """The rows of `weight` that `input` names. The row `padding_idx` gets no gradient."""
+    table = as_tensor(weight, session_of([input, weight]))
+    if table.ndim != 2:
+        raise ShapeError(f"embedding: the weight must be (rows, features); got {table.shape}")
+    rows = table.shape[0]
+    if not isinstance(input, Tensor):
+        Checked(rows).check_on_host(host_array(input))
+    padding = (
+        None if padding_idx is None else integer(padding_idx, "padding_idx", -rows, rows) % rows
+    )
+    return run(_embedding, input, table, padding=padding)
+
+
+def _embedding(indices: Node, table: Node, *, padding: int | None) -> Any:
+    indices = checked(indices, Checked(table.shape[0]))
+    rows = gather(table, 0, [indices])
+    if padding is None:
+        return rows
+    return where(
+        apply("equal", reshape(indices, (*indices.shape, 1)), padding), rows.detach(), rows
+    )

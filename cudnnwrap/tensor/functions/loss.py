@@ -1,63 +1,197 @@
-"""Losses. They are computed, and returned, in float32 at least."""
+"""Losses. They are computed, and returned, in float32 at least.
+
+`reduction` is "mean", "sum" or "none".
+"""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
+from cudnnwrap.core.arguments import integer, number
 from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from cudnnwrap.core.errors import ArgumentError, ShapeError
 from cudnnwrap.core.expr.operand import apply, where, widened
 from cudnnwrap.core.formulas.softmax import log_softmax
+from cudnnwrap.graph.composed import statistics
+from cudnnwrap.graph.composed.basic import floating
 from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.elementwise import checked, positions
+from cudnnwrap.graph.ops.elementwise import Checked, checked, positions
 from cudnnwrap.graph.ops.layout import reshape
-from cudnnwrap.tensor import methods
-from cudnnwrap.tensor.session import check_labels
+from cudnnwrap.graph.ops.reduction import broadcast_to, drop_axes
+from cudnnwrap.tensor.functions.activation import log_one_plus_exp
+from cudnnwrap.tensor.functions.linear import if_given
 from cudnnwrap.tensor.tensor import Tensor, as_tensor, host_array, run, session_of
 
 
-def cross_entropy(input: Any, target: Any, *, reduction: str = "mean") -> Tensor:
-    """Of logits of shape (N, C, ...) or (C,), and the right classes, which lack the C axis.
+def cross_entropy(
+    input: Any,
+    target: Any,
+    weight: Any = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """Of logits of shape (N, C, ...) or (C,).
 
-    `reduction` is "mean", "sum" or "none".
+    The target is integer labels, which lack the C axis, or probabilities of the logits' shape.
     """
-    logits = as_tensor(input, session_of([input, target]))
-    if logits.ndim and not isinstance(target, Tensor):
-        check_labels(host_array(target), logits.shape[logits.ndim > 1])
-    return run(_cross_entropy, logits, target, reduction=reduction)
+    smoothing = number(label_smoothing, "label_smoothing", 0, 1)
+    return _by_class("cross_entropy", input, target, weight, ignore_index, reduction, smoothing)
+
+
+def nll_loss(
+    input: Any,
+    target: Any,
+    weight: Any = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> Tensor:
+    """Like `cross_entropy`, of logarithms of probabilities."""
+    return _by_class("nll_loss", input, target, weight, ignore_index, reduction, 0.0)
+
+
+def _by_class(
+    name: str, input: Any, target: Any, weight: Any, ignored: int, reduction: str, smoothing: float
+) -> Tensor:
+    scores = as_tensor(input, session_of([input, target, weight]))
+    if not scores.ndim:
+        raise ShapeError(f"{name} takes shape (N, C, ...) or (C,); got ()")
+    check = Checked(
+        scores.shape[scores.ndim > 1], are_labels=True, ignored=integer(ignored, "ignore_index")
+    )
+    if not isinstance(target, Tensor) and (labels := host_array(target)).dtype.kind in "iu":
+        check.check_on_host(labels)
+    return run(
+        _class_loss,
+        scores,
+        target,
+        *if_given(weight),
+        name=name,
+        check=check,
+        reduction=reduction,
+        smoothing=smoothing,
+    )
+
+
+def _class_loss(
+    scores: Node,
+    target: Node,
+    *given: Node,
+    name: str,
+    check: Checked,
+    reduction: str,
+    smoothing: float,
+) -> Any:
+    axis, classes = int(scores.ndim > 1), check.limit
+    each = scores.shape[:axis] + scores.shape[axis + 1 :]
+    soft = target.dtype.is_float and target.shape == scores.shape and name == "cross_entropy"
+    if not soft and target.shape != each:
+        raise ShapeError(
+            f"{name}: scores of shape {scores.shape} do not fit a target of shape {target.shape}; "
+            "(N, C) scores take N labels"
+        )
+    if given and given[0].shape != (classes,):
+        raise ShapeError(f"{name}: the weight must have shape ({classes},); got {given[0].shape}")
+    logarithms = widened(floating(scores))
+    if name == "cross_entropy":
+        logarithms = log_softmax(logarithms, (axis,) * bool(scores.size))
+    weights = reshape(given[0], (classes, *[1] * (scores.ndim - axis - 1))) if given else None
+    costs = -logarithms if weights is None else -logarithms * weights
+    if soft:
+        target = target * (1 - smoothing) + smoothing / classes if smoothing else target
+        masked = apply("equal", target, 0) & (costs >= math.inf)  # 0 * inf counts as 0
+        return _reduced(
+            drop_axes((where(masked, 0, costs) * target).reduce("sum", (axis,)), (axis,)), reduction
+        )
+
+    column = reshape(target, (*each[:axis], 1, *each[axis:]))
+    labels, counts = (
+        checked(column, check),
+        apply("not_equal", column.astype(DataType.INT64), check.ignored),
+    )
+    is_label = apply("equal", positions(scores.shape, [axis], DataType.INT64), labels)
+    # Selected, not multiplied: a masked logit's cost is infinite.
+    losses = where(is_label, costs, 0).reduce("sum", (axis,))
+    if smoothing:
+        losses = losses * (1 - smoothing) + costs.reduce("sum", (axis,)) * (smoothing / classes)
+    losses = where(apply("equal", labels, column), losses, math.nan)  # a bad label's, if read again
+    losses = reshape(where(counts, losses, 0), each)
+    if reduction != "mean":
+        return _reduced(losses, reduction)
+    shares = counts if weights is None else where(is_label & counts, weights, 0)
+    return _reduced(losses, "sum") / _reduced(shares.astype(losses.dtype), "sum")
 
 
 def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Tensor:
-    """The squared difference of two tensors of the same shape."""
-    return run(_mse_loss, input, target, reduction=reduction)
+    return run(_paired, input, target, name="mse_loss", cost=_squared, reduction=reduction)
 
 
-def _cross_entropy(logits: Node, labels: Node, *, reduction: str) -> Node:
-    axis = int(logits.ndim > 1)
-    if not logits.ndim or labels.shape != logits.shape[:axis] + logits.shape[axis + 1 :]:
-        raise ShapeError(
-            f"cross_entropy: logits of shape {logits.shape} do not fit labels of shape "
-            f"{labels.shape}; (N, C) logits take N labels"
-        )
-    if labels.dtype.is_float or labels.dtype is DataType.BOOL:
-        raise ArgumentTypeError(f"cross_entropy takes integer labels; got {labels.dtype}")
-    logarithms = log_softmax(widened(methods.floating(logits)), (axis,))
-    column = reshape(labels, (*logits.shape[:axis], 1, *logits.shape[axis + 1 :]))
-    classes = positions(logits.shape, [axis], DataType.INT64)
-    valid = checked(column, logits.shape[axis])
-    is_label = apply("equal", classes, valid)
-    # Selected, not multiplied: a masked logit's logarithm is -inf.
-    losses = -where(is_label, logarithms, 0).reduce("sum", (axis,))
-    losses = where(apply("equal", valid, column), losses, math.nan)  # if it is read again
-    return _reduced(reshape(losses, labels.shape), reduction)
+def l1_loss(input: Any, target: Any, *, reduction: str = "mean") -> Tensor:
+    return run(_paired, input, target, name="l1_loss", cost=_absolute, reduction=reduction)
 
 
-def _mse_loss(x: Node, target: Node, *, reduction: str) -> Node:
+def huber_loss(input: Any, target: Any, reduction: str = "mean", delta: float = 1.0) -> Tensor:
+    """Squared within `delta` of the target, and linear beyond."""
+    delta = number(delta, "delta", least=1e-300)
+    return run(
+        _paired, input, target, name="huber_loss", cost=_huber, reduction=reduction, delta=delta
+    )
+
+
+def binary_cross_entropy_with_logits(
+    input: Any, target: Any, weight: Any = None, *, reduction: str = "mean", pos_weight: Any = None
+) -> Tensor:
+    """`weight` scales each loss, and `pos_weight` the part for a target of 1; both broadcast."""
+    return run(
+        _paired,
+        input,
+        target,
+        *(True if x is None else x for x in (weight, pos_weight)),
+        name="binary_cross_entropy_with_logits",
+        cost=_binary,
+        reduction=reduction,
+    )
+
+
+def _squared(x: Node, target: Node) -> Any:
+    return (abs(x - target) if x.dtype.is_complex or target.dtype.is_complex else x - target) ** 2
+
+
+def _absolute(x: Node, target: Node) -> Any:
+    return abs(x - target)
+
+
+def _huber(x: Node, target: Node, delta: float) -> Any:
+    near = abs(x - target) < delta
+    return where(near, where(near, x - target, 0) ** 2 / 2, (abs(x - target) - delta / 2) * delta)
+
+
+def _binary(x: Node, target: Node, weight: Node, pos_weight: Node) -> Any:
+    weight, pos_weight, target = (
+        broadcast_to(v, x.shape) for v in (weight, pos_weight, widened(floating(target)))
+    )
+    return (
+        pos_weight * target * log_one_plus_exp(-x) + (1 - target) * log_one_plus_exp(x)
+    ) * weight
+
+
+def _paired(
+    x: Node,
+    target: Node,
+    *more: Node,
+    name: str,
+    cost: Callable[..., Node],
+    reduction: str,
+    **options: float,
+) -> Node:
     if x.shape != target.shape:
         raise ShapeError(
-            f"mse_loss: the input has shape {x.shape} and the target {target.shape}; "
+            f"{name}: the input has shape {x.shape} and the target {target.shape}; "
             "reshape one, since broadcasting would compare every pair"
         )
-    return _reduced((widened(methods.floating(x)) - target) ** 2, reduction)
+    return _reduced(cost(widened(floating(x)), target, *more, **options), reduction)
 
 
 def _reduced(losses: Node, reduction: str) -> Node:
@@ -65,4 +199,5 @@ def _reduced(losses: Node, reduction: str) -> Node:
         raise ArgumentError(f'reduction must be "mean", "sum" or "none"; got {reduction!r}')
     if reduction == "none":
         return losses
-    return methods.reduction(losses, kind=reduction, axes=tuple(range(losses.ndim)), keepdims=False)
+    kind = statistics.mean if reduction == "mean" else statistics.total
+    return statistics.reduction(losses, kind=kind, axes=tuple(range(losses.ndim)), keepdims=False)

@@ -1,15 +1,17 @@
-"""Batch normalisation."""
+"""Batch, layer and group normalisation."""
 
+import math
 from typing import Any
 
-from cudnnwrap.core.arguments import number
+from cudnnwrap.core.arguments import Ints, integer, integers, number
+from cudnnwrap.core.descriptors import Shape
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from cudnnwrap.core.expr.operand import widened
 from cudnnwrap.core.formulas import normalization as formulas
+from cudnnwrap.graph.composed.basic import floating
 from cudnnwrap.graph.derivatives import with_derivative
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.layout import reshape
-from cudnnwrap.tensor.methods import floating
 from cudnnwrap.tensor.tensor import Tensor, as_tensor, filled, run, run_all, session_of
 from cudnnwrap.tensor.variable import Variable, update
 
@@ -34,13 +36,10 @@ def batch_norm(
     eps, momentum = number(eps, "eps", least=0), number(momentum, "momentum", 0, 1)
     if x.ndim < 2:
         raise ShapeError(f"batch_norm takes shape (N, C, ...); got {x.shape}")
-    channels = x.shape[1:2]
-    names = "running_mean", "running_var", "weight", "bias"
-    for name, given in zip(names, (*running, weight, bias)):
-        if given is not None and (shape := as_tensor(given, session).shape) != channels:
-            raise ShapeError(f"batch_norm: {name} has shape {shape}, for an input of {x.shape}")
-    weight = filled(session, channels, 1, x.dtype) if weight is None else weight
-    bias = filled(session, channels, 0, x.dtype) if bias is None else bias
+    weight, bias = _affine("batch_norm", x, x.shape[1:2], weight, bias)
+    for name, given in zip(("running_mean", "running_var"), running):
+        if given is not None:
+            _of_shape("batch_norm", name, given, x, x.shape[1:2])
     if not training:
         if any(statistic is None for statistic in running):
             raise ArgumentError("batch_norm needs running_mean and running_var unless training")
@@ -78,16 +77,89 @@ def _with_given_moments(x: Node, *vectors: Node, eps: float) -> Node:
 
 def _with_own_moments(x: Node, *vectors: Node, eps: float) -> tuple[Node, Node, Node]:
     wide = widened(x := floating(x))
-    weight, bias = _per_channel(wide, *vectors)
-    axes, count = (0, *range(2, x.ndim)), x.size // x.shape[1]
-    mean = formulas.mean_of(wide, axes, count)
-    variance = formulas.variance_of(wide, mean, axes, count)
+    y, mean, variance = _standardized(
+        wide, *_per_channel(wide, *vectors), axes=(0, *range(2, x.ndim)), eps=eps
+    )
+    return y.astype(x.dtype), reshape(mean, (-1,)), reshape(variance, (-1,))
+
+
+def _standardized(
+    x: Node, *affine: Node, axes: tuple[int, ...], eps: float
+) -> tuple[Node, Node, Node]:
+    """x by its own moments, and those. A weight and a bias must not vary along the axes."""
+    count, (weight, bias) = math.prod(x.shape[axis] for axis in axes), affine or (1, 0)
+    mean = formulas.mean_of(x, axes, count)
+    variance = formulas.variance_of(x, mean, axes, count)
     inverse = formulas.inverse_deviation(variance, eps)
 
     def gradients(g: Node) -> list[Node]:
-        affine = formulas.affine_gradients(g, wide, mean, inverse, axes)
-        return [formulas.input_gradient(g, wide, mean, inverse, weight, *affine, count), *affine]
+        totals = formulas.affine_gradients(g, x, mean, inverse, axes)
+        return [formulas.input_gradient(g, x, mean, inverse, weight, *totals, count), *totals]
 
-    plain = formulas.normalize(wide, mean, inverse, weight, bias)
-    y = with_derivative(plain, [wide, weight, bias], gradients)
-    return y.astype(x.dtype), reshape(mean, (-1,)), reshape(variance, (-1,))
+    y = formulas.normalize(x, mean, inverse, weight, bias)
+    return with_derivative(y, [x, *affine], gradients), mean, variance
+
+
+def layer_norm(
+    input: Any, normalized_shape: Ints, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Tensor:
+    """Normalises over the last axes, which have `normalized_shape`, as do weight and bias."""
+    x, shape = (
+        as_tensor(input, session_of([input, weight, bias])),
+        integers(normalized_shape, "normalized_shape", 1),
+    )
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ShapeError(f"layer_norm: an input of shape {x.shape} does not end in {shape}")
+    affine = _affine("layer_norm", x, shape, weight, bias)
+    return run(
+        _within_samples,
+        x,
+        *affine,
+        split=x.shape,
+        first=x.ndim - len(shape),
+        eps=number(eps, "eps", 0),
+    )
+
+
+def group_norm(
+    input: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Tensor:
+    """Normalises each sample's groups of channels. Weight and bias have one value a channel."""
+    x, groups = (
+        as_tensor(input, session_of([input, weight, bias])),
+        integer(num_groups, "num_groups", 1),
+    )
+    if x.ndim < 2 or x.shape[1] % groups:
+        raise ShapeError(f"group_norm: the channels of shape {x.shape} do not make {groups} groups")
+    affine = [
+        v.reshape(v.size, *[1] * (x.ndim - 2))
+        for v in _affine("group_norm", x, x.shape[1:2], weight, bias)
+    ]
+    split = (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:])
+    return run(_within_samples, x, *affine, split=split, first=2, eps=number(eps, "eps", 0))
+
+
+def _within_samples(
+    x: Node, weight: Node, bias: Node, *, split: Shape, first: int, eps: float
+) -> Any:
+    wide = widened(x := floating(x))
+    y, _, _ = _standardized(reshape(wide, split), axes=tuple(range(first, len(split))), eps=eps)
+    return (reshape(y, x.shape) * weight.astype(wide.dtype) + bias.astype(wide.dtype)).astype(
+        x.dtype
+    )
+
+
+def _affine(call: str, x: Tensor, shape: Shape, weight: Any, bias: Any) -> list[Tensor]:
+    """The weight and the bias, or ones and zeros."""
+    return [
+        filled(x.session, shape, int(name == "weight"), x.dtype)
+        if given is None
+        else _of_shape(call, name, given, x, shape)
+        for name, given in (("weight", weight), ("bias", bias))
+    ]
+
+
+def _of_shape(call: str, name: str, given: Any, x: Tensor, shape: Shape) -> Tensor:
+    if (tensor := as_tensor(given, x.session)).shape != shape:
+        raise ShapeError(f"{call}: {name} has shape {tensor.shape}, for an input of {x.shape}")
+    return tensor

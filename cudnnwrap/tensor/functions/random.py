@@ -6,18 +6,18 @@ backends draw the same.
 
 from typing import Any
 
-from cudnnwrap.core.arguments import Ints, integer, integers, number
+from cudnnwrap.core.arguments import Ints, converted, integer, integers, number
 from cudnnwrap.core.descriptors import Shape
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentTypeError, StateError
 from cudnnwrap.core.formulas import random as formulas
+from cudnnwrap.graph.composed.basic import floating
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.elementwise import positions
 from cudnnwrap.handler import Handler, current_handler
-from cudnnwrap.tensor.methods import floating
 from cudnnwrap.tensor.modes import modes, setting
 from cudnnwrap.tensor.session import Session, current_session, session_for
-from cudnnwrap.tensor.tensor import Tensor, as_tensor, run, session_of
+from cudnnwrap.tensor.tensor import Tensor, as_scalar, as_tensor, run, session_of
 from cudnnwrap.tensor.variable import Variable, update
 
 
@@ -46,6 +46,8 @@ def seed(value: int) -> None:
 def _draw(session: Session, function: Any, *operands: Any, **options: Any) -> Tensor:
     key, counter = random_state(session.handler).values()
     result = run(function, key, counter, *operands, **options)
+    if result.is_symbolic:
+        raise StateError("a graph of placeholders cannot draw afresh at each call; use cw.jit")
     update(_next, [counter])
     return result
 
@@ -84,6 +86,24 @@ def normal(
     mean, std = number(mean, "mean"), number(std, "std", least=0)
     values = _sample(formulas.normal, shape, dtype)
     return values if (mean, std) == (0, 1) else values * std + mean
+
+
+def randint(
+    low: int, high: int | None = None, shape: Ints = (), dtype: Any = DataType.INT64
+) -> Tensor:
+    """Integers from `low` to below `high`, or from 0 to below `low`. They span at most 2**48."""
+    low, high = (0, low) if high is None else (low, high)
+    low, session, dtype = integer(low, "low"), current_session(), DataType.of(dtype)
+    span = integer(high, "high", least=low + 1, below=low + (1 << 48) + 1) - low
+    converted([low, low + span - 1], dtype)
+    numbers = [as_scalar(x, session, DataType.INT64) for x in (low, span)]
+    return _draw(session, _integers, *numbers, shape=integers(shape, "shape", least=0), dtype=dtype)
+
+
+def _integers(
+    key: Node, counter: Node, low: Node, span: Node, *, shape: Shape, dtype: DataType
+) -> Any:
+    return (formulas.below(key, counter, _indices(shape), span) + low).astype(dtype)
 
 
 def dropout(input: Any, p: float = 0.5, training: bool = True) -> Tensor:

@@ -5,29 +5,40 @@ from typing import Any
 
 import numpy as np
 
-from cudnnwrap.core.buffer import Buffer
+from cudnnwrap.core.buffer import Buffer, require_buffer
 from cudnnwrap.core.descriptors import TensorDescriptor
+from cudnnwrap.graph.defaults import defaults
+from cudnnwrap.graph.node import Node
+from cudnnwrap.graph.passes.constants import split_off_constants
 from cudnnwrap.graph.plan import Plan
 from cudnnwrap.graph.program import Program
 from cudnnwrap.tensor.jit.recording import Kind, Source
 from cudnnwrap.tensor.jit.trace import Trace
-from cudnnwrap.tensor.session import Session, Storage, check_labels
+from cudnnwrap.tensor.session import Session, Storage
 from cudnnwrap.tensor.tensor import Tensor
 from cudnnwrap.tensor.value import Stored
 
 
-class Executable:
+class Executable(Plan):
     """Serves every trace with the fingerprint of the one that it was made from."""
 
     def __init__(self, session: Session, trace: Trace) -> None:
         self._session, handler = session, session.handler
         self._sources = list(trace.sources.values())  # keeps the ids in the fingerprint taken
-        program = Program(handler, list(trace.sources), trace.results, trace.assignments)
-        memories = [self._memory(source, x.descriptor) for x, source in trace.sources.items()]
-        self.plan = Plan(handler, program, memories, session.flag)
-        limits = dict(program.index_limits)
+        memories = {x: self._memory(source, x.descriptor) for x, source in trace.sources.items()}
+        roots, count = (
+            [*trace.results, *(value for _, value in trace.assignments)],
+            len(trace.results),
+        )
+        roots = self._fold_constants(roots, trace, memories)
+        assignments = [(x, value) for (x, _), value in zip(trace.assignments, roots[count:])]
+        program = defaults.now.compiler(handler, list(memories), roots[:count], assignments)
+        names = [source.name for source in self._sources]
+        names += ["a folded constant"] * (len(memories) - len(names))
+        super().__init__(handler, program, list(memories.values()), session.flag, names)
+        checks = dict(program.checks)
         self._copied = [
-            (number, memories[number], node.descriptor, limits.get(number))
+            (number, memories[node], node.descriptor, checks.get(number))
             for number, (node, source) in enumerate(trace.sources.items())
             if source.kind in (Kind.ARGUMENT, Kind.GRADIENT, Kind.LIVE_ARRAY)
         ]
@@ -42,31 +53,53 @@ class Executable:
         elif source.kind is Kind.ARRAY:
             buffer = handler.buffer(source.thing, descriptor)
         else:
-            buffer = handler.allocate(descriptor.nbytes)
+            buffer = defaults.now.argument_allocator(handler, descriptor.nbytes)
+            require_buffer(
+                buffer, self._session.flag.runtime, descriptor.nbytes, "the allocator's result"
+            )
+            buffer.fill(0)  # a profile may come before the first call
         assert isinstance(buffer, Buffer)
         return buffer
 
-    def run(self, trace: Trace, arguments: Sequence[Any]) -> Any:
+    def _fold_constants(
+        self, roots: list[Node], trace: Trace, memories: dict[Node, Buffer]
+    ) -> list[Node]:
+        """Computes now what is the same at every call, and adds it to the `memories`."""
+        constants = [
+            node
+            for node, source in trace.sources.items()
+            if source.kind in (Kind.TENSOR, Kind.ARRAY) and not memories[node].lease.block.borrowed
+        ]
+        if not constants:
+            return roots
+        roots, values = split_off_constants(roots, set(constants))
+        program = Program(self._session.handler, constants, list(values.values()))
+        fresh = self._session.run(program, [memories[node] for node in constants])
+        for stand_in, (number, _, _) in zip(values, program.results):
+            memories[stand_in] = fresh[number - len(constants) - 1]
+        return roots
+
+    def call(self, trace: Trace, arguments: Sequence[Any]) -> Any:
         session = self._session
         with session.flag.runtime.lock:  # the plan's memory serves one call at a time
-            for number, memory, descriptor, limit in self._copied:
-                kind, _, value = trace.inputs[number]
+            for number, memory, descriptor, check in self._copied:
+                kind, _, value, _ = trace.inputs[number]
                 if kind is not Kind.LIVE_ARRAY:
                     value = arguments[value] if kind is Kind.ARGUMENT else value.tensor
                 if not isinstance(value, np.ndarray):
                     memory.copy_from(value.buffer())
                     continue
-                if limit is not None:
-                    check_labels(value, limit)
+                if check is not None:
+                    check.check_on_host(value)
                 memory.write(value, descriptor)
             for variable in trace.written:
                 if variable.lent is not None:
                     variable.reclaim()
-            self.plan.run()
+            defaults.now.evaluator(self)
             results = []
-            for memory, descriptor in self.plan.results:
+            for memory, descriptor in self._results:
                 own = session.handler.allocate(memory.nbytes)
                 own.copy_from(memory)
                 results.append(Tensor.make(session, descriptor, Stored(Storage(own))))
-            session.ran(self.plan.program)
+            session.ran(self.program)
         return trace.finish(results)

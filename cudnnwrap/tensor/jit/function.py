@@ -13,8 +13,9 @@ import numpy as np
 
 from cudnnwrap.core.cache import Cache
 from cudnnwrap.core.errors import ArgumentTypeError, StateError
+from cudnnwrap.graph.defaults import defaults
 from cudnnwrap.graph.plan import Plan
-from cudnnwrap.tensor.jit import tree
+from cudnnwrap.tensor import tree
 from cudnnwrap.tensor.jit.executable import Executable
 from cudnnwrap.tensor.jit.guards import Guard, identity, same_array
 from cudnnwrap.tensor.jit.trace import Trace, layout_of
@@ -69,15 +70,17 @@ class Jitted(Generic[P, R]):
         return self._plan() if self._plan else None
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        if modes.recording is not None:
+        if modes.recording is not None or modes.transforming:
             return self._function(*args, **kwargs)
         leaves: list[Any] = []
         structure = tree.flatten((args, kwargs), leaves)
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        if any(tensor.is_symbolic for tensor in tensors):
+            return self._function(*args, **kwargs)
         session = tensors[0].session if tensors else current_session()
         check_session(session, tensors)
         plans = self._plans.get(session) or self._start_on(session)
-        key = (structure, modes.gradients, modes.autocast, *map(_key_of, leaves))
+        key = (structure, modes.gradients, modes.autocast, defaults.now, *map(_key_of, leaves))
         known = plans.traces.get(key, list)
 
         broken = None
@@ -92,8 +95,8 @@ class Jitted(Generic[P, R]):
             broken = broken or guard
         else:
             trace, executable = self._record(session, key, leaves, known, broken)
-        self._plan, self._last_key = weakref.ref(executable.plan), key
-        result: R = executable.run(trace, leaves)
+        self._plan, self._last_key = weakref.ref(executable), key
+        result: R = executable.call(trace, leaves)
         return result
 
     def _start_on(self, session: Session) -> _Plans:
@@ -137,7 +140,7 @@ class Jitted(Generic[P, R]):
     ) -> tuple[Trace, Executable]:
         trace = self._trace(session, key[0], leaves)
         executable = self._plans[session].executables.get(
-            trace.fingerprint, lambda: Executable(session, trace)
+            (defaults.now, trace.fingerprint), lambda: Executable(session, trace)
         )
         reused = any(executable is other for _, other in known)
         # A call that changes what it depends on has effects in Python, so it must run every time.
@@ -150,7 +153,7 @@ class Jitted(Generic[P, R]):
 
     def _changed_argument(self, key: tuple[Any, ...]) -> str:
         names = [f"the argument {name}" for name in self._names(key[0])]
-        parts = ["the structure of the arguments", "no_grad", "autocast", *names]
+        parts = ["the structure of the arguments", "no_grad", "autocast", "cw.defaults", *names]
         changes = (part for part, now, last in zip(parts, key, self._last_key) if now != last)
         return next(changes, "the handler")
 

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 from cudnnwrap.core.descriptors import Array, TensorDescriptor, dense
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.graph.node import Node, placeholder
+from cudnnwrap.graph.ops.elementwise import constant
+from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.tensor.jit.guards import same_array
 from cudnnwrap.tensor.jit.observer import Observer, owner_of
 from cudnnwrap.tensor.session import Session
 from cudnnwrap.tensor.tape import Backward, Gradient
 from cudnnwrap.tensor.tensor import Tensor
-from cudnnwrap.tensor.value import Recorded, Value, check_session, escaped
+from cudnnwrap.tensor.value import Deferred, Recorded, Value, check_session, escaped, symbolic
 from cudnnwrap.tensor.variable import Variable
 
 
@@ -33,6 +35,7 @@ class Source(NamedTuple):
     key: Hashable
     """Equal in two recordings if one plan can serve both."""
     thing: Any
+    name: str
 
 
 class Recording:
@@ -49,10 +52,17 @@ class Recording:
         self._nodes: dict[tuple[Kind, Hashable], Node] = {}
         self._live: list[tuple[Array, Array]] = []
 
-    def input(self, kind: Kind, key: Hashable, thing: Any, descriptor: TensorDescriptor) -> Node:
+    def input(
+        self,
+        kind: Kind,
+        key: Hashable,
+        thing: Any,
+        descriptor: TensorDescriptor,
+        name: str | None = None,
+    ) -> Node:
         if (kind, key) not in self._nodes:
             node = self._nodes[kind, key] = placeholder(descriptor)
-            self.sources[node] = Source(kind, key, thing)
+            self.sources[node] = Source(kind, key, thing, name or kind.value)
         return self._nodes[kind, key]
 
     def tensor(self, node: Node) -> Tensor:
@@ -64,13 +74,18 @@ class Recording:
             if value.data.recording is not self:
                 raise escaped()
             return value.data.node
+        if isinstance(value.data, Deferred):
+            raise symbolic()
+        number = value.data.storage.number
+        if number is not None and not isinstance(number, complex):  # it may be only a part of one
+            return broadcast_to(constant(number, value.dtype), value.descriptor.shape)
         key = id(value.data.storage), value.data.offset, value.descriptor
-        return self.input(Kind.TENSOR, key, value, value.descriptor)
+        return self.input(Kind.TENSOR, key, value, value.descriptor, value.name)
 
     def initial(self, variable: Variable) -> Node:
         check_session(self.session, [variable])
         self._observer.variable(variable, "a variable")
-        return self.input(Kind.VARIABLE, id(variable), variable, variable.descriptor)
+        return self.input(Kind.VARIABLE, id(variable), variable, variable.descriptor, variable.name)
 
     def value(self, variable: Variable) -> Node:
         return self.assigned[variable] if variable in self.assigned else self.initial(variable)

@@ -13,7 +13,7 @@ from cudnnwrap.core.errors import ArgumentTypeError, StateError
 from cudnnwrap.graph.node import Node, ancestry
 from cudnnwrap.graph.ops.layout import copy
 from cudnnwrap.graph.passes.simplify import simplify
-from cudnnwrap.tensor.jit import tree
+from cudnnwrap.tensor import tree
 from cudnnwrap.tensor.jit.guards import PLAIN, Guard, identity
 from cudnnwrap.tensor.jit.observer import Observer
 from cudnnwrap.tensor.jit.recording import Kind, Recording
@@ -175,7 +175,7 @@ def _record(
     stand_ins = list(leaves)
     for position, (leaf, name) in enumerate(zip(leaves, names)):
         if is_data(leaf):
-            node = recording.input(Kind.ARGUMENT, position, position, layout_of(leaf))
+            node = recording.input(Kind.ARGUMENT, position, position, layout_of(leaf), name)
             stand_ins[position] = tensor = recording.tensor(node)
             tensor.origin = (_INTO_CALL, 0) if getattr(leaf, "origin", None) else None
         else:

@@ -1,7 +1,7 @@
 """Nested tuples, lists, dicts and dataclasses of tensors, as a structure and its leaves."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import fields
 from typing import Any
 
@@ -53,3 +53,8 @@ def paths(structure: Structure, prefix: str) -> Iterator[str]:
     _, keys, children = structure
     for key, child in zip(keys or range(len(children)), children):
         yield from paths(child, f"{prefix}[{key!r}]")
+
+
+def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    leaves: list[Any] = []
+    return rebuild(flatten(tree, leaves), map(function, leaves))

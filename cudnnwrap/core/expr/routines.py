@@ -1,0 +1,105 @@
+"""For the table's rows: the functions that NumPy or C lacks, or has only in a slow form."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from cudnnwrap.core.descriptors import Array
+
+_STEPS, _ERF_IS_ONE = 128, 6
+
+
+@functools.cache
+def _erf_series(dtype: Any) -> Array:
+    """Taylor coefficients about each point of a grid, the highest first."""
+    x = np.arange(_ERF_IS_ONE * _STEPS + 1) / _STEPS
+    terms, slope = (
+        [np.array([math.erf(point) for point in x])],
+        np.exp(-x * x) * 2 / math.sqrt(math.pi),
+    )
+    before, hermite = np.zeros_like(x), np.ones_like(x)
+    for n in range(3 if dtype == np.float32 else 7):
+        terms.append((-1) ** n * hermite * slope / math.factorial(n + 1))
+        before, hermite = hermite, 2 * x * hermite - 2 * n * before
+    return np.array(terms[::-1], dtype)
+
+
+def erf(x: Array, out: Array) -> None:
+    size = np.minimum(np.abs(x), _ERF_IS_ONE)
+    nearest = np.rint(size * _STEPS)
+    distance, points = size - nearest / _STEPS, nearest.astype(np.intp)
+    highest, *others = _erf_series(x.dtype)
+    total = highest.take(points, mode="clip")
+    for coefficients in others:
+        total = total * distance + coefficients.take(points, mode="clip")
+    np.copysign(total, x, out=out)
+
+
+def select(condition: Array, a: Array, b: Array, out: Array) -> None:
+    """np.where branches, and is ten times slower on an irregular mask than these bit tricks."""
+    if out.size < 512 or out.itemsize > 8:
+        out[...] = np.where(condition, a, b)
+        return
+    if b.size == 1 and condition.size * 8 <= out.size:  # long runs, such as an image's border
+        np.copyto(out, a)
+        np.copyto(out, b, where=~condition)
+        return
+    a, b, bits = (x.view(f"u{out.itemsize}") for x in (a, b, out))
+    if b.size == 1 and not b.item():
+        np.multiply(a, condition, out=bits)
+    elif a.size == 1 and not a.item():
+        np.multiply(b, ~condition, out=bits)
+    else:
+        np.bitwise_xor(np.multiply(a ^ b, condition), b, out=bits)
+
+
+def sigmoid(x: Array, out: Array) -> None:
+    np.reciprocal(np.exp(-x) + 1, out=out)
+
+
+def power(a: Array, b: Array, out: Array) -> None:
+    """An integer to a negative power is the exact value cut to an integer, where NumPy raises."""
+    if out.dtype.kind == "i":
+        out[...] = np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
+    else:
+        np.power(a, b, out=out)
+
+
+def part(name: str) -> Any:
+    return lambda z, out: np.copyto(out, getattr(np, name)(z))
+
+
+_INLINE = "__device__ __forceinline__"
+
+C_POWER = f"""\
+{_INLINE} float cw_power(float a, float b) {{ return powf(a, b); }}
+{_INLINE} double cw_power(double a, double b) {{ return pow(a, b); }}
+template <class T> {_INLINE} T cw_power(T a, T b) {{
+  if (b < 0 && a * a != 1) return 0;
+  T result = 1;
+  for (b = b < 0 ? b & 1 : b; b; b >>= 1, a *= a) if (b & 1) result *= a;
+  return result;
+}}"""
+
+C_DIVISION = f"""\
+// As in NumPy: the quotient rounds down, and an integer divided by 0 gives 0.
+{_INLINE} float cw_cut(float a, float b) {{ return fmodf(a, b); }}
+{_INLINE} double cw_cut(double a, double b) {{ return fmod(a, b); }}
+template <class T> {_INLINE} T cw_cut(T a, T b) {{ return b == 0 || b + 1 == 0 ? 0 : a % b; }}
+template <class T> {_INLINE} T cw_remainder(T a, T b) {{
+  const T rest = cw_cut(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}}
+template <class T> {_INLINE} T cw_floor_divide(T a, T b) {{
+  const bool whole = (T)0.5 == 0;
+  if (b == 0) return whole ? 0 : a / b;
+  const T rest = cw_cut(a, b), exact = whole && b + 1 == 0 ? -a : (a - rest) / b;
+  return (whole ? exact : (T)rint((double)exact)) - (rest != 0 && (rest < 0) != (b < 0));
+}}"""
+
+C_BITS = f"""\
+template <class T> {_INLINE} T cw_invert(T x) {{ return ~x; }}
+{_INLINE} bool cw_invert(bool x) {{ return !x; }}
+template <class T> {_INLINE} bool cw_shifts(T n) {{ return n >= 0 && n < 8 * sizeof(T); }}"""

@@ -1,0 +1,43 @@
+"""Scatter and running sums, which are no loops of independent points."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from cudnnwrap.core.buffer import Buffer
+from cudnnwrap.core.descriptors import Array, TensorDescriptor
+from cudnnwrap.core.expr.table import REDUCTIONS
+from cudnnwrap.core.operation import Operation
+from cudnnwrap.core.runtime import Runtime
+from cudnnwrap.core.stream import Task
+
+
+class OnArrays(Operation):
+    default_beta, method = None, "numpy"
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        name: str,
+        operands: Mapping[str, TensorDescriptor],
+        function: Callable[..., None],
+    ) -> None:
+        super().__init__(runtime, name, operands)
+        self._function = function
+
+    def task(
+        self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
+    ) -> Task:
+        arrays = [d.view(buffer.host) for d, buffer in zip(self.operands.values(), buffers)]
+        return lambda stream: self._function(*arrays)
+
+
+def scatter(kind: str, indices: Array, values: Array, out: Array) -> None:
+    out.fill(0)
+    columns = out.shape[1]
+    flat = indices[:, None] * columns + np.arange(columns)  # `at` is fast only in one dimension
+    REDUCTIONS[kind].numpy.at(out.reshape(-1), flat.ravel(), values.ravel())  # type: ignore[attr-defined]
+
+
+def cumsum(x: Array, y: Array) -> None:
+    np.cumsum(x, axis=1, dtype=y.dtype, out=y)

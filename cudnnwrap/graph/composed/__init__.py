@@ -1,0 +1,1 @@
+"""Array functions that are composed of ops, and so need no derivative of their own."""

@@ -1,0 +1,75 @@
+"""What square brackets do, with slices and with integer tensors."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from cudnnwrap.core.descriptors import Shape
+from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.errors import BadIndexError
+from cudnnwrap.core.expr.operand import apply, where
+from cudnnwrap.graph.node import Node
+from cudnnwrap.graph.ops.elementwise import Checked, checked, positions
+from cudnnwrap.graph.ops.gather import flat, gather, scatter
+from cudnnwrap.graph.ops.layout import move_axes, reshape, transpose
+from cudnnwrap.graph.ops.reduction import broadcast_to
+from cudnnwrap.graph.ops.slicing import Ranges, replace_slice, take_slice
+
+
+@dataclass(frozen=True)
+class Key:
+    ranges: Ranges
+    shape: Shape
+    """What the slices leave."""
+    axes: tuple[int, ...] = ()
+    """Those of `shape` that integer tensors then index."""
+    adjacent: bool = True
+    """Whether their result stands where they stood; if not, it comes first, as in NumPy."""
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """The axes of `shape`, the indexed ones first."""
+        return (*self.axes, *(axis for axis in range(len(self.shape)) if axis not in self.axes))
+
+    def checked(self, indices: tuple[Node, ...]) -> list[Node]:
+        try:
+            shape = np.broadcast_shapes(*(each.shape for each in indices))
+        except ValueError:
+            listed = " and ".join(str(each.shape) for each in indices)
+            raise BadIndexError(f"indices of shapes {listed} do not broadcast") from None
+        checks = (Checked(self.shape[axis], wraps=True) for axis in self.axes)
+        return [broadcast_to(each, shape) for each in map(checked, indices, checks)]
+
+
+def get(x: Node, *indices: Node, key: Key) -> Node:
+    x = reshape(take_slice(x, key.ranges), key.shape)
+    if not indices:
+        return x
+    if key.adjacent:
+        return gather(x, key.axes[0], key.checked(indices))
+    return gather(transpose(x, key.order), 0, key.checked(indices))
+
+
+def put(old: Node, new: Node, *indices: Node, key: Key) -> Node:
+    """`old` with `old[key] = new`. Of several values for one place, the last one stays."""
+    if indices:
+        new = _put_rows(reshape(take_slice(old, key.ranges), key.shape), new, indices, key)
+    sliced = reshape(broadcast_to(new, key.shape), tuple(map(len, key.ranges)))
+    return replace_slice(old, sliced, key.ranges)
+
+
+def _put_rows(old: Node, new: Node, given: tuple[Node, ...], key: Key) -> Node:
+    indices, rows = key.checked(given), transpose(old, key.order)
+    extents, rest, shape = rows.shape[: len(given)], rows.shape[len(given) :], indices[0].shape
+    if not indices[0].size:
+        return old
+    at, count = key.axes[0] * key.adjacent, indices[0].size
+    new = move_axes(
+        broadcast_to(new.astype(old.dtype), rest[:at] + shape + rest[at:]), at, len(shape), 0
+    )
+    numbers = positions((count, 1), [0], DataType.INT32) + 1
+    last = reshape(scatter("max", flat(indices, extents), numbers, math.prod(extents)), extents)
+    chosen = gather(reshape(new, (count, *rest)), 0, [apply("maximum", last - 1, 0)])
+    merged = where(reshape(last, extents + (1,) * len(rest)) > 0, chosen, rows)
+    return transpose(merged, tuple(map(key.order.index, range(old.ndim))))

@@ -1,0 +1,81 @@
+"""Ops of the user's own: a derivative for any function, and operations of level 1 on tensors."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cudnnwrap.core.errors import ArgumentTypeError, ShapeError, StateError
+from cudnnwrap.core.operation import Operation
+from cudnnwrap.graph.ops import operation as operations
+from cudnnwrap.tensor import tape
+from cudnnwrap.tensor.functions.creation import zeros_like
+from cudnnwrap.tensor.modes import modes
+from cudnnwrap.tensor.tensor import Tensor, as_tensor, run, session_of
+
+
+def launch(operation: Operation, *inputs: Any) -> Tensor:
+    """The one output of a prepared operation, such as your own kernel; also under `jit`.
+
+    The inputs are laid out as it wants them. It has no derivative until `custom_op` gives it one.
+    """
+    if not isinstance(operation, Operation):
+        raise ArgumentTypeError(f"launch takes a prepared operation first; got {operation!r}")
+    tensors = [as_tensor(x, session_of(inputs)) for x in inputs]
+    result = run(operations.launch, *(x.detach() for x in tensors), operation=operation)
+
+    def refuse(*arguments: object) -> Any:
+        raise StateError(f"{operation.name} has no derivative; give it one with cw.custom_op")
+
+    return _with_history(result, tensors, refuse)
+
+
+def custom_op(forward: Callable[..., Any], derivative: Callable[..., Any]) -> Callable[..., Tensor]:
+    """`forward(*inputs)`, which gives one tensor, with `derivative` in place of the chain rule.
+
+    `derivative(cotangent, result, *inputs)` gives each input's cotangent, or None for zero. It is
+    written with tensors, so forward mode and higher orders follow from it.
+    """
+
+    def attach(result: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+        def pull(inputs: Sequence[Tensor], cotangents: Any, wanted: tuple[bool, ...]) -> Any:
+            found = derivative(cotangents[0], attach(result, inputs), *inputs)
+            found = found if isinstance(found, (tuple, list)) else [found]
+            if len(found) != len(inputs):
+                raise ArgumentTypeError(
+                    f"the derivative of {op.__name__} gave {len(found)} cotangents "
+                    f"for {len(inputs)} inputs"
+                )
+            return [_cotangent_of(x, g) for x, g, want in zip(inputs, found, wanted) if want]
+
+        return _with_history(result, inputs, pull)
+
+    @functools.wraps(forward, updated=())
+    def op(*inputs: Any) -> Tensor:
+        tensors = [as_tensor(x, session_of(inputs)) for x in inputs]
+        result = forward(*(x.detach() for x in tensors))
+        if not isinstance(result, Tensor):
+            raise ArgumentTypeError(
+                f"{op.__name__} must return one tensor; got {type(result).__name__}"
+            )
+        if result.current().origin:
+            raise StateError(
+                f"{op.__name__} uses a variable that is not among its inputs, which would get no "
+                "gradient; pass it in, or use its detach()"
+            )
+        return attach(result.detach(), tensors)
+
+    return op
+
+
+def _cotangent_of(x: Tensor, given: Any) -> Tensor:
+    g = zeros_like(x) if given is None else as_tensor(given, x.session, x.dtype).astype(x.dtype)
+    if g.shape != x.shape:
+        raise ShapeError(f"a derivative gave a cotangent of shape {g.shape} for an input {x.shape}")
+    return g
+
+
+def _with_history(value: Tensor, inputs: Sequence[Tensor], pull: Any) -> Tensor:
+    result = value.detach()
+    if modes.gradients and result.dtype.is_inexact and any(x.origin for x in inputs):
+        result.origin = tape.Call(inputs, 1, pull), 0
+    return result

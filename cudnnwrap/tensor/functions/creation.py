@@ -1,0 +1,132 @@
+"""New tensors, on the current handler. Python's floats become float32."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cudnnwrap.core.arguments import Ints, integer, integers, number
+from cudnnwrap.core.descriptors import Shape
+from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.errors import ArgumentError, StateError
+from cudnnwrap.core.expr.operand import apply, where
+from cudnnwrap.core.expr.promotion import plain
+from cudnnwrap.graph.node import Node
+from cudnnwrap.graph.ops.elementwise import positions
+from cudnnwrap.handler import Handler, current_handler
+from cudnnwrap.tensor.modes import modes
+from cudnnwrap.tensor.session import Storage, current_session, session_for
+from cudnnwrap.tensor.tensor import (
+    Tensor,
+    as_scalar,
+    as_tensor,
+    filled,
+    host_array,
+    run,
+    session_of,
+)
+from cudnnwrap.tensor.value import Stored
+
+
+def tensor(data: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+    """A copy of `data`, with no history. An array keeps its type."""
+    wanted, session = None if dtype is None else DataType.of(dtype), current_session()
+    if isinstance(data, Tensor) and data.session is session:
+        result = data.detach().astype(wanted or data.dtype)
+    else:
+        result = as_tensor(data.numpy() if isinstance(data, Tensor) else data, session, wanted)
+    result.name = name
+    return result
+
+
+def from_dlpack(array: Any) -> Tensor:
+    """Another library's array, which must be on the current handler's device.
+
+    The two share their memory, so a write by the other library changes the tensor.
+    """
+    if modes.recording is not None:
+        raise StateError("from_dlpack cannot be called while jit records; pass its result in")
+    session = current_session()
+    buffer = session.handler.borrow(array)
+    return Tensor.make(session, buffer.descriptor, Stored(Storage(buffer)))
+
+
+def full(shape: Ints, fill_value: complex, dtype: Any = None) -> Tensor:
+    value, extents = plain(fill_value), integers(shape, "shape", least=0)
+    return filled(current_session(), extents, value, DataType.of(dtype or host_array(value).dtype))
+
+
+def zeros(shape: Ints, dtype: Any = DataType.FLOAT32) -> Tensor:
+    return full(shape, 0, dtype)
+
+
+def ones(shape: Ints, dtype: Any = DataType.FLOAT32) -> Tensor:
+    return full(shape, 1, dtype)
+
+
+def full_like(a: Any, fill_value: complex, dtype: Any = None) -> Tensor:
+    model = a if isinstance(a, Tensor) else host_array(a)
+    return filled(
+        session_of([a]), model.shape, plain(fill_value), DataType.of(dtype or model.dtype)
+    )
+
+
+def zeros_like(a: Any, dtype: Any = None) -> Tensor:
+    return full_like(a, 0, dtype)
+
+
+def ones_like(a: Any, dtype: Any = None) -> Tensor:
+    return full_like(a, 1, dtype)
+
+
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: Any = None,
+    *,
+    handler: Handler | None = None,
+) -> Tensor:
+    """From `start` to below `stop`; int64 if all three are integers."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    whole = all(isinstance(x, (int, np.integer)) for x in (start, stop, step))
+    if (
+        not all(math.isfinite(number(x, "arange's limits")) for x in (start, stop, step))
+        or not step
+    ):
+        raise ArgumentError(f"arange cannot go from {start} to {stop} in steps of {step}")
+    count = max(int(-((start - stop) // step)) if whole else math.ceil((stop - start) / step), 0)
+    exact, session = (
+        DataType.INT64 if whole else DataType.FLOAT64,
+        session_for(handler or current_handler()),
+    )
+    numbers = [as_scalar(plain(x), session, exact) for x in (start, step)]
+    return run(
+        _steps, *numbers, count=count, dtype=DataType.of(dtype or (exact if whole else "float32"))
+    )
+
+
+def linspace(
+    start: float, stop: float, num: int = 50, endpoint: bool = True, dtype: Any = DataType.FLOAT32
+) -> Tensor:
+    start, stop, num = number(start, "start"), number(stop, "stop"), integer(num, "num", least=0)
+    ends = [start, (stop - start) / max(num - endpoint, 1), *[stop] * (endpoint and num > 1)]
+    numbers = [as_scalar(x, current_session(), DataType.FLOAT64) for x in ends]
+    return run(_steps, *numbers, count=num, dtype=DataType.of(dtype))
+
+
+def _steps(start: Node, step: Node, *last: Node, count: int, dtype: DataType) -> Any:
+    numbers = positions((count,), [0], start.dtype)
+    values = start + numbers * step
+    return (where(numbers < count - 1, values, *last) if last else values).astype(dtype)
+
+
+def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = DataType.FLOAT32) -> Tensor:
+    """Ones on the diagonal, or `k` places above it."""
+    shape = integers((N, N if M is None else M), "the shape", least=0)
+    return run(_diagonal, shape=shape, k=integer(k, "k"), dtype=DataType.of(dtype))
+
+
+def _diagonal(*, shape: Shape, k: int, dtype: DataType) -> Any:
+    rows, columns = (positions(shape, [axis], DataType.INT64) for axis in (0, 1))
+    return apply("equal", rows + k, columns).astype(dtype)

@@ -1,0 +1,92 @@
+"""Changing the size of pictures."""
+
+import math
+from typing import Any
+
+from cudnnwrap.core.arguments import integer, integers, number, per_axis
+from cudnnwrap.core.descriptors import Shape
+from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.errors import ArgumentError, ShapeError
+from cudnnwrap.core.expr.operand import apply, widened
+from cudnnwrap.graph.composed.basic import floating
+from cudnnwrap.graph.composed.shaping import repeated
+from cudnnwrap.graph.node import Node
+from cudnnwrap.graph.ops.elementwise import positions
+from cudnnwrap.graph.ops.gather import gather
+from cudnnwrap.graph.ops.layout import reshape
+from cudnnwrap.tensor.tensor import Tensor, as_tensor, run, session_of
+
+_LINEAR = {"linear": 3, "bilinear": 4, "trilinear": 5}
+"""The dimensions of the input that each mode takes."""
+
+
+def interpolate(
+    input: Any,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """Resizes (N, C, ...) by "nearest", "linear", "bilinear" or "trilinear", as PyTorch does."""
+    x = as_tensor(input, session_of([input]))
+    if mode not in ("nearest", *_LINEAR) or (mode == "nearest" and align_corners):
+        raise ArgumentError(
+            f"mode is nearest, with no align_corners, or one of {', '.join(_LINEAR)}; got {mode!r}"
+        )
+    if x.ndim < 3 or x.ndim != _LINEAR.get(mode, x.ndim) or not all(x.shape[2:]):
+        raise ShapeError(f"interpolate: mode {mode!r} does not fit shape {x.shape}")
+    if (size is None) == (scale_factor is None):
+        raise ArgumentError("interpolate takes either size or scale_factor")
+    if size is None:
+        given = scale_factor if isinstance(scale_factor, (tuple, list)) else [scale_factor]
+        factors = per_axis(
+            tuple(number(f, "scale_factor", 1e-9, 1e9) for f in given), x.ndim - 2, "scale_factor"
+        )
+        size = [math.floor(extent * factor) for extent, factor in zip(x.shape[2:], factors)]
+    sizes = per_axis(integers(size, "size", least=1), x.ndim - 2, "size")
+    if align_corners:
+        steps = tuple((n - 1) / max(m - 1, 1) for n, m in zip(x.shape[2:], sizes))
+    else:
+        steps = (
+            tuple(n / m for n, m in zip(x.shape[2:], sizes))
+            if scale_factor is None
+            else tuple(1 / f for f in factors)
+        )
+    if mode == "nearest":
+        return run(_nearest, x, sizes=sizes, steps=steps)
+    return run(_linear, x, sizes=sizes, steps=steps, centred=not align_corners)
+
+
+def _nearest(x: Node, *, sizes: Shape, steps: tuple[float, ...]) -> Node:
+    whole = tuple(size // extent for extent, size in zip(x.shape[2:], sizes))
+    if all(count and step == 1 / count for count, step in zip(whole, steps)):
+        return repeated(x, outside=(1,) * x.ndim, inside=(1, 1, *whole))
+    for axis, (size, step) in enumerate(zip(sizes, steps), 2):
+        source = (positions((size,), [0], DataType.FLOAT32) * step).astype(DataType.INT64)
+        x = gather(x, axis, [apply("minimum", source, x.shape[axis] - 1)])
+    return x
+
+
+def _linear(x: Node, *, sizes: Shape, steps: tuple[float, ...], centred: bool) -> Any:
+    y, half = widened(x := floating(x)), 0.5 * centred
+    for axis, (size, step) in enumerate(zip(sizes, steps), 2):
+        source = apply("maximum", (positions((size,), [0], y.dtype.real) + half) * step - half, 0)
+        below = source.astype(DataType.INT64)
+        low, high = (
+            gather(y, axis, [apply("minimum", below + n, y.shape[axis] - 1)]) for n in (0, 1)
+        )
+        weight = reshape(source - below, (size, *[1] * (y.ndim - axis - 1)))
+        y = low * (1 - weight) + high * weight
+    return y.astype(x.dtype)
+
+
+def pixel_shuffle(input: Any, upscale_factor: int) -> Tensor:
+    """From (..., C * r * r, H, W) to (..., C, H * r, W * r)."""
+    x, r = as_tensor(input, session_of([input])), integer(upscale_factor, "upscale_factor", least=1)
+    if x.ndim < 3 or x.shape[-3] % (r * r):
+        raise ShapeError(f"pixel_shuffle by {r} takes (..., C * {r * r}, H, W); got {x.shape}")
+    *leading, channels, height, width = x.shape
+    blocks = x.reshape(math.prod(leading), channels // (r * r), r, r, height, width)
+    return blocks.transpose(0, 1, 4, 2, 5, 3).reshape(
+        *leading, channels // (r * r), height * r, width * r
+    )

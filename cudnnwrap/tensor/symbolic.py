@@ -1,0 +1,114 @@
+"""Graphs by hand: ops on a placeholder run nothing until they are evaluated or compiled."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cudnnwrap.core.arguments import Ints, integers
+from cudnnwrap.core.descriptors import dense
+from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from cudnnwrap.core.expr.scalar import in_order
+from cudnnwrap.graph.ops.layout import packed
+from cudnnwrap.tensor import tape, tree
+from cudnnwrap.tensor.jit.executable import Executable
+from cudnnwrap.tensor.jit.trace import Trace
+from cudnnwrap.tensor.modes import modes, no_grad
+from cudnnwrap.tensor.session import current_session
+from cudnnwrap.tensor.tensor import Tensor, host_array, run
+from cudnnwrap.tensor.value import Deferred, call
+
+
+def placeholder(shape: Ints, dtype: Any = DataType.FLOAT32, name: str | None = None) -> Tensor:
+    """Stands for a value that `evaluate` or a plan is given later."""
+    descriptor = dense(integers(shape, "shape", least=0), DataType.of(dtype))
+    tensor = Tensor.make(current_session(), descriptor, Deferred(None))
+    tensor.name = name
+    if tensor.dtype.is_inexact:
+        tensor.origin = tape.Call((), 1, lambda *nothing: ()), 0
+    return tensor
+
+
+def _recipe(tensor: Tensor) -> tuple[Any, Sequence[Tensor], Any, int] | None:
+    """The function, operands, options and number of the result that make a tensor again.
+
+    A value with a history, such as `w.T`, is made again too, so that it follows its variables.
+    """
+    if isinstance(tensor.data, Deferred):
+        return tensor.data.recipe
+    origin, number = tensor.origin or (None, 0)
+    if isinstance(origin, tape.Call) and origin.recipe:
+        return origin.recipe[0], origin.inputs, origin.recipe[1], number
+    return None
+
+
+class Compiled(Executable):
+    """A plan that is called with a dict from placeholders to values."""
+
+    def __init__(self, outputs: Any) -> None:
+        leaves: list[Any] = []
+        nesting = tree.flatten(outputs, leaves)
+        if not leaves or not all(isinstance(leaf, Tensor) for leaf in leaves):
+            raise ArgumentTypeError("compile and evaluate take a tensor, or a list or dict of them")
+        if modes.recording is not None:
+            raise StateError("compile and evaluate cannot be called while jit records")
+        roots = [leaf.current() for leaf in leaves]
+        graph = in_order(roots, lambda x: (_recipe(x) or (None, ()))[1])
+        # By their data, which a detached placeholder shares.
+        fed = {id(x.data): x for x in graph if x.is_symbolic and not _recipe(x)}
+        self._placeholders = list(fed.values())
+
+        def build(*feeds: Tensor) -> Any:
+            given = dict(zip(fed, feeds))
+            values: dict[int, Tensor] = {}
+            for x in graph:
+                if recipe := _recipe(x):
+                    function, operands, options, number = recipe
+                    made = call(
+                        Tensor, x.session, function, [values[id(a)] for a in operands], options
+                    )
+                    values[id(x)] = made[number]
+                else:
+                    values[id(x)] = (
+                        x.variable.current() if x.variable is not None else given.get(id(x.data), x)
+                    )
+            return tree.rebuild(nesting, (values[id(root)].detach() for root in roots))
+
+        names = [x.name or f"placeholder {number}" for number, x in enumerate(self._placeholders)]
+        structure = tree.flatten((tuple(self._placeholders), {}), [])
+        with no_grad():
+            self._trace = Trace(roots[0].session, build, structure, self._placeholders, names)
+        super().__init__(roots[0].session, self._trace)
+
+    def __call__(self, feeds: Mapping[Tensor, Any] | None = None) -> Any:
+        feeds = {} if feeds is None else feeds
+        if not isinstance(feeds, Mapping) or not all(
+            isinstance(key, Tensor) and key.is_symbolic and not _recipe(key) for key in feeds
+        ):
+            raise ArgumentTypeError("a plan is called with a dict whose keys are placeholders")
+        given = {id(key.data): value for key, value in feeds.items()}
+        return self.call(self._trace, [_fed(x, given.get(id(x.data))) for x in self._placeholders])
+
+
+def _fed(placeholder: Tensor, value: Any) -> Any:
+    if value is None:
+        raise ArgumentError(f"no value was given for {placeholder!r}")
+    if not isinstance(value, Tensor):
+        value = host_array(value, placeholder.dtype)
+    elif value.dtype is not placeholder.dtype:
+        raise ArgumentTypeError(f"{placeholder!r} was given a tensor of {value.dtype}")
+    if value.shape != placeholder.shape:
+        raise ShapeError(f"{placeholder!r} was given shape {value.shape}")
+    return run(packed, value.detach()) if isinstance(value, Tensor) else value
+
+
+def compile(outputs: Any) -> Compiled:
+    """A plan for tensors that were computed from placeholders: `plan({p: array})`.
+
+    It reads the variables in the graph anew at each call.
+    """
+    return Compiled(outputs)
+
+
+def evaluate(outputs: Any, feeds: Mapping[Tensor, Any] | None = None) -> Any:
+    """Compile, and call once."""
+    return Compiled(outputs)(feeds)

@@ -1,0 +1,118 @@
+"""Placeholders, plans and their passes."""
+
+import numpy as np
+import pytest
+
+import cudnnwrap as cw
+from tests.reference import assert_close, sample
+
+ARRAY = sample((4, 3), np.float32)
+
+
+def test_placeholders_run_nothing_until_asked(h):
+    p = cw.placeholder((4, 3), name="p")
+    y = cw.tanh(p).sum()
+    (g,) = cw.gradients(y, [p])
+    (second,) = cw.gradients(g, [p], cotangents=np.ones((4, 3)))
+    assert h.memory_stats().peak < 2048 and "symbolic, shape (4, 3)" in repr(g)
+    tanh = np.tanh(ARRAY.astype(np.float64))
+    expected = tanh.sum(), 1 - tanh**2, -2 * tanh * (1 - tanh**2)
+    plan = cw.compile([y, g, second])
+    feeds = [ARRAY.astype(np.float64), cw.tensor(ARRAY.T).T, ARRAY.tolist()]
+    for results in [cw.evaluate([y, g, second], {p: ARRAY}), *(plan({p: x}) for x in feeds)]:
+        for actual, wanted in zip(results, expected, strict=True):
+            assert_close(actual, wanted)
+
+
+def test_a_plan_follows_its_variables(cpu):
+    p, w, mask = cw.placeholder(3), cw.Variable(ARRAY), cw.Variable(1.0, requires_grad=False)
+    hidden = p @ w.T * mask
+    y = (hidden + w.detach()[:, 0]).sum()
+    plan = cw.compile({"y": y, "gradients": cw.gradients(y, [w, hidden])})
+    w *= 2
+    mask.assign(3)
+    result = plan({p: [1, 1, 1]})
+    assert_close(result["y"], 6 * ARRAY.sum() + ARRAY[:, 0].sum())
+    assert [g.numpy().mean() for g in result["gradients"]] == [3, 1] and w.grad is None
+
+
+def test_passes_remove_dead_and_repeated_work_and_fold_constants(cpu):
+    table = cw.tensor(np.eye(3, dtype=np.float32))
+
+    @cw.jit
+    def function(x):
+        cw.sin(x) @ table
+        weights = cw.exp(table @ table) * cw.log(cw.full((), np.e) ** 2)
+        return cw.tanh(x) @ weights + cw.tanh(x) @ weights
+
+    assert_close(function(ARRAY), 4 * np.tanh(ARRAY) @ np.exp(np.eye(3)))
+    assert function.plan.steps == ["kernel [4, 3]: tanh", "matmul", "kernel [4, 3]: add"]
+
+
+def test_a_plan_prints_profiles_and_draws_itself(h, tmp_path):
+    w = cw.Variable(ARRAY, name='the "w"')
+
+    @cw.jit
+    def step(x):
+        w.assign(w + cw.exp(x @ w.T).sum())
+
+    step(ARRAY)
+    plan, before = step.plan, w.numpy()
+    for words in (
+        "matmul",
+        "exp sum",
+        "in place",
+        'float32[4, 3], 48 bytes, the "w"',
+        "bytes, x",
+        "temporary at",
+    ):
+        assert words in str(plan)
+    assert f"peak memory {plan.peak_memory:,} bytes" in str(plan)
+    assert [timing.step for timing in plan.profile() if timing.seconds >= 0] == plan.steps
+    np.testing.assert_array_equal(w.numpy(), before)
+    dot = plan.to_dot(tmp_path / "plan.dot")
+    assert dot == (tmp_path / "plan.dot").read_text() and dot.startswith("digraph")
+    assert dot.count("shape=box") == 3 and '\\"w\\"' in dot and 'step1 -> "%2"' in dot
+
+
+def test_defaults_for_a_block_or_for_good(h):
+    p, runs, sizes = cw.placeholder((4, 3)), [], []
+    y = cw.exp(cw.sin(p) + p)
+
+    def evaluator(plan):
+        runs.append(len(plan.steps))
+        plan.run_steps()
+
+    def allocator(handler, nbytes):
+        sizes.append(nbytes)
+        return handler.allocate(nbytes + 100)
+
+    with cw.defaults(evaluator=evaluator, argument_allocator=allocator):
+        with cw.defaults(compiler=cw.Compiler(fuse=False)):
+            unfused = cw.evaluate(y, {p: ARRAY})
+        assert_close(unfused, cw.evaluate(y, {p: ARRAY}))
+    cw.evaluate(y, {p: ARRAY})
+    assert (runs, sizes) == ([3, 1], [48, 48])
+    for_good = cw.defaults(variable_allocator=allocator)
+    with for_good:
+        assert cw.Variable([1.0]).assign([2.0]).item() == 2 and sizes[-1] == 4
+    with pytest.raises(TypeError, match="argument_allocator; got linker"):
+        cw.defaults(linker=print)
+
+
+def test_mistakes_are_named(cpu):
+    p, v = cw.placeholder(3, name="p"), cw.Variable(np.ones(3, np.float32))
+    for action, words in [
+        ((p + 1).numpy, "depends on a placeholder"),
+        (lambda: p + cw.ones(2), "do not broadcast"),
+        (lambda: p.sum().backward(), "cw.gradients"),
+        (lambda: v.assign(p), "cw.jit"),
+        (lambda: cw.dropout(p), "cw.jit"),
+        (lambda: cw.evaluate(p * 2), "no value was given for .*name='p'"),
+        (lambda: cw.evaluate(p * 2, {p: [1, 2]}), r"was given shape \(2,\)"),
+        (lambda: cw.evaluate(p * 2, {p: cw.arange(3)}), "tensor of int64"),
+        (lambda: cw.evaluate(p * 2, {v: 1}), "keys are placeholders"),
+        (lambda: cw.compile([1]), "take a tensor"),
+    ]:
+        with pytest.raises(cw.Error, match=words):
+            action()
