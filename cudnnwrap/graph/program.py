@@ -9,6 +9,7 @@ from cudnnwrap.core.kernel import Kernel
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.pool import padded
 from cudnnwrap.core.runtime import Work
+from cudnnwrap.graph.collector import collector_paused
 from cudnnwrap.graph.node import LibraryCall, Node, placeholder
 from cudnnwrap.graph.ops.elementwise import Cast, Checked
 from cudnnwrap.graph.passes.anchors import choose_anchors
@@ -29,6 +30,7 @@ class Program:
     Its memories are numbered: the inputs, the fault flag, one for each of `fresh`, the arena.
     """
 
+    @collector_paused()
     def __init__(
         self,
         handler: Handler,

@@ -10,6 +10,7 @@ import numpy as np
 from cudnnwrap.core.descriptors import Array, TensorDescriptor, dense
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentTypeError, StateError
+from cudnnwrap.graph.collector import collector_paused
 from cudnnwrap.graph.node import Node, ancestry
 from cudnnwrap.graph.ops.layout import copy
 from cudnnwrap.graph.passes.simplify import simplify
@@ -54,6 +55,7 @@ class Computed(NamedTuple):
 class Trace:
     """One recorded call of `function`, whose flattened arguments are `structure` and `leaves`."""
 
+    @collector_paused()
     def __init__(
         self,
         session: Session,
