@@ -16,6 +16,7 @@ from cudnnwrap.tensor.tensor import Tensor
 
 _NAN_COLOUR = 255, 0, 255, 255
 _GRID_GREY = 128
+_DECODING_ERRORS = OSError, SyntaxError, TypeError, ValueError, Image.DecompressionBombError
 _SIGNED_COLOURS = np.array(
     [(5, 48, 97), (67, 147, 195), (255, 255, 255), (214, 96, 77), (103, 0, 31)]
 )
@@ -70,28 +71,40 @@ def from_image(image: Image.Image | str | os.PathLike[str]) -> Tensor:
 
     C is 1 for grey, 3 for colour, and 4 where there is transparency.
     """
-    if isinstance(image, (str, os.PathLike)):
-        try:
-            with Image.open(image) as opened:
-                return from_image(opened)
-        except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-            raise ArgumentError(f"cannot read the picture {os.fspath(image)}: {error}") from error
-    if not isinstance(image, Image.Image):
-        raise ArgumentTypeError(f"from_image takes a PIL image or a path; got {type(image)}")
+    picture = open_image(image)
+    pixels = np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
+    return tensor(np.divide(pixels, 1 if picture.mode == "F" else 255, dtype=np.float32, order="C"))
+
+
+def open_image(image: Image.Image | str | os.PathLike[str]) -> Image.Image:
+    """A picture, or the one in a file, decoded and the right way up. It needs no handler.
+
+    The mode is L, RGB, RGBA where there is transparency, or F (0 to 1) for deeper grey.
+    """
+    if not isinstance(image, (Image.Image, str, os.PathLike)):
+        raise ArgumentTypeError(f"a picture must be a PIL image or a path; got {type(image)}")
+    try:
+        if isinstance(image, Image.Image):
+            return _in_plain_mode(image)
+        with Image.open(image) as opened:
+            return _in_plain_mode(opened)
+    except _DECODING_ERRORS as error:
+        name = getattr(image, "filename", "") or image
+        raise ArgumentError(f"cannot read the picture {name}: {error}") from error
+
+
+def _in_plain_mode(image: Image.Image) -> Image.Image:
     image = ImageOps.exif_transpose(image)
-    if image.mode == "F" or image.mode.startswith("I"):
-        white = 1 if image.mode == "F" else 65535
-    else:
+    if image.mode != "F" and not image.mode.startswith("I"):
         grey = Image.getmodebase(image.mode) == "L"
-        white = 255
-        image = image.convert("RGBA" if image.has_transparency_data else "L" if grey else "RGB")
-    pixels = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
-    if white != 255 and (pixels.min() < 0 or pixels.max() > white):
+        return image.convert("RGBA" if image.has_transparency_data else "L" if grey else "RGB")
+    pixels, white = np.asarray(image), 1 if image.mode == "F" else 65535
+    if not 0 <= pixels.min() <= pixels.max() <= white:
         raise ArgumentError(
             f"this picture of mode {image.mode} has values outside 0 to {white}, so its scale "
             "is unknown; scale np.asarray(image) yourself"
         )
-    return tensor(np.divide(pixels, white, dtype=np.float32, order="C"))
+    return Image.fromarray(np.divide(pixels, white, dtype=np.float32))
 
 
 def _as_batch(values: Any, call: str) -> Array:

@@ -1,25 +1,38 @@
-"""Dataset: labelled pictures in memory, served in normalised batches."""
+"""Dataset: labelled pictures, served in normalised batches."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 import cudnnwrap as cw
+from layers.data.augmentation import Augment, Augmentation, kinds_in
+from layers.data.errors import DataError
+from layers.data.images import LazyImages, sample_of
+from layers.data.preprocessing import PerChannel, Picture, normalization, normalize, preprocess
 from layers.state import Array
 
-PerChannel = float | Sequence[float]
+Batch = tuple[Array, Array]
+_MOST_CLASSES = 1 << 20
 
 
-class DataError(cw.ArgumentError):
-    """Data cannot be read, or does not make a data set."""
+@dataclass
+class Batches(Iterator[Batch]):
+    """One pass over a data set, which tells `prefetch` whether its batches are slow to make."""
+
+    remaining: Iterator[Batch]
+    streamed: bool
+
+    def __next__(self) -> Batch:
+        return next(self.remaining)
 
 
 class Dataset:
     """`images` (uint8, N C H W) with their `labels`, which count into `classes`.
 
     Batches are `(images / 255 - mean) / std` in float32. By default `mean` and `std` are each
-    channel's own; give a test set those of its training set.
+    channel's own; give a test set those of its training set. `augment` is True, "flip" or "crop".
     """
 
     def __init__(
@@ -29,43 +42,40 @@ class Dataset:
         classes: Sequence[str] | None = None,
         mean: PerChannel | None = None,
         std: PerChannel | None = None,
+        *,
+        augment: Augment = False,
     ) -> None:
-        self.images, labels = np.asarray(images), np.asarray(labels)
-        if self.images.dtype != np.uint8 or self.images.ndim != 4 or not self.images.size:
+        self.images = images if isinstance(images, LazyImages) else np.asarray(images)
+        self.augment, shape, labels = kinds_in(augment), self.images.shape, np.asarray(labels)
+        if self.images.dtype != np.uint8 or len(shape) != 4 or 0 in shape:
             raise DataError(
                 "images must be uint8 of shape (N, C, H, W), and not empty; "
-                f"got {self.images.dtype} of shape {self.images.shape}"
+                f"got {self.images.dtype} of shape {shape}"
             )
-        if labels.shape != self.images.shape[:1] or labels.dtype.kind not in "iu":
+        if labels.shape != shape[:1] or labels.dtype.kind not in "iu":
             raise DataError(
-                f"{len(self.images)} images need as many integer labels; "
+                f"{shape[0]} images need as many integer labels; "
                 f"got {labels.dtype} of shape {labels.shape}"
             )
+        self.classes = class_names(classes, labels)
         self.labels = labels.astype(np.int64)
-        count = _MOST_CLASSES if classes is None else len(classes)
-        if (bad := labels[(labels < 0) | (labels >= count)]).size:
-            raise DataError(f"label {bad[0]} is out of range: labels go from 0 to {count - 1}")
-        self.classes = list(map(str, range(self.labels.max() + 1) if classes is None else classes))
         own = _statistics(self.images) if mean is None or std is None else (None, None)
-        self.mean = self._per_channel(own[0] if mean is None else mean, "mean")
-        self.std = self._per_channel(own[1] if std is None else std, "std")
-        if min(self.std) <= 0:
-            raise DataError(f"std must be above 0; got {std}")
-
-    def _per_channel(self, values: Any, name: str) -> list[float]:
-        channels, array = self.images.shape[1], np.ravel(np.asarray(values, np.float64))
-        if len(array) not in (1, channels) or not np.isfinite(array).all():
-            raise DataError(f"{name} must be one finite number or {channels}; got {values}")
-        return [float(value) for value in np.broadcast_to(array, channels)]
+        self.mean, self.std = normalization(
+            own[0] if mean is None else mean, own[1] if std is None else std, shape[1]
+        )
 
     def __len__(self) -> int:
         return len(self.images)
 
-    def normalize(self, images: Array) -> Array:
-        mean, std = (np.reshape(values, (-1, 1, 1)) for values in (self.mean, self.std))
-        result: Array = images * (1 / (255 * std)).astype(np.float32)
-        result -= (mean / std).astype(np.float32)
-        return result
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        """The options with which `load` and `preprocess` give what the batches hold."""
+        _, channels, *size = self.images.shape
+        return {"size": size, "channels": channels, "mean": [*self.mean], "std": [*self.std]}
+
+    def preprocess(self, image: Picture) -> Array:
+        """A picture or its file as float32 (C, H, W), as a batch would hold it."""
+        return preprocess(image, **self.preprocessing)
 
     def batch_count(self, batch_size: int) -> int:
         """A single leftover sample joins the batch before it, since batch norm needs two."""
@@ -73,12 +83,32 @@ class Dataset:
         return max(whole + (left > 1), 1)
 
     def batches(
-        self, batch_size: int, shuffle: np.random.Generator | None = None
-    ) -> Iterator[tuple[Array, Array]]:
-        """Every sample once, as (images, labels); in order, unless a generator shuffles them."""
-        order = np.arange(len(self)) if shuffle is None else shuffle.permutation(len(self))
-        cuts = np.arange(1, self.batch_count(batch_size)) * batch_size
-        return ((self.normalize(self.images[s]), self.labels[s]) for s in np.split(order, cuts))
+        self, batch_size: int, shuffle: np.random.Generator | None = None, skip: int = 0
+    ) -> Iterator[Batch]:
+        """Every sample once, as (images, labels), but for the first `skip` batches.
+
+        With a generator they are shuffled and augmented. This call draws all that it needs.
+        """
+        count = self.batch_count(batch_size)
+        skip = cw.arguments.integer(skip, "skip", least=0, below=count + 1)
+        if shuffle is None:
+            order, augmentation = np.arange(len(self)), None
+        elif isinstance(shuffle, np.random.Generator):
+            order = shuffle.permutation(len(self))
+            augmentation = Augmentation(self.augment, self.images.shape, shuffle)
+        else:
+            raise cw.ArgumentTypeError(
+                f"shuffle must be None or a generator, np.random.default_rng(seed); got {shuffle!r}"
+            )
+
+        def batch(samples: Array) -> Batch:
+            images = self.images[samples]
+            if augmentation:
+                images = augmentation(images, samples)
+            return normalize(images, self.mean, self.std), self.labels[samples]
+
+        groups = np.split(order, np.arange(1, count) * batch_size)[skip:]
+        return Batches(map(batch, groups), streamed=isinstance(self.images, LazyImages))
 
     def __repr__(self) -> str:
         return (
@@ -86,12 +116,34 @@ class Dataset:
         )
 
 
-_MOST_CLASSES = 1 << 20
+def class_names(classes: Sequence[str] | None, *labels: Array) -> list[str]:
+    """`classes`, or else numbers, checked to have a name for each of the labels."""
+    if isinstance(classes, str | int):
+        raise DataError(f"classes must be a list of names; got {classes!r}")
+    count = _MOST_CLASSES if classes is None else len(classes)
+    for some in labels:
+        if (bad := some[(some < 0) | (some >= count)]).size:
+            raise DataError(f"label {bad[0]} is out of range: labels go from 0 to {count - 1}")
+    if classes is None:
+        return list(map(str, range(max(int(some.max()) for some in labels) + 1)))
+    return list(map(str, classes))
 
 
-def _statistics(images: Array) -> tuple[Array, Array]:
+def _statistics(images: Array | LazyImages) -> tuple[Array, Array]:
     """Each channel's mean and deviation, from 0 to 1. A flat channel gets a deviation of 1."""
-    mean = np.einsum("nchw->c", images, dtype=np.int64) / images[:, 0].size
-    square = np.einsum("nchw,nchw->c", images, images, dtype=np.int64) / images[:, 0].size
+    pieces: Iterator[Array] = (
+        iter([images[:]]) if isinstance(images, np.ndarray) else _sampled(images)
+    )
+    count, sums = 0, np.zeros((2, images.shape[1]), np.int64)
+    for piece in pieces:
+        count += piece[:, 0].size
+        sums[0] += np.einsum("nchw->c", piece, dtype=np.int64)
+        sums[1] += np.einsum("nchw,nchw->c", piece, piece, dtype=np.int64)
+    mean, square = sums / count
     deviation = np.sqrt(np.maximum(square - mean**2, 0))
     return mean / 255, np.where(deviation > 0, deviation / 255, 1)
+
+
+def _sampled(images: LazyImages) -> Iterator[Array]:
+    sample = sample_of(len(images))
+    return (images[sample[start : start + 32]] for start in range(0, len(sample), 32))

@@ -4,24 +4,47 @@ import gzip
 import math
 import re
 import struct
-import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from layers.data.dataset import DataError
+from layers.data.errors import LARGEST_BYTES, DataError, reading
+from layers.data.parts import Part, Parts
 from layers.state import Array
 
-LARGEST_BYTES = 8 << 30
 _UNSIGNED_BYTES = b"\0\0\x08"
 
 
-def find(folder: Path, split: str, part: str) -> Path:
+def is_in(folder: Path) -> bool:
+    return any(_matching(folder, "train|t10k|test", "images|labels"))
+
+
+def read(folder: Path) -> Parts:
+    return Parts(_split(folder, "train"), _split(folder, "test"))
+
+
+def _split(folder: Path, split: str) -> Part:
+    paths = [_find(folder, split, part) for part in ("images", "labels")]
+    images, labels = map(_read_file, paths)
+    if images.ndim != 3 or labels.shape != images.shape[:1]:
+        raise DataError(
+            f"{paths[0]} has shape {images.shape} and {paths[1].name} {labels.shape}; "
+            "expected (N, H, W) images and N labels"
+        )
+    return Part(images[:, None], labels)
+
+
+def _matching(folder: Path, splits: str, parts: str) -> list[Path]:
+    pattern = rf"(?!\.)(.*[-_.])?({splits})[-_.]({parts})[-_.]idx\d[-_.]ubyte(\.gz)?"
+    named = (path for path in folder.iterdir() if re.fullmatch(pattern, path.name, re.I))
+    return sorted(filter(Path.is_file, named))
+
+
+def _find(folder: Path, split: str, part: str) -> Path:
     """The one file of a `split` ("train" or "test") and a `part` ("images" or "labels")."""
     words = "train" if split == "train" else "t10k|test"
-    pattern = re.compile(rf"(?!\.)(.*[-_.])?({words})[-_.]{part}[-_.]idx\d[-_.]ubyte(\.gz)?", re.I)
-    files = sorted(p for p in folder.iterdir() if pattern.fullmatch(p.name) and p.is_file())
+    files = _matching(folder, words, part)
     # A file and its packed original often lie side by side.
     different = {re.sub(r"\.gz$|[-_.]", "", path.name.lower()) for path in files}
     if len(different) > 1:
@@ -33,14 +56,11 @@ def find(folder: Path, split: str, part: str) -> Path:
     return files[0]
 
 
-def read(path: Path) -> Array:
-    try:
-        with open(path, "rb") as raw:
-            # Browsers unpack a download and keep its name, so the name says nothing.
-            packed = raw.peek(2)[:2] == b"\x1f\x8b"
-            return _parse(gzip.GzipFile(fileobj=raw) if packed else raw, path)
-    except (OSError, EOFError, zlib.error, struct.error) as error:
-        raise DataError(f"{path} is damaged or cannot be read: {error}") from error
+def _read_file(path: Path) -> Array:
+    with reading(path), open(path, "rb") as raw:
+        # Browsers unpack a download and keep its name, so the name says nothing.
+        packed = raw.peek(2)[:2] == b"\x1f\x8b"
+        return _parse(gzip.GzipFile(fileobj=raw) if packed else raw, path)
 
 
 def _parse(file: Any, path: Path) -> Array:

@@ -1,0 +1,36 @@
+"""What goes wrong with data, and the limit that all readers share."""
+
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import cudnnwrap as cw
+
+LARGEST_BYTES = 8 << 30
+"""Of a file that is read whole, once unpacked."""
+
+
+class DataError(cw.ArgumentError):
+    """Data cannot be read, or does not make a data set."""
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Names `path` in whatever error reading it gives."""
+    try:
+        yield
+    except DataError:
+        raise
+    except (OSError, EOFError, ValueError, struct.error, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError(f"{path} is damaged or cannot be read: {error}") from error
+
+
+def require_readable_size(path: Path, nbytes: int) -> None:
+    if nbytes > LARGEST_BYTES:
+        raise DataError(
+            f"{path} holds {nbytes:,} bytes, and the limit is 8 GiB; "
+            "a folder of pictures may have any size"
+        )

@@ -1,0 +1,87 @@
+import itertools
+import threading
+
+import numpy as np
+import pytest
+
+import cudnnwrap as cw
+from layers.data import DataError, Dataset, prefetch
+
+
+@pytest.fixture
+def data():
+    images = np.random.default_rng(0).integers(0, 256, (18, 3, 4, 5), np.uint8)
+    return Dataset(images, np.arange(18))
+
+
+def our_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("layers-")]
+
+
+def endless(made):
+    for number in itertools.count():
+        made.append(threading.current_thread())
+        yield np.full((2, 3), number, np.float32), np.array([number, number])
+
+
+@pytest.mark.parametrize("track_streams", [True, False])
+def test_batches_keep_their_values_and_types(make_handler, data, track_streams):
+    with make_handler(track_streams=track_streams) as h:
+        fetched = list(prefetch(data.batches(4), h))
+        for batch, plain in zip(fetched, data.batches(4), strict=True):
+            for got, wanted in zip(batch, plain, strict=True):
+                assert isinstance(got, cw.Tensor) == h.info.asynchronous
+                np.testing.assert_array_equal(np.asarray(got), wanted, strict=True)
+
+
+def test_a_jitted_step_takes_them(h, data):
+    step = cw.jit(lambda images, labels: images.sum(axis=(1, 2, 3)) + labels)
+    results = [step(*batch) for batch in prefetch(data.batches(4), h)]
+    ((images, labels),) = data.batches(18)
+    got = np.concatenate([result.numpy() for result in results])
+    np.testing.assert_allclose(got, images.sum(axis=(1, 2, 3)) + labels, atol=1e-4)
+
+
+def test_the_handler_need_not_be_current(make_handler, data):
+    handler = make_handler()
+    with cw.Handler("cpu"):
+        one = cw.Variable(1.0, handler=handler)
+        got = [(one * images).numpy() for images, _ in prefetch(data.batches(9), handler)]
+    np.testing.assert_array_equal(np.concatenate(got), next(data.batches(18))[0])
+
+
+def test_an_error_arrives_after_the_batches_before_it(h):
+    def failing():
+        yield from itertools.islice(endless([]), 3)
+        raise DataError("the fourth")
+
+    seen = []
+    with pytest.raises(DataError, match="the fourth"):
+        for _, labels in prefetch(failing(), h):
+            seen.append(int(labels[0]))
+    assert seen == [0, 1, 2] and not our_threads()
+
+
+def test_it_runs_a_little_ahead_until_it_is_closed(h):
+    made = []
+    batches = prefetch(endless(made), h)
+    next(batches)
+    assert our_threads() == made[:1]
+    batches.close()
+    assert len(made) <= 3 and not our_threads()
+
+
+def test_an_interrupt_leaves_no_thread(h):
+    with pytest.raises(KeyboardInterrupt):
+        for _ in prefetch(endless([]), h):
+            raise KeyboardInterrupt
+    assert not our_threads()
+
+
+def test_memory_stays_flat(h):
+    used = [h.memory_stats().in_use for _ in itertools.islice(prefetch(endless([]), h), 20)]
+    assert used[-1] == used[3]
+
+
+def test_images_in_memory_need_no_thread_on_the_cpu(cpu, data):
+    assert [our_threads() for _ in prefetch(data.batches(9), cpu)] == [[], []]
