@@ -1,18 +1,53 @@
 """Networks built layer by layer, with trainers, data and checkpoints, on cudnnwrap."""
 
-from layers import data, models
-from layers.activation import Activation, ReLU
+from layers import data, init, models
+from layers.activation import (
+    ELU,
+    GELU,
+    Activation,
+    ClippedReLU,
+    LeakyReLU,
+    LearnedThreshold,
+    LogSoftmax,
+    PReLU,
+    ReLU,
+    ReLU6,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Tanh,
+    Threshold,
+)
 from layers.checkpoints import CheckpointError, load, save
-from layers.containers import Sequential
-from layers.convolution import Conv2d
+from layers.containers import Concat, LayerList, Residual, Sequential
+from layers.convolution import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+)
 from layers.dropout import Dropout
 from layers.evaluation import accuracy, predict
 from layers.fitting import DivergedError, History, fit
+from layers.inspection import activations, summary
 from layers.layer import Layer
-from layers.linear import Linear
-from layers.normalization import BatchNorm2d
-from layers.pooling import MaxPool2d
-from layers.shaping import Flatten
+from layers.linear import Embedding, Linear
+from layers.normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, LayerNorm
+from layers.pooling import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    AvgPool1d,
+    AvgPool2d,
+    AvgPool3d,
+    MaxPool1d,
+    MaxPool2d,
+    MaxPool3d,
+)
+from layers.shaping import Flatten, Identity, PixelShuffle, Reshape, Upsample
 from layers.state import StateMismatchError
 from layers.trainers.adam import Adam
 from layers.trainers.by_mode import trainer
@@ -20,30 +55,72 @@ from layers.trainers.schedules import OneCycleLR, Schedule
 from layers.trainers.trainer import Trainer
 
 __all__ = [
+    "ELU",
+    "GELU",
     "Activation",
     "Adam",
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AvgPool1d",
+    "AvgPool2d",
+    "AvgPool3d",
+    "BatchNorm1d",
     "BatchNorm2d",
+    "BatchNorm3d",
     "CheckpointError",
+    "ClippedReLU",
+    "Concat",
+    "Conv1d",
     "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
     "DivergedError",
     "Dropout",
+    "Embedding",
     "Flatten",
+    "GroupNorm",
     "History",
+    "Identity",
     "Layer",
+    "LayerList",
+    "LayerNorm",
+    "LeakyReLU",
+    "LearnedThreshold",
     "Linear",
+    "LogSoftmax",
+    "MaxPool1d",
     "MaxPool2d",
+    "MaxPool3d",
     "OneCycleLR",
+    "PReLU",
+    "PixelShuffle",
     "ReLU",
+    "ReLU6",
+    "Reshape",
+    "Residual",
     "Schedule",
     "Sequential",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "Softplus",
     "StateMismatchError",
+    "Tanh",
+    "Threshold",
     "Trainer",
+    "Upsample",
     "accuracy",
+    "activations",
     "data",
     "fit",
+    "init",
     "load",
     "models",
     "predict",
     "save",
+    "summary",
     "trainer",
 ]

@@ -1,45 +1,54 @@
-"""Convolutional layers."""
+"""Convolutions and their transposes, over one to three spatial dimensions."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import cudnnwrap as cw
-from layers.initial import uniform_weights
+from layers.init import uniform_weights
 from layers.layer import Layer
 
 Ints = cw.arguments.Ints
 
 
-class Conv2d(Layer):
+class _Convolution(Layer):
+    _dimensions: ClassVar[int]
+    _function: ClassVar[Callable[..., cw.Tensor]]
+    _transposed: ClassVar[bool] = False
+
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
         kernel_size: Ints,
         stride: Ints = 1,
-        padding: Ints = 0,
+        padding: Ints | str = 0,
         dilation: Ints = 1,
         groups: int = 1,
         bias: bool = True,
     ) -> None:
-        check = cw.arguments
+        check, count = cw.arguments, self._dimensions
         self.in_channels = check.integer(in_channels, "in_channels", least=1)
         self.out_channels = check.integer(out_channels, "out_channels", least=1)
         self.kernel_size = check.per_axis(
-            check.integers(kernel_size, "kernel_size", 1), 2, "kernel_size"
+            check.integers(kernel_size, "kernel_size", 1), count, "kernel_size"
         )
-        cw.ConvolutionDescriptor(padding, stride, dilation, groups).spread(2)
+        sizes: Any = 0 if padding in ("same", "valid") and not self._transposed else padding
+        cw.ConvolutionDescriptor(sizes, stride, dilation, groups).spread(count)
         if in_channels % groups or out_channels % groups:
             raise cw.ArgumentError(
-                f"Conv2d: {groups} groups do not divide {in_channels} and {out_channels} channels"
+                f"{type(self).__name__}: {groups} groups do not divide {in_channels} and "
+                f"{out_channels} channels"
             )
         self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
-        window = (in_channels // groups, *self.kernel_size)
-        self.weight = uniform_weights((out_channels, *window), cw.volume(window))
+        filters, depth = (out_channels, in_channels)[:: -1 if self._transposed else 1]
+        window = (depth // groups, *self.kernel_size)
+        self.weight = uniform_weights((filters, *window), cw.volume(window))
         self.bias = uniform_weights((out_channels,), cw.volume(window)) if bias else None
 
-    def forward(self, x: Any) -> cw.Tensor:
-        return cw.conv2d(
-            x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
+    def forward(self, x: Any, **more: Any) -> cw.Tensor:
+        spacing = {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
+        return type(self)._function(
+            x, self.weight, self.bias, groups=self.groups, **spacing, **more
         )
 
     def settings(self) -> str:
@@ -47,3 +56,51 @@ class Conv2d(Layer):
             f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, "
             f"stride={self.stride}, padding={self.padding}"
         )
+
+
+class _Transposed(_Convolution):
+    _transposed = True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        padding: Ints = 0,
+        output_padding: Ints = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Ints = 1,
+    ) -> None:
+        super().__init__(
+            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias
+        )
+        self.output_padding = output_padding
+
+    def forward(self, x: Any, **more: Any) -> cw.Tensor:
+        return super().forward(x, output_padding=self.output_padding, **more)
+
+
+class Conv1d(_Convolution):
+    _dimensions, _function = 1, cw.conv1d
+
+
+class Conv2d(_Convolution):
+    _dimensions, _function = 2, cw.conv2d
+
+
+class Conv3d(_Convolution):
+    _dimensions, _function = 3, cw.conv3d
+
+
+class ConvTranspose1d(_Transposed):
+    _dimensions, _function = 1, cw.conv_transpose1d
+
+
+class ConvTranspose2d(_Transposed):
+    _dimensions, _function = 2, cw.conv_transpose2d
+
+
+class ConvTranspose3d(_Transposed):
+    _dimensions, _function = 3, cw.conv_transpose3d

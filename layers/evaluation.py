@@ -4,7 +4,7 @@ import numpy as np
 
 import cudnnwrap as cw
 from layers.data import Dataset
-from layers.layer import Layer
+from layers.layer import Layer, evaluating
 from layers.state import Array
 
 
@@ -19,14 +19,9 @@ def require_dataset(data: object, argument: str) -> None:
 def predict(net: Layer, data: Dataset, batch_size: int = 250) -> Array:
     """The network's output for each sample, in evaluation mode."""
     require_dataset(data, "data")
-    modes = [(layer, layer.training) for _, layer in net.named_layers()]
-    forward = cw.jit(net.eval())
-    try:
-        with cw.no_grad():
-            outputs = [forward(images) for images, _ in data.batches(batch_size)]
-    finally:
-        for layer, training in modes:
-            layer.training = training
+    forward = cw.jit(net)
+    with evaluating(net):
+        outputs = [forward(images) for images, _ in data.batches(batch_size)]
     return np.concatenate([output.numpy() for output in outputs]).astype(outputs[0].dtype.widened)
 
 

@@ -1,10 +1,15 @@
 """Layer: the base of every network, and of every part of one."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Self
 
 import cudnnwrap as cw
 from layers.state import Stateful
+
+listener: ContextVar[Callable[["Layer", Any], None] | None] = ContextVar("listener", default=None)
+"""Hears of each layer's output."""
 
 
 def _members(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -65,7 +70,21 @@ class Layer(Stateful):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._holds_containers:  # whose items can be replaced without our hearing of it
             self._own()
-        return self.forward(*args, **kwargs)
+        try:
+            output = self.forward(*args, **kwargs)
+        except cw.ShapeError as error:
+            self._locate(error)
+            raise
+        if listen := listener.get():
+            listen(self, output)
+        return output
+
+    def _locate(self, error: cw.ShapeError) -> None:
+        """Names the innermost layer. Each layer around it knows a longer name, and has its turn."""
+        culprit, cause = vars(error).setdefault("_origin", (self, str(error)))
+        name = next((name for name, layer in self.named_layers() if layer is culprit), "")
+        kind = f"{type(culprit).__name__}({culprit.settings()})"
+        error.args = (f"in layer {name}, {kind}: {cause}" if name else f"in {kind}: {cause}",)
 
     def register_buffer(self, name: str, value: Any) -> None:
         """Keep `value` as a variable that is saved and not trained."""
@@ -195,3 +214,16 @@ class Layer(Stateful):
         parts = [f"\n{name}: {part!r}" for name, part in self._own() if isinstance(part, Layer)]
         inner = "".join(parts).replace("\n", "\n  ") + "\n" * bool(parts)
         return f"{type(self).__name__}({self.settings()}{inner})"
+
+
+@contextmanager
+def evaluating(net: Layer) -> Iterator[None]:
+    """Evaluation mode and no gradients, after which each layer has its own mode again."""
+    modes = [(layer, layer.training) for _, layer in net.named_layers()]
+    net.eval()
+    try:
+        with cw.no_grad():
+            yield
+    finally:
+        for layer, training in modes:
+            layer.training = training

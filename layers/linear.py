@@ -1,9 +1,9 @@
-"""Dense layers."""
+"""Dense layers, and tables of vectors."""
 
 from typing import Any
 
 import cudnnwrap as cw
-from layers.initial import uniform_weights
+from layers.init import normal_weights, uniform_weights
 from layers.layer import Layer
 
 
@@ -19,3 +19,22 @@ class Linear(Layer):
 
     def settings(self) -> str:
         return f"{self.in_features}, {self.out_features}"
+
+
+class Embedding(Layer):
+    """A table of vectors. The row `padding_idx` starts as zeros, and gets no gradient."""
+
+    def __init__(
+        self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None
+    ) -> None:
+        self.num_embeddings = rows = cw.arguments.integer(num_embeddings, "num_embeddings", 1)
+        self.embedding_dim = cw.arguments.integer(embedding_dim, "embedding_dim", least=1)
+        self.weight, self.padding_idx = normal_weights((rows, embedding_dim)), padding_idx
+        if padding_idx is not None:
+            self.weight[cw.arguments.integer(padding_idx, "padding_idx", -rows, rows)] = 0
+
+    def forward(self, x: Any) -> cw.Tensor:
+        return cw.embedding(x, self.weight, self.padding_idx)
+
+    def settings(self) -> str:
+        return f"{self.num_embeddings}, {self.embedding_dim}"

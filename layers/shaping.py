@@ -1,4 +1,4 @@
-"""Layers that change only the shape."""
+"""Layers that change the shape or the size, and have no parameters."""
 
 from typing import Any
 
@@ -21,3 +21,44 @@ class Flatten(Layer):
                 f"Flatten: shape {shape} has no axes {self.start_dim} to {self.end_dim}"
             )
         return tensor.reshape(*shape[:start], cw.volume(shape[start : end + 1]), *shape[end + 1 :])
+
+
+class Reshape(Layer):
+    """Gives each sample `shape`, in which one extent may be -1. The batch axis stays."""
+
+    def __init__(self, *shape: cw.arguments.Ints) -> None:
+        self.shape = cw.arguments.integers(shape[0] if len(shape) == 1 else shape, "shape", -1)
+
+    def forward(self, x: Any) -> cw.Tensor:
+        return cw.reshape(x, (len(x), *self.shape))
+
+    def settings(self) -> str:
+        return ", ".join(map(str, self.shape))
+
+
+class Upsample(Layer):
+    def __init__(
+        self,
+        size: Any = None,
+        scale_factor: Any = None,
+        mode: str = "nearest",
+        align_corners: bool | None = None,
+    ) -> None:
+        self.size, self.scale_factor = size, scale_factor
+        self.mode, self.align_corners = mode, align_corners
+
+    def forward(self, x: Any) -> cw.Tensor:
+        return cw.interpolate(x, self.size, self.scale_factor, self.mode, self.align_corners)
+
+
+class PixelShuffle(Layer):
+    def __init__(self, upscale_factor: int) -> None:
+        self.upscale_factor = upscale_factor
+
+    def forward(self, x: Any) -> cw.Tensor:
+        return cw.pixel_shuffle(x, self.upscale_factor)
+
+
+class Identity(Layer):
+    def forward(self, x: Any) -> Any:
+        return x
