@@ -2,6 +2,7 @@
 
 import math
 import os
+import struct
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,11 @@ from cudnnwrap.tensor.tensor import Tensor
 
 _NAN_COLOUR = 255, 0, 255, 255
 _GRID_GREY = 128
-_DECODING_ERRORS = OSError, SyntaxError, TypeError, ValueError, Image.DecompressionBombError
+_DECODING_ERRORS = (
+    *(OSError, EOFError, RuntimeError, SyntaxError, TypeError, ValueError),
+    *(struct.error, Image.DecompressionBombError),
+)
+"""Each of Pillow's decoders has its own way to report damage."""
 _SIGNED_COLOURS = np.array(
     [(5, 48, 97), (67, 147, 195), (255, 255, 255), (214, 96, 77), (103, 0, 31)]
 )

@@ -27,23 +27,27 @@ def read(folder: Path) -> Parts:
         train, test, names, label_bytes = ["train.bin"], "test.bin", "fine_label_names.txt", 2
     if missing := [name for name in (*train, test) if name not in files]:
         raise DataError(f"{folder} has CIFAR files, but not {', '.join(missing)}")
-    classes = _class_names(files[names]) if names in files else None
-    class_count = len(classes) if classes else 10**label_bytes
+    classes = _class_names(files.get(names), count=100 if label_bytes == 2 else 10)
 
     def joined(*wanted: str) -> Part:
-        parts = [_read_file(files[name], label_bytes, class_count) for name in wanted]
+        parts = [_read_file(files[name], label_bytes, len(classes)) for name in wanted]
         return Part(*map(np.concatenate, zip(*parts)))
 
-    return Parts(joined(*train), joined(test), classes or list(map(str, range(class_count))))
+    return Parts(joined(*train), joined(test), classes)
 
 
 def _files(folder: Path) -> dict[str, Path]:
     return {path.name.lower(): path for path in folder.iterdir() if path.is_file()}
 
 
-def _class_names(path: Path) -> list[str]:
+def _class_names(path: Path | None, count: int) -> list[str]:
+    if path is None:
+        return list(map(str, range(count)))
     with reading(path):
-        return list(filter(None, map(str.strip, path.read_text("utf-8-sig").splitlines())))
+        names = list(filter(None, map(str.strip, path.read_text("utf-8-sig").splitlines())))
+    if not 0 < len(names) <= count:
+        raise DataError(f"{path} has {len(names)} names for {count} classes; expected one a line")
+    return names
 
 
 def _read_file(path: Path, label_bytes: int, class_count: int) -> Part:

@@ -11,6 +11,7 @@ import cudnnwrap as cw
 
 LARGEST_BYTES = 8 << 30
 """Of a file that is read whole, once unpacked."""
+_DAMAGE = OSError, EOFError, RuntimeError, ValueError, struct.error, zipfile.BadZipFile, zlib.error
 
 
 class DataError(cw.ArgumentError):
@@ -24,7 +25,7 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except DataError:
         raise
-    except (OSError, EOFError, ValueError, struct.error, zipfile.BadZipFile, zlib.error) as error:
+    except _DAMAGE as error:
         raise DataError(f"{path} is damaged or cannot be read: {error}") from error
 
 

@@ -85,3 +85,55 @@ def test_batches_hold_every_sample_once(count, size):
     assert sorted(np.concatenate(batches)) == list(range(count))
     assert len(batches) == data.batch_count(size)
     assert all(min(2, size, count) <= len(batch) <= size + (size > 1) for batch in batches)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"size": 0}, "size must be"),
+        ({"size": (3, 8, 8)}, "size must be"),
+        ({"size": 10**6}, "to 8192"),
+        ({"channels": 2}, "1, 3 or 4"),
+        ({"mean": [0.1, 0.2, 0.3]}, "each channel of 1"),
+        ({"mean": 127.5}, "by 255"),
+        ({"std": 0}, "above 0"),
+        ({"augment": "rotate"}, "flip"),
+        ({"classes": ["a", "b"]}, "label 2"),
+        ({"classes": "abc"}, "list of names"),
+    ],
+)
+def test_a_bad_option_is_explained(folder, options, words):
+    with pytest.raises(DataError, match=words):
+        layers.data.load(folder, **options)
+
+
+def shuffled(data, size, skip=0):
+    return list(data.batches(size, np.random.default_rng(3), skip))
+
+
+@pytest.mark.parametrize("augment", [False, True, "flip", ["crop"]])
+@pytest.mark.parametrize("skip", [0, 2, 4])
+def test_skipping_leaves_the_other_batches_as_they_were(folder, augment, skip):
+    train, _ = layers.data.load(folder, augment=augment)
+    np.testing.assert_equal(shuffled(train, 16, skip), shuffled(train, 16)[skip:])
+
+
+def test_only_shuffled_training_batches_are_augmented(folder):
+    plain, augmented = layers.data.load(folder), layers.data.load(folder, augment=True)
+    assert not np.array_equal(shuffled(augmented[0], 60)[0][0], shuffled(plain[0], 60)[0][0])
+    np.testing.assert_equal(list(augmented[0].batches(60)), list(plain[0].batches(60)))
+    np.testing.assert_equal(shuffled(augmented[1], 60), shuffled(plain[1], 60))
+    order = np.random.default_rng(3).permutation(60)
+    np.testing.assert_equal(shuffled(plain[0], 60)[0][0], next(plain[0].batches(60))[0][order])
+
+
+@pytest.mark.parametrize("augment", ["flip", "crop", True])
+def test_augmentation_mirrors_and_shifts(augment):
+    images = np.zeros((500, 1, 8, 16), np.uint8)
+    images[:, 0, 3, 4] = 255
+    ((batch, _),) = shuffled(Dataset(images, [0] * 500, mean=0, std=1, augment=augment), 500)
+    rows, columns = ([3], [4]) if augment == "flip" else (range(2, 5), range(2, 7))
+    columns = [*columns, *(15 - column for column in columns if augment != "crop")]
+    _, _, *places = np.nonzero(batch)
+    assert set(zip(*places)) == {(row, column) for row in rows for column in columns}
+    assert len(places[0]) == 500
