@@ -34,6 +34,9 @@ class LazyImages:
     def __len__(self) -> int:
         return len(self._pictures)
 
+    def __iter__(self) -> Iterator[Array]:
+        return (self[number] for number in range(len(self)))
+
     def __getitem__(self, index: Any) -> Array:
         if isinstance(index, tuple):
             raise DataError("streamed images take one index, for the sample: write images[i][c]")

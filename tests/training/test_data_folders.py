@@ -198,6 +198,7 @@ def test_streamed_equals_held(tmp_path, request, monkeypatch):
     assert not isinstance(lazy.images, np.ndarray) and lazy.images.shape == held.images.shape
     for index in (0, -1, np.int64(2), slice(1, 7, 2), slice(0), np.array([5, 0, 5])):
         np.testing.assert_array_equal(lazy.images[index], held.images[index], strict=True)
+    np.testing.assert_array_equal(list(lazy.images), held.images)
     one, other = (next(data.batches(8, np.random.default_rng(0)))[0] for data in (held, lazy))
     np.testing.assert_array_equal(one, other)
 
