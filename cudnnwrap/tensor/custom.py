@@ -11,6 +11,7 @@ from cudnnwrap.tensor import tape
 from cudnnwrap.tensor.functions.creation import zeros_like
 from cudnnwrap.tensor.modes import modes
 from cudnnwrap.tensor.tensor import Tensor, as_tensor, run, session_of
+from cudnnwrap.tensor.value import Deferred
 
 
 def launch(operation: Operation, *inputs: Any) -> Tensor:
@@ -26,7 +27,7 @@ def launch(operation: Operation, *inputs: Any) -> Tensor:
     def refuse(*arguments: object) -> Any:
         raise StateError(f"{operation.name} has no derivative; give it one with cw.custom_op")
 
-    return _with_history(result, tensors, refuse)
+    return _with_history(result, functools.partial(launch, operation), tensors, refuse)
 
 
 def custom_op(forward: Callable[..., Any], derivative: Callable[..., Any]) -> Callable[..., Tensor]:
@@ -47,7 +48,7 @@ def custom_op(forward: Callable[..., Any], derivative: Callable[..., Any]) -> Ca
                 )
             return [_cotangent_of(x, g) for x, g, want in zip(inputs, found, wanted) if want]
 
-        return _with_history(result, inputs, pull)
+        return _with_history(result, op, inputs, pull)
 
     @functools.wraps(forward, updated=())
     def op(*inputs: Any) -> Tensor:
@@ -74,8 +75,11 @@ def _cotangent_of(x: Tensor, given: Any) -> Tensor:
     return g
 
 
-def _with_history(value: Tensor, inputs: Sequence[Tensor], pull: Any) -> Tensor:
+def _with_history(value: Tensor, op: Any, inputs: Sequence[Tensor], pull: Any) -> Tensor:
+    """`value` is `op(*inputs)`. It came from detached inputs, which a plan would not follow."""
     result = value.detach()
+    if result.is_symbolic:
+        result.data = Deferred((op, inputs, None, 0))
     if modes.gradients and result.dtype.is_inexact and any(x.origin for x in inputs):
-        result.origin = tape.Call(inputs, 1, pull), 0
+        result.origin = tape.Call(inputs, 1, pull, (op, None)), 0
     return result

@@ -4,7 +4,7 @@ from typing import Any, Generic, TypeVar
 
 from cudnnwrap.core.arguments import Ints, integers, number
 from cudnnwrap.core.descriptors import Shape
-from cudnnwrap.core.errors import ShapeError
+from cudnnwrap.core.errors import ArgumentTypeError, ShapeError
 from cudnnwrap.graph.composed import basic, indexing, statistics
 from cudnnwrap.graph.ops import layout
 from cudnnwrap.graph.ops.reduction import broadcast_to
@@ -97,6 +97,8 @@ class ArrayMethods(Value, Generic[T]):
     # Reductions.
 
     def _reduced(self, kind: Function, axis: Ints | None, keepdims: bool, **more: Any) -> T:
+        if keepdims not in (False, True):  # NumPy has dtype in its place
+            raise ArgumentTypeError(f"keepdims is True or False; got {keepdims!r}; use astype()")
         axes = tuple(sorted(resolve_axes(axis, self.ndim)))
         return self._run(
             statistics.reduction, kind=kind, axes=axes, keepdims=bool(keepdims), **more

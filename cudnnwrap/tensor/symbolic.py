@@ -1,6 +1,6 @@
 """Graphs by hand: ops on a placeholder run nothing until they are evaluated or compiled."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from cudnnwrap.core.arguments import Ints, integers
@@ -15,7 +15,7 @@ from cudnnwrap.tensor.jit.trace import Trace
 from cudnnwrap.tensor.modes import modes, no_grad
 from cudnnwrap.tensor.session import current_session
 from cudnnwrap.tensor.tensor import Tensor, host_array, run
-from cudnnwrap.tensor.value import Deferred, call
+from cudnnwrap.tensor.value import Deferred, Recipe, call
 
 
 def placeholder(shape: Ints, dtype: Any = DataType.FLOAT32, name: str | None = None) -> Tensor:
@@ -28,17 +28,17 @@ def placeholder(shape: Ints, dtype: Any = DataType.FLOAT32, name: str | None = N
     return tensor
 
 
-def _recipe(tensor: Tensor) -> tuple[Any, Sequence[Tensor], Any, int] | None:
-    """The function, operands, options and number of the result that make a tensor again.
+def _recipe(tensor: Tensor) -> Recipe | None:
+    """What makes a tensor again.
 
-    A value with a history, such as `w.T`, is made again too, so that it follows its variables.
+    A view of a variable and a value with a history are made again too, so that they follow it.
     """
     if isinstance(tensor.data, Deferred):
         return tensor.data.recipe
     origin, number = tensor.origin or (None, 0)
     if isinstance(origin, tape.Call) and origin.recipe:
         return origin.recipe[0], origin.inputs, origin.recipe[1], number
-    return None
+    return tensor.view_of
 
 
 class Compiled(Executable):
@@ -63,10 +63,12 @@ class Compiled(Executable):
             for x in graph:
                 if recipe := _recipe(x):
                     function, operands, options, number = recipe
-                    made = call(
-                        Tensor, x.session, function, [values[id(a)] for a in operands], options
+                    inputs = [values[id(a)] for a in operands]
+                    values[id(x)] = (
+                        function(*inputs)
+                        if options is None
+                        else call(Tensor, x.session, function, inputs, options)[number]
                     )
-                    values[id(x)] = made[number]
                 else:
                     values[id(x)] = (
                         x.variable.current() if x.variable is not None else given.get(id(x.data), x)

@@ -49,7 +49,8 @@ class Level:
 
     def watch(self, x: Any) -> Any:
         """The same value, with a history that starts here and leads on to any that it had."""
-        watched, call = x.detach(), Call([x], 1, lambda inputs, cotangents, wanted: cotangents)
+        watched = x.detach()
+        call = Call([x], 1, lambda inputs, cotangents, wanted: cotangents, (lambda same: same, ()))
         call.levels |= {self}
         watched.origin = call, 0
         return watched

@@ -129,6 +129,9 @@ class Tensor(ArrayMethods["Tensor"], Operand):
     def __iter__(self) -> Iterator["Tensor"]:
         return (self[row] for row in range(len(self)))
 
+    def __contains__(self, value: Any) -> bool:
+        return bool(elementwise("equal", self, value).any())
+
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)
 
@@ -255,21 +258,29 @@ def upload(session: Session, array: Array, number: Scalar | None = None) -> Tens
     return Tensor.make(session, descriptor, Stored(storage))
 
 
+def _holds_tensors(data: Any) -> bool:
+    return isinstance(data, (list, tuple)) and any(
+        isinstance(item, Tensor) or _holds_tensors(item) for item in data
+    )
+
+
 def as_tensor(data: Any, session: Session, dtype: DataType | None = None) -> Tensor:
     """A tensor's current value, or a copy of anything else, in `dtype` if that is given."""
     if isinstance(data, Tensor):
         return data.current()
-    if isinstance(data, (list, tuple)) and any(isinstance(item, Tensor) for item in data):
+    if _holds_tensors(data):
         raise ArgumentTypeError(
             "a list of tensors is no tensor, and would lose their history; use cw.stack"
         )
+    array = host_array(data, dtype)
     if (recording := modes.recording) is None:
-        return upload(session, host_array(data, dtype))
-    if isinstance(data, np.ndarray) and data.dtype.isnative:
-        node = recording.array(data)
-        node = node.astype(dtype or node.dtype)
+        return upload(session, array)
+    # A plan can round an array at each call, but cannot check that integers stay exact.
+    rounds = dtype is not None and dtype.is_inexact and isinstance(data, np.ndarray)
+    if rounds and any(data.dtype == member.dtype for member in DataType):
+        node = recording.array(data).astype(dtype)
     else:
-        node = recording.array(host_array(data, dtype))
+        node = recording.array(array)
     return Tensor.make(session, node.descriptor, Recorded(node, recording))
 
 

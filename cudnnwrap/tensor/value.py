@@ -23,6 +23,11 @@ from cudnnwrap.tensor.tape import Call
 
 Function = Callable[..., Any]
 Options = tuple[tuple[str, Any], ...]
+Recipe = tuple[Function, Sequence[Any], Options | None, int]
+"""A function of nodes, its operands and options, and the number of the result.
+
+Where the options are None, it is a function of tensors.
+"""
 
 
 class Stored(NamedTuple):
@@ -41,8 +46,8 @@ class Recorded(NamedTuple):
 
 
 class Deferred(NamedTuple):
-    recipe: tuple[Function, Sequence[Any], Options, int] | None
-    """A function, its operands and options, and the number of the result; None if it is fed."""
+    recipe: Recipe | None
+    """None if it is fed."""
 
 
 class Value:
@@ -57,6 +62,7 @@ class Value:
         "origin",
         "session",
         "variable",
+        "view_of",
     )
 
     session: Session
@@ -69,6 +75,8 @@ class Value:
     name: str | None
     variable: Any
     """The variable whose value this is, when it has just been taken."""
+    view_of: Recipe | None
+    """How it views a variable, so that a plan can follow one that has no gradient."""
 
     @classmethod
     def make(
@@ -76,7 +84,8 @@ class Value:
     ) -> Self:
         value = object.__new__(cls)
         value.session, value.descriptor, value.dtype = session, descriptor, descriptor.dtype
-        value.data, value.origin, value.name, value.variable = data, None, None, None
+        value.data = data
+        value.origin = value.name = value.variable = value.view_of = None
         return value
 
     @property
@@ -178,10 +187,14 @@ def _run(
     program = session.programs.get((function, options, descriptors), compile)
     memories: list[Any] = [x.data for x in operands]
     memories += [None, *[Stored(Storage(buffer)) for buffer in session.run(program, buffers)]]
-    return [
+    results = [
         kind.make(session, descriptor, Stored(memories[n].storage, memories[n].offset + offset))
         for n, offset, descriptor in program.results
     ]
+    is_view = len(operands) == 1 and program.results[0][0] == 0
+    if is_view and (operands[0].variable is not None or operands[0].view_of):
+        results[0].view_of = function, operands, options, 0
+    return results
 
 
 def _pull(

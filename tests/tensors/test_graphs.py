@@ -36,6 +36,26 @@ def test_a_plan_follows_its_variables(cpu):
     assert [g.numpy().mean() for g in result["gradients"]] == [3, 1] and w.grad is None
 
 
+SCALED = cw.custom_op(lambda x, w: x * cw.exp(w), lambda g, y, x, w: (g * cw.exp(w), g * y))
+
+
+@pytest.mark.parametrize(
+    ("function", "trains"),
+    [
+        (lambda p, w: p @ w.T[::-1], False),
+        (lambda p, w: cw.group_norm(p[..., None], 1, w[0]), False),
+        (SCALED, False),
+        (lambda p, w: p * SCALED(w, w), True),
+        (lambda p, w: cw.grad(lambda v: (v * v * p).sum())(w), True),
+    ],
+)
+def test_a_plan_follows_variables_through_views_custom_ops_and_transforms(cpu, function, trains):
+    p, w = cw.placeholder((4, 3)), cw.Variable(ARRAY, requires_grad=trains)
+    plan = cw.compile(function(p, w))
+    w += 1
+    assert_close(plan({p: ARRAY}), function(cw.tensor(ARRAY), w).numpy())
+
+
 def test_passes_remove_dead_and_repeated_work_and_fold_constants(cpu):
     table = cw.tensor(np.eye(3, dtype=np.float32))
 

@@ -211,6 +211,28 @@ def test_an_array_that_python_computes_with_is_never_stale(largest):
             np.testing.assert_allclose(jitted(ONE).numpy(), function(ONE), rtol=1e-6)
 
 
+@pytest.mark.parametrize("use", ["split", "repeat", "pad"])
+def test_an_array_that_decides_a_shape_is_never_stale(use):
+    n, x = np.array([1]), cw.ones(3)
+    function = {
+        "split": lambda x: cw.split(x, n),
+        "repeat": lambda x: [cw.repeat(x, n)],
+        "pad": lambda x: [cw.pad(x, n, "edge")],
+    }[use]
+    jitted = warm(function, x)
+    n[0] = 2
+    assert jitted(x)[0].shape == function(x)[0].shape
+
+
+def test_an_array_is_converted_as_in_the_plain_call():
+    counts, short, v = np.array([1.0]), np.int16([3]), cw.Variable([0])
+    jitted = warm(lambda: v.assign(counts) * cw.tensor(short, "float32"))
+    assert jitted().item() == 3
+    counts[0] = 1.5
+    with pytest.raises(TypeError, match="int64 cannot hold"):
+        jitted()
+
+
 def test_a_dataclass_of_tensors_is_data():
     jitted, plans = cw.jit(lambda batch: Slotted(batch.scale * 2)), set()
     for value in range(8):

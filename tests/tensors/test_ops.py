@@ -250,6 +250,42 @@ def test_edges_of_the_range(h):
     assert cw.var(np.float32([99999, 100001])).item() == 1
 
 
+def test_comparisons_with_numbers(h):
+    half, small = cw.tensor(np.float16([0.1, 0.2])), cw.tensor(np.uint8([0, 255]))
+
+    def compare(half, small):
+        return half == 0.1, half.astype("bfloat16") <= 0.1, half >= 0.1, small < 256, small == -1
+
+    for function in (compare, cw.jit(compare)):
+        assert [x.numpy().sum() for x in function(half, small)] == [1, 1, 2, 2, 0]
+    assert 255 in small[None] and 1 not in small
+
+
+def test_integers_neither_wrap_nor_round_the_wrong_way(h):
+    bases = cw.tensor(np.int32([2**31 - 1, -1, 2]))
+    assert (bases ** np.int32([-1] * 3)).numpy().tolist() == [0, -1, 0]
+    assert (bases[2] ** np.int64(-1)).item() == 0.5
+    assert cw.gelu(np.uint8(8), "tanh").item() == 8
+    assert cw.linspace(-1, 2, 5, dtype="int32").numpy().tolist() == [-1, -1, 0, 1, 2]
+
+
+def test_infinities_of_complex_numbers(cpu):
+    z = np.complex64([complex(np.inf, np.nan), 3e38 + 3e38j, complex(0, np.nan)])
+    for name in ("isinf", "isfinite"):
+        np.testing.assert_array_equal(getattr(cw, name)(z).numpy(), getattr(np, name)(z))
+
+
+def test_second_derivatives_of_a_power_of_zero(cpu):
+    curvature = cw.hessian(lambda v: v[0] ** v[1])(np.array([2.0, 0]))
+    assert_close(curvature, np.array([[0, 0.5], [0.5, np.log(2) ** 2]]))
+    assert not cw.grad(lambda x: (x**0).sum())(np.float32([np.inf, 0, 1e-40, np.nan])).numpy().any()
+
+
+def test_linear_interpolation_leaves_an_axis_that_keeps_its_size(cpu):
+    x = np.float32([[[1, 2, np.inf]]])
+    np.testing.assert_array_equal(cw.interpolate(x, scale_factor=1.2, mode="linear").numpy(), x)
+
+
 def test_printing(cpu):
     assert repr(cw.tensor([1, 2], name="x")) == "Tensor([1, 2], int64, cpu, name='x')"
     assert (
@@ -287,6 +323,13 @@ def test_autocast_narrows_products_and_keeps_the_rest(h):
         (lambda x: cw.concatenate([x, x.T]), "differ off axis 0"),
         (lambda x: cw.stack([x, x.T]), "one shape"),
         (lambda x: cw.tensor([x, x]), "cw.stack"),
+        (lambda x: x * [[x[0, 0]] * 3], "cw.stack"),
+        (lambda x: x.sum(0, np.float64), "keepdims is True or False"),
+        (lambda x: cw.take(x, [True] * 6), "integer indices"),
+        (lambda x: cw.softmax(x * 1j), "softmax is not defined for complex64"),
+        (lambda x: cw.layer_norm(x * 1j, 3), "not defined for complex64"),
+        (lambda x: cw.max_pool1d(x * 1j, 2), "not defined for complex64"),
+        (lambda x: cw.cross_entropy(x * 1j, [0, 1]), "not defined for complex64"),
         (lambda x: cw.split(x, 2, axis=1), "2 equal parts"),
         (lambda x: cw.pad(x, 1, "mirror"), "reflect"),
         (lambda x: x.squeeze(0), "not one element"),

@@ -1,5 +1,6 @@
 """The operators that expressions, nodes and tensors share."""
 
+from numbers import Integral
 from typing import Any, Self, TypeVar
 
 from cudnnwrap.core.enums import DataType
@@ -67,7 +68,7 @@ class Operand:
     def __pow__(self, exponent: Any) -> Self:
         if type(exponent) is int and exponent == 2:
             return self.apply("multiply", self, self)
-        negative = type(exponent) is int and exponent < 0  # which no integer could hold
+        negative = isinstance(exponent, Integral) and int(exponent) < 0  # no integer result
         return self.apply("power", self, float(exponent) if negative else exponent)
 
     def __rpow__(self, base: Any) -> Self:

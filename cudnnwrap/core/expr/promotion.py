@@ -35,7 +35,7 @@ def common_type(op: Elementwise, operands: Sequence[Any]) -> DataType:
     if not common.is_inexact:
         if op.typing in (Typing.FLOAT, Typing.PART) or any(isinstance(x, float) for x in values):
             common = DataType.FLOAT32
-        elif common is DataType.BOOL and any(type(x) is int for x in values):
+        elif any(type(x) is int and _needs_int64(op, x, common) for x in values):
             common = DataType.INT64
     refused = {
         Typing.BITS: common.is_float or (common is DataType.BOOL and "shift" in op.name),
@@ -46,8 +46,17 @@ def common_type(op: Elementwise, operands: Sequence[Any]) -> DataType:
     return common
 
 
+def _needs_int64(op: Elementwise, number: int, dtype: DataType) -> bool:
+    if dtype is DataType.BOOL or op.typing is not Typing.COMPARISON:
+        return dtype is DataType.BOOL
+    limits = np.iinfo(dtype.dtype)
+    return not limits.min <= number <= limits.max
+
+
 def operand_types(op: Elementwise, common: DataType, count: int) -> list[DataType]:
-    """The type in which each operand enters the op."""
+    """The type in which each operand, if it is a plain number, enters the op."""
+    if op.typing is Typing.COMPARISON:  # rounded first, so that a half's 0.1 equals 0.1
+        return [common] * count
     first = DataType.BOOL if op.typing is Typing.SELECTION else common.widened
     return [first, *[common.widened] * (count - 1)]
 
@@ -117,7 +126,7 @@ class Symbol(Operand):
             wide = self.astype(promote([common, DataType.COMPLEX64]))
             return self._elementwise(op, [wide], wide.dtype.real).astype(common.real)
         typed = [
-            x.astype(dtype) if isinstance(x, Symbol) else self.constant(x, dtype)
+            (x if isinstance(x, Symbol) else self.constant(x, dtype)).astype(dtype.widened)
             for x, dtype in zip(operands, operand_types(op, common, len(operands)))
         ]
         if op.typing is Typing.COMPARISON:

@@ -77,7 +77,7 @@ C_POWER = f"""\
 {_INLINE} float cw_power(float a, float b) {{ return powf(a, b); }}
 {_INLINE} double cw_power(double a, double b) {{ return pow(a, b); }}
 template <class T> {_INLINE} T cw_power(T a, T b) {{
-  if (b < 0 && a * a != 1) return 0;
+  if (b < 0 && a != 1 && a != (T)-1) return 0;
   T result = 1;
   for (b = b < 0 ? b & 1 : b; b; b >>= 1, a *= a) if (b & 1) result *= a;
   return result;

@@ -71,9 +71,11 @@ def _extremum_derivative(g: Any, y: Any, a: Any, b: Any) -> Sequence[Any]:
 
 
 def _power_derivative(g: Any, y: Any, a: Any, b: Any) -> Sequence[Any]:
-    # Both are 0 in the limit where the plain formulas give 0 * inf.
-    flat, at_zero = apply("equal", b, 0), apply("equal", a, 0) & (apply("_real", b) >= 0)
-    return g * b * a ** where(flat, 1, b - 1), g * y * apply("log", where(at_zero, 1, a))
+    # Both are 0 where the plain formulas give 0 * inf. Elsewhere b - 1 must stay even at b = 0,
+    # for the derivative of this by b.
+    flat = apply("equal", b, 0) & ~(abs(a) > 1e-12)
+    at_zero = apply("equal", a, 0) & (apply("_real", b) >= 0)
+    return g * b * a ** where(flat, 0, b - 1), g * y * apply("log", where(at_zero, 1, a))
 
 
 def _over_root(g: Any, square: Any) -> Any:

@@ -34,7 +34,7 @@ def _curve(x: Operand, mode: ActivationMode, coefficient: float) -> Any:
         case ActivationMode.SWISH:
             return x * apply("sigmoid", x * coefficient)
         case ActivationMode.GELU_TANH:
-            return x * apply("sigmoid", (x + x * x * x * 0.044715) * math.sqrt(8 / math.pi))
+            return x * apply("sigmoid", (x + x * 0.044715 * x * x) * math.sqrt(8 / math.pi))
     return apply(mode.name.lower(), x)
 
 

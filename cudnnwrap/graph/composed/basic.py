@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ShapeError
+from cudnnwrap.core.errors import ArgumentTypeError, ShapeError
 from cudnnwrap.core.expr.promotion import promote
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops import matmul as products
@@ -24,6 +24,12 @@ def astype(x: Node, *, dtype: DataType) -> Node:
 
 def floating(x: Node) -> Node:
     return x if x.dtype.is_inexact else x.astype(DataType.FLOAT32)
+
+
+def real_floating(x: Node, call: str) -> Node:
+    if x.dtype.is_complex:
+        raise ArgumentTypeError(f"{call} is not defined for {x.dtype}")
+    return floating(x)
 
 
 def complex_part(x: Node, *, imaginary: bool) -> Node:

@@ -11,7 +11,7 @@ from cudnnwrap.core.expr.operand import apply, where, widened
 from cudnnwrap.core.expr.promotion import Symbol
 from cudnnwrap.core.formulas import activation as activations
 from cudnnwrap.core.formulas import softmax as softmaxes
-from cudnnwrap.graph.composed.basic import floating
+from cudnnwrap.graph.composed.basic import real_floating
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.layout import reshape
 from cudnnwrap.tensor.indexing import resolve_axis
@@ -119,6 +119,6 @@ def softmax(input: Any, dim: int = -1) -> Tensor:
 
 
 def _softmax(x: Node, *, dim: int, logarithm: bool) -> Node:
-    x, axis = floating(x), resolve_axis(dim, max(x.ndim, 1))
+    x, axis = real_floating(x, "softmax"), resolve_axis(dim, max(x.ndim, 1))
     y = softmaxes.log_softmax(widened(x), (axis,) * bool(x.ndim and x.size))
     return (y if logarithm else y.apply("exp", y)).astype(x.dtype)

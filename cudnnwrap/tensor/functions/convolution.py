@@ -7,8 +7,8 @@ from cudnnwrap.core.arguments import Ints, integers, per_axis
 from cudnnwrap.core.calls.convolution import ConvolutionDescriptor
 from cudnnwrap.core.descriptors import Shape
 from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from cudnnwrap.graph.composed.basic import floating, for_product
+from cudnnwrap.core.errors import ArgumentError, ShapeError
+from cudnnwrap.graph.composed.basic import for_product, real_floating
 from cudnnwrap.graph.composed.shaping import pad_with
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.convolution import convolution, transposed_convolution
@@ -102,9 +102,7 @@ def _batch(name: str, x: Node, weight: Node, count: int, autocast: DataType | No
             f"{name} takes shape (N, C, {axes}) or (C, {axes}), and filters of {count + 2} "
             f"dimensions; got {x.shape} and {weight.shape}"
         )
-    x, weight = map(floating, for_product((x, weight), autocast))
-    if x.dtype.is_complex:
-        raise ArgumentTypeError(f"{name} is not defined for {x.dtype}")
+    x, weight = (real_floating(each, name) for each in for_product((x, weight), autocast))
     return [reshape(x, (1,) * (count + 2 - x.ndim) + x.shape), weight]
 
 

@@ -112,7 +112,10 @@ def linspace(
     start, stop, num = number(start, "start"), number(stop, "stop"), integer(num, "num", least=0)
     ends = [start, (stop - start) / max(num - endpoint, 1), *[stop] * (endpoint and num > 1)]
     numbers = [as_scalar(x, current_session(), DataType.FLOAT64) for x in ends]
-    return run(_steps, *numbers, count=num, dtype=DataType.of(dtype))
+    if (dtype := DataType.of(dtype)).is_inexact:
+        return run(_steps, *numbers, count=num, dtype=dtype)
+    exact = run(_steps, *numbers, count=num, dtype=DataType.FLOAT64)
+    return exact.apply("floor", exact).astype(dtype)
 
 
 def _steps(start: Node, step: Node, *last: Node, count: int, dtype: DataType) -> Any:

@@ -65,11 +65,13 @@ def isnan(x: Any) -> Any:
 
 
 def isinf(x: Any) -> Any:
-    return elementwise("equal", abs(_operand(x) * 1.0), math.inf)
+    if (x := _operand(x)).dtype.is_complex:
+        return isinf(x.real) | isinf(x.imag)
+    return elementwise("equal", abs(x * 1.0), math.inf)
 
 
 def isfinite(x: Any) -> Any:
-    return abs(_operand(x) * 1.0) < math.inf
+    return ~(isinf(x := _operand(x)) | isnan(x))
 
 
 def logical_not(x: Any) -> Tensor:

@@ -13,7 +13,7 @@ from cudnnwrap.core.errors import ArgumentError, ShapeError
 from cudnnwrap.core.expr.operand import apply, where, widened
 from cudnnwrap.core.formulas.softmax import log_softmax
 from cudnnwrap.graph.composed import statistics
-from cudnnwrap.graph.composed.basic import floating
+from cudnnwrap.graph.composed.basic import floating, real_floating
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.elementwise import Checked, checked, positions
 from cudnnwrap.graph.ops.layout import reshape
@@ -94,7 +94,7 @@ def _class_loss(
         )
     if given and given[0].shape != (classes,):
         raise ShapeError(f"{name}: the weight must have shape ({classes},); got {given[0].shape}")
-    logarithms = widened(floating(scores))
+    logarithms = widened(real_floating(scores, name))
     if name == "cross_entropy":
         logarithms = log_softmax(logarithms, (axis,) * bool(scores.size))
     weights = reshape(given[0], (classes, *[1] * (scores.ndim - axis - 1))) if given else None

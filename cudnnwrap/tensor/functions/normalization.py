@@ -8,7 +8,7 @@ from cudnnwrap.core.descriptors import Shape
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from cudnnwrap.core.expr.operand import widened
 from cudnnwrap.core.formulas import normalization as formulas
-from cudnnwrap.graph.composed.basic import floating
+from cudnnwrap.graph.composed.basic import real_floating
 from cudnnwrap.graph.derivatives import with_derivative
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.layout import reshape
@@ -68,7 +68,7 @@ def _per_channel(x: Node, *vectors: Node) -> list[Node]:
 
 
 def _with_given_moments(x: Node, *vectors: Node, eps: float) -> Node:
-    wide = widened(x := floating(x))
+    wide = widened(x := real_floating(x, "normalisation"))
     weight, bias, mean, variance = _per_channel(wide, *vectors)
     inverse = formulas.inverse_deviation(variance, eps)
     result: Node = formulas.normalize(wide, mean, inverse, weight, bias).astype(x.dtype)
@@ -76,7 +76,7 @@ def _with_given_moments(x: Node, *vectors: Node, eps: float) -> Node:
 
 
 def _with_own_moments(x: Node, *vectors: Node, eps: float) -> tuple[Node, Node, Node]:
-    wide = widened(x := floating(x))
+    wide = widened(x := real_floating(x, "normalisation"))
     y, mean, variance = _standardized(
         wide, *_per_channel(wide, *vectors), axes=(0, *range(2, x.ndim)), eps=eps
     )
@@ -142,7 +142,7 @@ def group_norm(
 def _within_samples(
     x: Node, weight: Node, bias: Node, *, split: Shape, first: int, eps: float
 ) -> Any:
-    wide = widened(x := floating(x))
+    wide = widened(x := real_floating(x, "normalisation"))
     y, _, _ = _standardized(reshape(wide, split), axes=tuple(range(first, len(split))), eps=eps)
     return (reshape(y, x.shape) * weight.astype(wide.dtype) + bias.astype(wide.dtype)).astype(
         x.dtype

@@ -9,7 +9,7 @@ from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ShapeError
 from cudnnwrap.core.expr.operand import apply, where, widened
 from cudnnwrap.core.formulas.pooling import Slide, first_maximum
-from cudnnwrap.graph.composed.basic import floating
+from cudnnwrap.graph.composed.basic import floating, real_floating
 from cudnnwrap.graph.composed.statistics import mean
 from cudnnwrap.graph.derivatives import with_derivative
 from cudnnwrap.graph.node import Node
@@ -108,7 +108,8 @@ def _slides(x: Node, settings: Settings, ceil_mode: bool) -> tuple[Slide, ...]:
 
 def _max_pool(x: Node, *, settings: Settings, ceil_mode: bool) -> Node:
     slides = _slides(x, settings, ceil_mode)
-    values = windows(x if x.dtype.is_inexact else x.astype(DataType.FLOAT64), slides, -math.inf)
+    real = real_floating(x, "max_pool") if x.dtype.is_inexact else x.astype(DataType.FLOAT64)
+    values = windows(real, slides, -math.inf)
     axes = tuple(range(x.ndim, values.ndim))
     count = math.prod(slide.taps for slide in slides)
     largest, taps = values.reduce("max", axes), positions(values.shape, axes, counting_type(count))

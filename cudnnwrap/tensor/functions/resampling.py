@@ -70,6 +70,8 @@ def _nearest(x: Node, *, sizes: Shape, steps: tuple[float, ...]) -> Node:
 def _linear(x: Node, *, sizes: Shape, steps: tuple[float, ...], centred: bool) -> Any:
     y, half = widened(x := floating(x)), 0.5 * centred
     for axis, (size, step) in enumerate(zip(sizes, steps), 2):
+        if size == y.shape[axis]:  # as in PyTorch, whatever the factor
+            continue
         source = apply("maximum", (positions((size,), [0], y.dtype.real) + half) * step - half, 0)
         below = source.astype(DataType.INT64)
         low, high = (

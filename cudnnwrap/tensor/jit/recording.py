@@ -49,6 +49,8 @@ class Recording:
         """For each variable: its real gradient, that as it was first recorded, and the copy."""
         self.stand_ins: dict[Backward, tuple[Backward, Gradient]] = {}
         """For each earlier `backward()`: its copy, and a real gradient that came from it."""
+        self.fixed_an_array = False
+        """Whether an array's values were built in, so that a change must record again."""
         self._nodes: dict[tuple[Kind, Hashable], Node] = {}
         self._live: list[tuple[Array, Array]] = []
 
@@ -96,6 +98,7 @@ class Recording:
         if owner_of(array) in map(owner_of, self._observer.arrays.values()):
             self._live.append((array, now))
             return self.input(Kind.LIVE_ARRAY, len(self._live), array, descriptor)
+        self.fixed_an_array = True
         digest = hashlib.blake2b(now.tobytes(), digest_size=16).digest()
         return self.input(Kind.ARRAY, (digest, descriptor), now, descriptor)
 

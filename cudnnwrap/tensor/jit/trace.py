@@ -70,7 +70,7 @@ class Trace:
         self.guards, self.calls = observer.guards, 1
         self._arguments = [leaf for leaf in leaves if not is_data(leaf)]  # their ids are keys
         self._writes, self.changed_by_call = self.guards.changes()
-        if all(source.kind is not Kind.ARRAY for source in recording.sources.values()):
+        if not recording.fixed_an_array:
             observer.trust_arrays()
 
         results: list[Node] = []
