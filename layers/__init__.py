@@ -31,7 +31,8 @@ from layers.convolution import (
 )
 from layers.dropout import Dropout
 from layers.evaluation import accuracy, predict
-from layers.fitting import DivergedError, History, fit
+from layers.fitting import fit
+from layers.history import History
 from layers.inspection import activations, summary
 from layers.layer import Layer
 from layers.linear import Embedding, Linear
@@ -47,18 +48,33 @@ from layers.pooling import (
     MaxPool2d,
     MaxPool3d,
 )
+from layers.progress import DivergedError, Epoch
 from layers.shaping import Flatten, Identity, PixelShuffle, Reshape, Upsample
 from layers.state import StateMismatchError
-from layers.trainers.adam import Adam
+from layers.trainers.adagrad import Adadelta, Adagrad
+from layers.trainers.adam import Adam, AdamW
 from layers.trainers.by_mode import trainer
-from layers.trainers.schedules import OneCycleLR, Schedule
+from layers.trainers.limits import MaxNorm
+from layers.trainers.schedules import (
+    CosineAnnealingLR,
+    LinearLR,
+    OneCycleLR,
+    Schedule,
+    SequentialLR,
+    StepLR,
+)
+from layers.trainers.sgd import SGD
 from layers.trainers.trainer import Trainer
 
 __all__ = [
     "ELU",
     "GELU",
+    "SGD",
     "Activation",
+    "Adadelta",
+    "Adagrad",
     "Adam",
+    "AdamW",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveAvgPool3d",
@@ -77,9 +93,11 @@ __all__ = [
     "ConvTranspose1d",
     "ConvTranspose2d",
     "ConvTranspose3d",
+    "CosineAnnealingLR",
     "DivergedError",
     "Dropout",
     "Embedding",
+    "Epoch",
     "Flatten",
     "GroupNorm",
     "History",
@@ -90,7 +108,9 @@ __all__ = [
     "LeakyReLU",
     "LearnedThreshold",
     "Linear",
+    "LinearLR",
     "LogSoftmax",
+    "MaxNorm",
     "MaxPool1d",
     "MaxPool2d",
     "MaxPool3d",
@@ -103,11 +123,13 @@ __all__ = [
     "Residual",
     "Schedule",
     "Sequential",
+    "SequentialLR",
     "SiLU",
     "Sigmoid",
     "Softmax",
     "Softplus",
     "StateMismatchError",
+    "StepLR",
     "Tanh",
     "Threshold",
     "Trainer",

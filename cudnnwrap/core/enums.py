@@ -185,3 +185,5 @@ class TrainMode(Option):
     ADAM = enum.auto()
     ADAGRAD = enum.auto()
     ADADELTA = enum.auto()
+    SGD = enum.auto()
+    ADAMW = enum.auto()

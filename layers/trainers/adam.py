@@ -1,71 +1,58 @@
-"""Adam (Kingma and Ba, 2015)."""
+"""Adam (Kingma and Ba, 2015) and AdamW (Loshchilov and Hutter, 2019)."""
 
-from collections.abc import Iterable, Mapping
-
-import numpy as np
+from typing import Unpack
 
 import cudnnwrap as cw
+from layers.trainers.group import Group, Parameters
+from layers.trainers.settings import Options
 from layers.trainers.trainer import Trainer
+from layers.trainers.update import Rule
 
 
 class Adam(Trainer):
     def __init__(
         self,
-        params: Iterable[cw.Variable],
+        params: Parameters,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.0,
+        amsgrad: bool = False,
+        **options: Unpack[Options],
     ) -> None:
-        super().__init__(params, lr)
-        self.eps = cw.arguments.number(eps, "eps", least=0)
-        self.weight_decay = cw.arguments.number(weight_decay, "weight_decay", least=0)
-        self.momentum, self._beta2 = map(self._state, _checked(betas))
-        """The first of the betas, as a variable for schedules."""
-        self._settings = self._state([self.eps, self.weight_decay])
-        self._steps = self._state(np.zeros(len(self.parameters)))
-        self._means, self._squares = self._moments(), self._moments()
-
-    @property
-    def betas(self) -> tuple[float, float]:
-        return float(self.momentum), float(self._beta2)
-
-    @betas.setter
-    def betas(self, betas: tuple[float, float]) -> None:
-        for variable, beta in zip((self.momentum, self._beta2), _checked(betas)):
-            variable.assign(beta)
-
-    def restored(self) -> None:
-        self.eps, self.weight_decay = self._settings.numpy().tolist()
-
-    def variables(self) -> Mapping[str, cw.Variable]:
-        self._settings.assign(np.array([self.eps, self.weight_decay]))  # kernels have them built in
-        return {
-            "eps_and_weight_decay": self._settings,
-            "lr": self.learning_rate,
-            "beta1": self.momentum,
-            "beta2": self._beta2,
-            "step": self._steps,
-            **{f"{position}.exp_avg": mean for position, mean in enumerate(self._means)},
-            **{f"{position}.exp_avg_sq": square for position, square in enumerate(self._squares)},
+        settings = {
+            "lr": lr,
+            "betas": betas,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "amsgrad": amsgrad,
         }
+        super().__init__(params, settings, options)
 
-    def _apply(self, gradients: Mapping[int, cw.Tensor]) -> None:
-        betas = self.momentum, self._beta2
-        stepping = np.array([position in gradients for position in range(len(self.parameters))])
-        self._steps.assign(self._steps + (1 if stepping.all() else stepping))
-        scales = cw.updates.adam_scales(self._steps, self.learning_rate, *betas)
-        for position, gradient in gradients.items():
-            cw.update(
-                cw.updates.adam,
-                [self.parameters[position], self._means[position], self._squares[position]],
-                *(gradient, scales[0][position], scales[1][position], *betas),
-                eps=self.eps,
-                weight_decay=self.weight_decay,
-            )
+    def _prepare(self, group: Group) -> None:
+        group.keep_moments("exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * group["amsgrad"])
+
+    def _rule(self, group: Group) -> Rule:
+        betas = group.settings["beta1"], group.settings["beta2"]
+        scales = cw.updates.adam_scales(group.steps, group.learning_rate, *betas)
+        formula = cw.updates.amsgrad if "max_exp_avg_sq" in group.moment_names else cw.updates.adam
+        return Rule(formula, (*scales, *betas), ("eps",))
 
 
-def _checked(betas: tuple[float, float]) -> tuple[float, float]:
-    if np.shape(betas) != (2,) or not all(0 <= cw.arguments.number(b, "betas") < 1 for b in betas):
-        raise cw.ArgumentError(f"betas must be two numbers from 0 to below 1; got {betas}")
-    return betas
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the weights, rather than adding to their gradients."""
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, **options)
+
+    def _rule(self, group: Group) -> Rule:
+        return super()._rule(group)._replace(decoupled=True)

@@ -1,17 +1,24 @@
 """Trainers by `TrainMode`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Any
 
 import cudnnwrap as cw
-from layers.trainers.adam import Adam
+from layers.trainers.adagrad import Adadelta, Adagrad
+from layers.trainers.adam import Adam, AdamW
+from layers.trainers.group import Parameters
+from layers.trainers.sgd import SGD
 from layers.trainers.trainer import Trainer
 
-_TRAINERS = {cw.TrainMode.ADAM: Adam}
+_TRAINERS: dict[cw.TrainMode, Callable[..., Trainer]] = {
+    cw.TrainMode.SGD: SGD,
+    cw.TrainMode.ADAM: Adam,
+    cw.TrainMode.ADAMW: AdamW,
+    cw.TrainMode.ADAGRAD: Adagrad,
+    cw.TrainMode.ADADELTA: Adadelta,
+}
 
 
-def trainer(mode: cw.TrainMode, params: Iterable[cw.Variable], **options: Any) -> Trainer:
+def trainer(mode: cw.TrainMode, params: Parameters, **options: Any) -> Trainer:
     """The trainer of `mode`, made with `options`."""
-    if cw.TrainMode.require(mode, "mode") not in _TRAINERS:
-        raise cw.ArgumentError(f"there is no trainer for {mode!r}; h.kernels.update has its rule")
-    return _TRAINERS[mode](params, **options)
+    return _TRAINERS[cw.TrainMode.require(mode, "mode")](params, **options)

@@ -1,72 +1,175 @@
 """What all trainers share."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import cudnnwrap as cw
 from layers.state import Stateful
+from layers.trainers.accumulation import Accumulator, Wanted
+from layers.trainers.group import Group, Parameters, groups_of
+from layers.trainers.limits import Gradients, clipped_by_norm, clipped_by_value
+from layers.trainers.loss_scale import LossScale
+from layers.trainers.settings import Options, flag, positive, widened
+from layers.trainers.update import Rule, update
+
+_OF_GROUPS = {"l1_decay": 0.0, "maximize": False, "project": None}
+_CHECKS = {"clip_value": positive, "clip_norm": positive, "loss_scaling": flag}
+
+
+class Penalties(NamedTuple):
+    l1: cw.Tensor
+    l2: cw.Tensor
 
 
 class Trainer(Stateful):
     """Moves parameters against their gradients. Those without a gradient are skipped."""
 
-    def __init__(self, params: Iterable[cw.Variable], lr: float) -> None:
-        given = [params] if isinstance(params, (cw.Tensor, Stateful)) else list(params)
-        if not given or not all(isinstance(x, cw.Variable) and x.dtype.is_float for x in given):
-            raise cw.ArgumentTypeError(
-                "a trainer takes one or more float Variables, such as net.parameters()"
-            )
-        self.parameters: tuple[cw.Variable, ...] = tuple(dict.fromkeys(given))  # type: ignore[arg-type]
+    def __init__(self, params: Parameters, settings: Mapping[str, Any], options: Options) -> None:
+        given: dict[str, Any] = dict(options)
+        if unknown := given.keys() - Options.__annotations__.keys():
+            names = ", ".join([*settings, *Options.__annotations__])
+            raise cw.ArgumentTypeError(f"{type(self).__name__} takes {names}; got {min(unknown)}")
+        self.clip_value = options.get("clip_value")
+        self.clip_norm = options.get("clip_norm")
+        self.loss_scaling = options.get("loss_scaling")
+        batches = cw.arguments.integer(options.get("accumulate", 1), "accumulate", least=1)
+        shared = {name: given.get(name, default) for name, default in _OF_GROUPS.items()}
+        self.param_groups = groups_of(params, {**settings, **shared})
+        for group in self.param_groups:
+            self._prepare(group)
+        self.parameters = tuple(x for group in self.param_groups for x in group.parameters)
         for parameter in self.parameters:
             parameter.gradient.has_trainer = True
-        self.learning_rate = self._state(cw.arguments.number(lr, "lr", 0, _LARGEST))
+        self.learning_rate = self.param_groups[0].learning_rate
         """A variable, so that a jitted step follows it, and a schedule can run inside one."""
+        self.loss_scale, self._was_scaled = LossScale(self.learning_rate.handler), False
+        self._accumulator = Accumulator(self.parameters, batches) if batches > 1 else None
 
-    def _state(self, values: Any, dtype: cw.DataType = cw.DataType.FLOAT64) -> cw.Variable:
-        return cw.Variable(values, dtype, requires_grad=False, handler=self.parameters[0].handler)
+    def _prepare(self, group: Group) -> None:
+        """Check the group's settings, and make the moments that they need."""
+        raise NotImplementedError
 
-    def _moments(self) -> tuple[cw.Variable, ...]:
-        """Zeros like each parameter, in float32 at least."""
-        return tuple(
-            self._state(np.zeros(x.shape, x.dtype.widened), x.dtype.widened)
-            for x in self.parameters
-        )
+    def _rule(self, group: Group) -> Rule:
+        """The rule for this step, which `group.steps` already counts."""
+        raise NotImplementedError
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        groups = self.__dict__.get("param_groups")
+        if groups and name != "lr" and name in groups[0].names:
+            raise cw.ArgumentError(f"{name} belongs to a group: set param_groups[n][{name!r}]")
+        is_checked = name in _CHECKS and value is not None
+        super().__setattr__(name, _CHECKS[name](value, name) if is_checked else value)
+
+    @property
+    def accumulate(self) -> int:
+        return self._accumulator.batches if self._accumulator else 1
 
     @property
     def lr(self) -> float:
+        """The first group's rate. When it is set, the other groups' keep their ratios to it."""
         return float(self.learning_rate)
 
     @lr.setter
     def lr(self, value: float | cw.Tensor) -> None:
-        given = isinstance(value, cw.Tensor)
-        self.learning_rate.assign(value if given else cw.arguments.number(value, "lr", 0, _LARGEST))
+        first, *others = self.param_groups
+        before = first.learning_rate.detach()
+        first["lr"] = value
+        for group in others:  # a rate of 0 has no ratios, so the initial ones stand in
+            initial = cw.where(first.initial_lr > 0, group.initial_lr / first.initial_lr, 1)
+            ratio = cw.where(before > 0, group.learning_rate / before, initial)
+            group["lr"] = first.learning_rate * ratio
+
+    def variables(self) -> Mapping[str, cw.Variable]:
+        named: dict[str, cw.Variable] = {}
+        for number, group in enumerate(self.param_groups):
+            own = {**group.settings, "initial_lr": group.initial_lr, "step": group.steps}
+            # The kind is part of the names, so that another kind's state does not fit.
+            named |= {f"{type(self).__name__}.{number}.{name}": x for name, x in own.items()}
+        moments = (zip(g.moment_names, own) for g in self.param_groups for own in g.moments)
+        for position, pairs in enumerate(moments):
+            named |= {f"{position}.{name}": moment for name, moment in pairs}
+        accumulated = self._accumulator.variables() if self._accumulator else {}
+        return named | accumulated | self.loss_scale.variables()
+
+    def restored(self) -> None:
+        for group in self.param_groups:
+            group.restored()
+
+    def penalties(self) -> Penalties:
+        """`l1_decay * sum(abs(w))` and `weight_decay / 2 * sum(w ** 2)`, of unfrozen weights."""
+        l1 = l2 = cw.zeros_like(self.learning_rate)
+        for group in self.param_groups:
+            decays = group["l1_decay"], group["weight_decay"]
+            for weight in (x for x in group.parameters if x.requires_grad and any(decays)):
+                axes = tuple(range(weight.ndim))
+                parts = cw.updates.penalties(widened(weight.detach()), *decays, axes)
+                l1, l2 = l1 + parts[0].reshape(()), l2 + parts[1].reshape(())
+        return Penalties(l1, l2)
 
     def zero_grad(self) -> None:
+        """Drop the gradients. What earlier steps have accumulated stays."""
         for parameter in self.parameters:
             parameter.grad = None
+        self._was_scaled = False
+
+    def backward(self, loss: cw.Tensor) -> None:
+        """Add the loss's gradients to those of this trainer's parameters, and to no others.
+
+        With loss scaling, the next `step()` is skipped unless they are all finite.
+        """
+        if not isinstance(loss, cw.Tensor):
+            raise cw.ArgumentTypeError(f"backward takes a tensor; got {type(loss).__name__}")
+        if loss.size != 1 or not loss.dtype.is_float:
+            raise cw.ShapeError(
+                f"a loss is one real number; got {loss.dtype} of shape {loss.shape}"
+            )
+        scaling = self.loss_scaling
+        if self.loss_scale.is_needed(self.parameters) if scaling is None else scaling:
+            self.loss_scale.backward(loss, self.parameters)
+            self._was_scaled = True
+        else:
+            loss.backward(inputs=self.parameters)
 
     def step(self) -> None:
         """Apply the gradients, and set them to None."""
+        gradients, was_scaled = self._take_gradients(), self._was_scaled
+        if was_scaled:
+            self._was_scaled = False
+        if not gradients:
+            return
+        finite = self.loss_scale.judge(gradients) if was_scaled else None
+        wanted: Wanted = {} if finite is None else dict.fromkeys(gradients, finite)
+        if self._accumulator:
+            gradients, wanted = self._accumulator.add(gradients, finite)
+        if self.clip_value is not None:
+            gradients = clipped_by_value(gradients, self.clip_value)
+        if self.clip_norm is not None:
+            gradients = clipped_by_norm(gradients, self.clip_norm)
+        for group in self.param_groups:
+            self._apply(group, gradients, wanted)
+
+    def _take_gradients(self) -> Gradients:
         for position, parameter in enumerate(self.parameters):
             if parameter.retired and parameter.grad is None:
                 raise cw.StateError(
                     f"parameter {position} of this trainer, of shape {parameter.shape}, has been "
                     "replaced in its network (by assignment or astype); make a new trainer"
                 )
-        gradients = [parameter.take_grad() for parameter in self.parameters]
-        moving = {
-            position: gradient
-            for position, gradient in enumerate(gradients)
-            if gradient is not None and self.parameters[position].requires_grad
-        }
-        if moving:
-            self._apply(moving)
+        taken = {parameter: parameter.take_grad() for parameter in self.parameters}
+        return {x: g for x, g in taken.items() if g is not None and x.requires_grad}
 
-    def _apply(self, gradients: Mapping[int, cw.Tensor]) -> None:
-        """Update the parameters at these positions."""
-        raise NotImplementedError
-
-
-_LARGEST = float(np.finfo(np.float32).max)
+    def _apply(self, group: Group, gradients: Gradients, wanted: Wanted) -> None:
+        moving = np.array([x in gradients for x in group.parameters], bool)
+        if not moving.any():
+            return
+        counted: Any = 1 if moving.all() else moving
+        if wanted:
+            never = cw.zeros_like(next(iter(wanted.values())))
+            counted = cw.stack([wanted.get(x, never) for x in group.parameters])
+        group.steps.assign(group.steps + counted)
+        rule = self._rule(group)
+        for index, parameter in enumerate(group.parameters):
+            if parameter in gradients:
+                update(group, index, rule, gradients[parameter], wanted.get(parameter))

@@ -11,6 +11,15 @@ def adam(step, g, mean, square):
     return mean / (1 - 0.8**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8), mean, square
 
 
+def adamw(step, g, mean, square):
+    return adam(step, g, mean, square)
+
+
+def sgd(step, g, velocity):
+    velocity = 0.5 * velocity + (g if step == 1 else 0.75 * g)
+    return velocity, velocity
+
+
 def adagrad(step, g, square):
     return g / (np.sqrt(square + g * g) + 1e-10), square + g * g
 
@@ -23,7 +32,14 @@ def adadelta(step, g, square, delta_square):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(
-    ("rule", "settings"), [(adam, {"beta1": 0.8}), (adagrad, {}), (adadelta, {"eps": 0.01})]
+    ("rule", "settings"),
+    [
+        (sgd, {"momentum": 0.5, "dampening": 0.25}),
+        (adam, {"beta1": 0.8}),
+        (adamw, {"beta1": 0.8, "weight_decay": 0.5}),
+        (adagrad, {}),
+        (adadelta, {"eps": 0.01}),
+    ],
 )
 def test_a_replayed_update_follows_its_step_and_rate(h, rule, settings, dtype):
     layout = cw.FilterDescriptor((4, 3, 2, 2), dtype, cw.TensorFormat.NHWC)
@@ -38,7 +54,7 @@ def test_a_replayed_update_follows_its_step_and_rate(h, rule, settings, dtype):
         buffers["lr"].write(lr, update.operands["lr"])
         graph.replay()
         move, *state = rule(step, gradient, *state)
-        weight = weight - lr * move
+        weight = weight - lr * (move + settings.get("weight_decay", 0) * weight)
     assert_close(buffers["weight"].read(layout), weight)
 
 
@@ -94,6 +110,7 @@ def test_mistakes_are_named(h):
         (lambda: h.kernels.elementwise(max, x, cw.TensorDescriptor((3,))), "do not broadcast"),
         (lambda: h.kernels.update(0, x), "TrainMode.ADAGRAD"),
         (lambda: h.kernels.update(TrainMode.ADAGRAD, x, rho=0.5), "takes eps; got rho"),
+        (lambda: h.kernels.update(TrainMode.SGD, x, nesterov=True), "needs a momentum"),
     ]:
         with pytest.raises(cw.Error, match=words):
             action()

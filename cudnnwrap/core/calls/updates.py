@@ -8,6 +8,7 @@ from cudnnwrap.core.calls.call import Call, Loops
 from cudnnwrap.core.descriptors import TensorDescriptor, dense, require_dense
 from cudnnwrap.core.enums import DataType, TrainMode
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError
+from cudnnwrap.core.expr.operand import widened
 from cudnnwrap.core.expr.scalar import constant
 from cudnnwrap.core.formulas import updates as formulas
 
@@ -18,16 +19,20 @@ class _Rule(NamedTuple):
     defaults: dict[str, float]
 
 
+_ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
 _RULES = {
-    TrainMode.ADAM: _Rule(
-        formulas.adam, ("mean", "square"), {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+    TrainMode.SGD: _Rule(
+        formulas.momentum_sgd, ("velocity",), {"momentum": 0, "dampening": 0, "nesterov": False}
     ),
+    TrainMode.ADAM: _Rule(formulas.adam, ("mean", "square"), _ADAM),
+    TrainMode.ADAMW: _Rule(formulas.adam, ("mean", "square"), _ADAM | {"weight_decay": 0.01}),
     TrainMode.ADAGRAD: _Rule(formulas.adagrad, ("square",), {"eps": 1e-10}),
     TrainMode.ADADELTA: _Rule(
         formulas.adadelta, ("square", "delta_square"), {"rho": 0.9, "eps": 1e-6}
     ),
 }
-_Settings = tuple[TrainMode, tuple[tuple[str, float], ...]]
+_WITHOUT_MOMENTUM = _Rule(formulas.sgd, (), {})
+_Settings = tuple[Callable[..., tuple[Any, ...]], tuple[str, ...], tuple[tuple[str, float], ...]]
 
 
 def update(mode: TrainMode, weight: TensorDescriptor, given: dict[str, float]) -> Call:
@@ -35,37 +40,47 @@ def update(mode: TrainMode, weight: TensorDescriptor, given: dict[str, float]) -
     require_dense("update", weight=weight)
     if unknown := given.keys() - rule.defaults.keys():
         raise ArgumentTypeError(f"{mode!r} takes {', '.join(rule.defaults)}; got {min(unknown)}")
-    settings = {name: number(x, name, 0, 1) for name, x in (rule.defaults | given).items()}
+    settings = {
+        name: number(x, name, 0, 1e30 if name == "weight_decay" else 1)
+        for name, x in (rule.defaults | given).items()
+    }
     if 1 in (settings.get("beta1"), settings.get("beta2")):
         raise ArgumentError("beta1 and beta2 must be below 1")
+    if settings.get("nesterov") and (settings["dampening"] or not settings["momentum"]):
+        raise ArgumentError("nesterov needs a momentum, and no dampening")
+    if settings.get("momentum") == 0:
+        rule, settings = _WITHOUT_MOMENTUM, {}
     wide = weight.dtype.widened
     state = dict.fromkeys(rule.state, dense(weight.shape, wide, weight.order))
-    if mode is TrainMode.ADAM:
+    if rule.formula in (formulas.adam, formulas.momentum_sgd):
         state["step"] = dense((), DataType.INT64)
     operands = {"gradient": weight, "lr": dense((), wide), "weight": weight, **state}
-    frozen = mode, tuple(settings.items())
+    frozen = rule.formula, rule.state, tuple(settings.items())
     return Call.of("update", _update, frozen, operands, outputs=1 + len(state), beta=None)
 
 
 def _update(loops: Loops, settings: _Settings) -> None:
-    rule, options = _RULES[settings[0]], dict(settings[1])
-    rates: tuple[Any, ...] = ()
+    formula, names, options = settings[0], ("weight", *settings[1]), dict(settings[2])
+    single = dense((), DataType.FLOAT64)
+    moving = [name for name in ("momentum", "beta1", "beta2") if name in options]
+    betas = [constant(options.pop(name), single.dtype) for name in moving]
     if "step" in loops.layouts:
-        loop = loops.over(single := dense((), DataType.FLOAT64))
-        betas = [constant(options.pop(name), single.dtype) for name in ("beta1", "beta2")]
+        loop = loops.over(single)
         loop.store("step", step := loop.load("step") + 1)
-        scales = formulas.adam_scales(step, loop.load("lr"), *betas)
-        for name, scale in zip(("mean scale", "square scale"), scales):
-            loops.temporary(name, single)
-            loop.store(name, scale)
+        if formula is formulas.adam:
+            scales = formulas.adam_scales(step, loop.load("lr"), *betas)
+            for name, scale in zip(("mean scale", "square scale"), scales):
+                loops.temporary(name, single)
+                loop.store(name, scale)
     loop = loops.over(loops.layouts["weight"])
-    if "step" in loops.layouts:
-        rates = loop.load("mean scale", ()), loop.load("square scale", ()), *betas
-    names = "weight", *rule.state
-    values = rule.formula(
-        *map(loop.load, (*names, "gradient")), *rates or [loop.load("lr", ())], **options
-    )
-    for name, value in zip(names, values):
+    weight, *others = (widened(loop.load(name)) for name in (*names, "gradient"))
+    if "weight_decay" in options:
+        weight = formulas.shrunk(weight, loop.load("lr", ()), options.pop("weight_decay"))
+    if formula is formulas.adam:
+        rates = [loop.load("mean scale", ()), loop.load("square scale", ()), *betas]
+    else:
+        rates = [loop.load("lr", ()), *([*betas, loop.load("step", ())] if betas else [])]
+    for name, value in zip(names, formula(weight, *others, *rates, **options)):
         loop.store(name, value)
 
 

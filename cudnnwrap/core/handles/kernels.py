@@ -27,11 +27,13 @@ class Kernels(Handle, ABC):
     def update(self, mode: TrainMode, weight: TensorDescriptor, **settings: float) -> Operation:
         """One step of a rule, in place, as in PyTorch. The state starts as zeros.
 
-        | Mode     | Buffers                                      | Settings          |
-        |----------|----------------------------------------------|-------------------|
-        | ADAM     | (gradient, lr, weight, mean, square, step)   | beta1, beta2, eps |
-        | ADAGRAD  | (gradient, lr, weight, square)               | eps               |
-        | ADADELTA | (gradient, lr, weight, square, delta_square) | rho, eps          |
+        | Mode     | Buffers after (gradient, lr, weight) | Settings                        |
+        |----------|--------------------------------------|---------------------------------|
+        | SGD      | velocity, step, if it has momentum   | momentum, dampening, nesterov   |
+        | ADAM     | mean, square, step                   | beta1, beta2, eps               |
+        | ADAMW    | mean, square, step                   | beta1, beta2, eps, weight_decay |
+        | ADAGRAD  | square                               | eps                             |
+        | ADADELTA | square, delta_square                 | rho, eps                        |
 
         The rate and the step are single numbers in buffers, so that a replayed graph follows them.
         """

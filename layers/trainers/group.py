@@ -1,0 +1,137 @@
+"""Parameter groups."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+import cudnnwrap as cw
+from layers.state import Stateful
+from layers.trainers.settings import FLAGS, Projection, checked, state, state_like
+
+Parameters = Iterable[cw.Variable] | Iterable[Mapping[str, Any]]
+"""Variables, or dicts that have them under "params", beside settings of their own."""
+
+_ON_DEVICE = "lr", "momentum", "beta1", "beta2"
+"""Kernels read these from their variables. All other settings are built into the kernels."""
+_FOR_GOOD = "params", "amsgrad", "nesterov", "initial_accumulator_value"
+
+
+class Group(cw.Watched):
+    """Parameters that share their settings, which are read and set as `group["lr"]`."""
+
+    def __init__(
+        self, parameters: tuple[cw.Variable, ...], settings: Mapping[str, Any], handler: cw.Handler
+    ) -> None:
+        numbers: dict[str, float] = {}
+        for name in (name for name in settings if name != "project"):
+            numbers |= checked(name, settings[name])
+        self.parameters, self.names = parameters, ("params", *settings)
+        self.project = _projection(settings["project"])
+        self.settings = {name: state(handler, float(x)) for name, x in numbers.items()}
+        self._built_in = tuple((name, x) for name, x in numbers.items() if name not in _ON_DEVICE)
+        self.learning_rate = self.settings["lr"]
+        self.initial_lr, self.is_scheduled = state(handler, numbers["lr"]), False
+        self.steps = state(handler, np.zeros(len(parameters)))
+        """How often each parameter has been updated."""
+        self.moment_names: tuple[str, ...] = ()
+        self.moments: tuple[tuple[cw.Variable, ...], ...] = ((),) * len(parameters)
+
+    def keep_moments(self, *names: str, start: float = 0.0) -> None:
+        self.moments = tuple(tuple(state_like(x, start) for _ in names) for x in self.parameters)
+        self.moment_names = names
+
+    def momentum(self) -> cw.Variable | None:
+        """SGD's momentum or Adam's first beta, for a caller that is about to change it."""
+        if "momentum" in self.names and not self.moment_names:  # plain SGD keeps no velocities
+            self.keep_moments("momentum_buffer")
+            self.steps.assign(0)
+        return self.settings.get("momentum", self.settings.get("beta1"))
+
+    def __getitem__(self, name: str) -> Any:
+        self._require(name)
+        if name in ("params", "project"):
+            return self.parameters if name == "params" else self.project
+        if name == "betas":
+            return float(self.settings["beta1"]), float(self.settings["beta2"])
+        if name in _ON_DEVICE:
+            return float(self.settings[name])
+        return (bool if name in FLAGS else float)(dict(self._built_in)[name])
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._require(name)
+        if name in _FOR_GOOD:
+            raise cw.ArgumentError(f"{name} cannot change once the trainer is made")
+        if name == "project":
+            self.project = _projection(value)
+            return
+        is_computed = name == "lr" and isinstance(value, cw.Tensor)
+        numbers = {name: value} if is_computed else checked(name, value)
+        if name == "momentum" and value:
+            self.momentum()
+        for key, number in numbers.items():
+            self.settings[key].assign(number)
+        self._built_in = tuple((key, numbers.get(key, x)) for key, x in self._built_in)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "project" and name in self.__dict__.get("names", ()):
+            raise cw.ArgumentError(f"a group's settings are items: write group[{name!r}] = ...")
+        super().__setattr__(name, value)
+
+    def restored(self) -> None:
+        self._built_in = tuple((key, type(x)(self.settings[key])) for key, x in self._built_in)
+
+    def _require(self, name: str) -> None:
+        if name not in self.names:
+            raise cw.ArgumentError(f"a group has {', '.join(self.names)}; got {name!r}")
+
+
+def groups_of(params: Parameters, defaults: Mapping[str, Any]) -> tuple[Group, ...]:
+    given = _listed(params)
+    entries = given if given and all(isinstance(x, Mapping) for x in given) else [{"params": given}]
+    members: list[tuple[cw.Variable, ...]] = []
+    for number, entry in enumerate(entries):
+        if "params" not in entry or entry.keys() - {"params", *defaults}:
+            raise cw.ArgumentError(
+                f"group {number} must have params, and may have {', '.join(defaults)}; "
+                f"it has {', '.join(map(str, entry))}"
+            )
+        variables = _listed(entry["params"], single=cw.Variable)
+        if not all(isinstance(x, cw.Variable) and x.dtype.is_float for x in variables):
+            raise _no_parameters()
+        for earlier, others in enumerate(members):
+            if not set(others).isdisjoint(variables):
+                raise cw.ArgumentError(f"groups {earlier} and {number} share a parameter")
+        members.append(tuple(dict.fromkeys(variables)))
+    handlers = [x.handler for variables in members for x in variables]
+    if not handlers:
+        raise _no_parameters()
+    return tuple(
+        Group(variables, {name: entry.get(name, x) for name, x in defaults.items()}, handlers[0])
+        for variables, entry in zip(members, entries)
+    )
+
+
+def _listed(params: Any, single: type | tuple[()] = ()) -> list[Any]:
+    if isinstance(params, single):
+        return [params]
+    if isinstance(params, (set, frozenset)):
+        raise cw.ArgumentTypeError("a set has no order by which to save its state; give a list")
+    if isinstance(params, (cw.Tensor, Stateful)) or not isinstance(params, Iterable):
+        raise _no_parameters()
+    return list(params)
+
+
+def _no_parameters() -> cw.Error:
+    return cw.ArgumentTypeError(
+        "a trainer takes one or more float Variables, such as net.parameters(), "
+        'or a list of dicts that have them under "params"'
+    )
+
+
+def _projection(project: Projection | None) -> Projection | None:
+    if project is not None and not callable(project):
+        raise cw.ArgumentTypeError(
+            f"project must be a function, such as MaxNorm(3); got {project!r}"
+        )
+    return project

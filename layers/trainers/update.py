@@ -1,0 +1,75 @@
+"""One parameter's update: decay and rule in a single pass, then the projection."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import cudnnwrap as cw
+from layers.trainers.group import Group
+from layers.trainers.settings import Projection, widened
+
+
+class Rule(NamedTuple):
+    """A formula of `cw.updates`, and what it takes after the gradient."""
+
+    formula: Callable[..., tuple[Any, ...]]
+    rates: tuple[cw.Tensor, ...]
+    """Each is one number, or one for each parameter of the group."""
+    settings: tuple[str, ...] = ()
+    decoupled: bool = False
+    """Whether weight decay shrinks the weight, rather than adding to the gradient."""
+
+
+def update(
+    group: Group, index: int, rule: Rule, gradient: cw.Tensor, wanted: cw.Tensor | None
+) -> None:
+    """If `wanted` is given, the device decides by it whether anything changes."""
+    parameter = group.parameters[index]
+    variables = parameter, *group.moments[index]
+    cw.update(
+        _decayed_rule if wanted is None else _if_wanted,
+        variables,
+        gradient,
+        group.learning_rate,
+        *(rate[index] if rate.ndim else rate for rate in rule.rates),
+        *(() if wanted is None else (wanted,)),
+        count=len(variables),
+        rule=rule.formula,
+        decoupled=rule.decoupled,
+        **{name: group[name] for name in ("maximize", "l1_decay", "weight_decay", *rule.settings)},
+    )
+    if group.project is not None:
+        projected = _projected(group.project, parameter)
+        parameter.assign(projected if wanted is None else cw.where(wanted, projected, parameter))
+
+
+def _decayed_rule(
+    *values: Any,
+    count: int,
+    rule: Callable[..., tuple[Any, ...]],
+    decoupled: bool,
+    maximize: bool,
+    l1_decay: float,
+    weight_decay: float,
+    **settings: float,
+) -> tuple[Any, ...]:
+    weight, (gradient, lr, *rates) = widened(values[0]), values[count:]
+    gradient = gradient.astype(weight.dtype)
+    gradient = cw.updates.decayed(
+        -gradient if maximize else gradient, weight, l1_decay, 0 if decoupled else weight_decay
+    )
+    if decoupled:
+        weight = cw.updates.shrunk(weight, lr, weight_decay)
+    return rule(weight, *values[1:count], gradient, *rates, **settings)
+
+
+def _if_wanted(*values: Any, **options: Any) -> tuple[Any, ...]:
+    changes = zip(_decayed_rule(*values[:-1], **options), values)
+    return tuple(cw.where(values[-1], new, old) for new, old in changes)
+
+
+def _projected(project: Projection, parameter: cw.Variable) -> cw.Tensor:
+    result = project(parameter.detach())
+    if not isinstance(result, cw.Tensor) or result.shape != parameter.shape:
+        got = f"shape {result.shape}" if isinstance(result, cw.Tensor) else type(result).__name__
+        raise cw.ShapeError(f"project must return a tensor of shape {parameter.shape}; got {got}")
+    return result
