@@ -54,7 +54,7 @@ from cudnnwrap.cuda.survey import survey
 from cudnnwrap.graph.defaults import Compiler, defaults
 from cudnnwrap.graph.plan import Plan
 from cudnnwrap.handler import Handler, current_handler, set_default_handler
-from cudnnwrap.images import from_image, to_image, to_images
+from cudnnwrap.images import from_image, open_image, to_image, to_images
 from cudnnwrap.linear import LinearContext
 from cudnnwrap.tensor.custom import custom_op, launch
 from cudnnwrap.tensor.functions.activation import (
@@ -144,7 +144,7 @@ from cudnnwrap.tensor.functions.shaping import (
     transpose,
 )
 from cudnnwrap.tensor.jit.function import jit
-from cudnnwrap.tensor.modes import autocast, no_grad
+from cudnnwrap.tensor.modes import autocast, autocast_dtype, no_grad
 from cudnnwrap.tensor.symbolic import compile, evaluate, placeholder
 from cudnnwrap.tensor.tensor import Tensor
 from cudnnwrap.tensor.transforms import grad, gradients, hessian, jacobian, jvp, value_and_grad, vjp
@@ -212,6 +212,7 @@ __all__ = [
     "arange",
     "arguments",
     "autocast",
+    "autocast_dtype",
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
@@ -273,6 +274,7 @@ __all__ = [
     "normal",
     "ones",
     "ones_like",
+    "open_image",
     "pad",
     "pixel_shuffle",
     "placeholder",

@@ -48,7 +48,7 @@ from layers.pooling import (
     MaxPool2d,
     MaxPool3d,
 )
-from layers.progress import DivergedError, Epoch
+from layers.progress import DivergedError
 from layers.shaping import Flatten, Identity, PixelShuffle, Reshape, Upsample
 from layers.state import StateMismatchError
 from layers.trainers.adagrad import Adadelta, Adagrad
@@ -97,7 +97,6 @@ __all__ = [
     "DivergedError",
     "Dropout",
     "Embedding",
-    "Epoch",
     "Flatten",
     "GroupNorm",
     "History",

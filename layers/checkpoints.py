@@ -7,9 +7,10 @@ The first network's variables have their `state_dict` names. All others stand un
 import json
 import os
 import re
+import tempfile
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,17 +37,20 @@ def save(
 ) -> None:
     """Write networks, trainers and schedules, and `extra`, which JSON must be able to hold.
 
-    The file is replaced whole or not at all, and never by parameters that are not finite.
+    The file is replaced whole or not at all, and never by weights that are not finite.
     """
-    path, (_, variables) = _path(path).resolve(), _named(objects)
-    try:
-        metadata = {"cudnnwrap.format": str(FORMAT), "cudnnwrap.extra": json.dumps(extra or {})}
-    except (TypeError, ValueError) as error:
-        raise cw.ArgumentTypeError(f"save: extra must be plain JSON data: {error}") from error
+    path, parts = _path(path).resolve(), _parts(objects)
+    variables, networks = _named(parts), _networks(parts)
+    metadata = {
+        "cudnnwrap.format": str(FORMAT),
+        "cudnnwrap.extra": _as_json(extra),
+        "cudnnwrap.frozen": json.dumps({prefix: _frozen(net) for prefix, net in networks.items()}),
+    }
     arrays = {name: variable.numpy() for name, variable in variables.items()}
-    parameters = {x for net in objects if isinstance(net, Layer) for x in net.parameters()}
+    parameters = {x for net in networks.values() for x in net.parameters()}
     for name in arrays if path.exists() else ():
-        if variables[name] in parameters and not np.isfinite(arrays[name]).all():
+        is_weight = variables[name] in parameters or name.endswith(("running_mean", "running_var"))
+        if is_weight and not np.isfinite(arrays[name]).all():
             raise CheckpointError(f"{path} was not replaced, since {name} is not finite")
 
     unfinished = path.with_name(f".{uuid.uuid4().hex}.unfinished")
@@ -64,23 +68,40 @@ def save(
         raise CheckpointError(f"cannot write {path}: {error.strerror}") from error
 
 
+def require_writable(path: str | os.PathLike[str], extra: Mapping[str, Any] | None) -> None:
+    """Raises now what `save` would raise after the training."""
+    _as_json(extra)
+    folder = _path(path).resolve().parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise CheckpointError(f"cannot write to the folder {folder}: {error.strerror}") from error
+
+
+def _as_json(extra: Mapping[str, Any] | None) -> str:
+    try:
+        return json.dumps(extra or {})
+    except (TypeError, ValueError) as error:
+        raise cw.ArgumentTypeError(f"extra must be plain JSON data: {error}") from error
+
+
 def load(path: str | os.PathLike[str], *objects: Stateful, skip: Iterable[str] = ()) -> Any:
     """Fill the objects, in the order in which those of each kind were saved; returns `extra`.
 
-    With a trainer among them, the random state comes back too. Names in `skip`, and the names
-    under them, keep their values. If anything does not fit, nothing changes.
+    What was frozen is frozen again. With a trainer among them, the rest is unfrozen, and the random
+    state comes back too. Names in `skip`, and the names under them, stay as they are. If anything
+    does not fit, nothing changes.
     """
-    arrays, extra = _read(_path(path))
-    prefixes, variables = _named(objects)
+    parts = _parts(objects)
+    (arrays, extra, frozen), variables = _read(_path(path), parts), _named(parts)
     skipped = [skip] if isinstance(skip, str) else list(skip)
 
     def is_under(name: str, part: str) -> bool:
         return f"{re.sub(r'^network[0-9]+/', '', name)}.".startswith(f"{part.rstrip('.')}.")
 
     def wanted(name: str) -> bool:
-        return name[: name.find("/") + 1] in prefixes and not any(
-            is_under(name, s) for s in skipped
-        )
+        return not any(is_under(name, part) for part in skipped)
 
     for part in skipped:
         if not any(is_under(name, part) for name in (*variables, *arrays)):
@@ -89,6 +110,11 @@ def load(path: str | os.PathLike[str], *objects: Stateful, skip: Iterable[str] =
         {name: x for name, x in variables.items() if wanted(name)},
         {name: x for name, x in arrays.items() if wanted(name)},
     )
+    for prefix, net in _networks(parts).items():
+        members: list[tuple[str, Any]] = [*net.named_layers(), *net.named_parameters()]
+        for name, member in members if prefix in frozen else ():
+            if wanted(name) and (name in frozen[prefix] or "random/" in parts):
+                _set_frozen(member, name in frozen[prefix])
     for each in objects:
         each.restored()
     return extra
@@ -100,9 +126,9 @@ def _path(path: object) -> Path:
     return Path(path)
 
 
-def _named(objects: Iterable[Stateful]) -> tuple[set[str], dict[str, cw.Variable]]:
-    """The prefixes in use, and the variables by their names in the file."""
-    parts: dict[str, Mapping[str, cw.Variable]] = {}
+def _parts(objects: Iterable[Stateful]) -> dict[str, Any]:
+    """Each object by its prefix in the file. The random state is a dict of variables."""
+    parts: dict[str, Any] = {}
     counts: Counter[str] = Counter()
     for each in objects:
         kind = next((kind for kind, cls in _KINDS.items() if isinstance(each, cls)), None)
@@ -110,28 +136,52 @@ def _named(objects: Iterable[Stateful]) -> tuple[set[str], dict[str, cw.Variable
             raise cw.ArgumentTypeError(
                 f"a checkpoint holds layers, trainers and schedules; got {type(each).__name__}"
             )
-        parts[f"{kind}{counts[kind]}/".removeprefix("network0/")] = each.variables()
+        parts[f"{kind}{counts[kind]}/".removeprefix("network0/")] = each
         counts[kind] += 1
         if isinstance(each, Trainer):
             parts["random/"] = cw.random_state(each.learning_rate.handler)
-    named = {
+    return parts
+
+
+def _networks(parts: Mapping[str, Any]) -> dict[str, Layer]:
+    return {prefix: part for prefix, part in parts.items() if isinstance(part, Layer)}
+
+
+def _named(parts: Mapping[str, Any]) -> dict[str, cw.Variable]:
+    return {
         prefix + name.replace("/", "%2F"): variable
-        for prefix, variables in parts.items()
-        for name, variable in variables.items()
+        for prefix, part in parts.items()
+        for name, variable in (part.variables() if isinstance(part, Stateful) else part).items()
     }
-    return set(parts), named
 
 
-def _read(path: Path) -> tuple[dict[str, Array], Any]:
+def _frozen(net: Layer) -> list[str]:
+    layers = [name for name, layer in net.named_layers() if layer.frozen]
+    return layers + [name for name, x in net.named_parameters() if not x.requires_grad]
+
+
+def _set_frozen(member: Layer | cw.Variable, frozen: bool) -> None:
+    if isinstance(member, cw.Variable):
+        member.requires_grad = not frozen
+    elif member.frozen != frozen:
+        (member.freeze if frozen else member.unfreeze)(within=False)
+
+
+def _read(path: Path, prefixes: Container[str]) -> tuple[dict[str, Array], Any, Any]:
+    """The arrays under `prefixes`, `extra`, and each network's frozen names."""
     try:
         with safetensors.safe_open(path, "np") as file:  # type: ignore[no-untyped-call,unused-ignore]
             metadata, names = file.metadata() or {}, file.keys()
             version = int(metadata.get("cudnnwrap.format", FORMAT))
             if version <= FORMAT:
+                names = [name for name in names if name[: name.find("/") + 1] in prefixes]
                 if any(file.get_slice(name).get_dtype() == "BF16" for name in names):
                     np.dtype(cw.DataType.BFLOAT16)  # NumPy learns of the type on its first use
-                extra = json.loads(metadata.get("cudnnwrap.extra", "{}"))
-                return {name: file.get_tensor(name) for name in names}, extra
+                extra, frozen = (
+                    json.loads(metadata.get(f"cudnnwrap.{key}", "{}"))
+                    for key in ("extra", "frozen")
+                )
+                return {name: file.get_tensor(name) for name in names}, extra, frozen
     except (OSError, ValueError, TypeError, safetensors.SafetensorError) as error:
         raise CheckpointError(f"cannot read the checkpoint {path}: {error}") from error
     raise CheckpointError(f"{path} has checkpoint format {version}; it needs a newer cudnnwrap")

@@ -1,36 +1,23 @@
 """`fit`: the training loop."""
 
-import math
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 import cudnnwrap as cw
-from layers.data import Dataset
+from layers import checkpoints
+from layers.data import Dataset, prefetch
 from layers.evaluation import accuracy, require_dataset
+from layers.history import History
 from layers.layer import Layer
+from layers.progress import Epoch, Progress, deferred_interrupt
+from layers.state import Stateful, StateMismatchError
 from layers.trainers.schedules import Schedule
 from layers.trainers.trainer import Trainer
-
-_SECONDS_BETWEEN_READS = 0.25
-"""Reading the loss waits for the device, so it is not done at every step."""
-
-
-class DivergedError(cw.Error, ArithmeticError):
-    """The loss is no longer finite."""
-
-
-@dataclass
-class History:
-    """For each epoch: the mean training loss, the validation accuracy, the seconds of training."""
-
-    loss: list[float] = field(default_factory=list)
-    accuracy: list[float] = field(default_factory=list)
-    seconds: list[float] = field(default_factory=list)
 
 
 def fit(
@@ -43,83 +30,143 @@ def fit(
     *,
     loss: Callable[[Any, Any], cw.Tensor] = cw.cross_entropy,
     schedule: Schedule | None = None,
+    callbacks: Iterable[Callable[[History], object]] = (),
+    checkpoint: str | os.PathLike[str] | None = None,
+    resume: bool | None = None,
+    extra: Mapping[str, Any] | None = None,
     progress: bool = True,
 ) -> History:
-    """Train on shuffled batches, each as one jitted step, after which `schedule` steps too."""
+    """Train on shuffled batches, each as one jitted step, after which `schedule` steps too.
+
+    Args:
+        epochs: in total, with those of a resumed run.
+        callbacks: each gets the history after each epoch, and ends the run by returning True.
+        checkpoint: is written after each epoch and at Ctrl-C, with `extra` in it.
+        resume: needed where the checkpoint exists; True goes on from it, and False replaces it.
+    """
     require_dataset(train, "train")
     require_dataset(validation or train, "validation")
     cw.arguments.integer(epochs, "epochs", least=1)
     train.batch_count(batch_size)
     if not isinstance(trainer, Trainer) or set(trainer.parameters).isdisjoint(net.parameters()):
         raise cw.ArgumentError("fit needs a trainer made from this network's present parameters()")
-    handler = trainer.learning_rate.handler
+    callbacks = list(callbacks)
+    if not all(map(callable, callbacks)):
+        raise cw.ArgumentTypeError("each callback must be a function of the history")
+    run = _Run([net, trainer, *filter(None, [schedule])], train, batch_size, checkpoint, extra)
+    run.begin(resume)
+    if not any(parameter.requires_grad for parameter in trainer.parameters):
+        raise cw.StateError("all of this trainer's parameters are frozen; unfreeze() some")
+    handler, history = trainer.learning_rate.handler, run.history
     total = cw.Variable(0, cw.DataType.FLOAT64, requires_grad=False, handler=handler)
 
     @cw.jit
     def step(images: Any, labels: Any) -> None:
         value = loss(net(images), labels)
-        value.backward(inputs=trainer.parameters)
+        trainer.backward(value)
         trainer.step()
         if schedule is not None:
             schedule.step()
-        total.assign(total + value * len(labels))
+        total.assign(total + value.astype(total.dtype) * len(labels))
 
-    history = History()
-    net.train().zero_grad()
-    for epoch in range(1, epochs + 1):
-        total.assign(0)
-        with _Progress(f"epoch {epoch}/{epochs}", len(train), total, progress) as bar:
-            for images, labels in train.batches(batch_size, _shuffler(handler)):
-                step(images, labels)
-                bar.advance(len(labels))
-            history.loss.append(bar.read_loss())
-            history.seconds.append(time.perf_counter() - bar.started)
-            if validation is not None:
-                history.accuracy.append(accuracy(net, validation))
-                bar.note(f"accuracy {history.accuracy[-1]:.2%}")
+    with deferred_interrupt() as interrupted:
+        while len(history.loss) < epochs and not interrupted.is_set():
+            net.train().zero_grad()
+            run.epoch = epoch = run.epoch or Epoch(_shuffle_seed(handler))
+            total.assign(epoch.total_loss)
+            shuffle = np.random.default_rng(epoch.shuffle_seed)
+            title = f"epoch {len(history.loss) + 1}/{epochs}"
+            with (
+                closing(
+                    prefetch(train.batches(batch_size, shuffle, epoch.batches), handler)
+                ) as batches,
+                closing(Progress(title, epoch, len(train), total, progress)) as bar,
+            ):
+                for images, labels in batches:
+                    step(images, labels)
+                    bar.advance(len(labels))
+                    if interrupted.is_set():
+                        break
+                mean_loss = bar.read_loss()
+                if interrupted.is_set():
+                    run.save()
+                    break
+                if validation is not None:
+                    history.accuracy.append(accuracy(net, validation))
+                    bar.note(f"accuracy {history.accuracy[-1]:.2%}")
+            history.loss.append(mean_loss)
+            history.seconds.append(epoch.seconds)
+            run.epoch = None
+            try:
+                answers = [callback(history) for callback in callbacks]
+            finally:
+                run.save()
+            if any(answer is True or answer is np.True_ for answer in answers):
+                break
     return history
 
 
-def _shuffler(handler: cw.Handler) -> np.random.Generator:
-    """Seeded by one draw of the handler's random state, which a checkpoint holds."""
-    state = cw.random_state(handler)
-    generator = np.random.default_rng([int(state["seed"]), int(state["counter"])])
-    state["counter"] += 1
-    return generator
+class _Run:
+    """What a run needs to go on, and its checkpoint, if it has one."""
 
+    def __init__(
+        self,
+        objects: list[Stateful],
+        train: Dataset,
+        batch_size: int,
+        path: str | os.PathLike[str] | None,
+        extra: Mapping[str, Any] | None,
+    ) -> None:
+        self.history = History()
+        self.epoch: Epoch | None = None
+        self._objects, self._path, self._extra = objects, path, extra or {}
+        self._data = {
+            "classes": train.classes,
+            "preprocessing": train.preprocessing,
+            "samples": len(train),
+            "batch_size": int(batch_size),
+        }
 
-class _Progress:
-    """One epoch's bar, which also stops the training once the loss is not finite."""
-
-    def __init__(self, title: str, samples: int, total: cw.Variable, shown: bool) -> None:
-        layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
-        self._bar = tqdm(desc=title, total=samples, disable=not shown, bar_format=layout)
-        self._title, self._total, self._seen, self._status = title, total, 0, ""
-        self.started = self._last_read = time.perf_counter()
-
-    def advance(self, samples: int) -> None:
-        self._seen += samples
-        if time.perf_counter() - self._last_read > _SECONDS_BETWEEN_READS:
-            self.read_loss()
-
-    def read_loss(self) -> float:
-        mean = float(self._total) / self._seen
-        if not math.isfinite(mean):
-            raise DivergedError(
-                f"the loss became {mean} within {self._seen} samples of {self._title}; "
-                "lower the learning rate, or look for NaN in the data"
+    def begin(self, resume: bool | None) -> None:
+        if self._path is None:
+            if resume:
+                raise cw.ArgumentError("fit: resume=True needs checkpoint=")
+        elif resume is False or not os.path.exists(self._path):
+            checkpoints.require_writable(self._path, self._extra)
+        elif resume:
+            self._resume(self._path)
+        else:
+            raise checkpoints.CheckpointError(
+                f"{self._path} exists; pass resume=True to go on from it, "
+                "or resume=False to replace it"
             )
-        self._last_read = time.perf_counter()
-        rate = self._seen / (self._last_read - self.started)
-        self._status, self._bar.n = f"loss {mean:.4f}, {rate:,.0f} images/s", self._seen
-        self._bar.set_postfix_str(self._status)
-        return mean
 
-    def note(self, text: str) -> None:
-        self._bar.set_postfix_str(f"{self._status}, {text}", refresh=False)
+    def _resume(self, path: str | os.PathLike[str]) -> None:
+        saved = checkpoints.load(path)
+        if not {"history", "epoch", *self._data} <= set(saved):
+            raise checkpoints.CheckpointError(
+                f"{path} was not written by fit, so it cannot be resumed; use layers.load"
+            )
+        if differences := [
+            f"{name} was {saved[name]!s:.200}, and is {now!s:.200}"
+            for name, now in self._data.items()
+            if saved[name] != now
+        ]:
+            raise StateMismatchError(f"{path} is of another run:\n  " + "\n  ".join(differences))
+        checkpoints.load(path, *self._objects)
+        self.history = History(**saved["history"])
+        self.epoch = saved["epoch"] and Epoch(**saved["epoch"])
 
-    def __enter__(self) -> "_Progress":
-        return self
+    def save(self) -> None:
+        if self._path is not None:
+            position = {"history": asdict(self.history), "epoch": self.epoch and asdict(self.epoch)}
+            extra = {**self._extra, **self._data, **position}
+            checkpoints.save(self._path, *self._objects, extra=extra)
 
-    def __exit__(self, *error: object) -> None:
-        self._bar.close()
+
+def _shuffle_seed(handler: cw.Handler) -> list[int]:
+    """One draw of the handler's random state, which a checkpoint holds."""
+    state = cw.random_state(handler)
+    seed = [int(state["seed"]), int(state["counter"])]
+    state["counter"] += 1
+    return seed

@@ -166,9 +166,9 @@ class Layer(Stateful):
     def eval(self) -> Self:
         return self.train(False)
 
-    def freeze(self) -> Self:
-        """Hold weights and running statistics still until `unfreeze`."""
-        for _, layer in self.named_layers():
+    def freeze(self, within: bool = True) -> Self:
+        """Hold weights and running statistics still: its own, and by default those `within` it."""
+        for _, layer in self.named_layers() if within else [("", self)]:
             moving = {
                 n: x for n, x in layer._own() if isinstance(x, cw.Variable) and x.requires_grad
             }
@@ -177,8 +177,8 @@ class Layer(Stateful):
                 variable.requires_grad, variable.grad = False, None
         return self
 
-    def unfreeze(self) -> Self:
-        for _, layer in self.named_layers():
+    def unfreeze(self, within: bool = True) -> Self:
+        for _, layer in self.named_layers() if within else [("", self)]:
             for name, member in layer._own():
                 if name in layer._held_still:
                     member.requires_grad = True

@@ -43,3 +43,8 @@ def autocast(dtype: DataType | None = DataType.BFLOAT16) -> AbstractContextManag
     if dtype is not None and not DataType.require(dtype, "dtype").is_half:
         raise ArgumentError(f"autocast takes DataType.BFLOAT16, FLOAT16 or None; got {dtype!r}")
     return setting("autocast", dtype)
+
+
+def autocast_dtype() -> DataType | None:
+    """The type of the `autocast` block that this thread is in, if any."""
+    return modes.autocast

@@ -5,14 +5,15 @@ import sys
 from collections.abc import Sequence
 
 import cudnnwrap as cw
-from layers.cli import doctor, train
+from layers.cli import doctor, inspect, predict, runs, train
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="cudnnwrap", description=cw.__doc__)
     parser.add_argument("--version", action="version", version=cw.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in {"train": train, "doctor": doctor}.items():
+    modules = {"train": train, "predict": predict, "inspect": inspect, "doctor": doctor}
+    for name, module in modules.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
@@ -20,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return int(arguments.run(arguments))
     except (cw.Error, OSError) as error:
-        print(f"cudnnwrap: {error}", file=sys.stderr)
+        runs.report(error)
         return 1
     except KeyboardInterrupt:
         print("cudnnwrap: interrupted", file=sys.stderr)

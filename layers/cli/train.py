@@ -1,72 +1,109 @@
-"""Train a small convolutional network on labelled pictures."""
+"""Train or fine-tune a network on labelled pictures."""
 
 import argparse
 import itertools
 import json
-import tempfile
+import shlex
+import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import cudnnwrap as cw
 from layers import data, models
-from layers.checkpoints import save
-from layers.cli import pictures
+from layers.checkpoints import load, require_writable
+from layers.cli import pictures, runs
 from layers.fitting import fit
+from layers.layer import Layer
+from layers.linear import Linear
 from layers.trainers.adam import Adam
 from layers.trainers.schedules import OneCycleLR
 
-_RESULTS = "model.safetensors", "metrics.json", "filters.png", "predictions.png"
+_RESULTS = runs.CHECKPOINT, "metrics.json", "filters.png", "predictions.png"
+_DEFAULTS: dict[str, Any] = {
+    **{"data": None, "model": "cnn", "weights": None, "freeze": False, "size": None},
+    **{"augment": False, "epochs": 8, "batch_size": 128, "lr": 3e-3, "seed": 0},
+}
+"""The options that a run keeps."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+    add, path = parser.add_argument, lambda text: str(Path(text).expanduser().resolve())
+    switch: Any = {"action": "store_true", "default": None}
     add(
         "--data",
-        type=Path,
+        type=path,
         metavar="PATH",
-        help="a folder of IDX files (default: a sample of Fashion-MNIST)",
+        help="a folder with one folder of pictures for each class; or IDX, CIFAR or .npz files "
+        "(default: a sample of Fashion-MNIST)",
     )
-    add("--device", default="auto", metavar="D", help="auto (default), cpu, cuda or cuda:N")
-    add("--epochs", type=int, default=8, metavar="N", help="default: %(default)s")
-    add("--batch-size", type=int, default=128, metavar="N", help="default: %(default)s")
+    add("--model", choices=runs.MODELS, help="default: cnn")
+    add("--weights", type=path, metavar="PATH", help="a safetensors file or a run to fine-tune")
+    add("--freeze", **switch, help="with --weights, train only the new head")
+    add("--size", type=int, metavar="N", help="resize pictures to N x N")
+    add("--augment", **switch, help="flip and shift the training pictures at random")
+    add("--device", default="auto", metavar="D", help=runs.DEVICES)
+    add("--epochs", type=int, metavar="N", help="in total (default: 8)")
+    add("--batch-size", type=int, metavar="N", help="default: 128, and 32 with --weights")
     add(
         "--lr",
         type=float,
-        default=3e-3,
         metavar="X",
-        help="the peak of the one-cycle schedule (default: %(default)s)",
+        help="the peak rate (default: 0.003, and 0.03 with --freeze)",
     )
-    add("--seed", type=int, default=0, metavar="N", help="default: %(default)s")
+    add("--seed", type=int, metavar="N", help="default: 0")
     add("--out", type=Path, metavar="DIR", help="for the results (default: a new folder in runs/)")
-    add("--overwrite", action="store_true", help="replace the results of an earlier run in DIR")
+    earlier = parser.add_mutually_exclusive_group().add_argument
+    earlier("--overwrite", action="store_true", help="replace the results of an earlier run in DIR")
+    earlier(
+        "--resume",
+        type=Path,
+        nargs="?",
+        const=True,
+        metavar="DIR",
+        help="go on with a run, by default that in --out, with its options",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
     started = time.perf_counter()
-    cw.arguments.integer(arguments.epochs, "--epochs", least=1)
-    cw.arguments.integer(arguments.batch_size, "--batch-size", least=1)
-    cw.arguments.number(arguments.lr, "--lr", 1e-30, 1e30)
-    train, test = data.load(arguments.data) if arguments.data else data.sample()
-    with cw.Handler(arguments.device, seed=arguments.seed) as handler:
-        net = models.cnn(train.images.shape[1:], len(train.classes), dropout=0.25)
-        out = _output_folder(arguments.out, arguments.overwrite)
+    resumed = _resumed_folder(arguments)
+    options, preprocessing = _options(arguments, resumed)
+    reading = {**preprocessing, "augment": options.augment, "seed": options.seed}
+    with cw.Handler(arguments.device, seed=options.seed) as handler:
+        train, test = data.load(options.data, **reading) if options.data else data.sample(**reading)
+        shape = train.images.shape[1:]
+        net = runs.build(options.model, shape, len(train.classes))
+        if options.weights and not resumed:
+            _take_weights(net, Path(options.weights), options.freeze)
+        out = resumed or _output_folder(arguments.out, arguments.overwrite)
+        checkpoint, metrics, filters, predictions = (out / name for name in _RESULTS)
         half = cw.DataType.BFLOAT16 if handler.info.fast_bfloat16 else None
         print(
             f"Training on {handler.device} ({handler.info.name}) in {half or 'float32'}: "
-            f"{len(train):,} images, {len(train.classes)} classes",
+            f"{options.model}, {len(train):,} images of {shape[1]} x {shape[2]}, "
+            f"{len(train.classes)} classes",
             flush=True,
         )
         trainer = Adam(net.parameters())
-        steps = arguments.epochs * train.batch_count(arguments.batch_size)
-        schedule = OneCycleLR(trainer, arguments.lr, steps)
+        steps = options.epochs * train.batch_count(options.batch_size)
         with cw.autocast(half):
-            history = fit(
-                net, trainer, train, arguments.epochs, arguments.batch_size, test, schedule=schedule
-            )
-            model, metrics, filters, predictions = (out / name for name in _RESULTS)
-            extra = {"classes": train.classes, "mean": train.mean, "std": train.std}
-            save(model, net, trainer, schedule, extra=extra)
-            pictures.filters(net[0].weight).save(filters)
+            try:
+                history = fit(
+                    *(net, trainer, train, options.epochs, options.batch_size, test),
+                    schedule=OneCycleLR(trainer, options.lr, steps),
+                    checkpoint=checkpoint,
+                    resume=bool(resumed),
+                    extra={"options": vars(options), "shape": shape},
+                )
+            except KeyboardInterrupt:
+                if checkpoint.exists():
+                    print(
+                        f"To go on: cudnnwrap train --resume {shlex.quote(str(out))}",
+                        file=sys.stderr,
+                    )
+                raise
+            pictures.filters(net.parameters()[0]).save(filters)
             pictures.predictions(net, test).save(predictions)
 
     figures = {
@@ -75,11 +112,63 @@ def run(arguments: argparse.Namespace) -> int:
         "device_name": handler.info.name,
         "seconds": time.perf_counter() - started,
         "train_loss": history.loss,
-        **{name: getattr(arguments, name) for name in ("epochs", "batch_size", "lr", "seed")},
+        **vars(options),
     }
     metrics.write_text(json.dumps(figures, indent=2) + "\n")
     print(f"Test accuracy {history.accuracy[-1]:.2%} after {figures['seconds']:.1f} s; see {out}")
     return 0
+
+
+def _resumed_folder(arguments: argparse.Namespace) -> Path | None:
+    if arguments.resume is None:
+        return None
+    folder: Path | None = arguments.out if arguments.resume is True else arguments.resume
+    if folder is None or (arguments.out or folder).resolve() != folder.resolve():
+        raise cw.ArgumentError("name the run to resume once: --resume DIR, or --resume --out DIR")
+    if not (folder / runs.CHECKPOINT).is_file():
+        raise cw.ArgumentError(f"there is no run to resume: {folder} holds no {runs.CHECKPOINT}")
+    return folder
+
+
+def _options(
+    arguments: argparse.Namespace, resumed: Path | None
+) -> tuple[argparse.Namespace, dict[str, Any]]:
+    """The run's options, and the preprocessing that its weights expect."""
+    given = {name: value for name in _DEFAULTS if (value := getattr(arguments, name)) is not None}
+    defaults, preprocessing = _DEFAULTS, {}
+    if resumed:
+        earlier = runs.description(resumed)
+        defaults, preprocessing = earlier["options"], earlier["preprocessing"]
+        for name in given.keys() - {"epochs", "data"}:  # a run may grow, and its data may move
+            if given[name] != defaults[name]:
+                raise cw.ArgumentError(
+                    f"the run in {resumed} has --{name.replace('_', '-')} {defaults[name]}, "
+                    "which --resume cannot change; fine-tune it with --weights"
+                )
+    elif arguments.weights:
+        earlier = load(runs.checkpoint_in(Path(arguments.weights)))
+        if not (model := arguments.model or earlier.get("options", {}).get("model")):
+            raise cw.ArgumentError("--weights needs --model, since that file does not name one")
+        defaults = {**_DEFAULTS, "model": model, "batch_size": 32}
+        defaults["lr"] *= 10 if arguments.freeze else 1  # a head alone learns slowly
+        preprocessing = earlier.get("preprocessing") or models.imagenet_preprocessing()
+    elif arguments.freeze:
+        raise cw.ArgumentError("--freeze needs --weights")
+    options = argparse.Namespace(**defaults | given)
+    cw.arguments.integer(options.epochs, "--epochs", least=1)
+    cw.arguments.integer(options.batch_size, "--batch-size", least=1)
+    cw.arguments.number(options.lr, "--lr", 1e-30, 1e30)
+    if options.size is not None:
+        preprocessing["size"] = cw.arguments.integer(options.size, "--size", least=1)
+    return options, preprocessing
+
+
+def _take_weights(net: Layer, path: Path, only_train_head: bool) -> None:
+    """All but those of the head, which is the last dense layer."""
+    *_, (name, head) = ((name, x) for name, x in net.named_layers() if isinstance(x, Linear))
+    load(runs.checkpoint_in(path), net, skip=[name])
+    (net.freeze if only_train_head else net.unfreeze)()
+    head.unfreeze()
 
 
 def _output_folder(wanted: Path | None, overwrite: bool) -> Path:
@@ -88,11 +177,10 @@ def _output_folder(wanted: Path | None, overwrite: bool) -> Path:
     folder = wanted or next(fresh)
     if not overwrite and (earlier := [name for name in _RESULTS if (folder / name).exists()]):
         raise cw.ArgumentError(
-            f"{folder} already holds {earlier[0]}; choose another --out, or add --overwrite"
+            f"{folder} already holds {earlier[0]}; choose another --out, "
+            "or add --resume or --overwrite"
         )
-    try:
-        folder.mkdir(parents=True, exist_ok=wanted is not None)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise cw.ArgumentError(f"cannot write to the folder {folder}: {error.strerror}") from error
+    if wanted is None:
+        folder.mkdir(parents=True)  # fails if another run has just taken it
+    require_writable(folder / runs.CHECKPOINT, None)
     return folder

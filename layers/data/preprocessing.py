@@ -37,7 +37,7 @@ def preprocess(
 def decode(image: Picture) -> Image.Image:
     """Upright, with 8 bits a channel."""
     try:
-        picture = cw.images.open_image(image)
+        picture = cw.open_image(image)
     except cw.ArgumentError as error:
         raise DataError(str(error)) from error
     if picture.mode == "F":

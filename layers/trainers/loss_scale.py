@@ -19,7 +19,6 @@ class LossScale(cw.Watched):
         self.skipped = state(handler, 0, cw.DataType.INT64)
         """The number of steps that were skipped."""
         self._good_steps = state(handler, 0, cw.DataType.INT64)
-        self._empty = state(handler, [[]], cw.DataType.FLOAT32)
 
     def variables(self) -> dict[str, cw.Variable]:
         return {
@@ -29,8 +28,7 @@ class LossScale(cw.Watched):
         }
 
     def is_needed(self, parameters: Sequence[cw.Variable]) -> bool:
-        product = self._empty.T @ self._empty  # has autocast's type, and no element to compute
-        return any(x.dtype is cw.DataType.FLOAT16 for x in (product, *parameters))
+        return cw.DataType.FLOAT16 in (cw.autocast_dtype(), *(x.dtype for x in parameters))
 
     def backward(self, loss: cw.Tensor, parameters: Sequence[cw.Variable]) -> None:
         """Adds true gradients, in float32 at least, so that they mix with any from elsewhere."""

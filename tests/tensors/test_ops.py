@@ -79,9 +79,9 @@ def test_ops_without_a_derivative(h, name):
 
 
 def test_the_table_has_every_op():
-    elsewhere = """Compiler autocast compile custom_op defaults dropout evaluate from_dlpack grad
-    gradients hessian jacobian jit jvp launch no_grad normal placeholder randint random_state seed
-    uniform update value_and_grad vjp"""
+    elsewhere = """autocast autocast_dtype compile custom_op defaults dropout evaluate from_dlpack
+    grad gradients hessian jacobian jit jvp launch no_grad normal placeholder randint random_state
+    seed uniform update value_and_grad vjp"""
     text = Path(op_table.__file__).read_text()
     for name in set(cw.__all__) - set(elsewhere.split()):
         value = getattr(cw, name)

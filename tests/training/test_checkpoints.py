@@ -83,3 +83,18 @@ def test_unreadable_files_are_named(cpu, tmp_path):
     for name, words in (("absent", "absent"), ("cut", "cut"), ("future", "newer cudnnwrap")):
         with pytest.raises(cw.Error, match=words):
             layers.load(tmp_path / name, network())
+
+
+def test_frozen_flags_come_back(cpu, path):
+    def flags(net):
+        return [layer.frozen for layer in net] + [not x.requires_grad for x in net.parameters()]
+
+    net, other = network(), network()
+    net[1].freeze()
+    net[0].bias.requires_grad = False
+    layers.save(path, net, layers.Adam(net.parameters()))
+    other[0].freeze()
+    layers.load(path, other)
+    assert all(flags(other))
+    layers.load(path, other, layers.Adam(other.parameters()))
+    assert flags(other) == flags(net) and other[1].unfreeze().weight.requires_grad

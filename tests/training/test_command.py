@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from PIL import Image
 
 import cudnnwrap as cw
@@ -58,6 +59,9 @@ def test_runs_repeat_and_never_overwrite_unasked(data, tmp_path, monkeypatch, ca
         (["--lr", "nan"], "--lr must be"),
         (["--lr", "1e30"], "lower the learning rate"),
         (["--seed", -1], "seed must be"),
+        (["--freeze"], "needs --weights"),
+        (["--resume"], "no run to resume"),
+        (["--weights", __file__], "cannot read the checkpoint"),
         (["--device", "tpu"], "device must be"),
         (["--data", "absent"], "absent does not exist"),
         (["--out", __file__], "cannot write to"),
@@ -67,3 +71,37 @@ def test_mistakes_get_one_line(data, tmp_path, capsys, options, words):
     assert train("--data", data, "--out", tmp_path / "out", *options) == 1
     assert words in capsys.readouterr().err.splitlines()[-1]
     assert not (tmp_path / "out" / "model.safetensors").exists()
+
+
+@pytest.fixture
+def photos(tmp_path):
+    rng = np.random.default_rng(0)
+    for name, colour in {"Öl": (200, 30, 30), "猫": (30, 30, 200)}.items():
+        (folder := tmp_path / "photos" / name).mkdir(parents=True)
+        for number in range(15):
+            pixels = colour + rng.integers(0, 50, (10 + number, 20, 3))
+            Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.JPG")
+    return tmp_path / "photos"
+
+
+def test_a_whole_job(photos, tmp_path, capsys):
+    first, second, picture = tmp_path / "first", tmp_path / "second", photos / "猫" / "3.JPG"
+    assert train("--data", photos, "--size", 8, "--augment", "--epochs", 2, "--out", first) == 0
+    assert train("--resume", first, "--lr", 1) == 1 and "--lr 0.003" in capsys.readouterr().err
+    assert train("--resume", "--out", first, "--epochs", 5) == 0
+    assert len(json.loads((first / "metrics.json").read_text())["train_loss"]) == 5
+
+    assert (
+        train("--data", photos, "--weights", first, "--freeze", "--lr", 0.1, "--out", second) == 0
+    )
+    before, after = (safetensors.numpy.load_file(x / "model.safetensors") for x in (first, second))
+    moved = [x for x in before if "/" not in x and not np.array_equal(before[x], after[x])]
+    assert sorted(moved) == ["12.bias", "12.weight"]
+
+    capsys.readouterr()
+    assert main(["predict", "--device", "cpu", *map(str, (second, "absent.png", picture))]) == 1
+    printed = capsys.readouterr()
+    assert printed.out.startswith(f"{picture}: 猫 ") and "absent.png" in printed.err
+    assert main(["inspect", "--device", "cpu", str(second), str(picture)]) == 0
+    maps = sorted(path.name for path in (second / "maps" / "3.JPG").iterdir())
+    assert len(maps) == 8 and maps[0] == "000-0-Conv2d.png"

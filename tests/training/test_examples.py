@@ -10,6 +10,7 @@ import cudnnwrap as cw
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SHORT_EXAMPLES = [x for x in sorted(ROOT.glob("examples/*.py")) if "def main(" not in x.read_text()]
 
 
 def code_in(page):
@@ -23,10 +24,18 @@ def on_this_device(h, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", SHORT_EXAMPLES, ids=lambda path: path.name)
 def test_example(path, capsys):
     runpy.run_path(str(path))
     assert capsys.readouterr().out
+
+
+def test_the_fashion_example_on_the_sample(device, capsys):
+    if device == "standin":
+        pytest.skip("the stand-in is too slow for an epoch")
+    main = runpy.run_path(str(ROOT / "examples/fashion_mnist.py"))["main"]
+    main(ROOT / "layers/data/fashion_mnist", epochs=1)
+    assert float(re.search(r"([\d.]+)%", capsys.readouterr().out)[1]) > 65
 
 
 @pytest.mark.parametrize("page", list(filter(code_in, PAGES)), ids=lambda path: path.name)

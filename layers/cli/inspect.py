@@ -1,0 +1,29 @@
+"""Write the feature maps of a trained run for one picture."""
+
+import argparse
+from pathlib import Path
+
+import cudnnwrap as cw
+from layers.cli import pictures, runs
+from layers.inspection import activations
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    runs.add_run_and_device(parser)
+    parser.add_argument("image", type=Path, metavar="IMAGE")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: RUN/maps/IMAGE")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    with cw.Handler(arguments.device):
+        trained = runs.Trained.open(arguments.folder)
+        outputs = activations(trained.net, trained.batch_of(arguments.image))
+        maps = {name: output for name, output in outputs.items() if output.ndim == 4}
+        folder = runs.checkpoint_in(arguments.folder).parent
+        out = arguments.out or folder / "maps" / arguments.image.name
+        out.mkdir(parents=True, exist_ok=True)
+        kinds = {name: type(layer).__name__ for name, layer in trained.net.named_layers()}
+        for number, (name, output) in enumerate(maps.items()):
+            pictures.feature_maps(output).save(out / f"{number:03}-{name}-{kinds[name]}.png")
+    print(f"Wrote the feature maps of {len(maps)} layers to {out}")
+    return 0

@@ -1,0 +1,71 @@
+"""A run's folder, and the networks that the command knows by name."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from layers import data, models
+from layers.checkpoints import CheckpointError, load
+from layers.layer import Layer
+from layers.state import Array
+
+CHECKPOINT = "model.safetensors"
+_BY_CHANNELS: dict[str, Callable[[int, int], Layer]] = {
+    model.__name__: model
+    for model in (
+        *(models.resnet18, models.resnet34, models.resnet50),
+        *(models.vgg16, models.vgg19, models.wide_resnet),
+    )
+}
+MODELS = ["cnn", *_BY_CHANNELS]
+
+
+def build(model: str, shape: tuple[int, ...], classes: int) -> Layer:
+    """The network called `model`, for pictures of `shape`, which is (C, H, W)."""
+    if model == "cnn":
+        return models.cnn(shape, classes, dropout=0.25)
+    return _BY_CHANNELS[model](classes, shape[0])
+
+
+def checkpoint_in(run: Path) -> Path:
+    """A run is named by its folder or by its checkpoint."""
+    return run / CHECKPOINT if run.is_dir() else run
+
+
+def description(run: Path) -> dict[str, Any]:
+    """The `extra` of a checkpoint that the command wrote."""
+    extra: dict[str, Any] = load(checkpoint_in(run))
+    if extra.get("options", {}).get("model") not in MODELS:
+        raise CheckpointError(f"{checkpoint_in(run)} was not written by `cudnnwrap train`")
+    return extra
+
+
+@dataclass
+class Trained:
+    net: Layer
+    classes: list[str]
+    preprocessing: dict[str, Any]
+
+    @classmethod
+    def open(cls, run: Path) -> "Trained":
+        extra = description(run)
+        net = build(extra["options"]["model"], tuple(extra["shape"]), len(extra["classes"]))
+        load(checkpoint_in(run), net)
+        return cls(net.eval(), extra["classes"], extra["preprocessing"])
+
+    def batch_of(self, image: Path) -> Array:
+        return data.preprocess(image, **self.preprocessing)[None]
+
+
+def add_run_and_device(parser: Any) -> None:
+    parser.add_argument("folder", type=Path, metavar="RUN", help="a folder that `train` wrote")
+    parser.add_argument("--device", default="auto", metavar="D", help=DEVICES)
+
+
+DEVICES = "auto (default), cpu, cuda or cuda:N"
+
+
+def report(error: Exception) -> None:
+    print(f"cudnnwrap: {error}", file=sys.stderr)

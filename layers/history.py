@@ -1,0 +1,34 @@
+"""History: what `fit` measured."""
+
+import importlib
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import cudnnwrap as cw
+
+
+@dataclass
+class History:
+    """For each epoch: the mean training loss, the validation accuracy, the seconds of training."""
+
+    loss: list[float] = field(default_factory=list)
+    accuracy: list[float] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """A Matplotlib figure of the loss and the accuracy, also saved to `path` if given."""
+        try:
+            figures = importlib.import_module("matplotlib.figure")
+        except ImportError as error:
+            raise cw.StateError("plot needs Matplotlib; install the `plot` extra") from error
+        curves = {"training loss": self.loss, "validation accuracy": self.accuracy}
+        curves = {name: values for name, values in curves.items() if values}
+        figure = figures.Figure(figsize=(4.5 * max(len(curves), 1), 3.2), layout="constrained")
+        for number, (name, values) in enumerate(curves.items(), 1):
+            axes = figure.add_subplot(1, len(curves), number, xlabel="epoch", title=name)
+            axes.plot(range(1, len(values) + 1), values, marker="o")
+            axes.locator_params(axis="x", integer=True)
+        if path is not None:
+            figure.savefig(path)
+        return figure

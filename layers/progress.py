@@ -1,0 +1,96 @@
+"""How far a training run has come, its progress bar, and its handling of Ctrl-C."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tqdm import tqdm
+
+import cudnnwrap as cw
+
+_SECONDS_BETWEEN_READS = 0.25
+"""Reading the loss waits for the device, so it is not done at every step."""
+
+
+class DivergedError(cw.Error, ArithmeticError):
+    """The loss is no longer finite."""
+
+
+@dataclass
+class Epoch:
+    """An epoch under way, as a checkpoint holds it."""
+
+    shuffle_seed: list[int]
+    batches: int = 0
+    samples: int = 0
+    total_loss: float = 0.0
+    seconds: float = 0.0
+
+
+class Progress:
+    """Keeps `epoch` up to date and shows it. It raises once the loss is not finite."""
+
+    def __init__(
+        self, title: str, epoch: Epoch, samples: int, total: cw.Variable, shown: bool
+    ) -> None:
+        self._bar = tqdm(
+            desc=title,
+            total=samples,
+            initial=epoch.samples,
+            disable=not shown,
+            bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}",
+        )
+        self._title, self._epoch, self._total, self._status = title, epoch, total, ""
+        self._last_read = time.perf_counter()
+
+    def advance(self, samples: int) -> None:
+        self._epoch.batches += 1
+        self._epoch.samples += samples
+        if time.perf_counter() - self._last_read > _SECONDS_BETWEEN_READS:
+            self.read_loss()
+
+    def read_loss(self) -> float:
+        epoch = self._epoch
+        epoch.total_loss = float(self._total)
+        if not math.isfinite(mean := epoch.total_loss / epoch.samples):
+            raise DivergedError(
+                f"the loss became {mean} within {epoch.samples} samples of {self._title}; "
+                "lower the learning rate, or look for NaN in the data"
+            )
+        before, self._last_read = self._last_read, time.perf_counter()
+        epoch.seconds += self._last_read - before
+        self._status = f"loss {mean:.4f}, {epoch.samples / epoch.seconds:,.0f} images/s"
+        self._bar.n = epoch.samples
+        self._bar.set_postfix_str(self._status)
+        return mean
+
+    def note(self, text: str) -> None:
+        self._bar.set_postfix_str(f"{self._status}, {text}", refresh=False)
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+@contextmanager
+def deferred_interrupt() -> Iterator[threading.Event]:
+    """A first Ctrl-C sets the event, and raises when the block ends. A second acts at once."""
+    asked, usual = threading.Event(), signal.default_int_handler
+
+    def note(*arguments: object) -> None:
+        asked.set()
+        signal.signal(signal.SIGINT, usual)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    if ours := is_main and signal.getsignal(signal.SIGINT) is usual:
+        signal.signal(signal.SIGINT, note)
+    try:
+        yield asked
+    finally:
+        if ours:
+            signal.signal(signal.SIGINT, usual)
+    if asked.is_set():
+        raise KeyboardInterrupt

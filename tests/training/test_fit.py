@@ -1,0 +1,70 @@
+"""Callbacks, Ctrl-C and resuming."""
+
+import signal
+
+import numpy as np
+import pytest
+
+import cudnnwrap as cw
+import layers
+from tests.training.idx_files import write_folder
+from tests.training.test_layers import state_of
+
+
+@pytest.fixture
+def data(tmp_path):
+    return layers.data.load(write_folder(tmp_path / "data"), augment=True)
+
+
+def run(data, seed=0, batch_size=16, **options):
+    cw.seed(seed)
+    net = layers.Sequential(
+        *(layers.Conv2d(1, 2, 3), layers.BatchNorm2d(2), layers.Dropout(), layers.Flatten()),
+        layers.Linear(72, 3),
+    )
+    trainer = layers.Adam(net.parameters())
+    options = {"schedule": layers.OneCycleLR(trainer, 0.01, 50), "progress": False, **options}
+    return net, layers.fit(net, trainer, data[0], 3, batch_size, data[1], **options)
+
+
+@pytest.mark.parametrize("steps", [1, 4, 6])
+def test_a_run_resumed_after_ctrl_c_equals_an_unbroken_one(h, data, tmp_path, monkeypatch, steps):
+    unbroken, whole = run(data)
+    advance, count = layers.progress.Progress.advance, iter(range(1, 100))
+
+    def interrupt(*arguments):
+        if next(count) == steps:
+            signal.raise_signal(signal.SIGINT)
+        advance(*arguments)
+
+    monkeypatch.setattr(layers.progress.Progress, "advance", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        run(data, checkpoint=tmp_path / "run")
+    assert layers.load(tmp_path / "run")["epoch"]["batches"] > 0
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    resumed, history = run(data, seed=1, checkpoint=tmp_path / "run", resume=True)
+    np.testing.assert_equal(state_of(resumed), state_of(unbroken))
+    assert (history.loss, history.accuracy) == (whole.loss, whole.accuracy)
+
+
+def test_a_callback_stops_the_run_and_its_checkpoint_is_guarded(cpu, data, tmp_path):
+    path = tmp_path / "run"
+    _, history = run(data, checkpoint=path, callbacks=[lambda h: h, lambda h: len(h.loss) == 2])
+    assert len(history.loss) == 2 and layers.load(path)["preprocessing"] == data[0].preprocessing
+    saved = path.read_bytes()
+    for options, words in [
+        ({}, "resume=True to go on"),
+        ({"resume": True, "batch_size": 8}, "batch_size was 16, and is 8"),
+        ({"resume": False, "extra": {"x": object()}}, "JSON"),
+        ({"resume": False, "loss": lambda y, _: y.sum() / 0}, "the loss became"),
+    ]:
+        with pytest.raises(cw.Error, match=words):
+            run(data, checkpoint=path, **options)
+    assert path.read_bytes() == saved
+    assert run(data, checkpoint=path, resume=True)[1].loss[:2] == history.loss
+
+
+def test_a_history_plots_itself(tmp_path):
+    figure = layers.History([3, 2], [0.5, 0.75]).plot(tmp_path / "history.png")
+    assert [list(axes.lines[0].get_ydata()) for axes in figure.axes] == [[3, 2], [0.5, 0.75]]
+    assert (tmp_path / "history.png").read_bytes().startswith(b"\x89PNG")
