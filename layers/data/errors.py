@@ -7,11 +7,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from PIL import Image
+
 import cudnnwrap as cw
 
 LARGEST_BYTES = 8 << 30
 """Of a file that is read whole, once unpacked."""
-_DAMAGE = OSError, EOFError, RuntimeError, ValueError, struct.error, zipfile.BadZipFile, zlib.error
+_DAMAGE = (
+    *(OSError, EOFError, RuntimeError, ValueError),
+    *(struct.error, zipfile.BadZipFile, zlib.error, Image.DecompressionBombError),
+)
 
 
 class DataError(cw.ArgumentError):

@@ -4,9 +4,11 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from PIL import Image, UnidentifiedImageError
 
 from layers.data.errors import DataError, reading
 from layers.data.parts import Part, Parts, numbered
@@ -16,6 +18,7 @@ _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".tga"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif", ".jxl"),
 )
+_UNMISTAKABLE = "JPEG", "PNG", "GIF", "WEBP", "TIFF"  # others can begin as a text might
 _SYSTEM_FOLDERS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
 _TRAIN, _TEST, _VALIDATION = "train(ing)?", "test(ing)?", "val(id|idation)?"
 
@@ -95,11 +98,23 @@ def _listing(parent: Path) -> Listing:
 def _pictures(folder: Path, above: tuple[Path, ...]) -> Iterator[str]:
     if (real := folder.resolve()) in above:
         raise DataError(f"{folder} is a link to {real}, which contains it")
+    if (folder / "model.safetensors").exists():  # the pictures that a run wrote are no class
+        return
     for entry in _entries(folder):
         if entry.is_dir():
             yield from _pictures(Path(entry.path), (*above, real))
-        elif entry.name.lower().endswith(_SUFFIXES):
+        elif entry.name.lower().endswith(_SUFFIXES) or _is_bare_picture(entry):
             yield entry.path
+
+
+def _is_bare_picture(entry: os.DirEntry[str]) -> bool:
+    """Downloads often have names such as 4f2a or 2024.05.17, and so does a README."""
+    if re.search(r"\.\d*[^.\d][^.]*$", entry.name) or not entry.is_file():
+        return False
+    with reading(Path(entry.path)), suppress(UnidentifiedImageError):
+        Image.open(entry.path, formats=_UNMISTAKABLE).close()
+        return True
+    return False
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:

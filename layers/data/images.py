@@ -4,12 +4,13 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
 
-from layers.data.errors import DataError
+from layers.data.errors import DataError, reading
 from layers.data.preprocessing import MODES, channels_of, decode, fitted, mode_for
 from layers.state import Array
 
@@ -61,11 +62,12 @@ def at_shape(pictures: Array, shape: Shape) -> Array | LazyImages:
 
 
 def natural_shape(pictures: Array, seed: int) -> Shape:
-    """That of an array. For files, what suits a sample of them."""
+    """That of an array. For files, a size that suits a sample, and colour if any has it."""
     if pictures.ndim > 1:
         return pictures.shape[1], pictures.shape[2], pictures.shape[3]
     shapes = np.array(list(_in_threads(_shape_of, pictures[sample_of(len(pictures), seed)])))
-    channels, sizes = int(shapes[:, 0].max()), shapes[:, 1:]
+    has_colour = shapes[:, 0].max() > 1 or any(map(_has_colour, pictures))
+    channels, sizes = 3 if has_colour else 1, shapes[:, 1:]
     if (sizes == sizes[0]).all() and sizes.max() <= _LONGEST_KEPT_SIDE:
         return channels, int(sizes[0, 0]), int(sizes[0, 1])
     side = min(int(np.median(sizes.min(axis=1))), _LONGEST_CHOSEN_SIDE)
@@ -80,6 +82,12 @@ def sample_of(count: int, seed: int = 0) -> Array:
 def _shape_of(path: str) -> Shape:
     picture = decode(path)
     return channels_of(picture), picture.height, picture.width
+
+
+def _has_colour(path: str) -> bool:
+    """From the header alone, since all of a large folder may be asked."""
+    with reading(Path(path)), Image.open(path) as picture:
+        return Image.getmodebase(picture.mode) != "L"
 
 
 def _as_picture(pixels: Array) -> Image.Image:

@@ -117,6 +117,23 @@ def test_strays_and_other_scripts(tmp_path):
     np.testing.assert_array_equal(train.images, clean.images)
 
 
+def test_pictures_without_a_suffix_count_and_a_runs_do_not(tmp_path):
+    write(tmp_path, "a", "b", "runs/1", "runs/1/maps")
+    (tmp_path / "runs/1/model.safetensors").touch()
+    (tmp_path / "a/0.png").rename(tmp_path / "a/4f2a")
+    (tmp_path / "a/1.png").rename(tmp_path / "a/2024.05.17")
+    (tmp_path / "a/NOTES").write_text("P1 is the first batch")
+    shutil.copy(tmp_path / "a/2.png", tmp_path / "a/2.png.bak")
+    assert np.bincount(np.concatenate([x.labels for x in load(tmp_path)])).tolist() == [5, 5]
+
+
+def test_one_colour_picture_among_many_grey_keeps_its_colour(tmp_path, monkeypatch):
+    monkeypatch.setattr(images, "_SAMPLE_COUNT", 1)
+    write(tmp_path, "train/a", "train/b", "test/a", mode="L")
+    Image.new("RGB", (8, 8), "red").save(tmp_path / "train/b/4.png")
+    assert load(tmp_path)[0].images[-1, :, 0, 0].tolist() == RED.tolist()
+
+
 def test_links_are_followed_but_not_in_circles(tmp_path):
     root = write(tmp_path / "data", "a")
     (root / "b").symlink_to(write(tmp_path, "elsewhere") / "elsewhere")
