@@ -71,6 +71,8 @@ def save(
 def require_writable(path: str | os.PathLike[str], extra: Mapping[str, Any] | None) -> None:
     """Raises now what `save` would raise after the training."""
     _as_json(extra)
+    if _path(path).is_dir():
+        raise CheckpointError(f"{path} is a folder; a checkpoint is one file")
     folder = _path(path).resolve().parent
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -123,7 +125,7 @@ def load(path: str | os.PathLike[str], *objects: Stateful, skip: Iterable[str] =
 def _path(path: object) -> Path:
     if not isinstance(path, (str, os.PathLike)):
         raise cw.ArgumentTypeError(f"the path comes first; got {type(path).__name__}")
-    return Path(path)
+    return Path(path).expanduser()
 
 
 def _parts(objects: Iterable[Stateful]) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """`fit`: the training loop."""
 
+import math
 import os
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from dataclasses import asdict
@@ -14,7 +16,7 @@ from layers.data import Dataset, prefetch
 from layers.evaluation import accuracy, require_dataset
 from layers.history import History
 from layers.layer import Layer
-from layers.progress import Epoch, Progress, deferred_interrupt
+from layers.progress import DivergedError, Epoch, Progress, deferred_interrupt
 from layers.state import Stateful, StateMismatchError
 from layers.trainers.schedules import Schedule
 from layers.trainers.trainer import Trainer
@@ -45,11 +47,15 @@ def fit(
         resume: needed where the checkpoint exists; True goes on from it, and False replaces it.
     """
     require_dataset(train, "train")
-    require_dataset(validation or train, "validation")
+    if validation is not None:
+        require_dataset(validation, "validation")
+        _require_same_numbering(train.classes, validation.classes)
     cw.arguments.integer(epochs, "epochs", least=1)
     train.batch_count(batch_size)
     if not isinstance(trainer, Trainer) or set(trainer.parameters).isdisjoint(net.parameters()):
         raise cw.ArgumentError("fit needs a trainer made from this network's present parameters()")
+    if schedule is not None and getattr(schedule, "trainer", None) is not trainer:
+        raise cw.ArgumentError("fit needs a schedule made from this trainer")
     callbacks = list(callbacks)
     if not all(map(callable, callbacks)):
         raise cw.ArgumentTypeError("each callback must be a function of the history")
@@ -88,12 +94,19 @@ def fit(
                     if interrupted.is_set():
                         break
                 mean_loss = bar.read_loss()
+                _require_finite(net, title)
                 if interrupted.is_set():
                     run.save()
                     break
                 if validation is not None:
-                    history.accuracy.append(accuracy(net, validation))
-                    bar.note(f"accuracy {history.accuracy[-1]:.2%}")
+                    try:
+                        score = accuracy(net, validation)
+                    except cw.Error:  # a broken test picture must not cost the epoch
+                        run.save()
+                        raise
+                    unmeasured = len(history.loss) - len(history.accuracy)
+                    history.accuracy += [*[math.nan] * unmeasured, score]
+                    bar.note(f"accuracy {score:.2%}")
             history.loss.append(mean_loss)
             history.seconds.append(epoch.seconds)
             run.epoch = None
@@ -104,6 +117,25 @@ def fit(
             if any(answer is True or answer is np.True_ for answer in answers):
                 break
     return history
+
+
+def _require_same_numbering(train: list[str], validation: list[str]) -> None:
+    for label, name in enumerate(validation):
+        if name in train and train[label : label + 1] != [name]:
+            raise cw.ArgumentError(
+                f"the class {name!r} has label {train.index(name)} in train and {label} in "
+                "validation; load both with classes=train.classes"
+            )
+
+
+def _require_finite(net: Layer, title: str) -> None:
+    """The loss tells nothing of the last update."""
+    for name, weight in net.named_parameters():
+        if weight.requires_grad and not np.isfinite(weight.numpy()).all():
+            raise DivergedError(
+                f"{name} is not finite after {title}; "
+                "lower the learning rate, or look for NaN in the loss's gradient"
+            )
 
 
 class _Run:
@@ -119,12 +151,15 @@ class _Run:
     ) -> None:
         self.history = History()
         self.epoch: Epoch | None = None
-        self._objects, self._path, self._extra = objects, path, extra or {}
-        self._data = {
+        self._objects, self._extra = objects, extra or {}
+        self._path = None if path is None else os.path.expanduser(path)
+        self._fixed = {
             "classes": train.classes,
             "preprocessing": train.preprocessing,
             "samples": len(train),
+            "labels_checksum": zlib.crc32(train.labels.tobytes()),
             "batch_size": int(batch_size),
+            "scheduled": any(isinstance(each, Schedule) for each in objects),
         }
 
     def begin(self, resume: bool | None) -> None:
@@ -143,14 +178,14 @@ class _Run:
 
     def _resume(self, path: str | os.PathLike[str]) -> None:
         saved = checkpoints.load(path)
-        if not {"history", "epoch", *self._data} <= set(saved):
+        if not {"history", "epoch", "batch_size"} <= set(saved):
             raise checkpoints.CheckpointError(
                 f"{path} was not written by fit, so it cannot be resumed; use layers.load"
             )
         if differences := [
             f"{name} was {saved[name]!s:.200}, and is {now!s:.200}"
-            for name, now in self._data.items()
-            if saved[name] != now
+            for name, now in self._fixed.items()
+            if saved.get(name, now) != now
         ]:
             raise StateMismatchError(f"{path} is of another run:\n  " + "\n  ".join(differences))
         checkpoints.load(path, *self._objects)
@@ -160,7 +195,7 @@ class _Run:
     def save(self) -> None:
         if self._path is not None:
             position = {"history": asdict(self.history), "epoch": self.epoch and asdict(self.epoch)}
-            extra = {**self._extra, **self._data, **position}
+            extra = {**self._extra, **self._fixed, **position}
             checkpoints.save(self._path, *self._objects, extra=extra)
 
 

@@ -38,7 +38,9 @@ class Stateful(cw.Watched):
 
 def restore(variables: Mapping[str, cw.Variable], state: Mapping[str, Any]) -> None:
     """Assign all values, or else list all that does not fit and assign none."""
-    problems = [f"{name} is missing" for name in variables if name not in state]
+    # Older published weights lack batch norm's counter, and PyTorch loads them all the same.
+    needed = (name for name in variables if not name.endswith("num_batches_tracked"))
+    problems = [f"{name} is missing" for name in needed if name not in state]
     problems += [f"{name} has no place" for name in state if name not in variables]
     arrays = {}
     for name in (name for name in variables if name in state):

@@ -11,7 +11,7 @@ from layers.checkpoints import CheckpointError, load
 from layers.layer import Layer
 from layers.state import Array
 
-CHECKPOINT = "model.safetensors"
+CHECKPOINT, MAPS = "model.safetensors", "maps"
 _BY_CHANNELS: dict[str, Callable[[int, int], Layer]] = {
     model.__name__: model
     for model in (

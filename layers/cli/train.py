@@ -22,7 +22,7 @@ from layers.trainers.schedules import OneCycleLR
 _RESULTS = runs.CHECKPOINT, "metrics.json", "filters.png", "predictions.png"
 _DEFAULTS: dict[str, Any] = {
     **{"data": None, "model": "cnn", "weights": None, "freeze": False, "size": None},
-    **{"augment": False, "epochs": 8, "batch_size": 128, "lr": 3e-3, "seed": 0},
+    **{"augment": False, "epochs": 8, "batch_size": None, "lr": 3e-3, "seed": 0},
 }
 """The options that a run keeps."""
 
@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--augment", **switch, help="flip and shift the training pictures at random")
     add("--device", default="auto", metavar="D", help=runs.DEVICES)
     add("--epochs", type=int, metavar="N", help="in total (default: 8)")
-    add("--batch-size", type=int, metavar="N", help="default: 128, and 32 with --weights")
+    add("--batch-size", type=int, metavar="N", help="default: 16 to 128, and 32 with --weights")
     add(
         "--lr",
         type=float,
@@ -72,11 +72,13 @@ def run(arguments: argparse.Namespace) -> int:
     reading = {**preprocessing, "augment": options.augment, "seed": options.seed}
     with cw.Handler(arguments.device, seed=options.seed) as handler:
         train, test = data.load(options.data, **reading) if options.data else data.sample(**reading)
+        if options.batch_size is None:  # a small set needs small batches, to get enough steps
+            options.batch_size = min(max(len(train) // 16, 16), 128)
         shape = train.images.shape[1:]
         net = runs.build(options.model, shape, len(train.classes))
         if options.weights and not resumed:
             _take_weights(net, Path(options.weights), options.freeze)
-        out = resumed or _output_folder(arguments.out, arguments.overwrite)
+        out = resumed or _output_folder(arguments.out, arguments.overwrite, options.weights)
         checkpoint, metrics, filters, predictions = (out / name for name in _RESULTS)
         half = cw.DataType.BFLOAT16 if handler.info.fast_bfloat16 else None
         print(
@@ -87,17 +89,21 @@ def run(arguments: argparse.Namespace) -> int:
         )
         trainer = Adam(net.parameters())
         steps = options.epochs * train.batch_count(options.batch_size)
+        written_before = _written(checkpoint)
         with cw.autocast(half):
             try:
                 history = fit(
                     *(net, trainer, train, options.epochs, options.batch_size, test),
                     schedule=OneCycleLR(trainer, options.lr, steps),
+                    callbacks=[lambda _: _drop_results(out)],
                     checkpoint=checkpoint,
                     resume=bool(resumed),
                     extra={"options": vars(options), "shape": shape},
                 )
             except KeyboardInterrupt:
-                if checkpoint.exists():
+                if is_new := _written(checkpoint) != written_before:
+                    _drop_results(out)
+                if is_new or resumed:
                     print(
                         f"To go on: cudnnwrap train --resume {shlex.quote(str(out))}",
                         file=sys.stderr,
@@ -117,6 +123,17 @@ def run(arguments: argparse.Namespace) -> int:
     metrics.write_text(json.dumps(figures, indent=2) + "\n")
     print(f"Test accuracy {history.accuracy[-1]:.2%} after {figures['seconds']:.1f} s; see {out}")
     return 0
+
+
+def _written(checkpoint: Path) -> int | None:
+    return checkpoint.stat().st_mtime_ns if checkpoint.exists() else None
+
+
+def _drop_results(out: Path) -> None:
+    """Those of earlier weights, which would pass for those of the new checkpoint."""
+    sheets = out.glob(f"{runs.MAPS}/*/[0-9][0-9][0-9]-*-*.png")
+    for path in (*(out / name for name in _RESULTS[1:]), *sheets):
+        path.unlink(missing_ok=True)
 
 
 def _resumed_folder(arguments: argparse.Namespace) -> Path | None:
@@ -145,6 +162,11 @@ def _options(
                     f"the run in {resumed} has --{name.replace('_', '-')} {defaults[name]}, "
                     "which --resume cannot change; fine-tune it with --weights"
                 )
+        begun = len(earlier["history"]["loss"]) + bool(earlier["epoch"])
+        if given.get("epochs", begun) < begun:
+            raise cw.ArgumentError(
+                f"--epochs counts in total, and the run in {resumed} has reached epoch {begun}"
+            )
     elif arguments.weights:
         earlier = load(runs.checkpoint_in(Path(arguments.weights)))
         if not (model := arguments.model or earlier.get("options", {}).get("model")):
@@ -156,7 +178,8 @@ def _options(
         raise cw.ArgumentError("--freeze needs --weights")
     options = argparse.Namespace(**defaults | given)
     cw.arguments.integer(options.epochs, "--epochs", least=1)
-    cw.arguments.integer(options.batch_size, "--batch-size", least=1)
+    if options.batch_size is not None:
+        cw.arguments.integer(options.batch_size, "--batch-size", least=1)
     cw.arguments.number(options.lr, "--lr", 1e-30, 1e30)
     if options.size is not None:
         preprocessing["size"] = cw.arguments.integer(options.size, "--size", least=1)
@@ -171,10 +194,18 @@ def _take_weights(net: Layer, path: Path, only_train_head: bool) -> None:
     head.unfreeze()
 
 
-def _output_folder(wanted: Path | None, overwrite: bool) -> Path:
+def _output_folder(wanted: Path | None, overwrite: bool, weights: str | None) -> Path:
     """Made and tried before training, so that no training is lost for want of a place."""
     fresh = (path for n in itertools.count(1) if not (path := Path("runs", str(n))).exists())
     folder = wanted or next(fresh)
+    if (
+        weights
+        and runs.checkpoint_in(Path(weights)).resolve() == (folder / runs.CHECKPOINT).resolve()
+    ):
+        raise cw.ArgumentError(
+            f"a run in {folder} would replace the --weights that it starts from; "
+            "choose another --out"
+        )
     if not overwrite and (earlier := [name for name in _RESULTS if (folder / name).exists()]):
         raise cw.ArgumentError(
             f"{folder} already holds {earlier[0]}; choose another --out, "

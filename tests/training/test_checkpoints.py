@@ -58,6 +58,13 @@ def test_parts_can_be_left_out_and_a_misfit_changes_nothing(cpu, path):
     np.testing.assert_array_equal(other[0].weight.numpy(), net[0].weight.numpy())
 
 
+def test_weights_from_before_batch_norm_had_a_counter_load(cpu):
+    net, state = network(), state_of(network())
+    del state["1.num_batches_tracked"]
+    net.load_state_dict(state)
+    np.testing.assert_array_equal(net[0].weight.numpy(), state["0.weight"])
+
+
 def test_a_good_checkpoint_survives_failed_saves(cpu, path, monkeypatch):
     def full_disk(descriptor):
         raise OSError(28, "No space left on device")

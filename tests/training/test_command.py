@@ -1,4 +1,6 @@
 import json
+import signal
+import sys
 
 import numpy as np
 import pytest
@@ -36,6 +38,13 @@ def test_a_run_learns_and_leaves_its_results(h, data, tmp_path, capsys):
         net = layers.models.cnn((1, 8, 8), 3, dropout=0.25)
         assert layers.load(out / "model.safetensors", net)["classes"] == ["0", "1", "2"]
         assert layers.accuracy(net, layers.data.load(data)[1]) == 1 and net.training
+
+
+@pytest.mark.parametrize(("count", "batch_size"), [(60, 16), (2100, 128)])
+def test_a_small_set_gets_small_batches(tmp_path, count, batch_size):
+    options = "--data", write_folder(tmp_path / "data", count), "--epochs", 1, "--out", tmp_path
+    assert main(["train", "--device", "cpu", *map(str, options)]) == 0
+    assert layers.load(tmp_path / "model.safetensors")["batch_size"] == batch_size
 
 
 def test_runs_repeat_and_never_overwrite_unasked(data, tmp_path, monkeypatch, capsys):
@@ -82,6 +91,43 @@ def photos(tmp_path):
             pixels = colour + rng.integers(0, 50, (10 + number, 20, 3))
             Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.JPG")
     return tmp_path / "photos"
+
+
+def test_results_go_with_the_weights_that_they_describe(photos, tmp_path, monkeypatch, capsys):
+    out = tmp_path / "run"
+    options = "--data", photos, "--size", 8, "--epochs", 2, "--out", out
+    assert train(*options) == 0
+    assert main(["inspect", "--device", "cpu", str(out), str(photos / "猫" / "3.JPG")]) == 0
+
+    def files():
+        return {path.name: path.read_bytes() for path in out.rglob("*") if path.is_file()}
+
+    before = files()
+    for more, words in [
+        (["--overwrite", "--weights", out], "would replace the --weights"),
+        (["--overwrite", "--lr", 1e30], "lower the learning rate"),
+        (["--resume", "--epochs", 1], "has reached epoch 2"),
+    ]:
+        assert train(*options, *more) == 1 and words in capsys.readouterr().err
+    assert files() == before
+
+    advance = layers.progress.Progress.advance
+    monkeypatch.setattr(
+        layers.progress.Progress,
+        "advance",
+        lambda *arguments: signal.raise_signal(signal.SIGINT) or advance(*arguments),
+    )
+    assert train(*options, "--overwrite") == 130 and "To go on" in capsys.readouterr().err
+    assert list(files()) == ["model.safetensors"]
+
+
+def test_names_print_in_any_encoding(photos, tmp_path, capsys):
+    assert train("--data", photos, "--size", 8, "--epochs", 1, "--out", tmp_path / "run") == 0
+    sys.stdout.reconfigure(encoding="ascii")
+    assert (
+        main(["predict", "--device", "cpu", str(tmp_path / "run"), str(photos / "Öl/3.JPG")]) == 0
+    )
+    assert r"\u732b" in capsys.readouterr().out
 
 
 def test_a_whole_job(photos, tmp_path, capsys):

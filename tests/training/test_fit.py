@@ -55,6 +55,7 @@ def test_a_callback_stops_the_run_and_its_checkpoint_is_guarded(cpu, data, tmp_p
     for options, words in [
         ({}, "resume=True to go on"),
         ({"resume": True, "batch_size": 8}, "batch_size was 16, and is 8"),
+        ({"resume": True, "schedule": None}, "scheduled was True"),
         ({"resume": False, "extra": {"x": object()}}, "JSON"),
         ({"resume": False, "loss": lambda y, _: y.sum() / 0}, "the loss became"),
     ]:
@@ -62,6 +63,47 @@ def test_a_callback_stops_the_run_and_its_checkpoint_is_guarded(cpu, data, tmp_p
             run(data, checkpoint=path, **options)
     assert path.read_bytes() == saved
     assert run(data, checkpoint=path, resume=True)[1].loss[:2] == history.loss
+
+
+def test_a_run_does_not_resume_on_other_labels(cpu, data, tmp_path):
+    run(data, checkpoint=tmp_path / "run", callbacks=[lambda _: True])
+    data[0].labels[0] += 1
+    with pytest.raises(layers.StateMismatchError, match="labels_checksum"):
+        run(data, checkpoint=tmp_path / "run", resume=True)
+
+
+def test_a_last_update_that_is_not_finite_raises(cpu, data):
+    net = layers.Sequential(layers.Flatten(), layers.Linear(64, 3))
+    with pytest.raises(cw.Error, match=r"1\.weight is not finite"):
+        layers.fit(
+            net, layers.SGD(net.parameters()), data[0], loss=lambda y, _: (y * 0).sum() ** 0.5
+        )
+
+
+def test_a_failed_validation_keeps_the_epoch(cpu, data, tmp_path):
+    wrong = layers.data.Dataset(data[1].images, data[1].labels + 3)
+    with pytest.raises(cw.ShapeError):
+        run((data[0], wrong), checkpoint=tmp_path / "run")
+    assert layers.load(tmp_path / "run")["epoch"]["samples"] == len(data[0])
+    assert run(data, checkpoint=tmp_path / "run", resume=True)[1].loss == run(data)[1].loss
+
+
+def test_accuracies_stand_at_their_epochs(cpu, data, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    run((data[0], None), checkpoint="~/run", callbacks=[lambda _: True])
+    history = run(data, checkpoint="~/run", resume=True)[1]
+    assert np.isnan(history.accuracy).tolist() == [True, False, False]
+    assert (tmp_path / "run").exists()
+
+
+def test_parts_that_do_not_belong_together_are_refused(cpu, data, tmp_path):
+    lacking = layers.data.Dataset(data[1].images, data[1].labels % 2, ["0", "2"])
+    with pytest.raises(cw.ArgumentError, match="'2' has label 2 in train and 1 in validation"):
+        run((data[0], lacking))
+    with pytest.raises(cw.ArgumentError, match="schedule made from this trainer"):
+        run(data, schedule=layers.StepLR(layers.SGD([cw.Variable(1.0)]), 1))
+    with pytest.raises(layers.CheckpointError, match="is a folder"):
+        run(data, checkpoint=tmp_path, resume=False)
 
 
 def test_a_history_plots_itself(tmp_path):
