@@ -49,7 +49,8 @@ class Geometry:
             team = min(_power_of_two(-(-turns // 4)), room)
         blocks = -(-points // (THREADS // team))
         pieces = min(2 * multiprocessors // blocks, turns // (team * _FEWEST_TURNS))
-        return cls(kept, reduced, width, team, 1 if kernel.staged else max(pieces, 1), along_rows)
+        whole = kernel.staged or turns <= _SERIAL_REDUCTION
+        return cls(kept, reduced, width, team, 1 if whole else max(pieces, 1), along_rows)
 
     @property
     def points(self) -> int:

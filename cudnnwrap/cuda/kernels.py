@@ -19,8 +19,12 @@ from cudnnwrap.cuda.geometry import THREADS, Geometry
 from cudnnwrap.cuda.module import Module, pack
 from cudnnwrap.cuda.nvrtc import Compiler
 from cudnnwrap.cuda.raw import RawKernel
-from cudnnwrap.cuda.source import render, translation_unit
+from cudnnwrap.cuda.source import render, render_side_by_side, shared_bytes, translation_unit
 from cudnnwrap.cuda.stream import CudaStream
+
+_MOST_POINTERS = 500  # every card takes 4,096 bytes of parameters
+_MOST_SHARED_BYTES = 24 << 10  # with more, fewer blocks of each kernel would run at once
+_MOST_BLOCKS = 1 << 30
 
 
 class CudaKernels(Kernels):
@@ -30,7 +34,20 @@ class CudaKernels(Kernels):
         self._raw = Cache[RawKernel](limit=256)
 
     def _loop(self, kernel: Kernel) -> Operation:
-        return _CudaKernel(self._runtime, self._context, self._compiler, kernel)
+        return _CudaKernel(self._runtime, self._context, self._compiler, [kernel])
+
+    def _side_by_side(self, kernels: Sequence[Kernel]) -> Operation:
+        return _CudaKernel(self._runtime, self._context, self._compiler, kernels)
+
+    def share_of_launch(self, kernel: Kernel) -> float:
+        geometry = Geometry.of(kernel, self._context.multiprocessors)
+        if geometry.pieces > 1 or not kernel.outputs:
+            return 1
+        return max(
+            len(kernel.operands) / _MOST_POINTERS,
+            shared_bytes(kernel, geometry) / _MOST_SHARED_BYTES,
+            geometry.grid[0] / _MOST_BLOCKS,
+        )
 
     def raw(
         self, source: str, name: str, parameters: Sequence[TensorDescriptor | DataType]
@@ -64,22 +81,23 @@ class _CudaKernel(KernelOperation):
     method = "nvrtc"
 
     def __init__(
-        self, runtime: Runtime, context: Context, compiler: Compiler, kernel: Kernel
+        self, runtime: Runtime, context: Context, compiler: Compiler, kernels: Sequence[Kernel]
     ) -> None:
-        super().__init__(runtime, kernel)
-        launches = _launches(kernel, context.multiprocessors)
+        super().__init__(runtime, *kernels)
+        launches = [each for x in kernels for each in _launches(x, context.multiprocessors)]
         self._partials = []
-        for partial in launches[0][0].operands[len(kernel.operands) :]:
+        for partial in launches[0][0].operands[len(kernels[0].operands) :]:
             self._partials.append(self.workspace_size)
             self.workspace_size += padded(partial.nbytes)
-        names = ["loop", "finish"][: len(launches)]
-        functions = [render(*launch, name) for launch, name in zip(launches, names)]
-        self.source = translation_unit(kernel, functions)
+        if len(kernels) > 1:
+            grids = {"loops": (sum(geometry.grid[0] for _, geometry in launches), 1, 1)}
+            functions = [render_side_by_side(launches, "loops")]
+        else:
+            grids = {name: each[1].grid for name, each in zip(["loop", "finish"], launches)}
+            functions = [render(*launch, name) for launch, name in zip(launches, grids)]
+        self.source = translation_unit(kernels, functions)
         self._module = Module(context, compiler.compile(self.source))
-        self._launches = [
-            (self._module.function(name), geometry.grid)
-            for name, (_, geometry) in zip(names, launches)
-        ]
+        self._launches = [(self._module.function(name), grid) for name, grid in grids.items()]
 
     def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float

@@ -52,23 +52,56 @@ __device__ __forceinline__ long long cw_checked(long long index, long long limit
   flag[0] = code; flag[1] = index;
   return 0;
 }"""
+_ENTRY = f'extern "C" __global__ void __launch_bounds__({THREADS})'
 
 
 def render(kernel: Kernel, geometry: Geometry, name: str) -> str:
     """One `extern "C"` function, which takes a pointer for each operand."""
-    inputs = len(kernel.operands) - kernel.outputs
-    parameters = ", ".join(
-        f"{'const ' if slot < inputs else ''}{C_TYPES[operand.dtype]}* __restrict__ p{slot}"
-        for slot, operand in enumerate(kernel.operands)
+    body = "\n".join(_Body(kernel, geometry, "blockIdx.x").lines)
+    return f"{_ENTRY} {name}({', '.join(_pointers(kernel, 'p'))}) {{\n{body}\n}}"
+
+
+def render_side_by_side(parts: Sequence[tuple[Kernel, Geometry]], name: str) -> str:
+    """One function whose blocks are shared out among kernels. It takes all inputs, then outputs."""
+    functions, branches, first_block = [], [], 0
+    inputs: list[str] = []
+    outputs: list[str] = []
+    for number, (kernel, geometry) in enumerate(parts):
+        parameters = ", ".join(["unsigned block", *_pointers(kernel, "p")])
+        body = "\n".join(_Body(kernel, geometry, "block").lines)
+        functions.append(
+            f"__device__ __forceinline__ void part{number}({parameters}) {{\n{body}\n}}"
+        )
+        own = _pointers(kernel, f"p{number}_")
+        inputs += own[: -kernel.outputs]
+        outputs += own[-kernel.outputs :]
+        arguments = [f"blockIdx.x - {first_block}", *(f"p{number}_{n}" for n in range(len(own)))]
+        first_block += geometry.grid[0]
+        branches.append(f"if (blockIdx.x < {first_block}) part{number}({', '.join(arguments)});")
+    choice = "\n  else ".join(branches)
+    return "\n".join(
+        [*functions, f"{_ENTRY} {name}({', '.join(inputs + outputs)}) {{\n  {choice}\n}}"]
     )
-    body = "\n".join(_Body(kernel, geometry).lines)
-    head = f'extern "C" __global__ void __launch_bounds__({THREADS}) {name}({parameters})'
-    return f"{head} {{\n{body}\n}}"
 
 
-def translation_unit(kernel: Kernel, functions: Sequence[str]) -> str:
-    helpers = dict.fromkeys(e.detail.c_helper for e in kernel.expressions if e.op == "apply")
-    types = [x.dtype for x in kernel.expressions] + [x.dtype for x in kernel.operands]
+def _pointers(kernel: Kernel, prefix: str) -> list[str]:
+    inputs = len(kernel.operands) - kernel.outputs
+    return [
+        f"{'const ' if slot < inputs else ''}{C_TYPES[operand.dtype]}* __restrict__ {prefix}{slot}"
+        for slot, operand in enumerate(kernel.operands)
+    ]
+
+
+def shared_bytes(kernel: Kernel, geometry: Geometry) -> int:
+    """The reductions take turns in one array, so that any number of them fits."""
+    widest = max((reduction.dtype.itemsize for reduction in kernel.reductions), default=0)
+    return widest * geometry.width * THREADS if geometry.team > 1 else 0
+
+
+def translation_unit(kernels: Sequence[Kernel], functions: Sequence[str]) -> str:
+    expressions = [expr for kernel in kernels for expr in kernel.expressions]
+    helpers = dict.fromkeys(e.detail.c_helper for e in expressions if e.op == "apply")
+    types = [x.dtype for x in expressions] + [x.dtype for k in kernels for x in k.operands]
     if any(dtype.is_complex for dtype in types):
         helpers = {complex.C_SOURCE: None} | helpers
     return "\n".join([_PRELUDE, *filter(None, helpers), *functions, ""])
@@ -102,7 +135,7 @@ def _identity(kind: str, dtype: DataType) -> str:
 class _Body:
     """The statements of a kernel. A lane is one of the neighbours that a thread handles."""
 
-    def __init__(self, kernel: Kernel, geometry: Geometry) -> None:
+    def __init__(self, kernel: Kernel, geometry: Geometry, block: str) -> None:
         self.lines: list[str] = []
         self._kernel, self._geometry = kernel, geometry
         self._inner = len(kernel.shape) - 1
@@ -111,7 +144,7 @@ class _Body:
         largest = max(kernel.count(kernel.everything), *(d.nbytes for d in kernel.operands))
         self._index = "int" if largest < 1 << 30 else "long long"
 
-        self._begin()
+        self._begin(block)
         inside = [store for store in kernel.stores if kernel.reduced and not store.reduced]
         for stage in range(1, max(expr.stage for expr in kernel.expressions) + 2):
             reductions = [expr for expr in kernel.reductions if expr.stage == stage]
@@ -142,7 +175,7 @@ class _Body:
         self._emit("}")
         self._names = outer
 
-    def _begin(self) -> None:
+    def _begin(self, block: str) -> None:
         g, index = self._geometry, self._index
         if self._kernel.unless is not None:
             self._emit(f"if (p{self._kernel.unless}[0]) return;")
@@ -150,7 +183,7 @@ class _Body:
             (f"% {g.team}", f"/ {g.team}") if g.along_rows else (f"/ {g.across}", f"% {g.across}")
         )
         self._emit(f"const int member = threadIdx.x {member};")
-        self._emit(f"const {index} point = ({index})blockIdx.x * {g.across} + threadIdx.x {place};")
+        self._emit(f"const {index} point = ({index}){block} * {g.across} + threadIdx.x {place};")
         # Idle threads still meet the barriers, on a point that exists.
         self._emit(f"const bool live = point < {g.points};")
         self._positions(g.kept, "(live ? point : 0)")
@@ -199,8 +232,7 @@ class _Body:
         """Each team combines its totals in a fixed order, and all its threads get the result."""
         g = self._geometry
         apart = 1 if g.along_rows else g.across
-        # The reductions take turns in one array, so that any number of them fits.
-        widest = max(reduction.dtype.itemsize for reduction in self._kernel.reductions)
+        widest = shared_bytes(self._kernel, g) // (g.width * THREADS)
         declaration = f"  __shared__ cw_pack<char, {widest}> shared[{g.width}][{THREADS}];"
         if declaration not in self.lines:
             self.lines.insert(0, declaration)

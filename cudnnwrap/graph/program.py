@@ -15,6 +15,7 @@ from cudnnwrap.graph.ops.elementwise import Cast, Checked
 from cudnnwrap.graph.passes.anchors import choose_anchors
 from cudnnwrap.graph.passes.assignments import Assignment, assign
 from cudnnwrap.graph.passes.fusion import Step, fuse
+from cudnnwrap.graph.passes.launches import share_launches
 from cudnnwrap.graph.passes.lowering import Place
 from cudnnwrap.graph.passes.memory import place_temporaries
 from cudnnwrap.graph.passes.simplify import simplify
@@ -48,6 +49,8 @@ class Program:
         self.steps = (
             fuse(anchors, flag, {p.base for step in last for p in step.places}, fused) + last
         )
+        if fused:
+            self.steps = share_launches(self.steps, handler.kernels.share_of_launch)
         self.operations = [_prepare(step, handler) for step in self.steps]
         self._handler = handler
 
@@ -104,5 +107,7 @@ class Program:
 def _prepare(step: Step, handler: Handler) -> Operation:
     if isinstance(step.what, Kernel):
         return handler.kernels.loop(step.what)
+    if isinstance(step.what, tuple):
+        return handler.kernels.side_by_side(step.what)
     assert isinstance(step.what.op, LibraryCall)
     return step.what.op.prepare(step.what, handler)

@@ -103,6 +103,17 @@ class Kernels(Handle, ABC):
         """A loop that compiled plans describe; called with one buffer for each of its operands."""
         return self._prepare(kernel, lambda: self._loop(kernel))
 
+    def share_of_launch(self, kernel: Kernel) -> float:
+        """How much of one launch's room the kernel takes; 1 if it must run alone."""
+        return 1
+
+    def side_by_side(self, kernels: tuple[Kernel, ...]) -> Operation:
+        """Independent loops whose shares fit one launch; on all their inputs, then all outputs."""
+        return self._prepare(kernels, lambda: self._side_by_side(kernels))
+
+    def _side_by_side(self, kernels: Sequence[Kernel]) -> Operation:
+        raise DeviceError("on this device, each kernel runs alone")
+
     @abstractmethod
     def _loop(self, kernel: Kernel) -> Operation: ...
 
@@ -116,6 +127,8 @@ class Kernels(Handle, ABC):
 class KernelOperation(Operation):
     default_beta = None
 
-    def __init__(self, runtime: Runtime, kernel: Kernel) -> None:
-        operands = {f"operand {slot}": d for slot, d in enumerate(kernel.operands)}
-        super().__init__(runtime, "kernel", operands, kernel.outputs)
+    def __init__(self, runtime: Runtime, *kernels: Kernel) -> None:
+        inputs = [x for k in kernels for x in k.operands[: len(k.operands) - k.outputs]]
+        outputs = [x for k in kernels for x in k.operands[len(k.operands) - k.outputs :]]
+        operands = {f"operand {slot}": d for slot, d in enumerate(inputs + outputs)}
+        super().__init__(runtime, "kernel", operands, len(outputs))

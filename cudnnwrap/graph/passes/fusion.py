@@ -21,9 +21,9 @@ _SHORT_COLUMN, _SHORT_ROW = 256, 1 << 14
 
 @dataclass
 class Step:
-    """A kernel, or the library call of a node, with the places of its operands."""
+    """A kernel, kernels side by side, or a node's library call, with its operands' places."""
 
-    what: Kernel | Node
+    what: Kernel | tuple[Kernel, ...] | Node
     places: list[Place]
     label: str
 
