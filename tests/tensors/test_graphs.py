@@ -136,3 +136,16 @@ def test_mistakes_are_named(cpu):
     ]:
         with pytest.raises(cw.Error, match=words):
             action()
+
+
+def test_more_kernels_than_one_launch_has_room_for(h):
+    variables = [cw.Variable(np.full(n, n, np.float32)) for n in range(1, 180)]
+
+    @cw.jit
+    def shift():
+        for variable, last in zip(variables, [x[-1] for x in variables[1:]]):
+            variable.assign(last)
+
+    shift()
+    assert [x.numpy().tolist() for x in variables[:-1]] == [[n + 1] * n for n in range(1, 179)]
+    assert not h.info.cuda_c or len(shift.plan.steps) == 2

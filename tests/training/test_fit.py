@@ -107,6 +107,7 @@ def test_parts_that_do_not_belong_together_are_refused(cpu, data, tmp_path):
 
 
 def test_a_history_plots_itself(tmp_path):
+    pytest.importorskip("matplotlib")
     figure = layers.History([3, 2], [0.5, 0.75]).plot(tmp_path / "history.png")
     assert [list(axes.lines[0].get_ydata()) for axes in figure.axes] == [[3, 2], [0.5, 0.75]]
     assert (tmp_path / "history.png").read_bytes().startswith(b"\x89PNG")

@@ -88,10 +88,12 @@ def fuse(
         if together and not isinstance(node.op, LibraryCall):
             earliest = max((made_in.get(x, 0) for x in reads), default=0)
             largest = max(reads, key=lambda x: (x.size, x.serial), default=node)
-            # With its last producer, with a reader of the same data, or in whatever ran last.
+            # With its last producer, with a reader of the same data, or in the last two steps.
             wishes = [earliest] * any(x in made_in for x in reads)
             wishes += [last_read_in.get(largest, -1)]
-            wishes += [len(sequence) - 1] * (max(node.size, largest.size) <= SMALL)
+            wishes += [len(sequence) - 1, len(sequence) - 2] * (
+                max(node.size, largest.size) <= SMALL
+            )
             position = _join(sequence, node, [wish for wish in wishes if wish >= earliest])
         if position is None:
             position = len(sequence)

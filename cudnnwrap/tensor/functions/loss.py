@@ -95,6 +95,11 @@ def _class_loss(
     if given and given[0].shape != (classes,):
         raise ShapeError(f"{name}: the weight must have shape ({classes},); got {given[0].shape}")
     logarithms = widened(real_floating(scores, name))
+    if not soft:  # first, so that the count is there when one kernel does the loss and its gradient
+        column = reshape(target, (*each[:axis], 1, *each[axis:]))
+        labels = checked(column, check)
+        counts = apply("not_equal", column.astype(DataType.INT64), check.ignored)
+        divisor = _reduced(counts.astype(logarithms.dtype), "sum")
     if name == "cross_entropy":
         logarithms = log_softmax(logarithms, (axis,) * bool(scores.size))
     weights = reshape(given[0], (classes, *[1] * (scores.ndim - axis - 1))) if given else None
@@ -106,11 +111,6 @@ def _class_loss(
             drop_axes((where(masked, 0, costs) * target).reduce("sum", (axis,)), (axis,)), reduction
         )
 
-    column = reshape(target, (*each[:axis], 1, *each[axis:]))
-    labels, counts = (
-        checked(column, check),
-        apply("not_equal", column.astype(DataType.INT64), check.ignored),
-    )
     is_label = apply("equal", positions(scores.shape, [axis], DataType.INT64), labels)
     # Selected, not multiplied: a masked logit's cost is infinite.
     losses = where(is_label, costs, 0).reduce("sum", (axis,))
@@ -120,8 +120,9 @@ def _class_loss(
     losses = reshape(where(counts, losses, 0), each)
     if reduction != "mean":
         return _reduced(losses, reduction)
-    shares = counts if weights is None else where(is_label & counts, weights, 0)
-    return _reduced(losses, "sum") / _reduced(shares.astype(losses.dtype), "sum")
+    if weights is not None:
+        divisor = _reduced(where(is_label & counts, weights, 0).astype(losses.dtype), "sum")
+    return _reduced(losses, "sum") / divisor
 
 
 def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Tensor:
