@@ -53,6 +53,8 @@ __device__ __forceinline__ long long cw_checked(long long index, long long limit
   return 0;
 }"""
 _ENTRY = f'extern "C" __global__ void __launch_bounds__({THREADS})'
+_MOST_UNROLLED = 4096
+"""In expressions. The time to compile a loop grows much faster than its length."""
 
 
 def render(kernel: Kernel, geometry: Geometry, name: str) -> str:
@@ -209,7 +211,9 @@ class _Body:
             for reduction in reductions
         }
         first, step = f"blockIdx.y * {g.team} + member", g.team * g.pieces
-        self._emit(f"#pragma unroll {g.turns if g.turns * g.width <= 72 and step == 1 else 2}")
+        copies = g.turns * g.width
+        short = copies <= 72 and copies * len(self._kernel.expressions) <= _MOST_UNROLLED
+        self._emit(f"#pragma unroll {g.turns if short and step == 1 else 2}")
         start = "0" if step == 1 else first
         with self._block(f"for ({self._index} turn = {start}; turn < {g.turns}; turn += {step})"):
             self._positions(g.reduced, "turn")

@@ -138,8 +138,8 @@ def test_mistakes_are_named(cpu):
             action()
 
 
-def test_more_kernels_than_one_launch_has_room_for(h):
-    variables = [cw.Variable(np.full(n, n, np.float32)) for n in range(1, 180)]
+def test_kernels_that_depend_on_each_other_keep_their_order(h):
+    variables = [cw.Variable(np.full(n, n, np.float32)) for n in range(1, 5)]
 
     @cw.jit
     def shift():
@@ -147,5 +147,13 @@ def test_more_kernels_than_one_launch_has_room_for(h):
             variable.assign(last)
 
     shift()
-    assert [x.numpy().tolist() for x in variables[:-1]] == [[n + 1] * n for n in range(1, 179)]
-    assert not h.info.cuda_c or len(shift.plan.steps) == 2
+    assert [x.numpy().tolist() for x in variables] == [[2], [3, 3], [4] * 3, [4] * 4]
+    assert len(shift.plan.steps) == 3
+
+
+def test_more_kernels_than_one_launch_has_room_for(h):
+    variables = [cw.Variable(np.full(n, n, np.float32)) for n in range(1, 180)]
+    scale = cw.jit(lambda factor: [variable.assign(variable * factor) for variable in variables])
+    scale(cw.tensor(2.0))
+    assert [x.numpy().tolist() for x in variables] == [[2 * n] * n for n in range(1, 180)]
+    assert len(scale.plan.steps) == (2 if h.info.cuda_c else 179)
