@@ -1,4 +1,4 @@
-"""Time training steps beside PyTorch, and print a Markdown table."""
+"""Time training steps beside PyTorch and JAX, and print a Markdown table."""
 
 import argparse
 import sys
@@ -15,14 +15,15 @@ def main() -> int:
     parser.add_argument(
         "--sides", nargs="+", choices=SIDES, help="default: all that fit the device"
     )
-    parser.add_argument("--peer-python", default=sys.executable, help="one that has PyTorch")
+    parser.add_argument("--peer-python", default=sys.executable, help="one that has the peers")
+    parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     sides = options.sides or [s for s in SIDES if options.device != "cpu" or "CUDA" not in s]
     print(*HEADER, sep="\n", flush=True)
     problems = []
     for workload in options.workloads:
         rows, more = compare(
-            workload, options.device, options.precision, sides, options.peer_python
+            workload, options.device, options.precision, sides, options.peer_python, options.rounds
         )
         print(*rows, sep="\n", flush=True)
         problems += more

@@ -1,7 +1,8 @@
 """Everything that needs a real card, in one report: tests, training, timings, properties.
 
 Runs from a bare checkout, offline, in under eight minutes. Each part has a process of its own,
-so that a crash hides nothing else. `--device cpu` rehearses it.
+so that a crash hides nothing else. `--device cpu` rehearses it. What finds no time is listed as
+such, and can be run with `--only timings --workloads ...`.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.compare import ROOT
+from benchmarks.workloads import WORKLOADS
 
 _BUDGET_SECONDS = 460
 _TEST_SECONDS, _TRAINING_SECONDS = 150, 60
@@ -55,7 +57,8 @@ class Report:
         self, name: str, arguments: Sequence[object], limit: float, shown: bool = True
     ) -> Outcome:
         started = time.monotonic()
-        limit = max(min(limit, self._started + _BUDGET_SECONDS - started), 1)
+        if (limit := min(limit, self._started + _BUDGET_SECONDS - started)) < 1:
+            return Outcome(name, "NO TIME LEFT", 0, "", False)
         environment = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONUNBUFFERED": "1"}
         with subprocess.Popen(
             [sys.executable, "-X", "faulthandler", *map(str, arguments)],
@@ -89,7 +92,9 @@ class Report:
         for each in self.outcomes:
             last = "" if each.shown else each.output.rpartition("\n")[2]
             lines.append(f"| {each.name} | {each.status} | {each.seconds:.0f} | {last} |")
-        for each in (each for each in self.outcomes if each.shown or not each.passed):
+        for each in (
+            each for each in self.outcomes if each.output and (each.shown or not each.passed)
+        ):
             output = [
                 line for line in each.output.splitlines() if line and "%|" not in line
             ]  # no bars
@@ -97,19 +102,7 @@ class Report:
         (self._folder / "report.md").write_text("\n".join(lines) + "\n")
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.on_gpu", description=__doc__)
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
-    parser.add_argument("--peer-python", default=sys.executable, help="one that has PyTorch")
-    options = parser.parse_args()
-    out, device = options.out.resolve(), options.device
-    out.mkdir(parents=True, exist_ok=True)
-    report = Report(out, device)
-    report.add(
-        report.run("the device", ["-c", _DESCRIBE, device, out / "device-properties.json"], 60)
-    )
-
+def _test(report: Report, out: Path, device: str) -> None:
     def test(path: Path) -> Outcome:
         pytest = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "--devices", device]
         return report.run(str(path.relative_to(ROOT)), [*pytest, path], _TEST_SECONDS, shown=False)
@@ -119,21 +112,42 @@ def main() -> int:
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 12)) as pool:
         for outcome in pool.map(test, groups):
             report.add(outcome)
-
     train = ["-m", "layers.cli", "train", "--device", device, "--out", out / "run", "--overwrite"]
     report.add(report.run("cudnnwrap train", train, _TRAINING_SECONDS))
-    timing = [
-        "-m",
-        "benchmarks",
-        "--workloads",
-        "cnn",
-        "--device",
-        device,
-        "--peer-python",
-        options.peer_python,
-    ]
-    for precision in ("float32",) if device == "cpu" else ("bfloat16", "float32"):
-        report.add(report.run(f"cnn in {precision}", [*timing, "--precision", precision], 200))
+
+
+def _time(report: Report, device: str, workloads: Sequence[str], peer_python: str) -> None:
+    """The peers that compile take minutes, so every workload first runs beside eager PyTorch."""
+    timing = ["-m", "benchmarks", "--device", device, "--peer-python", peer_python, "--rounds", 3]
+    usual = "float32" if device == "cpu" else "bfloat16"
+    eager = ["--sides", "cudnnwrap jit", "PyTorch eager"]
+    passes = [(usual, "eager PyTorch", eager), (usual, "all peers", [])]
+    passes += [("float32", "all peers", [])] * (device != "cpu")
+    for precision, peers, sides in passes:
+        for workload in workloads:
+            arguments = [*timing, "--workloads", workload, "--precision", precision, *sides]
+            report.add(report.run(f"{workload} in {precision}, beside {peers}", arguments, 400))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.on_gpu", description=__doc__)
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
+    parser.add_argument("--peer-python", default=sys.executable, help="one that has the peers")
+    parser.add_argument("--only", choices=("tests", "timings"))
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    options = parser.parse_args()
+    out, device = options.out.resolve(), options.device
+    out.mkdir(parents=True, exist_ok=True)
+    report = Report(out, device)
+    report.add(
+        report.run("the device", ["-c", _DESCRIBE, device, out / "device-properties.json"], 60)
+    )
+
+    if options.only != "timings":
+        _test(report, out, device)
+    if options.only != "tests":
+        _time(report, device, options.workloads, options.peer_python)
     print(f"The report is {out / 'report.md'}")
     return not all(outcome.passed for outcome in report.outcomes)
 

@@ -1,25 +1,48 @@
 """A workload in cudnnwrap, plain or jitted."""
 
+from collections.abc import Callable
+from typing import Any
+
 import cudnnwrap as cw
 import layers
+from benchmarks.floor import floor
 from benchmarks.side import Side
 from benchmarks.workloads import Workload, weights
 
 
-def make(workload: Workload, mode: str, device: str, half: bool) -> Side:
-    cw.set_default_handler(handler := cw.Handler(device, seed=0))
+def step_of(workload: Workload, half: bool) -> Callable[[Any, Any], cw.Tensor]:
+    """On the current handler. It returns the loss or, in inference, the logits."""
     net = layers.Sequential(*workload.build(layers))
-    net.load_state_dict(
-        weights({name: x.shape for name, x in net.named_parameters()}), strict=False
-    )
-    trainer, batch = layers.Adam(net.parameters()), [cw.tensor(x) for x in workload.batch(device)]
+    start = weights({name: x.shape for name, x in net.named_parameters()})
+    net.train(workload.trains).load_state_dict(start, strict=False)
+    precision = cw.DataType.BFLOAT16 if half else None
 
-    def step(images: cw.Tensor, labels: cw.Tensor) -> cw.Tensor:
-        with cw.autocast(cw.DataType.BFLOAT16 if half else None):
+    def infer(images: cw.Tensor, labels: cw.Tensor) -> Any:
+        with cw.autocast(precision), cw.no_grad():
+            return net(images)
+
+    if not workload.trains:
+        return infer
+    trainer = layers.Adam(net.parameters())
+
+    def train(images: cw.Tensor, labels: cw.Tensor) -> cw.Tensor:
+        with cw.autocast(precision):
             loss = cw.cross_entropy(net(images), labels)
         loss.backward()
         trainer.step()
         return loss
 
-    run = cw.jit(step) if mode == "jit" else step
-    return Side(lambda: run(*batch), handler.sync, lambda: handler.memory_stats().peak)
+    return train
+
+
+def make(workload: Workload, mode: str, device: str, half: bool) -> Side:
+    cw.set_default_handler(handler := cw.Handler(device, seed=0))
+    step, batch = step_of(workload, half), [cw.tensor(x) for x in workload.batch(device)]
+    jitted = cw.jit(step)
+    run = step if mode == "plain" else jitted
+    return Side(
+        lambda: run(*batch),
+        handler.sync,
+        lambda: handler.memory_stats().peak,
+        lambda: floor(handler, jitted.plan, half) if jitted.plan else None,
+    )

@@ -1,6 +1,7 @@
 """A workload in PyTorch: eager, compiled, or compiled and captured whole in a CUDA graph."""
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -9,13 +10,31 @@ from benchmarks.side import Side
 from benchmarks.workloads import Workload, weights
 
 
+class _Residual(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, *layers: Any, shortcut: Any) -> None:
+        super().__init__()
+        self._body = layers
+        for number, layer in enumerate(layers):
+            self.add_module(str(number), layer)
+        self.shortcut = shortcut or torch.nn.Identity()
+
+    def forward(self, x: Any) -> Any:
+        y = x
+        for layer in self._body:
+            y = layer(y)
+        return y + self.shortcut(x)
+
+
 def make(workload: Workload, mode: str, device: str, half: bool) -> Side:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False  # the same precision as ours
-    net = torch.nn.Sequential(*workload.build(torch.nn))
+    net = torch.nn.Sequential(
+        *workload.build(SimpleNamespace(**vars(torch.nn), Residual=_Residual))
+    )
     start = weights({name: tuple(x.shape) for name, x in net.named_parameters()})
     net.load_state_dict({name: torch.from_numpy(x) for name, x in start.items()}, strict=False)
-    net.to(device, memory_format=torch.channels_last)
+    net.to(device, memory_format=torch.channels_last).train(workload.trains)
+    torch.set_grad_enabled(workload.trains)
     images, labels = (torch.from_numpy(x).to(device) for x in workload.batch(device))
     if images.ndim == 4:
         images = images.to(memory_format=torch.channels_last)
@@ -23,11 +42,16 @@ def make(workload: Workload, mode: str, device: str, half: bool) -> Side:
 
     def forward() -> Any:
         with torch.autocast(images.device.type, torch.bfloat16, half, cache_enabled=False):
-            return torch.nn.functional.cross_entropy(net(images), labels)
+            logits = net(images)
+            return torch.nn.functional.cross_entropy(logits, labels) if workload.trains else logits
 
-    run = forward if mode == "eager" else torch.compile(forward)
+    # Freezing lets it fold batch norm and pack the filters once, as we do.
+    options = {"freezing": not workload.trains}
+    run = forward if mode == "eager" else torch.compile(forward, options=options)
 
     def step() -> Any:
+        if not workload.trains:
+            return run()
         trainer.zero_grad()
         loss = run()
         loss.backward()

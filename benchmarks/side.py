@@ -17,10 +17,11 @@ _ROUND_SECONDS = 0.5
 
 class Side(NamedTuple):
     step: Callable[[], Any]
-    """Returns the loss, which is not read while timing."""
+    """Returns the loss or the logits, which are not read while timing."""
     sync: Callable[[], object]
     peak_bytes: Callable[[], int]
     """On the GPU."""
+    floor: Callable[[], float | None] = lambda: None
 
 
 def _seconds_per_step(side: Side, steps: int) -> float:
@@ -40,13 +41,18 @@ def main(module: str, mode: str, workload: str, device: str, precision: str) -> 
 
     make = importlib.import_module(f"benchmarks.{module}").make
     side: Side = make(WORKLOADS[workload], mode, device, precision == "bfloat16")
-    losses = [side.step().item()]
-    first_step_at = time.time()
-    losses += [side.step().item() for _ in range(_CHECKED_STEPS - 1)]
-    estimate = statistics.median(_seconds_per_step(side, 3) for _ in range(5))
-    answer(losses=losses, first_step_at=first_step_at)
-    for _ in sys.stdin:
-        seconds = _seconds_per_step(side, max(round(_ROUND_SECONDS / estimate), 3))
+    losses = [float(abs(side.step()).mean().item())]
+    answer(first_step_at=time.time())
+    if not sys.stdin.readline():
+        return
+    losses += [float(abs(side.step()).mean().item()) for _ in range(_CHECKED_STEPS - 1)]
+    estimate = statistics.median(_seconds_per_step(side, 1) for _ in range(5))
+    answer(losses=losses)
+    for request in sys.stdin:
+        if request.strip() == "floor":
+            answer(seconds=side.floor())
+            continue
+        seconds = _seconds_per_step(side, max(round(_ROUND_SECONDS / estimate), 2))
         resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         answer(seconds=seconds, peak_bytes=resident if device == "cpu" else side.peak_bytes())
 

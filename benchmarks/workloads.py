@@ -13,10 +13,11 @@ Array = np.ndarray[Any, np.dtype[Any]]
 @dataclass(frozen=True)
 class Workload:
     build: Callable[[Any], list[Any]]
-    """From `layers` or `torch.nn`, whose names agree, to the layers of a Sequential."""
+    """From a side's layers, named as those of `layers` are, to the layers of a Sequential."""
     shape: tuple[int, ...]
     cpu_batch: int
     gpu_batch: int
+    trains: bool = True
 
     def batch(self, device: str) -> tuple[Array, Array]:
         count, rng = self.cpu_batch if device == "cpu" else self.gpu_batch, np.random.default_rng(0)
@@ -26,10 +27,12 @@ class Workload:
 def weights(shapes: dict[str, tuple[int, ...]]) -> dict[str, Array]:
     """The same starting values for every side, for the parameters of these shapes."""
     rng = np.random.default_rng(1)
-    return {
-        name: (rng.uniform(-1, 1, shape) / np.sqrt(np.prod(shape[1:] or shape))).astype(np.float32)
-        for name, shape in sorted(shapes.items())
-    }
+
+    def start(name: str, shape: tuple[int, ...]) -> Any:
+        is_scale = len(shape) == 1 and name.endswith("weight")  # of a batch norm
+        return rng.uniform(-1, 1, shape) / np.sqrt(np.prod(shape[1:] or shape)) + is_scale
+
+    return {name: start(name, shape).astype(np.float32) for name, shape in sorted(shapes.items())}
 
 
 def _dense(nn: Any, *widths: int) -> list[Any]:
@@ -37,11 +40,8 @@ def _dense(nn: Any, *widths: int) -> list[Any]:
 
 
 def _stage(nn: Any, *channels: int) -> list[Any]:
-    convolutions = [
-        (nn.Conv2d(before, after, 3, padding=1, bias=False), nn.BatchNorm2d(after), nn.ReLU())
-        for before, after in pairwise(channels)
-    ]
-    return [*(layer for three in convolutions for layer in three), nn.MaxPool2d(2)]
+    pairs = pairwise(channels)
+    return [*(x for p in pairs for x in (*_normalized(nn, *p, 3), nn.ReLU())), nn.MaxPool2d(2)]
 
 
 def _cnn(nn: Any) -> list[Any]:
@@ -53,9 +53,35 @@ def _vgg(nn: Any) -> list[Any]:
     return [*stages, nn.Flatten(), nn.Linear(4096, 10)]
 
 
+def _normalized(nn: Any, before: int, after: int, taps: int, stride: int = 1) -> list[Any]:
+    return [nn.Conv2d(before, after, taps, stride, taps // 2, bias=False), nn.BatchNorm2d(after)]
+
+
+def _block(nn: Any, before: int, width: int, after: int, stride: int) -> list[Any]:
+    shapes = [(before, width, 3, stride), (width, after, 3, 1)]
+    if after > width:
+        shapes = [(before, width, 1, 1), (width, width, 3, stride), (width, after, 1, 1)]
+    body = [x for shape in shapes for x in (*_normalized(nn, *shape), nn.ReLU())][:-1]
+    shortcut = (
+        None if before == after else nn.Sequential(*_normalized(nn, before, after, 1, stride))
+    )
+    return [nn.Residual(*body, shortcut=shortcut), nn.ReLU()]
+
+
+def resnet(nn: Any, depths: tuple[int, ...], expansion: int, width: int = 64) -> list[Any]:
+    net, channels = [*_normalized(nn, 3, width, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)], width
+    for stage, depth in enumerate(depths):
+        for number in range(depth):
+            before, channels = channels, expansion * width << stage
+            net += _block(nn, before, width << stage, channels, 2 if stage and not number else 1)
+    return [*net, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1000)]
+
+
 WORKLOADS = {
     "tiny": Workload(lambda nn: _dense(nn, 64, 64, 64, 10), (64,), 32, 32),
     "mlp": Workload(lambda nn: _dense(nn, 784, 256, 128, 10), (784,), 128, 128),
     "cnn": Workload(_cnn, (1, 28, 28), 128, 128),
     "vgg": Workload(_vgg, (3, 32, 32), 64, 512),
+    "resnet50": Workload(lambda nn: resnet(nn, (3, 4, 6, 3), 4), (3, 224, 224), 8, 256),
+    "resnet18-infer": Workload(lambda nn: resnet(nn, (2, 2, 2, 2), 1), (3, 224, 224), 1, 1, False),
 }

@@ -24,6 +24,7 @@ from cudnnwrap.core.handles.cublas import Cublas
 from cudnnwrap.core.handles.cudnn import Cudnn
 from cudnnwrap.core.handles.curand import Curand
 from cudnnwrap.core.handles.kernels import Kernels
+from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.pool import MemoryStats
 from cudnnwrap.core.runtime import Graph, Options
 from cudnnwrap.core.stream import Stream
@@ -178,6 +179,15 @@ class Handler:
         self._runtime.memory.drain()
 
     sync_context = sync_device  # a device has one primary context, which all libraries share
+
+    def fastest(self, operation: Operation) -> Operation:
+        """The same call by the algorithm that is fastest on this card; the choice is kept on disk.
+
+        On the CPU, and on a deterministic handler, it is `operation` itself.
+        """
+        self._runtime.check_open()
+        tuner = self._backend.tuner
+        return tuner.fastest(operation) if tuner and not self._runtime.capturing else operation
 
     def capture(self) -> AbstractContextManager[Graph]:
         """Collect the operations and copies of a block, which do not run, into a graph."""

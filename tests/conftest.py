@@ -57,7 +57,7 @@ def standin(request):
     need_compiler()
     need_cuda_wheels()
     device = StandIn()
-    with device.installed():
+    with device.installed(), cw.defaults(compiler=cw.Compiler(timed=False)):
         yield device
     assert not device.violations
     request.node.funcargs.clear()

@@ -1,13 +1,15 @@
 """The seam: what a backend offers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.handles.cublas import Cublas
 from cudnnwrap.core.handles.cudnn import Cudnn
 from cudnnwrap.core.handles.curand import Curand
 from cudnnwrap.core.handles.kernels import Kernels
 from cudnnwrap.core.runtime import Runtime
+from cudnnwrap.core.tuning import Tuner
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,10 @@ class Info:
     """`h.kernels.raw` can run CUDA C."""
     cheap_arithmetic: bool
     """Computing a value again costs less than storing and loading it."""
+    tensor_cores: frozenset[DataType]
+    """The types whose convolutions run on them, and so want their channels padded."""
+    branches: bool
+    """Independent work in a graph can run at the same time."""
     versions: Mapping[str, str]
     paths: Mapping[str, str]
 
@@ -35,6 +41,8 @@ class Backend:
     cublas: Cublas
     curand: Curand
     kernels: Kernels
+    tuner: Tuner | None = field(default=None, kw_only=True)
+    """None where the first algorithm is to be used."""
 
     def close(self) -> None:
         try:
@@ -42,3 +50,5 @@ class Backend:
         finally:
             for handle in (self.cudnn, self.cublas, self.curand, self.kernels):
                 handle.close()
+            if self.tuner:
+                self.tuner.close()

@@ -85,6 +85,7 @@ class Buffer:
             block.check_writable()
             for event in block.uses():
                 event.sync()
+            block.writes += 1
             descriptor.view(self.host)[...] = values
         elif nbytes:
             raw = values.transpose(descriptor.order).ravel().view(np.uint8)

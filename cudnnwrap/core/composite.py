@@ -85,6 +85,7 @@ class WithEpilogue(Operation):
     ) -> None:
         super().__init__(product.runtime, name, operands)
         self._product, self._epilogue = product, epilogue
+        self.launches = product.launches + epilogue.launches
         self.method, self.notes = f"{product.method}, then a kernel", product.notes
         self.workspace_size = max(product.workspace_size, epilogue.workspace_size)
 
@@ -108,7 +109,7 @@ class Concatenation(Operation):
     ) -> None:
         parts = {f"part {number}": copy.inputs[0] for number, (copy, _) in enumerate(copies)}
         super().__init__(runtime, "concatenate", {**parts, "whole": whole})
-        self._copies = copies
+        self._copies, self.launches = copies, len(copies)
         self.workspace_size = max(copy.workspace_size for copy, _ in copies)
 
     def task(

@@ -33,7 +33,7 @@ class View:
 
     def _pending(self) -> list[Event]:
         self._runtime.check_not_capturing("exporting memory")
-        self._block.exported = self._runtime.asynchronous
+        self._block.exported, self._block.shared = self._runtime.asynchronous, True
         return self._runtime.last_uses(self._block)
 
     def __dlpack_device__(self) -> Device:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cudnnwrap.core.descriptors import Shape, TensorDescriptor, dense, preferred_order, squeezed
-from cudnnwrap.core.expr import scalar
+from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.expr import scalar, spread
 from cudnnwrap.core.expr.scalar import ZERO, Access, Expr, bits, make, substitute, walk
 
 
@@ -86,15 +87,19 @@ class Kernel:
             pieces[axis] if self.reduced >> axis & 1 else extent
             for axis, extent in enumerate(self.shape)
         )
-        partials = tuple(dense(shape, reduction.dtype) for reduction in self.reductions)
+        parts = {reduction: spread.parts(reduction) for reduction in self.reductions}
+        stored = list(dict.fromkeys(part for each in parts.values() for part in each))
+        partials = tuple(dense(shape, part.dtype) for part in stored)
         early = [store for store in self.stores if not store.reduced]
         late = [store for store in self.stores if store.reduced]
-        finished = {}
-        for slot, reduction in enumerate(self.reductions, len(self.operands)):
+        loads = {}
+        for slot, part in enumerate(stored, len(self.operands)):
             access = Access(slot, partials[0].strides)
-            early.append(Store(access, reduction, reduced=True))
-            partial = make("load", reduction.dtype, (), access)
-            finished[reduction] = make("reduce", reduction.dtype, (partial,), reduction.detail)
+            early.append(Store(access, part, reduced=True))
+            loads[part] = make("load", part.dtype, (), access)
+        finished = {
+            x: spread.from_parts(x, [loads[part] for part in each]) for x, each in parts.items()
+        }
         values = substitute([store.value for store in late], finished)
         first = dataclasses.replace(
             self,
@@ -104,3 +109,15 @@ class Kernel:
         )
         stores = tuple(store._replace(value=value) for store, value in zip(late, values))
         return first, dataclasses.replace(first, shape=shape, stores=stores)
+
+
+def identity(reduction: Expr) -> float:
+    """What a "sum", "max" or "min" starts from."""
+    dtype = reduction.dtype
+    if dtype.is_inexact:
+        least, most = -math.inf, math.inf
+    elif dtype in (DataType.BOOL, DataType.UINT8):
+        least, most = 0, 1 if dtype is DataType.BOOL else 255
+    else:
+        least, most = -(1 << 8 * dtype.itemsize - 1), (1 << 8 * dtype.itemsize - 1) - 1
+    return {"sum": 0, "max": least, "min": most}[reduction.detail[0]]

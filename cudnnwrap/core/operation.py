@@ -17,6 +17,8 @@ from cudnnwrap.core.pool import GRAIN
 from cudnnwrap.core.runtime import Runtime, Work
 from cudnnwrap.core.stream import Task
 
+_TIMED_TOGETHER = 3
+
 
 class Operation(ABC):
     """A library call or a kernel, ready to run: `operation(*inputs, *outputs)`.
@@ -29,7 +31,11 @@ class Operation(ABC):
     method = ""
     """The name of its algorithm."""
     notes: frozenset[NumericalNote] = frozenset()
-    alternatives: Callable[[], Iterable["Operation"]] | None = None
+    launches = 1
+    alternatives: Callable[[str | None], Iterable["Operation"]] | None = None
+    """Gives the operations of all algorithms, or of the one with a name."""
+    problem = ""
+    """All that its alternatives depend on, as text."""
     default_beta: float | None = 0.0
     """None if it cannot be scaled."""
     fixed_beta = False
@@ -77,25 +83,39 @@ class Operation(ABC):
         """Those that this call may use, the library's favourite first; timed on scratch buffers."""
         self.runtime.check_open()
         with self.runtime.lock:
-            operations = list(self.alternatives()) if self.alternatives else [self]
+            operations = list(self.alternatives(None)) if self.alternatives else [self]
         if not timed:
             return [operation.algorithm for operation in operations]
+        buffers = self.scratch_buffers()
+        return [replace(each.algorithm, seconds=each.seconds(buffers)) for each in operations]
+
+    def scratch_buffers(self) -> list[Buffer]:
+        """Zeros for each operand, to be timed on."""
+        self.runtime.check_not_capturing("timing")
         buffers = [allocate(self.runtime, layout.nbytes) for layout in self.operands.values()]
         for buffer in buffers:
             buffer.fill(0)
-        return [replace(each.algorithm, seconds=each._seconds(buffers)) for each in operations]
+        return buffers
 
-    def _seconds(self, buffers: Sequence[Buffer]) -> float:
-        self.runtime.check_not_capturing("timing")
+    def seconds(self, buffers: Sequence[Buffer]) -> float:
+        """The time of one call. It is replayed as a graph, so that Python is not what is timed."""
         try:
             work = self.bind(*buffers, workspace=allocate(self.runtime, self.workspace_size))
         except MemoryError:
             return math.inf
+        calls: list[Callable[[], None]] = [work] * _TIMED_TOGETHER
+        if self.capturable:
+            work()  # the library loads its kernels
+            with self.runtime.capture() as graph:
+                for call in calls:
+                    call()
+            calls = [graph.replay]
         events = []
-        for _ in range(4):  # the first run only warms up
-            work()
+        for _ in range(3):
+            for call in calls:
+                call()
             events.append(self.runtime.stream.record())
-        return min(start.elapsed(end) for start, end in itertools.pairwise(events))
+        return min(a.elapsed(b) for a, b in itertools.pairwise(events)) / _TIMED_TOGETHER
 
     def __call__(
         self,

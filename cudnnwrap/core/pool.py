@@ -39,6 +39,10 @@ class Block:
     read_only: bool = False
     exported: bool = False
     """Another library has had it, and may have work pending on it that we know nothing of."""
+    writes: int = 0
+    """How often we have written to it."""
+    shared: bool = False
+    """Another library may write to it at any time."""
 
     def check_writable(self) -> None:
         if self.read_only:
@@ -158,6 +162,7 @@ class Pool:
     def give_back(self, block: Block) -> None:
         with self._lock:
             self._in_use -= block.nbytes
+            block.shared = False
             if self._closed:
                 self._reserved -= block.nbytes
             else:  # an exported block waits for the next trim, whose freeing waits for the device

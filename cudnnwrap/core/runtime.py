@@ -10,7 +10,7 @@ from cudnnwrap.core.cache import Cache
 from cudnnwrap.core.enums import MathType, MemoryKind, StreamPriority
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, StateError
 from cudnnwrap.core.pool import Block, Lease, Memory, Pool
-from cudnnwrap.core.stream import Event, Stream, Streams, Task
+from cudnnwrap.core.stream import Event, Stream, Streams, Task, Turn
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Graph:
 
     def __init__(self) -> None:
         self.captured: list[Work] = []
+        self.turns: Sequence[Turn] = ()
         self._whole: Work | None = None
 
     def finish(self, runtime: "Runtime") -> None:
@@ -56,7 +57,7 @@ class Graph:
         reads = {lease for work in self.captured for lease in work.reads} - writes
         with runtime.lock:
             runtime.check_open()
-            task = runtime.stream.chain([work.task for work in self.captured])
+            task = runtime.stream.chain([work.task for work in self.captured], self.turns)
         self._whole = Work(runtime, task, tuple(reads), tuple(writes))
 
     def replay(self) -> None:
@@ -104,8 +105,12 @@ class Runtime:
         if self.closed:
             raise StateError("this handler is closed: its tensors can be read, but no more")
 
+    @property
+    def capturing(self) -> bool:
+        return self._thread.graph is not None
+
     def check_not_capturing(self, action: str) -> None:
-        if self._thread.graph is not None:
+        if self.capturing:
             raise StateError(f"{action} cannot be captured; do it before or after capture()")
 
     @property
@@ -168,6 +173,8 @@ class Runtime:
                 return
             stream = stream or self.stream
             stream.check_open()
+            for lease in work.writes:
+                lease.block.writes += 1
             if self._untracked_work or work.seen_outside:
                 _run_in_order(work, stream)
             else:

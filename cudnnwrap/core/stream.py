@@ -3,13 +3,21 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from cudnnwrap.core.enums import StreamPriority
 from cudnnwrap.core.errors import ArgumentTypeError, StateError
 
 Task = Callable[[Any], None]
 """Enqueues one piece of work on the stream that it is given."""
+
+
+class Turn(NamedTuple):
+    """Where a task of a graph runs: on which of two branches, and after which of the other's."""
+
+    aside: bool
+    after: int | None
+
 
 _serials = itertools.count()
 
@@ -98,8 +106,11 @@ class Stream(ABC):
         """Like `record`, but cheaper where the event need not tell the time."""
 
     @abstractmethod
-    def chain(self, tasks: Sequence[Task]) -> Task:
-        """One task that does all of `tasks`, for any stream of this device: a graph."""
+    def chain(self, tasks: Sequence[Task], turns: Sequence[Turn] = ()) -> Task:
+        """One task that does all of `tasks`, for any stream of this device: a graph.
+
+        They run one after the other, unless `turns` allows more.
+        """
 
     @abstractmethod
     def _wait(self, event: Event) -> None: ...

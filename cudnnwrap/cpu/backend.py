@@ -23,6 +23,8 @@ def open_cpu(options: Options) -> Backend:
         fast_bfloat16=False,
         cuda_c=False,
         cheap_arithmetic=False,
+        tensor_cores=frozenset(),
+        branches=False,
         versions={"numpy": np.__version__},
         paths={"numpy": np.__path__[0]},
     )

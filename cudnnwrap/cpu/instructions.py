@@ -17,6 +17,7 @@ from cudnnwrap.core.expr import scalar
 from cudnnwrap.core.expr.scalar import Access, Expr, bits, in_order
 from cudnnwrap.core.expr.table import REDUCTIONS
 from cudnnwrap.core.kernel import Kernel
+from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.operation import Scratch, Workspace
 from cudnnwrap.cpu.threads import Job
 
@@ -74,6 +75,22 @@ def _reduce(kind: str, reduced: int, values: Array, out: Array) -> Job:
     reduce = REDUCTIONS[kind].numpy.reduce  # type: ignore[attr-defined]
     kept = [1 if axis in axes else extent for axis, extent in enumerate(values.shape)]
     return partial(reduce, values, axes, out.dtype, out.reshape(kept, copy=False), True)
+
+
+def _count(block: Array, out: Array) -> Job:
+    return partial(out.fill, block.size // out.size)
+
+
+def _spread(reduced: int, values: Array, scratch: Array, out: Array) -> Job:
+    """Two passes, over a block that is in the cache."""
+    steps: list[Job] = [
+        _reduce("sum", reduced, values, out),
+        partial(np.divide, out, values.size // out.size, out=out),
+        partial(np.subtract, values, out, out=scratch),
+        partial(np.square, scratch, out=scratch),
+        _reduce("sum", reduced, scratch, out),
+    ]
+    return partial(threads.run, steps)
 
 
 class Instructions:
@@ -164,9 +181,14 @@ class Instructions:
         if expr.op == "reduce":
             (value,), reduced = expr.args, self._kernel.reduced
             if reduced & ~value.axes:  # each repetition counts
-                spread = self._scratch(value.axes | reduced, value.dtype, per_lane=True)
-                self.body.append(Instruction(_copy, (*arguments, spread)))
-                arguments = [spread]
+                repeated = self._scratch(value.axes | reduced, value.dtype, per_lane=True)
+                if expr.detail[0] == "sum" and value.op == "constant" and value.detail == 1:
+                    return _count, [repeated]
+                self.body.append(Instruction(_copy, (*arguments, repeated)))
+                arguments = [repeated]
+            if expr.detail[0] == "spread":
+                scratch = self._scratch(value.axes | reduced, value.dtype, per_lane=True)
+                return partial(_spread, reduced), [*arguments, scratch]
             return partial(_reduce, *expr.detail), arguments
         return _copy, arguments
 

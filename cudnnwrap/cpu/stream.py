@@ -8,7 +8,7 @@ import numpy as np
 from cudnnwrap.core.composite import in_turn
 from cudnnwrap.core.enums import StreamPriority
 from cudnnwrap.core.errors import ArgumentError
-from cudnnwrap.core.stream import Event, Stream, Streams, Task
+from cudnnwrap.core.stream import Event, Stream, Streams, Task, Turn
 
 
 class CpuEvent(Event):
@@ -35,7 +35,7 @@ class CpuStream(Stream):
     def mark(self, timed: bool = False) -> Event:
         return CpuEvent(self)
 
-    def chain(self, tasks: Sequence[Task]) -> Task:
+    def chain(self, tasks: Sequence[Task], turns: Sequence[Turn] = ()) -> Task:
         return in_turn(tasks)
 
     def sync(self) -> None:

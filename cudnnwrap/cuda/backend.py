@@ -1,8 +1,10 @@
 """Puts the CUDA backend together."""
 
 from cudnnwrap.core.backend import Backend, Info
+from cudnnwrap.core.enums import DataType, MathType
 from cudnnwrap.core.errors import MissingLibraryError
 from cudnnwrap.core.runtime import Options, Runtime
+from cudnnwrap.core.tuning import Tuner
 from cudnnwrap.cuda.bindings import cublas, cublaslt, cudnn, curand
 from cudnnwrap.cuda.bindings.library import INSTALL_HINT, Library
 from cudnnwrap.cuda.context import Context
@@ -23,6 +25,8 @@ def open_cuda(index: int, options: Options) -> Backend:
     lt, blas, dnn, rand = (Library(module.TABLE) for module in (cublaslt, cublas, cudnn, curand))
     if dnn.cudnnGetVersion() < 90000:
         raise MissingLibraryError(f"{dnn.path} is older than cuDNN 9; {INSTALL_HINT}")
+    narrow = [DataType.FLOAT16, DataType.BFLOAT16]
+    narrow += [DataType.FLOAT32] * (options.math is MathType.TF32)
     info = Info(
         device=f"cuda:{index}",
         name=context.name,
@@ -30,6 +34,8 @@ def open_cuda(index: int, options: Options) -> Backend:
         fast_bfloat16=context.capability >= 80,
         cuda_c=True,
         cheap_arithmetic=True,
+        tensor_cores=frozenset(narrow if context.capability >= 70 else ()),
+        branches=True,
         versions={
             "driver": driver_version(context),
             "cudnn": version_of(dnn),
@@ -48,4 +54,6 @@ def open_cuda(index: int, options: Options) -> Backend:
         CudaCublas(runtime, kernels.loop, context, lt, blas),
         CudaCurand(runtime, context, rand),
         kernels,
+        # Times vary from run to run, and with them would the choice and its rounding.
+        tuner=None if options.deterministic else Tuner(info.name, info.versions, options.math),
     )

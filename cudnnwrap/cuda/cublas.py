@@ -10,6 +10,7 @@ from cudnnwrap.core.calls.call import Call
 from cudnnwrap.core.calls.matmul import Matmul
 from cudnnwrap.core.composite import CallOperation
 from cudnnwrap.core.descriptors import TensorDescriptor
+from cudnnwrap.core.enums import ActivationMode
 from cudnnwrap.core.errors import LibraryError
 from cudnnwrap.core.handles.cublas import Cublas
 from cudnnwrap.core.kernel import Kernel
@@ -28,6 +29,8 @@ _REDUCTION_WORKSPACE = 4 << 20
 
 
 class CudaCublas(Cublas):
+    epilogues = ActivationMode.IDENTITY, ActivationMode.GELU_TANH
+
     def __init__(
         self,
         runtime: Runtime,

@@ -1,7 +1,8 @@
 """Matrix products on cuBLASLt."""
 
+import copy
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from cudnnwrap.core.buffer import Buffer
@@ -28,6 +29,7 @@ from cudnnwrap.cuda.context import Owned, scale_of
 from cudnnwrap.cuda.stream import CudaStream
 
 _WORKSPACE_LIMIT = 32 << 20  # what NVIDIA recommends for Hopper
+_MOST_CHOICES = 8
 DATA = {
     DataType.FLOAT16: Data.R_16F,
     DataType.BFLOAT16: Data.R_16BF,
@@ -62,8 +64,6 @@ def epilogue_of(problem: Matmul) -> Epilogue | None:
 class LtMatmul(Operation):
     """cuBLAS is column-major, so it is asked for c.T = b.T @ a.T: its A is our b."""
 
-    method = "cuBLASLt's first choice"
-
     def __init__(
         self, runtime: Runtime, lt: Library, handle: Owned, problem: Matmul, epilogue: Epilogue
     ) -> None:
@@ -93,8 +93,19 @@ class LtMatmul(Operation):
             _set(lt.cublasLtMatmulDescSetAttribute, self._product, attribute, transpose)
             self._layouts.append(self._layout(matrix if by_rows else matrix.transpose()))
         self._layouts += [self._layout(problem.c)] * 2
-        self._choice = self._choose(problem)
+        self._choices = self._choose(problem)
+        self._take(0)
+        self.problem = repr(problem)
+
+    def _take(self, rank: int) -> None:
+        self._choice, self.method = self._choices[rank], f"cuBLASLt's choice {rank + 1}"
         self.workspace_size = self._choice.workspaceSize
+
+    def alternatives(self, name: str | None) -> Iterator[Operation]:
+        for rank in range(len(self._choices)):
+            (other := copy.copy(self))._take(rank)
+            if name in (None, other.method):
+                yield other
 
     def _point_at_bias(self, address: int) -> None:
         setter = self._lt.cublasLtMatmulDescSetAttribute
@@ -114,7 +125,7 @@ class LtMatmul(Operation):
             _set(setter, layout, LayoutAttribute.STRIDED_BATCH_OFFSET, ctypes.c_int64(stride))
         return layout
 
-    def _choose(self, problem: Matmul) -> HeuristicResult:
+    def _choose(self, problem: Matmul) -> list[HeuristicResult]:
         lt = self._lt
         wishes = Owned.create(lt.cublasLtMatmulPreferenceCreate, lt.cublasLtMatmulPreferenceDestroy)
         setter = lt.cublasLtMatmulPreferenceSetAttribute
@@ -129,13 +140,14 @@ class LtMatmul(Operation):
         for name, matrix in zip("ABCD", (problem.b, problem.a, problem.c, problem.c)):
             alignment = ctypes.c_uint32(matrix.alignment)
             _set(setter, wishes, Preference[f"MIN_ALIGNMENT_{name}_BYTES"], alignment)
-        choice, found = HeuristicResult(), ctypes.c_int()
+        choices, found = (HeuristicResult * _MOST_CHOICES)(), ctypes.c_int()
         lt.cublasLtMatmulAlgoGetHeuristic(
-            self._handle, self._product, *self._layouts, wishes, 1, choice, found
+            self._handle, self._product, *self._layouts, wishes, _MOST_CHOICES, choices, found
         )
-        if not found.value:
+        usable = [choice for choice in choices[: found.value] if not choice.state]
+        if not usable:
             raise LibraryError(f"matmul: cuBLASLt has no algorithm for {problem.a} @ {problem.b}")
-        return choice
+        return usable
 
     def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float

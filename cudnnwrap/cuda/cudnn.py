@@ -22,11 +22,10 @@ from cudnnwrap.cuda.cudnn_graph import UIDS, ExecutionPlan, Planner
 from cudnnwrap.cuda.cudnn_plain import PlainCalls
 from cudnnwrap.cuda.stream import CudaStream
 
-_FUSED = ActivationMode.IDENTITY, ActivationMode.RELU
-"""Those for which cuDNN has kernels ready; any other takes a second pass."""
-
 
 class CudaCudnn(Cudnn):
+    epilogues = ActivationMode.IDENTITY, ActivationMode.RELU
+
     def __init__(
         self,
         runtime: Runtime,
@@ -40,7 +39,7 @@ class CudaCudnn(Cudnn):
         self._plain = PlainCalls(runtime, library, handle)
 
     def _convolutions(self, problem: Convolution, wishes: Wishes) -> Iterator[Operation]:
-        if problem.activation and problem.activation.mode not in _FUSED:
+        if problem.activation and problem.activation.mode not in self.epilogues:
             return
         for plan in self._planner.plans(problem, wishes):
             yield _CudnnConvolution(self._runtime, self._planner, problem, wishes, plan)

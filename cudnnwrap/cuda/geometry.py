@@ -11,6 +11,10 @@ _SERIAL_REDUCTION = 32
 """One thread does a reduction that is no longer than this."""
 _FEWEST_TURNS = 8
 """A reduction is cut between blocks only while each thread keeps this many elements."""
+_MOST_WIDE_ACCESSES = 32
+"""More would fill the registers, as where one kernel updates many small weights."""
+_BLOCKS_PER_MULTIPROCESSOR = 4
+"""So that enough loads are under way to fill the bus."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,9 @@ class Geometry:
             room = THREADS if along_rows else THREADS // min(_power_of_two(points), 32)
             team = min(_power_of_two(-(-turns // 4)), room)
         blocks = -(-points // (THREADS // team))
-        pieces = min(2 * multiprocessors // blocks, turns // (team * _FEWEST_TURNS))
+        pieces = min(
+            _BLOCKS_PER_MULTIPROCESSOR * multiprocessors // blocks, turns // (team * _FEWEST_TURNS)
+        )
         whole = kernel.staged or turns <= _SERIAL_REDUCTION
         return cls(kept, reduced, width, team, 1 if whole else max(pieces, 1), along_rows)
 
@@ -91,7 +97,7 @@ def _merged(kernel: Kernel, accesses: list[Access]) -> dict[int, int]:
 def _width(kernel: Kernel, accesses: list[Access], extent: int) -> int:
     """Enough neighbours for 16-byte accesses to the largest contiguous operand."""
     contiguous = [kernel.operands[a.slot] for a in accesses if a.strides[-1] == 1]
-    if not contiguous:
+    if not contiguous or len(contiguous) > _MOST_WIDE_ACCESSES:
         return 1
     largest = max(contiguous, key=lambda operand: (operand.nbytes, -operand.dtype.itemsize))
     return math.gcd(min(16 // largest.dtype.itemsize, 8), extent)

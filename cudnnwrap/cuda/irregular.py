@@ -54,7 +54,7 @@ def cumsum(compile: Compile, x: TensorDescriptor) -> Operation:
 
 
 class _OntoZeros(Operation):
-    default_beta = None
+    default_beta, launches = None, 2
 
     def __init__(self, kernel: Operation) -> None:
         super().__init__(kernel.runtime, kernel.name, kernel.operands)

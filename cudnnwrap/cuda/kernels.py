@@ -1,7 +1,11 @@
 """The `kernels` handle: renders, compiles, loads and launches."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 from cudnnwrap.core.buffer import Buffer
 from cudnnwrap.core.cache import Cache
@@ -32,12 +36,17 @@ class CudaKernels(Kernels):
         super().__init__(runtime)
         self._context, self._compiler = context, compiler
         self._raw = Cache[RawKernel](limit=256)
+        # NVRTC lets go of the interpreter lock, so a plan's kernels compile beside each other.
+        self._compiling = ThreadPoolExecutor(min(os.cpu_count() or 1, 16), "cudnnwrap-nvrtc")
 
     def _loop(self, kernel: Kernel) -> Operation:
-        return _CudaKernel(self._runtime, self._context, self._compiler, [kernel])
+        return _CudaKernel(self._runtime, self._context, self._compile, [kernel])
 
     def _side_by_side(self, kernels: Sequence[Kernel]) -> Operation:
-        return _CudaKernel(self._runtime, self._context, self._compiler, kernels)
+        return _CudaKernel(self._runtime, self._context, self._compile, kernels)
+
+    def _compile(self, source: str) -> Future[bytes]:
+        return self._compiling.submit(self._compiler.compile, source)
 
     def share_of_launch(self, kernel: Kernel) -> float:
         geometry = Geometry.of(kernel, self._context.multiprocessors)
@@ -65,6 +74,7 @@ class CudaKernels(Kernels):
     def close(self) -> None:
         super().close()
         self._raw.clear()
+        self._compiling.shutdown(wait=False, cancel_futures=True)
 
 
 def _launches(kernel: Kernel, multiprocessors: int) -> list[tuple[Kernel, Geometry]]:
@@ -81,7 +91,11 @@ class _CudaKernel(KernelOperation):
     method = "nvrtc"
 
     def __init__(
-        self, runtime: Runtime, context: Context, compiler: Compiler, kernels: Sequence[Kernel]
+        self,
+        runtime: Runtime,
+        context: Context,
+        compile: Callable[[str], Future[bytes]],
+        kernels: Sequence[Kernel],
     ) -> None:
         super().__init__(runtime, *kernels)
         launches = [each for x in kernels for each in _launches(x, context.multiprocessors)]
@@ -96,18 +110,23 @@ class _CudaKernel(KernelOperation):
             grids = {name: each[1].grid for name, each in zip(["loop", "finish"], launches)}
             functions = [render(*launch, name) for launch, name in zip(launches, grids)]
         self.source = translation_unit(kernels, functions)
-        self._module = Module(context, compiler.compile(self.source))
-        self._launches = [(self._module.function(name), grid) for name, grid in grids.items()]
+        self._context, self._grids, self._image = context, grids, compile(self.source)
+        self.launches = len(grids)
+
+    @functools.cached_property
+    def _loaded(self) -> tuple[Module, list[tuple[Any, Sequence[int]]]]:
+        module = Module(self._context, self._image.result())
+        return module, [(module.function(name), grid) for name, grid in self._grids.items()]
 
     def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
     ) -> Task:
         addresses = [buffer.address for buffer in buffers]
         addresses += [workspace.address + offset for offset in self._partials if workspace]
-        arguments = pack(addresses)
+        arguments, (module, launches) = pack(addresses), self._loaded
 
         def launch(stream: CudaStream) -> None:
-            for function, grid in self._launches:
-                self._module.launch(function, grid, (THREADS, 1, 1), 0, arguments, stream)
+            for function, grid in launches:
+                module.launch(function, grid, (THREADS, 1, 1), 0, arguments, stream)
 
         return launch

@@ -1,5 +1,8 @@
 """Compiles CUDA C at run time."""
 
+import os
+
+from cudnnwrap.core.disk import DiskCache
 from cudnnwrap.core.errors import LibraryError
 from cudnnwrap.cuda.bindings import library
 from cudnnwrap.cuda.bindings.driver import Checked
@@ -14,24 +17,41 @@ class Compiler:
         self._as_ptx = capability not in known  # the driver compiles PTX for a newer card
         older = max((arch for arch in known if arch <= capability), default=capability)
         self._target = f"compute_{older}" if self._as_ptx else f"sm_{capability}"
+        self._disk = DiskCache("cubins", self.version, self.path, os.path.getsize(self.path))
 
     def compile(self, source: str) -> bytes:
-        nvrtc = self._nvrtc
+        options = self._options(source)
+        if "#include" in source:  # a header may have changed
+            return self._compile(source, options)[0]
+        return self._disk.get(f"{options}\n{source}", lambda: self._compile(source, options)[0])
+
+    def resources(self, source: str) -> str:
+        """The assembler's report of each kernel's registers and spills."""
+        return self._compile(source, [*self._options(source), b"--ptxas-options=-v"])[1]
+
+    def _options(self, source: str) -> list[bytes]:
         # Without fused multiply-adds, a value that two kernels compute has the same bits in both.
         options = [f"--gpu-architecture={self._target}".encode(), b"--std=c++17", b"--fmad=false"]
         if "#include" in source:
             headers = library.import_extra("cuda.pathfinder").find_nvidia_header_directory("cudart")
             options += [f"--include-path={headers}".encode()] * bool(headers)
+        return options
+
+    def _compile(self, source: str, options: list[bytes]) -> tuple[bytes, str]:
+        """The code, and the log."""
+        nvrtc = self._nvrtc
         program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
         try:
             try:
                 nvrtc.nvrtcCompileProgram(program, len(options), options)
             except LibraryError as error:
-                log = self._fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
-                raise LibraryError(f"{error}\n{log}", error.status) from None
-            return self._fetch(program, "PTX" if self._as_ptx else "CUBIN")
+                raise LibraryError(f"{error}\n{self._log(program)}", error.status) from None
+            return self._fetch(program, "PTX" if self._as_ptx else "CUBIN"), self._log(program)
         finally:
             nvrtc.nvrtcDestroyProgram(program)
+
+    def _log(self, program: object) -> str:
+        return self._fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
 
     def _fetch(self, program: object, part: str) -> bytes:
         data = bytearray(getattr(self._nvrtc, f"nvrtcGet{part}Size")(program))

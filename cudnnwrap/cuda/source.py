@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.expr.scalar import Access, Expr, in_order
+from cudnnwrap.core.expr.scalar import Access, Expr, in_order, walk
+from cudnnwrap.core.expr.spread import Recurrence
 from cudnnwrap.core.expr.table import REDUCTIONS
-from cudnnwrap.core.kernel import Kernel, Store
+from cudnnwrap.core.kernel import Kernel, Store, identity
 from cudnnwrap.cuda import complex
 from cudnnwrap.cuda.geometry import THREADS, Geometry
 
@@ -52,7 +53,8 @@ __device__ __forceinline__ long long cw_checked(long long index, long long limit
   flag[0] = code; flag[1] = index;
   return 0;
 }"""
-_ENTRY = f'extern "C" __global__ void __launch_bounds__({THREADS})'
+# With a least number of blocks, the assembler does not spill just to fit in one more.
+_ENTRY = f'extern "C" __global__ void __launch_bounds__({THREADS}, 1)'
 _MOST_UNROLLED = 4096
 """In expressions. The time to compile a loop grows much faster than its length."""
 
@@ -124,16 +126,6 @@ def _literal(value: Any, dtype: DataType) -> str:
     return f"({float(value)!r}f)" if math.isfinite(value) else as_bits
 
 
-def _identity(kind: str, dtype: DataType) -> str:
-    if dtype.is_inexact:
-        least, most = -math.inf, math.inf
-    elif dtype in (DataType.BOOL, DataType.UINT8):
-        least, most = 0, 1 if dtype is DataType.BOOL else 255
-    else:
-        least, most = -(1 << 8 * dtype.itemsize - 1), (1 << 8 * dtype.itemsize - 1) - 1
-    return _literal({"sum": 0, "max": least, "min": most}[kind], dtype)
-
-
 class _Body:
     """The statements of a kernel. A lane is one of the neighbours that a thread handles."""
 
@@ -201,15 +193,11 @@ class _Body:
     def _pass(self, reductions: list[Expr], stores: list[Store]) -> None:
         """One walk along the reduced axes."""
         g = self._geometry
-        totals = {
-            reduction: [
-                self._declare(
-                    C_TYPES[reduction.dtype], _identity(reduction.detail[0], reduction.dtype), ""
-                )
-                for _ in self._lanes(reduction.axes)
-            ]
-            for reduction in reductions
-        }
+        recurrences = {x: Recurrence(x) for x in reductions if x.detail[0] == "spread"}
+        updates = {x: new for each in recurrences.values() for x, new in each.updates.items()}
+        for x in updates:
+            self._names[x] = [self._declare(C_TYPES[x.dtype], "0", "") for _ in self._lanes(x.axes)]
+        totals = self._totals([x for x in reductions if x not in recurrences])
         first, step = f"blockIdx.y * {g.team} + member", g.team * g.pieces
         copies = g.turns * g.width
         short = copies <= 72 and copies * len(self._kernel.expressions) <= _MOST_UNROLLED
@@ -217,17 +205,36 @@ class _Body:
         start = "0" if step == 1 else first
         with self._block(f"for ({self._index} turn = {start}; turn < {g.turns}; turn += {step})"):
             self._positions(g.reduced, "turn")
-            self._compute([reduction.args[0] for reduction in reductions])
-            for reduction, names in totals.items():
-                for lane in self._lanes(reduction.axes | self._kernel.reduced):
-                    total = names[lane % len(names)]
-                    self._combine(reduction, total, total, self._lane(reduction.args[0], lane))
+            self._accumulate(totals)
+            self._compute(list(updates.values()))
+            for x, new in updates.items():
+                for name, value in zip(self._names[x], self._names[new]):
+                    self._emit(f"{name} = {value};")
             if stores:
                 with self._block("if (live)"):
                     self._store(stores)
-        if g.team > 1 and totals:
-            self._join(totals)
-        self._names |= totals
+        self._join(totals)
+        for reduction, recurrence in recurrences.items():
+            for part in (x for x in walk([recurrence.result]) if x.op == "reduce"):
+                self._accumulate(totals := self._totals([part]))
+                self._join(totals)
+            self._names[reduction] = self._names[recurrence.result]
+
+    def _totals(self, reductions: list[Expr]) -> dict[Expr, list[str]]:
+        return {
+            x: [
+                self._declare(C_TYPES[x.dtype], _literal(identity(x), x.dtype), "")
+                for _ in self._lanes(x.axes)
+            ]
+            for x in reductions
+        }
+
+    def _accumulate(self, totals: dict[Expr, list[str]]) -> None:
+        self._compute([reduction.args[0] for reduction in totals])
+        for reduction, names in totals.items():
+            for lane in self._lanes(reduction.axes | self._kernel.reduced):
+                total = names[lane % len(names)]
+                self._combine(reduction, total, total, self._lane(reduction.args[0], lane))
 
     def _combine(self, reduction: Expr, target: str, a: str, b: str) -> None:
         self._emit(f"{target} = {REDUCTIONS[reduction.detail[0]].c.format(a, b)};")
@@ -235,6 +242,9 @@ class _Body:
     def _join(self, totals: dict[Expr, list[str]]) -> None:
         """Each team combines its totals in a fixed order, and all its threads get the result."""
         g = self._geometry
+        self._names |= totals
+        if g.team == 1:
+            return
         apart = 1 if g.along_rows else g.across
         widest = shared_bytes(self._kernel, g) // (g.width * THREADS)
         declaration = f"  __shared__ cw_pack<char, {widest}> shared[{g.width}][{THREADS}];"

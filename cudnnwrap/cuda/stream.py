@@ -6,7 +6,7 @@ from contextlib import suppress
 from cudnnwrap.core.collector import collector_paused
 from cudnnwrap.core.enums import StreamPriority
 from cudnnwrap.core.errors import ArgumentError, LibraryError
-from cudnnwrap.core.stream import Event, Stream, Streams, Task
+from cudnnwrap.core.stream import Event, Stream, Streams, Task, Turn
 from cudnnwrap.cuda.bindings.driver import NOT_READY
 from cudnnwrap.cuda.context import CAPTURING, Context, Owned
 
@@ -61,18 +61,18 @@ class CudaStream(Stream):
             self.context.bind()
             self.context.driver.cuStreamSynchronize(self.handle)
 
-    def chain(self, tasks: Sequence[Task]) -> Task:
+    def chain(self, tasks: Sequence[Task], turns: Sequence[Turn] = ()) -> Task:
         if not tasks:
             return lambda stream: None
         cu, context = self.context.driver, self.context
         own = CudaStreams(context).create(self.priority)  # a borrowed one may not allow capture
+        side = CudaStreams(context).create(self.priority) if any(t.aside for t in turns) else own
         with CAPTURING, collector_paused():  # freeing memory would wait for the device
             # Relaxed, since a library may load a kernel or allocate on its first use.
             mode = cu.module.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
             cu.cuStreamBeginCapture(own.handle, mode)
             try:
-                for task in tasks:
-                    task(own)
+                _enqueue(tasks, turns or [Turn(False, None)] * len(tasks), own, side)
             except BaseException:
                 with suppress(LibraryError):
                     cu.cuGraphDestroy(cu.cuStreamEndCapture(own.handle))
@@ -93,6 +93,23 @@ class CudaStream(Stream):
 
     def _release(self) -> None:
         self._native.close()
+
+
+def _enqueue(tasks: Sequence[Task], turns: Sequence[Turn], main: Stream, side: Stream) -> None:
+    """In a capture, events become the graph's edges. The side stream must fork and join again."""
+    awaited = {turn.after for turn in turns}
+    events: dict[int, Event] = {}
+    if side is not main:
+        side.wait(main.mark())
+    for number, (task, (aside, after)) in enumerate(zip(tasks, turns, strict=True)):
+        stream = side if aside else main
+        if after is not None:
+            stream.wait(events[after])
+        task(stream)
+        if number in awaited:
+            events[number] = stream.mark()
+    if side is not main:
+        main.wait(side.mark())
 
 
 class CudaStreams(Streams):

@@ -16,9 +16,12 @@ from cudnnwrap.handler import Handler
 
 @dataclass(frozen=True)
 class Compiler:
-    """The usual compiler. Without `fuse`, each op is a step of its own, to read or to time."""
+    """The usual compiler."""
 
     fuse: bool = True
+    """Without it, each op is a step of its own, to read or to time."""
+    timed: bool = True
+    """On a GPU, time each library call's algorithms, rather than trust the library's guess."""
 
     def __call__(
         self,
@@ -27,7 +30,7 @@ class Compiler:
         results: Sequence[Node],
         assignments: Sequence[Assignment],
     ) -> Program:
-        return Program(handler, inputs, results, assignments, self.fuse)
+        return Program(handler, inputs, results, assignments, self.fuse, self.timed, replayed=True)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,11 +2,11 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
 from cudnnwrap.core.descriptors import TensorDescriptor
-from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.enums import ActivationMode, DataType
 from cudnnwrap.core.expr.promotion import Scalar, Symbol
 from cudnnwrap.core.expr.scalar import Expr, in_order
 from cudnnwrap.core.expr.table import Elementwise
@@ -22,6 +22,9 @@ Cotangents = Sequence["Node | None"]
 @dataclass(frozen=True)
 class Op:
     """What a node does. Equal ops on the same inputs give the same value."""
+
+    ordered: ClassVar[bool] = False
+    """Whether it must run at every call, in its turn, because other processes take part."""
 
     def vjp(self, node: "Node", g: "Node") -> Cotangents:
         """From the cotangent of `node` to those of its inputs; None where there is none."""
@@ -69,6 +72,31 @@ class LibraryCall(Op):
 
     def prepare(self, node: "Node", handler: Handler) -> Operation:
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Product(LibraryCall):
+    """A convolution or a matrix product."""
+
+    epilogue: ActivationMode | None = field(default=None, kw_only=True)
+    """With one, a third input is a bias, which is added first. Only the compiler sets it."""
+
+    def multiplications(self, node: "Node") -> int:
+        raise NotImplementedError
+
+    def bias_axis(self, node: "Node") -> int | None:
+        """The axis along which its epilogue can add a bias."""
+        raise NotImplementedError
+
+    def epilogues(self, handler: Handler) -> Sequence[ActivationMode]:
+        """Those that the library does within the call."""
+        raise NotImplementedError
+
+    def _named(self, name: str) -> str:
+        if self.epilogue is None:
+            return name
+        plain = self.epilogue is ActivationMode.IDENTITY
+        return f"{name}: bias" + ("" if plain else f" {self.epilogue.name.lower()}")
 
 
 _serials = itertools.count()

@@ -53,6 +53,7 @@ class Plan:
         self.run_steps()  # so that the libraries have loaded their kernels by the capture
         with self._handler.capture() as graph:
             self.run_steps()
+            graph.turns = self.program.turns()
         self._graph = graph
 
     @property
@@ -115,13 +116,16 @@ class Plan:
         return text
 
     def __repr__(self) -> str:
-        values, flow = self._flow()
+        (values, flow), program = self._flow(), self.program
         lines = [
             f"Plan on {self._handler.device}: {len(flow)} steps, peak memory "
-            f"{self.peak_memory:,} bytes ({self.program.arena_size:,} temporary)"
+            f"{self.peak_memory:,} bytes ({program.arena_size:,} temporary)",
+            f"{program.launches} launches; {program.multiplications:,} multiplications in "
+            f"products, and {program.traffic(products=False):,} bytes moved outside them",
         ]
         for number, (label, (reads, writes)) in enumerate(zip(self.steps, flow), 1):
-            lines.append(f"{number:4}  {' '.join(writes)} = {label} ({' '.join(reads)})")
+            branch = "  " + "aside: " * program.aside[number - 1]
+            lines.append(f"{number:4}{branch}{' '.join(writes)} = {label} ({' '.join(reads)})")
         return "\n".join([*lines, "Buffers", *(f"{n:>6}  {text}" for n, text in values.values())])
 
 

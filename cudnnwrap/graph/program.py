@@ -9,15 +9,19 @@ from cudnnwrap.core.kernel import Kernel
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.pool import padded
 from cudnnwrap.core.runtime import Work
+from cudnnwrap.core.stream import Turn
 from cudnnwrap.graph.collector import collector_paused
-from cudnnwrap.graph.node import LibraryCall, Node, placeholder
+from cudnnwrap.graph.node import LibraryCall, Node, Product, placeholder
 from cudnnwrap.graph.ops.elementwise import Cast, Checked
 from cudnnwrap.graph.passes.anchors import choose_anchors
 from cudnnwrap.graph.passes.assignments import Assignment, assign
+from cudnnwrap.graph.passes.branches import choose_branch, order_branches
+from cudnnwrap.graph.passes.epilogues import use_epilogues
 from cudnnwrap.graph.passes.fusion import Step, fuse
 from cudnnwrap.graph.passes.launches import share_launches
 from cudnnwrap.graph.passes.lowering import Place
 from cudnnwrap.graph.passes.memory import place_temporaries
+from cudnnwrap.graph.passes.padding import pad_channels
 from cudnnwrap.graph.passes.simplify import simplify
 from cudnnwrap.handler import Handler
 
@@ -39,8 +43,11 @@ class Program:
         results: Sequence[Node],
         assignments: Sequence[Assignment] = (),
         fused: bool = True,
+        timed: bool = False,
+        replayed: bool = False,
     ) -> None:
         roots = simplify([*results, *(value for _, value in assignments)])
+        roots = for_libraries(roots, handler) if fused else roots
         results, values = roots[: len(results)], roots[len(results) :]
         assignments = [(x, value) for (x, _), value in zip(assignments, values) if value is not x]
         flag = placeholder(FAULT_FLAG)
@@ -52,14 +59,23 @@ class Program:
         if fused:
             self.steps = share_launches(self.steps, handler.kernels.share_of_launch)
         self.operations = [_prepare(step, handler) for step in self.steps]
+        if timed:
+            self.operations = [handler.fastest(operation) for operation in self.operations]
         self._handler = handler
+        self.aside = [False] * len(self.steps)
+        """For each step, whether it runs on the graph's side branch."""
+        if replayed and fused and handler.info.branches:
+            self.aside = choose_branch(self.steps)
 
         given = {node: number for number, node in enumerate([*inputs, flag])}
         fresh = list(dict.fromkeys(x.base for x in results if x.base not in given))
         numbers = given | {node: number for number, node in enumerate(fresh, len(given))}
-        offsets, temporaries = place_temporaries(self.steps, set(numbers))
+        offsets, temporaries = place_temporaries(self.steps, set(numbers), self.aside)
         self.fresh = [node.descriptor.nbytes for node in fresh]
-        self.workspace_size = padded(max((o.workspace_size for o in self.operations), default=0))
+        self._workspaces = [0, 0]  # of the main branch, and of the side
+        for operation, aside in zip(self.operations, self.aside):
+            self._workspaces[aside] = max(self._workspaces[aside], padded(operation.workspace_size))
+        self.workspace_size = sum(self._workspaces)
         self.arena_size = self.workspace_size + temporaries
 
         def locate(place: Place) -> tuple[int, int, int]:
@@ -90,7 +106,8 @@ class Program:
     def bind(self, memories: Sequence[Buffer]) -> list[Work]:
         """All steps, on `memories` and an arena that lives as long as they do."""
         arena = self._handler.allocate(self.arena_size) if self.arena_size else None
-        workspace = arena.slice(0, self.workspace_size) if arena and self.workspace_size else None
+        main, side = self._workspaces
+        workspaces = [arena.slice(0, main), arena.slice(main, side)] if arena else []
         memories = [*memories, arena] if arena else memories
         return [
             operation.bind(
@@ -98,10 +115,45 @@ class Program:
                     memories[n].slice(offset, nbytes) if offset else memories[n]
                     for n, offset, nbytes in operands
                 ],
-                workspace=workspace if operation.workspace_size else None,
+                workspace=workspaces[aside] if operation.workspace_size else None,
             )
-            for operation, operands in zip(self.operations, self.operands)
+            for operation, operands, aside in zip(self.operations, self.operands, self.aside)
         ]
+
+    def turns(self) -> list[Turn]:
+        """How the steps may overlap in a graph."""
+        if not any(self.aside):
+            return []
+        splits = [(spans, len(x.inputs)) for spans, x in zip(self.operands, self.operations)]
+        reads, writes = [s[:at] for s, at in splits], [s[at:] for s, at in splits]
+        return order_branches(self.aside, reads, writes)
+
+    @property
+    def launches(self) -> int:
+        """Kernels, library calls and memsets."""
+        return sum(operation.launches for operation in self.operations)
+
+    @property
+    def multiplications(self) -> int:
+        """In convolutions and matrix products."""
+        calls = [step.what for step in self.steps if isinstance(step.what, Node)]
+        return sum(x.op.multiplications(x) for x in calls if isinstance(x.op, Product))
+
+    def traffic(self, products: bool) -> int:
+        """The bytes read and written by convolutions and matrix products, or by the other steps."""
+        total = 0
+        for step, operation in zip(self.steps, self.operations):
+            if (isinstance(step.what, Node) and isinstance(step.what.op, Product)) == products:
+                split = len(operation.inputs)
+                for places in (step.places[:split], step.places[split:]):
+                    total += sum(place.descriptor.nbytes for place in set(places))
+                total += 2 * operation.workspace_size * (operation.launches > 1)  # partial sums
+        return total
+
+
+def for_libraries(roots: Sequence[Node], handler: Handler) -> list[Node]:
+    """The same values, by library calls that do as much as they can, as fast as they can."""
+    return pad_channels(use_epilogues(roots, handler), handler.info.tensor_cores)
 
 
 def _prepare(step: Step, handler: Handler) -> Operation:

@@ -59,17 +59,17 @@ def _read(name: str) -> str:
 
 
 @functools.cache
-def _folder() -> Path:
-    folder = Path(tempfile.gettempdir(), f"cudnnwrap-standin-{os.getuid()}")
-    folder.mkdir(mode=0o700, exist_ok=True)
-    if folder.stat().st_uid != os.getuid():
-        raise PermissionError(f"{folder} is another user's, and code is loaded from it")
-    return folder
+def folder() -> Path:
+    path = Path(tempfile.gettempdir(), f"cudnnwrap-standin-{os.getuid()}")
+    path.mkdir(mode=0o700, exist_ok=True)
+    if path.stat().st_uid != os.getuid():
+        raise PermissionError(f"{path} is another user's, and code is loaded from it")
+    return path
 
 
 def _build(text: str, options: tuple[str, ...]) -> ctypes.CDLL:
     digest = hashlib.sha256(repr((text, _COMMON, options)).encode()).hexdigest()
-    path = _folder() / f"{digest[:32]}.so"
+    path = folder() / f"{digest[:32]}.so"
     if not path.exists():
         draft = path.with_suffix(f".{os.getpid()}")  # other processes see it whole or not at all
         command = ["g++", *_COMMON, "-x", "c++", "-", "-x", "none", *options, "-o", draft]

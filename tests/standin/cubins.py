@@ -5,13 +5,19 @@ import functools
 import hashlib
 import importlib
 import struct
+import threading
+from pathlib import Path
 
 import numpy as np
 
 from tests.standin import card
+from tests.standin.compiler import folder
 from tests.standin.ledger import Result, require
 
-_sources: dict[bytes, str] = {}
+
+def _path(image: int) -> Path:
+    """On disk, since the product keeps its cubins there."""
+    return folder() / f"{_digest(image).hex()[:32]}.cu"
 
 
 @functools.cache
@@ -30,7 +36,10 @@ def watch_nvrtc() -> None:
     def get_and_note(program, cubin):
         (status,) = get_cubin(program, cubin)
         if not status and int(program) in programs:
-            _sources[_digest(np.frombuffer(cubin, np.uint8).ctypes.data)] = programs[int(program)]
+            path = _path(np.frombuffer(cubin, np.uint8).ctypes.data)
+            draft = path.with_suffix(f".{threading.get_native_id()}")
+            draft.write_text(programs[int(program)])
+            draft.replace(path)
         return (status,)
 
     nvrtc.nvrtcCreateProgram, nvrtc.nvrtcGetCUBIN = create_and_note, get_and_note
@@ -41,9 +50,9 @@ def source_of(image: int) -> str:
     abi, flags = struct.unpack("<8xB39xI", ctypes.string_at(image, 52))
     built_for = (flags >> 8 if abi >= 8 else flags) & 0xFF  # CUDA 13 moved it up a byte
     require(built_for == card.ARCHITECTURE, Result.NO_BINARY_FOR_GPU, f"built for sm_{built_for}")
-    source = _sources.get(_digest(image))
-    require(source, Result.INVALID_IMAGE, "NVRTC did not make this cubin in this process")
-    return source
+    path = _path(image)
+    require(path.exists(), Result.INVALID_IMAGE, "NVRTC did not make this cubin")
+    return path.read_text()
 
 
 def _digest(image: int) -> bytes:

@@ -1,5 +1,6 @@
 """Puts the parts together, and in the place of the real driver and libraries."""
 
+import os
 from collections import Counter
 from contextlib import contextmanager
 from unittest import mock
@@ -7,6 +8,7 @@ from unittest import mock
 from cudnnwrap.cuda.bindings import driver as driver_hook
 from cudnnwrap.cuda.bindings import library as library_hook
 from tests.standin import cubins
+from tests.standin.compiler import folder
 from tests.standin.cublas import Cublas
 from tests.standin.cublaslt import CublasLt
 from tests.standin.cudnn import Cudnn
@@ -45,6 +47,8 @@ class StandIn:
         """Whatever is opened inside talks to this device, and goes on doing so afterwards."""
         cubins.watch_nvrtc()
         with (
+            # Its cubins are known to it, and its times must never choose for a real card.
+            mock.patch.dict(os.environ, CUDNNWRAP_CACHE=str(folder() / "cache")),
             mock.patch.object(driver_hook, "import_driver", self.import_driver),
             mock.patch.object(library_hook, "open_library", self.open_library),
         ):

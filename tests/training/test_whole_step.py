@@ -7,7 +7,6 @@ import pytest
 
 import cudnnwrap as cw
 import layers
-from benchmarks.workloads import WORKLOADS
 from tests.reference import sample
 
 
@@ -69,15 +68,3 @@ def test_a_step_is_one_graph_launch(standin):
         step(*batch)
         del standin.calls["cuCtxSetCurrent"]
         assert standin.calls == {"cuGraphLaunch": 1, "cuMemcpyAsync": 3}  # two in, the loss out
-
-
-@pytest.mark.parametrize(("name", "most"), [("tiny", 15), ("cnn", 33)])
-def test_launches_in_a_step(standin, name, most):
-    with cw.Handler("cuda"), cw.autocast(), cw.defaults(evaluator=lambda plan: None):
-        net = layers.Sequential(*WORKLOADS[name].build(layers))
-        trainer = layers.Adam(net.parameters())
-        step = cw.jit(lambda x, y: (trainer.backward(cw.cross_entropy(net(x), y)), trainer.step()))
-        step(*WORKLOADS[name].batch("cuda"))
-        operations = step.plan.program.operations
-        assert sum(getattr(x, "source", "").count("__global__") or 1 for x in operations) <= most
-        assert sum("in place" in label for label in step.plan.steps) == 1

@@ -69,11 +69,9 @@ def _over_x(loops: Loops) -> tuple[Loop, Index, tuple[int, ...], int]:
 
 def _forward(loops: Loops, settings: BatchNormDescriptor) -> None:
     loop, at, axes, count = _over_x(loops)
-    loop.store("saved_mean", formulas.mean_of(loop.load("x"), axes, count), at)
-
-    loop = loops.over(loops.layouts["x"])
-    mean, names = loop.load("saved_mean", at), ("running_mean", "running_var")
-    variance = formulas.variance_of(loop.load("x"), mean, axes, count)
+    x, names = loop.load("x"), ("running_mean", "running_var")
+    mean, variance = formulas.mean_of(x, axes, count), formulas.variance_of(x, axes, count)
+    loop.store("saved_mean", mean, at)
     loop.store("saved_inverse", formulas.inverse_deviation(variance, settings.eps), at)
     before = loop.load(names[0], at), loop.load(names[1], at)
     after = formulas.running_moments(*before, mean, variance, count, settings.momentum)

@@ -32,7 +32,10 @@ class Operand:
         raise NotImplementedError
 
     def reduce(self, kind: str, axes: tuple[int, ...]) -> Self:
-        """The "sum", "max" or "min" over `axes`, which stay with one element each."""
+        """The "sum", "max", "min" or "spread" over `axes`, which stay with one element each.
+
+        The spread is the sum of the squared distances from the mean.
+        """
         raise NotImplementedError
 
     def detach(self) -> Self:

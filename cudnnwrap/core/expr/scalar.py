@@ -40,6 +40,7 @@ class Expr(Symbol):
     | cast      |                         | the value                       |
     | apply     | an Elementwise          | the operands                    |
     | reduce    | the kind, and the axes  | the value                       |
+    | variable  | a number, axes, a key   |                                 |
     | checked   | a slot, limit and code  | an index                        |
 
     A checked index that is not below its limit becomes 0, and writes (code, index) to the
@@ -66,7 +67,9 @@ class Expr(Symbol):
         return make("apply", dtype, tuple(operands), op)
 
     def reduce(self, kind: str, axes: tuple[int, ...]) -> "Expr":
-        return make("reduce", self.dtype, (self,), (kind, bits(axes))) if axes else self
+        if not axes:
+            return self - self if kind == "spread" else self
+        return make("reduce", self.dtype, (self,), (kind, bits(axes)))
 
 
 _interned: "weakref.WeakValueDictionary[Any, Expr]" = weakref.WeakValueDictionary()
@@ -79,6 +82,8 @@ def make(op: str, dtype: DataType, args: tuple[Expr, ...] = (), detail: Any = No
     expr = Expr()
     expr.op, expr.dtype, expr.args, expr.detail = op, dtype, args, detail
     expr.axes = 1 << detail if op == "axis" else detail.axes if op == "load" else 0
+    if op == "variable":  # of a renderer's loop
+        expr.axes = detail[1]
     for arg in args:
         expr.axes |= arg.axes
     expr.stage = max((arg.stage for arg in args), default=0)

@@ -11,9 +11,9 @@ def mean_of(x: Operand, axes: Axes, count: int) -> Any:
     return x.reduce("sum", axes) / count
 
 
-def variance_of(x: Operand, mean: Any, axes: Axes, count: int) -> Any:
-    """Biased. Centring first keeps a large mean from cancelling."""
-    return mean_of((x - mean) ** 2, axes, count)
+def variance_of(x: Operand, axes: Axes, count: int) -> Any:
+    """Biased. It does not wait for the mean, so one pass over x gives both."""
+    return x.reduce("spread", axes) / count
 
 
 def inverse_deviation(variance: Operand, eps: float) -> Any:

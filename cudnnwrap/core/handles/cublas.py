@@ -20,6 +20,9 @@ class Cublas(Handle, ABC):
     stays on the device, in a buffer of its own.
     """
 
+    epilogues: tuple[ActivationMode, ...] = ()
+    """The activations that a product does itself after a bias, without losing a NaN."""
+
     def matmul(
         self,
         a: TensorDescriptor,

@@ -33,6 +33,8 @@ class Cudnn(Handle, ABC):
     `workspace_limit` in bytes.
     """
 
+    epilogues: tuple[ActivationMode, ...] = ()
+    """The activations that a convolution does itself after a bias; any other is a second pass."""
     _seed = 0
     _dropout_state: Buffer | None = None
 
@@ -95,10 +97,13 @@ class Cudnn(Handle, ABC):
         return self.convolution(problem, Wishes.of(algorithm, workspace_limit))
 
     def convolution(self, problem: Convolution, wishes: Wishes) -> Operation:
+        def alternatives(name: str | None) -> Iterator[Operation]:
+            named = Wishes(name, wishes.workspace_limit)
+            return named.among(self._candidates(problem, named))
+
         def choose() -> Operation:
             operation = wishes.first(problem, self._candidates(problem, wishes))
-            any_name = Wishes(None, wishes.workspace_limit)
-            operation.alternatives = lambda: any_name.among(self._candidates(problem, any_name))
+            operation.alternatives, operation.problem = alternatives, repr((problem, wishes))
             return operation
 
         return self._prepare((problem, wishes), choose)

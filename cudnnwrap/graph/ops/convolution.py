@@ -1,11 +1,14 @@
 """The three convolutions, each of which has the other two as its derivative."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cudnnwrap.core.calls.activation import ActivationDescriptor
 from cudnnwrap.core.calls.convolution import Convolution, ConvolutionDescriptor, Direction, Wishes
 from cudnnwrap.core.descriptors import Shape, channels_last, dense
+from cudnnwrap.core.enums import ActivationMode
 from cudnnwrap.core.operation import Operation
-from cudnnwrap.graph.node import Cotangents, LibraryCall, Node
+from cudnnwrap.graph.node import Cotangents, Node, Product
 from cudnnwrap.graph.ops.layout import packed
 from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.handler import Handler
@@ -14,22 +17,31 @@ _COMPUTING = {direction.value[-1]: direction for direction in Direction}
 
 
 @dataclass(frozen=True)
-class Convolve(LibraryCall):
+class Convolve(Product):
     direction: Direction
     settings: ConvolutionDescriptor
 
     @property
     def name(self) -> str:
-        return self.direction.call
+        return self._named(self.direction.call)
+
+    def multiplications(self, node: Node) -> int:
+        named = dict(zip(self.direction.value, (*node.inputs[:2], node)))
+        return named["y"].size * named["w"].size // named["w"].shape[0]
+
+    def bias_axis(self, node: Node) -> int | None:
+        return 1 if self.direction is Direction.FORWARD else None
+
+    def epilogues(self, handler: Handler) -> Sequence[ActivationMode]:
+        return handler.cudnn.epilogues
 
     def prepare(self, node: Node, handler: Handler) -> Operation:
         order = channels_last(node.ndim)
-        named = zip(self.direction.value, (*node.inputs, node))
+        named = zip(self.direction.value, (*node.inputs[:2], node))
         layouts = {name: dense(x.shape, x.dtype, order) for name, x in named}
-        return handler.cudnn.convolution(
-            Convolution(self.direction, self.settings, layouts["x"], layouts["w"], layouts["y"]),
-            Wishes(),
-        )
+        activation = self.epilogue and ActivationDescriptor(self.epilogue)
+        problem = Convolution(self.direction, self.settings, **layouts, activation=activation)
+        return handler.cudnn.convolution(problem, Wishes())
 
     def vjp(self, node: Node, g: Node) -> Cotangents:
         named = dict(zip(self.direction.value, (*node.inputs, _channels_last(g))))

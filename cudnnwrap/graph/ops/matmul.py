@@ -1,21 +1,37 @@
 """The product of two matrices, or of two batches of as many."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cudnnwrap.core.calls.matmul import blas_can_read, leading_dimension, product_shape
 from cudnnwrap.core.descriptors import dense
+from cudnnwrap.core.enums import ActivationMode
 from cudnnwrap.core.operation import Operation
-from cudnnwrap.graph.node import Cotangents, LibraryCall, Node
+from cudnnwrap.graph.node import Cotangents, Node, Product
 from cudnnwrap.graph.ops.layout import copy, transpose
 from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.handler import Handler
 
 
 @dataclass(frozen=True)
-class Matmul(LibraryCall):
+class Matmul(Product):
+    @property
+    def name(self) -> str:
+        return self._named("matmul")
+
+    def multiplications(self, node: Node) -> int:
+        return node.size * node.inputs[0].shape[-1]
+
+    def bias_axis(self, node: Node) -> int | None:
+        return node.ndim - 1
+
+    def epilogues(self, handler: Handler) -> Sequence[ActivationMode]:
+        return handler.cublas.epilogues
+
     def prepare(self, node: Node, handler: Handler) -> Operation:
-        a, b = node.inputs
-        return handler.cublas.matmul(a.descriptor, b.descriptor)
+        a, b, bias = [*(x.descriptor for x in node.inputs), None][:3]
+        assert a and b
+        return handler.cublas.matmul(a, b, bias, self.epilogue or ActivationMode.IDENTITY)
 
     def vjp(self, node: Node, g: Node) -> Cotangents:
         a, b = node.inputs

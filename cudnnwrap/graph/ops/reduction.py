@@ -35,6 +35,12 @@ def broadcast_to(x: Node, shape: Shape) -> Node:
     return Node(Broadcast(), (x,), strided(shape, x.dtype, strides, x.descriptor.alignment))
 
 
+def along_axis(x: Node, axis: int) -> Node | None:
+    """The node that x repeats, if that has one value for each position along `axis`."""
+    source = x.inputs[0] if isinstance(x.op, Broadcast) else x
+    return source if source.size == source.shape[axis] == x.shape[axis] else None
+
+
 @dataclass(frozen=True)
 class Reduce(Op):
     kind: str
@@ -48,6 +54,8 @@ class Reduce(Op):
         (x,) = node.inputs
         if self.kind == "sum":
             return [broadcast_to(g, x.shape)]
+        if self.kind == "spread":
+            return [(x - reduce(x, "sum", self.axes) / (x.size // max(node.size, 1))) * (g + g)]
         ties = apply("equal", x, node)  # they share the cotangent
         return [where(ties, g / reduce(ties.astype(g.dtype), "sum", self.axes), 0)]
 
@@ -56,10 +64,10 @@ class Reduce(Op):
 def reduce(x: Node, kind: str, axes: tuple[int, ...]) -> Node:
     axes = tuple(axis for axis in axes if x.shape[axis] != 1)
     if not axes:
-        return x
+        return x - x if kind == "spread" else x
     shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
     if not math.prod(x.shape[axis] for axis in axes):
-        if kind != "sum":
+        if kind in ("max", "min"):
             raise ShapeError(f"{kind} over the empty axes {axes} of shape {x.shape} has no value")
         return broadcast_to(x.constant(0, x.dtype), shape)
     wide = widened(x)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from cudnnwrap.core.expr.scalar import ZERO
 from cudnnwrap.graph.node import LibraryCall, Loop, Node, View, ancestry
+from cudnnwrap.graph.ops.elementwise import Cast
 from cudnnwrap.graph.ops.reduction import Reduce
 
 _MOST_INLINED = 48
@@ -44,6 +45,13 @@ def choose_anchors(
         elif node.op.source_index(node, (ZERO,) * node.ndim) is None:
             in_memory.add(node.base)
 
+    # A half-precision value is kept as it is, and widened by each of its readers.
+    widening = {x for x in nodes if isinstance(x.op, Cast) and x.inputs[0].dtype.is_half}
+    for node in widening - in_memory:
+        source = node.inputs[0].base
+        users[source] = users[source] - {node} | users[node]
+        broadcast.update([source] * (node in broadcast))
+
     # What only feeds assignments belongs in their kernel, which computes it once anyway.
     late: set[Node] = set()
     for node in reversed(nodes):
@@ -62,7 +70,7 @@ def choose_anchors(
         if isinstance(node.op, Loop) and node not in in_memory:
             ops = frozenset([node] if bases else []).union(*(inlined.get(x, ()) for x in bases))
             shared = len(users[node]) + (node in assigned_bases) > 1 and node not in late
-            if not _worth_keeping(
+            if node in widening or not _worth_keeping(
                 node, reads, len(ops), node in broadcast, shared, cheap_arithmetic
             ):
                 inlined[node] = ops
@@ -81,6 +89,7 @@ def _worth_keeping(
         return False
     if broadcast and (ops > 1 or any(isinstance(x.op, Reduce) for x in reads)):
         return True
+    # Keeping it costs a write and a read. The quarter is for vectors beside two large sources.
     traffic = sum(x.descriptor.nbytes for x in reads)
-    light = ops * node.op.repeats() <= _MOST_REPEATED and traffic <= 1.5 * node.descriptor.nbytes
+    light = ops * node.op.repeats() <= _MOST_REPEATED and traffic <= 2.25 * node.descriptor.nbytes
     return shared and not (cheap and light)

@@ -7,22 +7,46 @@ from cudnnwrap.core.pool import padded
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.passes.fusion import Step
 
+_OVERLAP = 2
+"""In steps."""
+_SMALLER = 64
 
-def place_temporaries(steps: Sequence[Step], lasting: set[Node]) -> tuple[dict[Node, int], int]:
-    """The offset of each value that is not among the `lasting`, and the arena's size."""
-    last_use = {place.base: time for time, step in enumerate(steps) for place in step.places}
+
+def place_temporaries(
+    steps: Sequence[Step], lasting: set[Node], aside: Sequence[bool]
+) -> tuple[dict[Node, int], int]:
+    """The offset of each value that is not among the `lasting`, and the arena's size.
+
+    A step that runs `aside` keeps its operands for a while, or their reuse would wait for it.
+    """
+    lives: dict[Node, tuple[int, int]] = {}
+    for time, step in enumerate(steps):
+        for value in (place.base for place in step.places if place.base not in lasting):
+            first, last = lives.get(value, (time, time))
+            lives[value] = first, max(time + _OVERLAP * aside[time], last)
+    # Among large values, small ones that live long would keep the gaps from joining.
+    least = max((value.descriptor.nbytes for value in lives), default=0) // _SMALLER
     offsets: dict[Node, int] = {}
+    size = 0
+    for large in (True, False):
+        alike = {x: life for x, life in lives.items() if (x.descriptor.nbytes >= least) == large}
+        size = _place(alike, offsets, size)
+    return offsets, size
+
+
+def _place(lives: dict[Node, tuple[int, int]], offsets: dict[Node, int], size: int) -> int:
+    """Adds their offsets, beyond `size`, and returns the new size."""
     gaps: list[tuple[int, int]] = []
     """The start and the end of each free stretch below `size`, in order."""
-    size = 0
-    for time, step in enumerate(steps):
-        values = [x for x in dict.fromkeys(p.base for p in step.places) if x not in lasting]
-        for value in (x for x in values if x not in offsets):
-            offsets[value] = _take(gaps, padded(value.descriptor.nbytes), size)
-            size = max(size, offsets[value] + padded(value.descriptor.nbytes))
-        for value in (x for x in values if last_use[x] == time):
-            _free(gaps, offsets[value], offsets[value] + padded(value.descriptor.nbytes))
-    return offsets, size
+    events = [(time, dies, x) for x, life in lives.items() for dies, time in enumerate(life)]
+    for _, dies, value in sorted(events, key=lambda event: event[:2]):
+        nbytes = padded(value.descriptor.nbytes)
+        if dies:
+            _free(gaps, offsets[value], offsets[value] + nbytes)
+        else:
+            offsets[value] = _take(gaps, nbytes, size)
+            size = max(size, offsets[value] + nbytes)
+    return size
 
 
 def _take(gaps: list[tuple[int, int]], nbytes: int, size: int) -> int:

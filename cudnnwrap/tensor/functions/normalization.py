@@ -89,7 +89,7 @@ def _standardized(
     """x by its own moments, and those. A weight and a bias must not vary along the axes."""
     count, (weight, bias) = math.prod(x.shape[axis] for axis in axes), affine or (1, 0)
     mean = formulas.mean_of(x, axes, count)
-    variance = formulas.variance_of(x, mean, axes, count)
+    variance = formulas.variance_of(x, axes, count)
     inverse = formulas.inverse_deviation(variance, eps)
 
     def gradients(g: Node) -> list[Node]:

@@ -8,10 +8,12 @@ import numpy as np
 from cudnnwrap.core.buffer import Buffer, require_buffer
 from cudnnwrap.core.descriptors import TensorDescriptor
 from cudnnwrap.graph.defaults import defaults
-from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.passes.constants import split_off_constants
-from cudnnwrap.graph.plan import Plan
-from cudnnwrap.graph.program import Program
+from cudnnwrap.graph.passes.folding import fold_scales
+from cudnnwrap.graph.passes.hoisting import Hoisted, hoist
+from cudnnwrap.graph.plan import Plan, Timing
+from cudnnwrap.graph.program import for_libraries
+from cudnnwrap.handler import Handler
+from cudnnwrap.tensor.jit.kept import Kept
 from cudnnwrap.tensor.jit.recording import Kind, Source
 from cudnnwrap.tensor.jit.trace import Trace
 from cudnnwrap.tensor.session import Session, Storage
@@ -26,15 +28,12 @@ class Executable(Plan):
         self._session, handler = session, session.handler
         self._sources = list(trace.sources.values())  # keeps the ids in the fingerprint taken
         memories = {x: self._memory(source, x.descriptor) for x, source in trace.sources.items()}
-        roots, count = (
-            [*trace.results, *(value for _, value in trace.assignments)],
-            len(trace.results),
-        )
-        roots = self._fold_constants(roots, trace, memories)
-        assignments = [(x, value) for (x, _), value in zip(trace.assignments, roots[count:])]
-        program = defaults.now.compiler(handler, list(memories), roots[:count], assignments)
+        results, assignments, values = _hoisted(trace, handler)
+        self._kept = Kept(session, values, memories) if values else None
+        memories |= self._kept.memories if self._kept else {}
+        program = defaults.now.compiler(handler, list(memories), results, assignments)
         names = [source.name for source in self._sources]
-        names += ["a folded constant"] * (len(memories) - len(names))
+        names += ["kept between calls"] * (len(memories) - len(names))
         super().__init__(handler, program, list(memories.values()), session.flag, names)
         checks = dict(program.checks)
         self._copied = [
@@ -61,23 +60,11 @@ class Executable(Plan):
         assert isinstance(buffer, Buffer)
         return buffer
 
-    def _fold_constants(
-        self, roots: list[Node], trace: Trace, memories: dict[Node, Buffer]
-    ) -> list[Node]:
-        """Computes now what is the same at every call, and adds it to the `memories`."""
-        constants = [
-            node
-            for node, source in trace.sources.items()
-            if source.kind in (Kind.TENSOR, Kind.ARRAY) and not memories[node].lease.block.borrowed
-        ]
-        if not constants:
-            return roots
-        roots, values = split_off_constants(roots, set(constants))
-        program = Program(self._session.handler, constants, list(values.values()))
-        fresh = self._session.run(program, [memories[node] for node in constants])
-        for stand_in, (number, _, _) in zip(values, program.results):
-            memories[stand_in] = fresh[number - len(constants) - 1]
-        return roots
+    def profile(self, runs: int = 5) -> list[Timing]:
+        with self._session.flag.runtime.lock:
+            if self._kept:
+                self._kept.refresh()
+            return super().profile(runs)
 
     def call(self, trace: Trace, arguments: Sequence[Any]) -> Any:
         session = self._session
@@ -95,7 +82,11 @@ class Executable(Plan):
             for variable in trace.written:
                 if variable.lent is not None:
                     variable.reclaim()
+            if self._kept:
+                self._kept.refresh()
             defaults.now.evaluator(self)
+            if self._kept:
+                self._kept.settle()
             results = []
             for memory, descriptor in self._results:
                 own = session.handler.allocate(memory.nbytes)
@@ -103,3 +94,16 @@ class Executable(Plan):
                 results.append(Tensor.make(session, descriptor, Stored(Storage(own))))
             session.ran(self.program)
         return trace.finish(results)
+
+
+def _hoisted(trace: Trace, handler: Handler) -> Hoisted:
+    kinds = {node: source.kind for node, source in trace.sources.items()}
+    constants = {node for node, kind in kinds.items() if kind in (Kind.TENSOR, Kind.ARRAY)}
+    # A single number, such as a rate, may well change between any two calls.
+    weights = {node for node, kind in kinds.items() if kind is Kind.VARIABLE and node.ndim}
+    written, count = dict(trace.assignments), len(trace.results)
+    roots = [*trace.results, *written.values()]
+    if getattr(defaults.now.compiler, "fuse", True):
+        roots = fold_scales(roots, constants | (weights - written.keys()))
+        roots = for_libraries(roots, handler)
+    return hoist(roots[:count], list(zip(written, roots[count:])), constants, weights)

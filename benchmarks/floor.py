@@ -1,0 +1,24 @@
+"""The least time that a plan could take, by the device's measured rates."""
+
+import cudnnwrap as cw
+
+
+def _seconds(operation: cw.Operation) -> float:
+    return min(each.seconds or float("inf") for each in operation.algorithms(timed=True))
+
+
+def floor(handler: cw.Handler, plan: cw.Plan, half: bool) -> float:
+    """Its products at the rate of a large matrix product, or its bytes at that of a large copy."""
+    side = 8192 if handler.info.asynchronous else 2048
+    matrix = cw.TensorDescriptor(
+        (side, side), cw.DataType.BFLOAT16 if half else cw.DataType.FLOAT32
+    )
+    vector = cw.TensorDescriptor((8 * side * side,))
+    per_multiplication = _seconds(handler.cublas.matmul(matrix, matrix)) / side**3
+    per_byte = _seconds(handler.kernels.elementwise(lambda x: -x, vector)) / (2 * vector.nbytes)
+    program = plan.program
+    moved = program.traffic(products=True) + program.traffic(products=False)
+    # A CPU's caches hold the small workloads, so only a card is bound by its memory.
+    return max(
+        program.multiplications * per_multiplication, moved * per_byte * handler.info.asynchronous
+    )

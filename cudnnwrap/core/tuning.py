@@ -1,0 +1,55 @@
+"""Finds the fastest algorithm of a call by timing it on the device, once for all processes."""
+
+import time
+import weakref
+
+from cudnnwrap.core.disk import DiskCache
+from cudnnwrap.core.operation import Operation
+
+_MOST_TIMED = 8
+_SECONDS = 0.3
+"""For one call. Some engines compile at run time, and a network has dozens of calls."""
+_ALWAYS_ALLOWED = 256 << 20
+"""A larger workspace must not be more than twice the operands."""
+
+
+class Tuner:
+    def __init__(self, *setting: object) -> None:
+        self._disk = DiskCache("choices", *setting)
+        self._chosen = weakref.WeakKeyDictionary[Operation, Operation | None]()
+
+    def fastest(self, operation: Operation) -> Operation:
+        if operation.alternatives is None:
+            return operation
+        with operation.runtime.lock:
+            if operation not in self._chosen:
+                chosen = self._choose(operation)
+                self._chosen[operation] = None if chosen is operation else chosen
+            return self._chosen[operation] or operation
+
+    def _choose(self, usual: Operation) -> Operation:
+        assert usual.alternatives
+        known = {usual.method: usual}
+        try:
+            name = self._disk.get(usual.problem, lambda: _time(usual, known).encode()).decode()
+        except MemoryError:  # with no room for scratch buffers, the library's guess stands
+            return usual
+        return known.get(name) or next(iter(usual.alternatives(name)), usual)
+
+    def close(self) -> None:
+        self._chosen.clear()
+
+
+def _time(usual: Operation, known: dict[str, Operation]) -> str:
+    """The name of the fastest among the library's favourites, which are added to `known`."""
+    assert usual.alternatives
+    buffers = usual.scratch_buffers()
+    limit = max(_ALWAYS_ALLOWED, 2 * sum(buffer.nbytes for buffer in buffers), usual.workspace_size)
+    seconds = {usual.method: usual.seconds(buffers)}
+    deadline = time.monotonic() + _SECONDS
+    for other in usual.alternatives(None):
+        if other.method not in seconds and other.workspace_size <= limit:
+            known[other.method], seconds[other.method] = other, other.seconds(buffers)
+        if len(seconds) == _MOST_TIMED or (len(seconds) > 1 and time.monotonic() > deadline):
+            break
+    return min(seconds, key=seconds.__getitem__)

@@ -1,0 +1,44 @@
+"""Values that a plan keeps between calls, such as bfloat16 copies and folded filters."""
+
+from cudnnwrap.core.buffer import Buffer
+from cudnnwrap.graph.node import Node, ancestry
+from cudnnwrap.graph.program import Program
+from cudnnwrap.tensor.session import Session
+
+
+class Kept:
+    """They are computed again whenever the memory that they come from has been written."""
+
+    def __init__(
+        self, session: Session, values: dict[Node, Node], memories: dict[Node, Buffer]
+    ) -> None:
+        sources = [node for node in ancestry(values.values()) if node in memories]
+        self._session, self._sources = session, [memories[node] for node in sources]
+        self._program = Program(session.handler, sources, list(values.values()))
+        self._fresh = self._program.allocate()
+        self.memories = {
+            stand_in: self._fresh[number - len(sources) - 1]
+            for stand_in, (number, _, _) in zip(values, self._program.results)
+        }
+        self._blocks = [memory.lease.block for memory in self._sources]
+        self._writes: int | None = None
+
+    def refresh(self) -> None:
+        if self._writes is None or self._writes != self._count_writes():
+            for work in self._program.bind([*self._sources, self._session.flag, *self._fresh]):
+                work()
+
+    def settle(self) -> None:
+        """After the plan has run, which writes the copies of the variables that it changes."""
+        self._writes = self._count_writes()
+
+    def _count_writes(self) -> int | None:
+        """None where we cannot know. A capture's replays would pass this check by."""
+        if self._session.flag.runtime.capturing:
+            return None
+        total = 0
+        for block in self._blocks:
+            if block.shared or block.borrowed:
+                return None
+            total += block.writes
+        return total
