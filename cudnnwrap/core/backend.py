@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from cudnnwrap.core.handles.communicator import Communicator
 from cudnnwrap.core.handles.cublas import Cublas
 from cudnnwrap.core.handles.cudnn import Cudnn
 from cudnnwrap.core.handles.curand import Curand
@@ -35,10 +36,11 @@ class Backend:
     cublas: Cublas
     curand: Curand
     kernels: Kernels
+    communicator: Communicator
 
     def close(self) -> None:
         try:
             self.runtime.close()
         finally:
-            for handle in (self.cudnn, self.cublas, self.curand, self.kernels):
+            for handle in (self.cudnn, self.cublas, self.curand, self.kernels, self.communicator):
                 handle.close()

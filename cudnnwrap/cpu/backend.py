@@ -7,6 +7,7 @@ import numpy as np
 from cudnnwrap.core.backend import Backend, Info
 from cudnnwrap.core.runtime import Options, Runtime
 from cudnnwrap.cpu import threads
+from cudnnwrap.cpu.communicator import CpuCommunicator
 from cudnnwrap.cpu.cublas import CpuCublas
 from cudnnwrap.cpu.cudnn import CpuCudnn
 from cudnnwrap.cpu.curand import CpuCurand
@@ -29,4 +30,6 @@ def open_cpu(options: Options) -> Backend:
     runtime = Runtime(CpuMemory(), CpuStreams(), options, info.asynchronous)
     kernels = CpuKernels(runtime)
     cudnn, cublas = CpuCudnn(runtime, kernels.loop), CpuCublas(runtime, kernels.loop)
-    return Backend(info, runtime, cudnn, cublas, CpuCurand(runtime), kernels)
+    return Backend(
+        info, runtime, cudnn, cublas, CpuCurand(runtime), kernels, CpuCommunicator(runtime)
+    )

@@ -5,6 +5,7 @@ from cudnnwrap.core.errors import MissingLibraryError
 from cudnnwrap.core.runtime import Options, Runtime
 from cudnnwrap.cuda.bindings import cublas, cublaslt, cudnn, curand
 from cudnnwrap.cuda.bindings.library import INSTALL_HINT, Library
+from cudnnwrap.cuda.communicator import CudaCommunicator, own_card
 from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.cublas import CudaCublas
 from cudnnwrap.cuda.cudnn import CudaCudnn
@@ -16,7 +17,9 @@ from cudnnwrap.cuda.stream import CudaStreams
 from cudnnwrap.cuda.survey import driver_version, version_of
 
 
-def open_cuda(index: int, options: Options) -> Backend:
+def open_cuda(index: int | None, options: Options) -> Backend:
+    """Without an index, the card of this rank."""
+    index = own_card() if index is None else index
     context = Context(index)
     # cuDNN looks for NVRTC and cuBLASLt among the libraries that are already loaded.
     compiler = Compiler(context.capability)
@@ -48,4 +51,5 @@ def open_cuda(index: int, options: Options) -> Backend:
         CudaCublas(runtime, kernels.loop, context, lt, blas),
         CudaCurand(runtime, context, rand),
         kernels,
+        CudaCommunicator(runtime, context),
     )

@@ -10,28 +10,28 @@ from pathlib import Path
 import pytest
 
 _MODULES = ("cuda.bindings.driver", "cuda.bindings.nvrtc", "cuda.pathfinder")
-_LIBRARIES = ("libcudnn.so*", "libcublasLt.so*", "libcurand.so*", "libnvrtc.so*")
+_LIBRARIES = ("libcudnn.so*", "libcublasLt.so*", "libcurand.so*", "libnvrtc.so*", "libnccl.so*")
 _HEADERS = ("cudnn.h", "cublasLt.h", "curand.h", "cuda_runtime.h", "crt/host_config.h", "nv/target")
 
 
 def need_compiler():
     if not shutil.which("g++"):
-        _missing("g++ is not installed")
+        missing("g++ is not installed")
 
 
 def need_cuda_wheels(headers=False):
     """The libraries and cuda.bindings; with `headers`, also all that their headers include."""
     if absent := _absent_libraries():
-        _missing(f"{', '.join(absent)} not found: install the cuda12 or cuda13 extra")
+        missing(f"{', '.join(absent)} not found: install the cuda12 or cuda13 extra")
     if headers and (absent := [name for name in _HEADERS if not _find(f"include/{name}")]):
-        _missing(f"{', '.join(absent)} not found: install the headers12 or headers13 group")
+        missing(f"{', '.join(absent)} not found: install the headers12 or headers13 group")
 
 
 def include_folders():
     return _find("include")
 
 
-def _missing(reason):
+def missing(reason):
     if os.environ.get("CI"):
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)

@@ -15,9 +15,16 @@ from tests.standin.driver import Driver
 from tests.standin.driver_module import DriverModule
 from tests.standin.ledger import Ledger
 from tests.standin.memory import Memory
+from tests.standin.nccl import Nccl
 from tests.standin.streams import Scheduler
 
-_LIBRARIES = {"cudnn": Cudnn, "cublas": Cublas, "cublasLt": CublasLt, "curand": Curand}
+_LIBRARIES = {
+    "cudnn": Cudnn,
+    "cublas": Cublas,
+    "cublasLt": CublasLt,
+    "curand": Curand,
+    "nccl": Nccl,
+}
 _open_real_library = library_hook.open_library
 
 
@@ -27,7 +34,7 @@ class StandIn:
     calls: how often each native function was called.
     executed: the work that has run: kernel, convolution, matmul, random, copy, memset, graph;
         add, transform, activation, pooling, softmax, lrn, batch norm, dropout, dropout states;
-        axpy, scal, dot, nrm2.
+        axpy, scal, dot, nrm2; all_reduce, broadcast, all_gather.
     violations: everything illegal so far. Lack of memory and planted failures are not.
     sources: the CUDA C of each module loaded.
     """

@@ -1,0 +1,31 @@
+"""Collectives on host memory, which the ranks carry themselves."""
+
+from cudnnwrap.core.buffer import Buffer
+from cudnnwrap.core.handles.communicator import Collective, Communicator
+from cudnnwrap.core.ranks import Ranks, current_ranks
+from cudnnwrap.core.stream import Task
+
+
+class CpuCommunicator(Communicator):
+    library = "MPI"
+
+    def _connect(self, ranks: Ranks) -> None:
+        """They are connected already."""
+
+    def task(self, call: Collective, source: Buffer, target: Buffer) -> Task:
+        ranks, purpose = current_ranks(), f"{call} on the CPU"
+        x = source.host[: call.x.nbytes].view(call.unit.dtype)
+        y = target.host[: call.output.nbytes].view(call.unit.dtype)
+
+        def exchange(stream: object) -> None:
+            ranks.meet(purpose)
+            if call.name == "all_reduce":
+                ranks.all_reduce(x, y, call.mode)
+            elif call.name == "all_gather":
+                ranks.all_gather(x, y)
+            else:
+                if ranks.rank == call.root:
+                    y[:] = x
+                ranks.broadcast(y, call.root)
+
+        return exchange
