@@ -20,6 +20,7 @@ from cudnnwrap.core.errors import (
     NoDeviceError,
 )
 from cudnnwrap.core.exchange import UsersAllocator, borrow, stream_handle
+from cudnnwrap.core.handles.communicator import Communicator
 from cudnnwrap.core.handles.cublas import Cublas
 from cudnnwrap.core.handles.cudnn import Cudnn
 from cudnnwrap.core.handles.curand import Curand
@@ -36,11 +37,11 @@ def _open(device: str, options: Options) -> Backend:
     if device == "cpu":
         return open_cpu(options)
     if isinstance(device, str) and (match := re.fullmatch(r"cuda(?::([0-9]+))?", device)):
-        return open_cuda(int(match[1] or 0), options)
+        return open_cuda(int(match[1]) if match[1] else None, options)
     if device != "auto":
         raise ArgumentError(f'device must be "auto", "cpu", "cuda" or "cuda:N"; got {device!r}')
     try:
-        return open_cuda(0, options)
+        return open_cuda(None, options)
     except MissingLibraryError as error:
         warnings.warn(
             f"running on the CPU, though there is an NVIDIA driver: {error}", stacklevel=3
@@ -123,6 +124,10 @@ class Handler:
     @property
     def kernels(self) -> Kernels:
         return self._backend.kernels
+
+    @property
+    def communicator(self) -> Communicator:
+        return self._backend.communicator
 
     @property
     def stream(self) -> Stream:

@@ -5,11 +5,13 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from cudnnwrap.core.cache import Cache
 from cudnnwrap.core.enums import MathType, MemoryKind, StreamPriority
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, StateError
 from cudnnwrap.core.pool import Block, Lease, Memory, Pool
+from cudnnwrap.core.ranks import JointTask
 from cudnnwrap.core.stream import Event, Stream, Streams, Task
 
 
@@ -56,7 +58,10 @@ class Graph:
         reads = {lease for work in self.captured for lease in work.reads} - writes
         with runtime.lock:
             runtime.check_open()
-            task = runtime.stream.chain([work.task for work in self.captured])
+            tasks = [work.task for work in self.captured]
+            chain = partial(runtime.stream.chain, tasks)
+            joint = JointTask.first_of(tasks)
+            task = joint.launcher(tasks, chain) if joint else chain()
         self._whole = Work(runtime, task, tuple(reads), tuple(writes))
 
     def replay(self) -> None:

@@ -52,6 +52,12 @@ def count() -> int:
     return _threads().count
 
 
+def limit(most: int) -> None:
+    """Use no more threads from now on, so that the ranks on a machine can share its cores."""
+    _threads().count = min(count(), most)
+    threadpoolctl.threadpool_limits(count(), "blas")
+
+
 def shares(total: int, parts: int) -> list[slice]:
     """`range(total)` in at most `parts` runs of nearly equal length."""
     parts = max(min(parts, total), 1)
