@@ -2,6 +2,7 @@
 
 import typing as _typing
 
+from cudnnwrap import distributed
 from cudnnwrap.core import arguments
 from cudnnwrap.core.algorithm import Algorithm
 from cudnnwrap.core.backend import Info
@@ -47,6 +48,7 @@ from cudnnwrap.core.errors import (
 from cudnnwrap.core.formulas import updates
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.pool import MemoryStats
+from cudnnwrap.core.ranks import ReduceMode
 from cudnnwrap.core.runtime import Graph
 from cudnnwrap.core.stream import Event, Stream
 from cudnnwrap.core.worker import Worker
@@ -192,6 +194,7 @@ __all__ = [
     "Plan",
     "PoolingDescriptor",
     "PoolingMode",
+    "ReduceMode",
     "ShapeError",
     "SoftmaxAlgorithm",
     "SoftmaxMode",
@@ -231,6 +234,7 @@ __all__ = [
     "current_handler",
     "custom_op",
     "defaults",
+    "distributed",
     "dropout",
     "elu",
     "embedding",

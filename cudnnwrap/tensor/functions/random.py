@@ -1,7 +1,7 @@
 """Random values. Each draw is a function of the seed, a counter and the element's index.
 
 Seed and counter are variables, so a jitted function draws afresh at each call, and both
-backends draw the same.
+backends draw the same. The ranks of a job share that state, and each draws values of its own.
 """
 
 from typing import Any
@@ -11,6 +11,7 @@ from cudnnwrap.core.descriptors import Shape
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentTypeError, StateError
 from cudnnwrap.core.formulas import random as formulas
+from cudnnwrap.core.ranks import current_ranks
 from cudnnwrap.graph.composed.basic import floating
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.elementwise import positions
@@ -19,6 +20,8 @@ from cudnnwrap.tensor.modes import modes, setting
 from cudnnwrap.tensor.session import Session, current_session, session_for
 from cudnnwrap.tensor.tensor import Tensor, as_scalar, as_tensor, run, session_of
 from cudnnwrap.tensor.variable import Variable, update
+
+_DRAWS_OF_A_RANK = 1 << 44
 
 
 def random_state(handler: Handler | None = None) -> dict[str, Variable]:
@@ -45,7 +48,9 @@ def seed(value: int) -> None:
 
 def _draw(session: Session, function: Any, *operands: Any, **options: Any) -> Tensor:
     key, counter = random_state(session.handler).values()
-    result = run(function, key, counter, *operands, **options)
+    rank = current_ranks().rank
+    own = counter + rank * _DRAWS_OF_A_RANK if rank else counter
+    result = run(function, key, own, *operands, **options)
     if result.is_symbolic:
         raise StateError("a graph of placeholders cannot draw afresh at each call; use cw.jit")
     update(_next, [counter])

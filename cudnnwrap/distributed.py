@@ -1,0 +1,167 @@
+"""Several processes in one job: MPI starts them, and NCCL carries what lies on their cards."""
+
+import atexit
+import functools
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from cudnnwrap.core.arguments import integer
+from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, StateError
+from cudnnwrap.core.ranks import OutOfStepError, ReduceMode, current_ranks, set_ranks
+from cudnnwrap.cpu import threads
+from cudnnwrap.cpu.mpi import launched_ranks
+from cudnnwrap.graph.ops.collective import exchange
+from cudnnwrap.tensor.custom import custom_op
+from cudnnwrap.tensor.modes import modes, setting
+from cudnnwrap.tensor.tensor import Tensor, as_tensor, run_all, session_of
+from cudnnwrap.tensor.variable import Variable
+
+__all__ = ["OutOfStepError", "World", "fail", "init"]
+
+T = TypeVar("T")
+_THREAD_WISHES = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
+_OPS = "sum", "mean", "max", "min"
+_SECONDS_FOR_RANK_0, _SECONDS_FOR_OUTPUT = 1.0, 0.1
+
+
+@functools.cache
+def init() -> "World":
+    """Join the job that mpiexec or srun has started; without one, the world is this process.
+
+    Call it before making any handler or tensor. From then on "auto" and "cuda" mean the card of
+    the local rank, and an uncaught exception ends all ranks.
+    """
+    if (ranks := launched_ranks()) is not None:
+        set_ranks(ranks)
+        if not any(map(os.environ.get, _THREAD_WISHES)):
+            threads.limit(ranks.cores)
+        sys.excepthook = _fail_on_exception
+        atexit.register(ranks.leave)
+    return World()
+
+
+def fail(message: str, status: int = 1) -> None:
+    """Print a message to stderr and, in a job of several ranks, end them all with `status`."""
+    ranks = current_ranks()
+    if ranks.rank:  # what all ranks have met is then told only once, by rank 0
+        time.sleep(_SECONDS_FOR_RANK_0)
+    try:
+        sys.stdout.flush()
+        print(f"[rank {ranks.rank}] " * (ranks.size > 1) + message, file=sys.stderr, flush=True)
+        time.sleep(_SECONDS_FOR_OUTPUT * (ranks.size > 1))
+    finally:
+        ranks.abort(status)
+
+
+def _fail_on_exception(kind: type[BaseException], error: BaseException, _: object) -> None:
+    status = 130 if issubclass(kind, KeyboardInterrupt) else 1
+    fail("".join(traceback.format_exception(error)).rstrip(), status)
+
+
+class World:
+    """The ranks of a job, from `init`. All of them make the same calls, in the same order.
+
+    `all_reduce`, `broadcast` and `all_gather` are ops: they work under `jit` and have derivatives.
+    """
+
+    def __init__(self) -> None:
+        self._ranks = ranks = current_ranks()
+        self.rank, self.size = ranks.rank, ranks.size
+        self.local_rank, self.local_size = ranks.local_rank, ranks.local_size
+
+    def share(self, count: int, least: int = 1) -> slice:
+        """This rank's run of `count` items. The first ranks get one more, if some are left over.
+
+        Rather than have fewer than `least`, the last ranks get none.
+        """
+        count, least = integer(count, "count", least=0), integer(least, "least", least=1)
+        each, left = divmod(count, max(min(self.size, count // least), 1))
+        start, stop = (min(n * each + min(n, left), count) for n in (self.rank, self.rank + 1))
+        return slice(start, stop)
+
+    def all_reduce(self, x: Any, op: str = "sum") -> Tensor:
+        """The "sum", "mean", "max" or "min" of the ranks' values, element by element."""
+        if op not in _OPS:
+            raise ArgumentError(f"op must be one of {', '.join(_OPS)}; got {op!r}")
+        x = as_tensor(x, session_of([x]))
+        dtype, mode = x.dtype, ReduceMode("sum" if op == "mean" else op)
+
+        def derivative(g: Tensor) -> Tensor:
+            if mode is not ReduceMode.SUM:
+                raise StateError(f"all_reduce has no derivative for {op!r}; use all_gather")
+            return self.all_reduce(g)
+
+        wide = x.astype(DataType.INT64 if dtype is DataType.BOOL else dtype.widened)
+        result = _collective(wide, derivative, name="all_reduce", mode=mode)
+        result = result / self.size if op == "mean" else result
+        return result.astype(dtype) if dtype.is_half or op in ("max", "min") else result
+
+    def broadcast(self, x: Any, root: int = 0) -> Tensor:
+        """The value of `root`. The others give any value of its shape and type."""
+        root = integer(root, "root", 0, self.size)
+
+        def derivative(g: Tensor) -> Tensor | None:
+            total = self.all_reduce(g)
+            return total if self.rank == root else None
+
+        return _collective(x, derivative, name="broadcast", root=root)
+
+    def all_gather(self, x: Any) -> Tensor:
+        """The ranks' values, stacked along a new first axis."""
+        return _collective(x, lambda g: self.all_reduce(g)[self.rank], name="all_gather")
+
+    def barrier(self) -> None:
+        """Wait until all ranks have come here. It does not wait for their cards."""
+        _refuse_recording("barrier")
+        self._ranks.meet("barrier()")
+
+    def any(self, wish: object) -> bool:
+        """Whether it is true on any rank, so that all can stop together."""
+        _refuse_recording("any")
+        return any(first for first, _ in self._ranks.meet("any()", bool(wish)))
+
+    def all_gather_objects(self, value: T) -> list[T]:
+        """Each rank's Python value, which pickle must be able to hold."""
+        _refuse_recording("all_gather_objects")
+        return self._ranks.gather(value, "all_gather_objects()")
+
+    def synchronize(self, variables: Iterable[Variable], root: int = 0) -> None:
+        """Give each of the variables the value that it has on `root`."""
+        _refuse_recording("synchronize")
+        variables = [variables] if isinstance(variables, Variable) else list(variables)
+        if not all(isinstance(x, Variable) for x in variables):
+            raise ArgumentTypeError("synchronize takes Variables, such as net.variables().values()")
+        for x in (x for x in dict.fromkeys(variables) if x.size):
+            x.session.raise_fault()
+            x.reclaim()
+            x.handler.communicator.broadcast(x.descriptor, root)(x.memory, x.memory)
+
+    def __repr__(self) -> str:
+        return f"<World: rank {self.rank} of {self.size}>"
+
+
+def _refuse_recording(name: str) -> None:
+    if modes.recording is not None:
+        raise StateError(f"{name}() cannot be called while jit records; call it outside")
+
+
+def _collective(x: Any, derivative: Callable[[Tensor], Any], **settings: Any) -> Tensor:
+    def collective(x: Tensor) -> Tensor:
+        if x.is_symbolic:
+            raise StateError("a graph of placeholders cannot hold a collective; use cw.jit")
+        if modes.recording is None:
+            return run_all(exchange, x, **settings)[0]
+        communicator = x.handler.communicator
+        if communicator.turn is None:
+            with setting("recording", None):
+                communicator.turn = Variable(0, DataType.UINT8, name="turn", handler=x.handler)
+        result, turn = run_all(exchange, x, communicator.turn, **settings)
+        communicator.turn.assign(turn)
+        return result
+
+    return custom_op(collective, lambda g, result, x: derivative(g))(x)
