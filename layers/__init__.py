@@ -37,6 +37,7 @@ from layers.inspection import activations, summary
 from layers.layer import Layer
 from layers.linear import Embedding, Linear
 from layers.normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, LayerNorm
+from layers.parallel import DataParallel
 from layers.pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -94,6 +95,7 @@ __all__ = [
     "ConvTranspose2d",
     "ConvTranspose3d",
     "CosineAnnealingLR",
+    "DataParallel",
     "DivergedError",
     "Dropout",
     "Embedding",

@@ -6,6 +6,7 @@ import cudnnwrap as cw
 from layers.data import Dataset
 from layers.layer import Layer, evaluating
 from layers.state import Array
+from layers.team import Team
 
 _PIXELS_IN_A_BATCH = 1 << 20
 
@@ -20,22 +21,50 @@ def require_dataset(data: object, argument: str) -> None:
 
 def predict(net: Layer, data: Dataset, batch_size: int | None = None) -> Array:
     """The network's output for each sample, in evaluation mode."""
+    return np.concatenate([scores for scores, _ in _scored(net, data, batch_size, Team(None))])
+
+
+def accuracy(
+    net: Layer,
+    data: Dataset,
+    batch_size: int | None = None,
+    *,
+    world: cw.distributed.World | None = None,
+) -> float:
+    """The share of samples, from 0 to 1, whose label has the network's largest output.
+
+    With a `world`, all ranks call it on the same data, and share the work.
+    """
+    team = Team(world)
+    return sum(team.each(lambda: _count_right(net, data, batch_size, team))) / len(data)
+
+
+def _scored(
+    net: Layer, data: Dataset, batch_size: int | None, team: Team
+) -> list[tuple[Array, Array]]:
+    """The outputs and the labels of this rank's share of each batch."""
     require_dataset(data, "data")
     if batch_size is None:
-        batch_size = max(min(250, _PIXELS_IN_A_BATCH // cw.volume(data.images.shape[2:])), 1)
+        each = max(min(250, _PIXELS_IN_A_BATCH // cw.volume(data.images.shape[2:])), 1)
+        batch_size = each * team.size
     forward = cw.jit(net)
     with evaluating(net):
-        outputs = [forward(images) for images, _ in data.batches(batch_size)]
-    return np.concatenate([output.numpy() for output in outputs]).astype(outputs[0].dtype.widened)
+        outputs = [
+            (forward(images), labels[team.share(len(labels))])
+            for images, labels in data.batches(batch_size, share=team.share)
+            if len(images)
+        ]
+    return [(y.numpy().astype(y.dtype.widened), labels) for y, labels in outputs]
 
 
-def accuracy(net: Layer, data: Dataset, batch_size: int | None = None) -> float:
-    """The share of samples, from 0 to 1, whose label has the network's largest output."""
-    scores = predict(net, data, batch_size)
-    if scores.ndim != 2 or scores.shape[1] <= data.labels.max():
-        raise cw.ShapeError(
-            f"accuracy: labels go up to {data.labels.max()}, so each sample needs a score for "
-            f"each class; the network gives shape {scores.shape}"
-        )
-    right = (scores.argmax(axis=1) == data.labels) & ~np.isnan(scores).any(axis=1)
-    return float(right.mean())
+def _count_right(net: Layer, data: Dataset, batch_size: int | None, team: Team) -> int:
+    batches, right = _scored(net, data, batch_size, team), 0
+    highest = data.labels.max()
+    for scores, labels in batches:
+        if scores.shape[:1] != labels.shape or scores.ndim != 2 or scores.shape[1] <= highest:
+            raise cw.ShapeError(
+                f"accuracy: labels go up to {highest}, so each sample needs a score for "
+                f"each class; the network gives shape {scores.shape}"
+            )
+        right += int(((scores.argmax(axis=1) == labels) & ~np.isnan(scores).any(axis=1)).sum())
+    return right

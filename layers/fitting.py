@@ -2,10 +2,12 @@
 
 import math
 import os
+import threading
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +18,10 @@ from layers.data import Dataset, prefetch
 from layers.evaluation import accuracy, require_dataset
 from layers.history import History
 from layers.layer import Layer
+from layers.parallel import DataParallel, forward_on_share
 from layers.progress import DivergedError, Epoch, Progress, deferred_interrupt
 from layers.state import Stateful, StateMismatchError
+from layers.team import Team
 from layers.trainers.schedules import Schedule
 from layers.trainers.trainer import Trainer
 
@@ -40,6 +44,8 @@ def fit(
 ) -> History:
     """Train on shuffled batches, each as one jitted step, after which `schedule` steps too.
 
+    With a `DataParallel` trainer, all ranks call it alike, and share each batch.
+
     Args:
         epochs: in total, with those of a resumed run.
         callbacks: each gets the history after each epoch, and ends the run by returning True.
@@ -54,53 +60,73 @@ def fit(
     train.batch_count(batch_size)
     if not isinstance(trainer, Trainer) or set(trainer.parameters).isdisjoint(net.parameters()):
         raise cw.ArgumentError("fit needs a trainer made from this network's present parameters()")
-    if schedule is not None and getattr(schedule, "trainer", None) is not trainer:
+    if schedule is not None and not _drives(schedule, trainer):
         raise cw.ArgumentError("fit needs a schedule made from this trainer")
     callbacks = list(callbacks)
     if not all(map(callable, callbacks)):
         raise cw.ArgumentTypeError("each callback must be a function of the history")
-    run = _Run([net, trainer, *filter(None, [schedule])], train, batch_size, checkpoint, extra)
-    run.begin(resume)
+    parallel = trainer if isinstance(trainer, DataParallel) else None
+    team = Team(parallel.world if parallel else None)
+    objects: list[Stateful] = [net, trainer, *filter(None, [schedule])]
+    run = _Run(objects, train, batch_size, checkpoint, extra, team)
+    team.each(lambda: run.begin(resume))
+    team.require_same(
+        **run.fixed,
+        epochs=epochs,
+        validation_samples=validation and len(validation),
+        checkpoint_position=run.position(),
+    )
+    if parallel:
+        parallel.synchronize(*objects)
     if not any(parameter.requires_grad for parameter in trainer.parameters):
         raise cw.StateError("all of this trainer's parameters are frozen; unfreeze() some")
     handler, history = trainer.learning_rate.handler, run.history
     total = cw.Variable(0, cw.DataType.FLOAT64, requires_grad=False, handler=handler)
 
+    # Batch norm needs two samples, so a small last batch goes to fewer ranks.
+    share = partial(team.share, least=2 if batch_size >= 2 * team.size else 1)
+
     @cw.jit
     def step(images: Any, labels: Any) -> None:
-        value = loss(net(images), labels)
-        trainer.backward(value)
-        trainer.step()
+        if parallel:
+            outputs = forward_on_share(net, images, share(len(labels)), len(labels), parallel.world)
+            parallel.backward(value := loss(outputs, labels))
+            parallel.step(weight=len(images))
+        else:
+            trainer.backward(value := loss(net(images), labels))
+            trainer.step()
         if schedule is not None:
             schedule.step()
-        total.assign(total + value.astype(total.dtype) * len(labels))
+        if len(images):
+            total.assign(total + value.astype(total.dtype) * len(images))
 
     with deferred_interrupt() as interrupted:
-        while len(history.loss) < epochs and not interrupted.is_set():
+        while len(history.loss) < epochs and not _agree(team, interrupted):
             net.train().zero_grad()
-            run.epoch = epoch = run.epoch or Epoch(_shuffle_seed(handler))
-            total.assign(epoch.total_loss)
+            run.epoch = epoch = run.epoch or Epoch(team.gather(_shuffle_seed(handler))[0])
+            total.assign(epoch.total_loss if team.leads else 0)
             shuffle = np.random.default_rng(epoch.shuffle_seed)
             title = f"epoch {len(history.loss) + 1}/{epochs}"
+            remaining = train.batches(batch_size, shuffle, epoch.batches, share=share)
             with (
-                closing(
-                    prefetch(train.batches(batch_size, shuffle, epoch.batches), handler)
-                ) as batches,
-                closing(Progress(title, epoch, len(train), total, progress)) as bar,
+                closing(prefetch(remaining, handler)) as batches,
+                closing(Progress(title, epoch, len(train), total, progress, team)) as bar,
             ):
                 for images, labels in batches:
                     step(images, labels)
                     bar.advance(len(labels))
-                    if interrupted.is_set():
+                    if _agree(team, interrupted):
                         break
                 mean_loss = bar.read_loss()
+                if parallel:  # each rank has kept running statistics of its own
+                    parallel.synchronize(net)
                 _require_finite(net, title)
-                if interrupted.is_set():
+                if _agree(team, interrupted):
                     run.save()
                     break
                 if validation is not None:
                     try:
-                        score = accuracy(net, validation)
+                        score = accuracy(net, validation, world=team.world)
                     except cw.Error:  # a broken test picture must not cost the epoch
                         run.save()
                         raise
@@ -111,12 +137,30 @@ def fit(
             history.seconds.append(epoch.seconds)
             run.epoch = None
             try:
-                answers = [callback(history) for callback in callbacks]
+                stops = team.each(lambda: _wants_to_stop(callbacks, history))
             finally:
                 run.save()
-            if any(answer is True or answer is np.True_ for answer in answers):
+            if any(stops):
                 break
+        _agree(team, interrupted)
     return history
+
+
+def _drives(schedule: Schedule, trainer: Trainer) -> bool:
+    """A trainer and its DataParallel have the same groups."""
+    return isinstance(schedule, Schedule) and schedule.trainer.param_groups is trainer.param_groups
+
+
+def _agree(team: Team, interrupted: threading.Event) -> bool:
+    """Ctrl-C on any rank is Ctrl-C on all, at the same step."""
+    if stop := team.any(interrupted.is_set()):
+        interrupted.set()
+    return stop
+
+
+def _wants_to_stop(callbacks: Iterable[Callable[[History], object]], history: History) -> bool:
+    answers = [callback(history) for callback in callbacks]
+    return any(answer is True or answer is np.True_ for answer in answers)
 
 
 def _require_same_numbering(train: list[str], validation: list[str]) -> None:
@@ -148,12 +192,13 @@ class _Run:
         batch_size: int,
         path: str | os.PathLike[str] | None,
         extra: Mapping[str, Any] | None,
+        team: Team,
     ) -> None:
         self.history = History()
         self.epoch: Epoch | None = None
-        self._objects, self._extra = objects, extra or {}
+        self._objects, self._extra, self._team = objects, extra or {}, team
         self._path = None if path is None else os.path.expanduser(path)
-        self._fixed = {
+        self.fixed: dict[str, Any] = {
             "classes": train.classes,
             "preprocessing": train.preprocessing,
             "samples": len(train),
@@ -161,13 +206,16 @@ class _Run:
             "batch_size": int(batch_size),
             "scheduled": any(isinstance(each, Schedule) for each in objects),
         }
+        if path is not None or team.size > 1:
+            self.fixed["pictures_checksum"] = train.checksum()
 
     def begin(self, resume: bool | None) -> None:
         if self._path is None:
             if resume:
                 raise cw.ArgumentError("fit: resume=True needs checkpoint=")
         elif resume is False or not os.path.exists(self._path):
-            checkpoints.require_writable(self._path, self._extra)
+            if self._team.leads:
+                checkpoints.require_writable(self._path, self._extra)
         elif resume:
             self._resume(self._path)
         else:
@@ -184,7 +232,7 @@ class _Run:
             )
         if differences := [
             f"{name} was {saved[name]!s:.200}, and is {now!s:.200}"
-            for name, now in self._fixed.items()
+            for name, now in self.fixed.items()
             if saved.get(name, now) != now
         ]:
             raise StateMismatchError(f"{path} is of another run:\n  " + "\n  ".join(differences))
@@ -192,11 +240,16 @@ class _Run:
         self.history = History(**saved["history"])
         self.epoch = saved["epoch"] and Epoch(**saved["epoch"])
 
+    def position(self) -> dict[str, Any]:
+        return {"history": asdict(self.history), "epoch": self.epoch and asdict(self.epoch)}
+
     def save(self) -> None:
-        if self._path is not None:
-            position = {"history": asdict(self.history), "epoch": self.epoch and asdict(self.epoch)}
-            extra = {**self._extra, **self._fixed, **position}
-            checkpoints.save(self._path, *self._objects, extra=extra)
+        def write() -> None:
+            if self._path is not None:
+                extra = {**self._extra, **self.fixed, **self.position()}
+                checkpoints.save(self._path, *self._objects, extra=extra)
+
+        self._team.leader(write)
 
 
 def _shuffle_seed(handler: cw.Handler) -> list[int]:

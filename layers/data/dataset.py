@@ -1,6 +1,7 @@
 """Dataset: labelled pictures, served in normalised batches."""
 
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,10 @@ from layers.data.preprocessing import PerChannel, Picture, normalization, normal
 from layers.state import Array
 
 Batch = tuple[Array, Array]
+Share = Callable[[int], slice]
+"""From the length of a batch to the part of it that one rank takes."""
 _MOST_CLASSES = 1 << 20
+_MOST_BYTES_TO_SUM = 512 << 20
 
 
 @dataclass
@@ -83,11 +87,17 @@ class Dataset:
         return max(whole + (left > 1), 1)
 
     def batches(
-        self, batch_size: int, shuffle: np.random.Generator | None = None, skip: int = 0
+        self,
+        batch_size: int,
+        shuffle: np.random.Generator | None = None,
+        skip: int = 0,
+        *,
+        share: Share = slice,
     ) -> Iterator[Batch]:
         """Every sample once, as (images, labels), but for the first `skip` batches.
 
         With a generator they are shuffled and augmented. This call draws all that it needs.
+        With a `share`, such as `world.share`, only those images are made; the labels stay whole.
         """
         count = self.batch_count(batch_size)
         skip = cw.arguments.integer(skip, "skip", least=0, below=count + 1)
@@ -102,13 +112,21 @@ class Dataset:
             )
 
         def batch(samples: Array) -> Batch:
-            images = self.images[samples]
+            images = self.images[own := samples[share(len(samples))]]
             if augmentation:
-                images = augmentation(images, samples)
+                images = augmentation(images, own)
             return normalize(images, self.mean, self.std), self.labels[samples]
 
         groups = np.split(order, np.arange(1, count) * batch_size)[skip:]
         return Batches(map(batch, groups), streamed=isinstance(self.images, LazyImages))
+
+    def checksum(self) -> int:
+        """Of all images or, where reading them would take long, of a fixed sample."""
+        images, result = self.images, 0
+        is_quick = isinstance(images, np.ndarray) and images.nbytes <= _MOST_BYTES_TO_SUM
+        for piece in _pieces(images, np.arange(len(self)) if is_quick else sample_of(len(self))):
+            result = zlib.crc32(piece.tobytes(), result)
+        return result
 
     def __repr__(self) -> str:
         return (
@@ -131,9 +149,7 @@ def class_names(classes: Sequence[str] | None, *labels: Array) -> list[str]:
 
 def _statistics(images: Array | LazyImages) -> tuple[Array, Array]:
     """Each channel's mean and deviation, from 0 to 1. A flat channel gets a deviation of 1."""
-    pieces: Iterator[Array] = (
-        iter([images[:]]) if isinstance(images, np.ndarray) else _sampled(images)
-    )
+    pieces = [images] if isinstance(images, np.ndarray) else _pieces(images, sample_of(len(images)))
     count, sums = 0, np.zeros((2, images.shape[1]), np.int64)
     for piece in pieces:
         count += piece[:, 0].size
@@ -144,6 +160,5 @@ def _statistics(images: Array | LazyImages) -> tuple[Array, Array]:
     return mean / 255, np.where(deviation > 0, deviation / 255, 1)
 
 
-def _sampled(images: LazyImages) -> Iterator[Array]:
-    sample = sample_of(len(images))
+def _pieces(images: Array | LazyImages, sample: Array) -> Iterator[Array]:
     return (images[sample[start : start + 32]] for start in range(0, len(sample), 32))

@@ -25,12 +25,16 @@ def prefetch(
     if handler.info.asynchronous:
         with closing(handler.create_stream()) as copies, closing(_ahead(iter(batches))) as ready:
             uploaders: dict[int, _Uploader] = {}
+
+            def upload(place: int, array: Array) -> cw.Tensor | Array:
+                if not array.size:  # a rank's share may be empty
+                    return array
+                if place not in uploaders or not uploaders[place].fits(array):
+                    uploaders[place] = _Uploader(handler, copies, array)
+                return uploaders[place](array)
+
             for batch in ready:
-                arrays = list(map(np.asarray, batch))
-                for place, array in enumerate(arrays):
-                    if place not in uploaders or not uploaders[place].fits(array):
-                        uploaders[place] = _Uploader(handler, copies, array)
-                yield tuple(uploaders[place](array) for place, array in enumerate(arrays))
+                yield tuple(upload(place, np.asarray(part)) for place, part in enumerate(batch))
     elif isinstance(batches, Batches) and not batches.streamed:
         yield from batches  # a thread would only take a core from the step
     else:

@@ -1,6 +1,7 @@
 """Gradient accumulation. The device counts the batches, so one plan serves them all."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -24,9 +25,17 @@ class Accumulator(cw.Watched):
         sums = {f"{position}.accumulated": x for position, x in enumerate(self._sums)}
         return {"accumulation.count": self._count, "accumulation.begun": self._begun, **sums}
 
-    def add(self, gradients: Gradients, usable: cw.Tensor | None) -> tuple[Gradients, Wanted]:
-        """Count a batch, if it is `usable`. Returns the means so far, and whether they are due."""
-        given = np.array([x in gradients for x in self.parameters])
+    def add(
+        self, gradients: Gradients, usable: cw.Tensor | None, exist: Wanted
+    ) -> tuple[Gradients, Wanted]:
+        """Count a batch, if it is `usable`. Returns the means so far, and whether they are due.
+
+        A gradient that `exist` denies is zero, and counts as absent.
+        """
+        given: Any = np.array([x in gradients for x in self.parameters])
+        if exist:
+            always = cw.ones_like(next(iter(exist.values())))
+            given = cw.stack([exist.get(x, always) for x in self.parameters]) & given
         begun = self._begun | (given if usable is None else usable & given)
         count = self._count + (1 if usable is None else usable)
         due, means, wanted = count >= self.batches, {}, {}

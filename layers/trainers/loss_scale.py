@@ -46,10 +46,11 @@ class LossScale(cw.Watched):
                     new = widened(slot.tensor) / self.scale
                     slot.tensor = new if old is None else old + new
 
-    def judge(self, gradients: Gradients) -> cw.Tensor:
-        """Whether all gradients are finite. The scale follows."""
+    def judge(self, gradients: Gradients, scaled: cw.Tensor | None = None) -> cw.Tensor:
+        """Whether all gradients are finite. The scale follows, unless they were not `scaled`."""
         finite: cw.Tensor = cw.stack([cw.isfinite(g).all() for g in gradients.values()]).all()
-        good_steps = cw.where(finite, self._good_steps + 1, 0)
+        finite = finite if scaled is None else finite | ~scaled
+        good_steps = cw.where(finite, self._good_steps + (1 if scaled is None else scaled), 0)
         grows = good_steps >= _STEPS_TO_GROW
         factor = cw.where(finite, cw.where(grows, 2.0, 1.0), 0.5)
         self.scale.assign(cw.clip(self.scale * factor, _LEAST, _MOST))

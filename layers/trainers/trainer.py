@@ -23,6 +23,15 @@ class Penalties(NamedTuple):
     l2: cw.Tensor
 
 
+class Elsewhere(NamedTuple):
+    """What other ranks did before a step. Only the device knows it."""
+
+    exist: Wanted
+    """For each gradient that this rank did not compute, whether any did."""
+    scaled: cw.Tensor | None
+    """If this rank computed none, whether any scaled its loss."""
+
+
 class Trainer(Stateful):
     """Moves parameters against their gradients. Those without a gradient are skipped."""
 
@@ -46,6 +55,7 @@ class Trainer(Stateful):
         """A variable, so that a jitted step follows it, and a schedule can run inside one."""
         self.loss_scale, self._was_scaled = LossScale(self.learning_rate.handler), False
         self._accumulator = Accumulator(self.parameters, batches) if batches > 1 else None
+        self._elsewhere: Elsewhere | None = None
 
     def _prepare(self, group: Group) -> None:
         """Check the group's settings, and make the moments that they need."""
@@ -139,10 +149,14 @@ class Trainer(Stateful):
             self._was_scaled = False
         if not gradients:
             return
-        finite = self.loss_scale.judge(gradients) if was_scaled else None
-        wanted: Wanted = {} if finite is None else dict.fromkeys(gradients, finite)
+        exist, scaled = self._elsewhere or ({}, None)
+        judged = was_scaled or scaled is not None
+        finite = self.loss_scale.judge(gradients, scaled) if judged else None
+        wanted: Wanted = exist
         if self._accumulator:
-            gradients, wanted = self._accumulator.add(gradients, finite)
+            gradients, wanted = self._accumulator.add(gradients, finite, exist)
+        elif finite is not None:
+            wanted = {x: finite & exist[x] if x in exist else finite for x in gradients}
         if self.clip_value is not None:
             gradients = clipped_by_value(gradients, self.clip_value)
         if self.clip_norm is not None:
@@ -166,8 +180,9 @@ class Trainer(Stateful):
             return
         counted: Any = 1 if moving.all() else moving
         if wanted:
-            never = cw.zeros_like(next(iter(wanted.values())))
-            counted = cw.stack([wanted.get(x, never) for x in group.parameters])
+            like = next(iter(wanted.values()))
+            known = cw.zeros_like(like), cw.ones_like(like)
+            counted = cw.stack([wanted.get(x, known[x in gradients]) for x in group.parameters])
         group.steps.assign(group.steps + counted)
         rule = self._rule(group)
         for index, parameter in enumerate(group.parameters):

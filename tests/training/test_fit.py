@@ -72,6 +72,14 @@ def test_a_run_does_not_resume_on_other_labels(cpu, data, tmp_path):
         run(data, checkpoint=tmp_path / "run", resume=True)
 
 
+def test_a_run_does_not_resume_on_other_pictures(cpu, data, tmp_path):
+    run(data, checkpoint=tmp_path / "run", callbacks=[lambda _: True])
+    data[0].images = data[0].images.copy()
+    data[0].images[-1, 0, 0, 0] ^= 1
+    with pytest.raises(layers.StateMismatchError, match="pictures_checksum"):
+        run(data, checkpoint=tmp_path / "run", resume=True)
+
+
 def test_a_last_update_that_is_not_finite_raises(cpu, data):
     net = layers.Sequential(layers.Flatten(), layers.Linear(64, 3))
     with pytest.raises(cw.Error, match=r"1\.weight is not finite"):
