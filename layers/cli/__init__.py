@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 import cudnnwrap as cw
-from layers.cli import doctor, inspect, predict, runs, train
+from layers.cli import doctor, inspect, predict, train
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,8 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return int(arguments.run(arguments))
     except (cw.Error, OSError) as error:
-        runs.report(error)
+        cw.distributed.fail(f"cudnnwrap: {error}")
         return 1
     except KeyboardInterrupt:
-        print("cudnnwrap: interrupted", file=sys.stderr)
+        cw.distributed.fail("cudnnwrap: interrupted", 130)
         return 130

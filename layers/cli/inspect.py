@@ -19,8 +19,7 @@ def run(arguments: argparse.Namespace) -> int:
         trained = runs.Trained.open(arguments.folder)
         outputs = activations(trained.net, trained.batch_of(arguments.image))
         maps = {name: output for name, output in outputs.items() if output.ndim == 4}
-        folder = runs.checkpoint_in(arguments.folder).parent
-        out = arguments.out or folder / runs.MAPS / arguments.image.name
+        out = arguments.out or runs.maps_folder(arguments.folder) / arguments.image.name
         out.mkdir(parents=True, exist_ok=True)
         kinds = {name: type(layer).__name__ for name, layer in trained.net.named_layers()}
         for number, (name, output) in enumerate(maps.items()):

@@ -11,7 +11,7 @@ from layers.checkpoints import CheckpointError, load
 from layers.layer import Layer
 from layers.state import Array
 
-CHECKPOINT, MAPS = "model.safetensors", "maps"
+CHECKPOINT, MAPS, HIDDEN_MAPS = "model.safetensors", "maps", ".maps"
 _BY_CHANNELS: dict[str, Callable[[int, int], Layer]] = {
     model.__name__: model
     for model in (
@@ -40,6 +40,14 @@ def description(run: Path) -> dict[str, Any]:
     if extra.get("options", {}).get("model") not in MODELS:
         raise CheckpointError(f"{checkpoint_in(run)} was not written by `cudnnwrap train`")
     return extra
+
+
+def maps_folder(run: Path) -> Path:
+    """Hidden if the run lies among its data, where a folder of pictures would be a class."""
+    folder, extra = checkpoint_in(run).parent, description(run)
+    is_data = str(folder.resolve()) == extra["options"]["data"]
+    has_classes = all((folder / name).is_dir() for name in extra["classes"])
+    return folder / (HIDDEN_MAPS if is_data or has_classes else MAPS)
 
 
 @dataclass

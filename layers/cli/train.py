@@ -16,6 +16,9 @@ from layers.cli import pictures, runs
 from layers.fitting import fit
 from layers.layer import Layer
 from layers.linear import Linear
+from layers.parallel import DataParallel
+from layers.state import StateMismatchError
+from layers.team import Team
 from layers.trainers.adam import Adam
 from layers.trainers.schedules import OneCycleLR
 
@@ -67,6 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     started = time.perf_counter()
+    team = Team(world := cw.distributed.init())
     resumed = _resumed_folder(arguments)
     options, preprocessing = _options(arguments, resumed)
     reading = {**preprocessing, "augment": options.augment, "seed": options.seed}
@@ -77,17 +81,22 @@ def run(arguments: argparse.Namespace) -> int:
         shape = train.images.shape[1:]
         net = runs.build(options.model, shape, len(train.classes))
         if options.weights and not resumed:
-            _take_weights(net, Path(options.weights), options.freeze)
-        out = resumed or _output_folder(arguments.out, arguments.overwrite, options.weights)
+            _take_weights(net, Path(options.weights), options.freeze, shape)
+        out = resumed or team.leader(
+            lambda: _output_folder(arguments.out, arguments.overwrite, options.weights)
+        )
         checkpoint, metrics, filters, predictions = (out / name for name in _RESULTS)
         half = cw.DataType.BFLOAT16 if handler.info.fast_bfloat16 else None
-        print(
-            f"Training on {handler.device} ({handler.info.name}) in {half or 'float32'}: "
-            f"{options.model}, {len(train):,} images of {shape[1]} x {shape[2]}, "
-            f"{len(train.classes)} classes",
-            flush=True,
-        )
-        trainer = Adam(net.parameters())
+        if team.leads:
+            print(
+                f"Training on {handler.device} ({handler.info.name}) in {half or 'float32'}"
+                + f", as one of {team.size} ranks" * (team.size > 1)
+                + f": {options.model}, {len(train):,} images of {shape[1]} x {shape[2]}, "
+                f"{len(train.classes)} classes",
+                flush=True,
+            )
+        adam = Adam(net.parameters())
+        trainer = DataParallel(adam, world) if team.size > 1 else adam
         steps = options.epochs * train.batch_count(options.batch_size)
         written_before = _written(checkpoint)
         with cw.autocast(half):
@@ -95,20 +104,17 @@ def run(arguments: argparse.Namespace) -> int:
                 history = fit(
                     *(net, trainer, train, options.epochs, options.batch_size, test),
                     schedule=OneCycleLR(trainer, options.lr, steps),
-                    callbacks=[lambda _: _drop_results(out)],
+                    callbacks=[lambda _: _drop_results(out)] * team.leads,
                     checkpoint=checkpoint,
                     resume=bool(resumed),
                     extra={"options": vars(options), "shape": shape},
                 )
             except KeyboardInterrupt:
-                if is_new := _written(checkpoint) != written_before:
-                    _drop_results(out)
-                if is_new or resumed:
-                    print(
-                        f"To go on: cudnnwrap train --resume {shlex.quote(str(out))}",
-                        file=sys.stderr,
-                    )
+                if team.leads:
+                    _after_interrupt(out, _written(checkpoint) != written_before, bool(resumed))
                 raise
+            if not team.leads:
+                return 0
             pictures.filters(net.parameters()[0]).save(filters)
             pictures.predictions(net, test).save(predictions)
 
@@ -116,6 +122,7 @@ def run(arguments: argparse.Namespace) -> int:
         "test_accuracy": history.accuracy[-1],
         "device": handler.device,
         "device_name": handler.info.name,
+        "ranks": team.size,
         "seconds": time.perf_counter() - started,
         "train_loss": history.loss,
         **vars(options),
@@ -129,9 +136,17 @@ def _written(checkpoint: Path) -> int | None:
     return checkpoint.stat().st_mtime_ns if checkpoint.exists() else None
 
 
+def _after_interrupt(out: Path, has_saved: bool, resumed: bool) -> None:
+    if has_saved:
+        _drop_results(out)
+    if has_saved or resumed:
+        print(f"To go on: cudnnwrap train --resume {shlex.quote(str(out))}", file=sys.stderr)
+
+
 def _drop_results(out: Path) -> None:
     """Those of earlier weights, which would pass for those of the new checkpoint."""
-    sheets = out.glob(f"{runs.MAPS}/*/[0-9][0-9][0-9]-*-*.png")
+    folders = out / runs.MAPS, out / runs.HIDDEN_MAPS
+    sheets = [sheet for maps in folders for sheet in maps.glob("*/[0-9][0-9][0-9]-*-*.png")]
     for path in (*(out / name for name in _RESULTS[1:]), *sheets):
         path.unlink(missing_ok=True)
 
@@ -186,10 +201,20 @@ def _options(
     return options, preprocessing
 
 
-def _take_weights(net: Layer, path: Path, only_train_head: bool) -> None:
+def _take_weights(net: Layer, path: Path, only_train_head: bool, shape: tuple[int, ...]) -> None:
     """All but those of the head, which is the last dense layer."""
     *_, (name, head) = ((name, x) for name, x in net.named_layers() if isinstance(x, Linear))
-    load(runs.checkpoint_in(path), net, skip=[name])
+    try:
+        load(runs.checkpoint_in(path), net, skip=[name])
+    except StateMismatchError as error:
+        earlier = load(runs.checkpoint_in(path))
+        size = tuple(earlier.get("shape", shape)[1:])
+        if size == shape[1:] or earlier.get("options", {}).get("model") != "cnn":
+            raise
+        raise cw.ArgumentError(
+            f"the cnn in {path} fits only pictures of {size[0]} x {size[1]}, and --size makes them "
+            f"{shape[1]} x {shape[2]}; leave out --size"
+        ) from error
     (net.freeze if only_train_head else net.unfreeze)()
     head.unfreeze()
 

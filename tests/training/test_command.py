@@ -1,5 +1,6 @@
 import json
 import signal
+import subprocess
 import sys
 
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import Image
 import cudnnwrap as cw
 import layers
 from layers.cli import main
+from tests.ranks.launch import ROOT
 from tests.training.idx_files import write_folder
 
 
@@ -128,6 +130,29 @@ def test_names_print_in_any_encoding(photos, tmp_path, capsys):
         main(["predict", "--device", "cpu", str(tmp_path / "run"), str(photos / "Öl/3.JPG")]) == 0
     )
     assert r"\u732b" in capsys.readouterr().out
+
+
+def test_a_run_may_lie_in_its_data(photos, tmp_path, capsys):
+    assert train("--data", photos, "--size", 8, "--epochs", 1, "--out", photos) == 0
+    assert main(["inspect", "--device", "cpu", str(photos), str(photos / "Öl/3.JPG")]) == 0
+    assert list(photos.glob(".maps/*/*")) and layers.data.load(photos)[0].classes == ["Öl", "猫"]
+    assert train("--resume", photos, "--epochs", 2) == 0 and not list(photos.glob(".maps/*/*"))
+    assert train("--data", photos, "--weights", photos, "--size", 12, "--out", tmp_path / "b") == 1
+    assert "only pictures of 8 x 8, and --size makes them 12 x 12" in capsys.readouterr().err
+
+
+def test_ctrl_c_during_the_imports_shows_no_traceback():
+    script = """if True:
+        import signal, sys, cudnnwrap_command
+        def hook(event, arguments):
+            if event == "import" and arguments[0] == "numpy":
+                signal.raise_signal(signal.SIGINT)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.addaudithook(hook)
+        cudnnwrap_command.main()
+    """
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, cwd=ROOT)
+    assert (result.returncode, result.stderr.strip()) == (130, b"cudnnwrap: interrupted")
 
 
 def test_a_whole_job(photos, tmp_path, capsys):

@@ -1,0 +1,78 @@
+"""Real processes under mpiexec. One launch runs many checks, since starting takes longest."""
+
+import json
+import signal
+import time
+
+import pytest
+
+import layers
+from layers.cli import main
+from tests.checks import tools
+from tests.ranks import launch
+from tests.ranks.job import CHECKS
+from tests.ranks.training import network
+from tests.training.idx_files import write_folder
+
+
+@pytest.fixture(autouse=True)
+def mpi():
+    if not launch.MPIEXEC:
+        tools.missing("mpi4py or mpiexec not found: install the test group")
+
+
+def check(count, device, names):
+    status, output = launch.run(count, "-m", "tests.ranks.job", device, *names)
+    assert status == 0, output
+    assert output.count("passed ") == len(names) and f"{count} rank(s) on" in output
+    return output
+
+
+def test_three_ranks():
+    check(3, "cpu", list(CHECKS))
+
+
+def test_two_ranks_train_as_one_process():
+    check(2, "cpu", ["plain_steps", "jitted_steps", "fit"])
+
+
+def test_two_ranks_on_stand_ins(standin):
+    names = """values plans_keep_every_collective ranks_compile_at_different_times level_one
+    ranks_out_of_step_raise running_statistics_and_small_batches"""
+    assert "NCCL" in check(2, "standin", names.split())
+
+
+@pytest.mark.parametrize(
+    ("how", "words"),
+    [
+        ("raise", ["[rank 1] Traceback", "ValueError: this rank gives up"]),
+        ("exit", ["this rank gives up", "rank 1 at the end of its program"]),
+        ("kill", ["signal 9"]),
+    ],
+)
+def test_a_failing_rank_ends_the_job(cpu, tmp_path, how, words):
+    status, output = launch.run(2, "-m", "tests.ranks.failing", how, tmp_path / "run")
+    assert status != 0 and all(each in output for each in words), output
+    assert len(layers.load(tmp_path / "run", network(0))["history"]["loss"]) == 1
+
+
+def test_the_command_stops_at_ctrl_c_and_resumes_alone(tmp_path):
+    out = tmp_path / "run"
+    options = "--device", "cpu", "--data", write_folder(tmp_path / "data"), "--out", out
+    job = launch.start(2, "-m", "layers.cli", "train", *options, "--epochs", 1000)
+    while not (out / "model.safetensors").exists() and job.poll() is None:
+        time.sleep(0.02)
+    job.send_signal(signal.SIGINT)
+    status, output = launch.finish(job)
+    assert status != 0 and "as one of 2 ranks" in output and "Traceback" not in output, output
+    assert output.count("Training on") == output.count("To go on") == 1
+    epochs = len(layers.load(out / "model.safetensors")["history"]["loss"]) + 2
+    assert main(["train", *map(str, options), "--resume", "--epochs", str(epochs)]) == 0
+    assert len(json.loads((out / "metrics.json").read_text())["train_loss"]) == epochs
+
+
+def test_the_command_finishes_on_two_ranks(tmp_path):
+    options = "--data", write_folder(tmp_path / "data"), "--out", tmp_path / "run", "--epochs", 1
+    status, output = launch.run(2, "-m", "layers.cli", "train", "--device", "cpu", *options)
+    assert status == 0 and output.count("Test accuracy") == 1, output
+    assert json.loads((tmp_path / "run/metrics.json").read_text())["ranks"] == 2

@@ -1,0 +1,171 @@
+"""Checks of data-parallel training. Each rank also trains alone, on the whole batch, to compare."""
+
+import signal
+from unittest import mock
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import cudnnwrap as cw
+import layers
+
+CLASS_WEIGHTS = np.array([1.0, 5.0, 0.0])
+
+
+def network(seed):
+    cw.seed(seed)
+    parts = layers.Conv2d(2, 3, 3), layers.Tanh(), layers.Flatten(), layers.Linear(12, 3)
+    return layers.Sequential(*parts).astype(np.float64)
+
+
+def pictures(count):
+    rng = np.random.default_rng(count)
+    return layers.data.Dataset(
+        rng.integers(0, 256, (count, 2, 4, 4), np.uint8), np.arange(count) % 3, augment="flip"
+    )
+
+
+def arrays(*objects):
+    return [x.numpy() for each in objects for x in each.variables().values()]
+
+
+def assert_same_everywhere(world, value):
+    first, *others = world.all_gather_objects(value)
+    np.testing.assert_equal(others, [first] * len(others))
+
+
+def assert_as_alone(world, together, alone):
+    assert_same_everywhere(world, together)
+    for ours, theirs in zip(together, alone, strict=True):
+        assert_allclose(ours, theirs, rtol=1e-9, atol=1e-12)
+
+
+def own_loop(world, wrap):
+    """Even and uneven shares, ranks with no sample, and ranks whose samples all weigh nothing."""
+    rng = np.random.default_rng(0)
+    batches = [[0, 1, 2, 0, 1, 1], [1, 0, 1, 2, 2], [1]]
+    batches = [(rng.standard_normal((len(y), 2, 4, 4)), np.array(y)) for y in batches * 2]
+    net, lone = network(world.rank), network(0)
+    adams = [layers.AdamW(x.parameters(), lr=0.01, clip_norm=0.5) for x in (net, lone)]
+    trainer = layers.DataParallel(adams[0], world, bucket_bytes=400)
+
+    @wrap
+    def step(images, labels):
+        if not len(labels):
+            return trainer.step(weight=0)
+        cw.cross_entropy(net(images), labels, CLASS_WEIGHTS).backward()
+        return trainer.step(weight=cw.take(CLASS_WEIGHTS, labels).sum())
+
+    for images, labels in batches:
+        own = world.share(len(labels))
+        step(images[own], labels[own])
+        cw.cross_entropy(lone(images), labels, CLASS_WEIGHTS).backward()
+        adams[1].step()
+    assert_as_alone(world, arrays(net, trainer), arrays(lone, adams[1]))
+    assert not np.allclose(arrays(net)[0], arrays(network(0))[0])
+    return step
+
+
+def check_plain_steps(world, folder):
+    own_loop(world, lambda step: step)
+
+
+def check_jitted_steps(world, folder):
+    steps = own_loop(world, cw.jit).plan.steps
+    assert steps.count("all_reduce") == 1 + 2  # the weights, then buckets of 336 and 432 bytes
+
+
+def check_parameters_that_some_ranks_leave_out(world, folder):
+    """Only rank 0 uses the first, and none the last, which must then not even decay."""
+    for accumulate in (1, 2):
+        sides = [[cw.Variable(np.array(1.0 + n)) for n in range(3)] for _ in range(2)]
+        ours, alone = (layers.AdamW(x, lr=0.1, accumulate=accumulate) for x in sides)
+        ours = layers.DataParallel(ours, world)
+        for _ in range(4):
+            (a, b, _), (c, d, _) = sides
+            (b**2 if world.rank else b**2 + a**3).backward()
+            (d**2 + c**3 / world.size).backward()
+            ours.step()
+            alone.step()
+        together, apart = ([x.numpy() for x in side] for side in sides)
+        assert_as_alone(world, together + arrays(ours), apart + arrays(alone))
+        assert together[2] == 3
+
+
+def check_loss_scale_stays_in_step(world, folder):
+    """The last rank computes nothing, and must skip what the others skip."""
+    w = cw.Variable([1.0, 2.0])
+    trainer = layers.DataParallel(layers.SGD([w], lr=0.5, loss_scaling=True), world)
+    works = world.rank == 0 or world.rank < world.size - 1
+    for factor in (np.inf, 1.0):
+        if works:
+            trainer.backward((w * (1.0 if world.rank else factor)).sum())
+        trainer.step(weight=int(works))
+    assert_array_equal(w, [0.5, 1.5])
+    assert (int(trainer.loss_scale.skipped), int(trainer.loss_scale.scale)) == (1, 2**14)
+    assert_same_everywhere(world, arrays(trainer))
+
+
+def fitted(world, epochs=2, seed=0, count=14, **options):
+    """Batches of 6, 6 and 2. Each rank starts from weights of its own."""
+    net = network(seed + (world.rank if world else 0))
+    adam = layers.Adam(net.parameters())
+    trainer = layers.DataParallel(adam, world) if world else adam
+
+    def loss(outputs, labels):
+        penalty = 0.01 * cw.square(net[0].weight).sum()
+        return cw.cross_entropy(outputs, labels, CLASS_WEIGHTS + 0.1, ignore_index=0) + penalty
+
+    options |= {"schedule": layers.OneCycleLR(trainer, 0.05, 9), "loss": loss, "progress": False}
+    history = layers.fit(net, trainer, pictures(count), epochs, 6, pictures(7), **options)
+    return [*arrays(net, trainer), np.array(history.loss), np.array(history.accuracy)]
+
+
+def check_fit(world, folder):
+    assert_as_alone(world, fitted(world), fitted(None))
+
+
+def check_stopping_and_resuming(world, folder):
+    """From one process to all, which one rank's Ctrl-C stops, and back to one."""
+    path, is_last = folder / "run.safetensors", world.rank == world.size - 1
+    if not world.rank:
+        fitted(None, 1, checkpoint=path)
+    world.barrier()
+    advance = layers.progress.Progress.advance
+
+    def interrupt(*arguments):
+        if is_last:
+            signal.raise_signal(signal.SIGINT)
+        advance(*arguments)
+
+    with (
+        mock.patch.object(layers.progress.Progress, "advance", interrupt),
+        mock.patch.object(layers.checkpoints, "save", wraps=layers.save) as save,
+        pytest.raises(KeyboardInterrupt),
+    ):
+        fitted(world, 3, seed=7, checkpoint=path, resume=True)
+    assert layers.load(path)["epoch"]["batches"] == 1 and save.call_count == (world.rank == 0)
+    stopped = fitted(world, 3, seed=8, checkpoint=path, resume=True, callbacks=[lambda _: is_last])
+    assert len(stopped[-1]) == 2
+    if not world.rank:
+        for ours, theirs in zip(fitted(None, 3, 9, checkpoint=path, resume=True), fitted(None, 3)):
+            assert_allclose(ours, theirs, rtol=1e-9, atol=1e-12)
+
+
+def check_running_statistics_and_small_batches(world, folder):
+    """No rank gets a lone sample of the last three, which batch norm would refuse."""
+    parts = layers.Flatten(), layers.Linear(32, 3), layers.BatchNorm1d(3), layers.Dropout()
+    net = layers.Sequential(*parts)
+    trainer = layers.DataParallel(layers.SGD(net.parameters(), lr=0.1), world)
+    layers.fit(net, trainer, pictures(2 * world.size + 3), 1, 2 * world.size, progress=False)
+    assert_same_everywhere(world, [*arrays(net), int(cw.random_state()["counter"])])
+    assert net[2].running_mean.numpy().all()
+
+
+def check_mistakes_raise_on_all_ranks(world, folder):
+    with pytest.raises(layers.CheckpointError, match="is a folder"):
+        fitted(world, checkpoint=folder, resume=False)
+    if world.size > 1:
+        with pytest.raises(cw.ArgumentError, match=r"same arguments, data.* on rank 1"):
+            fitted(world, count=14 + world.rank)
