@@ -120,6 +120,7 @@ def main() -> int:
         for outcome in pool.map(test, groups):
             report.add(outcome)
 
+    report.add(report.run("a rank on each card", ["-m", "tests.ranks.launch", device], 90))
     train = ["-m", "layers.cli", "train", "--device", device, "--out", out / "run", "--overwrite"]
     report.add(report.run("cudnnwrap train", train, _TRAINING_SECONDS))
     timing = [
