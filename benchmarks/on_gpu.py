@@ -112,6 +112,8 @@ def _test(report: Report, out: Path, device: str) -> None:
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 12)) as pool:
         for outcome in pool.map(test, groups):
             report.add(outcome)
+
+    report.add(report.run("a rank on each card", ["-m", "tests.ranks.launch", device], 90))
     train = ["-m", "layers.cli", "train", "--device", device, "--out", out / "run", "--overwrite"]
     report.add(report.run("cudnnwrap train", train, _TRAINING_SECONDS))
 

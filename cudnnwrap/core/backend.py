@@ -1,9 +1,10 @@
 """The seam: what a backend offers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.handles.communicator import Communicator
 from cudnnwrap.core.handles.cublas import Cublas
 from cudnnwrap.core.handles.cudnn import Cudnn
 from cudnnwrap.core.handles.curand import Curand
@@ -41,14 +42,15 @@ class Backend:
     cublas: Cublas
     curand: Curand
     kernels: Kernels
-    tuner: Tuner | None = field(default=None, kw_only=True)
+    communicator: Communicator
+    tuner: Tuner | None = None
     """None where the first algorithm is to be used."""
 
     def close(self) -> None:
         try:
             self.runtime.close()
         finally:
-            for handle in (self.cudnn, self.cublas, self.curand, self.kernels):
+            for handle in (self.cudnn, self.cublas, self.curand, self.kernels, self.communicator):
                 handle.close()
             if self.tuner:
                 self.tuner.close()

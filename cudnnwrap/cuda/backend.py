@@ -7,6 +7,7 @@ from cudnnwrap.core.runtime import Options, Runtime
 from cudnnwrap.core.tuning import Tuner
 from cudnnwrap.cuda.bindings import cublas, cublaslt, cudnn, curand
 from cudnnwrap.cuda.bindings.library import INSTALL_HINT, Library
+from cudnnwrap.cuda.communicator import CudaCommunicator, own_card
 from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.cublas import CudaCublas
 from cudnnwrap.cuda.cudnn import CudaCudnn
@@ -18,7 +19,9 @@ from cudnnwrap.cuda.stream import CudaStreams
 from cudnnwrap.cuda.survey import driver_version, version_of
 
 
-def open_cuda(index: int, options: Options) -> Backend:
+def open_cuda(index: int | None, options: Options) -> Backend:
+    """Without an index, the card of this rank."""
+    index = own_card() if index is None else index
     context = Context(index)
     # cuDNN looks for NVRTC and cuBLASLt among the libraries that are already loaded.
     compiler = Compiler(context.capability)
@@ -54,6 +57,7 @@ def open_cuda(index: int, options: Options) -> Backend:
         CudaCublas(runtime, kernels.loop, context, lt, blas),
         CudaCurand(runtime, context, rand),
         kernels,
+        CudaCommunicator(runtime, context),
         # Times vary from run to run, and with them would the choice and its rounding.
-        tuner=None if options.deterministic else Tuner(info.name, info.versions, options.math),
+        None if options.deterministic else Tuner(info.name, info.versions, options.math),
     )
