@@ -8,12 +8,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from cudnnwrap.core.collector import collector_paused
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import DeviceError, LibraryError, NoDeviceError
 from cudnnwrap.cuda.bindings import driver
 
 CAPTURING = threading.RLock()
-"""Held during a native capture, which a wait for the whole device would invalidate."""
+"""Held during a native capture, which a wait for the whole device would invalidate.
+
+The collector is paused under it: it would take a pool's lock, whose holder may wait for this one.
+"""
 
 
 def scale_of(dtype: DataType) -> Any:
@@ -61,6 +65,8 @@ class Context:
         except LibraryError as error:
             if error.status == driver.NO_DEVICE:
                 raise NoDeviceError("the NVIDIA driver sees no card") from error
+            if error.status == driver.STUB_LIBRARY:
+                raise NoDeviceError("there is no NVIDIA driver, only CUDA's link stub") from error
             raise
         if index >= count:
             raise DeviceError(f"there is no cuda:{index}: the driver sees {count} card(s)")
@@ -99,7 +105,7 @@ class Context:
         self.driver.cuCtxSetCurrent(self.native)
 
     def sync(self) -> None:
-        with CAPTURING:
+        with CAPTURING, collector_paused():
             self.bind()
             self.driver.cuCtxSynchronize()
 
@@ -107,8 +113,13 @@ class Context:
         """A destructor for what CUDA itself keeps until pending work is done."""
 
         def bound(value: int) -> None:
-            self.bind()
-            destroy(value)
+            # It may run in the middle of work on another card, ours or another library's.
+            interrupted = self.driver.cuCtxGetCurrent()
+            try:
+                self.bind()
+                destroy(value)
+            finally:
+                self.driver.cuCtxSetCurrent(interrupted)
 
         return bound
 
@@ -116,9 +127,9 @@ class Context:
         """A destructor for what pending work may still need."""
 
         def waiting(value: int) -> None:
-            with CAPTURING:
+            with CAPTURING, collector_paused():
                 with suppress(LibraryError):
-                    self.sync()
+                    self.driver.cuCtxSynchronize()
                 destroy(value)
 
-        return waiting
+        return self.at_once(waiting)

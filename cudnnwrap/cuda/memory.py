@@ -10,7 +10,7 @@ import numpy as np
 from cudnnwrap.core.descriptors import Array
 from cudnnwrap.core.dlpack import CUDA
 from cudnnwrap.core.enums import MemoryKind
-from cudnnwrap.core.errors import LibraryError
+from cudnnwrap.core.errors import LibraryError, OutOfMemoryError
 from cudnnwrap.core.pool import Block, Memory
 from cudnnwrap.cuda.bindings.driver import OUT_OF_MEMORY
 from cudnnwrap.cuda.context import Context, Owned
@@ -37,7 +37,8 @@ class CudaMemory(Memory):
             owner = Owned(cu.cuMemHostAlloc(nbytes, 0), context.when_idle(cu.cuMemFreeHost))
         except LibraryError as error:
             if error.status == OUT_OF_MEMORY:
-                raise MemoryError from error
+                text = f"out of {kind.name.lower()} memory for {nbytes:,} bytes: {error}"
+                raise OutOfMemoryError(text) from error
             raise
         host = np.frombuffer(
             memoryview((ctypes.c_char * nbytes).from_address(owner.value)), np.uint8

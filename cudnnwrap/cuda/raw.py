@@ -16,6 +16,7 @@ from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, LibraryError
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.runtime import Runtime
 from cudnnwrap.core.stream import Task
+from cudnnwrap.cuda.bindings.driver import NOT_FOUND
 from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.module import Module, pack
 from cudnnwrap.cuda.nvrtc import Compiler
@@ -106,6 +107,8 @@ class RawKernel:
         try:
             self._function = self._module.function(name)
         except LibraryError as error:
+            if error.status != NOT_FOUND:
+                raise
             raise ArgumentError(
                 f'{name} must be declared extern "C" __global__ ({error})'
             ) from None

@@ -1,6 +1,7 @@
 """Puts the parts together, and in the place of the real driver and libraries."""
 
 from collections import Counter
+from collections.abc import Callable
 from contextlib import contextmanager
 from unittest import mock
 
@@ -69,3 +70,7 @@ class StandIn:
     def fail(self, name: str, after: int = 0, status: int | None = None) -> None:
         """Let `after` more calls of a function through, then fail one without doing it."""
         self._ledger.planted[name, self.calls[name] + after + 1] = status
+
+    def fail_when(self, condition: Callable[[str], bool]) -> None:
+        """Ask `condition` at each call, with the function's name, whether it is to fail."""
+        self._ledger.should_fail = condition

@@ -191,6 +191,10 @@ class Driver(ContextCalls):
     def cuStreamEndCapture(self, stream):
         return self._ledger.add("graph", self._scheduler.end_capture(self._stream(stream)))
 
+    def lose_capture(self, stream):
+        """A capture is over even if ending it fails."""
+        self._scheduler.drop_capture(self._stream(stream).capture)
+
     @api("CUgraphExec")
     def cuGraphInstantiate(self, graph, flags):
         return self._ledger.add(

@@ -42,6 +42,8 @@ class DriverModule:
 
         failure = Result.OUT_OF_MEMORY if "Alloc" in name else Result.UNKNOWN
         status, value = self._ledger.call(name, body, failure)
+        if name == "cuStreamEndCapture" and status == failure:
+            self._driver.lose_capture(_integer(arguments[0]))
         if status:
             return self._real.CUresult(int(status)), *[None] * len(function.results)
         values = value if len(function.results) > 1 else [value]

@@ -68,6 +68,7 @@ class Ledger:
         self.calls, self.executed = Counter(), Counter()
         self.violations: list[str] = []
         self.planted: dict[tuple[str, int], int | None] = {}
+        self.should_fail: Callable[[str], bool] = lambda name: False
         self.retained = 0
         self.thread = threading.local()
         self.fault: Result | None = None
@@ -84,7 +85,7 @@ class Ledger:
                 self.calls[name] += 1
                 if (key := (name, self.calls[name])) in self.planted:
                     return self.planted.pop(key) or failure, None
-                return 0, body()
+                return (failure, None) if self.should_fail(name) else (0, body())
             except Refused as refusal:
                 if refusal.violation:
                     self.violations.append(f"{name}: {refusal.violation}")

@@ -9,8 +9,26 @@ from cudnnwrap.core.errors import LibraryError, NoDeviceError
 from cudnnwrap.cuda.bindings.library import import_extra
 
 OUT_OF_MEMORY = 2
+STUB_LIBRARY = 34
 NO_DEVICE = 100
+NOT_FOUND = 500
 NOT_READY = 600
+
+_FAULT = (
+    "an earlier kernel has faulted, and this process cannot use the card again; "
+    "run with CUDA_LAUNCH_BLOCKING=1 to find it"
+)
+_REMEDIES = {
+    "CUDA_ERROR_OUT_OF_MEMORY": "free some buffers, then call the handler's trim()",
+    "CUDA_ERROR_NOT_INITIALIZED": "if this process was forked, start it with 'spawn'",
+    "CUDA_ERROR_DEVICE_UNAVAILABLE": "another process has the card to itself",
+    "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH": "the driver's library and kernel module differ; reboot",
+    "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": "NVRTC is newer than the driver; update the driver",
+    "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": "use a smaller block",
+    "CUDA_ERROR_ILLEGAL_ADDRESS": _FAULT,
+    "CUDA_ERROR_MISALIGNED_ADDRESS": _FAULT,
+    "CUDA_ERROR_LAUNCH_FAILED": _FAULT,
+}
 
 
 def import_driver() -> Any:
@@ -34,7 +52,8 @@ class Checked:
         def call(*arguments: Any) -> Any:
             status, *results = function(*arguments)
             if status:
-                raise LibraryError(f"{name} failed: {status.name}", int(status))
+                text = filter(None, [f"{name} failed: {status.name}", _REMEDIES.get(status.name)])
+                raise LibraryError("; ".join(text), int(status))
             return results[0] if len(results) == 1 else results
 
         setattr(self, name, call)
