@@ -28,6 +28,8 @@ _POOLING = {
     PoolingMode.AVERAGE_INCLUDE_PADDING: native.Pooling.AVERAGE_COUNT_INCLUDE_PADDING,
     PoolingMode.AVERAGE_EXCLUDE_PADDING: native.Pooling.AVERAGE_COUNT_EXCLUDE_PADDING,
 }
+_MOST_SAMPLES = 65535
+"""Some kernels spread the batch over a grid's second or third axis, and cuDNN refuses more."""
 
 Recipe = tuple[str, list[Any]]
 """A function, and its arguments after the handle. A string stands for alpha, beta or a buffer."""
@@ -57,6 +59,8 @@ class PlainCalls:
         family = (
             call.name.removesuffix("_forward").removesuffix("_backward").removesuffix("_inference")
         )
+        if family in ("batch_norm", "lrn") and call["x"].shape[0] > _MOST_SAMPLES:
+            return None
         if family == "dropout":
             return self._dropout(call)
         write: Callable[[Call], Recipe | None] | None = getattr(self, f"_{family}", None)

@@ -194,6 +194,15 @@ def test_transform_takes_any_strides(h):
     assert target.read(packed).tolist() == [[12, 14, 16], [0, 2, 4]]
 
 
+def test_more_samples_than_cudnn_takes(h):
+    x = cw.TensorDescriptor((65536, 2))
+    given, ones = values(x), np.ones(2)
+    inference = h.cudnn.batch_norm_inference(cw.BatchNormDescriptor(eps=0), x)
+    assert_close(run(h, inference, given, ones, ones, ones, 4 * ones), (given + 1) / 2)
+    lrn = h.cudnn.lrn_forward(cw.LRNDescriptor(5, alpha=5, beta=1, k=1), x)
+    assert_close(run(h, lrn, given), given / (1 + (given**2).sum(1, keepdims=True)))
+
+
 def test_the_library_does_the_work_where_it_can(standin):
     with cw.Handler("cuda") as h:
         methods = [

@@ -72,6 +72,12 @@ def test_the_gradients(cudnn, saves):
     np.testing.assert_allclose([each.get().ravel() for each in sums], expected, atol=1e-7)
 
 
+def test_inference_takes_few_samples(raw, cudnn):
+    x, (scale, *rest) = cudnn.tensor(np.ones((65536, 1, 1, 1))), parameters(cudnn, 8, 1, 5, 13)
+    arguments = SPATIAL, 1.0, 0.0, x, x, scale, *(each.pointer for each in rest), EPSILON
+    refused(raw, "65536 samples", cudnn.call, "BatchNormalizationForwardInference", *arguments)
+
+
 def test_wrong_parameters(raw, cudnn):
     refused(raw, "not (1, 1, 1, 1)", train, cudnn, X, *parameters(cudnn, [1, 1], [0, 0]))
     halves = parameters(cudnn, 1, 0, dtype=np.float16)

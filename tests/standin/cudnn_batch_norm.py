@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.standin.cudnn_call import Output, PlainCalls
 from tests.standin.cudnn_graph import BAD_PARAM
-from tests.standin.cudnn_tensor import IMAGES, Tensor, agree, supported
+from tests.standin.cudnn_tensor import IMAGES, Tensor, agree, few_samples, supported
 from tests.standin.ledger import require
 from tests.standin.library import entry
 
@@ -20,6 +20,7 @@ class BatchNormCalls(PlainCalls):
         x_desc, x, y_desc, y, shared, scale, bias, mean, variance, epsilon = rest
         x, y = self._tensor("x", x_desc, x), self._tensor("y", y_desc, y)
         _check(mode, epsilon, x, y)
+        few_samples(x)
         given = self._parameters(
             mode, x, shared, scale=scale, bias=bias, mean=mean, variance=variance
         )

@@ -11,6 +11,7 @@ from tests.standin.cudnn_tensor import (
     IMAGES,
     Tensor,
     agree,
+    few_samples,
     spatially_packed_beyond_five,
     supported,
 )
@@ -149,6 +150,7 @@ def _check_lrn(mode: int, *tensors: Tensor) -> None:
     supported(IMAGES, *tensors)
     agree("shape dtype", *tensors, status=NOT_SUPPORTED)
     for tensor in tensors:
+        few_samples(tensor)
         if len(tensor.shape) == 4:
             known = tensor.ordered(0, 1, 2, 3) or tensor.ordered(0, 2, 3, 1)
         else:

@@ -67,6 +67,11 @@ def supported(ranks: Container[int], *tensors: Tensor, bfloat16: bool = False) -
         require(min(tensor.strides) >= 0, NOT_SUPPORTED, f"{name} has a negative stride")
 
 
+def few_samples(x: Tensor) -> None:
+    """The real library's limit, for some of the kernels of batch normalization and LRN."""
+    require(x.shape[0] <= 65535, NOT_SUPPORTED, f"{x.name} has {x.shape[0]} samples")
+
+
 def spatially_packed_beyond_five(*tensors: Tensor) -> None:
     for tensor in tensors:
         text = f"{tensor.name} has over 5 dimensions, and its spatial ones are not packed"
