@@ -1,6 +1,5 @@
 """Native calls fail in turn: each gives a clear error, leaks nothing, and the handler closes."""
 
-import functools
 import gc
 import importlib
 import sys
