@@ -4,7 +4,7 @@ LINUX := $(filter Linux,$(shell uname -s))
 DRIVER := $(shell $(PYTHON) -c "import ctypes; ctypes.CDLL('libcuda.so.1'); print('yes')" 2>/dev/null)
 PYTEST := -m pytest -q -n 2
 
-.PHONY: train test parity lint test-cuda13 benchmark
+.PHONY: train test parity lint docs test-cuda13 benchmark
 
 train: .venv/$(if $(DRIVER),cuda12,base).ready
 	.venv/bin/cudnnwrap train $(ARGS)
@@ -20,6 +20,9 @@ lint: .venv/lint.ready
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+docs: .venv/docs.ready
+	PATH="$$PWD/.venv/bin:$$PATH" mkdocs build
 
 # The wheels of CUDA 12 and 13 overwrite each other, so each has an environment.
 test-cuda13: .venv-cuda13/ready
@@ -39,6 +42,7 @@ benchmark: .venv/$(if $(DRIVER),cuda12,base).ready .venv-parity/ready
 .venv/cuda12.ready: INSTALL = -e ".[cuda12]"
 .venv/test.ready: INSTALL = --group test -e $(if $(LINUX),".[cuda12]" --group headers12,.)
 .venv/lint.ready: INSTALL = --group lint -e .
+.venv/docs.ready: INSTALL = --group docs -e .
 .venv-parity/ready: INSTALL = --group test --group parity -e .
 .venv-cuda13/ready: INSTALL = --group test --group headers13 -e ".[cuda13]"
 
