@@ -114,6 +114,7 @@ class RawKernel:
             ) from None
 
     def __call__(self, *arguments: Any, grid: Ints, block: Ints, shared_bytes: int = 0) -> None:
+        """Enqueue one launch on the current stream."""
         if len(arguments) != len(self.parameters):
             raise ArgumentTypeError(
                 f"{self.name} takes {len(self.parameters)} arguments; got {len(arguments)}"

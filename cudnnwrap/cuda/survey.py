@@ -34,6 +34,8 @@ def version_of(library: Library) -> str:
 
 @dataclass
 class Survey:
+    """What `survey` found."""
+
     driver: str = ""
     """The newest CUDA that it can run, or why there is none."""
     devices: list[str] = field(default_factory=list)

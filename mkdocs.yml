@@ -1,0 +1,60 @@
+site_name: cudnnwrap
+strict: true
+site_dir: build/site
+exclude_docs: hooks.py
+hooks: [docs/hooks.py]
+
+theme:
+  name: readthedocs
+  highlightjs: false
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
+            filters: ["!^_", "^__call__$"]
+            heading_level: 3
+            members_order: source
+            show_attribute_values: false
+            show_bases: false
+            show_if_no_docstring: true
+            separate_signature: true
+            show_labels: false
+            show_root_toc_entry: false
+            show_signature_annotations: true
+            show_source: false
+
+nav:
+  - index.md
+  - installing.md
+  - handles.md
+  - streams.md
+  - tensors.md
+  - jit.md
+  - training.md
+  - trainers.md
+  - data.md
+  - command.md
+  - images.md
+  - performance.md
+  - coming-from.md
+  - errors.md
+  - testing.md
+  - architecture.md
+  - API reference:
+      - reference/cudnnwrap.md
+      - reference/handles.md
+      - reference/layers.md
