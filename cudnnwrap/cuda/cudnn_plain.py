@@ -12,7 +12,7 @@ from typing import Any
 from cudnnwrap.core.buffer import Buffer, allocate
 from cudnnwrap.core.calls.call import Call
 from cudnnwrap.core.composite import CallOperation
-from cudnnwrap.core.descriptors import Shape, TensorDescriptor, channels_last, dense
+from cudnnwrap.core.descriptors import TensorDescriptor, dense
 from cudnnwrap.core.enums import BatchNormMode, DataType, MemoryKind, PoolingMode
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.runtime import Runtime, Work
@@ -83,14 +83,9 @@ class PlainCalls:
         )
         return tensor
 
-    def _images(self, like: TensorDescriptor, shape: Shape) -> Owned:
-        """Dense, in the format of `like`, with the strides that cuDNN expects even where moot."""
-        first = like.lies_in(tuple(range(like.ndim)))
-        return self._tensor(dense(shape, like.dtype, None if first else channels_last(len(shape))))
-
     def _positions(self, x: TensorDescriptor) -> Owned:
         """For calls to which the spatial axes are all one."""
-        return self._images(x, (*x.shape[:2], math.prod(x.shape[2:]), 1))
+        return self._tensor(x.like((*x.shape[:2], math.prod(x.shape[2:]), 1)))
 
     def _elements(self, x: TensorDescriptor) -> Owned:
         return self._tensor(dense((1, 1, 1, x.size), x.dtype))
@@ -130,7 +125,7 @@ class PlainCalls:
         self._library.cudnnSetPoolingNdDescriptor(
             pooling, _POOLING[settings.mode], nan, len(sizes), *map(_ints, zip(*sizes))
         )
-        tensors = [self._images(x, call[name].shape + (1,) * extra) for name in "xy"]
+        tensors = [self._tensor(x.like(call[name].shape + (1,) * extra)) for name in "xy"]
         return self._scaled(call, "cudnnPooling", [pooling], *tensors)
 
     def _lrn(self, call: Call) -> Recipe:
@@ -176,7 +171,7 @@ class PlainCalls:
         usual = x.shape == y.shape or x.shape[1:2] == (x.size,)  # all of it, or a bias
         if not (2 <= y.ndim <= 5 and usual and y.format and x.lies_in(y.order)):
             return None
-        x_tensor, y_tensor = (self._images(y, d.shape + (1,) * (4 - d.ndim)) for d in (x, y))
+        x_tensor, y_tensor = (self._tensor(y.like(d.shape + (1,) * (4 - d.ndim))) for d in (x, y))
         return "cudnnAddTensor", ["alpha", x_tensor, "x", "beta", y_tensor, "y"]
 
     def _transform_tensor(self, call: Call) -> Recipe | None:

@@ -194,6 +194,12 @@ def test_transform_takes_any_strides(h):
     assert target.read(packed).tolist() == [[12, 14, 16], [0, 2, 4]]
 
 
+def test_one_cell_pooled_to_several_keeps_its_format(h):
+    x = cw.TensorDescriptor((3, 4, 1, 1), format=TensorFormat.NHWC)
+    forward = h.cudnn.pooling_forward(cw.PoolingDescriptor(PoolingMode.MAX, 2, 1, padding=1), x)
+    assert_close(run(h, forward, values(x)), np.broadcast_to(values(x), (3, 4, 2, 2)))
+
+
 def test_more_samples_than_cudnn_takes(h):
     x = cw.TensorDescriptor((65536, 2))
     given, ones = values(x), np.ones(2)
