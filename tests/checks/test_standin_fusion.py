@@ -15,8 +15,8 @@ IMAGE, BIAS = (1, K, 2, 2), np.arange(K, dtype=np.float32)
 class Fused:
     """y = 2 x + bias, by a 1 x 1 convolution on channels-last tensors."""
 
-    def __init__(self, raw, relu):
-        self.raw, self.handle = raw, raw.create("cudnnCreate")
+    def __init__(self, raw, relu, alignment=16):
+        self.raw, self.handle, self.alignment = raw, raw.create("cudnnCreate"), alignment
         raw.cudnnSetStream(self.handle, int(raw.stream))
         conv = raw.descriptor(
             Kind.CONVOLUTION,
@@ -55,7 +55,7 @@ class Fused:
             Kind.TENSOR,
             (Attribute.UID, Type.INT64, [ord(name)]),
             (Attribute.DATA_TYPE, Type.DATA_TYPE, [FLOAT]),
-            (Attribute.ALIGNMENT, Type.INT64, [16]),
+            (Attribute.ALIGNMENT, Type.INT64, [self.alignment]),
             (Attribute.DIMENSIONS, Type.INT64, shape),
             (
                 Attribute.STRIDES,
@@ -105,7 +105,7 @@ class Fused:
         return self.raw.attribute(descriptor, attribute, Type.DESCRIPTOR, room)
 
     def run(self, plan, x, bias=BIAS):
-        raw, y = self.raw, self.raw.empty(x.nbytes)
+        raw, y = self.raw, self.raw.empty(x.nbytes + 16) + self.alignment
         pointers = [raw.upload(each) for each in (x, 2 * np.eye(K, dtype=np.float32), bias)]
         (size,) = raw.attribute(plan, Attribute.PLAN_WORKSPACE_SIZE)
         pack = raw.descriptor(
@@ -133,6 +133,11 @@ def test_a_bias_and_a_relu(raw, relu):
 def test_a_bias_that_is_too_short(raw):
     fused, x = Fused(raw, relu=True), np.ones((4, K), np.float32)
     refused(raw, "the bias is out of bounds", fused.run, fused.best()[1], x, BIAS[:-1])
+
+
+def test_less_alignment_is_planned_for_and_then_refused(raw):
+    fused, x = Fused(raw, relu=False, alignment=4), np.ones((4, K), np.float32)
+    refused(raw, "needs 16-byte alignment", fused.run, fused.best()[1], x)
 
 
 def test_a_configuration_can_be_rebuilt_from_its_knobs(raw):

@@ -40,6 +40,9 @@ def prepare(plan: Descriptor, pack: Descriptor, ledger: Ledger, memory: Memory) 
         tensors |= {"the bias": fusion.bias, "y": fusion.output}
 
     pointers = _pointers(tensors, pack)
+    if fusion:  # the real engine 32 plans for less than this, and refuses it only when it runs
+        aligned = not any(pointer % 16 for pointer in pointers.values())
+        require(aligned, graph.MISALIGNED_POINTER, "a fused convolution needs 16-byte alignment")
     (workspace,) = pack.values.get(Attribute.PACK_WORKSPACE, [None])
     if workspace_size := plan.one(Attribute.PLAN_WORKSPACE_SIZE):
         require(workspace, graph.NULL_POINTER, f"a workspace of {workspace_size} bytes is needed")
