@@ -16,6 +16,7 @@ from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, LibraryError
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.runtime import Runtime
 from cudnnwrap.core.stream import Task
+from cudnnwrap.cuda.bindings.driver import NOT_FOUND
 from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.module import Module, pack
 from cudnnwrap.cuda.nvrtc import Compiler
@@ -106,11 +107,14 @@ class RawKernel:
         try:
             self._function = self._module.function(name)
         except LibraryError as error:
+            if error.status != NOT_FOUND:
+                raise
             raise ArgumentError(
                 f'{name} must be declared extern "C" __global__ ({error})'
             ) from None
 
     def __call__(self, *arguments: Any, grid: Ints, block: Ints, shared_bytes: int = 0) -> None:
+        """Enqueue one launch on the current stream."""
         if len(arguments) != len(self.parameters):
             raise ArgumentTypeError(
                 f"{self.name} takes {len(self.parameters)} arguments; got {len(arguments)}"
