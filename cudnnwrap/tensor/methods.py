@@ -1,6 +1,8 @@
 """The methods that a tensor shares with NumPy's arrays."""
 
-from typing import Any, Generic, TypeVar
+import functools
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar
 
 from cudnnwrap.core.arguments import Ints, integers, number
 from cudnnwrap.core.descriptors import Shape
@@ -12,6 +14,20 @@ from cudnnwrap.tensor.indexing import resolve_axes, resolve_axis, resolve_key
 from cudnnwrap.tensor.value import Function, Value
 
 T = TypeVar("T")
+P = ParamSpec("P")
+
+
+def _for_numpy(method: Callable[P, T]) -> Callable[P, T]:
+    """`np.sum(tensor)` and its kin call the method of their name, and add `dtype` and `out`."""
+
+    @functools.wraps(method)
+    def reduction(*args: P.args, **kwargs: P.kwargs) -> T:
+        for name, remedy in (("dtype", "call astype() first"), ("out", "use its result")):
+            if kwargs.pop(name, None) is not None:
+                raise ArgumentTypeError(f"{method.__name__} of a tensor takes no {name}; {remedy}")
+        return method(*args, **kwargs)
+
+    return reduction
 
 
 class ArrayMethods(Value, Generic[T]):
@@ -104,30 +120,37 @@ class ArrayMethods(Value, Generic[T]):
             statistics.reduction, kind=kind, axes=axes, keepdims=bool(keepdims), **more
         )
 
+    @_for_numpy
     def sum(self, axis: Ints | None = None, keepdims: bool = False) -> T:
         """Integers and truth values add up as int64."""
         return self._reduced(statistics.total, axis, keepdims)
 
+    @_for_numpy
     def prod(self, axis: Ints | None = None, keepdims: bool = False) -> T:
         return self._reduced(statistics.product, axis, keepdims)
 
+    @_for_numpy
     def mean(self, axis: Ints | None = None, keepdims: bool = False) -> T:
         return self._reduced(statistics.mean, axis, keepdims)
 
+    @_for_numpy
     def var(self, axis: Ints | None = None, *, ddof: float = 0, keepdims: bool = False) -> T:
         return self._reduced(
             statistics.variance, axis, keepdims, ddof=number(ddof, "ddof"), root=False
         )
 
+    @_for_numpy
     def std(self, axis: Ints | None = None, *, ddof: float = 0, keepdims: bool = False) -> T:
         return self._reduced(
             statistics.variance, axis, keepdims, ddof=number(ddof, "ddof"), root=True
         )
 
+    @_for_numpy
     def max(self, axis: Ints | None = None, keepdims: bool = False) -> T:
         """Equal values share the gradient."""
         return self._reduced(statistics.largest, axis, keepdims)
 
+    @_for_numpy
     def min(self, axis: Ints | None = None, keepdims: bool = False) -> T:
         return self._reduced(statistics.smallest, axis, keepdims)
 
@@ -138,9 +161,11 @@ class ArrayMethods(Value, Generic[T]):
     def argmin(self, axis: int | None = None, keepdims: bool = False) -> T:
         return self._reduced(statistics.position_of, axis, keepdims, extreme=statistics.smallest)
 
+    @_for_numpy
     def any(self, axis: Ints | None = None, keepdims: bool = False) -> T:
         return self._reduced(statistics.any_true, axis, keepdims)
 
+    @_for_numpy
     def all(self, axis: Ints | None = None, keepdims: bool = False) -> T:
         return self._reduced(statistics.all_true, axis, keepdims)
 

@@ -68,6 +68,10 @@ class Tensor(ArrayMethods["Tensor"], Operand):
         value = self.numpy().reshape(())
         return float(value) if self.dtype.is_float else value.item()
 
+    def tolist(self) -> Any:
+        """The values, as nested lists of Python numbers."""
+        return self.numpy().astype(self.dtype.widened.dtype, copy=False).tolist()
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ArgumentError("a tensor cannot become a NumPy array without a copy")
@@ -160,6 +164,12 @@ class Tensor(ArrayMethods["Tensor"], Operand):
         return elementwise("not_equal", self, other) if is_numeric(other) else NotImplemented
 
     __hash__ = object.__hash__
+
+    def __divmod__(self, other: Any) -> tuple["Tensor", "Tensor"]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple["Tensor", "Tensor"]:
+        return elementwise("floor_divide", other, self), elementwise("remainder", other, self)
 
     def __matmul__(self, other: Any) -> "Tensor":
         return run(basic.matmul, self, other, autocast=modes.autocast)

@@ -105,6 +105,11 @@ def window_value(
     return _where_valid(validities, read((*index[: -2 * count], *cells)), fill)
 
 
+def unless_padding(slides: tuple[Slide, ...], index: Index, value: Any, otherwise: float) -> Any:
+    """`value`, at an index of `windows_layout` whose tap is on the input."""
+    return window_value(slides, index, lambda cells: value, otherwise)
+
+
 def overlap_sum(slides: tuple[Slide, ...], index: Index, read: Callable[[Index], Any]) -> Any:
     """The adjoint: at an index of x, the sum of the windows' elements that `read` gives."""
     leading, cells = index[: -len(slides)], index[-len(slides) :]
@@ -123,7 +128,10 @@ def _where_valid(validities: Iterable[Any], value: Any, otherwise: float) -> Any
 
 
 def first_maximum(values: Operand, largest: Any, taps: Any, count: int, axes: Any) -> Any:
-    """The first of `count` numbered taps whose value is the window's `largest`, or NaN."""
+    """The first of `count` numbered taps whose value is the window's `largest`, or NaN.
+
+    A tap with the number `count` is passed over.
+    """
     is_largest = apply("equal", values, largest) | apply("not_equal", values, values)
     # Counted from the end, so that a miss is 0: selecting a zero is the cheap case.
     return count - where(is_largest, count - taps, 0).reduce("max", axes)

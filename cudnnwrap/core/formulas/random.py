@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.expr.operand import Operand, X, apply, where, widened
 
@@ -16,6 +18,15 @@ def uniform(seed: Operand, draw: Operand, index: Operand, dtype: DataType) -> An
     bits = {DataType.BFLOAT16: 8, DataType.FLOAT16: 11, DataType.FLOAT32: 24}.get(dtype, 32)
     whole = apply("_quotient", _word(seed, draw, index), 1 << (32 - bits))
     return (whole.astype(dtype.widened) * 2.0**-bits).astype(dtype)
+
+
+def spread(fractions: X, low: float, high: float) -> X:
+    """From [0, 1) to [low, high), which rounding alone would leave at its upper end."""
+    with np.errstate(over="ignore"):
+        start, end = np.array([low, high], fractions.dtype.dtype)
+        last = float(np.nextafter(end, start))
+    result: X = apply("minimum", widened(fractions) * (high - low) + low, last)
+    return result.astype(fractions.dtype)
 
 
 def normal(seed: Operand, draw: Operand, index: Operand, dtype: DataType) -> Any:

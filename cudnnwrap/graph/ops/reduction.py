@@ -48,7 +48,7 @@ class Reduce(Op):
         (x,) = node.inputs
         if self.kind == "sum":
             return [broadcast_to(g, x.shape)]
-        ties = apply("equal", x, node)  # they share the cotangent
+        ties = apply("equal", x, node) | apply("not_equal", x, x)  # they share the cotangent
         return [where(ties, g / reduce(ties.astype(g.dtype), "sum", self.axes), 0)]
 
 

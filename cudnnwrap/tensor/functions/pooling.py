@@ -8,7 +8,7 @@ from cudnnwrap.core.arguments import Ints, integer, integers, per_axis
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ShapeError
 from cudnnwrap.core.expr.operand import apply, where, widened
-from cudnnwrap.core.formulas.pooling import Slide, first_maximum
+from cudnnwrap.core.formulas.pooling import Slide, first_maximum, unless_padding
 from cudnnwrap.graph.composed.basic import floating, real_floating
 from cudnnwrap.graph.composed.statistics import mean
 from cudnnwrap.graph.derivatives import with_derivative
@@ -108,12 +108,16 @@ def _slides(x: Node, settings: Settings, ceil_mode: bool) -> tuple[Slide, ...]:
 
 def _max_pool(x: Node, *, settings: Settings, ceil_mode: bool) -> Node:
     slides = _slides(x, settings, ceil_mode)
-    real = real_floating(x, "max_pool") if x.dtype.is_inexact else x.astype(DataType.FLOAT64)
-    values = windows(real, slides, -math.inf)
+    if x.dtype.is_inexact:
+        values = windows(real_floating(x, "max_pool"), slides, -math.inf)
+    else:
+        values = windows(x.astype(DataType.INT64), slides, -(1 << 63))
     axes = tuple(range(x.ndim, values.ndim))
     count = math.prod(slide.taps for slide in slides)
     largest, taps = values.reduce("max", axes), positions(values.shape, axes, counting_type(count))
-    is_first = apply("equal", taps, first_maximum(values, largest, taps, count, axes))
+    index = tuple(positions(values.shape, [axis], DataType.INT32) for axis in range(values.ndim))
+    on_input = unless_padding(slides, index, taps, count)
+    is_first = apply("equal", taps, first_maximum(values, largest, on_input, count, axes))
     chosen = with_derivative(largest, [values], lambda g: [where(is_first, g, 0)])
     return drop_axes(chosen, axes).astype(x.dtype)
 

@@ -59,11 +59,16 @@ def interpolate(
 
 def _nearest(x: Node, *, sizes: Shape, steps: tuple[float, ...]) -> Node:
     whole = tuple(size // extent for extent, size in zip(x.shape[2:], sizes))
+    real = DataType.FLOAT64 if x.dtype is DataType.FLOAT64 else DataType.FLOAT32
+    # For small pictures PyTorch has another kernel, which ignores the factor at 1x and 2x.
+    if x.ndim == 4 and sum(sizes) <= 128:
+        real, axes = DataType.FLOAT32, zip(x.shape[2:], sizes, steps)
+        steps = tuple(n / m if m in (n, 2 * n) else step for n, m, step in axes)
     if all(count and step == 1 / count for count, step in zip(whole, steps)):
         return repeated(x, outside=(1,) * x.ndim, inside=(1, 1, *whole))
     for axis, (size, step) in enumerate(zip(sizes, steps), 2):
-        source = (positions((size,), [0], DataType.FLOAT32) * step).astype(DataType.INT64)
-        x = gather(x, axis, [apply("minimum", source, x.shape[axis] - 1)])
+        source = (positions((size,), [0], real) * step).astype(DataType.FLOAT32)
+        x = gather(x, axis, [apply("minimum", source.astype(DataType.INT64), x.shape[axis] - 1)])
     return x
 
 
