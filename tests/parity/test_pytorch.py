@@ -140,6 +140,7 @@ IMAGES, LABELS, WEIGHTS = (2, 4, 9, 8), np.array([2, 0, 1, 1, 0]), np.array([0.5
                 {"size": 1},
                 {"scale_factor": 2},
                 {"scale_factor": (1.7, 0.6)},
+                {"scale_factor": (1.1, 2.12)},
             )
             for mode in ({}, {"mode": "bilinear"}, {"mode": "bilinear", "align_corners": True})
         ),

@@ -110,7 +110,8 @@ def _backward(loops: Loops, settings: PoolingDescriptor) -> None:
         loops.temporary("first", dense(y.shape, DataType.INT32, y.order))
         loop, value, taps = _windows(loops, settings)
         count, largest = math.prod(slide.taps for slide in slides), value.reduce("max", taps)
-        first = formulas.first_maximum(value, largest, tap_number(loop.index), count, taps)
+        on_input = formulas.unless_padding(slides, loop.index, tap_number(loop.index), count)
+        first = formulas.first_maximum(value, largest, on_input, count, taps)
         loop.store("first", first, loop.index[: x.ndim])
     loop = loops.over(x)
 

@@ -67,7 +67,7 @@ def row(
 
 def _extremum_derivative(g: Any, y: Any, a: Any, b: Any) -> Sequence[Any]:
     share = where(apply("equal", a, b), g * 0.5, g)
-    return [where(apply("equal", x, y), share, 0) for x in (a, b)]
+    return [where(apply("equal", x, y) | apply("not_equal", x, x), share, 0) for x in (a, b)]
 
 
 def _power_derivative(g: Any, y: Any, a: Any, b: Any) -> Sequence[Any]:

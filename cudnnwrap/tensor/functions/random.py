@@ -74,10 +74,10 @@ def _sample(formula: Any, shape: Ints, dtype: Any) -> Tensor:
 def uniform(
     shape: Ints = (), low: float = 0.0, high: float = 1.0, dtype: Any = DataType.FLOAT32
 ) -> Tensor:
-    """Values spread evenly from `low` to `high`."""
+    """Values spread evenly from `low` to below `high`."""
     low, high = number(low, "low"), number(high, "high", least=low)
     values = _sample(formulas.uniform, shape, dtype)
-    return values if (low, high) == (0, 1) else values * (high - low) + low
+    return values if (low, high) == (0, 1) else formulas.spread(values, low, high)
 
 
 def normal(
