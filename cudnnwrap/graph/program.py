@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from cudnnwrap.core.buffer import Buffer
+from cudnnwrap.core.collector import collector_paused
 from cudnnwrap.core.descriptors import dense
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.kernel import Kernel
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.pool import padded
 from cudnnwrap.core.runtime import Work
-from cudnnwrap.graph.collector import collector_paused
 from cudnnwrap.graph.node import LibraryCall, Node, placeholder
 from cudnnwrap.graph.ops.elementwise import Cast, Checked
 from cudnnwrap.graph.passes.anchors import choose_anchors

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cudnnwrap.core.collector import collector_paused
 from cudnnwrap.core.descriptors import Array, TensorDescriptor, dense
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentTypeError, StateError
-from cudnnwrap.graph.collector import collector_paused
 from cudnnwrap.graph.node import Node, ancestry
 from cudnnwrap.graph.ops.layout import copy
 from cudnnwrap.graph.passes.simplify import simplify
