@@ -1,5 +1,6 @@
 """What the tensors of one handler share."""
 
+import threading
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,8 @@ from cudnnwrap.core.cache import Cache
 from cudnnwrap.graph.ops.elementwise import bad_index
 from cudnnwrap.graph.program import FAULT_FLAG, Program
 from cudnnwrap.handler import Handler, current_handler
+
+_starting = threading.Lock()
 
 
 class Storage:
@@ -40,6 +43,8 @@ class Session:
         self.gradients = weakref.WeakSet[Any]()
         self.random_state: dict[str, Any] = {}
         self.flag = handler.buffer(np.zeros(FAULT_FLAG.shape, np.int64), FAULT_FLAG)
+        self.lock = self.flag.runtime.lock
+        """Held from reading a variable or gradient to writing what follows from it."""
         self._may_have_faulted = False
 
     def run(self, program: Program, inputs: Sequence[Buffer]) -> list[Buffer]:
@@ -83,6 +88,7 @@ def current_session() -> Session:
 
 def session_for(handler: Handler) -> Session:
     if handler.tensor_state is None:
-        handler.tensor_state = Session(handler)
+        with _starting:
+            handler.tensor_state = handler.tensor_state or Session(handler)
     session: Session = handler.tensor_state
     return session

@@ -106,6 +106,8 @@ def groups_of(params: Parameters, defaults: Mapping[str, Any]) -> tuple[Group, .
     handlers = [x.handler for variables in members for x in variables]
     if not handlers:
         raise _no_parameters()
+    if len(set(handlers)) > 1:
+        raise cw.ArgumentError("these parameters are on two handlers; give each its own trainer")
     return tuple(
         Group(variables, {name: entry.get(name, x) for name, x in defaults.items()}, handlers[0])
         for variables, entry in zip(members, entries)

@@ -24,8 +24,8 @@ from cudnnwrap.tensor.variable import Variable, update
 def random_state(handler: Handler | None = None) -> dict[str, Variable]:
     """The "seed" and the "counter" of a handler, by default the current one."""
     session = session_for(handler or current_handler())
-    if not session.random_state:
-        with setting("recording", None):
+    with session.lock, setting("recording", None):
+        if not session.random_state:
             for name, value in (("seed", session.handler.seed), ("counter", 0)):
                 session.random_state[name] = Variable(value, handler=session.handler)
     return dict(session.random_state)
@@ -45,10 +45,11 @@ def seed(value: int) -> None:
 
 def _draw(session: Session, function: Any, *operands: Any, **options: Any) -> Tensor:
     key, counter = random_state(session.handler).values()
-    result = run(function, key, counter, *operands, **options)
-    if result.is_symbolic:
-        raise StateError("a graph of placeholders cannot draw afresh at each call; use cw.jit")
-    update(_next, [counter])
+    with session.lock:
+        result = run(function, key, counter, *operands, **options)
+        if result.is_symbolic:
+            raise StateError("a graph of placeholders cannot draw afresh at each call; use cw.jit")
+        update(_next, [counter])
     return result
 
 
