@@ -1,5 +1,6 @@
 """Worker: a thread that is bound to a device."""
 
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,9 +25,15 @@ class Worker:
         self.device, self._setting = device, setting
         self.handlers: list[Any] = []
         self._inside, self._stopped = threading.local(), False
-        self._thread = ThreadPoolExecutor(
-            1, f"cudnnwrap {device}", setattr, (self._inside, "here", True)
-        )
+        self._by_process: dict[int, ThreadPoolExecutor] = {}
+
+    @property
+    def _thread(self) -> ThreadPoolExecutor:
+        """A forked child has none of its parent's threads, and would wait for them for ever."""
+        if (process := os.getpid()) not in self._by_process:
+            name, inside = f"cudnnwrap {self.device}", (self._inside, "here", True)
+            self._by_process.setdefault(process, ThreadPoolExecutor(1, name, setattr, inside))
+        return self._by_process[process]
 
     @property
     def is_current(self) -> bool:

@@ -31,7 +31,7 @@ from cudnnwrap.tensor import tape
 from cudnnwrap.tensor.methods import ArrayMethods
 from cudnnwrap.tensor.modes import modes, no_grad
 from cudnnwrap.tensor.session import Session, Storage, current_session
-from cudnnwrap.tensor.value import Function, Recorded, Stored, call
+from cudnnwrap.tensor.value import Function, Recorded, Stored, call, check_session
 
 
 class Tensor(ArrayMethods["Tensor"], Operand):
@@ -223,11 +223,14 @@ class Tensor(ArrayMethods["Tensor"], Operand):
             seed = filled(self.session, self.shape, 1, self.dtype)
             if cotangent is not None:
                 seed = as_tensor(cotangent, self.session, self.dtype).detach().astype(self.dtype)
+                check_session(self.session, [seed])
             if seed.shape != self.shape:
                 raise ShapeError(f"backward: a cotangent {seed.shape} for a tensor {self.shape}")
             variables = tape.variables_behind(root) if inputs is None else _variables(inputs)
             found = tape.cotangents([root], [seed], [(variable, 0) for variable in variables])
-            sources = tape.accumulate({x: g for x, g in zip(variables, found) if g is not None})
+            gradients = {x: g for x, g in zip(variables, found) if g is not None}
+            with self.session.lock:
+                sources = tape.accumulate(gradients)
         if inputs is None:
             sources[0].remember(root)
 

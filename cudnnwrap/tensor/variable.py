@@ -28,7 +28,7 @@ from cudnnwrap.tensor.watched import Watched
 
 def _in_place(name: str) -> Any:
     def operator(self: "Variable", other: Any) -> "Variable":
-        with no_grad():
+        with no_grad(), self.session.lock:
             return self.assign(self.apply(name, self, other))
 
     return operator
@@ -115,6 +115,7 @@ class Variable(Tensor):
             slot.tensor, slot.sources = None, ()
             return
         tensor = as_tensor(value, self.session, self.dtype).detach().astype(self.dtype)
+        check_session(self.session, [tensor])
         if tensor.shape != self.shape:
             raise ShapeError(f"a gradient of shape {tensor.shape} for a variable of {self.shape}")
         slot.tensor = tensor
@@ -133,9 +134,10 @@ class Variable(Tensor):
             node = recording.value(self)
             value = Tensor.make(self.session, node.descriptor, Recorded(node, recording))
         else:
-            storage = self.lent() if self.lent else None
-            if storage is None or not storage.borrowed:
-                self.lent = weakref.ref(storage := Storage(self.memory, borrowed=True))
+            with self.session.lock:
+                storage = self.lent() if self.lent else None
+                if storage is None or not storage.borrowed:
+                    self.lent = weakref.ref(storage := Storage(self.memory, borrowed=True))
             value = Tensor.make(self.session, self.descriptor, Stored(storage))
         value.variable = self
         if self._requires_grad and modes.gradients:

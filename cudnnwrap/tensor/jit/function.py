@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import threading
 import warnings
 import weakref
 from collections import Counter
@@ -41,6 +42,8 @@ class _Plans:
     def __init__(self) -> None:
         self.traces = Cache[Known](limit=_MOST_PLANS)
         self.executables = Cache[Executable](limit=_MOST_PLANS)
+        self.last_key: Sequence[Hashable] = ()
+        self.choosing = threading.RLock()
 
     def clear(self) -> None:
         self.traces.clear()
@@ -58,7 +61,6 @@ class Jitted(Generic[P, R]):
         self._name = getattr(function, "__qualname__", type(function).__name__)
         self._plans: dict[Session, _Plans] = {}
         self._causes: Counter[str] | None = Counter()
-        self._last_key: Sequence[Hashable] = ()
         self._plan: weakref.ref[Plan] | None = None
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -81,27 +83,27 @@ class Jitted(Generic[P, R]):
         check_session(session, tensors)
         plans = self._plans.get(session) or self._start_on(session)
         key = (structure, modes.gradients, modes.autocast, defaults.now, *map(_key_of, leaves))
-        known = plans.traces.get(key, list)
-
-        broken = None
-        for position, (trace, _) in enumerate(known):
-            if (guard := trace.guards.broken()) is None:
-                known.insert(0, known.pop(position))
-                executable = known[0][1]
-                trace.calls += 1
-                if self._check or not trace.calls & (trace.calls - 1):
-                    self._verify(session, structure, leaves, known)
-                break
-            broken = broken or guard
-        else:
-            trace, executable = self._record(session, key, leaves, known, broken)
-        self._plan, self._last_key = weakref.ref(executable), key
+        with plans.choosing:
+            known, broken = plans.traces.get(key, list), None
+            for position, (trace, _) in enumerate(known):
+                if (guard := trace.guards.broken()) is None:
+                    known.insert(0, known.pop(position))
+                    executable = known[0][1]
+                    trace.calls += 1
+                    if self._check or not trace.calls & (trace.calls - 1):
+                        self._verify(session, structure, leaves, known)
+                    break
+                broken = broken or guard
+            else:
+                trace, executable = self._record(session, key, leaves, known, broken)
+            self._plan, plans.last_key = weakref.ref(executable), key
         result: R = executable.call(trace, leaves)
         return result
 
     def _start_on(self, session: Session) -> _Plans:
-        self._plans = {s: plans for s, plans in self._plans.items() if not s.handler.closed}
-        plans = self._plans[session] = _Plans()
+        for closed in [other for other in self._plans.copy() if other.handler.closed]:
+            self._plans.pop(closed, None)
+        plans = self._plans.setdefault(session, _Plans())
         session.caches.add(plans)
         return plans
 
@@ -138,8 +140,8 @@ class Jitted(Generic[P, R]):
         known: Known,
         broken: Guard | None,
     ) -> tuple[Trace, Executable]:
-        trace = self._trace(session, key[0], leaves)
-        executable = self._plans[session].executables.get(
+        trace, plans = self._trace(session, key[0], leaves), self._plans[session]
+        executable = plans.executables.get(
             (defaults.now, trace.fingerprint), lambda: Executable(session, trace)
         )
         reused = any(executable is other for _, other in known)
@@ -148,19 +150,19 @@ class Jitted(Generic[P, R]):
             known[:] = [(trace, executable), *known[: _MOST_TRACES - 1]]
         guard = trace.changed_by_call or broken
         if not (guard and guard.same is same_array and reused):  # an array is meant to change
-            self._count(guard.path if guard else self._changed_argument(key))
+            self._count(guard.path if guard else self._changed_argument(key, plans.last_key))
         return trace, executable
 
-    def _changed_argument(self, key: tuple[Any, ...]) -> str:
+    def _changed_argument(self, key: tuple[Any, ...], last_key: Sequence[Hashable]) -> str | None:
         names = [f"the argument {name}" for name in self._names(key[0])]
         parts = ["the structure of the arguments", "no_grad", "autocast", "cw.defaults", *names]
-        changes = (part for part, now, last in zip(parts, key, self._last_key) if now != last)
-        return next(changes, "the handler")
+        changes = (part for part, now, last in zip(parts, key, last_key) if now != last)
+        return next(changes, None)
 
-    def _count(self, cause: str) -> None:
-        if self._causes is not None:
-            self._causes[cause] += 1
-            if self._causes[cause] == _RECORDINGS_BEFORE_WARNING:
+    def _count(self, cause: str | None) -> None:
+        if cause and (causes := self._causes) is not None:
+            causes[cause] += 1
+            if causes[cause] == _RECORDINGS_BEFORE_WARNING:
                 self._causes = None
                 warnings.warn(
                     f"jit records and compiles {self._name} again and again, since {cause} keeps "
