@@ -7,10 +7,13 @@ The first network's variables have their `state_dict` names. All others stand un
 import json
 import os
 import re
+import shutil
 import tempfile
+import time
 import uuid
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +29,11 @@ from layers.trainers.trainer import Trainer
 
 FORMAT = 1
 _KINDS = {"network": Layer, "trainer": Trainer, "schedule": Schedule}
+_ABANDONED_SECONDS = 3600
+_DAMAGE = (
+    *(OSError, ValueError, TypeError, RecursionError, safetensors.SafetensorError),
+    AttributeError,  # for a type that NumPy lacks
+)
 
 
 class CheckpointError(cw.Error, OSError):
@@ -48,24 +56,38 @@ def save(
     }
     arrays = {name: variable.numpy() for name, variable in variables.items()}
     parameters = {x for net in networks.values() for x in net.parameters()}
-    for name in arrays if path.exists() else ():
+    for name in arrays if os.path.exists(path) else ():
         is_weight = variables[name] in parameters or name.endswith(("running_mean", "running_var"))
         if is_weight and not np.isfinite(arrays[name]).all():
             raise CheckpointError(f"{path} was not replaced, since {name} is not finite")
-
-    unfinished = path.with_name(f".{uuid.uuid4().hex}.unfinished")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with open(unfinished, "xb") as file:
-                file.write(safetensors.numpy.save(arrays, metadata))
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(unfinished, path)
-        finally:
-            unfinished.unlink(missing_ok=True)
+        _remove_abandoned(path.parent)
+        _replace(path, safetensors.numpy.save(arrays, metadata))
     except OSError as error:
         raise CheckpointError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _replace(path: Path, content: bytes) -> None:
+    unfinished = path.with_name(f".{uuid.uuid4().hex}.unfinished")
+    try:
+        with open(unfinished, "xb") as file:
+            with suppress(OSError):  # there may be no earlier file, or no modes on this disk
+                shutil.copymode(path, unfinished)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(unfinished, path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """What killed saves left. A recent file may be that of a save which still runs."""
+    for path in folder.glob(f".{'[0-9a-f]' * 32}.unfinished"):
+        with suppress(OSError):  # another user's, or just removed by another process
+            if path.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                path.unlink()
 
 
 def require_writable(path: str | os.PathLike[str], extra: Mapping[str, Any] | None) -> None:
@@ -183,7 +205,9 @@ def _read(path: Path, prefixes: Container[str]) -> tuple[dict[str, Array], Any, 
                     json.loads(metadata.get(f"cudnnwrap.{key}", "{}"))
                     for key in ("extra", "frozen")
                 )
+                if type(frozen) is not dict or any(type(x) is not list for x in frozen.values()):
+                    raise ValueError("its frozen names are damaged")
                 return {name: file.get_tensor(name) for name in names}, extra, frozen
-    except (OSError, ValueError, TypeError, safetensors.SafetensorError) as error:
+    except _DAMAGE as error:
         raise CheckpointError(f"cannot read the checkpoint {path}: {error}") from error
     raise CheckpointError(f"{path} has checkpoint format {version}; it needs a newer cudnnwrap")
