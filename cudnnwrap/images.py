@@ -22,6 +22,8 @@ _DECODING_ERRORS = (
     *(struct.error, Image.DecompressionBombError),
 )
 """Each of Pillow's decoders has its own way to report damage."""
+_PROGRAMS = "EPS", "IPTC"
+"""Pillow hands EPS to Ghostscript, and IPTC may wrap any format."""
 _SIGNED_COLOURS = np.array(
     [(5, 48, 97), (67, 147, 195), (255, 255, 255), (214, 96, 77), (103, 0, 31)]
 )
@@ -92,10 +94,13 @@ def open_image(image: Image.Image | str | os.PathLike[str]) -> Image.Image:
         if isinstance(image, Image.Image):
             return _in_plain_mode(image)
         with Image.open(image) as opened:
+            if opened.format in _PROGRAMS:
+                raise ValueError(f"it is {opened.format}, which could run a program; convert it")
             return _in_plain_mode(opened)
-    except _DECODING_ERRORS as error:
+    except (MemoryError, *_DECODING_ERRORS) as error:
         name = getattr(image, "filename", "") or image
-        raise ArgumentError(f"cannot read the picture {name}: {error}") from error
+        reason = "it does not fit in memory" if isinstance(error, MemoryError) else error
+        raise ArgumentError(f"cannot read the picture {name}: {reason}") from error
 
 
 def _in_plain_mode(image: Image.Image) -> Image.Image:

@@ -11,6 +11,7 @@ from layers.data.parts import Part, Parts
 
 _SHAPE = 3, 32, 32
 _BATCH = re.compile(r"data_batch_\d+\.bin")
+_NAMES_BYTES = 1 << 20
 
 
 def is_in(folder: Path) -> bool:
@@ -44,6 +45,8 @@ def _class_names(path: Path | None, count: int) -> list[str]:
     if path is None:
         return list(map(str, range(count)))
     with reading(path):
+        if path.stat().st_size > _NAMES_BYTES:
+            raise DataError(f"{path} is too large to hold the names of {count} classes")
         names = list(filter(None, map(str.strip, path.read_text("utf-8-sig").splitlines())))
     if not 0 < len(names) <= count:
         raise DataError(f"{path} has {len(names)} names for {count} classes; expected one a line")

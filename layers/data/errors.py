@@ -1,6 +1,7 @@
 """What goes wrong with data, and the limit that all readers share."""
 
 import struct
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ import cudnnwrap as cw
 LARGEST_BYTES = 8 << 30
 """Of a file that is read whole, once unpacked."""
 _DAMAGE = (
-    *(OSError, EOFError, RuntimeError, ValueError),
+    *(OSError, EOFError, RuntimeError, SyntaxError, TypeError, ValueError, tokenize.TokenError),
     *(struct.error, zipfile.BadZipFile, zlib.error, Image.DecompressionBombError),
 )
 
@@ -30,6 +31,8 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except DataError:
         raise
+    except MemoryError as error:
+        raise DataError(f"{path} does not fit in memory") from error
     except _DAMAGE as error:
         raise DataError(f"{path} is damaged or cannot be read: {error}") from error
 

@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import os
 import re
 import struct
 from pathlib import Path
@@ -14,6 +15,8 @@ from layers.data.parts import Part, Parts
 from layers.state import Array
 
 _UNSIGNED_BYTES = b"\0\0\x08"
+_TRUSTED_BYTES = 48 << 20
+"""A larger file is measured before it is kept, so that a false header costs no memory."""
 
 
 def is_in(folder: Path) -> bool:
@@ -71,10 +74,21 @@ def _parse(file: Any, path: Path) -> Array:
     size = math.prod(shape)
     if not 0 < size <= LARGEST_BYTES:
         raise DataError(f"{path} claims shape {shape}; it must hold from 1 byte to 8 GiB")
-    data = bytearray()  # grows with what is there, whatever the header claims
+
+    def require_size(held: int) -> None:
+        if held != size:
+            holds = "more" if held > size else f"only {held:,}"
+            raise DataError(
+                f"{path} claims shape {shape}, which is {size:,} bytes, and holds {holds}"
+            )
+
+    if size > _TRUSTED_BYTES:
+        start, packed = file.tell(), isinstance(file, gzip.GzipFile)
+        end = file.seek(start + size + 1) if packed else file.seek(0, os.SEEK_END)
+        require_size(end - start)
+        file.seek(start)
+    data = bytearray()
     while len(data) <= size and (chunk := file.read(min(size + 1 - len(data), 1 << 24))):
         data += chunk
-    if len(data) != size:
-        holds = "more" if len(data) > size else f"only {len(data):,}"
-        raise DataError(f"{path} claims shape {shape}, which is {size:,} bytes, and holds {holds}")
+    require_size(len(data))
     return np.frombuffer(data, np.uint8).reshape(shape)

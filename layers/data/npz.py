@@ -1,4 +1,4 @@
-"""Reads NumPy's .npz archives, never with pickle."""
+"""Finds the images and labels in one of NumPy's .npz archives."""
 
 import re
 import zipfile
@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from layers.data.errors import DataError, reading, require_readable_size
+from layers.data.archive import Archive
+from layers.data.errors import DataError, reading
 from layers.data.parts import Part, Parts, numbered
 from layers.data.preprocessing import MODES
 from layers.state import Array
@@ -18,19 +19,17 @@ _CLASSES = "classes|class_names|label_names"
 
 
 def read(path: Path, classes: Sequence[str] | None) -> Parts:
-    with reading(path):
-        with zipfile.ZipFile(path) as archive:
-            require_readable_size(path, sum(member.file_size for member in archive.infolist()))
-        with np.load(path, allow_pickle=False) as arrays:
-            train = _part(path, arrays, _TRAIN) or _part(path, arrays, "")
-            if train is None:
-                raise DataError(
-                    f"{path} has the arrays {list(arrays)}; expected x_train, y_train, x_test and "
-                    "y_test, or images and labels"
-                )
-            test = next(filter(None, (_part(path, arrays, split) for split in _TESTS)), None)
-            if classes is None and (key := _key(path, arrays, _CLASSES)):
-                classes = arrays[key].astype(str).ravel().tolist()
+    with reading(path), zipfile.ZipFile(path) as file:
+        arrays = Archive(path, file)
+        train = _part(path, arrays, _TRAIN) or _part(path, arrays, "")
+        if train is None:
+            raise DataError(
+                f"{path} has the arrays {list(arrays)}; expected x_train, y_train, x_test and "
+                "y_test, or images and labels"
+            )
+        test = next(filter(None, (_part(path, arrays, split) for split in _TESTS)), None)
+        if classes is None and (key := _key(path, arrays, _CLASSES)):
+            classes = arrays[key].astype(str).ravel().tolist()
     if test and (train.labels.dtype.kind == "U") != (test.labels.dtype.kind == "U"):
         raise DataError(f"{path} has names as labels in one set, and numbers in the other")
     if train.labels.dtype.kind == "U":
