@@ -8,6 +8,7 @@ import types
 import numpy as np
 import pytest
 import safetensors.numpy
+from PIL import Image
 
 import cudnnwrap as cw
 import layers
@@ -236,8 +237,10 @@ with hook, cw.Handler({"cpu" if device == "cpu" else "cuda"!r}, seed=99):
     np.testing.assert_equal(actual, expected)
 
 
-def test_stale_device_copy(run):
-    x, w = np.ones((1, 2), np.float32), np.ones((1, 2), np.float32)
+@pytest.mark.parametrize("kind", [np.array, cw.Variable])
+def test_stale_device_copy(run, kind):
+    x = np.ones((1, 2), np.float32)
+    w = kind(x)
     passed, closed_over = run(cw.linear), run(lambda x: cw.linear(x, w))
     for value in range(1, 7):
         w[:] = value
@@ -247,6 +250,40 @@ def test_stale_device_copy(run):
 def test_odd_counts(run):
     values = run(cw.normal)(3).numpy()
     assert values.shape == (3,) and np.isfinite(values).all()
+
+
+def test_odd_counts_from_curand(h):
+    three = cw.TensorDescriptor((3,))
+    values = h.buffer([np.nan] * 3, three)
+    h.curand.normal(three)(values)
+    assert np.isfinite(values.read(three)).all()
+
+
+def test_orientation(run, tmp_path):
+    exif, upper = Image.Exif(), run(lambda x: x[0, :2].mean())
+    exif[0x0112] = 6
+    left_is_white = Image.fromarray(np.uint8([[255, 255, 0, 0]] * 2))
+    left_is_white.save(tmp_path / "turned.jpg", exif=exif, quality=100)
+    for read in (cw.from_image, layers.data.preprocess):
+        picture = read(tmp_path / "turned.jpg")
+        assert picture.shape == (1, 4, 2) and upper(picture).item() > 0.95
+
+
+def test_image_modes(run, tmp_path):
+    Image.fromarray(np.uint16([[0, 32768, 65535]])).save(tmp_path / "deep.png")
+    for read in (cw.from_image, layers.data.preprocess):
+        values = run(cw.ravel)(read(tmp_path / "deep.png"))
+        assert values.tolist() == pytest.approx([0, 0.5, 1], abs=1 / 255)
+
+
+def test_flat_images(run):
+    times_zero = run(lambda x: x * 0)
+    for draw in (cw.to_image, lambda x: cw.to_images(x)[0][0]):
+        flat, with_nan = (
+            np.asarray(draw(times_zero(cw.tensor([[1, last]]))).convert("RGB"))[0].tolist()
+            for last in (1.0, np.nan)
+        )
+        assert flat[0] == flat[1] == with_nan[0] != with_nan[1] == [255, 0, 255]
 
 
 def test_cycles(run, h):

@@ -59,7 +59,7 @@ class Jitted(Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self._function, self._check = function, check
         self._name = getattr(function, "__qualname__", type(function).__name__)
-        self._plans: dict[Session, _Plans] = {}
+        self._plans = weakref.WeakKeyDictionary[Session, _Plans]()
         self._causes: Counter[str] | None = Counter()
         self._plan: weakref.ref[Plan] | None = None
 
@@ -101,8 +101,6 @@ class Jitted(Generic[P, R]):
         return result
 
     def _start_on(self, session: Session) -> _Plans:
-        for closed in [other for other in self._plans.copy() if other.handler.closed]:
-            self._plans.pop(closed, None)
         plans = self._plans.setdefault(session, _Plans())
         session.caches.add(plans)
         return plans
