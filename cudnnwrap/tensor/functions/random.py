@@ -46,7 +46,7 @@ def seed(value: int) -> None:
 def _draw(session: Session, function: Any, *operands: Any, **options: Any) -> Tensor:
     key, counter = random_state(session.handler).values()
     with session.lock:
-        result = run(function, key, counter, *operands, **options)
+        result = run(function, key.detach(), counter.detach(), *operands, **options)
         if result.is_symbolic:
             raise StateError("a graph of placeholders cannot draw afresh at each call; use cw.jit")
         update(_next, [counter])
