@@ -10,6 +10,7 @@ from cudnnwrap.graph.ops import operation as operations
 from cudnnwrap.tensor import tape
 from cudnnwrap.tensor.functions.creation import zeros_like
 from cudnnwrap.tensor.modes import modes
+from cudnnwrap.tensor.readings import readings_of
 from cudnnwrap.tensor.tensor import Tensor, as_tensor, run, session_of
 from cudnnwrap.tensor.value import Deferred
 
@@ -78,6 +79,7 @@ def _cotangent_of(x: Tensor, given: Any) -> Tensor:
 def _with_history(value: Tensor, op: Any, inputs: Sequence[Tensor], pull: Any) -> Tensor:
     """`value` is `op(*inputs)`. It came from detached inputs, which a plan would not follow."""
     result = value.detach()
+    result.readings = readings_of(inputs)
     if result.is_symbolic:
         result.data = Deferred((op, inputs, None, 0))
     if modes.gradients and result.dtype.is_inexact and any(x.origin for x in inputs):

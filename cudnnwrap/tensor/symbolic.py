@@ -56,6 +56,8 @@ class Compiled(Executable):
         # By their data, which a detached placeholder shares.
         fed = {id(x.data): x for x in graph if x.is_symbolic and not _recipe(x)}
         self._placeholders = list(fed.values())
+        constants = [x for x in graph if x.variable is None and not _recipe(x)]
+        self._readings = {reading for x in constants for reading in x.readings}
 
         def build(*feeds: Tensor) -> Any:
             given = dict(zip(fed, feeds))
@@ -87,6 +89,13 @@ class Compiled(Executable):
             isinstance(key, Tensor) and key.is_symbolic and not _recipe(key) for key in feeds
         ):
             raise ArgumentTypeError("a plan is called with a dict whose keys are placeholders")
+        for reading in self._readings:
+            if reading.outdated:
+                source = f"the variable {reading.name!r}" if reading.name else "a variable"
+                raise StateError(
+                    f"this plan holds a value with no history, computed from {source}, which has "
+                    "changed since; use cw.jit to follow it, or that value's detach() to keep it"
+                )
         given = {id(key.data): value for key, value in feeds.items()}
         return self.call(self._trace, [_fed(x, given.get(id(x.data))) for x in self._placeholders])
 

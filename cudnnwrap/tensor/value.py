@@ -18,6 +18,7 @@ from cudnnwrap.graph.derivatives import pull_back
 from cudnnwrap.graph.node import Node, placeholder
 from cudnnwrap.graph.program import Program
 from cudnnwrap.tensor.modes import modes
+from cudnnwrap.tensor.readings import NO_READINGS, Reading, readings_of
 from cudnnwrap.tensor.session import Session, Storage
 from cudnnwrap.tensor.tape import Call
 
@@ -60,6 +61,7 @@ class Value:
         "dtype",
         "name",
         "origin",
+        "readings",
         "session",
         "variable",
         "view_of",
@@ -77,6 +79,7 @@ class Value:
     """The variable whose value this is, when it has just been taken."""
     view_of: Recipe | None
     """How it views a variable, so that a plan can follow one that has no gradient."""
+    readings: frozenset[Reading]
 
     @classmethod
     def make(
@@ -84,7 +87,7 @@ class Value:
     ) -> Self:
         value = object.__new__(cls)
         value.session, value.descriptor, value.dtype = session, descriptor, descriptor.dtype
-        value.data = data
+        value.data, value.readings = data, NO_READINGS
         value.origin = value.name = value.variable = value.view_of = None
         return value
 
@@ -191,6 +194,9 @@ def _run(
         kind.make(session, descriptor, Stored(memories[n].storage, memories[n].offset + offset))
         for n, offset, descriptor in program.results
     ]
+    if readings := readings_of(operands):
+        for result in results:
+            result.readings = readings
     is_view = len(operands) == 1 and program.results[0][0] == 0
     if is_view and (operands[0].variable is not None or operands[0].view_of):
         results[0].view_of = function, operands, options, 0

@@ -19,6 +19,7 @@ from cudnnwrap.graph.program import Program
 from cudnnwrap.handler import Handler
 from cudnnwrap.tensor.indexing import resolve_key
 from cudnnwrap.tensor.modes import modes, no_grad
+from cudnnwrap.tensor.readings import NO_READINGS, Reading
 from cudnnwrap.tensor.session import Storage, session_for
 from cudnnwrap.tensor.tape import Gradient
 from cudnnwrap.tensor.tensor import Tensor, as_tensor, host_array, session_of
@@ -72,6 +73,7 @@ class Variable(Tensor):
         self.memory.write(array, self.descriptor)
         self.lent: weakref.ref[Storage] | None = None
         """The storage of the tensors that still share this variable's memory."""
+        self.readings = NO_READINGS
         self._gradient, self._retired = Gradient(), False
         self.session.gradients.add(self._gradient)
         self.requires_grad = self.dtype.is_inexact if requires_grad is None else requires_grad
@@ -138,7 +140,9 @@ class Variable(Tensor):
                 storage = self.lent() if self.lent else None
                 if storage is None or not storage.borrowed:
                     self.lent = weakref.ref(storage := Storage(self.memory, borrowed=True))
+                self.readings = self.readings or frozenset([Reading(self.name)])
             value = Tensor.make(self.session, self.descriptor, Stored(storage))
+            value.readings = self.readings
         value.variable = self
         if self._requires_grad and modes.gradients:
             value.origin = self, 0
@@ -164,7 +168,9 @@ class Variable(Tensor):
             source.release()
         if (storage := self.lent() if self.lent else None) is not None:
             storage.stop_borrowing(self.handler)
-        self.lent = None
+        for reading in self.readings:
+            reading.outdated = True
+        self.lent, self.readings = None, NO_READINGS
 
     def assign(self, value: Any) -> Self:
         """Write a value of this shape, or a single number. No derivative flows through this."""

@@ -56,6 +56,44 @@ def test_a_plan_follows_variables_through_views_custom_ops_and_transforms(cpu, f
     assert_close(plan({p: ARRAY}), function(cw.tensor(ARRAY), w).numpy())
 
 
+@pytest.mark.parametrize("write", [lambda w: w.assign(-ARRAY), cw.jit(lambda w: w.assign(-w))])
+@pytest.mark.parametrize(
+    ("function", "trains"),
+    [
+        (lambda w: w > 0, True),
+        (lambda w: (w.T * cw.Variable(2.0) > 0).T * w, True),
+        (lambda w: w * 2, False),
+        (lambda w: SCALED(w, w), False),
+    ],
+)
+def test_a_plan_raises_once_a_constant_from_a_variable_is_stale(cpu, function, trains, write):
+    p, w = cw.placeholder((4, 3)), cw.Variable(ARRAY, requires_grad=trains, name="w")
+    other, expected = cw.Variable(1.0), ARRAY * function(w).numpy()
+    plan, fixed = cw.compile(p * function(w) * other), cw.compile(p * function(w).detach())
+    other.assign(2)
+    assert_close(plan({p: ARRAY}), 2 * expected)
+    write(w)
+    with pytest.raises(cw.StateError, match=r"'w', which has changed.*cw\.jit.*detach"):
+        plan({p: ARRAY})
+    assert_close(fixed({p: ARRAY}), expected)
+
+
+def test_random_values_are_constants_of_a_plan(cpu):
+    p, noise = cw.placeholder(3), cw.normal(3)
+    plan = cw.compile(p + noise)
+    cw.normal(3)
+    assert plan({p: [0, 0, 0]}).tolist() == noise.tolist()
+
+
+def test_a_sum_over_many_writes_remembers_only_some(cpu):
+    w, total = cw.Variable(0), cw.tensor(0)
+    for _ in range(300):
+        total = w.assign(1) + total
+    assert len(total.readings) <= 256
+    with pytest.raises(cw.StateError, match="has changed"):
+        cw.evaluate(total)
+
+
 def test_passes_remove_dead_and_repeated_work_and_fold_constants(cpu):
     table = cw.tensor(np.eye(3, dtype=np.float32))
 
