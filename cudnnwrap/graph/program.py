@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from cudnnwrap.core.buffer import Buffer
+from cudnnwrap.core.collector import collector_paused
 from cudnnwrap.core.descriptors import dense
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.kernel import Kernel
@@ -10,7 +11,6 @@ from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.pool import padded
 from cudnnwrap.core.runtime import Work
 from cudnnwrap.core.stream import Turn
-from cudnnwrap.graph.collector import collector_paused
 from cudnnwrap.graph.node import LibraryCall, Node, Product, placeholder
 from cudnnwrap.graph.ops.elementwise import Cast, Checked
 from cudnnwrap.graph.passes.anchors import choose_anchors

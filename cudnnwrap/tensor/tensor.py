@@ -31,7 +31,7 @@ from cudnnwrap.tensor import tape
 from cudnnwrap.tensor.methods import ArrayMethods
 from cudnnwrap.tensor.modes import modes, no_grad
 from cudnnwrap.tensor.session import Session, Storage, current_session
-from cudnnwrap.tensor.value import Function, Recorded, Stored, call
+from cudnnwrap.tensor.value import Function, Recorded, Stored, call, check_session
 
 
 class Tensor(ArrayMethods["Tensor"], Operand):
@@ -67,6 +67,10 @@ class Tensor(ArrayMethods["Tensor"], Operand):
             raise ShapeError(f"a tensor of shape {self.shape} is not one number; reduce it first")
         value = self.numpy().reshape(())
         return float(value) if self.dtype.is_float else value.item()
+
+    def tolist(self) -> Any:
+        """The values, as nested lists of Python numbers."""
+        return self.numpy().astype(self.dtype.widened.dtype, copy=False).tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -161,6 +165,12 @@ class Tensor(ArrayMethods["Tensor"], Operand):
 
     __hash__ = object.__hash__
 
+    def __divmod__(self, other: Any) -> tuple["Tensor", "Tensor"]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple["Tensor", "Tensor"]:
+        return elementwise("floor_divide", other, self), elementwise("remainder", other, self)
+
     def __matmul__(self, other: Any) -> "Tensor":
         return run(basic.matmul, self, other, autocast=modes.autocast)
 
@@ -213,11 +223,14 @@ class Tensor(ArrayMethods["Tensor"], Operand):
             seed = filled(self.session, self.shape, 1, self.dtype)
             if cotangent is not None:
                 seed = as_tensor(cotangent, self.session, self.dtype).detach().astype(self.dtype)
+                check_session(self.session, [seed])
             if seed.shape != self.shape:
                 raise ShapeError(f"backward: a cotangent {seed.shape} for a tensor {self.shape}")
             variables = tape.variables_behind(root) if inputs is None else _variables(inputs)
             found = tape.cotangents([root], [seed], [(variable, 0) for variable in variables])
-            sources = tape.accumulate({x: g for x, g in zip(variables, found) if g is not None})
+            gradients = {x: g for x, g in zip(variables, found) if g is not None}
+            with self.session.lock:
+                sources = tape.accumulate(gradients)
         if inputs is None:
             sources[0].remember(root)
 

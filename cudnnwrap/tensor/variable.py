@@ -19,6 +19,7 @@ from cudnnwrap.graph.program import Program
 from cudnnwrap.handler import Handler
 from cudnnwrap.tensor.indexing import resolve_key
 from cudnnwrap.tensor.modes import modes, no_grad
+from cudnnwrap.tensor.readings import NO_READINGS, Reading
 from cudnnwrap.tensor.session import Storage, session_for
 from cudnnwrap.tensor.tape import Gradient
 from cudnnwrap.tensor.tensor import Tensor, as_tensor, host_array, session_of
@@ -28,7 +29,7 @@ from cudnnwrap.tensor.watched import Watched
 
 def _in_place(name: str) -> Any:
     def operator(self: "Variable", other: Any) -> "Variable":
-        with no_grad():
+        with no_grad(), self.session.lock:
             return self.assign(self.apply(name, self, other))
 
     return operator
@@ -72,6 +73,7 @@ class Variable(Tensor):
         self.memory.write(array, self.descriptor)
         self.lent: weakref.ref[Storage] | None = None
         """The storage of the tensors that still share this variable's memory."""
+        self.readings = NO_READINGS
         self._gradient, self._retired = Gradient(), False
         self.session.gradients.add(self._gradient)
         self.requires_grad = self.dtype.is_inexact if requires_grad is None else requires_grad
@@ -115,6 +117,7 @@ class Variable(Tensor):
             slot.tensor, slot.sources = None, ()
             return
         tensor = as_tensor(value, self.session, self.dtype).detach().astype(self.dtype)
+        check_session(self.session, [tensor])
         if tensor.shape != self.shape:
             raise ShapeError(f"a gradient of shape {tensor.shape} for a variable of {self.shape}")
         slot.tensor = tensor
@@ -133,10 +136,13 @@ class Variable(Tensor):
             node = recording.value(self)
             value = Tensor.make(self.session, node.descriptor, Recorded(node, recording))
         else:
-            storage = self.lent() if self.lent else None
-            if storage is None or not storage.borrowed:
-                self.lent = weakref.ref(storage := Storage(self.memory, borrowed=True))
+            with self.session.lock:
+                storage = self.lent() if self.lent else None
+                if storage is None or not storage.borrowed:
+                    self.lent = weakref.ref(storage := Storage(self.memory, borrowed=True))
+                self.readings = self.readings or frozenset([Reading(self.name)])
             value = Tensor.make(self.session, self.descriptor, Stored(storage))
+            value.readings = self.readings
         value.variable = self
         if self._requires_grad and modes.gradients:
             value.origin = self, 0
@@ -162,7 +168,9 @@ class Variable(Tensor):
             source.release()
         if (storage := self.lent() if self.lent else None) is not None:
             storage.stop_borrowing(self.handler)
-        self.lent = None
+        for reading in self.readings:
+            reading.outdated = True
+        self.lent, self.readings = None, NO_READINGS
 
     def assign(self, value: Any) -> Self:
         """Write a value of this shape, or a single number. No derivative flows through this."""

@@ -56,7 +56,7 @@ class Reduce(Op):
             return [broadcast_to(g, x.shape)]
         if self.kind == "spread":
             return [(x - reduce(x, "sum", self.axes) / (x.size // max(node.size, 1))) * (g + g)]
-        ties = apply("equal", x, node)  # they share the cotangent
+        ties = apply("equal", x, node) | apply("not_equal", x, x)  # they share the cotangent
         return [where(ties, g / reduce(ties.astype(g.dtype), "sum", self.axes), 0)]
 
 

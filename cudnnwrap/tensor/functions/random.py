@@ -27,8 +27,8 @@ _DRAWS_OF_A_RANK = 1 << 44
 def random_state(handler: Handler | None = None) -> dict[str, Variable]:
     """The "seed" and the "counter" of a handler, by default the current one."""
     session = session_for(handler or current_handler())
-    if not session.random_state:
-        with setting("recording", None):
+    with session.lock, setting("recording", None):
+        if not session.random_state:
             for name, value in (("seed", session.handler.seed), ("counter", 0)):
                 session.random_state[name] = Variable(value, handler=session.handler)
     return dict(session.random_state)
@@ -49,11 +49,12 @@ def seed(value: int) -> None:
 def _draw(session: Session, function: Any, *operands: Any, **options: Any) -> Tensor:
     key, counter = random_state(session.handler).values()
     rank = current_ranks().rank
-    own = counter + rank * _DRAWS_OF_A_RANK if rank else counter
-    result = run(function, key, own, *operands, **options)
-    if result.is_symbolic:
-        raise StateError("a graph of placeholders cannot draw afresh at each call; use cw.jit")
-    update(_next, [counter])
+    with session.lock:
+        own = counter + rank * _DRAWS_OF_A_RANK if rank else counter
+        result = run(function, key.detach(), own.detach(), *operands, **options)
+        if result.is_symbolic:
+            raise StateError("a graph of placeholders cannot draw afresh at each call; use cw.jit")
+        update(_next, [counter])
     return result
 
 
@@ -79,10 +80,10 @@ def _sample(formula: Any, shape: Ints, dtype: Any) -> Tensor:
 def uniform(
     shape: Ints = (), low: float = 0.0, high: float = 1.0, dtype: Any = DataType.FLOAT32
 ) -> Tensor:
-    """Values spread evenly from `low` to `high`."""
+    """Values spread evenly from `low` to below `high`."""
     low, high = number(low, "low"), number(high, "high", least=low)
     values = _sample(formulas.uniform, shape, dtype)
-    return values if (low, high) == (0, 1) else values * (high - low) + low
+    return values if (low, high) == (0, 1) else formulas.spread(values, low, high)
 
 
 def normal(
