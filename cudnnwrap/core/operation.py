@@ -69,6 +69,11 @@ class Operation(ABC):
         return self.outputs[0]
 
     @property
+    def modest_workspace(self) -> int:
+        """The most that an algorithm may take unless it is asked for, or there is no other."""
+        return max(256 << 20, 2 * sum(layout.nbytes for layout in self.operands.values()))
+
+    @property
     def pure(self) -> bool:
         """Whether its outputs depend on its inputs alone."""
         return (

@@ -2,15 +2,15 @@
 
 import time
 import weakref
+from contextlib import suppress
 
 from cudnnwrap.core.disk import DiskCache
+from cudnnwrap.core.errors import LibraryError
 from cudnnwrap.core.operation import Operation
 
 _MOST_TIMED = 8
 _SECONDS = 0.3
 """For one call. Some engines compile at run time, and a network has dozens of calls."""
-_ALWAYS_ALLOWED = 256 << 20
-"""A larger workspace must not be more than twice the operands."""
 
 
 class Tuner:
@@ -44,12 +44,13 @@ def _time(usual: Operation, known: dict[str, Operation]) -> str:
     """The name of the fastest among the library's favourites, which are added to `known`."""
     assert usual.alternatives
     buffers = usual.scratch_buffers()
-    limit = max(_ALWAYS_ALLOWED, 2 * sum(buffer.nbytes for buffer in buffers), usual.workspace_size)
+    limit = max(usual.modest_workspace, usual.workspace_size)
     seconds = {usual.method: usual.seconds(buffers)}
     deadline = time.monotonic() + _SECONDS
     for other in usual.alternatives(None):
         if other.method not in seconds and other.workspace_size <= limit:
-            known[other.method], seconds[other.method] = other, other.seconds(buffers)
+            with suppress(LibraryError):  # some refuse only when they are run
+                known[other.method], seconds[other.method] = other, other.seconds(buffers)
         if len(seconds) == _MOST_TIMED or (len(seconds) > 1 and time.monotonic() > deadline):
             break
     return min(seconds, key=seconds.__getitem__)

@@ -7,6 +7,7 @@ from cudnnwrap.core.buffer import Buffer
 from cudnnwrap.core.cache import Cache
 from cudnnwrap.core.calls.call import Call
 from cudnnwrap.core.calls.convolution import Convolution, Wishes
+from cudnnwrap.core.descriptors import ALIGNMENT
 from cudnnwrap.core.enums import ActivationMode
 from cudnnwrap.core.errors import ArgumentError
 from cudnnwrap.core.handles.cudnn import Cudnn
@@ -39,7 +40,9 @@ class CudaCudnn(Cudnn):
         self._plain = PlainCalls(runtime, library, handle)
 
     def _convolutions(self, problem: Convolution, wishes: Wishes) -> Iterator[Operation]:
-        if problem.activation and problem.activation.mode not in self.epilogues:
+        # A fused engine accepts less alignment when it plans, and refuses it when it runs.
+        aligned = all(layout.alignment == ALIGNMENT for layout in problem.operands.values())
+        if problem.activation and not (aligned and problem.activation.mode in self.epilogues):
             return
         for plan in self._planner.plans(problem, wishes):
             yield _CudnnConvolution(self._runtime, self._planner, problem, wishes, plan)

@@ -101,15 +101,17 @@ def _enqueue(tasks: Sequence[Task], turns: Sequence[Turn], main: Stream, side: S
     events: dict[int, Event] = {}
     if side is not main:
         side.wait(main.mark())
-    for number, (task, (aside, after)) in enumerate(zip(tasks, turns, strict=True)):
-        stream = side if aside else main
-        if after is not None:
-            stream.wait(events[after])
-        task(stream)
-        if number in awaited:
-            events[number] = stream.mark()
-    if side is not main:
-        main.wait(side.mark())
+    try:
+        for number, (task, (aside, after)) in enumerate(zip(tasks, turns, strict=True)):
+            stream = side if aside else main
+            if after is not None:
+                stream.wait(events[after])
+            task(stream)
+            if number in awaited:
+                events[number] = stream.mark()
+    finally:
+        if side is not main:
+            main.wait(side.mark())
 
 
 class CudaStreams(Streams):

@@ -161,8 +161,13 @@ class Wishes:
         return (each for each in candidates if self.allow(each.method, each.workspace_size))
 
     def first(self, problem: Convolution, candidates: Iterable[Operation]) -> Operation:
+        greedy = []
         for candidate in self.among(candidates):
-            return candidate
+            if self != Wishes() or candidate.workspace_size <= candidate.modest_workspace:
+                return candidate
+            greedy.append(candidate)
+        if greedy:
+            return min(greedy, key=lambda candidate: candidate.workspace_size)
         raise self.refusal(problem)
 
     def refusal(self, problem: Convolution) -> ArgumentError:
