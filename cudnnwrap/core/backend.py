@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.handles.communicator import Communicator
@@ -9,8 +10,8 @@ from cudnnwrap.core.handles.cublas import Cublas
 from cudnnwrap.core.handles.cudnn import Cudnn
 from cudnnwrap.core.handles.curand import Curand
 from cudnnwrap.core.handles.kernels import Kernels
+from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.runtime import Runtime
-from cudnnwrap.core.tuning import Tuner
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,22 @@ class Info:
     """`h.kernels.raw` can run CUDA C."""
     cheap_arithmetic: bool
     """Computing a value again costs less than storing and loading it."""
+    cheap_functions: bool
+    """The same of exp and its kin, which then give the same bits in every kernel."""
     tensor_cores: frozenset[DataType]
     """The types whose convolutions run on them, and so want their channels padded."""
     branches: bool
     """Independent work in a graph can run at the same time."""
     versions: Mapping[str, str]
     paths: Mapping[str, str]
+
+
+class Chooser(Protocol):
+    """Knows a better way to do an operation that will run often."""
+
+    def fastest(self, operation: Operation) -> Operation: ...
+
+    def close(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -43,7 +54,7 @@ class Backend:
     curand: Curand
     kernels: Kernels
     communicator: Communicator
-    tuner: Tuner | None = None
+    tuner: Chooser | None = None
     """None where the first algorithm is to be used."""
 
     def close(self) -> None:

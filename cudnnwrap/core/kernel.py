@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -68,6 +69,38 @@ class Kernel:
         """Whether the loop needs a reduction's result, so that it cannot be run in pieces."""
         nested = any(reduction.stage > 1 for reduction in self.reductions)
         return nested or any(store.value.stage and not store.reduced for store in self.stores)
+
+    @functools.cached_property
+    def accesses(self) -> list[Access]:
+        loads = [expr.detail for expr in self.expressions if expr.op == "load"]
+        return loads + [store.access for store in self.stores]
+
+    @functools.cached_property
+    def merged(self) -> Mapping[int, int]:
+        """Extents by axis, where an axis that only continues the next one has become part of it."""
+        named = {expr.detail for expr in self.expressions if expr.op == "axis"}
+        extents = dict(enumerate(self.shape))
+        for outer, inner in itertools.pairwise(range(len(self.shape))):
+            alike = self.reduced >> outer & 1 == self.reduced >> inner & 1
+            continues = all(
+                a.strides[outer] == a.strides[inner] * self.shape[inner] for a in self.accesses
+            )
+            if alike and continues and not named & {outer, inner}:
+                extents[inner] *= extents.pop(outer)
+        return extents
+
+    @functools.cached_property
+    def passes(self) -> list[tuple[list[Expr], list[Store]]]:
+        """The walks along the reduced axes: the reductions and the stores of each.
+
+        One is enough unless it is staged; then the stores wait until all has been loaded.
+        """
+        inside = [store for store in self.stores if self.reduced and not store.reduced]
+        stages = sorted({reduction.stage for reduction in self.reductions})
+        reductions = [[x for x in self.reductions if x.stage == stage] for stage in stages]
+        if not self.staged:
+            return [(each, inside) for each in reductions]
+        return [*((each, []) for each in reductions), *[([], inside)] * bool(inside)]
 
     @property
     def everything(self) -> int:

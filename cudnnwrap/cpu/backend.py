@@ -8,6 +8,7 @@ from cudnnwrap.core.backend import Backend, Info
 from cudnnwrap.core.runtime import Options, Runtime
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.communicator import CpuCommunicator
+from cudnnwrap.cpu.compiling import Compiling
 from cudnnwrap.cpu.cublas import CpuCublas
 from cudnnwrap.cpu.cudnn import CpuCudnn
 from cudnnwrap.cpu.curand import CpuCurand
@@ -17,21 +18,34 @@ from cudnnwrap.cpu.stream import CpuStreams
 
 
 def open_cpu(options: Options) -> Backend:
+    compiling = Compiling()
+    engine = "NumPy and LLVM" if compiling.available else "NumPy"
     info = Info(
         device="cpu",
-        name=f"NumPy on {threads.count()} {platform.machine()} threads",
+        name=f"{engine} on {threads.count()} {platform.machine()} threads",
         asynchronous=False,
         fast_bfloat16=False,
         cuda_c=False,
-        cheap_arithmetic=False,
+        cheap_arithmetic=compiling.available,
+        cheap_functions=False,
         tensor_cores=frozenset(),
         branches=False,
         versions={"numpy": np.__version__},
         paths={"numpy": np.__path__[0]},
     )
     runtime = Runtime(CpuMemory(), CpuStreams(), options, info.asynchronous)
-    kernels = CpuKernels(runtime)
-    cudnn, cublas = CpuCudnn(runtime, kernels.loop), CpuCublas(runtime, kernels.loop)
+    kernels = CpuKernels(runtime, compiling)
+    cudnn, cublas = (
+        CpuCudnn(runtime, kernels.loop, compiling),
+        CpuCublas(runtime, kernels.loop, compiling),
+    )
     return Backend(
-        info, runtime, cudnn, cublas, CpuCurand(runtime), kernels, CpuCommunicator(runtime)
+        info,
+        runtime,
+        cudnn,
+        cublas,
+        CpuCurand(runtime),
+        kernels,
+        CpuCommunicator(runtime),
+        compiling,
     )

@@ -1,5 +1,6 @@
 """Matrix products on NumPy's BLAS."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -8,21 +9,39 @@ from cudnnwrap.core.calls.call import Call
 from cudnnwrap.core.calls.matmul import Matmul
 from cudnnwrap.core.descriptors import Array
 from cudnnwrap.core.handles.cublas import Cublas
+from cudnnwrap.core.kernel import Kernel
 from cudnnwrap.core.operation import Operation
+from cudnnwrap.core.runtime import Runtime
 from cudnnwrap.cpu import threads
+from cudnnwrap.cpu.compiling import Compiling
+from cudnnwrap.cpu.native.products import NativeMatmul
 from cudnnwrap.cpu.operation import BlasOperation
 from cudnnwrap.cpu.threads import Job
 
 _TOO_SMALL_FOR_BLAS_THREADS = 1 << 18
 _WORTH_A_THREAD = 1 << 22
-"""Both in multiplications."""
+_WORTH_COMPILING = 1 << 22
+"""All in multiplications."""
 
 
 class CpuCublas(Cublas):
+    def __init__(
+        self, runtime: Runtime, loop: Callable[[Kernel], Operation], compiling: Compiling
+    ) -> None:
+        super().__init__(runtime, loop)
+        self._compiling = compiling
+
     def _matmul(self, problem: Matmul) -> Operation | None:
         if problem.bias or problem.activation:
             return None
-        return _Matmul(self._runtime, "matmul", problem.operands)
+        # With a vector, packing would cost as much as the product, and BLAS does without.
+        rows, columns = problem.c.shape[-2:]
+        packs = min(rows, columns) >= 4 or problem.b.size + problem.a.size < 1 << 14
+        return self._compiling.choose(
+            problem.c.size * problem.a.shape[-1] >= _WORTH_COMPILING,
+            lambda: _Matmul(self._runtime, "matmul", problem.operands),
+            lambda: NativeMatmul(self._runtime, problem) if packs else None,
+        )
 
     def _native(self, call: Call) -> Operation | None:
         if call.name == "dot" and call["x"].ndim == 1:

@@ -16,19 +16,31 @@ from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.runtime import Runtime
 from cudnnwrap.core.stream import Stream, Task
 from cudnnwrap.cpu import threads
+from cudnnwrap.cpu.compiling import Compiling
 from cudnnwrap.cpu.instructions import Instruction, Instructions, Register, Rows
 from cudnnwrap.cpu.irregular import OnArrays, cumsum, scatter
+from cudnnwrap.cpu.native.loops import Loops, can_render
 from cudnnwrap.cpu.operation import NO_WORKSPACE, Scratch, Workspace
+from cudnnwrap.cpu.stream import Steps
 from cudnnwrap.cpu.threads import Job
 
 _BLOCK_POINTS = 1 << 18
 """Smaller blocks suit the cache, but their threads would mostly wait for the interpreter lock."""
+_WORTH_COMPILING = 1 << 15
 _ALL = slice(None)
 
 
 class CpuKernels(Kernels):
+    def __init__(self, runtime: Runtime, compiling: Compiling) -> None:
+        super().__init__(runtime)
+        self._compiling = compiling
+
     def _loop(self, kernel: Kernel) -> Operation:
-        return _CpuKernel(self._runtime, kernel)
+        return self._compiling.choose(
+            kernel.count(kernel.everything) >= _WORTH_COMPILING,
+            lambda: _CpuKernel(self._runtime, kernel),
+            lambda: _NativeKernel(self._runtime, kernel) if can_render(kernel) else None,
+        )
 
     def _scatter(self, kind: str, operands: dict[str, TensorDescriptor]) -> Operation:
         return OnArrays(self._runtime, "scatter", operands, partial(scatter, kind))
@@ -45,6 +57,21 @@ def _block_shape(kernel: Kernel) -> Shape:
             most = max(_BLOCK_POINTS * extent // math.prod(block), 1)
             block[axis] = -(-extent // -(-extent // most))  # evens out the last block
     return tuple(block)
+
+
+class _NativeKernel(KernelOperation):
+    method = "compiled"
+
+    def __init__(self, runtime: Runtime, kernel: Kernel) -> None:
+        super().__init__(runtime, kernel)
+        self._loops = Loops(kernel, workspace := Workspace())
+        self.workspace_size = workspace.nbytes
+
+    def task(
+        self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
+    ) -> Task:
+        addresses = [buffer.address for buffer in buffers]
+        return Steps([self._loops.job(addresses, workspace.address if workspace else 0)])
 
 
 class _CpuKernel(KernelOperation):

@@ -13,7 +13,7 @@ from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.runtime import Runtime
 from cudnnwrap.core.stream import Task
-from cudnnwrap.cpu import threads
+from cudnnwrap.cpu.stream import Steps
 from cudnnwrap.cpu.threads import Job
 
 
@@ -67,6 +67,7 @@ class BlasOperation(Operation):
             else None
             for d in operands.values()
         ]
+        self.used_layouts = [s.descriptor if s else d for s, d in zip(self._staging, self._layouts)]
 
     @property
     def workspace_size(self) -> int:  # type: ignore[override]
@@ -90,7 +91,7 @@ class BlasOperation(Operation):
         steps += self._steps(used, memory)
         if used[-1] is not given[-1] or alpha != 1:
             steps.append(partial(blend, given[-1], used[-1], alpha, beta))
-        return lambda stream: threads.run(steps)
+        return Steps(steps, used, memory)
 
     @abstractmethod
     def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]: ...

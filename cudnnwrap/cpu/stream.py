@@ -1,14 +1,18 @@
 """Streams of the NumPy backend, which do their work as it is enqueued."""
 
+import itertools
 import time
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from cudnnwrap.core.composite import in_turn
 from cudnnwrap.core.enums import StreamPriority
 from cudnnwrap.core.errors import ArgumentError
 from cudnnwrap.core.stream import Event, Stream, Streams, Task, Turn
+from cudnnwrap.cpu.native.team import Calls
+from cudnnwrap.cpu.threads import Job
 
 
 class CpuEvent(Event):
@@ -27,6 +31,21 @@ class CpuEvent(Event):
         return other._time - self._time
 
 
+class Steps:
+    """A task of jobs. Compiled jobs that follow each other become one, also across a graph."""
+
+    def __init__(self, jobs: Sequence[Job], *owners: object) -> None:
+        self.jobs: list[Job] = []
+        self._owners = owners  # of the memory that compiled jobs know only by its address
+        for compiled, group in itertools.groupby(jobs, lambda job: isinstance(job, Calls)):
+            run: list[Any] = list(group)
+            self.jobs += [Calls.joined(run)] if compiled else run
+
+    def __call__(self, stream: Stream) -> None:
+        for job in self.jobs:
+            job()
+
+
 class CpuStream(Stream):
     @np.errstate(all="ignore")  # NaN and infinity are values here, as on a GPU
     def run(self, task: Task) -> None:
@@ -36,7 +55,8 @@ class CpuStream(Stream):
         return CpuEvent(self)
 
     def chain(self, tasks: Sequence[Task], turns: Sequence[Turn] = ()) -> Task:
-        return in_turn(tasks)
+        jobs = (x.jobs if isinstance(x, Steps) else [partial(x, self)] for x in tasks)
+        return Steps([job for each in jobs for job in each], tasks)
 
     def sync(self) -> None:
         pass

@@ -37,6 +37,7 @@ def open_cuda(index: int | None, options: Options) -> Backend:
         fast_bfloat16=context.capability >= 80,
         cuda_c=True,
         cheap_arithmetic=True,
+        cheap_functions=True,
         tensor_cores=frozenset(narrow if context.capability >= 70 else ()),
         branches=True,
         versions={

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from cudnnwrap.core.expr.scalar import Access
 from cudnnwrap.core.kernel import Kernel
 
 THREADS = 256
@@ -36,11 +35,9 @@ class Geometry:
 
     @classmethod
     def of(cls, kernel: Kernel, multiprocessors: int) -> "Geometry":
-        accesses = [expr.detail for expr in kernel.expressions if expr.op == "load"]
-        accesses += [store.access for store in kernel.stores]
-        extents = _merged(kernel, accesses)
+        extents = dict(kernel.merged)
         inner = len(kernel.shape) - 1
-        width = _width(kernel, accesses, extents[inner]) if extents else 1
+        width = _width(kernel, extents[inner]) if extents else 1
         if extents:
             extents[inner] //= width
         kept = tuple(item for item in extents.items() if not kernel.reduced >> item[0] & 1)
@@ -79,24 +76,9 @@ def _power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
 
 
-def _merged(kernel: Kernel, accesses: list[Access]) -> dict[int, int]:
-    """Extents by axis, where an axis that only continues the next one has become part of it."""
-    named = {expr.detail for expr in kernel.expressions if expr.op == "axis"}
-    extents = dict(enumerate(kernel.shape))
-    for inner in range(1, len(kernel.shape)):
-        outer = inner - 1
-        alike = kernel.reduced >> outer & 1 == kernel.reduced >> inner & 1
-        continues = all(
-            a.strides[outer] == a.strides[inner] * kernel.shape[inner] for a in accesses
-        )
-        if alike and continues and not named & {outer, inner}:
-            extents[inner] *= extents.pop(outer)
-    return extents
-
-
-def _width(kernel: Kernel, accesses: list[Access], extent: int) -> int:
+def _width(kernel: Kernel, extent: int) -> int:
     """Enough neighbours for 16-byte accesses to the largest contiguous operand."""
-    contiguous = [kernel.operands[a.slot] for a in accesses if a.strides[-1] == 1]
+    contiguous = [kernel.operands[a.slot] for a in kernel.accesses if a.strides[-1] == 1]
     if not contiguous or len(contiguous) > _MOST_WIDE_ACCESSES:
         return 1
     largest = max(contiguous, key=lambda operand: (operand.nbytes, -operand.dtype.itemsize))

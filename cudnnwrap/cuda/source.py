@@ -139,14 +139,8 @@ class _Body:
         self._index = "int" if largest < 1 << 30 else "long long"
 
         self._begin(block)
-        inside = [store for store in kernel.stores if kernel.reduced and not store.reduced]
-        for stage in range(1, max(expr.stage for expr in kernel.expressions) + 2):
-            reductions = [expr for expr in kernel.reductions if expr.stage == stage]
-            # One pass is enough unless staged; else stores wait until all has been loaded.
-            now = inside if not (kernel.staged and reductions) else []
-            if reductions or now:
-                self._pass(reductions, now)
-                inside = [] if now else inside
+        for reductions, stores in kernel.passes:
+            self._pass(reductions, stores)
         last = [store for store in kernel.stores if store.reduced or not kernel.reduced]
         with self._block("if (live && member == 0)"):
             self._store(last)

@@ -51,7 +51,7 @@ class Program:
         results, values = roots[: len(results)], roots[len(results) :]
         assignments = [(x, value) for (x, _), value in zip(assignments, values) if value is not x]
         flag = placeholder(FAULT_FLAG)
-        anchors = choose_anchors(results, values, handler.info.cheap_arithmetic, fused)
+        anchors = choose_anchors(results, values, handler.info, fused)
         last = assign(assignments, anchors, flag)
         self.steps = (
             fuse(anchors, flag, {p.base for step in last for p in step.places}, fused) + last

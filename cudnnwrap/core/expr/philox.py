@@ -29,18 +29,20 @@ __device__ __forceinline__ long long cw_philox(long long seed, long long draw, l
 }}"""
 
 
-def _blocks(seed: int, draw: int, block: Array) -> Array:
-    """The four words of each block, along a new last axis."""
-    block = block.astype(np.uint64)
+def block_words(seed: Any, draw: Any, block: Any) -> tuple[Any, ...]:
+    """The four words of a block, from anything that computes like unsigned 64-bit integers."""
     k0, k1 = seed & _LOW, seed >> 32
-    c0, c1 = block & _LOW, block >> 32
-    c2: Any = np.uint64(draw & _LOW)
-    c3: Any = np.uint64(draw >> 32)
+    c0, c1, c2, c3 = block & _LOW, block >> 32, draw & _LOW, draw >> 32
     for _ in range(_ROUNDS):
         p0, p1 = c0 * _MULTIPLIERS[0], c2 * _MULTIPLIERS[1]
         c0, c1, c2, c3 = (p1 >> 32) ^ c1 ^ k0, p1 & _LOW, (p0 >> 32) ^ (c3 ^ k1), p0 & _LOW
         k0, k1 = (k0 + _KEY_STEPS[0]) & _LOW, (k1 + _KEY_STEPS[1]) & _LOW
-    return np.stack([c0, c1, c2, c3], axis=-1).view(np.int64)
+    return c0, c1, c2, c3
+
+
+def _blocks(seed: int, draw: int, block: Array) -> Array:
+    """The words of each block, along a new last axis."""
+    return np.stack(block_words(seed, draw, block.astype(np.uint64)), axis=-1).view(np.int64)
 
 
 def words(seed: Array, draw: Array, index: Array, out: Array) -> None:

@@ -46,3 +46,10 @@ class Recurrence:
         moved = mean + distance * (1 / (count + 1))
         self.updates = {spread: spread + distance * (x - moved), mean: moved, count: count + 1}
         self.result = _joined(spread, mean, count, axes)
+
+
+def in_two_passes(reduction: Expr) -> Expr:
+    """For a renderer whose pieces stay in the cache."""
+    _, total, count = parts(reduction)
+    distance = reduction.args[0] - total / count
+    return _total(distance * distance, reduction.detail[1])

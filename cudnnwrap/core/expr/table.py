@@ -46,6 +46,11 @@ class Elementwise:
     """Whether it takes complex numbers. Unless it is a PART or conj, it is then holomorphic."""
 
     @property
+    def calls_function(self) -> bool:
+        """Whether it is more than a few operators."""
+        return "{f}(" in self.c or bool(self.c_helper)
+
+    @property
     def arity(self) -> int:
         return sum(f"{{{position}}}" in self.c for position in range(3))
 

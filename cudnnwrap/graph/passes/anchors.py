@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cudnnwrap.core.backend import Info
 from cudnnwrap.core.expr.scalar import ZERO
 from cudnnwrap.graph.node import LibraryCall, Loop, Node, View, ancestry
-from cudnnwrap.graph.ops.elementwise import Cast
+from cudnnwrap.graph.ops.elementwise import Cast, Elementwise
 from cudnnwrap.graph.ops.reduction import Reduce
 
 _MOST_INLINED = 48
@@ -25,7 +26,7 @@ class Anchors:
 
 
 def choose_anchors(
-    results: Sequence[Node], assigned: Sequence[Node], cheap_arithmetic: bool, fuse: bool = True
+    results: Sequence[Node], assigned: Sequence[Node], info: Info, fuse: bool = True
 ) -> Anchors:
     """`assigned` are the values that go to variables, once everything else has run."""
     nodes = ancestry([*results, *assigned])
@@ -70,13 +71,18 @@ def choose_anchors(
         if isinstance(node.op, Loop) and node not in in_memory:
             ops = frozenset([node] if bases else []).union(*(inlined.get(x, ()) for x in bases))
             shared = len(users[node]) + (node in assigned_bases) > 1 and node not in late
+            cheap = info.cheap_functions or (info.cheap_arithmetic and not any(map(_calls, ops)))
             if node in widening or not _worth_keeping(
-                node, reads, len(ops), node in broadcast, shared, cheap_arithmetic
+                node, reads, len(ops), node in broadcast, shared, cheap
             ):
                 inlined[node] = ops
                 continue
         anchors.nodes.append(node)
     return anchors
+
+
+def _calls(node: Node) -> bool:
+    return isinstance(node.op, Elementwise) and node.op.row.calls_function
 
 
 def _worth_keeping(

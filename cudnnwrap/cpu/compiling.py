@@ -1,0 +1,32 @@
+"""Whether an operation runs on NumPy, or is worth the moment that it takes to compile."""
+
+import functools
+import weakref
+from collections.abc import Callable
+
+from cudnnwrap.core.operation import Operation
+from cudnnwrap.cpu.native import machine
+
+
+class Compiling:
+    """Large operations are compiled, and small ones once a plan is to replay them."""
+
+    def __init__(self) -> None:
+        self.available = machine.available()
+        self._compiled = weakref.WeakKeyDictionary[Operation, Callable[[], Operation | None]]()
+
+    def choose(
+        self, large: bool, plain: Callable[[], Operation], compiled: Callable[[], Operation | None]
+    ) -> Operation:
+        if self.available and large:
+            return compiled() or plain()
+        operation = plain()
+        if self.available:
+            self._compiled[operation] = functools.cache(compiled)
+        return operation
+
+    def fastest(self, operation: Operation) -> Operation:
+        return (operation in self._compiled and self._compiled[operation]()) or operation
+
+    def close(self) -> None:
+        self._compiled.clear()

@@ -1,0 +1,1 @@
+"""With the `cpu` extra: kernels and products as machine code, made at run time by LLVM."""
