@@ -1,5 +1,6 @@
 """Buffers: untyped memory of a device."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -141,6 +142,11 @@ class BorrowedBuffer(Buffer):
     def __init__(self, runtime: Runtime, lease: Lease, descriptor: TensorDescriptor) -> None:
         super().__init__(runtime, lease, lease.block.address, descriptor.nbytes)
         self.descriptor = descriptor
+
+
+def addresses(buffers: Iterable[Buffer]) -> list[int | None]:
+    """As part of a key, which a closed buffer never matches."""
+    return [buffer._lease and buffer.address for buffer in buffers]  # type: ignore[misc]
 
 
 def allocate(runtime: Runtime, nbytes: int, kind: MemoryKind | None = None) -> Buffer:

@@ -18,7 +18,7 @@ def in_turn(tasks: Sequence[Task]) -> Task:
         for task in tasks:
             task(stream)
 
-    return run
+    return tasks[0] if len(tasks) == 1 else run
 
 
 class CallOperation(Operation):

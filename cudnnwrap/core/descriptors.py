@@ -53,6 +53,7 @@ class TensorDescriptor:
     nbytes: int = field(init=False)
     origin: int = field(init=False)
     """Where the first element is, in elements: not at 0 only if a stride is negative."""
+    _hash: int = field(init=False)
 
     def __init__(
         self,
@@ -146,7 +147,7 @@ class TensorDescriptor:
         return isinstance(other, TensorDescriptor) and vars(self)["_key"] == vars(other)["_key"]
 
     def __hash__(self) -> int:
-        return self.__dict__["_hash"]  # type: ignore[no-any-return]
+        return self._hash
 
     def __reduce__(self) -> tuple[Any, ...]:
         return strided, vars(self)["_key"]

@@ -1,5 +1,6 @@
 """The memory pool: blocks from a backend, kept for reuse."""
 
+import functools
 import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -20,6 +21,12 @@ _ADDRESSABLE = 1 << 62
 
 def padded(nbytes: int) -> int:
     return -(-nbytes // GRAIN) * GRAIN
+
+
+@functools.lru_cache(maxsize=4096)
+def _size_class(nbytes: int) -> int:
+    step = 1 << max(nbytes.bit_length() - 5, 0)  # wastes at most a sixteenth
+    return padded(-(-nbytes // step) * step or 1)
 
 
 @dataclass(eq=False, slots=True)
@@ -122,15 +129,15 @@ class Pool:
         self._lock = threading.RLock()  # the garbage collector gives blocks back at any moment
 
     def take(self, nbytes: int, kind: MemoryKind) -> "Lease":
-        step = 1 << max(nbytes.bit_length() - 5, 0)  # wastes at most a sixteenth
-        size = padded(-(-nbytes // step) * step or 1)
+        size = _size_class(nbytes)
         with self._lock:
             if self._limit is not None and self._in_use + size > self._limit:
                 size = padded(nbytes or 1)
             cached = self._cached[kind, size]
             block = cached.pop() if cached else self._grow(size, kind)
             self._in_use += size
-            self._peak = max(self._peak, self._in_use)
+            if self._in_use > self._peak:
+                self._peak = self._in_use
         return Lease(self, block)
 
     def _grow(self, size: int, kind: MemoryKind) -> Block:

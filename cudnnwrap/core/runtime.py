@@ -14,6 +14,8 @@ from cudnnwrap.core.pool import Block, Lease, Memory, Pool
 from cudnnwrap.core.ranks import JointTask
 from cudnnwrap.core.stream import Event, Stream, Streams, Task, Turn
 
+_PINNED = MemoryKind.PINNED  # an enum is slow to look its members up
+
 
 @dataclass(frozen=True)
 class Options:
@@ -41,6 +43,10 @@ class Work:
         )
         for lease in writes:
             lease.block.check_writable()
+
+    @property
+    def borrows(self) -> bool:
+        return any(lease.block.borrowed for lease in (*self.reads, *self.writes))
 
     def __call__(self) -> None:
         self.runtime.submit(self)
@@ -143,8 +149,9 @@ class Runtime:
             return stream
 
     def take(self, nbytes: int, kind: MemoryKind | None = None) -> Lease:
-        self.check_open()
-        pool = self.pinned_pool if kind is MemoryKind.PINNED else self.pool
+        if self.closed:
+            self.check_open()
+        pool = self.pinned_pool if kind is _PINNED else self.pool
         return pool.take(nbytes, kind or self.default_kind)
 
     def trim(self) -> None:
@@ -167,6 +174,13 @@ class Runtime:
         if lease is None or lease.block.nbytes < nbytes:
             lease = self._workspaces[self.stream] = self.take(nbytes, MemoryKind.DEVICE)
         return lease
+
+    def free_stream(self) -> Stream | None:
+        """The current stream, if a task on our own memory can go to it with no more ado."""
+        thread = self._thread
+        stream = thread.stream or self._first
+        busy = self.closed or stream.closed or thread.graph or self._untracked_work
+        return None if busy else stream
 
     def submit(self, work: Work, stream: Stream | None = None) -> None:
         with self.lock:

@@ -1,5 +1,6 @@
 """Streams of the NumPy backend, which do their work as it is enqueued."""
 
+import contextvars
 import itertools
 import time
 from collections.abc import Sequence
@@ -13,6 +14,10 @@ from cudnnwrap.core.errors import ArgumentError
 from cudnnwrap.core.stream import Event, Stream, Streams, Task, Turn
 from cudnnwrap.cpu.native.team import Calls
 from cudnnwrap.cpu.threads import Job
+
+_QUIET = contextvars.Context()
+"""NaN and infinity are values here, as on a GPU. This is quicker to enter than `np.errstate`."""
+_QUIET.run(np.seterr, all="ignore")
 
 
 class CpuEvent(Event):
@@ -47,9 +52,8 @@ class Steps:
 
 
 class CpuStream(Stream):
-    @np.errstate(all="ignore")  # NaN and infinity are values here, as on a GPU
     def run(self, task: Task) -> None:
-        task(self)
+        _QUIET.copy().run(task, self)
 
     def mark(self, timed: bool = False) -> Event:
         return CpuEvent(self)

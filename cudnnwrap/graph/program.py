@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from cudnnwrap.core.buffer import Buffer
+from cudnnwrap.core.buffer import Buffer, addresses, allocate
 from cudnnwrap.core.collector import collector_paused
+from cudnnwrap.core.composite import in_turn
 from cudnnwrap.core.descriptors import dense
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.kernel import Kernel
@@ -103,9 +104,30 @@ class Program:
         """The memories that follow the fault flag."""
         return [self._handler.allocate(nbytes) for nbytes in self.fresh]
 
-    def bind(self, memories: Sequence[Buffer]) -> list[Work]:
+    def run(self, given: Sequence[Buffer]) -> list[Buffer]:
+        """Once, on the inputs and the fault flag. Returns the memories that follow those."""
+        runtime, fresh = given[-1].runtime, []
+        for nbytes in self.fresh:
+            fresh.append(allocate(runtime, nbytes))
+        arena = allocate(runtime, self.arena_size) if self.arena_size else None
+        key = self, arena and arena.address, *addresses([*given, *fresh])
+        with runtime.lock:
+            # The pool hands out the same addresses again and again, so most calls were seen before.
+            if (stream := runtime.free_stream()) and (task := runtime.tasks.find(key)):
+                for number in self.assigned:
+                    given[number].lease.block.writes += 1
+                stream.run(task)
+                return fresh
+            works = self.bind([*given, *fresh], arena)
+            for work in works:
+                work()
+            if not any(work.seen_outside or work.borrows for work in works):
+                runtime.tasks.put(key, in_turn([work.task for work in works]))
+        return fresh
+
+    def bind(self, memories: Sequence[Buffer], arena: Buffer | None = None) -> list[Work]:
         """All steps, on `memories` and an arena that lives as long as they do."""
-        arena = self._handler.allocate(self.arena_size) if self.arena_size else None
+        arena = arena or (self._handler.allocate(self.arena_size) if self.arena_size else None)
         main, side = self._workspaces
         workspaces = [arena.slice(0, main), arena.slice(main, side)] if arena else []
         memories = [*memories, arena] if arena else memories

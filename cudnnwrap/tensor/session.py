@@ -49,10 +49,9 @@ class Session:
 
     def run(self, program: Program, inputs: Sequence[Buffer]) -> list[Buffer]:
         """Returns the memories of the program's results."""
-        fresh = program.allocate()
-        for work in program.bind([*inputs, self.flag, *fresh]):
-            work()
-        self.ran(program)
+        fresh = program.run([*inputs, self.flag])
+        if program.can_fault:
+            self.ran(program)
         return fresh
 
     def ran(self, program: Program) -> None:

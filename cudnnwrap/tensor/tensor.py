@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from cudnnwrap.core.arguments import converted
+from cudnnwrap.core.cache import Cache
 from cudnnwrap.core.descriptors import Array, Shape, dense
 from cudnnwrap.core.dlpack import CUDA
 from cudnnwrap.core.enums import DataType
@@ -31,7 +32,7 @@ from cudnnwrap.tensor import tape
 from cudnnwrap.tensor.methods import ArrayMethods
 from cudnnwrap.tensor.modes import modes, no_grad
 from cudnnwrap.tensor.session import Session, Storage, current_session
-from cudnnwrap.tensor.value import Function, Recorded, Stored, call, check_session
+from cudnnwrap.tensor.value import Function, Options, Recorded, Stored, call, check_session
 
 
 class Tensor(ArrayMethods["Tensor"], Operand):
@@ -333,14 +334,38 @@ def run(function: Function, *operands: Any, **options: Any) -> Tensor:
 
 def elementwise(name: str, *operands: Any) -> Tensor:
     """A row of the elementwise table. Within a formula or a kernel, it works on their symbols."""
-    if any(isinstance(x, Symbol) for x in operands):
-        return apply(name, *operands)  # type: ignore[no-any-return]
-    session, row = session_of(operands), TABLE[name]
-    values = [plain(x) if isinstance(x, NUMBERS) else as_tensor(x, session) for x in operands]
-    common = common_type(row, values)
-    tensors = [
-        x if isinstance(x, Tensor) else as_scalar(x, session, dtype)
-        for x, dtype in zip(values, operand_types(row, common, len(values)))
-    ]
-    options = ("name", name), ("common", common)
-    return call(Tensor, session, basic.elementwise, tensors, options)[0]
+    values: list[Any] = []
+    kinds: list[Any] = [name]
+    session, numbers = None, False
+    for x in operands:
+        if isinstance(x, Tensor):
+            values.append(x.current())
+            kinds.append(x.dtype)
+            session = session or x.session
+        elif isinstance(x, NUMBERS):
+            values.append(number := plain(x))
+            kinds.append((type(number), type(number) is int and number))
+            numbers = True
+        elif any(isinstance(each, Symbol) for each in operands):
+            return apply(name, *operands)  # type: ignore[no-any-return]
+        else:
+            session = session_of(operands)
+            return elementwise(
+                name, *[y if isinstance(y, NUMBERS) else as_tensor(y, session) for y in operands]
+            )
+    session, key = session or current_session(), tuple(kinds)
+    options, dtypes = _typings.find(key) or _typings.put(key, _typing(name, values))
+    if numbers:
+        values = [
+            x if isinstance(x, Tensor) else as_scalar(x, session, d) for x, d in zip(values, dtypes)
+        ]
+    return call(Tensor, session, basic.elementwise, values, options)[0]
+
+
+def _typing(name: str, values: Sequence[Any]) -> tuple[Options, list[DataType]]:
+    """The options of `basic.elementwise`, and the type that each operand has if it is a number."""
+    common = common_type(TABLE[name], values)
+    return (("name", name), ("common", common)), operand_types(TABLE[name], common, len(values))
+
+
+_typings = Cache[tuple[Options, list[DataType]]](limit=1024)

@@ -31,9 +31,11 @@ Where the options are None, it is a function of tensors.
 """
 
 
-class Stored(NamedTuple):
-    storage: Storage
-    offset: int = 0
+class Stored:
+    __slots__ = ("offset", "storage")
+
+    def __init__(self, storage: Storage, offset: int = 0) -> None:
+        self.storage, self.offset = storage, offset
 
     def buffer(self, descriptor: TensorDescriptor) -> Buffer:
         whole = self.storage.buffer
@@ -97,11 +99,9 @@ class Value:
         return isinstance(getattr(self, "data", None), Deferred)
 
     def buffer(self) -> Buffer:
-        if isinstance(self.data, Recorded):
-            raise escaped()
-        if isinstance(self.data, Deferred):
-            raise symbolic()
-        return self.data.buffer(self.descriptor)
+        if type(self.data) is Stored:
+            return self.data.buffer(self.descriptor)
+        raise symbolic() if self.is_symbolic else escaped()
 
     def check_readable(self) -> None:
         if modes.recording is not None:
@@ -156,19 +156,20 @@ def call(
     kind: type[V], session: Session, function: Function, operands: Sequence[V], options: Options
 ) -> list[V]:
     """The results of `function(*operands, **options)`, as values of class `kind`."""
-    check_session(session, operands)
+    # Every plain op comes this way, so it is written for speed: one loop, and few calls.
+    stored, has_history = True, False
+    for x in operands:
+        if x.session is not session:
+            check_session(session, operands)
+        stored, has_history = stored and type(x.data) is Stored, has_history or x.origin is not None
     if (recording := modes.recording) is not None:
         nodes = as_tuple(function(*map(recording.node_of, operands), **dict(options)))
         results = [kind.make(session, x.descriptor, Recorded(x, recording)) for x in nodes]
-    elif Deferred in [type(x.data) for x in operands]:
-        nodes = as_tuple(function(*[placeholder(x.descriptor) for x in operands], **dict(options)))
-        results = [
-            kind.make(session, x.descriptor, Deferred((function, operands, options, number)))
-            for number, x in enumerate(nodes)
-        ]
-    else:
+    elif stored:
         results = _run(kind, session, function, operands, options)
-    if modes.gradients and any(x.origin for x in operands):
+    else:
+        results = _defer(kind, session, function, operands, options)
+    if has_history and modes.gradients:
         pull = functools.partial(_pull, function, options)
         origin = Call(operands, len(results), pull, (function, options))
         for number, result in enumerate(results):
@@ -177,26 +178,43 @@ def call(
     return results
 
 
-def _run(
+def _defer(
     kind: type[V], session: Session, function: Function, operands: Sequence[V], options: Options
 ) -> list[V]:
-    buffers = [x.buffer() for x in operands]
-    descriptors = tuple([x.descriptor for x in operands])
-
-    def compile() -> Program:
-        inputs = [placeholder(descriptor) for descriptor in descriptors]
-        return Program(session.handler, inputs, as_tuple(function(*inputs, **dict(options))))
-
-    program = session.programs.get((function, options, descriptors), compile)
-    memories: list[Any] = [x.data for x in operands]
-    memories += [None, *[Stored(Storage(buffer)) for buffer in session.run(program, buffers)]]
-    results = [
-        kind.make(session, descriptor, Stored(memories[n].storage, memories[n].offset + offset))
-        for n, offset, descriptor in program.results
+    if not any(x.is_symbolic for x in operands):
+        raise escaped()
+    nodes = as_tuple(function(*[placeholder(x.descriptor) for x in operands], **dict(options)))
+    return [
+        kind.make(session, x.descriptor, Deferred((function, operands, options, number)))
+        for number, x in enumerate(nodes)
     ]
-    if readings := readings_of(operands):
-        for result in results:
-            result.readings = readings
+
+
+def _compile(session: Session, function: Function, options: Options, *layouts: Any) -> Program:
+    inputs = [placeholder(descriptor) for descriptor in layouts]
+    return Program(session.handler, inputs, as_tuple(function(*inputs, **dict(options))))
+
+
+def _run(
+    kind: type[V], session: Session, function: Function, operands: Sequence[Any], options: Options
+) -> list[V]:
+    buffers, memories, parts, readings = [], [], [function, options], NO_READINGS
+    for x in operands:
+        memories.append(x.data)
+        buffers.append(x.data.buffer(x.descriptor))
+        parts.append(x.descriptor)
+        readings = readings or x.readings
+    key: Any = tuple(parts)
+    program = session.programs.find(key) or session.programs.put(key, _compile(session, *key))
+    memories.append(None)  # the fault flag
+    for buffer in session.run(program, buffers):
+        memories.append(Stored(Storage(buffer)))
+    readings, results = readings and readings_of(operands), []
+    for number, offset, descriptor in program.results:
+        data = memories[number]
+        data = Stored(data.storage, data.offset + offset) if offset else data
+        results.append(result := kind.make(session, descriptor, data))
+        result.readings = readings
     is_view = len(operands) == 1 and program.results[0][0] == 0
     if is_view and (operands[0].variable is not None or operands[0].view_of):
         results[0].view_of = function, operands, options, 0

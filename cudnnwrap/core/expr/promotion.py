@@ -63,6 +63,8 @@ def operand_types(op: Elementwise, common: DataType, count: int) -> list[DataTyp
 
 def plain(number: Any) -> Scalar:
     """A NumPy scalar as Python's, so that it widens no tensor either."""
+    if type(number) is float or type(number) is int:
+        return number
     if isinstance(number, (bool, np.bool_)):
         return bool(number)
     if not isinstance(number, NUMBERS):
