@@ -26,12 +26,14 @@ class Buffer:
 
     @property
     def lease(self) -> Lease:
+        """For the backends: the claim on the pool's block. It raises once this is closed."""
         if self._lease is None:
             raise StateError("this buffer is closed")
         return self._lease
 
     @property
     def memory(self) -> MemoryKind:
+        """Where the bytes lie: on the device, pinned on the host, or unified."""
         return self.lease.block.kind
 
     @property
@@ -85,8 +87,9 @@ class Buffer:
             block.check_writable()
             for event in block.uses():
                 event.sync()
-            block.writes += 1
             descriptor.view(self.host)[...] = values
+            with runtime.lock:  # or a running plan could count this write without having seen it
+                block.writes += 1
         elif nbytes:
             raw = values.transpose(descriptor.order).ravel().view(np.uint8)
             upload = partial(runtime.memory.upload, self.address, raw)

@@ -29,7 +29,7 @@ def use_epilogues(roots: Sequence[Node], handler: Handler) -> list[Node]:
     users, found = users_of(roots), {}
     for product in products:
         assert isinstance(product.op, Product)
-        if biased := _with_bias(product, users):
+        if product.op.epilogue is None and (biased := _with_bias(product, users)):
             for mode in product.op.epilogues(handler):
                 end = _activated(biased[0], mode, users)
                 fits = end is not None and end.descriptor == product.descriptor

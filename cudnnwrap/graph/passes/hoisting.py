@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from cudnnwrap.graph.node import Input, LibraryCall, Node, View, ancestry, placeholder
 from cudnnwrap.graph.ops.elementwise import Cast, Checked
+from cudnnwrap.graph.ops.layout import copy
 from cudnnwrap.graph.passes.assignments import Assignment
 from cudnnwrap.graph.passes.rewriting import rewrite
 
@@ -69,8 +70,11 @@ def hoist(
     roots = rewrite(roots, stand_in)
     values = {node: values[node] for node in ancestry(roots) if node in values}
     copies = [(new, old.inputs[0]) for new, old in values.items() if is_copy(old)]
+    # A result must be set aside before the copy that it lies in is written.
+    overwritten = dict(copies)
+    results = [copy(x) if x.base in overwritten else x for x in roots[: len(results)]]
     assignments = []
     for target, value in zip(written, roots[len(results) :]):
         assignments.append((target, value))
         assignments += [(x, value.astype(x.dtype)) for x, source in copies if source is target]
-    return Hoisted(roots[: len(results)], assignments, values)
+    return Hoisted(results, assignments, values)

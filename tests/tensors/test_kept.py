@@ -1,0 +1,54 @@
+"""Values that a plan keeps between calls are never stale, and never too new."""
+
+import threading
+
+import numpy as np
+
+import cudnnwrap as cw
+from tests.reference import sample
+
+BF16 = cw.DataType.BFLOAT16
+
+
+def test_a_returned_copy_of_a_weight_is_from_before_the_update(h):
+    w = cw.Variable(np.ones((8, 8), np.float32), requires_grad=False)
+
+    @cw.jit
+    def step(x):
+        half = w.astype(BF16)
+        w.assign(w + 1)
+        return x.astype(BF16) @ half, half, half.T[1:]
+
+    for before in (1, 2, 3):
+        for result in step(np.eye(8, dtype=np.float32)):
+            np.testing.assert_array_equal(result.numpy().astype(np.float32), before)
+
+
+def test_a_write_by_another_thread_during_a_call_is_seen_by_the_next(h):
+    w = cw.Variable(np.ones((4, 4), np.float32), requires_grad=False)
+    f, x = cw.jit(lambda x: x @ (w * 2)), cw.ones((1, 4))
+    writer = threading.Thread(target=w.assign, args=[np.full((4, 4), 3, np.float32)])
+
+    def interrupted(plan):
+        plan.replay()
+        if writer.ident is None:
+            writer.start()
+            writer.join(0.1)
+
+    with cw.defaults(evaluator=interrupted):
+        assert f(x).numpy()[0, 0] == 8
+        writer.join()
+        assert f(x).numpy()[0, 0] == 24
+
+
+def test_a_second_bias_stays_when_the_first_one_s_reader_is_kept(h):
+    shapes = (32, 1), (1, 32), (32,), (32,), (32, 1)
+    a, b, first, second, c = (cw.Variable(sample(s, np.float32, n)) for n, s in enumerate(shapes))
+
+    def f(x):
+        y = a @ b + first  # too large to keep
+        return y @ c, x @ (y + second)
+
+    x = cw.tensor(sample((2, 32), np.float32))
+    for ours, plain in zip(cw.jit(f)(x), f(x), strict=True):
+        np.testing.assert_allclose(ours.numpy(), plain.numpy(), atol=1e-4)
