@@ -108,26 +108,32 @@ class Handler:
 
     @property
     def info(self) -> Info:
+        """The device's name and capabilities, and the versions and paths of its libraries."""
         return self._backend.info
 
     @property
     def cudnn(self) -> Cudnn:
+        """Prepares convolutions, pooling, normalisation, softmax, activations and dropout."""
         return self._backend.cudnn
 
     @property
     def cublas(self) -> Cublas:
+        """Prepares matrix products and calls on vectors."""
         return self._backend.cublas
 
     @property
     def curand(self) -> Curand:
+        """Fills buffers with random numbers, which differ between the CPU and a GPU."""
         return self._backend.curand
 
     @property
     def kernels(self) -> Kernels:
+        """Prepares kernels made at run time: from formulas or, on a GPU, from CUDA C."""
         return self._backend.kernels
 
     @property
     def communicator(self) -> Communicator:
+        """Prepares collectives among ranks. `cw.distributed` is the usual way to them."""
         return self._backend.communicator
 
     @property
@@ -150,6 +156,7 @@ class Handler:
         self._runtime.memory.bind()
 
     def create_stream(self, priority: StreamPriority = StreamPriority.NORMAL) -> Stream:
+        """A new stream, which is not made current: pass it to `use_stream` or `set_stream`."""
         self._runtime.check_open()
         stream = self._runtime.streams.create(StreamPriority.require(priority, "priority"))
         return self._runtime.adopt(stream)
@@ -232,6 +239,7 @@ class Handler:
 
     @property
     def closed(self) -> bool:
+        """Whether new work is refused. Live tensors can still be read."""
         return self._runtime.closed
 
     def close(self) -> None:

@@ -9,6 +9,8 @@ from layers.layer import Layer
 
 
 class Activation(Layer):
+    """The function of a `cw.ActivationMode`, with its default coefficient."""
+
     def __init__(self, mode: cw.ActivationMode) -> None:
         self.mode = cw.ActivationMode.require(mode, "mode")
 
@@ -25,26 +27,38 @@ class _Named(Activation):
 
 
 class ReLU(_Named):
+    """`max(x, 0)`. As in the other activations, `inplace` is accepted and does nothing."""
+
     mode = cw.ActivationMode.RELU
 
 
 class ReLU6(_Named):
+    """`x` clipped to [0, 6]."""
+
     mode = cw.ActivationMode.CLIPPED_RELU
 
 
 class Sigmoid(_Named):
+    """`1 / (1 + exp(-x))`."""
+
     mode = cw.ActivationMode.SIGMOID
 
 
 class Tanh(_Named):
+    """The hyperbolic tangent of each element, from -1 to 1."""
+
     mode = cw.ActivationMode.TANH
 
 
 class SiLU(_Named):
+    """`x * sigmoid(x)`, also known as swish."""
+
     mode = cw.ActivationMode.SWISH
 
 
 class ClippedReLU(Layer):
+    """`x` clipped to [0, `ceiling`]."""
+
     def __init__(self, ceiling: float = 6.0) -> None:
         self.ceiling = cw.arguments.number(ceiling, "ceiling", least=0)
 
@@ -57,6 +71,8 @@ class ClippedReLU(Layer):
 
 
 class LeakyReLU(Layer):
+    """`x` above 0, and `negative_slope * x` elsewhere."""
+
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         self.negative_slope = cw.arguments.number(negative_slope, "negative_slope")
 
@@ -68,6 +84,8 @@ class LeakyReLU(Layer):
 
 
 class ELU(Layer):
+    """`x` above 0, and `alpha * (exp(x) - 1)` elsewhere."""
+
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         self.alpha = cw.arguments.number(alpha, "alpha")
 
@@ -76,6 +94,8 @@ class ELU(Layer):
 
 
 class GELU(Layer):
+    """`x` times the normal distribution function of it. `approximate` may be "tanh"."""
+
     def __init__(self, approximate: str = "none") -> None:
         self.approximate = approximate
 
@@ -84,6 +104,8 @@ class GELU(Layer):
 
 
 class Softplus(Layer):
+    """`log(1 + exp(beta * x)) / beta`, and `x` where `beta * x` is above `threshold`."""
+
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
         self.beta, self.threshold = beta, threshold
 
@@ -92,6 +114,8 @@ class Softplus(Layer):
 
 
 class Threshold(Layer):
+    """`value` wherever `x` is not above `threshold`."""
+
     def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
         self.threshold, self.value = threshold, value
 
@@ -139,5 +163,7 @@ class Softmax(Layer):
 
 
 class LogSoftmax(Softmax):
+    """The logarithm of `Softmax`, by default over the channels, which are axis 1."""
+
     def forward(self, x: Any) -> cw.Tensor:
         return cw.log_softmax(x, self.dim)

@@ -15,6 +15,7 @@ class LayerList(Layer):
             self.append(layer)
 
     def append(self, layer: Layer) -> Self:
+        """Adds a layer, named by its position, and returns this container."""
         self._put(len(self), layer)
         return self
 

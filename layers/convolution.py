@@ -83,24 +83,36 @@ class _Transposed(_Convolution):
 
 
 class Conv1d(_Convolution):
+    """On (N, C, L). The weight is (out, in / groups, kL). `padding` may be "same" or "valid"."""
+
     _dimensions, _function = 1, cw.conv1d
 
 
 class Conv2d(_Convolution):
+    """On (N, C, H, W). The weight is (out, in / groups, kH, kW). `padding` may be "same"."""
+
     _dimensions, _function = 2, cw.conv2d
 
 
 class Conv3d(_Convolution):
+    """On (N, C, D, H, W). The weight is (out, in / groups, kD, kH, kW)."""
+
     _dimensions, _function = 3, cw.conv3d
 
 
 class ConvTranspose1d(_Transposed):
+    """The adjoint of `Conv1d`. The weight is (in, out / groups, kL)."""
+
     _dimensions, _function = 1, cw.conv_transpose1d
 
 
 class ConvTranspose2d(_Transposed):
+    """The adjoint of `Conv2d`. The weight is (in, out / groups, kH, kW)."""
+
     _dimensions, _function = 2, cw.conv_transpose2d
 
 
 class ConvTranspose3d(_Transposed):
+    """The adjoint of `Conv3d`. The weight is (in, out / groups, kD, kH, kW)."""
+
     _dimensions, _function = 3, cw.conv_transpose3d

@@ -7,6 +7,8 @@ from layers.layer import Layer
 
 
 class Dropout(Layer):
+    """In training, zeroes each element with probability `p`, and divides the rest by `1 - p`."""
+
     def __init__(self, p: float = 0.5) -> None:
         self.p = cw.arguments.number(p, "p", 0, 1)
 

@@ -20,6 +20,7 @@ def uniform_weights(shape: tuple[int, ...], fan_in: int) -> cw.Variable:
 
 
 def normal_weights(shape: tuple[int, ...]) -> cw.Variable:
+    """A new variable, with mean 0 and standard deviation 1."""
     return cw.Variable(_drawn(cw.current_handler(), shape, normal=True))
 
 
@@ -33,6 +34,7 @@ def kaiming_normal_(
 def kaiming_uniform_(
     tensor: cw.Variable, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
 ) -> cw.Variable:
+    """As `kaiming_normal_`, but drawn evenly, with the same variance."""
     return _fill(tensor, _he(tensor, a, mode, nonlinearity), normal=False)
 
 
@@ -42,6 +44,7 @@ def xavier_normal_(tensor: cw.Variable, gain: float = 1.0) -> cw.Variable:
 
 
 def xavier_uniform_(tensor: cw.Variable, gain: float = 1.0) -> cw.Variable:
+    """Drawn evenly within `gain * sqrt(6 / (fan_in + fan_out))` of zero."""
     return _fill(tensor, _glorot(tensor, gain), normal=False)
 
 

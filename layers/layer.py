@@ -65,6 +65,7 @@ class Layer(Stateful):
         return vars(self)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What a subclass computes. Call the layer itself rather than this."""
         raise NotImplementedError(f"{type(self).__name__} has no forward method")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -149,21 +150,25 @@ class Layer(Stateful):
         return ((name, variable) for variable, name in first.items())
 
     def parameters(self) -> list[cw.Variable]:
+        """Those of the layers within too, frozen or not, each once. It is a list."""
         return [variable for _, variable in self.named_parameters()]
 
     def variables(self) -> Mapping[str, cw.Variable]:
         return {name: x for name, x, _ in self._walk() if isinstance(x, cw.Variable)}
 
     def zero_grad(self) -> None:
+        """Sets the gradient of each parameter to None."""
         for parameter in self.parameters():
             parameter.grad = None
 
     def train(self, mode: bool = True) -> Self:
+        """Sets `training` here and in the layers within, and returns this layer."""
         for _, layer in self.named_layers():
             layer.training = mode
         return self
 
     def eval(self) -> Self:
+        """`train(False)`: no dropout, and running statistics. Gradients are still recorded."""
         return self.train(False)
 
     def freeze(self, within: bool = True) -> Self:
@@ -178,6 +183,7 @@ class Layer(Stateful):
         return self
 
     def unfreeze(self, within: bool = True) -> Self:
+        """Undoes `freeze`. A parameter that needed no gradient before it still needs none."""
         for _, layer in self.named_layers() if within else [("", self)]:
             for name, member in layer._own():
                 if name in layer._held_still:

@@ -8,6 +8,8 @@ from layers.layer import Layer
 
 
 class Linear(Layer):
+    """`x @ weight.T + bias` on the last axis. The weight is (out_features, in_features)."""
+
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         self.in_features = cw.arguments.integer(in_features, "in_features", least=1)
         self.out_features = cw.arguments.integer(out_features, "out_features", least=1)

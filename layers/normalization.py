@@ -60,14 +60,20 @@ class _BatchNorm(Layer):
 
 
 class BatchNorm1d(_BatchNorm):
+    """On (N, C) or (N, C, L). In `eval` or frozen, it uses its running statistics."""
+
     _axes = "", "L"
 
 
 class BatchNorm2d(_BatchNorm):
+    """On (N, C, H, W). In `eval` or frozen, it uses its running statistics."""
+
     _axes = ("HW",)
 
 
 class BatchNorm3d(_BatchNorm):
+    """On (N, C, D, H, W). In `eval` or frozen, it uses its running statistics."""
+
     _axes = ("DHW",)
 
 
@@ -94,6 +100,8 @@ class LayerNorm(Layer):
 
 
 class GroupNorm(Layer):
+    """Normalises each group of channels of each sample, in training and `eval` alike."""
+
     def __init__(
         self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True
     ) -> None:

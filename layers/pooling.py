@@ -77,36 +77,54 @@ class _Adaptive(Layer):
 
 
 class MaxPool1d(_Max):
+    """On (N, C, L). The stride is by default the window's size. It gives no indices."""
+
     _function = cw.max_pool1d
 
 
 class MaxPool2d(_Max):
+    """On (N, C, H, W). The stride is by default the window's size. It gives no indices."""
+
     _function = cw.max_pool2d
 
 
 class MaxPool3d(_Max):
+    """On (N, C, D, H, W). The stride is by default the window's size. It gives no indices."""
+
     _function = cw.max_pool3d
 
 
 class AvgPool1d(_Average):
+    """On (N, C, L). By default the stride is the window's size, and padding counts."""
+
     _function = cw.avg_pool1d
 
 
 class AvgPool2d(_Average):
+    """On (N, C, H, W). By default the stride is the window's size, and padding counts."""
+
     _function = cw.avg_pool2d
 
 
 class AvgPool3d(_Average):
+    """On (N, C, D, H, W). By default the stride is the window's size, and padding counts."""
+
     _function = cw.avg_pool3d
 
 
 class AdaptiveAvgPool1d(_Adaptive):
+    """Averages (N, C, L) to the length `output_size`, whatever L is."""
+
     _function = cw.adaptive_avg_pool1d
 
 
 class AdaptiveAvgPool2d(_Adaptive):
+    """Averages (N, C, H, W) to `output_size`, one number or two, whatever H and W are."""
+
     _function = cw.adaptive_avg_pool2d
 
 
 class AdaptiveAvgPool3d(_Adaptive):
+    """Averages (N, C, D, H, W) to `output_size`, one number or three."""
+
     _function = cw.adaptive_avg_pool3d

@@ -37,6 +37,8 @@ class Reshape(Layer):
 
 
 class Upsample(Layer):
+    """Resizes (N, C, ...) to `size` or by `scale_factor`, as `cw.interpolate` does."""
+
     def __init__(
         self,
         size: Any = None,
@@ -52,6 +54,8 @@ class Upsample(Layer):
 
 
 class PixelShuffle(Layer):
+    """From (..., C * r * r, H, W) to (..., C, H * r, W * r), where r is `upscale_factor`."""
+
     def __init__(self, upscale_factor: int) -> None:
         self.upscale_factor = upscale_factor
 
@@ -60,5 +64,7 @@ class PixelShuffle(Layer):
 
 
 class Identity(Layer):
+    """Returns its input. It can take the place of a layer, such as a network's head."""
+
     def forward(self, x: Any) -> Any:
         return x

@@ -95,6 +95,7 @@ class TensorDescriptor:
 
     @property
     def ndim(self) -> int:
+        """The length of `shape`; 0 for a single number."""
         return len(self.shape)
 
     @functools.cached_property

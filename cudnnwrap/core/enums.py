@@ -18,6 +18,7 @@ class Option(enum.Enum):
 
     @classmethod
     def require(cls, value: object, argument: str) -> Self:
+        """The value if it is a member; otherwise an error that names `argument` and lists them."""
         if isinstance(value, cls):
             return value
         members = ", ".join(map(repr, cls))
@@ -96,12 +97,16 @@ class TensorFormat(Option):
 
 
 class MemoryKind(Option):
+    """The device's own memory, page-locked host memory for fast copies, or managed memory."""
+
     DEVICE = enum.auto()
     PINNED = enum.auto()
     UNIFIED = enum.auto()
 
 
 class StreamPriority(Option):
+    """On a GPU, waiting work of a HIGH stream starts first. Running work is not interrupted."""
+
     NORMAL = enum.auto()
     HIGH = enum.auto()
 
@@ -121,6 +126,8 @@ class ConvolutionMode(Option):
 
 
 class ActivationMode(Option):
+    """By default CLIPPED_RELU stops at 6, ELU's alpha is 1, and SWISH is `x * sigmoid(x)`."""
+
     IDENTITY = enum.auto()
     RELU = enum.auto()
     SIGMOID = enum.auto()
@@ -139,6 +146,8 @@ class NanPropagation(Option):
 
 
 class PoolingMode(Option):
+    """The averages differ in whether padding counts towards the divisor."""
+
     MAX = enum.auto()
     AVERAGE_INCLUDE_PADDING = enum.auto()
     AVERAGE_EXCLUDE_PADDING = enum.auto()
@@ -152,6 +161,8 @@ class SoftmaxMode(Option):
 
 
 class SoftmaxAlgorithm(Option):
+    """LOG gives the logarithm of the softmax. Both subtract the maximum first."""
+
     ACCURATE = enum.auto()
     LOG = enum.auto()
 
@@ -174,6 +185,8 @@ class NumericalNote(Option):
 
 
 class GeneratorType(Option):
+    """cuRAND's generators. On the CPU each is another sequence of NumPy's PCG64."""
+
     PHILOX4_32_10 = enum.auto()
     XORWOW = enum.auto()
     MRG32K3A = enum.auto()
@@ -182,6 +195,8 @@ class GeneratorType(Option):
 
 
 class TrainMode(Option):
+    """The update rules, by which `layers.trainer` picks a trainer."""
+
     ADAM = enum.auto()
     ADAGRAD = enum.auto()
     ADADELTA = enum.auto()

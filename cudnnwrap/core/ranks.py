@@ -19,6 +19,8 @@ _NOTE = struct.Struct("qq240s")
 
 
 class ReduceMode(Option):
+    """How a collective combines the ranks' values, element by element."""
+
     SUM = "sum"
     MAX = "max"
     MIN = "min"

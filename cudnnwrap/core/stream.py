@@ -86,10 +86,12 @@ class Stream(ABC):
                 self.abandon()
 
     def abandon(self) -> None:
+        """For the handler, as it closes: releases the stream without waiting for its work."""
         self.closed = True
         self._release()
 
     def check_open(self) -> None:
+        """Raises a StateError once this is closed."""
         if self.closed:
             raise StateError("this stream is closed; create another with create_stream()")
 

@@ -64,6 +64,7 @@ class Worker:
         return future
 
     def serve(self, handler: Any) -> "Worker":
+        """For a new handler that uses this worker. One of another device is refused."""
         if handler.device != self.device:
             raise ArgumentError(f"this worker is bound to {self.device}, not {handler.device}")
         if self._stopped:

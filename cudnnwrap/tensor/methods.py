@@ -41,14 +41,17 @@ class ArrayMethods(Value, Generic[T]):
 
     @property
     def shape(self) -> Shape:
+        """A tuple, in N, C, H, W order however the elements lie in memory."""
         return self.descriptor.shape
 
     @property
     def ndim(self) -> int:
+        """The length of `shape`; 0 for a single number."""
         return self.descriptor.ndim
 
     @property
     def size(self) -> int:
+        """The number of elements, as in NumPy. PyTorch's `size()` is `shape`."""
         return self.descriptor.size
 
     # Views, which share the memory.
@@ -65,6 +68,7 @@ class ArrayMethods(Value, Generic[T]):
         )
 
     def ravel(self) -> T:
+        """One axis, in row-major order. It copies only where no view can do it."""
         return self.reshape(self.size)
 
     flatten = ravel
@@ -77,37 +81,45 @@ class ArrayMethods(Value, Generic[T]):
         )
 
     def swapaxes(self, axis1: int, axis2: int) -> T:
+        """A view with two axes exchanged, as PyTorch's `transpose` gives."""
         a, b = resolve_axis(axis1, self.ndim), resolve_axis(axis2, self.ndim)
         return self.transpose([{a: b, b: a}.get(axis, axis) for axis in range(self.ndim)])
 
     @property
     def mT(self) -> T:
+        """A view with the last two axes exchanged."""
         return self.swapaxes(-1, -2)
 
     def squeeze(self, axis: Ints | None = None) -> T:
+        """Drops axes of length 1, by default all. Naming a longer one raises, as in NumPy."""
         axes = [a for a in resolve_axes(axis, self.ndim) if axis is not None or self.shape[a] == 1]
         if any(self.shape[each] != 1 for each in axes):
             raise ShapeError(f"squeeze: axis {axis} of shape {self.shape} is not one element long")
         return self.reshape([extent for at, extent in enumerate(self.shape) if at not in axes])
 
     def expand_dims(self, axis: Ints) -> T:
+        """Adds axes of length 1, at these positions of the result."""
         ndim, extents = self.ndim + len(integers(axis, "axis")), iter(self.shape)
         axes = resolve_axes(axis, ndim)
         return self.reshape([1 if at in axes else next(extents) for at in range(ndim)])
 
     def broadcast_to(self, shape: Ints) -> T:
+        """A view that repeats elements without copying them. No extent may be -1."""
         return self._run(broadcast_to, shape=integers(shape, "shape", least=0))
 
     def flip(self, axis: Ints | None = None) -> T:
+        """A view in reverse order along `axis`, by default along all."""
         axes = resolve_axes(axis, self.ndim)
         return self[tuple(slice(None, None, -1 if at in axes else 1) for at in range(self.ndim))]
 
     @property
     def real(self) -> T:
+        """A view of the real parts. A real tensor gives its own values."""
         return self._run(basic.complex_part, imaginary=False)
 
     @property
     def imag(self) -> T:
+        """A view of the imaginary parts. A real tensor gives zeros."""
         return self._run(basic.complex_part, imaginary=True)
 
     # Reductions.
@@ -127,20 +139,24 @@ class ArrayMethods(Value, Generic[T]):
 
     @_for_numpy
     def prod(self, axis: Ints | None = None, keepdims: bool = False) -> T:
+        """Integers and truth values multiply as int64."""
         return self._reduced(statistics.product, axis, keepdims)
 
     @_for_numpy
     def mean(self, axis: Ints | None = None, keepdims: bool = False) -> T:
+        """Integers and truth values give float32."""
         return self._reduced(statistics.mean, axis, keepdims)
 
     @_for_numpy
     def var(self, axis: Ints | None = None, *, ddof: float = 0, keepdims: bool = False) -> T:
+        """Divides by the count less `ddof`. PyTorch's default is `ddof=1`."""
         return self._reduced(
             statistics.variance, axis, keepdims, ddof=number(ddof, "ddof"), root=False
         )
 
     @_for_numpy
     def std(self, axis: Ints | None = None, *, ddof: float = 0, keepdims: bool = False) -> T:
+        """The root of `var`. PyTorch's default is `ddof=1`."""
         return self._reduced(
             statistics.variance, axis, keepdims, ddof=number(ddof, "ddof"), root=True
         )
@@ -152,6 +168,7 @@ class ArrayMethods(Value, Generic[T]):
 
     @_for_numpy
     def min(self, axis: Ints | None = None, keepdims: bool = False) -> T:
+        """Equal values share the gradient."""
         return self._reduced(statistics.smallest, axis, keepdims)
 
     def argmax(self, axis: int | None = None, keepdims: bool = False) -> T:
@@ -159,20 +176,25 @@ class ArrayMethods(Value, Generic[T]):
         return self._reduced(statistics.position_of, axis, keepdims, extreme=statistics.largest)
 
     def argmin(self, axis: int | None = None, keepdims: bool = False) -> T:
+        """The position of the first smallest value, or of the first NaN."""
         return self._reduced(statistics.position_of, axis, keepdims, extreme=statistics.smallest)
 
     @_for_numpy
     def any(self, axis: Ints | None = None, keepdims: bool = False) -> T:
+        """Whether some element is not 0; false of none."""
         return self._reduced(statistics.any_true, axis, keepdims)
 
     @_for_numpy
     def all(self, axis: Ints | None = None, keepdims: bool = False) -> T:
+        """Whether no element is 0; true of none."""
         return self._reduced(statistics.all_true, axis, keepdims)
 
     def logsumexp(self, axis: Ints | None = None, keepdims: bool = False) -> T:
+        """`log(sum(exp(x)))`, computed so that large values do not overflow."""
         return self._reduced(statistics.logsumexp, axis, keepdims)
 
     def cumsum(self, axis: int | None = None) -> T:
+        """By default of the flattened tensor. Integers and truth values add up as int64."""
         return self._run(
             statistics.cumsum, axis=None if axis is None else resolve_axis(axis, self.ndim)
         )

@@ -173,6 +173,7 @@ def jacobian(function: Function, argnums: Ints = 0) -> Function:
 
 
 def hessian(function: Function, argnums: Ints = 0) -> Function:
+    """The `jacobian` of the `jacobian`: for a scalar result, the argument's shape twice over."""
     return jacobian(jacobian(function, argnums), argnums)
 
 

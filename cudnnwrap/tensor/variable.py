@@ -80,6 +80,7 @@ class Variable(Tensor):
 
     @property
     def requires_grad(self) -> bool:
+        """Whether `backward()` gives it a gradient. It can be set, but never for integers."""
         return self._requires_grad
 
     @requires_grad.setter
@@ -101,6 +102,7 @@ class Variable(Tensor):
 
     @property
     def gradient(self) -> Gradient:
+        """For trainers: the slot that holds `grad`, and the calls of `backward()` behind it."""
         recording = modes.recording
         return self._gradient if recording is None else recording.gradient(self, self._gradient)
 

@@ -16,6 +16,7 @@ class Watched:
 
     @staticmethod
     def changed() -> None:
+        """Makes jitted functions check the attributes that they read again, at their next call."""
         Watched.changes = next(_counter)
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -66,12 +66,15 @@ class ResNet(Layer):
 
 
 def resnet18(num_classes: int = 1000, in_channels: int = 3) -> ResNet:
+    """Basic blocks (2, 2, 2, 2), with random weights under torchvision's names."""
     return ResNet((2, 2, 2, 2), False, num_classes, in_channels)
 
 
 def resnet34(num_classes: int = 1000, in_channels: int = 3) -> ResNet:
+    """Basic blocks (3, 4, 6, 3), with random weights under torchvision's names."""
     return ResNet((3, 4, 6, 3), False, num_classes, in_channels)
 
 
 def resnet50(num_classes: int = 1000, in_channels: int = 3) -> ResNet:
+    """Bottlenecks (3, 4, 6, 3), which stride in the 3 x 3 convolution. Weights are random."""
     return ResNet((3, 4, 6, 3), True, num_classes, in_channels)

@@ -38,8 +38,10 @@ class VGG(Layer):
 
 
 def vgg16(num_classes: int = 1000, in_channels: int = 3) -> VGG:
+    """13 convolutions and 3 linear layers, without batch norm. Weights are random."""
     return VGG((2, 2, 3, 3, 3), num_classes, in_channels)
 
 
 def vgg19(num_classes: int = 1000, in_channels: int = 3) -> VGG:
+    """16 convolutions and 3 linear layers, without batch norm. Weights are random."""
     return VGG((2, 2, 4, 4, 4), num_classes, in_channels)

@@ -10,6 +10,8 @@ from layers.trainers.update import Rule
 
 
 class Adagrad(Trainer):
+    """Divides each step by the root of the sum of all squared gradients so far."""
+
     def __init__(
         self,
         params: Parameters,
@@ -38,6 +40,8 @@ class Adagrad(Trainer):
 
 
 class Adadelta(Trainer):
+    """Scales each gradient by the ratio of the running RMS of steps to that of gradients."""
+
     def __init__(
         self,
         params: Parameters,

@@ -10,6 +10,8 @@ from layers.trainers.update import Rule
 
 
 class Adam(Trainer):
+    """Kingma and Ba, 2015. `weight_decay` is added to the gradients; `AdamW` keeps it apart."""
+
     def __init__(
         self,
         params: Parameters,

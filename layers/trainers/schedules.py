@@ -26,6 +26,7 @@ class Schedule(Stateful):
         self._set(self._steps)
 
     def step(self) -> None:
+        """Counts one step and sets the rates, on the device, so it may be called under `jit`."""
         self._set(self._steps.assign(self._steps + 1))
 
     def restored(self) -> None:

@@ -10,6 +10,8 @@ from layers.trainers.update import Rule
 
 
 class SGD(Trainer):
+    """As PyTorch's: `momentum` gathers gradients, and `lr` then scales their sum."""
+
     def __init__(
         self,
         params: Parameters,

@@ -74,6 +74,7 @@ class Trainer(Stateful):
 
     @property
     def accumulate(self) -> int:
+        """How many calls of `step` make one update, with the mean of their gradients."""
         return self._accumulator.batches if self._accumulator else 1
 
     @property

@@ -31,9 +31,11 @@ class ActivationDescriptor:
 
     @classmethod
     def of(cls, given: "ActivationDescriptor | ActivationMode") -> "ActivationDescriptor":
+        """A descriptor as it is, or that of a mode with its defaults."""
         return given if isinstance(given, ActivationDescriptor) else cls(given)
 
     def apply(self, x: Expr) -> Expr:
+        """For the backends: the activation as an expression of a kernel."""
         clips = self.mode in (ActivationMode.RELU, ActivationMode.CLIPPED_RELU)
         if clips and self.nan is NanPropagation.NOT_PROPAGATE:
             x = nan_as(x, 0)

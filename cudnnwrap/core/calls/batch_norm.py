@@ -12,6 +12,8 @@ from cudnnwrap.core.formulas import normalization as formulas
 
 @dataclass(frozen=True)
 class BatchNormDescriptor:
+    """`momentum` is the share of a batch's statistics in the running ones, as in PyTorch."""
+
     mode: BatchNormMode = BatchNormMode.SPATIAL
     eps: float = 1e-5
     momentum: float = 0.1

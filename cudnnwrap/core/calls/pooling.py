@@ -46,6 +46,7 @@ class PoolingDescriptor:
         )
 
     def slides(self, x: TensorDescriptor) -> tuple[Slide, ...]:
+        """For the backends: how the window moves along each spatial axis of x."""
         sizes = [per_axis(getattr(self, n), x.ndim - 2, n) for n in ("window", "stride", "padding")]
         return tuple(Slide.over(n, *each, 1, False) for n, *each in zip(x.shape[2:], *sizes))  # type: ignore[call-arg]
 

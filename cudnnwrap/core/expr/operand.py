@@ -29,6 +29,7 @@ class Operand:
         raise NotImplementedError
 
     def astype(self, dtype: DataType) -> Self:
+        """Each element converted to `dtype`."""
         raise NotImplementedError
 
     def reduce(self, kind: str, axes: tuple[int, ...]) -> Self:

@@ -30,28 +30,34 @@ def _in_float32(x: Any, *, formula: Callable[..., Any], **options: Any) -> Any:
 
 
 def activation(input: Any, mode: ActivationMode) -> Tensor:
+    """The function of that mode with its default coefficient. Half types compute in float32."""
     return _curve(activations.activation, input, mode=ActivationMode.require(mode, "mode"))
 
 
 def relu(input: Any) -> Tensor:
+    """`max(input, 0)`. NaN stays NaN, and the derivative at 0 is 0."""
     return activation(input, ActivationMode.RELU)
 
 
 def relu6(input: Any) -> Tensor:
+    """`input` clipped to [0, 6]. The derivative at both limits is 0."""
     return activation(input, ActivationMode.CLIPPED_RELU)
 
 
 def silu(input: Any) -> Tensor:
+    """`input * sigmoid(input)`, also known as swish."""
     return activation(input, ActivationMode.SWISH)
 
 
 def elu(input: Any, alpha: float = 1.0) -> Tensor:
+    """`input` above 0, and `alpha * (exp(input) - 1)` elsewhere."""
     return _curve(
         activations.activation, input, mode=ActivationMode.ELU, coefficient=number(alpha, "alpha")
     )
 
 
 def gelu(input: Any, approximate: str = "none") -> Tensor:
+    """`input` times the normal distribution function of it. `approximate` may be "tanh"."""
     if approximate not in ("none", "tanh"):
         raise ArgumentError(f'approximate must be "none" or "tanh"; got {approximate!r}')
     return (
@@ -66,6 +72,7 @@ def _gelu(x: Any) -> Any:
 
 
 def leaky_relu(input: Any, negative_slope: float = 0.01) -> Tensor:
+    """`input` above 0, and `negative_slope * input` elsewhere."""
     return _curve(_leaky, input, slope=number(negative_slope, "negative_slope"))
 
 
@@ -111,10 +118,12 @@ def _threshold(x: Any, limit: float, value: float) -> Any:
 
 
 def log_softmax(input: Any, dim: int = -1) -> Tensor:
+    """`input` less its logsumexp along `dim`. It stays finite where `softmax` rounds to 0."""
     return run(_softmax, input, dim=dim, logarithm=True)
 
 
 def softmax(input: Any, dim: int = -1) -> Tensor:
+    """By default along the last axis, whereas `layers.Softmax` takes axis 1."""
     return run(_softmax, input, dim=dim, logarithm=False)
 
 

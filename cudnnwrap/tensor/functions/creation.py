@@ -52,19 +52,23 @@ def from_dlpack(array: Any) -> Tensor:
 
 
 def full(shape: Ints, fill_value: complex, dtype: Any = None) -> Tensor:
+    """The dtype is by default that of `fill_value`, where a Python float is float32."""
     value, extents = plain(fill_value), integers(shape, "shape", least=0)
     return filled(current_session(), extents, value, DataType.of(dtype or host_array(value).dtype))
 
 
 def zeros(shape: Ints, dtype: Any = DataType.FLOAT32) -> Tensor:
+    """float32 by default, where NumPy's are float64."""
     return full(shape, 0, dtype)
 
 
 def ones(shape: Ints, dtype: Any = DataType.FLOAT32) -> Tensor:
+    """float32 by default, where NumPy's are float64."""
     return full(shape, 1, dtype)
 
 
 def full_like(a: Any, fill_value: complex, dtype: Any = None) -> Tensor:
+    """With the shape, the handler and by default the dtype of `a`, a tensor or an array."""
     model = a if isinstance(a, Tensor) else host_array(a)
     return filled(
         session_of([a]), model.shape, plain(fill_value), DataType.of(dtype or model.dtype)
@@ -72,10 +76,12 @@ def full_like(a: Any, fill_value: complex, dtype: Any = None) -> Tensor:
 
 
 def zeros_like(a: Any, dtype: Any = None) -> Tensor:
+    """With the shape, the handler and by default the dtype of `a`, a tensor or an array."""
     return full_like(a, 0, dtype)
 
 
 def ones_like(a: Any, dtype: Any = None) -> Tensor:
+    """With the shape, the handler and by default the dtype of `a`, a tensor or an array."""
     return full_like(a, 1, dtype)
 
 
@@ -109,6 +115,7 @@ def arange(
 def linspace(
     start: float, stop: float, num: int = 50, endpoint: bool = True, dtype: Any = DataType.FLOAT32
 ) -> Tensor:
+    """`num` evenly spaced values between two numbers. An integer dtype rounds them down."""
     start, stop, num = number(start, "start"), number(stop, "stop"), integer(num, "num", least=0)
     ends = [start, (stop - start) / max(num - endpoint, 1), *[stop] * (endpoint and num > 1)]
     numbers = [as_scalar(x, current_session(), DataType.FLOAT64) for x in ends]

@@ -7,8 +7,24 @@ from typing import Any
 from cudnnwrap.core.arguments import integer
 from cudnnwrap.core.errors import ArgumentTypeError
 from cudnnwrap.core.expr.operand import Operand
-from cudnnwrap.core.expr.table import TABLE, Elementwise
+from cudnnwrap.core.expr.table import TABLE, Elementwise, Typing
 from cudnnwrap.tensor.tensor import Tensor, as_tensor, elementwise, session_of
+
+_TYPES = {
+    Typing.ANY: "It takes truth values too.",
+    Typing.NUMBER: "It takes numbers, not truth values alone.",
+    Typing.FLOAT: "Integers give float32.",
+    Typing.BITS: "It takes no floats.",
+    Typing.ROUNDING: "The dtype stays as it is.",
+    Typing.PART: "The result is real.",
+    Typing.COMPARISON: "The result is bool.",
+    Typing.SELECTION: "The second operand where the first is true, and the third elsewhere.",
+}
+
+
+def _described(row: Elementwise) -> str:
+    notes = ["Of each element." + " Operands broadcast." * (row.arity > 1), _TYPES[row.typing]]
+    return " ".join(notes + ["No derivative flows through it."] * (row.derivative is None))
 
 
 def _function_of(row: Elementwise) -> Callable[..., Tensor]:
@@ -19,7 +35,7 @@ def _function_of(row: Elementwise) -> Callable[..., Tensor]:
 
     arity = row.arity
     function.__name__ = function.__qualname__ = row.name
-    function.__doc__ = f"`{row.name}` of each element. Operands broadcast."
+    function.__doc__ = _described(row)
     return function
 
 
@@ -32,14 +48,17 @@ def _operand(x: Any) -> Any:
 
 
 def square(x: Any) -> Any:
+    """`x ** 2`. Integers stay integers."""
     return _operand(x) ** 2
 
 
 def reciprocal(x: Any) -> Tensor:
+    """`1 / x`. Integers give float32, unlike NumPy's."""
     return elementwise("divide", 1, x)
 
 
 def rsqrt(x: Any) -> Tensor:
+    """`1 / sqrt(x)`, which is infinite at 0."""
     return reciprocal(elementwise("sqrt", x))
 
 
@@ -61,30 +80,37 @@ def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 
 
 def isnan(x: Any) -> Any:
+    """A bool for each element. A complex number is NaN if either part is."""
     return x != x if isinstance(x, (int, float)) else elementwise("not_equal", x, x)
 
 
 def isinf(x: Any) -> Any:
+    """True for either infinity, in either part of a complex number."""
     if (x := _operand(x)).dtype.is_complex:
         return isinf(x.real) | isinf(x.imag)
     return elementwise("equal", abs(x * 1.0), math.inf)
 
 
 def isfinite(x: Any) -> Any:
+    """True where an element is neither infinite nor NaN."""
     return ~(isinf(x := _operand(x)) | isnan(x))
 
 
 def logical_not(x: Any) -> Tensor:
+    """True where `x` is 0, whatever its dtype. For the bits of integers, use `~`."""
     return elementwise("equal", x, 0)
 
 
 def logical_and(x: Any, y: Any) -> Any:
+    """True where neither is 0, whatever their dtypes. Operands broadcast."""
     return ~(logical_not(x) | logical_not(y))
 
 
 def logical_or(x: Any, y: Any) -> Any:
+    """True where either is not 0, whatever their dtypes. Operands broadcast."""
     return ~(logical_not(x) & logical_not(y))
 
 
 def logical_xor(x: Any, y: Any) -> Any:
+    """True where just one is 0, whatever their dtypes. Operands broadcast."""
     return logical_not(x) ^ logical_not(y)

@@ -126,10 +126,12 @@ def _class_loss(
 
 
 def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Tensor:
+    """Of squared differences. The shapes must be equal: unlike PyTorch's, it never broadcasts."""
     return run(_paired, input, target, name="mse_loss", cost=_squared, reduction=reduction)
 
 
 def l1_loss(input: Any, target: Any, *, reduction: str = "mean") -> Tensor:
+    """Of absolute differences. The shapes must be equal: unlike PyTorch's, it never broadcasts."""
     return run(_paired, input, target, name="l1_loss", cost=_absolute, reduction=reduction)
 
 

@@ -89,6 +89,7 @@ def uniform(
 def normal(
     shape: Ints = (), mean: float = 0.0, std: float = 1.0, dtype: Any = DataType.FLOAT32
 ) -> Tensor:
+    """Fresh at each call, jitted or not. The shape comes first; `mean` and `std` are numbers."""
     mean, std = number(mean, "mean"), number(std, "std", least=0)
     values = _sample(formulas.normal, shape, dtype)
     return values if (mean, std) == (0, 1) else values * std + mean

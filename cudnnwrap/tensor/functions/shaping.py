@@ -47,18 +47,22 @@ FROM_METHODS = {name: _as_function(name) for name in _METHODS.split()}
 
 
 def matmul(a: Any, b: Any) -> Tensor:
+    """`a @ b`: over the last two axes, with the others broadcast. It follows `autocast`."""
     return run(basic.matmul, a, b, autocast=modes.autocast)
 
 
 def reshape(a: Any, shape: Ints) -> Tensor:
+    """In row-major order; one extent may be -1. It copies only where no view can do it."""
     return _tensor(a).reshape(shape)
 
 
 def transpose(a: Any, axes: Ints | None = None) -> Tensor:
+    """A view with all axes permuted, by default reversed. `swapaxes` exchanges two."""
     return _tensor(a).transpose(axes)
 
 
 def take(a: Any, indices: Any, axis: int | None = None) -> Tensor:
+    """By default from the flattened `a`. Negative indices count from the end."""
     x = _tensor(a).ravel() if axis is None else _tensor(a)
     if (indices if isinstance(indices, Tensor) else np.asarray(indices)).dtype == np.bool_:
         raise ArgumentTypeError("take needs integer indices; for a mask, write a[mask]")
@@ -74,11 +78,13 @@ def _all_of(arrays: Iterable[Any], call: str) -> list[Tensor]:
 
 
 def concatenate(arrays: Iterable[Any], axis: int | None = 0) -> Tensor:
+    """Joins along an axis that exists. With `axis=None`, each is flattened first."""
     parts = [x.ravel() if axis is None else x for x in _all_of(arrays, "concatenate")]
     return run(slicing.concatenate, *parts, axis=resolve_axis(axis or 0, parts[0].ndim))
 
 
 def stack(arrays: Iterable[Any], axis: int = 0) -> Tensor:
+    """Joins tensors or arrays of one shape along a new axis."""
     parts = _all_of(arrays, "stack")
     if len(shapes := dict.fromkeys(x.shape for x in parts)) > 1:
         raise ShapeError(f"stack needs one shape; got {' and '.join(map(str, shapes))}")
@@ -133,6 +139,7 @@ def repeat(a: Any, repeats: Ints, axis: int | None = None) -> Tensor:
 
 
 def tile(a: Any, reps: Ints) -> Tensor:
+    """Repeats the whole of `a`. `reps` has a count for each of the last axes, as in NumPy."""
     x, counts = _tensor(a), integers(reps, "reps", least=0)
     ndim = max(x.ndim, len(counts))
     shape, outside = ((1,) * (ndim - len(sizes)) + sizes for sizes in (x.shape, counts))
