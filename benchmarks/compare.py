@@ -94,7 +94,8 @@ def compare(
         ours: list[float] = next(iter(losses.values()), [])
         tolerance = 0.05 if precision == "bfloat16" else 0.005
         for name, theirs in losses.items():
-            if not all(math.isclose(a, b, rel_tol=tolerance) for a, b in zip(theirs, ours)):
+            # Against the first loss: Adam magnifies rounding, so the peers drift apart too.
+            if not all(abs(a - b) <= tolerance * ours[0] for a, b in zip(theirs, ours)):
                 problems.append(f"{name} reaches the losses {theirs} on {workload}, not {ours}")
                 del running[name]
         for _ in range(rounds):

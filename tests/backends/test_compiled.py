@@ -88,6 +88,8 @@ def test_convolutions_in_many_parts(x, w, options):
         ((2, 96, 15, 30), 128, 0),
         ((40, 128, 2, 2), 128, 1),
         ((9, 32, 14, 14), 64, 2),
+        ((1, 96, 13, 14), 256, 1),
+        ((30, 32, 20, 20), 96, 1),
     ],
 )
 @pytest.mark.parametrize("odd", [None, np.nan, np.inf])

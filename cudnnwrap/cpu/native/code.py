@@ -139,6 +139,12 @@ class Pointer:
             name, *arguments = self._masked("scatter", "store", value, mask)
             value.code.call(name, "void", 0, value, *arguments)
 
+    def prefetch(self) -> None:
+        """Any address will do, since this never faults."""
+        code = self.address.code
+        settings = (code.constant(n, "i32") for n in (0, 3, 1))  # to read, into all caches, data
+        code.call("llvm.prefetch.p0", "void", 0, self.address, *settings)
+
     def clear(self, nbytes: Value | int) -> None:
         self._bytes("memset.p0", self.address.code.constant(0, "i8"), nbytes)
 

@@ -4,6 +4,7 @@ Each of those is any number of strided axes, except the columns. So this is ever
 and every direction of a convolution on a padded input.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -191,16 +192,14 @@ class _Product:
                 with code.loop(
                     block * all_tiles // blocks, (block + 1) * all_tiles // blocks
                 ) as tile:
-                    # Rows beyond the last repeat it.
-                    rows = [tile * height + n for n in range(height)]
-                    rows = (
-                        [x.at_most(self._rows - 1) for x in rows] if self._rows % height else rows
-                    )
+                    rows = tiles.rows_from(tile * height, height, self._rows)
                     sources = [a + _offset(row, p.rows, "a") for row in rows]
-                    totals = tiles.multiply(sources, panel, self._vectors, length, offset)
-                    self._store(
-                        totals, [c + _offset(row, p.rows, "c") for row in rows], left, start > begin
-                    )
+                    targets = [c + _offset(row, p.rows, "c") for row in rows]
+                    for target, n in itertools.product(targets, range(0, self._width, self._lanes)):
+                        (target + n).prefetch()
+                    ahead = 2 * self._lanes * (bool(p.rows) and p.rows[-1].a == 1)
+                    totals = tiles.multiply(sources, panel, self._vectors, length, offset, ahead)
+                    self._store(totals, targets, left, start > begin)
         return code.finish()
 
     def _masks(self, left: Value) -> list[Value | None]:

@@ -21,6 +21,12 @@ def tile_rows(rows: int, vectors: int) -> int:
     return min(range(most, max(most - 3, 0), -1), key=lambda n: -(-rows // n) * (n + 0.5))
 
 
+def rows_from(top: Value, height: int, count: int) -> list[Value]:
+    """The numbers of a tile's rows. Those beyond the last of `count` repeat it."""
+    rows = [top + n for n in range(height)]
+    return [row.at_most(count - 1) for row in rows] if count % height else rows
+
+
 def below(code: Code, count: Value | int, lanes: int) -> Value:
     """The mask of the first `count` lanes."""
     return code.vector("i32", range(lanes)) < code.alike(count)[0].to("trunc", "i32")
@@ -32,13 +38,19 @@ def multiply(
     vectors: int,
     depth: Value | int,
     offset: Callable[[Value], Value],
+    ahead: int = 0,
 ) -> list[list[Value]]:
-    """The sums over d of `row[offset(d)]` times row d of the panel, which is `vectors` wide."""
+    """The sums over d of `row[offset(d)]` times row d of the panel, which is `vectors` wide.
+
+    What lies `ahead` of the first row is fetched meanwhile, for a later tile.
+    """
     code, lanes = panel.address.code, lanes_of(panel.kind)
     totals = [[Cell(code.constant(0, panel.kind, lanes)) for _ in range(vectors)] for _ in rows]
     with code.loop(0, depth) as d:
         line, at = panel + d * (vectors * lanes), offset(d)
         b = [(line + n * lanes).load(lanes) for n in range(vectors)]
+        if ahead:
+            (rows[0] + at + ahead).prefetch()
         for row, cells in zip(rows, totals):
             a = (row + at).load().spread(lanes)
             for vector, cell in zip(b, cells):

@@ -1,15 +1,15 @@
 """3 x 3 convolutions at stride 1, with up to four times fewer multiplications (Lavin and Gray).
 
 Squares of the input and the filters are transformed, multiplied cell by cell, which is a matrix
-product over the channels, and transformed back. That would smear a NaN or an infinity over its
-square, so a routine that meets one gives up, and the direct way takes over.
+product over the channels, and transformed back. Of the two, the smaller is transformed up front,
+and the larger a block at a time. The method would smear a NaN or an infinity over its square, so a
+routine that meets one gives up, and the direct way takes over.
 """
 
 import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,61 +22,39 @@ from cudnnwrap.cpu.convolution import CpuConvolution
 from cudnnwrap.cpu.native import tiles
 from cudnnwrap.cpu.native.code import Cell, Pointer, Value, positions
 from cudnnwrap.cpu.native.products import addresses
-from cudnnwrap.cpu.native.team import Calls, Routine, count_parts
+from cudnnwrap.cpu.native.squares import POINTS, Cells, SquareRoutine, Squares, panel_width
+from cudnnwrap.cpu.native.team import Calls, count_parts
 from cudnnwrap.cpu.operation import BlasOperation
 from cudnnwrap.cpu.threads import Job
 
-_POINTS: dict[int, list[float]] = {2: [0, 1, -1], 4: [0, 0.625, -0.625, 1.5, -1.5]}
-"""For each side of a square of results. These round less than the usual whole numbers."""
 _PAD = 16
 """Elements between arrays that are walked together, so that they do not meet in the cache."""
-Cells = Callable[[Any, Any], Pointer]
-"""From a row and a column of a square to its channels."""
-
-
-class _Matrices(NamedTuple):
-    inputs: Array
-    filters: Array
-    results: Array
-
-    @classmethod
-    def of(cls, side: int) -> "_Matrices":
-        """By Toom and Cook. The last row of each stands for the point at infinity."""
-        points = _POINTS[side]
-        others = [np.poly([q for q in points if q != p]) for p in points]
-        inputs = [*(np.append(x[::-1], 0) for x in others), np.poly(points)[::-1]]
-        filters = [p ** np.arange(3) / np.polyval(x, p) for p, x in zip(points, others)]
-        results = [*(p ** np.arange(side) for p in points), np.arange(side) == side - 1]
-        return cls(np.array(inputs), np.array([*filters, [0, 0, 1]]), np.array(results, float))
+_WORTH_A_PART = 1 << 14
+"""In transformed elements."""
+Bind = Callable[..., Calls]
 
 
 def best_side(problem: Convolution) -> int | None:
     """The side of the squares with which it should be fastest, if any beats the direct way."""
     settings, (filters, channels, *taps) = problem.settings, problem.w.shape
-    plain = (*settings.stride, *settings.dilation, settings.groups) == (1,) * 5
-    fits = (
-        taps == [3, 3]
-        and problem.x.dtype.widened is DataType.FLOAT32
-        and max(map(max, settings.padding)) <= 2
-    )
-    lanes = tiles.lanes_of("float")
     if (
-        not (plain and fits and settings.mode is ConvolutionMode.CROSS_CORRELATION)
-        or (filters | channels) % lanes
+        (*taps, *settings.stride, *settings.dilation, settings.groups) != (3, 3, 1, 1, 1, 1, 1)
+        or max(map(max, settings.padding)) > 2
+        or settings.mode is not ConvolutionMode.CROSS_CORRELATION
+        or problem.x.dtype.widened is not DataType.FLOAT32
+        or (filters | channels) % tiles.lanes_of("float")
     ):
         return None
-    samples, _, height, width = problem.y.shape
-    sums = problem.direction is Direction.BACKWARD_FILTER
 
-    def cost(side: int) -> float:  # in multiplications
-        squares = samples * -(-height // side) * -(-width // side)
-        each_weight = squares * 1.15 + (20 * threads.count() if sums else 16)
+    def cost(side: int) -> float:
+        """In multiplications. The other numbers stand for the transforms, and were fitted."""
+        count = Squares(problem, side).count
         return (side + 2) ** 2 * (
-            each_weight * filters * channels + 14 * squares * (filters + channels)
+            (count * 1.1 + 10) * filters * channels + 14 * count * (filters + channels)
         )
 
-    side = min(_POINTS, key=cost)
-    return side if cost(side) < 0.9 * 9 * samples * height * width * filters * channels else None
+    side = min(POINTS, key=cost)
+    return side if cost(side) < (problem.y.size + 16 * filters) * channels * 9 * 0.9 else None
 
 
 class Winograd(BlasOperation):
@@ -85,267 +63,245 @@ class Winograd(BlasOperation):
     def __init__(self, runtime: Runtime, problem: Convolution, side: int) -> None:
         order = channels_last(4)
         super().__init__(runtime, problem.direction.call, problem.operands, order)
-        used = {name: dense(x.shape, self.dtype, order) for name, x in problem.operands.items()}
-        self._direct = functools.partial(CpuConvolution, runtime, replace(problem, **used), True)  # type: ignore[arg-type]
-        self._turned = problem.direction is Direction.BACKWARD_DATA
-        self._sums = problem.direction is Direction.BACKWARD_FILTER
-        self._x, self._y = (problem.y, problem.x) if self._turned else (problem.x, problem.y)
-        self._padding = [2 - n if self._turned else n for n, _ in problem.settings.padding]
-        self._side, self._matrices, self._cells = side, _Matrices.of(side), (side + 2) ** 2
-        self._grid = [self._y.shape[0], *(-(-n // side) for n in self._y.shape[2:])]
-        self._channels, self._filters = channels, filters = self._x.shape[1], self._y.shape[1]
-        self._lanes, self._squares = tiles.lanes_of("float"), math.prod(self._grid)
-        columns = channels if self._sums else filters
-        self._vectors = max(
-            n for n in range(1, tiles.widest() + 1) if not columns // self._lanes % n
-        )
-        self._width = self._vectors * self._lanes
-
-        wanted = 48 if self._sums or channels * filters > 64 * 64 else 12
-        blocks = -(-self._squares // (wanted * threads.count())) * threads.count()
-        self._block = -(-self._squares // blocks)
-        self._height = tiles.tile_rows(filters if self._sums else self._block, self._vectors)
-        self._block += 0 if self._sums else -self._block % self._height
-        self._blocks = -(-self._squares // self._block)
-        # Each thread has a block's inputs and results, one cell's after the other, and a spare row.
-        self._row = filters + _PAD if self._sums else self._width
-        self._steps_of = [self._block * n + _PAD for n in (channels, self._row)]
-        self._own = self._cells * sum(self._steps_of) + max(channels, filters)
-        self._scratch = self.workspace.reserve((threads.count(), self._own), self.dtype)
-        self._copies = min(threads.count(), self._blocks) if self._sums else 1
-        self._plane = channels * filters + _PAD * self._sums
-        self._weights = self.workspace.reserve((self._copies, self._cells, self._plane), self.dtype)
+        x, w, y = (dense(d.shape, self.dtype, order) for d in (problem.x, problem.w, problem.y))
+        self._problem = replace(problem, x=x, w=w, y=y)
+        sums = problem.direction is Direction.BACKWARD_FILTER
+        self._schedule = (_Gradient if sums else _Forward)(Squares(problem, side))
+        sizes = self._schedule.shared, threads.count() * self._schedule.own
+        self._scratch = [self.workspace.reserve((size,), self.dtype) for size in sizes]
 
     @functools.cached_property
-    def _routines(self) -> list[Callable[..., Calls]]:
-        return (
-            [self._sum(), self._finish_sum()]
-            if self._sums
-            else [self._transform_filters(), self._convolve()]
-        )
+    def _routines(self) -> list[Bind]:
+        return self._schedule.routines()
 
     def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
-        *operands, start = addresses(*arrays, workspace)
-        operands += [start + self._weights.offset, start + self._scratch.offset]
+        operands = addresses(*arrays, *(scratch.within(workspace) for scratch in self._scratch))
+        runtime, problem = self.runtime, self._problem
 
         def directly() -> None:
-            direct = self._direct()
+            direct = CpuConvolution(runtime, problem, frugal=False)
             threads.run(direct._steps(arrays, np.empty(direct.workspace.nbytes, np.uint8)))
 
         return [routine(*operands, fallback=directly) for routine in self._routines]
 
-    def _begin(self, parts: int) -> list[Pointer]:
-        """The three operands, and the transformed filters or their gradients."""
-        self._code = code = Routine(parts)
-        self._suspect = Cell(code.constant(0, "float", self._lanes))
-        self._inputs = code.operand(4, "float") + code.thread * self._own
-        self._results = self._inputs + self._cells * self._steps_of[0]
-        self._spare = self._results + self._cells * self._steps_of[1]
-        return [code.operand(number, "float") for number in range(4)]
 
-    def _end(self) -> Callable[..., Calls]:
-        return self._code.finish(self._suspect.get().differs(0).any().to("zext", "i64"))
+def _block_of(squares: int, wanted: int) -> int:
+    """About as many squares as are wanted, such that all threads get as many blocks."""
+    return -(-squares // (-(-squares // (wanted * threads.count())) * threads.count()))
 
-    def _square(self, start: Pointer, step: int) -> Cells:
-        return lambda i, j: start + (i * (self._side + 2) + j) * step
 
-    def _in_image(self, start: Pointer, is_x: bool, square: Value, outside: Pointer) -> Cells:
-        _, channels, height, width = (self._x if is_x else self._y).shape
-        sample, *corner = positions(square, self._grid)
-        top, left = (at * self._side - pad * is_x for at, pad in zip(corner, self._padding))
+class _Forward:
+    """Inputs lie by cell, square and channel; filters by panel, cell, channel and filter."""
 
-        def cell(i: Any, j: Any) -> Pointer:
-            row, column = top + i, left + j
-            inside = (
-                (row >= 0)
-                & (row < height)
-                & (column >= 0)
-                & (column < width)
-                & (square < self._squares)
+    def __init__(self, s: Squares) -> None:
+        self._s, self._width = s, panel_width(s.filters)
+        self._few = s.count <= min(64, s.filters // 4)
+        self._block = s.count
+        if not self._few:
+            self._block = _block_of(s.count, 48 if s.channels * s.filters > 64 * 64 else 12)
+            self._block += -self._block % tiles.tile_rows(
+                self._block, self._width // tiles.lanes_of("float")
             )
-            place = start + ((sample * height + row) * width + column) * channels
-            return Pointer(inside.select(place.address, outside.address), "float")
-
-        return cell
-
-    def _zeros(self) -> Pointer:
-        count = max(self._channels, self._filters)
-        zeros = self._code.local("float", 0, count)
-        zeros.clear(4 * count)
-        return zeros
-
-    def _transform(self, matrix: Array, source: Cells, target: Cells, channels: int) -> None:
-        """target = matrix @ source @ matrix.T, by way of the larger of the two."""
-        code, (rows, columns) = self._code, matrix.shape
-        between = target if rows >= columns else source
-        with code.loop(0, columns) as j:
-            self._combine(
-                matrix,
-                [source(i, j) for i in range(columns)],
-                [between(i, j) for i in range(rows)],
-                channels,
-            )
-        with code.loop(0, rows) as i:
-            sources, targets = (
-                [between(i, j) for j in range(columns)],
-                [target(i, j) for j in range(rows)],
-            )
-            self._combine(matrix, sources, targets, channels, checked=rows < columns)
-
-    def _combine(
-        self,
-        matrix: Array,
-        sources: list[Pointer],
-        targets: list[Pointer],
-        channels: int,
-        checked: bool = False,
-    ) -> None:
-        code = self._code
-        with code.loop(0, channels, self._lanes) as channel:
-            values = [(source + channel).load(self._lanes) for source in sources]
-            totals = []
-            for factors, target in zip(matrix.tolist(), targets):
-                (factor, total), *terms = sorted(
-                    ((f, x) for f, x in zip(factors, values) if f), key=lambda t: t[0] != 1
-                )
-                total = total * factor
-                for factor, value in terms:
-                    total = code.multiply_add(value, factor, total)
-                (target + channel).store(total)
-                totals.append(total)
-            if checked:  # 0 times anything but a finite number is NaN
-                self._suspect.set(
-                    code.multiply_add(sum(totals[1:], totals[0]), 0, self._suspect.get())
-                )
-
-    def _transform_filters(self) -> Callable[..., Calls]:
-        """To panels: by panel, cell, channel and filter."""
-        lanes, width, channels, filters = self._lanes, self._width, self._channels, self._filters
-        counts = [filters // width, channels // lanes]
-        _, w, _, panels = self._begin(
-            count_parts(math.prod(counts), 9 * channels * filters, 1 << 14)
+        self._depth = math.gcd(s.channels, 32) if self._few else s.channels
+        self._input_step, self._result_step = (
+            self._block * n + _PAD for n in (s.channels, self._width)
         )
-        code, taps = self._code, self._code.local("float", lanes, 9 * lanes * self._vectors)
-        with code.loop(*code.share(math.prod(counts))) as item:
-            panel, first = (at * step for at, step in zip(positions(item, counts), (width, lanes)))
-            with code.loop(0, width, lanes) as column, code.loop(0, 9) as tap:
-                if self._turned:
-                    lines = [
-                        w + ((first + n) * 9 + 8 - tap) * filters + panel + column
-                        for n in range(lanes)
-                    ]
-                else:
-                    lines = [
-                        w + ((panel + column + n) * 9 + tap) * channels + first
-                        for n in range(lanes)
-                    ]
-                square = [line.load(lanes) for line in lines]
-                for n, line in enumerate(square if self._turned else tiles.transposed(square)):
-                    (taps + (tap * lanes + n) * width + column).store(line)
-            target = self._square(
-                panels + panel * (self._cells * channels) + first * width, channels * width
-            )
-            self._transform(
-                self._matrices.filters,
-                lambda i, j: taps + (i * 3 + j) * (lanes * width),
-                target,
-                lanes * width,
-            )
-        return self._end()
+        self._filter_step = self._depth * self._width + _PAD
+        inputs, panel = s.cells * self._input_step, s.cells * self._filter_step
+        self.shared = inputs if self._few else panel * s.filters // self._width
+        self.own = s.cells * self._result_step + (panel if self._few else inputs)
 
-    def _convolve(self) -> Callable[..., Calls]:
-        x, _, y, panels = self._begin(count_parts(self._blocks, self._blocks, 1))
-        code, zeros, channels, width = self._code, self._zeros(), self._channels, self._width
-        with code.loop(*code.share(self._blocks)) as block:
-            with code.loop(0, self._block) as n:
-                source = self._in_image(x, True, block * self._block + n, zeros)
-                target = self._square(self._inputs + n * channels, self._steps_of[0])
-                self._transform(self._matrices.inputs, source, target, channels)
-            with code.loop(0, self._filters, width) as first:
-                with (
-                    code.loop(0, self._cells) as cell,
-                    code.loop(0, self._block, self._height) as n,
-                ):
-                    a = self._inputs + cell * self._steps_of[0] + n * channels
-                    b = panels + (first * self._cells + cell * width) * channels
-                    rows = [a + row * channels for row in range(self._height)]
-                    c = self._results + cell * self._steps_of[1] + n * width
-                    totals = tiles.multiply(rows, b, self._vectors, channels, lambda d: d)
-                    for number, total in enumerate(total for line in totals for total in line):
-                        (c + number * self._lanes).store(total)
-                with code.loop(0, self._block) as n:
-                    source = self._square(self._results + n * width, self._steps_of[1])
-                    target = self._in_image(y + first, False, block * self._block + n, self._spare)
-                    self._transform(self._matrices.results.T, source, target, width)
-        return self._end()
+    def routines(self) -> list[Bind]:
+        if self._few:
+            return [self._all_inputs(), self._by_panels()]
+        return [self._all_filters(), self._by_blocks()]
 
-    def _sum(self) -> Callable[..., Calls]:
-        """Each part adds its blocks up in a copy of the transformed gradient."""
-        x, dy, _, sums = self._begin(self._copies)
-        code, zeros, channels, width = self._code, self._zeros(), self._channels, self._width
-        sums += code.part * (self._cells * self._plane)
-        sums.clear(4 * self._cells * self._plane)
-        with code.loop(*code.share(self._blocks)) as block:
-            with code.loop(0, self._block) as n:
-                square = block * self._block + n
-                with code.loop(0, channels, width) as first:
-                    target = self._square(
-                        self._inputs + first * self._block + n * width, self._steps_of[0]
-                    )
-                    self._transform(
-                        self._matrices.inputs,
-                        self._in_image(x + first, True, square, zeros),
-                        target,
-                        width,
-                    )
-                target = self._square(self._results + n * self._row, self._steps_of[1])
-                self._transform(
-                    self._matrices.results,
-                    self._in_image(dy, False, square, zeros),
-                    target,
-                    self._filters,
-                )
-            with (
-                code.loop(0, self._cells) as cell,
-                code.loop(0, channels, width) as first,
-                code.loop(0, self._filters, self._height) as top,
-            ):
-                rows = [(top + n).at_most(self._filters - 1) for n in range(self._height)]
-                a = [self._results + cell * self._steps_of[1] + row for row in rows]
-                b = self._inputs + cell * self._steps_of[0] + first * self._block
-                totals = tiles.multiply(a, b, self._vectors, self._block, lambda d: d * self._row)
-                c = sums + cell * self._plane + first * self._filters
-                places = [
-                    c + row * width + n * self._lanes for row in rows for n in range(self._vectors)
-                ]
-                news = [
-                    place.load(self._lanes) + t
-                    for place, t in zip(places, (t for line in totals for t in line))
-                ]
-                for place, new in zip(places, news):
-                    place.store(new)
-        return self._end()
-
-    def _finish_sum(self) -> Callable[..., Calls]:
-        counts, width = [self._channels // self._width, self._filters], self._width
-        _, _, dw, sums = self._begin(
-            count_parts(math.prod(counts), self._cells * self._plane, 1 << 15)
+    def _routine(self, items: int, work: int) -> SquareRoutine:
+        return SquareRoutine(
+            self._s, count_parts(items, work * self._s.cells, _WORTH_A_PART), self.own
         )
-        code, lanes = self._code, self._lanes
-        square = code.local("float", lanes, self._cells * self._vectors)
+
+    def _all_inputs(self) -> Bind:
+        s = self._s
+        code = self._routine(s.count, s.count * s.channels)
+        with code.loop(*code.share(s.count)) as n:
+            code.from_x(
+                code.a, n, code.cells(code.shared + n * s.channels, self._input_step), s.channels
+            )
+        return code.end()
+
+    def _by_panels(self) -> Bind:
+        s, panels = self._s, self._s.filters // self._width
+        code = self._routine(panels, s.channels * s.filters)
+        filters = code.own + s.cells * self._result_step
+        with code.loop(*code.share(panels)) as panel:
+            code.own.clear(4 * s.cells * self._result_step)
+            with code.loop(0, s.channels, self._depth) as start:
+                with code.loop(0, self._depth, code.lanes) as more:
+                    self._filters(code, panel, start + more, filters + more * self._width)
+                self._multiply(code, code.shared + start, filters)
+            self._results(code, code.constant(0, "i64"), panel)
+        return code.end()
+
+    def _all_filters(self) -> Bind:
+        s, lanes = self._s, tiles.lanes_of("float")
+        counts = [s.filters // self._width, s.channels // lanes]
+        code = self._routine(math.prod(counts), s.channels * s.filters)
         with code.loop(*code.share(math.prod(counts))) as item:
-            panel, row = positions(item, counts)
-            with code.loop(0, self._cells) as cell:
+            panel, number = positions(item, counts)
+            target = code.shared + panel * (s.cells * self._filter_step)
+            self._filters(code, panel, number * lanes, target + number * (lanes * self._width))
+        return code.end()
+
+    def _by_blocks(self) -> Bind:
+        s, blocks = self._s, -(-self._s.count // self._block)
+        code = self._routine(blocks, s.count * (s.channels + s.filters))
+        inputs = code.own + s.cells * self._result_step
+        with code.loop(*code.share(blocks)) as block:
+            first = block * self._block
+            with code.loop(0, self._block) as n:
+                code.from_x(
+                    code.a,
+                    first + n,
+                    code.cells(inputs + n * s.channels, self._input_step),
+                    s.channels,
+                )
+            with code.loop(0, s.filters // self._width) as panel:
+                self._multiply(code, inputs, code.shared + panel * (s.cells * self._filter_step))
+                self._results(code, first, panel)
+        return code.end()
+
+    def _filters(self, code: SquareRoutine, panel: Value, first: Value, target: Pointer) -> None:
+        """A panel's filters, for as many channels from the `first` as a vector has lanes."""
+        s, lanes, width = self._s, code.lanes, self._width
+        taps = code.local("float", lanes, 9 * width)
+        with code.loop(0, width, lanes) as column, code.loop(0, 9) as tap:
+            k = panel * width + column
+            if s.turned:
+                lines = [code.b + ((first + n) * 9 + 8 - tap) * s.filters + k for n in range(lanes)]
+            else:
+                lines = [code.b + ((k + n) * 9 + tap) * s.channels + first for n in range(lanes)]
+            square = [line.load(lanes) for line in lines]
+            for line in lines:  # they lie too far apart for the processor to foresee
+                (line + (width if s.turned else 2 * lanes)).prefetch()
+            for n, vector in enumerate(square if s.turned else tiles.transposed(square)):
+                (taps + (tap * lanes + n) * width + column).store(vector)
+        size = lanes * width
+        code.transform(
+            s.of_w,
+            lambda i, j: taps + (i * 3 + j) * size,
+            code.cells(target, self._filter_step),
+            size,
+        )
+
+    def _multiply(self, code: SquareRoutine, inputs: Pointer, filters: Pointer) -> None:
+        shape = self._block, self._depth, self._width
+        with code.loop(0, self._s.cells) as cell:
+            a, b = inputs + cell * self._input_step, filters + cell * self._filter_step
+            code.product(
+                a, (self._s.channels, 1), b, code.own + cell * self._result_step, shape, self._few
+            )
+
+    def _results(self, code: SquareRoutine, first: Value, panel: Value) -> None:
+        with code.loop(0, self._block) as n:
+            source = code.cells(code.own + n * self._width, self._result_step)
+            code.to_y(code.c + panel * self._width, first + n, source, self._width)
+
+
+class _Gradient:
+    """x and dy lie by cell, panel, square and channel. A patch of dw is a panel of each."""
+
+    def __init__(self, s: Squares) -> None:
+        self._s, self._widths = s, [panel_width(n) for n in (s.channels, s.filters)]
+        self._panels = [n // width for n, width in zip((s.channels, s.filters), self._widths)]
+        self._patches, self._patch_step = math.prod(self._panels), math.prod(self._widths) + _PAD
+        self._few = (
+            s.count * (s.channels + s.filters) <= 3 * threads.count() * s.channels * s.filters
+        )
+        self._few &= s.count <= 1024
+        self._block = s.count if self._few else _block_of(s.count, 48)
+        self._step = self._block * (s.channels + s.filters) + _PAD
+        self._copies = min(threads.count(), -(-s.count // self._block))
+        self._patch = s.cells * self._patch_step
+        self.shared = (
+            s.cells * self._step if self._few else self._copies * self._patches * self._patch
+        )
+        self.own = self._patch if self._few else s.cells * self._step
+
+    def routines(self) -> list[Bind]:
+        if self._few:
+            return [self._all_squares(), self._by_patches()]
+        return [self._by_blocks(), self._join_copies()]
+
+    def _routine(self, items: int, work: int) -> SquareRoutine:
+        return SquareRoutine(
+            self._s, count_parts(items, work * self._s.cells, _WORTH_A_PART), self.own
+        )
+
+    def _all_squares(self) -> Bind:
+        code = self._routine(self._s.count, self._step)
+        with code.loop(*code.share(self._s.count)) as n:
+            self._square(code, n, n, code.shared)
+        return code.end()
+
+    def _by_patches(self) -> Bind:
+        code = self._routine(self._patches, self._patches * self._patch_step)
+        with code.loop(*code.share(self._patches)) as patch:
+            with code.loop(0, self._s.cells) as cell:
+                self._multiply(code, code.shared, patch, cell, code.own)
+            with code.loop(0, self._widths[1]) as row:
+                self._to_w(
+                    code, patch, row, code.cells(code.own + row * self._widths[0], self._patch_step)
+                )
+        return code.end()
+
+    def _by_blocks(self) -> Bind:
+        """Each part adds its blocks up in its own copy of all patches."""
+        code, size = SquareRoutine(self._s, self._copies, self.own), self._patches * self._patch
+        (sums := code.shared + code.part * size).clear(4 * size)
+        with code.loop(*code.share(-(-self._s.count // self._block))) as block:
+            with code.loop(0, self._block) as n:
+                self._square(code, block * self._block + n, n, code.own)
+            with code.loop(0, self._s.cells) as cell, code.loop(0, self._patches) as patch:
+                self._multiply(code, code.own, patch, cell, sums + patch * self._patch)
+        return code.end()
+
+    def _join_copies(self) -> Bind:
+        width, counts = self._widths[0], [self._patches, self._widths[1]]
+        code = self._routine(math.prod(counts), self._patches * self._patch_step)
+        square = code.local("float", code.lanes, self._s.cells * width // code.lanes)
+        with code.loop(*code.share(math.prod(counts))) as item:
+            patch, row = positions(item, counts)
+            with code.loop(0, self._s.cells) as cell:
                 total = Cell(code.constant(0, "float", width))
                 with code.loop(0, self._copies) as copy:
-                    part = sums + (copy * self._cells + cell) * self._plane + item * width
-                    total.set(total.get() + part.load(width))
+                    part = code.shared + (copy * self._patches + patch) * self._patch
+                    total.set(
+                        total.get() + (part + cell * self._patch_step + row * width).load(width)
+                    )
                 (square + cell * width).store(total.get())
-            start = dw + row * (9 * self._channels) + panel * width
-            self._transform(
-                self._matrices.filters.T,
-                self._square(square, width),
-                lambda i, j: start + (i * 3 + j) * self._channels,
-                width,
-            )
-        return self._end()
+            self._to_w(code, patch, row, code.cells(square, width))
+        return code.end()
+
+    def _square(self, code: SquareRoutine, square: Value, n: Value, target: Pointer) -> None:
+        sides = zip((code.from_x, code.from_y), (code.a, code.b), self._widths, self._panels)
+        for transform, image, width, panels in sides:
+            with code.loop(0, panels) as panel:
+                cells = code.cells(target + (panel * self._block + n) * width, self._step)
+                transform(image + panel * width, square, cells, width)
+            target += self._block * width * panels
+
+    def _multiply(
+        self, code: SquareRoutine, squares: Pointer, patch: Value, cell: Value, sums: Pointer
+    ) -> None:
+        (columns, rows), (left, top) = self._widths, positions(patch, self._panels)
+        squares += cell * self._step
+        a = squares + (top * rows + self._s.channels) * self._block
+        b, c = squares + left * (columns * self._block), sums + cell * self._patch_step
+        code.product(a, (1, rows), b, c, (rows, self._block, columns), not self._few)
+
+    def _to_w(self, code: SquareRoutine, patch: Value, row: Value, source: Cells) -> None:
+        (columns, rows), (left, top) = self._widths, positions(patch, self._panels)
+        channels = self._s.channels
+        start = code.c + (top * rows + row) * (9 * channels) + left * columns
+        code.transform(self._s.of_w.T, source, lambda i, j: start + (i * 3 + j) * channels, columns)
