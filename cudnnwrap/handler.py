@@ -1,5 +1,6 @@
 """The Handler: picks a backend, and owns its handles, streams and memory."""
 
+import importlib
 import re
 import secrets
 import threading
@@ -27,29 +28,32 @@ from cudnnwrap.core.handles.curand import Curand
 from cudnnwrap.core.handles.kernels import Kernels
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.pool import MemoryStats
-from cudnnwrap.core.runtime import Graph, Options
+from cudnnwrap.core.runtime import Graph, Options, Runtime
 from cudnnwrap.core.stream import Stream
 from cudnnwrap.core.worker import Worker
-from cudnnwrap.cpu.backend import open_cpu
-from cudnnwrap.cuda.backend import open_cuda
 
 
-def _open(device: str, options: Options) -> Backend:
+def _backend(name: str) -> Any:
+    """Imported on first use, since `import cudnnwrap` should be quick."""
+    return importlib.import_module(f"cudnnwrap.{name}.backend")
+
+
+def _open(device: str, options: Options) -> Any:
     if device == "cpu":
-        return open_cpu(options)
+        return _backend("cpu").open_cpu(options)
     if isinstance(device, str) and (match := re.fullmatch(r"cuda(?::([0-9]+))?", device)):
-        return open_cuda(int(match[1]) if match[1] else None, options)
+        return _backend("cuda").open_cuda(int(match[1]) if match[1] else None, options)
     if device != "auto":
         raise ArgumentError(f'device must be "auto", "cpu", "cuda" or "cuda:N"; got {device!r}')
     try:
-        return open_cuda(None, options)
+        return _backend("cuda").open_cuda(None, options)
     except MissingLibraryError as error:
         warnings.warn(
             f"running on the CPU, though there is an NVIDIA driver: {error}", stacklevel=3
         )
     except NoDeviceError:
         pass
-    return open_cpu(options)
+    return _backend("cpu").open_cpu(options)
 
 
 class Handler:
@@ -90,8 +94,8 @@ class Handler:
             raise ArgumentTypeError(f"worker must be another handler's worker; got {worker!r}")
         limit = None if memory_limit is None else integer(memory_limit, "memory_limit", least=0)
         options = Options(MathType.require(math, "math"), deterministic, track_streams, limit)
-        self._backend = _open(device, options)
-        self._runtime = self._backend.runtime
+        self._backend: Backend = _open(device, options)
+        self._runtime: Runtime = self._backend.runtime
         self.tensor_state: Any = None
         """What the tensor floor keeps for this handler; it has a `close` method."""
         self._runtime.default_kind = memory

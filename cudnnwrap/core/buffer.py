@@ -99,12 +99,17 @@ class Buffer:
     def copy_from(self, source: "Buffer", stream: Stream | None = None) -> None:
         """Enqueue a copy of all of `source` to the start of this buffer."""
         runtime = self.runtime
-        read = require_buffer(source, runtime, 0, "copy_from: the source")
-        written = require_buffer(self, runtime, source.nbytes, "copy_from: the target")
-        if abs(self.address - source.address) < source.nbytes:
+        read, nbytes = require_buffer(source, runtime, 0, "copy_from: the source"), source.nbytes
+        written = require_buffer(self, runtime, nbytes, "copy_from: the target")
+        if abs(self.address - source.address) < nbytes:
             raise ArgumentError("copy_from: the source and the target overlap")
-        if source.nbytes:
-            copy = partial(runtime.memory.copy, self.address, source.address, source.nbytes)
+        if stream is None and not runtime.asynchronous and (stream := runtime.free_stream()):
+            written.block.check_writable()
+            with runtime.lock:  # there is nothing to order, and every jitted call comes this way
+                runtime.memory.copy(self.address, source.address, nbytes, stream)
+                written.block.writes += 1
+        elif nbytes:
+            copy = partial(runtime.memory.copy, self.address, source.address, nbytes)
             runtime.submit(Work(runtime, copy, (read,), (written,)), stream and runtime.own(stream))
 
     def fill(self, value: float = 0, dtype: DataType = DataType.UINT8) -> None:

@@ -1,6 +1,7 @@
 """The memory pool: blocks from a backend, kept for reuse."""
 
 import functools
+import heapq
 import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -123,7 +124,8 @@ class Pool:
         self._memory, self._on_trim, self._limit = memory, on_trim, limit
         self.allocator: Callable[[int], Block] | None = None
         """The user's source of device memory, in place of the backend."""
-        self._cached: defaultdict[object, list[Block]] = defaultdict(list)
+        self._cached: defaultdict[object, list[tuple[int, Block]]] = defaultdict(list)
+        """Heaps by address. Taking the lowest makes a repeated step meet the same addresses."""
         self._in_use = self._peak = self._reserved = 0
         self._closed = False
         self._lock = threading.RLock()  # the garbage collector gives blocks back at any moment
@@ -134,7 +136,7 @@ class Pool:
             if self._limit is not None and self._in_use + size > self._limit:
                 size = padded(nbytes or 1)
             cached = self._cached[kind, size]
-            block = cached.pop() if cached else self._grow(size, kind)
+            block = heapq.heappop(cached)[1] if cached else self._grow(size, kind)
             self._in_use += size
             if self._in_use > self._peak:
                 self._peak = self._in_use
@@ -173,14 +175,15 @@ class Pool:
             if self._closed:
                 self._reserved -= block.nbytes
             else:  # an exported block waits for the next trim, whose freeing waits for the device
-                self._cached[None if block.exported else (block.kind, block.nbytes)].append(block)
+                cached = self._cached[None if block.exported else (block.kind, block.nbytes)]
+                heapq.heappush(cached, (block.address, block))
 
     def trim(self) -> None:
         """Free the cached blocks."""
         with self._lock:
             self._on_trim()
             cached, self._cached = self._cached, defaultdict(list)
-            self._reserved -= sum(block.nbytes for blocks in cached.values() for block in blocks)
+            self._reserved -= sum(block.nbytes for blocks in cached.values() for _, block in blocks)
 
     def close(self) -> None:
         self._closed, self.allocator = True, None

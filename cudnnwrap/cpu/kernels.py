@@ -36,8 +36,9 @@ class CpuKernels(Kernels):
         self._compiling = compiling
 
     def _loop(self, kernel: Kernel) -> Operation:
+        is_update_rule = kernel.unless is not None and len(kernel.expressions) > 12  # runs often
         return self._compiling.choose(
-            kernel.count(kernel.everything) >= _WORTH_COMPILING,
+            is_update_rule or kernel.count(kernel.everything) >= _WORTH_COMPILING,
             lambda: _CpuKernel(self._runtime, kernel),
             lambda: _NativeKernel(self._runtime, kernel) if can_render(kernel) else None,
         )

@@ -1,10 +1,11 @@
 """What is installed for CUDA, and what about it is wrong. It needs no working handler."""
 
 import ctypes
-import importlib.metadata
+import importlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from cudnnwrap.core.errors import DeviceError, NoDeviceError
 from cudnnwrap.cuda.bindings import cublaslt, cudnn, curand
@@ -49,8 +50,8 @@ def survey() -> Survey:
     """Look at the driver, the cards and the libraries, as `cudnnwrap doctor` does."""
     found, majors = Survey(), {}
     has_card = _survey_cards(found)
-    with suppress(importlib.metadata.PackageNotFoundError):
-        version = importlib.metadata.version("cuda-bindings")
+    with suppress(ImportError):
+        version = _metadata().version("cuda-bindings")
         found.libraries["cuda-bindings"], majors["cuda-bindings"] = (version, ""), version
     for name, describe in _LIBRARIES.items():
         try:
@@ -124,7 +125,7 @@ def _mismatches(found: Survey, majors: dict[str, int]) -> Iterator[str]:
             f"the driver runs {found.driver}, and the libraries need CUDA {newest}; "
             "update the driver, or use the cuda12 extra in a new environment"
         )
-    installed = {each.name for each in importlib.metadata.distributions()}
+    installed = {each.name for each in _metadata().distributions()}
     if {"nvidia-cudnn-cu12", "nvidia-cudnn-cu13"} <= installed:
         yield (
             "nvidia-cudnn-cu12 and nvidia-cudnn-cu13 overwrite each other's files; "
@@ -132,3 +133,8 @@ def _mismatches(found: Survey, majors: dict[str, int]) -> Iterator[str]:
         )
     if "cudnn" in found.libraries and int(found.libraries["cudnn"][0].split(".")[0]) < 9:
         yield f"cuDNN {found.libraries['cudnn'][0]} is older than 9; {INSTALL_HINT}"
+
+
+def _metadata() -> Any:
+    """Slow to import, and seldom needed."""
+    return importlib.import_module("importlib.metadata")

@@ -46,6 +46,7 @@ class Session:
         self.lock = self.flag.runtime.lock
         """Held from reading a variable or gradient to writing what follows from it."""
         self._may_have_faulted = False
+        self._flag_on_host = None if handler.info.asynchronous else self.flag.host.data.cast("q")
 
     def run(self, program: Program, inputs: Sequence[Buffer]) -> list[Buffer]:
         """Returns the memories of the program's results."""
@@ -55,9 +56,10 @@ class Session:
         return fresh
 
     def ran(self, program: Program) -> None:
-        if program.can_fault:
+        flag = self._flag_on_host
+        if program.can_fault and (flag is None or flag[0] or self.flag.runtime.capturing):
             self._may_have_faulted = True
-            if not self.handler.info.asynchronous:
+            if flag is not None:
                 self.raise_fault()
 
     def raise_fault(self) -> None:

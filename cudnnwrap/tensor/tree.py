@@ -11,6 +11,7 @@ from cudnnwrap.tensor.tensor import Tensor
 
 Structure = tuple[type, Any, tuple[Any, ...]] | None
 """A container's type, its keys if it has any, and its items' structures. None is a leaf."""
+_DATA = frozenset([Tensor, np.ndarray])
 
 
 def flatten(tree: Any, leaves: list[Any]) -> Structure:
@@ -28,6 +29,14 @@ def flatten(tree: Any, leaves: list[Any]) -> Structure:
             return kind, tuple(each.name for each in fields(tree)), (None,) * len(values)
     leaves.append(tree)
     return None
+
+
+def flatten_call(args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]) -> Structure:
+    """`flatten` of the pair, quickly where the arguments are only tensors and arrays."""
+    if kwargs or not _DATA.issuperset(map(type, args)):
+        return flatten((args, kwargs), leaves)
+    leaves += args
+    return tuple, None, ((tuple, None, (None,) * len(args)), (dict, (), ()))
 
 
 def rebuild(structure: Structure, leaves: Iterator[Any]) -> Any:

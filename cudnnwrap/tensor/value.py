@@ -96,7 +96,7 @@ class Value:
     @property
     def is_symbolic(self) -> bool:
         """Whether it depends on a placeholder."""
-        return isinstance(getattr(self, "data", None), Deferred)
+        return type(getattr(self, "data", None)) is Deferred
 
     def buffer(self) -> Buffer:
         if type(self.data) is Stored:

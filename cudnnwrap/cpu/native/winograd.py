@@ -50,11 +50,11 @@ def best_side(problem: Convolution) -> int | None:
         """In multiplications. The other numbers stand for the transforms, and were fitted."""
         count = Squares(problem, side).count
         return (side + 2) ** 2 * (
-            (count * 1.1 + 10) * filters * channels + 14 * count * (filters + channels)
+            (count * 1.1 + 30) * filters * channels + 14 * count * (filters + channels)
         )
 
     side = min(POINTS, key=cost)
-    return side if cost(side) < (problem.y.size + 16 * filters) * channels * 9 * 0.9 else None
+    return side if cost(side) < (problem.y.size + 30 * filters) * channels * 9 else None
 
 
 class Winograd(BlasOperation):
@@ -95,14 +95,14 @@ class _Forward:
 
     def __init__(self, s: Squares) -> None:
         self._s, self._width = s, panel_width(s.filters)
-        self._few = s.count <= min(64, s.filters // 4)
+        self._few = s.count <= min(32, s.filters // 8)
         self._block = s.count
         if not self._few:
             self._block = _block_of(s.count, 48 if s.channels * s.filters > 64 * 64 else 12)
             self._block += -self._block % tiles.tile_rows(
                 self._block, self._width // tiles.lanes_of("float")
             )
-        self._depth = math.gcd(s.channels, 32) if self._few else s.channels
+        self._depth = math.gcd(s.channels, 64) if self._few else s.channels
         self._input_step, self._result_step = (
             self._block * n + _PAD for n in (s.channels, self._width)
         )

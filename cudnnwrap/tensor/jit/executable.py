@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cudnnwrap.core.buffer import Buffer, require_buffer
+from cudnnwrap.core.buffer import Buffer, allocate, require_buffer
 from cudnnwrap.core.descriptors import TensorDescriptor
 from cudnnwrap.graph.defaults import defaults
 from cudnnwrap.graph.passes.folding import fold_scales
@@ -61,14 +61,14 @@ class Executable(Plan):
         return buffer
 
     def profile(self, runs: int = 5) -> list[Timing]:
-        with self._session.flag.runtime.lock:
+        with self._session.lock:
             if self._kept:
                 self._kept.refresh()
             return super().profile(runs)
 
     def call(self, trace: Trace, arguments: Sequence[Any]) -> Any:
         session = self._session
-        with session.flag.runtime.lock:  # the plan's memory serves one call at a time
+        with session.lock:  # the plan's memory serves one call at a time
             for number, memory, descriptor, check in self._copied:
                 kind, _, value, _ = trace.inputs[number]
                 if kind is not Kind.LIVE_ARRAY:
@@ -89,7 +89,7 @@ class Executable(Plan):
                 self._kept.settle()
             results = []
             for memory, descriptor in self._results:
-                own = session.handler.allocate(memory.nbytes)
+                own = allocate(memory.runtime, memory.nbytes)
                 own.copy_from(memory)
                 results.append(Tensor.make(session, descriptor, Stored(Storage(own))))
             session.ran(self.program)

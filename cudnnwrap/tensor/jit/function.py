@@ -75,19 +75,22 @@ class Jitted(Generic[P, R]):
         if modes.recording is not None or modes.transforming:
             return self._function(*args, **kwargs)
         leaves: list[Any] = []
-        structure = tree.flatten((args, kwargs), leaves)
-        tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-        if any(tensor.is_symbolic for tensor in tensors):
-            return self._function(*args, **kwargs)
-        session = tensors[0].session if tensors else current_session()
-        check_session(session, tensors)
+        structure, session = tree.flatten_call(args, kwargs, leaves), None
+        for leaf in leaves:
+            if isinstance(leaf, Tensor):
+                if leaf.is_symbolic:
+                    return self._function(*args, **kwargs)
+                if leaf.session is not (session := session or leaf.session):
+                    check_session(session, [leaf])
+        session = session or current_session()
         plans = self._plans.get(session) or self._start_on(session)
         key = (structure, modes.gradients, modes.autocast, defaults.now, *map(_key_of, leaves))
         with plans.choosing:
             known, broken = plans.traces.get(key, list), None
             for position, (trace, _) in enumerate(known):
                 if (guard := trace.guards.broken()) is None:
-                    known.insert(0, known.pop(position))
+                    if position:
+                        known.insert(0, known.pop(position))
                     executable = known[0][1]
                     trace.calls += 1
                     if self._check or not trace.calls & (trace.calls - 1):

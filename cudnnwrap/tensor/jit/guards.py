@@ -1,9 +1,10 @@
 """Guards: the Python values that a recording depended on, and whether they still hold."""
 
 import enum
+import itertools
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -87,4 +88,14 @@ class Guards:
             if guard := first_broken(self.watched):
                 return guard
             self._checked_at = changes
-        return first_broken(self.always)
+        # Most values are the very objects that they were, which takes no Python to see.
+        reads, expected, others = self._by_identity
+        unchanged = all(map(operator.is_, map(operator.call, reads), expected))
+        return first_broken(others if unchanged else self.always)
+
+    @cached_property
+    def _by_identity(self) -> tuple[list[Callable[[], Any]], list[Any], list[Guard]]:
+        identical = [guard.read() is guard.expected for guard in self.always]
+        plain = list(itertools.compress(self.always, identical))
+        others = [guard for guard, found in zip(self.always, identical) if not found]
+        return [guard.read for guard in plain], [guard.expected for guard in plain], others
