@@ -1,0 +1,1 @@
+"""Everything else that users call, on the CPU, beside PyTorch, NumPy or Pillow."""

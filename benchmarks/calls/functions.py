@@ -1,0 +1,148 @@
+"""Each family of plain ops on row-major tensors, alone and with its backward."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+import cudnnwrap as cw
+from benchmarks.calls.case import Case, Job, Shape, random
+
+Function = Callable[..., Any]
+"""Of `cw` or `torch.nn.functional`, and the operands."""
+Operands = Callable[[int, int, int, int], list[Any]]
+"""From N, C, H and W."""
+
+
+def _case(ours: Function, peer: Function | None, operands: Operands, backward: bool) -> Case:
+    def case(shape: Shape) -> tuple[Job, Job]:
+        arrays = operands(*shape)
+        mine = [
+            cw.Variable(x) if backward and x.dtype.kind == "f" else cw.tensor(x) for x in arrays
+        ]
+        theirs = [torch.tensor(x, requires_grad=backward and x.dtype.kind == "f") for x in arrays]
+        if backward:  # a Variable of four axes lies channels-last
+            theirs = [
+                x.detach().to(memory_format=torch.channels_last).requires_grad_()
+                if x.ndim == 4
+                else x
+                for x in theirs
+            ]
+
+        def job(function: Function, library: Any, tensors: list[Any], ones_like: Function) -> Job:
+            if not backward:
+                return lambda: function(library, *tensors)
+            cotangent = ones_like(function(library, *tensors)) + 0
+
+            def both() -> None:
+                function(library, *tensors).backward(cotangent)
+                for x in tensors:
+                    if x.requires_grad:
+                        x.grad = None
+
+            return both
+
+        return job(ours, cw, mine, cw.ones_like), job(
+            peer or ours, functional, theirs, torch.ones_like
+        )
+
+    return case
+
+
+def _one(*shape: int) -> list[Any]:
+    return [random(*shape)]
+
+
+def _two(*shape: int) -> list[Any]:
+    return [random(*shape), random(*shape)]
+
+
+def _affine(n: int, c: int, h: int, w: int) -> list[Any]:
+    return [random(n, c, h, w), random(c), random(c)]
+
+
+def _labelled(n: int, c: int, h: int, w: int) -> list[Any]:
+    return [random(n * h * w, c), np.arange(n * h * w) % c]
+
+
+def _filters(taps: int, per_group: Callable[[int], int] = int) -> Operands:
+    return lambda n, c, h, w: [random(n, c, h, w), random(c, per_group(c), taps, taps)]
+
+
+_FAMILIES: dict[str, tuple[Function, Function | None, Operands]] = {
+    "add": (lambda f, a, b: a + b, None, _two),
+    "multiply, broadcast": (lambda f, x, w, b: x * w.reshape(-1, 1, 1), None, _affine),
+    "exp": (lambda f, x: cw.exp(x), lambda f, x: x.exp(), _one),
+    "where": (
+        lambda f, a, b: cw.where(a > 1, a, b),
+        lambda f, a, b: torch.where(a > 1, a, b),
+        _two,
+    ),
+    "astype": (lambda f, x: x.astype(cw.DataType.BFLOAT16), lambda f, x: x.bfloat16(), _one),
+    "relu": (lambda f, x: f.relu(x), None, _one),
+    "gelu": (lambda f, x: f.gelu(x), None, _one),
+    "sum": (lambda f, x: x.sum(), None, _one),
+    "var, one axis": (lambda f, x: x.var(1, ddof=1), lambda f, x: x.var(1), _one),
+    "max, last axis": (lambda f, x: x.max(-1), lambda f, x: x.amax(-1), _one),
+    "cumsum": (lambda f, x: x.cumsum(2), None, _one),
+    "transpose and copy": (lambda f, x: x.swapaxes(1, 3).reshape(len(x), -1), None, _one),
+    "slice": (lambda f, x: x[:, 1:, ::2] + 1, None, _one),
+    "concatenate": (lambda f, *x: cw.concatenate(x, 1), lambda f, *x: torch.cat(x, 1), _two),
+    "pad": (
+        lambda f, x: cw.pad(x, ((0, 0), (0, 0), (1, 1), (2, 2))),
+        lambda f, x: f.pad(x, (2, 2, 1, 1)),
+        _one,
+    ),
+    "embedding": (lambda f, x, labels: f.embedding(labels, x[:500]), None, _labelled),
+    "softmax": (lambda f, x: f.softmax(x, -1), None, _one),
+    "cross_entropy": (lambda f, x, labels: f.cross_entropy(x, labels), None, _labelled),
+    "mse_loss": (lambda f, a, b: f.mse_loss(a, b), None, _two),
+    "batch_norm": (lambda f, x, w, b: f.batch_norm(x, None, None, w, b, True), None, _affine),
+    "layer_norm": (lambda f, x: f.layer_norm(x, x.shape[2:]), None, _one),
+    "group_norm": (lambda f, x, w, b: f.group_norm(x, 3, w, b), None, _affine),
+    "dropout": (lambda f, x: f.dropout(x, 0.3), None, _one),
+    "max_pool2d": (lambda f, x: f.max_pool2d(x, 3, 2, 1), None, _one),
+    "avg_pool2d": (lambda f, x: f.avg_pool2d(x, 2), None, _one),
+    "interpolate": (lambda f, x: f.interpolate(x, scale_factor=2, mode="bilinear"), None, _one),
+    "linear": (
+        lambda f, *x: f.linear(*x),
+        None,
+        lambda n, c, h, w: [random(n * h, c * w), random(5 * c, c * w), random(5 * c)],
+    ),
+    "matmul, batched": (lambda f, a, b: a @ b.swapaxes(2, 3), None, _two),
+    "conv2d": (lambda f, x, w: f.conv2d(x, w, padding=1), None, _filters(3)),
+    "conv2d, strided": (lambda f, x, w: f.conv2d(x, w, stride=2, padding=2), None, _filters(5)),
+    "conv2d, grouped": (
+        lambda f, x, w: f.conv2d(x, w, groups=3),
+        None,
+        _filters(3, lambda c: c // 3),
+    ),
+    "conv2d, depthwise": (
+        lambda f, x, w: f.conv2d(x, w, padding=1, groups=len(w)),
+        None,
+        _filters(3, lambda c: 1),
+    ),
+    "conv2d, 1x1": (lambda f, x, w: f.conv2d(x, w), None, _filters(1)),
+    "conv_transpose2d": (
+        lambda f, x, w: f.conv_transpose2d(x, w, stride=2, padding=1),
+        None,
+        _filters(4),
+    ),
+    "conv1d": (
+        lambda f, x, w: f.conv1d(x, w),
+        None,
+        lambda n, c, h, w: [random(n, c, h * w), random(c, c, 5)],
+    ),
+    "conv3d": (
+        lambda f, x, w: f.conv3d(x, w, padding=1),
+        None,
+        lambda n, c, h, w: [random(n, c // 3, 3, h, w), random(c // 2, c // 3, 3, 3, 3)],
+    ),
+}
+CASES = {
+    name + " + backward" * backward: _case(*family, backward)
+    for name, family in _FAMILIES.items()
+    for backward in (False, True)
+}
