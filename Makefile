@@ -4,13 +4,17 @@ LINUX := $(filter Linux,$(shell uname -s))
 DRIVER := $(shell $(PYTHON) -c "import ctypes; ctypes.CDLL('libcuda.so.1'); print('yes')" 2>/dev/null)
 PYTEST := -m pytest -q -n 2
 
-.PHONY: train test parity lint docs test-cuda13 benchmark
+.PHONY: train test parity lint docs test-numpy test-cuda13 benchmark
 
 train: .venv/$(if $(DRIVER),cuda12,base).ready
 	.venv/bin/cudnnwrap train $(ARGS)
 
 test: .venv/test.ready
 	.venv/bin/python $(PYTEST) $(ARGS)
+
+# Without the cpu extra's compiled code.
+test-numpy: .venv/test.ready
+	CUDNNWRAP_NUMPY_ONLY=1 .venv/bin/python $(PYTEST) --devices cpu tests/backends tests/tensors tests/training/test_whole_step.py
 
 parity: .venv-parity/ready
 	.venv-parity/bin/python -m pytest -q tests/parity
@@ -28,7 +32,8 @@ docs: .venv/docs.ready
 test-cuda13: .venv-cuda13/ready
 	.venv-cuda13/bin/python $(PYTEST) tests/checks tests/backends tests/training/test_whole_step.py
 
-benchmark: .venv/$(if $(DRIVER),cuda12,base).ready .venv-parity/ready
+benchmark: .venv/test.ready .venv-parity/ready
+	.venv-parity/bin/python -m pip install -q --group peers
 	.venv/bin/python -m benchmarks --peer-python .venv-parity/bin/python $(ARGS)
 
 .PRECIOUS: %/made
@@ -38,8 +43,8 @@ benchmark: .venv/$(if $(DRIVER),cuda12,base).ready .venv-parity/ready
 	$*/bin/python -m pip install -q "pip>=25.1"
 	@touch $@
 
-.venv/base.ready: INSTALL = -e .
-.venv/cuda12.ready: INSTALL = -e ".[cuda12]"
+.venv/base.ready: INSTALL = -e ".[cpu]"
+.venv/cuda12.ready: INSTALL = -e ".[cuda12,cpu]"
 .venv/test.ready: INSTALL = --group test -e $(if $(LINUX),".[cuda12]" --group headers12,.)
 .venv/lint.ready: INSTALL = --group lint -e .
 .venv/docs.ready: INSTALL = --group docs -e .

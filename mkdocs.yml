@@ -49,6 +49,7 @@ nav:
   - data.md
   - command.md
   - images.md
+  - several-gpus.md
   - performance.md
   - coming-from.md
   - errors.md

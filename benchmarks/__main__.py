@@ -1,15 +1,16 @@
-"""Time training steps beside PyTorch and JAX, and print a Markdown table."""
+"""Time training steps beside PyTorch and JAX, and on the CPU all else too, as Markdown tables."""
 
 import argparse
+import subprocess
 import sys
 
-from benchmarks.compare import HEADER, SIDES, compare
+from benchmarks.compare import ENVIRONMENT, HEADER, ROOT, SIDES, compare
 from benchmarks.workloads import WORKLOADS
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, help="these, and nothing else")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
     parser.add_argument(
@@ -18,15 +19,26 @@ def main() -> int:
     parser.add_argument("--peer-python", default=sys.executable, help="one that has the peers")
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
-    sides = options.sides or [s for s in SIDES if options.device != "cpu" or "CUDA" not in s]
+    misfit = "CUDA" if options.device == "cpu" else "NumPy"
+    sides = options.sides or [side for side in SIDES if misfit not in side]
     print(*HEADER, sep="\n", flush=True)
     problems = []
-    for workload in options.workloads:
+    for workload in options.workloads or WORKLOADS:
         rows, more = compare(
             workload, options.device, options.precision, sides, options.peer_python, options.rounds
         )
         print(*rows, sep="\n", flush=True)
         problems += more
+    if options.device == "cpu" and not options.workloads:
+        others = {
+            "calls": options.peer_python,
+            "compile_time": sys.executable,
+            "ranks": sys.executable,
+        }
+        for name, python in others.items():
+            print(flush=True)
+            if subprocess.call([python, "-m", f"benchmarks.{name}"], cwd=ROOT, env=ENVIRONMENT):
+                problems.append(f"benchmarks.{name} failed")
     for problem in problems:
         print(f"\n{problem}")
     return bool(problems)

@@ -16,6 +16,7 @@ from typing import Any
 ROOT = Path(__file__).parents[1]
 SIDES = {
     "cudnnwrap jit": ("ours", "jit"),
+    "cudnnwrap jit on NumPy alone": ("ours", "numpy"),
     "cudnnwrap plain": ("ours", "plain"),
     "PyTorch eager": ("pytorch", "eager"),
     "torch.compile": ("pytorch", "compile"),
@@ -26,6 +27,10 @@ HEADER = [
     "| Workload | Side | Step, ms | Spread, ms | Over ours | Peak MB | Cold, s | Warm, s |",
     "|---|---|---|---|---|---|---|---|",
 ]
+ENVIRONMENT = {
+    k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+}
+"""Those two hold OpenBLAS to an older processor's kernels."""
 _CACHES = (
     "CUDNNWRAP_CACHE",
     "TORCHINDUCTOR_CACHE_DIR",
@@ -36,13 +41,7 @@ _CACHES = (
 
 class _Process:
     def __init__(self, command: Sequence[str], caches: str, stack: ExitStack) -> None:
-        # These settings hold OpenBLAS to an older processor's kernels.
-        environment = {
-            k: v
-            for k, v in os.environ.items()
-            if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-        }
-        environment |= {name: os.path.join(caches, name) for name in _CACHES}
+        environment = ENVIRONMENT | {name: os.path.join(caches, name) for name in _CACHES}
         self._errors = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
         started = time.time()
         self._process = subprocess.Popen(

@@ -1,5 +1,6 @@
 """A workload in cudnnwrap, plain or jitted."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -36,6 +37,8 @@ def step_of(workload: Workload, half: bool) -> Callable[[Any, Any], cw.Tensor]:
 
 
 def make(workload: Workload, mode: str, device: str, half: bool) -> Side:
+    if mode == "numpy":
+        os.environ["CUDNNWRAP_NUMPY_ONLY"] = "1"
     cw.set_default_handler(handler := cw.Handler(device, seed=0))
     step, batch = step_of(workload, half), [cw.tensor(x) for x in workload.batch(device)]
     jitted = cw.jit(step)

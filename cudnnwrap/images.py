@@ -49,12 +49,18 @@ def to_image(values: Any, value_range: tuple[float, float] | None = None) -> Ima
         low, high = (number(end, "each end of value_range") for end in value_range)
         if not -math.inf < low < high < math.inf:
             raise ArgumentError(f"value_range must be finite, from low to high; got {value_range}")
-    fractions = (np.clip(batch, low, high) / 2 - low / 2) / (high / 2 - low / 2)  # cannot overflow
-    tiles = np.rint(np.nan_to_num(fractions) * 255).astype(np.uint8).transpose(0, 2, 3, 1)
-    if (missing := np.isnan(batch).any(axis=1)).any():
+    levels = np.clip(batch, low, high)
+    levels *= 0.5  # so that nothing overflows
+    levels -= low / 2
+    levels /= high / 2 - low / 2
+    levels *= 255
+    levels[gaps := np.isnan(levels)] = 0
+    tiles = np.rint(levels, out=levels).astype(np.uint8).transpose(0, 2, 3, 1)
+    if (missing := gaps.any(axis=1)).any():
         tiles = tiles.repeat(3, axis=-1) if tiles.shape[-1] == 1 else tiles
         tiles[missing] = _NAN_COLOUR[: tiles.shape[-1]]
-    pixels = _grid(tiles, columns or math.ceil(math.sqrt(len(tiles))))
+    columns = columns or math.ceil(math.sqrt(len(tiles)))
+    pixels = tiles[0] if len(tiles) == 1 else _grid(tiles, columns)
     return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
 
 
@@ -79,8 +85,9 @@ def from_image(image: Image.Image | str | os.PathLike[str]) -> Tensor:
     C is 1 for grey, 3 for colour, and 4 where there is transparency.
     """
     picture = open_image(image)
-    pixels = np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
-    return tensor(np.divide(pixels, 1 if picture.mode == "F" else 255, dtype=np.float32, order="C"))
+    pixels = np.stack([np.asarray(band) for band in picture.split()])
+    white = 1 if picture.mode == "F" else 255
+    return tensor(np.divide(pixels, white, dtype=np.float32))
 
 
 def open_image(image: Image.Image | str | os.PathLike[str]) -> Image.Image:
@@ -107,7 +114,8 @@ def _in_plain_mode(image: Image.Image) -> Image.Image:
     image = ImageOps.exif_transpose(image)
     if image.mode != "F" and not image.mode.startswith("I"):
         grey = Image.getmodebase(image.mode) == "L"
-        return image.convert("RGBA" if image.has_transparency_data else "L" if grey else "RGB")
+        mode = "RGBA" if image.has_transparency_data else "L" if grey else "RGB"
+        return image if image.mode == mode else image.convert(mode)
     pixels, white = np.asarray(image), 1 if image.mode == "F" else 65535
     if not 0 <= pixels.min() <= pixels.max() <= white:
         raise ArgumentError(

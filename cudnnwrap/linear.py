@@ -1,5 +1,6 @@
 """LinearContext: dense layers on a lasting cuBLAS handle, from NumPy arrays to NumPy arrays."""
 
+import functools
 import math
 import threading
 import weakref
@@ -13,7 +14,13 @@ from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from cudnnwrap.handler import Handler, current_handler
 
-_ON_DEVICE = {dtype.value for dtype in DataType if dtype.is_float}
+_COPIED = 1 << 17
+"""Up to this many bytes, copying an array costs less than borrowing it."""
+
+
+@functools.lru_cache(maxsize=64)  # a dtype is slow to tell its name
+def _on_device(dtype: np.dtype[Any]) -> DataType | None:
+    return next((x for x in DataType if x.is_float and x.value == dtype.name), None)
 
 
 class Resident:
@@ -21,18 +28,18 @@ class Resident:
 
     def __init__(self, context: "LinearContext", array: Array) -> None:
         self.context, self.shape, self.dtype = context, array.shape, array.dtype
-        self.copies: dict[str, Buffer] = {}
+        self.copies: dict[DataType | None, Buffer] = {}
         """By type: its own, and each wider one that has been asked for."""
         self.host: Array | None = None
-        if array.dtype.name in _ON_DEVICE:
-            self.copies[array.dtype.name] = context._copy(array, DataType.of(array.dtype))
+        if dtype := _on_device(array.dtype):
+            self.copies[dtype] = context._copy(array, dtype)
         else:
             self.host = array.copy()
 
     def numpy(self) -> Array:
         if self.host is not None:
             return self.host
-        return self.copies[self.dtype.name].read(dense(self.shape, DataType.of(self.dtype)))
+        return self.copies[_on_device(self.dtype)].read(dense(self.shape, DataType.of(self.dtype)))
 
 
 class LinearContext:
@@ -74,8 +81,8 @@ class LinearContext:
             self._check_open()
             if any(isinstance(a, Resident) and a.context is not self for a in operands):
                 raise ArgumentError("linear: this resident copy belongs to another LinearContext")
-            if result_type.name in _ON_DEVICE and all(math.prod(a.shape) for a in operands):
-                return self._multiply(operands, DataType.of(result_type)).reshape(shape)
+            if (dtype := _on_device(result_type)) and all(math.prod(a.shape) for a in operands):
+                return self._multiply(operands, dtype).reshape(shape)
             x, w, *added = (a.numpy() if isinstance(a, Resident) else a for a in operands)
         return np.asarray(sum(added, x.astype(result_type) @ w.T), result_type)
 
@@ -85,19 +92,17 @@ class LinearContext:
         bias = dense((outputs,), dtype) if len(operands) == 3 else None
         product = handler.cublas.matmul(rows, dense((outputs, inputs), dtype).transpose(), bias)
         result, workspace = map(handler.allocate, (product.output.nbytes, product.workspace_size))
-        product(*(self._on_device(a, dtype) for a in operands), result, workspace=workspace)
+        product(*(self._buffer(a, dtype) for a in operands), result, workspace=workspace)
         return result.read(product.output)
 
-    def _on_device(self, operand: Array | Resident, dtype: DataType) -> Buffer:
+    def _buffer(self, operand: Array | Resident, dtype: DataType) -> Buffer:
         if isinstance(operand, Resident):
-            if dtype.value not in operand.copies:
-                operand.copies[dtype.value] = self._copy(operand.numpy(), dtype)
-            return operand.copies[dtype.value]
-        if self.handler.info.asynchronous:
+            if dtype not in operand.copies:
+                operand.copies[dtype] = self._copy(operand.numpy(), dtype)
+            return operand.copies[dtype]
+        if self.handler.info.asynchronous or operand.nbytes <= _COPIED:
             return self._copy(operand, dtype)
-        return self.handler.borrow(
-            np.require(operand, dtype.dtype, ["C", "A"])
-        )  # the host is the device
+        return self.handler.borrow(np.require(operand, dtype.dtype, ["C", "A"]))
 
     def _copy(self, array: Array, dtype: DataType) -> Buffer:
         return self.handler.buffer(array, dense(array.shape, dtype))
@@ -125,7 +130,7 @@ class LinearContext:
 
 def _numbers(value: Any, name: str) -> Array:
     array = np.asarray(value)
-    if array.dtype.kind not in "biufc" and array.dtype.name not in _ON_DEVICE:
+    if array.dtype.kind not in "biufc" and not _on_device(array.dtype):
         raise ArgumentTypeError(f"{name} must be an array of numbers; got {array.dtype}")
     return array
 

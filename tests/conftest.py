@@ -2,6 +2,8 @@
 
 import functools
 import gc
+import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,6 +12,9 @@ import cudnnwrap as cw
 from tests.checks.tools import need_compiler, need_cuda_wheels
 from tests.standin import StandIn
 
+os.environ.setdefault(
+    "CUDNNWRAP_CACHE", str(Path(__file__).parents[1] / ".pytest_cache" / "cudnnwrap")
+)
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

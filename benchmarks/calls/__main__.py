@@ -12,10 +12,10 @@ from benchmarks.calls.case import LARGE, SMALL, TENFOLD, Case, Job, Shape
 
 
 def seconds(job: Job) -> float:
-    """The median of five rounds of 15 ms, after a pause in which other threads stop spinning."""
+    """The median of three rounds of 15 ms, after a pause in which other threads stop spinning."""
     time.sleep(0.1)
     rounds = []
-    for _ in range(6):
+    for _ in range(4):
         started, count = time.perf_counter(), 0
         while not count or time.perf_counter() - started < 0.015:
             job()
@@ -55,9 +55,7 @@ def main(wanted: list[str]) -> None:
     if not wanted:
         compileall.compile_dir(cw.__path__[0], quiet=1)  # as pip does when it installs
         ours, theirs = map(import_seconds, ("cudnnwrap", "torch"))
-        print(
-            f"\nimport cudnnwrap: {ours:.3f} s, {ours / theirs:.2f} of import torch's {theirs:.2f} s"
-        )
+        print(f"\nimport cudnnwrap: {ours:.3f} s, {ours / theirs:.2f} of torch's {theirs:.2f} s")
 
 
 main(sys.argv[1:])

@@ -31,10 +31,10 @@ def _case(ours: Function, peer: Function | None, operands: Operands, backward: b
                 for x in theirs
             ]
 
-        def job(function: Function, library: Any, tensors: list[Any], ones_like: Function) -> Job:
+        def job(function: Function, library: Any, tensors: list[Any]) -> Job:
             if not backward:
                 return lambda: function(library, *tensors)
-            cotangent = ones_like(function(library, *tensors)) + 0
+            cotangent = function(library, *tensors).detach() * 0 + 1  # it lies as the result does
 
             def both() -> None:
                 function(library, *tensors).backward(cotangent)
@@ -44,9 +44,7 @@ def _case(ours: Function, peer: Function | None, operands: Operands, backward: b
 
             return both
 
-        return job(ours, cw, mine, cw.ones_like), job(
-            peer or ours, functional, theirs, torch.ones_like
-        )
+        return job(ours, cw, mine), job(peer or ours, functional, theirs)
 
     return case
 

@@ -1,6 +1,7 @@
 """Scatter and running sums, which are no loops of independent points."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from cudnnwrap.core.expr.table import REDUCTIONS
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.runtime import Runtime
 from cudnnwrap.core.stream import Task
+from cudnnwrap.cpu.stream import Steps
 
 
 class OnArrays(Operation):
@@ -20,7 +22,7 @@ class OnArrays(Operation):
         runtime: Runtime,
         name: str,
         operands: Mapping[str, TensorDescriptor],
-        function: Callable[..., None],
+        function: Callable[..., Any],
     ) -> None:
         super().__init__(runtime, name, operands)
         self._function = function
@@ -30,6 +32,17 @@ class OnArrays(Operation):
     ) -> Task:
         arrays = [d.view(buffer.host) for d, buffer in zip(self.operands.values(), buffers)]
         return lambda stream: self._function(*arrays)
+
+
+class OnAddresses(OnArrays):
+    """Its function makes a compiled job."""
+
+    method = "compiled"
+
+    def task(
+        self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
+    ) -> Task:
+        return Steps([self._function(*(buffer.address for buffer in buffers))])
 
 
 def scatter(kind: str, indices: Array, values: Array, out: Array) -> None:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from cudnnwrap.core.buffer import Buffer
 from cudnnwrap.core.descriptors import Array, Shape, TensorDescriptor
 from cudnnwrap.core.expr.scalar import Access
+from cudnnwrap.core.expr.table import TABLE
 from cudnnwrap.core.handles.kernels import KernelOperation, Kernels
 from cudnnwrap.core.kernel import Kernel
 from cudnnwrap.core.operation import Operation
@@ -18,7 +19,8 @@ from cudnnwrap.core.stream import Stream, Task
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.compiling import Compiling
 from cudnnwrap.cpu.instructions import Instruction, Instructions, Register, Rows
-from cudnnwrap.cpu.irregular import OnArrays, cumsum, scatter
+from cudnnwrap.cpu.irregular import OnAddresses, OnArrays, cumsum, scatter
+from cudnnwrap.cpu.native import irregular as native
 from cudnnwrap.cpu.native.loops import Loops, can_render
 from cudnnwrap.cpu.operation import NO_WORKSPACE, Scratch, Workspace
 from cudnnwrap.cpu.stream import Steps
@@ -37,17 +39,35 @@ class CpuKernels(Kernels):
 
     def _loop(self, kernel: Kernel) -> Operation:
         is_update_rule = kernel.unless is not None and len(kernel.expressions) > 12  # runs often
+        draws = any(x.detail is TABLE["_philox"] for x in kernel.expressions)  # 100 NumPy calls
         return self._compiling.choose(
-            is_update_rule or kernel.count(kernel.everything) >= _WORTH_COMPILING,
+            is_update_rule or draws or kernel.count(kernel.everything) >= _WORTH_COMPILING,
             lambda: _CpuKernel(self._runtime, kernel),
             lambda: _NativeKernel(self._runtime, kernel) if can_render(kernel) else None,
         )
 
     def _scatter(self, kind: str, operands: dict[str, TensorDescriptor]) -> Operation:
-        return OnArrays(self._runtime, "scatter", operands, partial(scatter, kind))
+        values, rows = operands["values"], operands["out"].shape[0]
+        compile = partial(native.scatter, kind, values, rows)
+        return self._irregular("scatter", operands, values, partial(scatter, kind), compile)
 
     def _cumsum(self, x: TensorDescriptor) -> Operation:
-        return OnArrays(self._runtime, "cumsum", {"x": x, "y": x}, cumsum)
+        return self._irregular("cumsum", {"x": x, "y": x}, x, cumsum, partial(native.cumsum, x))
+
+    def _irregular(
+        self,
+        name: str,
+        operands: dict[str, TensorDescriptor],
+        data: TensorDescriptor,
+        function: Callable[..., None],
+        compile: Callable[[], Callable[..., Job]],
+    ) -> Operation:
+        fits = data.dtype.itemsize >= 4 and not data.dtype.is_complex
+        return self._compiling.choose(
+            data.size >= _WORTH_COMPILING,
+            lambda: OnArrays(self._runtime, name, operands, function),
+            lambda: OnAddresses(self._runtime, name, operands, compile()) if fits else None,
+        )
 
 
 def _block_shape(kernel: Kernel) -> Shape:

@@ -14,12 +14,15 @@ Job = Callable[[], object]
 
 
 class _Threads:
+    count = 16
+    """It never grows, not even in a forked child, since operations have scratch for as many."""
+
     def __init__(self) -> None:
         self.blas = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
         # BLAS has read OMP_NUM_THREADS and its kin, so its count is the user's wish.
         wishes = [library.num_threads for library in self.blas]
-        self.count = min([len(cores) if cores else os.cpu_count() or 1, *wishes, 16])
+        _Threads.count = min([len(cores) if cores else os.cpu_count() or 1, *wishes, self.count])
         self.pool = ThreadPoolExecutor(
             max(self.count - 1, 1), "cudnnwrap", initializer=lambda: np.seterr(all="ignore")
         )
@@ -54,7 +57,7 @@ def count() -> int:
 
 def limit(most: int) -> None:
     """Use no more threads from now on, so that the ranks on a machine can share its cores."""
-    _threads().count = min(count(), most)
+    _Threads.count = min(count(), most)
     threadpoolctl.threadpool_limits(count(), "blas")
 
 

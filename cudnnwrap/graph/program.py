@@ -91,6 +91,7 @@ class Program:
         checks = [
             (node.inputs[0], node.op) for node in anchors.nodes if isinstance(node.op, Checked)
         ]
+        self.ordered = any(node.op.ordered for node in anchors.nodes)
         self.can_fault = bool(checks)
         self.checks = [
             (given[source.base], op)

@@ -127,7 +127,7 @@ class ArrayMethods(Value, Generic[T]):
     def _reduced(self, kind: Function, axis: Ints | None, keepdims: bool, **more: Any) -> T:
         if keepdims not in (False, True):  # NumPy has dtype in its place
             raise ArgumentTypeError(f"keepdims is True or False; got {keepdims!r}; use astype()")
-        axes = tuple(sorted(resolve_axes(axis, self.ndim)))
+        axes = tuple(range(self.ndim) if axis is None else sorted(resolve_axes(axis, self.ndim)))
         return self._run(
             statistics.reduction, kind=kind, axes=axes, keepdims=bool(keepdims), **more
         )

@@ -329,7 +329,9 @@ def run_all(function: Function, *operands: Any, **options: Any) -> list[Tensor]:
 
 
 def run(function: Function, *operands: Any, **options: Any) -> Tensor:
-    return run_all(function, *operands, **options)[0]
+    session = session_of(operands)
+    tensors = [x if type(x) is Tensor else as_tensor(x, session) for x in operands]
+    return call(Tensor, session, function, tensors, tuple(options.items()))[0]
 
 
 def elementwise(name: str, *operands: Any) -> Tensor:

@@ -16,6 +16,15 @@ from tests.reference import sample
 pytestmark = pytest.mark.skipif(not machine.available(), reason="needs the cpu extra")
 
 
+@pytest.fixture(params=[(64, 32), (32, 16), (16, 32)], ids=["AVX-512", "AVX2", "NEON"])
+def any_processor(request, monkeypatch):
+    """Tiles and vectors as other processors get them. The instructions are still this one's."""
+    if request.param[0] > machine.machine().vector_bytes:
+        pytest.skip("its vectors are wider than this processor's")
+    for name, value in zip(("vector_bytes", "registers"), request.param):
+        monkeypatch.setattr(machine.machine(), name, value)
+
+
 def on_numpy(function, *arrays):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CUDNNWRAP_NUMPY_ONLY", "1")
@@ -46,9 +55,9 @@ def all_directions(convolve, **options):
     return function
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(st.data())
-def test_any_convolution(data):
+def test_any_convolution(any_processor, data):
     def draw(low, high):
         return [data.draw(st.integers(low, high)) for _ in range(dimensions)]
 
@@ -103,9 +112,9 @@ def test_winograd_is_within_1e_5_and_keeps_nan_and_infinity_in_their_place(
     )
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(st.data())
-def test_any_matrix_product(data):
+def test_any_matrix_product(any_processor, data):
     m, k, n = (data.draw(st.sampled_from([4, 7, 16, 33, 100, 1300])) for _ in "mkn")
     batch = data.draw(st.sampled_from([(), (3,)])) if m * k * n < 1e6 else ()
     turn_a, turn_b = data.draw(st.booleans()), data.draw(st.booleans())
@@ -120,9 +129,9 @@ def test_any_matrix_product(data):
     )
 
 
-@settings(max_examples=25)
+@settings(max_examples=10)
 @given(st.data())
-def test_any_reduction(data):
+def test_any_reduction(any_processor, data):
     shape = data.draw(
         st.lists(st.sampled_from([2, 5, 64, 70, 1100, 70_001]), min_size=1, max_size=3).filter(
             lambda x: np.prod(x) < 1e6
@@ -170,6 +179,34 @@ def test_every_row_on_special_values(dtype):
         np.testing.assert_allclose(
             ours.astype(float), wanted.astype(float), tolerance, 1e-37, err_msg=name
         )
+
+
+def test_winograd_on_other_processors(any_processor):
+    for shape in (9, 32, 20, 20), (1, 256, 14, 14):
+        x, w = sample(shape, np.float32), sample((shape[1], shape[1], 3, 3), np.float32, 1)
+        check(
+            all_directions(cw.conv2d, padding=1), x, w, tolerance=1e-5, method="compiled Winograd"
+        )
+
+
+def test_scatter_and_running_sums(any_processor):
+    rows = np.arange(3000) * 7 % 50
+
+    def function(table):
+        y, pull = cw.vjp(lambda table: cw.embedding(rows, table), table)
+        return *pull(y), y.cumsum(0), y.cumsum(1)
+
+    check(function, sample((60, 70), np.float32), tolerance=1e-5)
+
+
+def test_large_arguments_are_used_where_they_lie_and_results_stay_the_callers(cpu):
+    f = cw.jit(lambda x, y: [(x + y)[1:], (x * y).T])
+    tensors = [cw.tensor(sample((600, 600), np.float32, n)) for n in range(4)]
+    results = [f(x, x.numpy()) for x in tensors]
+    for x, (twice, square) in zip(tensors, results):
+        np.testing.assert_array_equal(twice.numpy(), 2 * x.numpy()[1:])
+        np.testing.assert_array_equal(square.numpy(), x.numpy().T ** 2)
+    assert f.plan._saves_copies
 
 
 def test_random_words_are_numpys():

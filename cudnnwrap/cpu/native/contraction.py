@@ -81,9 +81,7 @@ class Contraction:
         rows, depth, columns = _size(self.rows), _size(self.depth), self.columns.extent
         by_group = bool(self.batch) and self.batch[-1].c == 1 and columns == 1
         if by_group or (self.batch and self.batch[-1].a == 1 and rows * columns <= 64 < depth):
-            axes = [*self.batch[:-1], *self.rows, self.columns, *self.depth, self.batch[-1]]
-            loops = _summed(self.dtype, axes, 2, workspace)  # depthwise: vectors run along groups
-            return lambda a, b, c, scratch: loops.job([a, b, c], scratch)
+            return self._along_groups(workspace)
         # Few results of a long sum, as in a filter gradient: each part takes a stretch of it.
         splits = max(min(depth // 1024, (rows + columns) * depth // (8 * rows * columns)), 1)
         if splits == 1 and (self.columns.c == 1 or columns == 1):
@@ -103,6 +101,28 @@ class Contraction:
             [
                 product.job(a, b, scratch + partials.offset, scratch),
                 total.job([scratch + partials.offset, c], scratch),
+            ]
+        )
+
+    def _along_groups(self, workspace: Workspace) -> Callable[[int, int, int, int], Calls]:
+        """Depthwise, where only the groups are enough to fill a vector."""
+        axes = [*self.batch[:-1], *self.rows, self.columns, *self.depth, self.batch[-1]]
+        if axes[-1].b == 1:
+            loops = _summed(self.dtype, axes, 2, workspace)
+            return lambda a, b, c, scratch: loops.job([a, b, c], scratch)
+        # The filters are first copied, so that they lie group by group too.
+        laid = _dense_in_c([Axis(x.extent if x.b else 1, a=x.b) for x in axes])
+        filters, copy = (
+            workspace.reserve((_size(laid),), self.dtype),
+            _summed(self.dtype, laid, 1, workspace),
+        )
+        loops = _summed(
+            self.dtype, [x._replace(b=x.b and y.c) for x, y in zip(axes, laid)], 2, workspace
+        )
+        return lambda a, b, c, scratch: Calls.joined(
+            [
+                copy.job([b, scratch + filters.offset], scratch),
+                loops.job([a, scratch + filters.offset, c], scratch),
             ]
         )
 

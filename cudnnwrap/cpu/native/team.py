@@ -77,18 +77,20 @@ class Calls:
         return cls(words, [x for job in jobs for x in job._fallbacks], jobs)
 
     def __call__(self) -> None:
-        team, count = _team(), len(self._fallbacks)
-        size = team.wake() if self._shared else 1
-        done = team.run(team.words, self._table, 0, count, size)
+        team, count = _team(threads.count() if self._shared else 1), len(self._fallbacks)
+        team.wake()
+        done = team.run(team.words, self._table, 0, count, team.size)
         while done < count:
             fallback = self._fallbacks[done]
             assert fallback
             fallback()
-            done = team.run(team.words, self._table, done + 1, count, size)
+            done = team.run(team.words, self._table, done + 1, count, team.size)
 
 
 class _Team:
-    def __init__(self) -> None:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        """In threads, with the caller's."""
         self.words = (c_int64 * (_SLOTS + MOST_PARTS))()
         self._code = [machine().compile(source) for source in (_run(), _serve())]
         self.run = ctypes.CFUNCTYPE(c_int64, c_void_p, c_void_p, *[c_int64] * 3)(
@@ -97,31 +99,22 @@ class _Team:
         self._serve = ctypes.CFUNCTYPE(c_int64, c_void_p, c_int64, c_int64)(
             self._code[1].address("serve")
         )
-        self._size, self._starting = 0, threading.Lock()
         self._asleep: list[threading.Lock] = []
+        for number in range(1, size):
+            threading.Thread(None, self._help, "cudnnwrap", (number,), daemon=True).start()
 
-    def wake(self) -> int:
-        """Returns the number of threads, with the caller's."""
-        if not self._size:
-            with self._starting:
-                size = threads.count()
-                for number in range(1, 0 if self._size else size):
-                    threading.Thread(
-                        None, self._help, "cudnnwrap", (number, size), daemon=True
-                    ).start()
-                self._size = size
+    def wake(self) -> None:
         try:
             while self._asleep:
                 self._asleep.pop().release()
         except IndexError:  # another caller was quicker
             pass
-        return min(self._size, threads.count())
 
-    def _help(self, number: int, size: int) -> None:
+    def _help(self, number: int) -> None:
         bell = threading.Lock()
         bell.acquire()
         while True:
-            self._serve(self.words, number, size)
+            self._serve(self.words, number, self.size)
             if not self.words[_ACTIVE]:
                 self._asleep.append(bell)
                 bell.acquire()

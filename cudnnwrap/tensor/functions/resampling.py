@@ -7,9 +7,10 @@ from cudnnwrap.core.arguments import integer, integers, number, per_axis
 from cudnnwrap.core.descriptors import Shape
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentError, ShapeError
-from cudnnwrap.core.expr.operand import apply, widened
+from cudnnwrap.core.expr.operand import apply, where, widened
 from cudnnwrap.graph.composed.basic import floating
 from cudnnwrap.graph.composed.shaping import repeated
+from cudnnwrap.graph.derivatives import with_derivative
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.elementwise import positions
 from cudnnwrap.graph.ops.gather import gather
@@ -18,6 +19,8 @@ from cudnnwrap.tensor.tensor import Tensor, as_tensor, run, session_of
 
 _LINEAR = {"linear": 3, "bilinear": 4, "trilinear": 5}
 """The dimensions of the input that each mode takes."""
+
+_MOST_GATHERED = 10
 
 
 def interpolate(
@@ -73,18 +76,45 @@ def _nearest(x: Node, *, sizes: Shape, steps: tuple[float, ...]) -> Node:
 
 
 def _linear(x: Node, *, sizes: Shape, steps: tuple[float, ...], centred: bool) -> Any:
-    y, half = widened(x := floating(x)), 0.5 * centred
+    y = widened(x := floating(x))
     for axis, (size, step) in enumerate(zip(sizes, steps), 2):
-        if size == y.shape[axis]:  # as in PyTorch, whatever the factor
-            continue
-        source = apply("maximum", (positions((size,), [0], y.dtype.real) + half) * step - half, 0)
-        below = source.astype(DataType.INT64)
-        low, high = (
-            gather(y, axis, [apply("minimum", below + n, y.shape[axis] - 1)]) for n in (0, 1)
-        )
-        weight = reshape(source - below, (size, *[1] * (y.ndim - axis - 1)))
-        y = low * (1 - weight) + high * weight
+        if size != y.shape[axis]:  # as in PyTorch, whatever the factor
+            y = _blended(y, axis, size, step, 0.5 * centred)
     return y.astype(x.dtype)
+
+
+def _blended(x: Node, axis: int, size: int, step: float, half: float) -> Node:
+    """Along one axis, each new cell from the two old ones beside it."""
+    extent, real = x.shape[axis], x.dtype.real
+
+    def sources(cells: Node) -> tuple[Node, Node, Any]:
+        source = apply("maximum", (cells.astype(real) + half) * step - half, 0)
+        below = source.astype(DataType.INT64)
+        low, high = (apply("minimum", below + n, extent - 1) for n in (0, 1))
+        return low, high, source - below
+
+    def along(vector: Node) -> Node:
+        return reshape(vector, (vector.size, *[1] * (x.ndim - axis - 1)))
+
+    low, high, weight = sources(positions((size,), [0], DataType.INT64))
+    y: Node = gather(x, axis, [low]) * along(1 - weight) + gather(x, axis, [high]) * along(weight)
+    reach = min(math.ceil(2 / step) + 2, size) if step else size
+    if reach > _MOST_GATHERED:
+        return y
+
+    def gradient(g: Node) -> list[Node]:
+        """Each old cell gathers from the new ones near it, which is quicker than scattering."""
+        old, terms = positions((extent,), [0], DataType.INT64), []
+        first = (old.astype(DataType.FLOAT64) + (half - 1)) / (step or math.inf) - half
+        first = apply("minimum", apply("maximum", first, 0), size - reach).astype(DataType.INT64)
+        for new in (first + n for n in range(reach)):
+            low, high, weight = sources(new)
+            is_low, is_high = apply("equal", low, old), apply("equal", high, old)
+            share = where(is_low, 1 - weight, 0) + where(is_high, weight, 0)
+            terms.append(where(along(is_low | is_high), gather(g, axis, [new]) * along(share), 0))
+        return [sum(terms[1:], terms[0])]
+
+    return with_derivative(y, [x], gradient)
 
 
 def pixel_shuffle(input: Any, upscale_factor: int) -> Tensor:

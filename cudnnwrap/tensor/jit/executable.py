@@ -20,6 +20,9 @@ from cudnnwrap.tensor.session import Session, Storage
 from cudnnwrap.tensor.tensor import Tensor
 from cudnnwrap.tensor.value import Stored
 
+_LAUNCH_BYTES, _CALL_BYTES = 1 << 24, 1 << 18
+"""Copying as many takes about as long as starting a step outside a graph: on a GPU, on the CPU."""
+
 
 class Executable(Plan):
     """Serves every trace with the fingerprint of the one that it was made from."""
@@ -41,6 +44,14 @@ class Executable(Plan):
             for number, (node, source) in enumerate(trace.sources.items())
             if source.kind in (Kind.ARGUMENT, Kind.GRADIENT, Kind.LIVE_ARRAY)
         ]
+        copies = sum(each[1].nbytes for each in self._copied) + sum(program.fresh)
+        step = _LAUNCH_BYTES if handler.info.asynchronous else _CALL_BYTES
+        self._inputs = len(memories)
+        self._saves_copies = (
+            copies > step * len(program.steps)
+            and not (program.assigned or program.ordered)
+            and all(number > self._inputs for number, _, _ in program.results)
+        )
 
     def _memory(self, source: Source, descriptor: TensorDescriptor) -> Buffer:
         handler, buffer = self._session.handler, source.thing
@@ -68,32 +79,48 @@ class Executable(Plan):
 
     def call(self, trace: Trace, arguments: Sequence[Any]) -> Any:
         session = self._session
+        in_place = self._saves_copies and defaults.now.evaluator is Plan.replay
+        given = self._memories[: self._inputs] if in_place else []
         with session.lock:  # the plan's memory serves one call at a time
             for number, memory, descriptor, check in self._copied:
                 kind, _, value, _ = trace.inputs[number]
                 if kind is not Kind.LIVE_ARRAY:
                     value = arguments[value] if kind is Kind.ARGUMENT else value.tensor
-                if not isinstance(value, np.ndarray):
+                if isinstance(value, np.ndarray):
+                    if check is not None:
+                        check.check_on_host(value)
+                    memory.write(value, descriptor)
+                elif in_place:
+                    given[number] = value.buffer()
+                else:
                     memory.copy_from(value.buffer())
-                    continue
-                if check is not None:
-                    check.check_on_host(value)
-                memory.write(value, descriptor)
             for variable in trace.written:
                 if variable.lent is not None:
                     variable.reclaim()
             if self._kept:
                 self._kept.refresh()
-            defaults.now.evaluator(self)
+            results = self._run_on(given) if in_place else self._replay()
             if self._kept:
                 self._kept.settle()
-            results = []
-            for memory, descriptor in self._results:
-                own = allocate(memory.runtime, memory.nbytes)
-                own.copy_from(memory)
-                results.append(Tensor.make(session, descriptor, Stored(Storage(own))))
             session.ran(self.program)
         return trace.finish(results)
+
+    def _replay(self) -> list[Tensor]:
+        defaults.now.evaluator(self)
+        results = []
+        for memory, descriptor in self._results:
+            own = allocate(memory.runtime, memory.nbytes)
+            own.copy_from(memory)
+            results.append(Tensor.make(self._session, descriptor, Stored(Storage(own))))
+        return results
+
+    def _run_on(self, given: list[Buffer]) -> list[Tensor]:
+        """Step by step, from the arguments' own memory into that of the results."""
+        fresh = [Storage(buffer) for buffer in self.program.run([*given, self._session.flag])]
+        return [
+            Tensor.make(self._session, descriptor, Stored(fresh[number - self._inputs - 1], offset))
+            for number, offset, descriptor in self.program.results
+        ]
 
 
 def _hoisted(trace: Trace, handler: Handler) -> Hoisted:
