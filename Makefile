@@ -4,13 +4,16 @@ LINUX := $(filter Linux,$(shell uname -s))
 DRIVER := $(shell $(PYTHON) -c "import ctypes; ctypes.CDLL('libcuda.so.1'); print('yes')" 2>/dev/null)
 PYTEST := -m pytest -q -n 2
 
-.PHONY: train test parity lint docs test-numpy test-cuda13 benchmark
+.PHONY: train test test-long parity lint docs test-numpy test-cuda13 benchmark
 
 train: .venv/$(if $(DRIVER),cuda12,base).ready
 	.venv/bin/cudnnwrap train $(ARGS)
 
 test: .venv/test.ready
-	.venv/bin/python $(PYTEST) $(ARGS)
+	.venv/bin/python $(PYTEST) -m "not long" $(ARGS)
+
+test-long: .venv/test.ready
+	.venv/bin/python $(PYTEST) -m long
 
 # Without the cpu extra's compiled code.
 test-numpy: .venv/test.ready

@@ -29,7 +29,7 @@ class Cache(Generic[Value]):
         self._entries[key] = [next(self._clock), value]
         if len(self._entries) > self._limit:
             entries = sorted(self._entries.copy().items(), key=lambda item: item[1][0])
-            for old, _ in entries[: 1 + self._limit // 32]:
+            for old, _ in entries[: max(len(entries) - self._limit + self._limit // 32, 0)]:
                 self._entries.pop(old, None)
         return value
 

@@ -66,6 +66,7 @@ class Operation(ABC):
 
     @property
     def output(self) -> TensorDescriptor:
+        """How the first output lies."""
         return self.outputs[0]
 
     @property
@@ -82,6 +83,7 @@ class Operation(ABC):
 
     @property
     def algorithm(self) -> Algorithm:
+        """The one that it uses."""
         return Algorithm(self.method, self.workspace_size, self.notes)
 
     def algorithms(self, timed: bool = False) -> list[Algorithm]:

@@ -78,6 +78,7 @@ class Graph:
         self._whole()
 
     def close(self) -> None:
+        """Let go of the work and its buffers."""
         self.captured, self._whole = [], None
 
 

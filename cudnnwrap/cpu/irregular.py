@@ -11,7 +11,7 @@ from cudnnwrap.core.expr.table import REDUCTIONS
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.runtime import Runtime
 from cudnnwrap.core.stream import Task
-from cudnnwrap.cpu.stream import Steps
+from cudnnwrap.cpu.steps import Steps
 
 
 class OnArrays(Operation):

@@ -23,7 +23,7 @@ from cudnnwrap.cpu.irregular import OnAddresses, OnArrays, cumsum, scatter
 from cudnnwrap.cpu.native import irregular as native
 from cudnnwrap.cpu.native.loops import Loops, can_render
 from cudnnwrap.cpu.operation import NO_WORKSPACE, Scratch, Workspace
-from cudnnwrap.cpu.stream import Steps
+from cudnnwrap.cpu.steps import Steps
 from cudnnwrap.cpu.threads import Job
 
 _BLOCK_POINTS = 1 << 18

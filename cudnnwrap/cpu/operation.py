@@ -13,7 +13,7 @@ from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.runtime import Runtime
 from cudnnwrap.core.stream import Task
-from cudnnwrap.cpu.stream import Steps
+from cudnnwrap.cpu.steps import Steps
 from cudnnwrap.cpu.threads import Job
 
 

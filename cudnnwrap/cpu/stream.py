@@ -1,19 +1,16 @@
 """Streams of the NumPy backend, which do their work as it is enqueued."""
 
 import contextvars
-import itertools
 import time
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from cudnnwrap.core.enums import StreamPriority
 from cudnnwrap.core.errors import ArgumentError
 from cudnnwrap.core.stream import Event, Stream, Streams, Task, Turn
-from cudnnwrap.cpu.native.team import Calls
-from cudnnwrap.cpu.threads import Job
+from cudnnwrap.cpu.steps import Steps
 
 _QUIET = contextvars.Context()
 """NaN and infinity are values here, as on a GPU. This is quicker to enter than `np.errstate`."""
@@ -34,21 +31,6 @@ class CpuEvent(Event):
 
     def _seconds_until(self, other: "CpuEvent") -> float:
         return other._time - self._time
-
-
-class Steps:
-    """A task of jobs. Compiled jobs that follow each other become one, also across a graph."""
-
-    def __init__(self, jobs: Sequence[Job], *owners: object) -> None:
-        self.jobs: list[Job] = []
-        self._owners = owners  # of the memory that compiled jobs know only by its address
-        for compiled, group in itertools.groupby(jobs, lambda job: isinstance(job, Calls)):
-            run: list[Any] = list(group)
-            self.jobs += [Calls.joined(run)] if compiled else run
-
-    def __call__(self, stream: Stream) -> None:
-        for job in self.jobs:
-            job()
 
 
 class CpuStream(Stream):

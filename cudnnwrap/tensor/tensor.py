@@ -52,10 +52,12 @@ class Tensor(ArrayMethods["Tensor"], Operand):
 
     @property
     def handler(self) -> Handler:
+        """The handler whose memory holds it."""
         return self.session.handler
 
     @property
     def requires_grad(self) -> bool:
+        """Whether derivatives can flow back through it."""
         return self.origin is not None
 
     def numpy(self) -> Array:
@@ -179,6 +181,7 @@ class Tensor(ArrayMethods["Tensor"], Operand):
         return run(basic.matmul, other, self, autocast=modes.autocast)
 
     def astype(self, dtype: Any) -> "Tensor":
+        """In another type, given as a `DataType` or as NumPy takes it. Derivatives flow through."""
         dtype = DataType.of(dtype)
         return self.current() if dtype is self.dtype else run(basic.astype, self, dtype=dtype)
 
@@ -188,6 +191,7 @@ class Tensor(ArrayMethods["Tensor"], Operand):
 
     @property
     def T(self) -> "Tensor":
+        """A view with the axes reversed."""
         return self.transpose()
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -198,6 +202,7 @@ class Tensor(ArrayMethods["Tensor"], Operand):
         return result
 
     def conj(self) -> "Tensor":
+        """The complex conjugate; of a real tensor, itself."""
         return elementwise("conj", self)
 
     def backward(self, cotangent: Any = None, inputs: Iterable["Tensor"] | None = None) -> None:

@@ -14,6 +14,8 @@ from cudnnwrap.cuda.nvrtc import Compiler
 from tests.reference import sample
 from tests.standin import StandIn
 
+pytestmark = pytest.mark.long
+
 PRODUCT = str(Path(cw.__file__).parent)
 DEPTH = 5
 """Calls count as one if the product's innermost frames, this many, are on the same lines."""

@@ -62,6 +62,7 @@ def test_inference_folds_batch_norm_into_epilogues():
     assert "matmul: bias" in text
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("capability", [80, 90])
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_no_kernel_spills(name, capability):

@@ -11,6 +11,8 @@ import pytest
 import cudnnwrap as cw
 import layers
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def scaled(device):

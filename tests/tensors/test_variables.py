@@ -114,6 +114,7 @@ def test_keeping_a_loss_does_not_keep_its_activations(cpu):
         losses[0].backward()
 
 
+@pytest.mark.long
 def test_a_chain_of_100_000_ops_runs_backward_and_is_freed(cpu):
     x = y = cw.Variable(1.0)
     for _ in range(100_000):

@@ -15,6 +15,7 @@ from ctypes import c_int64, c_void_p
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.native.code import Cell, Code, Pointer, Value
 from cudnnwrap.cpu.native.machine import machine
+from cudnnwrap.cpu.steps import Joinable
 from cudnnwrap.cpu.threads import Job
 
 MOST_PARTS = 256
@@ -63,8 +64,8 @@ def count_parts(items: int, work: int, worth_a_part: int) -> int:
     return min(parts // count * count, 16 * count, MOST_PARTS)
 
 
-class Calls:
-    """A job of compiled routines. Adding two gives one that crosses into machine code once."""
+class Calls(Joinable):
+    """A job of compiled routines. Joined, any number of them cross into machine code once."""
 
     def __init__(self, words: list[int], fallbacks: list[Job | None], owner: object) -> None:
         self._words, self._fallbacks, self._owner = words, fallbacks, owner
