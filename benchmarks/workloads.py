@@ -48,9 +48,10 @@ def _cnn(nn: Any) -> list[Any]:
     return [*_stage(nn, 1, 32), *_stage(nn, 32, 64), nn.Flatten(), *_dense(nn, 3136, 128, 10)]
 
 
-def _vgg(nn: Any) -> list[Any]:
-    stages = _stage(nn, 3, 64, 64) + _stage(nn, 64, 128, 128) + _stage(nn, 128, 256, 256)
-    return [*stages, nn.Flatten(), nn.Linear(4096, 10)]
+def vgg(nn: Any, width: int = 64) -> list[Any]:
+    widths = pairwise([3, width, 2 * width, 4 * width])
+    stages = [layer for a, b in widths for layer in _stage(nn, a, b, b)]
+    return [*stages, nn.Flatten(), nn.Linear(64 * width, 10)]
 
 
 def _normalized(nn: Any, before: int, after: int, taps: int, stride: int = 1) -> list[Any]:
@@ -81,7 +82,7 @@ WORKLOADS = {
     "tiny": Workload(lambda nn: _dense(nn, 64, 64, 64, 10), (64,), 32, 32),
     "mlp": Workload(lambda nn: _dense(nn, 784, 256, 128, 10), (784,), 128, 128),
     "cnn": Workload(_cnn, (1, 28, 28), 128, 128),
-    "vgg": Workload(_vgg, (3, 32, 32), 64, 512),
+    "vgg": Workload(vgg, (3, 32, 32), 64, 512),
     "resnet50": Workload(lambda nn: resnet(nn, (3, 4, 6, 3), 4), (3, 224, 224), 8, 256),
     "resnet18-infer": Workload(lambda nn: resnet(nn, (2, 2, 2, 2), 1), (3, 224, 224), 1, 1, False),
 }
