@@ -194,15 +194,17 @@ def test_a_closed_over_array_is_an_input():
     assert len(plans) == 1 and len(recordings) == 5
 
 
-@pytest.mark.parametrize("largest", ["method", "builtin", "numpy", "index", "branch"])
+@pytest.mark.parametrize("largest", ["method", "builtin", "numpy", "index", "branch", "not"])
 def test_an_array_that_python_computes_with_is_never_stale(largest):
     a = np.array([1.0, 2.0], np.float32)
+    first_only = a[:1]
     function = {
         "method": lambda x: x * a / a.max(),
         "builtin": lambda x: x * a / max(a),
         "numpy": lambda x: x * a / np.max(a),
         "index": lambda x: x * a / (a[0] if a[0] > 2 else 2),
         "branch": lambda x: x * a * (2 if a @ a > 9 else 1),
+        "not": lambda x: x * (not first_only > 2.4),
     }[largest]
     jitted = cw.jit(function)
     with warnings.catch_warnings(action="ignore"):
@@ -211,13 +213,37 @@ def test_an_array_that_python_computes_with_is_never_stale(largest):
             np.testing.assert_allclose(jitted(ONE).numpy(), function(ONE), rtol=1e-6)
 
 
-@pytest.mark.parametrize("use", ["split", "repeat", "pad"])
+def test_an_array_is_changed_in_place_though_the_first_calls_added_nothing():
+    total, more = np.zeros(2, np.float32), np.zeros(2, np.float32)
+
+    def add(x):
+        alias = total
+        alias += more
+        return x * total
+
+    jitted = warm(add, ONE)
+    more[:] = 5
+    assert first(jitted(ONE)) == total[0] == 5
+
+
+@pytest.mark.parametrize("computed", [False, True])
+def test_a_returned_array_is_never_stale(computed):
+    a = np.ones(2, np.float32)
+    function = (lambda x: (x, 2 * a)) if computed else (lambda x: (x * a, a))
+    jitted = warm(function, ONE)
+    a[:] = 5
+    np.testing.assert_array_equal(jitted(ONE)[1], function(ONE)[1])
+
+
+@pytest.mark.parametrize("use", ["split", "repeat", "pad", "unpacked", "in a tuple"])
 def test_an_array_that_decides_a_shape_is_never_stale(use):
     n, x = np.array([1]), cw.ones(3)
     function = {
         "split": lambda x: cw.split(x, n),
         "repeat": lambda x: [cw.repeat(x, n)],
         "pad": lambda x: [cw.pad(x, n, "edge")],
+        "unpacked": lambda x: [cw.eye(*n)],
+        "in a tuple": lambda x: [cw.ones((*n, 3))],
     }[use]
     jitted = warm(function, x)
     n[0] = 2

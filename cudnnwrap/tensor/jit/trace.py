@@ -70,7 +70,10 @@ class Trace:
         self.guards, self.calls = observer.guards, 1
         self._arguments = [leaf for leaf in leaves if not is_data(leaf)]  # their ids are keys
         self._writes, self.changed_by_call = self.guards.changes()
-        if not recording.fixed_an_array:
+        returns: list[Any] = []
+        self._structure = tree.flatten(returned, returns)
+        # A returned array is built in too, and may have been computed from a guarded one.
+        if not (recording.fixed_an_array or any(isinstance(x, np.ndarray) for x in returns)):
             observer.trust_arrays()
 
         results: list[Node] = []
@@ -79,8 +82,6 @@ class Trace:
             results.append(recording.node_of(tensor))
             return Computed(len(results) - 1, tensor.requires_grad)
 
-        returns: list[Any] = []
-        self._structure = tree.flatten(returned, returns)
         self._returns = [computed(x) if type(x) is Tensor else _static(x) for x in returns]
         self._note_gradients(recording, computed)
 

@@ -29,6 +29,7 @@ _ANY_ATTRIBUTE = {
 _ANY_KEY = {"get", "items", "keys", "values", "len", "itemgetter", "dict", "copy"}
 _INSPECTING = re.compile(
     r"^\w*(SUBSCR|_ITER|UNPACK|JUMP\w*_(TRUE|FALSE)|CONTAINS|IMPORT|FORMAT)|^BINARY_OP \[]"
+    r"|^(CALL_FUNCTION_EX|LIST_EXTEND|SET_UPDATE|UNARY_NOT)|^BINARY_OP \S+=$"  # *a, not a, b += a
 )
 _ANY_KEY_OPS = {"GET_ITER", "DICT_MERGE", "DICT_UPDATE", "CONTAINS_OP"}
 
@@ -64,7 +65,7 @@ class Usage:
     """Whether it may reach attributes, or items, that it does not name."""
     imports: tuple[str, ...] = ()
     inspects_arrays: bool = False
-    """Whether it may turn an array's values into Python's, by an index, a loop or a branch."""
+    """Whether it may use an array's values itself: by an index, a loop, a branch or in place."""
     multiplies_matrices: bool = False
 
 
