@@ -113,6 +113,19 @@ def settings_that_change():
     subclass = type("Subclass", (Computing,), {"__module__": __name__})
     patched, chained, lookup = subclass(), collections.ChainMap({}, table), table.get
     key, tensors = "k", [cw.tensor(2.0)]
+    proxy, view, listed = types.MappingProxyType(table), table.values(), collections.UserList([2.0])
+    largest, library = np.max, types.SimpleNamespace(numpy=np)
+
+    def marked(x):
+        return x * marked.scale
+
+    marked.scale = 2.0
+
+    def preferring(x):
+        try:
+            return x * table["late"]
+        except KeyError:
+            return x * table["k"]
 
     def aliased(x):
         for entry in nested:
@@ -158,9 +171,16 @@ def settings_that_change():
         ),
         "other mapping": (lambda x: x * chained["k"], put(table, "k")),
         "builtin method": (lambda x: x * lookup("k"), put(table, "k")),
+        "absent item": (preferring, put(table, "late")),
+        "read-only mapping": (lambda x: x * proxy["k"], put(table, "k")),
+        "view of a dict": (lambda x: x * sum(view), put(table, "k")),
+        "other list": (lambda x: x * listed[0], put(listed, 0)),
+        "attribute of a function": (marked, set_on(marked)),
         "tensor": (lambda x: x * tensors[0], put(tensors, 0, cw.tensor(3.0))),
         "array": (lambda x: x * array[::-1], put(array, ...)),
         "array, through NumPy": (lambda x: x * float(array.max()), put(array, ...)),
+        "array, through an alias": (lambda x: x * largest(array), put(array, ...)),
+        "array, through a held module": (lambda x: x * library.numpy.max(array), put(array, ...)),
         "array, both ways": (lambda x: (x * array + float(array[0])) / 2, put(array, ...)),
     }
 

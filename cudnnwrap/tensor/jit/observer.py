@@ -8,7 +8,7 @@ import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from cudnnwrap.core.descriptors import Array
 from cudnnwrap.core.expr.scalar import in_order
 from cudnnwrap.tensor.jit.guards import same_array
 from cudnnwrap.tensor.jit.reach import MISSING, Reach, cell_contents
-from cudnnwrap.tensor.jit.usage import Usage, is_users_frame, is_users_module, usage_of
+from cudnnwrap.tensor.jit.usage import Usage, is_library, is_users_frame, usage_of
 
 _BLIND_BUILTINS = {"len", "isinstance", "range", "super", "getattr", "hasattr"}
 """They see no element of an array."""
@@ -32,19 +32,14 @@ def owner_of(array: Array) -> int:
     return id(holder)
 
 
-def _is_library(name: str, scope: dict[str, Any]) -> bool:
-    if name not in scope:
-        return name not in _BLIND_BUILTINS
-    value = scope[name]
-    module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
-    return bool(module) and not str(module).startswith("cudnnwrap") and not is_users_module(module)
+def _names_library(name: str, scope: dict[str, Any]) -> bool:
+    return is_library(scope[name]) if name in scope else name not in _BLIND_BUILTINS
 
 
 class Observer(Reach):
     def __init__(self) -> None:
         super().__init__()
         self._array_method_ran = False
-        self._calling_libraries: set[Usage] = set()
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -65,7 +60,7 @@ class Observer(Reach):
         fewest_axes = min((array.ndim for array in self.arrays.values()), default=0)
         if not self._array_method_ran and not any(
             usage.inspects_arrays
-            or usage in self._calling_libraries
+            or usage in self.calling_libraries
             or fewest_axes <= usage.multiplies_matrices
             for usage in self.array_users
         ):
@@ -86,8 +81,8 @@ class Observer(Reach):
     def _enter(self, frame: FrameType) -> None:
         code, scope = frame.f_code, frame.f_globals
         usage = usage_of(code)
-        if any(_is_library(name, scope) for name in usage.globals):
-            self._calling_libraries.add(usage)
+        if any(_names_library(name, scope) for name in usage.globals):
+            self.calling_libraries.add(usage)
         for name in usage.globals:
             if name in scope:
                 self.walk(self.item(scope, name, name), name, usage)

@@ -3,13 +3,15 @@
 It may guard too much, which costs a recording; an alias cannot make it guard too little.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+import array
+from collections import UserList, deque
+from collections.abc import Callable, Iterator, Mapping, MappingView
 from functools import partial
 from types import (
     BuiltinMethodType,
     CodeType,
     FunctionType,
+    MappingProxyType,
     MemberDescriptorType,
     MethodType,
     ModuleType,
@@ -20,13 +22,20 @@ import numpy as np
 
 from cudnnwrap.core.descriptors import Array
 from cudnnwrap.tensor.jit.guards import PLAIN, Guard, Guards, same, same_array, same_items
-from cudnnwrap.tensor.jit.usage import NOTHING_NAMED, Usage, is_users_file, is_users_module
+from cudnnwrap.tensor.jit.usage import (
+    NOTHING_NAMED,
+    Usage,
+    is_library,
+    is_users_file,
+    is_users_module,
+)
 from cudnnwrap.tensor.tensor import Tensor
 from cudnnwrap.tensor.variable import Variable
 from cudnnwrap.tensor.watched import Watched
 
 MISSING = object()
-_COLLECTIONS = (tuple, list, dict, deque, set, bytearray)
+_DICTS = (dict, MappingProxyType)
+_COLLECTIONS = (*_DICTS, tuple, list, deque, set, bytearray, array.array, UserList, MappingView)
 
 Reached = Iterator[tuple[Any, str]]
 
@@ -49,6 +58,7 @@ class Reach:
         """By id, each object that has been met, and how the code names it."""
         self.arrays: dict[int, Array] = {}
         self.array_users: set[Usage] = set()
+        self.calling_libraries: set[Usage] = set()
         self.closures: set[CodeType] = set()
         """The code of the functions whose cells are guarded."""
         self._walked: set[tuple[int, Usage]] = set()
@@ -95,6 +105,8 @@ class Reach:
         return value
 
     def _reached(self, value: Any, path: str, usage: Usage) -> Reached:
+        if (callable(value) or isinstance(value, ModuleType)) and is_library(value):
+            self.calling_libraries.add(usage)
         if isinstance(value, Variable):
             self.variable(value, path)
         elif isinstance(value, np.ndarray):
@@ -104,6 +116,8 @@ class Reach:
             self._guard(value, None, path, partial(np.asarray, value), same_array)
         elif isinstance(value, FunctionType):
             yield from self._closure(value)
+            if vars(value):
+                yield from self._attributes(value, path, usage)
         elif isinstance(value, (MethodType, BuiltinMethodType)):
             yield from ((value.__self__, path), (getattr(value, "__func__", None), path))
         elif isinstance(value, partial):
@@ -126,10 +140,11 @@ class Reach:
             yield default, f"a default of {function.__name__}"
 
     def _items(self, container: Any, path: str, usage: Usage) -> Reached:
-        is_dict = isinstance(container, dict)
+        is_dict = isinstance(container, _DICTS)
         named = [key for key in (*usage.constants, *usage.names) if is_dict and key in container]
         if named and not usage.any_key:
-            for key in named:
+            absent = [key for key in usage.constants if type(key) is str and key not in container]
+            for key in (*named, *absent):
                 yield self.item(container, key, f"{path}[{key!r}]"), f"{path}[{key!r}]"
             return
         if usage is not NOTHING_NAMED and not isinstance(container, tuple):

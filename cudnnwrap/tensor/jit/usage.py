@@ -7,7 +7,7 @@ import re
 import sys
 import sysconfig
 from dataclasses import dataclass
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 
 import numpy as np
 
@@ -52,6 +52,12 @@ def is_users_frame(frame: FrameType) -> bool:
 def is_users_module(name: str) -> bool:
     path = getattr(sys.modules.get(name), "__file__", None)
     return is_users_file(path) if path else name not in sys.builtin_module_names
+
+
+def is_library(value: object) -> bool:
+    """Whether it is of code that is not followed, and that could read an array unseen."""
+    module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
+    return bool(module) and not str(module).startswith("cudnnwrap") and not is_users_module(module)
 
 
 @dataclass(frozen=True, eq=False)
