@@ -11,7 +11,7 @@ from cudnnwrap.core.runtime import Runtime
 from cudnnwrap.core.stream import Task
 from cudnnwrap.cuda.geometry import THREADS
 from cudnnwrap.cuda.raw import Parameter, RawKernel
-from cudnnwrap.cuda.source import C_TYPES
+from cudnnwrap.cuda.statements import C_TYPES
 
 Compile = Callable[[str, str, Sequence[Parameter]], RawKernel]
 

@@ -23,7 +23,8 @@ from cudnnwrap.cuda.geometry import THREADS, Geometry
 from cudnnwrap.cuda.module import Module, pack
 from cudnnwrap.cuda.nvrtc import Compiler
 from cudnnwrap.cuda.raw import RawKernel
-from cudnnwrap.cuda.source import render, render_side_by_side, shared_bytes, translation_unit
+from cudnnwrap.cuda.source import render, render_side_by_side, translation_unit
+from cudnnwrap.cuda.statements import shared_bytes
 from cudnnwrap.cuda.stream import CudaStream
 
 _MOST_POINTERS = 500  # every card takes 4,096 bytes of parameters

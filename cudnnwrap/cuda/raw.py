@@ -20,7 +20,7 @@ from cudnnwrap.cuda.bindings.driver import NOT_FOUND
 from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.module import Module, pack
 from cudnnwrap.cuda.nvrtc import Compiler
-from cudnnwrap.cuda.source import C_TYPES
+from cudnnwrap.cuda.statements import C_TYPES
 
 Parameter = TensorDescriptor | DataType
 
