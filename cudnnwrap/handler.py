@@ -197,9 +197,10 @@ class Handler:
     sync_context = sync_device  # a device has one primary context, which all libraries share
 
     def fastest(self, operation: Operation) -> Operation:
-        """The same call by the algorithm that is fastest on this card; the choice is kept on disk.
+        """The same call in the form that is fastest to repeat.
 
-        On the CPU, and on a deterministic handler, it is `operation` itself.
+        A card times its algorithms, unless the handler is deterministic, and keeps the choice on
+        disk. The CPU compiles the call, if it can.
         """
         self._runtime.check_open()
         tuner = self._backend.tuner

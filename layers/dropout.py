@@ -1,4 +1,4 @@
-"""Dropout."""
+"""Dropout. As for activations, `inplace` changes nothing."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from layers.layer import Layer
 class Dropout(Layer):
     """In training, zeroes each element with probability `p`, and divides the rest by `1 - p`."""
 
-    def __init__(self, p: float = 0.5) -> None:
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         self.p = cw.arguments.number(p, "p", 0, 1)
 
     def forward(self, x: Any) -> cw.Tensor:

@@ -4,7 +4,7 @@ import numpy as np
 
 import cudnnwrap as cw
 from layers.data import Dataset
-from layers.layer import Layer, evaluating
+from layers.layer import Layer, evaluating, require_network
 from layers.state import Array
 from layers.team import Team
 
@@ -43,6 +43,7 @@ def _scored(
     net: Layer, data: Dataset, batch_size: int | None, team: Team
 ) -> list[tuple[Array, Array]]:
     """The outputs and the labels of this rank's share of each batch."""
+    require_network(net)
     require_dataset(data, "data")
     if batch_size is None:
         each = max(min(250, _PIXELS_IN_A_BATCH // cw.volume(data.images.shape[2:])), 1)

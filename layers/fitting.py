@@ -14,7 +14,7 @@ import cudnnwrap as cw
 from layers.data import Dataset, prefetch
 from layers.evaluation import accuracy, require_dataset
 from layers.history import History
-from layers.layer import Layer
+from layers.layer import Layer, require_network
 from layers.parallel import DataParallel, forward_on_share
 from layers.progress import DivergedError, Epoch, Progress, deferred_interrupt
 from layers.resuming import Run
@@ -50,6 +50,7 @@ def fit(
         checkpoint: is written after each epoch and at Ctrl-C, with `extra` in it.
         resume: needed where the checkpoint exists; True goes on from it, and False replaces it.
     """
+    require_network(net)
     require_dataset(train, "train")
     if validation is not None:
         require_dataset(validation, "validation")
@@ -60,9 +61,10 @@ def fit(
         raise cw.ArgumentError("fit needs a trainer made from this network's present parameters()")
     if schedule is not None and not _drives(schedule, trainer):
         raise cw.ArgumentError("fit needs a schedule made from this trainer")
-    callbacks = list(callbacks)
-    if not all(map(callable, callbacks)):
-        raise cw.ArgumentTypeError("each callback must be a function of the history")
+    if not callable(loss):
+        raise cw.ArgumentTypeError(f"loss must be a function of outputs and labels; got {loss!r}")
+    if not isinstance(callbacks, Iterable) or not all(map(callable, callbacks := list(callbacks))):
+        raise cw.ArgumentTypeError("callbacks must be a list of functions of the history")
     parallel = trainer if isinstance(trainer, DataParallel) else None
     team = Team(parallel.world if parallel else None)
     objects: list[Stateful] = [net, trainer, *filter(None, [schedule])]

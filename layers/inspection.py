@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import cudnnwrap as cw
-from layers.layer import Layer, evaluating, listener
+from layers.layer import Layer, evaluating, listener, require_network
 
 
 def activations(net: Layer, x: Any) -> dict[str, Any]:
@@ -18,8 +18,7 @@ def activations(net: Layer, x: Any) -> dict[str, Any]:
 
 
 def _calls(net: Layer, x: Any) -> list[tuple[str, Layer, Any]]:
-    if not isinstance(net, Layer):
-        raise cw.ArgumentTypeError(f"the network comes first; got {type(net).__name__}")
+    require_network(net)
     names: dict[Layer, list[str]] = {}
     for name, layer in net.named_layers():
         names.setdefault(layer, []).append(name or "output")
@@ -47,6 +46,7 @@ def _calls(net: Layer, x: Any) -> list[tuple[str, Layer, Any]]:
 
 def summary(net: Layer, x: Any) -> str:
     """A table of the layers' output shapes and parameters, for an input or a batch's shape."""
+    require_network(net)
     if isinstance(x, tuple):
         dtype = next((weight.dtype for weight in net.parameters()), cw.DataType.FLOAT32)
         x = cw.zeros(x, dtype)

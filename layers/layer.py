@@ -222,6 +222,13 @@ class Layer(Stateful):
         return f"{type(self).__name__}({self.settings()}{inner})"
 
 
+def require_network(net: object) -> None:
+    if not isinstance(net, Layer):
+        raise cw.ArgumentTypeError(
+            f"the network comes first, and is an instance of Layer; got {type(net).__name__}"
+        )
+
+
 @contextmanager
 def evaluating(net: Layer) -> Iterator[None]:
     """Evaluation mode and no gradients, after which each layer has its own mode again."""

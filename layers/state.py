@@ -25,6 +25,11 @@ class Stateful(cw.Watched):
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Take tensors or NumPy arrays. Unless `strict`, names may be missing or left over."""
+        if not isinstance(state, Mapping):
+            raise cw.ArgumentTypeError(
+                f"load_state_dict takes a dict, such as state_dict() gives; got "
+                f"{type(state).__name__}; for a file, use layers.load"
+            )
         variables = self.variables()
         if not strict:
             variables = {name: variables[name] for name in variables if name in state}

@@ -1,5 +1,7 @@
 """Networks for small pictures."""
 
+import numpy as np
+
 import cudnnwrap as cw
 from layers.activation import ReLU
 from layers.containers import Sequential
@@ -16,6 +18,8 @@ def cnn(
     shape: tuple[int, ...] = (1, 28, 28), num_classes: int = 10, dropout: float = 0.0
 ) -> Sequential:
     """Two convolutions with batch norm and pooling, then two dense layers, for (C, H, W) input."""
+    if np.shape(shape) != (3,):
+        raise cw.ShapeError(f"cnn takes the shape of one picture, (C, H, W); got {shape}")
     channels, height, width = shape
     if min(height, width) < 4:
         raise cw.ShapeError(f"cnn pools twice, so it needs 4 x 4 pixels or more; got {shape}")

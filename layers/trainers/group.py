@@ -1,6 +1,6 @@
 """Parameter groups."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,12 @@ class Group(cw.Watched):
             self.keep_moments("momentum_buffer")
             self.steps.assign(0)
         return self.settings.get("momentum", self.settings.get("beta1"))
+
+    def keys(self) -> tuple[str, ...]:
+        return self.names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
 
     def __getitem__(self, name: str) -> Any:
         self._require(name)

@@ -29,6 +29,10 @@ class Schedule(Stateful):
         """Counts one step and sets the rates, on the device, so it may be called under `jit`."""
         self._set(self._steps.assign(self._steps + 1))
 
+    def get_last_lr(self) -> list[float]:
+        """The rate of each group."""
+        return [group["lr"] for group in self.trainer.param_groups]
+
     def restored(self) -> None:
         self._set_momentum(self._steps)
 

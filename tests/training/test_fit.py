@@ -56,6 +56,8 @@ def test_a_callback_stops_the_run_and_its_checkpoint_is_guarded(cpu, data, tmp_p
         ({}, "resume=True to go on"),
         ({"resume": True, "batch_size": 8}, "batch_size was 16, and is 8"),
         ({"resume": True, "schedule": None}, "scheduled was True"),
+        ({"loss": "mse"}, "loss must be a function"),
+        ({"callbacks": print}, "a list of functions"),
         ({"resume": False, "extra": {"x": object()}}, "JSON"),
         ({"resume": False, "loss": lambda y, _: y.sum() / 0}, "the loss became"),
     ]:

@@ -135,6 +135,11 @@ def test_a_deep_copy_can_follow_its_original_under_jit():
     assert twin.blocks[0].weight is twin.blocks[1].weight
 
 
+def test_dropout_takes_inplace_and_leaves_its_input_alone():
+    x = cw.Variable([1.0])
+    assert (layers.Dropout(1.0, inplace=True)(x).item(), x.item()) == (0, 1)
+
+
 def test_running_statistics_are_never_half():
     norm = layers.BatchNorm2d(1).astype("bfloat16")
     assert (norm.weight.dtype.value, norm.running_var.dtype.value) == ("bfloat16", "float32")
@@ -171,6 +176,11 @@ def test_one_cycle_rises_falls_and_rests():
         (lambda: layers.Adam([cw.Variable(1.0)], lr=float("nan")), "lr must be"),
         (lambda: layers.Adam([cw.Variable(1.0)], betas=(0.9, 1)), "betas"),
         (lambda: layers.OneCycleLR(layers.Adam([cw.Variable(1.0)]), 0.1), "total_steps"),
+        (lambda: layers.Linear(1, 1).load_state_dict("run.safetensors"), "use layers.load"),
+        (lambda: layers.models.cnn((28, 28)), r"\(C, H, W\)"),
+        (lambda: layers.accuracy(cw.relu, None), "instance of Layer; got function"),
+        (lambda: layers.fit(layers.models.cnn, None, None), "instance of Layer; got function"),
+        (lambda: layers.summary(None, (1, 2)), "instance of Layer; got NoneType"),
     ],
 )
 def test_mistakes_are_named(make, words):

@@ -111,6 +111,14 @@ def test_groups_keep_their_ratio(cpu):
         assert [group["lr"] for group in trainer.param_groups] == [rate, rate / 4]
 
 
+def test_groups_and_rates_can_be_read_as_in_pytorch(cpu):
+    trainer = layers.SGD([{"params": [variable(1)]}, {"params": [variable(1)], "lr": 4}], lr=1)
+    (schedule := layers.StepLR(trainer, 1, 0.5)).step()
+    group = trainer.param_groups[1]
+    assert schedule.get_last_lr() == [0.5, 2] and dict(group)["lr"] == 2
+    assert "momentum" in group and "betas" not in group
+
+
 @both_ways
 def test_decay_and_its_penalties(cpu, run):
     w, frozen = variable(2, -4, 0), variable(9)
