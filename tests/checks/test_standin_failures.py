@@ -13,6 +13,7 @@ import layers
 from cudnnwrap.cuda.nvrtc import Compiler
 from tests.reference import sample
 from tests.standin import StandIn
+from tests.steps import training_step
 
 pytestmark = pytest.mark.long
 
@@ -47,15 +48,7 @@ def train(wrap):
     try:
         with (h := cw.Handler("cuda", seed=1)):
             net = layers.Sequential(layers.Conv2d(2, 2, 3), layers.Flatten(), layers.Linear(8, 3))
-            trainer = layers.SGD(net.parameters(), lr=0.1)
-
-            @wrap
-            def step(images, labels):
-                loss = cw.cross_entropy(net(images), labels)
-                loss.backward()
-                trainer.step()
-                return loss
-
+            step = wrap(training_step(net, layers.SGD(net.parameters(), lr=0.1)))
             return [step(sample((2, 2, 4, 4), np.float32), np.arange(2)).item() for _ in range(2)]
     except cw.Error as error:
         return str(error)

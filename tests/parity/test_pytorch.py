@@ -10,6 +10,7 @@ import cudnnwrap as cw
 import layers
 from benchmarks.workloads import WORKLOADS
 from tests.reference import sample
+from tests.steps import training_step
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
@@ -39,13 +40,7 @@ def test_five_adam_steps_in_float64(name, scheduled, wrap):
         for kind, trainer in ((layers, our_trainer), (torch.optim.lr_scheduler, their_trainer))
         if scheduled
     ]
-
-    @wrap
-    def step(images, labels):
-        loss = cw.cross_entropy(ours(images), labels)
-        loss.backward()
-        our_trainer.step()
-        return loss
+    step = wrap(training_step(ours, our_trainer))
 
     for number in range(5):
         images, labels = sample((12, *WORKLOADS[name].shape), seed=number), np.arange(12) % 10

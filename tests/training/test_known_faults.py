@@ -13,6 +13,7 @@ from PIL import Image
 import cudnnwrap as cw
 import layers
 from tests.reference import sample
+from tests.steps import training_step
 
 
 @pytest.fixture(params=["plain", "jitted"])
@@ -62,14 +63,7 @@ def test_masked_logits(run):
 
 
 def stepper(run, net, trainer):
-    @run
-    def step(x, labels):
-        loss = cw.cross_entropy(net(x), labels)
-        loss.backward()
-        trainer.step()
-        return loss
-
-    return step
+    return run(training_step(net, trainer))
 
 
 @pytest.mark.parametrize("bad", [3, -1])
