@@ -113,6 +113,19 @@ def settings_that_change():
     subclass = type("Subclass", (Computing,), {"__module__": __name__})
     patched, chained, lookup = subclass(), collections.ChainMap({}, table), table.get
     key, tensors = "k", [cw.tensor(2.0)]
+    proxy, view, listed = types.MappingProxyType(table), table.values(), collections.UserList([2.0])
+    largest, library = np.max, types.SimpleNamespace(numpy=np)
+
+    def marked(x):
+        return x * marked.scale
+
+    marked.scale = 2.0
+
+    def preferring(x):
+        try:
+            return x * table["late"]
+        except KeyError:
+            return x * table["k"]
 
     def aliased(x):
         for entry in nested:
@@ -158,9 +171,16 @@ def settings_that_change():
         ),
         "other mapping": (lambda x: x * chained["k"], put(table, "k")),
         "builtin method": (lambda x: x * lookup("k"), put(table, "k")),
+        "absent item": (preferring, put(table, "late")),
+        "read-only mapping": (lambda x: x * proxy["k"], put(table, "k")),
+        "view of a dict": (lambda x: x * sum(view), put(table, "k")),
+        "other list": (lambda x: x * listed[0], put(listed, 0)),
+        "attribute of a function": (marked, set_on(marked)),
         "tensor": (lambda x: x * tensors[0], put(tensors, 0, cw.tensor(3.0))),
         "array": (lambda x: x * array[::-1], put(array, ...)),
         "array, through NumPy": (lambda x: x * float(array.max()), put(array, ...)),
+        "array, through an alias": (lambda x: x * largest(array), put(array, ...)),
+        "array, through a held module": (lambda x: x * library.numpy.max(array), put(array, ...)),
         "array, both ways": (lambda x: (x * array + float(array[0])) / 2, put(array, ...)),
     }
 
@@ -194,15 +214,17 @@ def test_a_closed_over_array_is_an_input():
     assert len(plans) == 1 and len(recordings) == 5
 
 
-@pytest.mark.parametrize("largest", ["method", "builtin", "numpy", "index", "branch"])
+@pytest.mark.parametrize("largest", ["method", "builtin", "numpy", "index", "branch", "not"])
 def test_an_array_that_python_computes_with_is_never_stale(largest):
     a = np.array([1.0, 2.0], np.float32)
+    first_only = a[:1]
     function = {
         "method": lambda x: x * a / a.max(),
         "builtin": lambda x: x * a / max(a),
         "numpy": lambda x: x * a / np.max(a),
         "index": lambda x: x * a / (a[0] if a[0] > 2 else 2),
         "branch": lambda x: x * a * (2 if a @ a > 9 else 1),
+        "not": lambda x: x * (not first_only > 2.4),
     }[largest]
     jitted = cw.jit(function)
     with warnings.catch_warnings(action="ignore"):
@@ -211,13 +233,37 @@ def test_an_array_that_python_computes_with_is_never_stale(largest):
             np.testing.assert_allclose(jitted(ONE).numpy(), function(ONE), rtol=1e-6)
 
 
-@pytest.mark.parametrize("use", ["split", "repeat", "pad"])
+def test_an_array_is_changed_in_place_though_the_first_calls_added_nothing():
+    total, more = np.zeros(2, np.float32), np.zeros(2, np.float32)
+
+    def add(x):
+        alias = total
+        alias += more
+        return x * total
+
+    jitted = warm(add, ONE)
+    more[:] = 5
+    assert first(jitted(ONE)) == total[0] == 5
+
+
+@pytest.mark.parametrize("computed", [False, True])
+def test_a_returned_array_is_never_stale(computed):
+    a = np.ones(2, np.float32)
+    function = (lambda x: (x, 2 * a)) if computed else (lambda x: (x * a, a))
+    jitted = warm(function, ONE)
+    a[:] = 5
+    np.testing.assert_array_equal(jitted(ONE)[1], function(ONE)[1])
+
+
+@pytest.mark.parametrize("use", ["split", "repeat", "pad", "unpacked", "in a tuple"])
 def test_an_array_that_decides_a_shape_is_never_stale(use):
     n, x = np.array([1]), cw.ones(3)
     function = {
         "split": lambda x: cw.split(x, n),
         "repeat": lambda x: [cw.repeat(x, n)],
         "pad": lambda x: [cw.pad(x, n, "edge")],
+        "unpacked": lambda x: [cw.eye(*n)],
+        "in a tuple": lambda x: [cw.ones((*n, 3))],
     }[use]
     jitted = warm(function, x)
     n[0] = 2

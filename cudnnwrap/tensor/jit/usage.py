@@ -7,7 +7,7 @@ import re
 import sys
 import sysconfig
 from dataclasses import dataclass
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 
 import numpy as np
 
@@ -29,6 +29,7 @@ _ANY_ATTRIBUTE = {
 _ANY_KEY = {"get", "items", "keys", "values", "len", "itemgetter", "dict", "copy"}
 _INSPECTING = re.compile(
     r"^\w*(SUBSCR|_ITER|UNPACK|JUMP\w*_(TRUE|FALSE)|CONTAINS|IMPORT|FORMAT)|^BINARY_OP \[]"
+    r"|^(CALL_FUNCTION_EX|LIST_EXTEND|SET_UPDATE|UNARY_NOT)|^BINARY_OP \S+=$"  # *a, not a, b += a
 )
 _ANY_KEY_OPS = {"GET_ITER", "DICT_MERGE", "DICT_UPDATE", "CONTAINS_OP"}
 
@@ -53,6 +54,12 @@ def is_users_module(name: str) -> bool:
     return is_users_file(path) if path else name not in sys.builtin_module_names
 
 
+def is_library(value: object) -> bool:
+    """Whether it is of code that is not followed, and that could read an array unseen."""
+    module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
+    return bool(module) and not str(module).startswith("cudnnwrap") and not is_users_module(module)
+
+
 @dataclass(frozen=True, eq=False)
 class Usage:
     globals: tuple[str, ...]
@@ -64,7 +71,7 @@ class Usage:
     """Whether it may reach attributes, or items, that it does not name."""
     imports: tuple[str, ...] = ()
     inspects_arrays: bool = False
-    """Whether it may turn an array's values into Python's, by an index, a loop or a branch."""
+    """Whether it may use an array's values itself: by an index, a loop, a branch or in place."""
     multiplies_matrices: bool = False
 
 
