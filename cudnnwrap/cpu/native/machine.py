@@ -49,6 +49,9 @@ class Machine:
             self._mathematics = ctypes.CDLL("libmvec.so.1") if is_x86 else None
         self._disk = DiskCache("loops", llvm.llvm_version_info, self._target)
         self._compiled, self._lock = Cache[Compiled](limit=256), threading.Lock()
+        # A child could never compile if it were forked while another thread does.
+        lock, unlock = self._lock.acquire, self._lock.release
+        os.register_at_fork(before=lock, after_in_parent=unlock, after_in_child=unlock)
 
     def vector_function(self, name: str, arity: int, itemsize: int) -> str | None:
         """glibc's version of a function of libm for a whole register, if there is one."""
@@ -56,7 +59,8 @@ class Machine:
         symbol = f"_ZGV{extension}N{self.vector_bytes // itemsize}{'v' * arity}_{name}"
         if (function := getattr(self._mathematics, symbol, None)) is None:
             return None
-        self._llvm.add_symbol(symbol, ctypes.cast(function, ctypes.c_void_p).value)
+        with self._lock:
+            self._llvm.add_symbol(symbol, ctypes.cast(function, ctypes.c_void_p).value)
         return symbol
 
     def compile(self, source: str) -> Compiled:
@@ -84,7 +88,10 @@ class Machine:
             options = llvm.create_pipeline_tuning_options(speed_level=1)
             options.loop_vectorization = options.loop_interleaving = False
             builder = llvm.create_pass_builder(target, options)
-            builder.getModulePassManager().run(module, builder)
+            (passes := builder.getModulePassManager()).run(module, builder)
+            with suppress(AttributeError):  # llvmlite's own close() misses this, and leaks 60 kB
+                llvm.NewPassManager._dispose(passes)
+                passes.detach()
             return bytes(target.emit_object(module))
 
 

@@ -6,7 +6,6 @@ and the larger a block at a time. The method would smear a NaN or an infinity ov
 routine that meets one gives up, and the direct way takes over.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -69,12 +68,10 @@ class Winograd(BlasOperation):
         self._schedule = (_Gradient if sums else _Forward)(Squares(problem, side))
         sizes = self._schedule.shared, threads.count() * self._schedule.own
         self._scratch = [self.workspace.reserve((size,), self.dtype) for size in sizes]
-
-    @functools.cached_property
-    def _routines(self) -> list[Bind]:
-        return self._schedule.routines()
+        self._routines: list[Bind] = []
 
     def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
+        self._routines = self._routines or self._schedule.routines()
         operands = addresses(*arrays, *(scratch.within(workspace) for scratch in self._scratch))
         runtime, problem = self.runtime, self._problem
 
