@@ -175,17 +175,16 @@ class _Body:
         lengths = [self._lanes]
         if along_rows := self._inner in self._reduced:
             lengths = [n for n in (self._width, self._extents[self._inner] % self._width) if n]
-        totals = {
-            n: {
-                x: Cell(
-                    self._code.constant(
-                        identity(x), KINDS[x.dtype], n * (along_rows or x.axes >> self._inner)
-                    )
-                )
-                for x in reductions
-            }
-            for n in lengths
-        }
+        # A walk that could not be cut into pieces would round too much in float32.
+        length = math.prod(self._piece[axis] for axis in self._reduced)
+        is_long = length > 4 * _PIECE_TURNS * (self._width if along_rows else 1)
+
+        def start(x: Expr, lanes: int) -> Cell:
+            widens = is_long and x.dtype is DataType.FLOAT32 and x.detail[0] == "sum"
+            kind, varies = "double" if widens else KINDS[x.dtype], x.axes >> self._inner
+            return Cell(self._code.constant(identity(x), kind, lanes * (along_rows or varies)))
+
+        totals = {n: {x: start(x, n) for x in reductions} for n in lengths}
 
         def turn() -> None:
             self._compute([x.args[0] for x in reductions])
@@ -197,7 +196,8 @@ class _Body:
         for x in reductions:
             each = [totals[n][x].get() for n in lengths]
             each = [_across_lanes(x, total) for total in each] if along_rows else each
-            self._values[x] = each[0] if len(each) == 1 else _combined(x, *each)
+            whole = each[0] if len(each) == 1 else _combined(x, *each)
+            self._values[x] = convert(whole, KINDS[x.dtype])
 
     def _compute(self, roots: list[Expr]) -> None:
         for expr in in_order(roots, lambda e: () if e in self._values else e.args):
@@ -207,7 +207,13 @@ class _Body:
     def _value(self, expr: Expr, args: list[Value]) -> Value:
         code, kind = self._code, KINDS[expr.dtype]
         if expr.op == "constant":
-            return code.constant(expr.detail, kind)
+            # One routine serves any alpha or rate. LLVM can make use only of the plainest numbers.
+            is_odd = expr.dtype.is_float and 0.5 < abs(math.frexp(expr.detail)[0]) < 1
+            return (
+                convert(code.given(expr.detail), kind)
+                if is_odd
+                else code.constant(expr.detail, kind)
+            )
         if expr.op == "axis":
             position = convert(self._at[expr.detail], kind)
             return (

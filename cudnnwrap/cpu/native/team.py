@@ -8,6 +8,7 @@ parts alone. Helpers spin for a moment after a run, and then sleep.
 import ctypes
 import functools
 import os
+import struct
 import threading
 from collections.abc import Callable, Sequence
 from ctypes import c_int64, c_void_p
@@ -35,6 +36,12 @@ class Routine(Code):
     def __init__(self, parts: int) -> None:
         super().__init__("part", "ptr", "i64", "i64")
         self.parts, (_, self.part, self.thread) = parts, self.parameters
+        self._given: list[int] = []
+
+    def given(self, number: float) -> Value:
+        """A double that is no part of the source. These lie before the addresses."""
+        self._given.insert(0, struct.unpack("Q", struct.pack("d", number))[0])
+        return (Pointer(self.parameters[0], "double") + -len(self._given)).load()
 
     def operand(self, number: int, kind: str) -> Pointer:
         return Pointer((Pointer(self.parameters[0], "ptr") + number).load(), kind)
@@ -46,11 +53,11 @@ class Routine(Code):
     def finish(self, result: Value | int = 0) -> Callable[..., "Calls"]:
         """A function from addresses to the job."""
         compiled, parts = machine().compile(self.source(result)), self.parts
-        function = compiled.address("part")
+        function, given = compiled.address("part"), self._given
 
         def bind(*addresses: int, fallback: Job | None = None) -> Calls:
-            arguments = (c_void_p * len(addresses))(*addresses)
-            words = [function, ctypes.addressof(arguments), parts]
+            arguments = (c_void_p * (len(given) + len(addresses)))(*given, *addresses)
+            words = [function, ctypes.addressof(arguments) + 8 * len(given), parts]
             return Calls(words, [fallback], (compiled, arguments))
 
         return bind
