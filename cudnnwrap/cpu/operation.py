@@ -3,7 +3,7 @@
 import dataclasses
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -73,16 +73,25 @@ class BlasOperation(Operation):
     def workspace_size(self) -> int:  # type: ignore[override]
         return 0 if self.own_scratch else self.workspace.nbytes
 
+    # Tasks are kept by the thousand, and run one at a time, so they share these two.
+    @cached_property
+    def _scratch_of_its_own(self) -> Array:
+        return np.empty(self.workspace.nbytes, np.uint8)
+
+    @cached_property
+    def _unscaled(self) -> Array:
+        return self._layouts[-1].view(np.empty(self._layouts[-1].nbytes, np.uint8))
+
     def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
     ) -> Task:
         memory = workspace.host if workspace else NO_WORKSPACE
         if self.own_scratch:
-            memory = np.empty(self.workspace.nbytes, np.uint8)
+            memory = self._scratch_of_its_own
         given = [d.view(buffer.host) for d, buffer in zip(self._layouts, buffers)]
         used = [s.within(memory) if s else array for s, array in zip(self._staging, given)]
         if beta and used[-1] is given[-1]:
-            used[-1] = np.empty_like(given[-1])
+            used[-1] = self._unscaled
         steps: list[Job] = [
             partial(np.copyto, copy, array)
             for copy, array in zip(used[:-1], given)
