@@ -199,7 +199,7 @@ class Handler:
     def fastest(self, operation: Operation) -> Operation:
         """The same call by the algorithm that is fastest on this card; the choice is kept on disk.
 
-        On the CPU, and on a deterministic handler, it is `operation` itself.
+        On the CPU it is the compiled one, and on a deterministic GPU handler `operation` itself.
         """
         self._runtime.check_open()
         tuner = self._backend.tuner

@@ -26,7 +26,10 @@ class Compiling:
         return operation
 
     def fastest(self, operation: Operation) -> Operation:
-        return (operation in self._compiled and self._compiled[operation]()) or operation
+        if operation not in self._compiled or not (compiled := self._compiled[operation]()):
+            return operation
+        compiled.describe(operation.name, operation.operands, len(operation.outputs))  # as gemv's
+        return compiled
 
     def close(self) -> None:
         self._compiled.clear()

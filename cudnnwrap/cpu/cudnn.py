@@ -34,6 +34,6 @@ class CpuCudnn(Cudnn):
         yield self._compiling.choose(
             False,
             lambda: CpuConvolution(runtime, problem, False),
-            lambda: NativeConvolution(runtime, problem),
+            lambda: next(wishes.among([NativeConvolution(runtime, problem)]), None),
         )
         yield CpuConvolution(runtime, problem, True)
