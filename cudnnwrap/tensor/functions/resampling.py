@@ -21,6 +21,8 @@ _LINEAR = {"linear": 3, "bilinear": 4, "trilinear": 5}
 """The dimensions of the input that each mode takes."""
 
 _MOST_GATHERED = 10
+_MOST_PLACED = 1 << 22
+"""Of more new cells, float32 may put one a whole cell from where the gradient looks for it."""
 
 
 def interpolate(
@@ -99,7 +101,7 @@ def _blended(x: Node, axis: int, size: int, step: float, half: float) -> Node:
     low, high, weight = sources(positions((size,), [0], DataType.INT64))
     y: Node = gather(x, axis, [low]) * along(1 - weight) + gather(x, axis, [high]) * along(weight)
     reach = min(math.ceil(2 / step) + 2, size) if step else size
-    if reach > _MOST_GATHERED:
+    if reach > _MOST_GATHERED or size > _MOST_PLACED:
         return y
 
     def gradient(g: Node) -> list[Node]:
