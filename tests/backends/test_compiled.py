@@ -1,5 +1,6 @@
 """The compiled routines of the `cpu` extra, against the NumPy backend in float64."""
 
+import dataclasses
 import itertools
 import threading
 
@@ -231,3 +232,18 @@ def test_callers_on_many_threads_share_the_team():
             getattr(worker, action)()
     assert len(results) == 400 and all(np.array_equal(x, results[0]) for x in results)
     np.testing.assert_allclose(results[0], np.maximum(a @ a, 0).sum(0), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("text", "function"),
+    [
+        ("{0} * 0.25", lambda x, out: np.multiply(x, 0.25, out=out)),
+        ("{0} > 0 && {0} < 1", lambda x, out: np.copyto(out, (x > 0) & (x < 1))),
+        ("unheard_of{f}({0})", np.sin),
+    ],
+)
+def test_a_row_whose_c_cannot_be_read_stays_on_numpy(cpu, monkeypatch, text, function):
+    monkeypatch.setitem(TABLE, text, dataclasses.replace(TABLE["sin"], c=text, numpy=function))
+    x = sample((100,), np.float32)
+    function(x, out=(expected := np.empty_like(x)))
+    np.testing.assert_array_equal(cw.jit(lambda x: x.apply(text, x))(x).numpy(), expected)

@@ -1,5 +1,7 @@
 """Scalar expressions as LLVM's. A row of the elementwise table is read from its C expression."""
 
+import ctypes
+import functools
 import operator
 import re
 from collections.abc import Callable, Sequence
@@ -40,8 +42,19 @@ _FIRST_NUMERIC = 5
 def can_compute(expr: Expr) -> bool:
     if expr.dtype not in KINDS or (expr.dtype is DataType.FLOAT16 and not machine().has_float16):
         return False
-    helpers = set(re.findall(r"cw_\w+", expr.detail.c)) if expr.op == "apply" else set()
-    return helpers <= {"cw_invert", "cw_philox", *["cw_power"] * expr.dtype.is_float}
+    return expr.op != "apply" or _is_readable(expr.detail.c, expr.dtype.is_float)
+
+
+@functools.cache
+def _is_readable(text: str, is_float: bool) -> bool:
+    """Whether `_Reader` knows all of it. NumPy computes any other row."""
+    known = {*"?:(),", "cw_invert", "cw_philox", *["cw_power"] * is_float}.union(*_OPERATORS)
+    return not re.search(r"&&|<<|>>", text) and all(
+        token in known
+        or re.fullmatch(r"\d+|\{\d\}", token)
+        or (token.endswith("{f}") and hasattr(ctypes.CDLL(None), token.removesuffix("{f}")))
+        for token in _TOKEN.findall(text)
+    )
 
 
 def convert(x: Value, kind: str) -> Value:
