@@ -1,5 +1,6 @@
 """A workload in PyTorch: eager, compiled, or compiled and captured whole in a CUDA graph."""
 
+import importlib
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -45,9 +46,12 @@ def make(workload: Workload, mode: str, device: str, half: bool) -> Side:
             logits = net(images)
             return torch.nn.functional.cross_entropy(logits, labels) if workload.trains else logits
 
-    # Freezing lets it fold batch norm and pack the filters once, as we do.
-    options = {"freezing": not workload.trains}
-    run = forward if mode == "eager" else torch.compile(forward, options=options)
+    run = forward
+    if mode != "eager":
+        # Freezing folds batch norm and packs the filters once, as we do. Only the global setting
+        # does all of that: `options={"freezing": True}` comes too late for the tracer.
+        importlib.import_module("torch._inductor.config").freezing = not workload.trains
+        run = torch.compile(forward)
 
     def step() -> Any:
         if not workload.trains:
