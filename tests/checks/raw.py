@@ -98,7 +98,7 @@ class Raw:
 
 
 @functools.cache
-def cubin(source, architecture=card.ARCHITECTURE):
+def cubin(source, architecture=card.H100.architecture):
     nvrtc = importlib.import_module("cuda.bindings.nvrtc")
     program = _call_driver(nvrtc.nvrtcCreateProgram, source.encode(), b"k.cu", 0, [], [])
     _call_driver(nvrtc.nvrtcCompileProgram, program, 1, [f"-arch=sm_{architecture}".encode()])

@@ -45,8 +45,8 @@ def handle_of_an_h100(library):
     attribute = cudnn.Attribute.DEVICEPROP_JSON_REPRESENTATION
     places = json.loads(properties.finalize().get(attribute, cudnn.Type.CHAR, 4096).rstrip(b"\0"))
     words[:48] = [0] * 48
-    for name in places.keys() & card.PROPERTIES.keys() - {"deviceName", "totalGlobalMem"}:
-        place, value = places[name], card.PROPERTIES[name]
+    for name in places.keys() & card.H100.properties.keys() - {"deviceName", "totalGlobalMem"}:
+        place, value = places[name], card.H100.properties[name]
         for at, word in zip(place, value) if isinstance(value, list) else [(place, value)]:
             words[at - first] = word
     return handle

@@ -29,10 +29,11 @@ class Capture:
         if self.invalidated:
             raise Refused(Result.STREAM_CAPTURE_INVALIDATED)
 
-    def forbids_unsafe_calls(self) -> bool:
+    def forbids_unsafe_calls(self, thread_mode: int) -> bool:
+        """To the calling thread, which has a mode of its own."""
         if self.thread is threading.current_thread():
-            return self.mode != RELAXED
-        return self.mode == GLOBAL
+            return RELAXED not in (self.mode, thread_mode)
+        return self.mode == thread_mode == GLOBAL
 
     def add(self, stream: object, work: Work) -> None:
         self.check_valid()

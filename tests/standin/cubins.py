@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.standin import card
 from tests.standin.compiler import folder
 from tests.standin.ledger import Result, require
 
@@ -45,11 +44,11 @@ def watch_nvrtc() -> None:
     nvrtc.nvrtcCreateProgram, nvrtc.nvrtcGetCUBIN = create_and_note, get_and_note
 
 
-def source_of(image: int) -> str:
+def source_of(image: int, architecture: int) -> str:
     require(image and ctypes.string_at(image, 4) == b"\x7fELF", Result.INVALID_IMAGE, "not a cubin")
     abi, flags = struct.unpack("<8xB39xI", ctypes.string_at(image, 52))
     built_for = (flags >> 8 if abi >= 8 else flags) & 0xFF  # CUDA 13 moved it up a byte
-    require(built_for == card.ARCHITECTURE, Result.NO_BINARY_FOR_GPU, f"built for sm_{built_for}")
+    require(built_for == architecture, Result.NO_BINARY_FOR_GPU, f"built for sm_{built_for}")
     path = _path(image)
     require(path.exists(), Result.INVALID_IMAGE, "NVRTC did not make this cubin")
     return path.read_text()

@@ -41,7 +41,7 @@ class Cublas(Library):
     @entry(c_void_p)
     def cublasDestroy_v2(self, handle):
         self._ledger.need_context()
-        self._scheduler.releasing_call()
+        self._scheduler.synchronize()  # as its documentation says
         self._ledger.remove(_HANDLE, handle, _NOT_INITIALIZED)
 
     @entry(c_void_p, c_void_p)

@@ -124,7 +124,7 @@ class CublasLt(Library):
     @entry(c_void_p)
     def cublasLtDestroy(self, handle):
         self._ledger.need_context()
-        self._scheduler.releasing_call()
+        self._scheduler.synchronize()  # as its documentation says
         self._ledger.remove(_HANDLE, handle, _NOT_INITIALIZED)
 
     @entry(*[c_void_p] * 7, c_int, POINTER(Heuristic), POINTER(c_int))

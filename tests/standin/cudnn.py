@@ -5,7 +5,7 @@ import functools
 from ctypes import POINTER, c_int, c_int64, c_void_p
 from types import SimpleNamespace
 
-from tests.standin import card, cudnn_plan
+from tests.standin import cudnn_plan
 from tests.standin.cudnn_batch_norm import BatchNormCalls
 from tests.standin.cudnn_dropout import DropoutCalls
 from tests.standin.cudnn_graph import (
@@ -30,7 +30,7 @@ _NEEDS_DEVICE = {
     Kind.PLAN: Attribute.PLAN_DEVICE,
 }
 _NEEDS_HARDWARE = {*_NEEDS_HANDLE.values(), Attribute.DEVICE_HANDLE, Attribute.DEVICE_ID}
-_devices = {}  # the card's descriptor in each real library, kept for the whole process
+_devices = {}  # each card's descriptor in each real library, kept for the whole process
 
 
 class Cudnn(LayerCalls, BatchNormCalls, DropoutCalls):
@@ -45,7 +45,7 @@ class Cudnn(LayerCalls, BatchNormCalls, DropoutCalls):
     @entry(c_void_p)
     def cudnnDestroy(self, handle):
         self._ledger.need_context()
-        self._scheduler.releasing_call()
+        self._scheduler.synchronize()  # as its documentation says
         self._ledger.remove(HANDLE, handle, BAD_PARAM)
 
     @entry(c_void_p, c_void_p)
@@ -133,15 +133,15 @@ class Cudnn(LayerCalls, BatchNormCalls, DropoutCalls):
 
     @functools.cached_property
     def _device(self) -> int:
-        if self._real._name not in _devices:
+        if (key := (self._real._name, self._ledger.card)) not in _devices:
             address = self._create(Kind.DEVICE)
             self._describe_card(address)
             _check(self._original("cudnnBackendFinalize")(address))
-            _devices[self._real._name] = address
-        return _devices[self._real._name]
+            _devices[key] = address
+        return _devices[key]
 
     def _describe_card(self, address: int) -> None:
-        self._set(address, Attribute.DEVICE_JSON, Type.CHAR, card.PROPERTIES_JSON + b"\0")
+        self._set(address, Attribute.DEVICE_JSON, Type.CHAR, self._ledger.card.json + b"\0")
 
     def _notes(self, plan: int) -> list[int]:
         with contextlib.ExitStack() as stack:

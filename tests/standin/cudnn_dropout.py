@@ -12,7 +12,7 @@ from tests.standin.cudnn_tensor import ANY_RANK, agree, supported
 from tests.standin.ledger import Result, require
 from tests.standin.library import entry
 
-_STATES_SIZE = card.PROPERTIES["multiProcessorCount"] * 49152  # what cuDNN 9.29 asks for
+_STATES_SIZE = card.H100.properties["multiProcessorCount"] * 49152  # what cuDNN 9.29 asks for
 _SIGNATURE = 0x4452_4F50
 _SETTINGS = c_void_p, c_void_p, c_float, c_void_p, c_size_t, c_ulonglong
 

@@ -9,6 +9,7 @@ from unittest import mock
 from cudnnwrap.cuda.bindings import driver as driver_hook
 from cudnnwrap.cuda.bindings import library as library_hook
 from tests.standin import cubins
+from tests.standin.card import H100, Card
 from tests.standin.compiler import folder
 from tests.standin.cublas import Cublas
 from tests.standin.cublaslt import CublasLt
@@ -32,7 +33,7 @@ _open_real_library = library_hook.open_library
 
 
 class StandIn:
-    """One H100 with `memory` bytes, which does no work until something waits for it.
+    """One `card` with `memory` bytes, which does no work until something waits for it.
 
     calls: how often each native function was called.
     executed: the work that has run: kernel, convolution, matmul, random, copy, memset, graph;
@@ -42,8 +43,8 @@ class StandIn:
     sources: the CUDA C of each module loaded.
     """
 
-    def __init__(self, memory: int = 4 << 30) -> None:
-        self._ledger = ledger = Ledger()
+    def __init__(self, memory: int = 4 << 30, card: Card = H100) -> None:
+        self._ledger = ledger = Ledger(card)
         self._parts = ledger, Memory(ledger, memory), Scheduler(ledger)
         self._driver = Driver(*self._parts)
         self._libraries = {}
@@ -77,6 +78,10 @@ class StandIn:
     def live(self) -> Counter[str]:
         """The native objects not yet destroyed, by kind."""
         return self._ledger.live()
+
+    def busy(self) -> bool:
+        """Whether any work has been enqueued and not yet waited for."""
+        return self._parts[2].busy()
 
     def fail(self, name: str, after: int = 0, status: int | None = None) -> None:
         """Let `after` more calls of a function through, then fail one without doing it."""

@@ -5,6 +5,7 @@ import ctypes
 import numpy as np
 
 from tests.standin import card, cubins
+from tests.standin.capture import GLOBAL, RELAXED, THREAD_LOCAL
 from tests.standin.copies import Copies
 from tests.standin.driver_context import INIT, PRIMARY_CONTEXT, ContextCalls, api
 from tests.standin.kernels import Module
@@ -191,6 +192,15 @@ class Driver(ContextCalls):
     def cuStreamEndCapture(self, stream):
         return self._ledger.add("graph", self._scheduler.end_capture(self._stream(stream)))
 
+    @api("CUstreamCaptureStatus")
+    def cuStreamIsCapturing(self, stream):
+        return self._scheduler.capture_status(self._stream(stream))
+
+    @api("CUstreamCaptureMode", needs=INIT)
+    def cuThreadExchangeStreamCaptureMode(self, mode):
+        require(mode in (GLOBAL, THREAD_LOCAL, RELAXED), Result.INVALID_VALUE, "an unknown mode")
+        return self._scheduler.exchange_capture_mode(mode)
+
     def lose_capture(self, stream):
         """A capture is over even if ending it fails."""
         self._scheduler.drop_capture(self._stream(stream).capture)
@@ -221,7 +231,7 @@ class Driver(ContextCalls):
 
     @api("CUmodule")
     def cuModuleLoadData(self, image):
-        source = cubins.source_of(image)
+        source = cubins.source_of(image, self._ledger.card.architecture)
         self.sources.append(source)
         return self._ledger.add("module", Module(source, self._ledger, self._memory))
 

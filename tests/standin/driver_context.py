@@ -42,7 +42,7 @@ class ContextCalls:
 
     @api(int, needs=NOTHING)
     def cuDriverGetVersion(self):
-        return card.PROPERTIES["driverVer"]
+        return self._ledger.card.properties["driverVer"]
 
     @api(int, needs=INIT)
     def cuDeviceGetCount(self):
@@ -57,14 +57,15 @@ class ContextCalls:
     @api(bytes, needs=INIT)
     def cuDeviceGetName(self, length, device):
         _check_device(device)
-        name = card.PROPERTIES["deviceName"].encode()[: length - 1]
+        name = self._ledger.card.properties["deviceName"].encode()[: length - 1]
         return (name + b"\0").ljust(length)  # cuda.bindings returns its whole buffer
 
     @api(int, needs=INIT)
     def cuDeviceGetAttribute(self, attribute, device):
         _check_device(device)
         names = importlib.import_module("cuda.bindings.driver").CUdevice_attribute
-        return card.ATTRIBUTES[names(attribute).name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
+        name = names(attribute).name.removeprefix("CU_DEVICE_ATTRIBUTE_")
+        return self._ledger.card.attributes[name]
 
     @api(int, needs=INIT)
     def cuDeviceTotalMem(self, device):

@@ -5,7 +5,7 @@ import math
 import re
 from ctypes import POINTER, Structure, byref, c_int, c_size_t, c_uint, c_void_p
 
-from tests.standin import card, compiler
+from tests.standin import compiler
 from tests.standin.capture import Work
 from tests.standin.ledger import Ledger, Refused, Result, require
 from tests.standin.memory import Memory
@@ -77,7 +77,7 @@ class Function:
 
     def prepare(self, grid: tuple, block: tuple, shared: int, parameters: int) -> Work:
         """Check a launch, and freeze the values of its parameters."""
-        limits = card.PROPERTIES
+        limits = self._module.ledger.card.properties
         for what, sizes, most in (
             ("grid", grid, limits["maxGridSize"]),
             ("block", block, limits["maxBlockSize"]),

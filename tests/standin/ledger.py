@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
+from tests.standin.card import Card
+
 
 class Result(IntEnum):
     """CUresult, from cuda.h."""
@@ -64,7 +66,8 @@ _lock = threading.RLock()  # for all devices, since they share the kernels' runt
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, card: Card) -> None:
+        self.card = card
         self.calls, self.executed = Counter(), Counter()
         self.violations: list[str] = []
         self.planted: dict[tuple[str, int], int | None] = {}

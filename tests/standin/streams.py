@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from tests.standin.capture import RELAXED, Capture, Work
+from tests.standin.capture import GLOBAL, RELAXED, Capture, Work
 from tests.standin.ledger import Ledger, Refused, Result, require
 
 _LEGACY_HANDLES, _PER_THREAD_HANDLE = (None, 0, 1), 2
@@ -163,6 +163,9 @@ class Scheduler:
             event.mark.capture.refuse(Result.CAPTURED_EVENT, "the event was recorded in a capture")
         return event.mark
 
+    def busy(self) -> bool:
+        return any(stream.pending for stream in self._busy)
+
     def drain(self) -> None:
         """Run everything, the newest stream first: the order least likely to hide a fault."""
         for stream in reversed(list(self._busy)):
@@ -179,8 +182,20 @@ class Scheduler:
     def unsafe_call(self) -> None:
         """For calls that a capture would miss, such as allocating: its mode decides."""
         for capture in self._captures:
-            if capture.forbids_unsafe_calls():
+            if capture.forbids_unsafe_calls(getattr(self._ledger.thread, "capture_mode", GLOBAL)):
                 capture.refuse(Result.STREAM_CAPTURE_UNSUPPORTED, "not allowed during a capture")
+
+    def exchange_capture_mode(self, mode: int) -> int:
+        previous = getattr(self._ledger.thread, "capture_mode", GLOBAL)
+        self._ledger.thread.capture_mode = mode
+        return previous
+
+    def capture_status(self, stream: Stream) -> int:
+        """A CUstreamCaptureStatus: none, active or invalidated."""
+        members = (member for capture in self._captures for member in capture.tails)
+        if stream is self._legacy and any(member.blocking for member in members):
+            raise Refused(Result.STREAM_CAPTURE_IMPLICIT)  # which leaves the capture valid
+        return 1 + stream.capture.invalidated if stream.capture else 0
 
     def releasing_call(self) -> None:
         """For calls that free device memory, which wait for the whole device first."""
