@@ -44,6 +44,7 @@ class DataType(Option):
 
     def __init__(self, name: str) -> None:
         self.itemsize = 1 if name == "bool" else int(name.lstrip(string.ascii_lowercase)) // 8
+        self.is_integer = "int" in name
         self.is_float = "float" in name
         self.is_complex = "complex" in name
         self.is_inexact = self.is_float or self.is_complex

@@ -13,7 +13,7 @@ import numpy as np
 
 from cudnnwrap.core.descriptors import Array, Shape
 from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.expr import scalar
+from cudnnwrap.core.expr import routines, scalar
 from cudnnwrap.core.expr.scalar import Access, Expr, bits, in_order
 from cudnnwrap.core.expr.table import REDUCTIONS
 from cudnnwrap.core.kernel import Kernel
@@ -190,6 +190,8 @@ class Instructions:
                 scratch = self._scratch(value.axes | reduced, value.dtype, per_lane=True)
                 return partial(_spread, reduced), [*arguments, scratch]
             return partial(_reduce, *expr.detail), arguments
+        if expr.dtype.is_integer and expr.args[0].dtype.is_float:
+            return _calling(routines.cast), arguments
         return _copy, arguments
 
     def _tiled(self, argument: Expr, user: Expr) -> Register:

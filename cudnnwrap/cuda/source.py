@@ -7,7 +7,7 @@ from cudnnwrap.cuda import complex
 from cudnnwrap.cuda.geometry import THREADS, Geometry
 from cudnnwrap.cuda.statements import C_TYPES, Body
 
-_PRELUDE = r"""template <class T, int N> struct alignas(sizeof(T) * N) cw_pack { T at[N]; };
+PRELUDE = r"""template <class T, int N> struct alignas(sizeof(T) * N) cw_pack { T at[N]; };
 __device__ __forceinline__ float cw_from_bfloat16(unsigned short h) {
   return __uint_as_float((unsigned)h << 16);
 }
@@ -80,4 +80,4 @@ def translation_unit(kernels: Sequence[Kernel], functions: Sequence[str]) -> str
     types = [x.dtype for x in expressions] + [x.dtype for k in kernels for x in k.operands]
     if any(dtype.is_complex for dtype in types):
         helpers = {complex.C_SOURCE: None} | helpers
-    return "\n".join([_PRELUDE, *filter(None, helpers), *functions, ""])
+    return "\n".join([PRELUDE, *filter(None, helpers), *functions, ""])

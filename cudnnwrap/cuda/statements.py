@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.expr.scalar import Access, Expr, in_order, walk
 from cudnnwrap.core.expr.spread import Recurrence
@@ -48,6 +50,23 @@ def _literal(value: Any, dtype: DataType) -> str:
         return f"({float(value)!r})" if math.isfinite(value) else as_bits
     as_bits = f"__uint_as_float({struct.unpack('I', struct.pack('f', value))[0]}u)"
     return f"({float(value)!r}f)" if math.isfinite(value) else as_bits
+
+
+def cast(x: str, source: DataType, target: DataType) -> str:
+    """The value named `x`, ready for C's own conversion. A half type only ever meets float32."""
+    if source is target:
+        return x
+    if target.is_half:
+        return f"cw_to_{target}({x})"
+    if source.is_half:
+        return f"cw_from_{source}({x})"
+    if source.is_float and target.is_integer:  # out of range, C leaves the result undefined
+        limits = np.iinfo(target.dtype)
+        low, high = _literal(limits.min, source), _literal(limits.max + 1, source)
+        least, most = _literal(limits.min, target), _literal(limits.max, target)
+        inside = f"({C_TYPES[target]}){x}"
+        return f"{x} != {x} ? 0 : {x} < {low} ? {least} : {x} >= {high} ? {most} : {inside}"
+    return x
 
 
 class Body:
@@ -155,7 +174,7 @@ class Body:
                 self._combine(reduction, total, total, self._lane(reduction.args[0], lane))
 
     def _combine(self, reduction: Expr, target: str, a: str, b: str) -> None:
-        self._emit(f"{target} = {REDUCTIONS[reduction.detail[0]].c.format(a, b)};")
+        self._emit(f"{target} = {REDUCTIONS[reduction.detail[0]].in_c(reduction.dtype, a, b)};")
 
     def _join(self, totals: dict[Expr, list[str]]) -> None:
         """Each team combines its totals in a fixed order, and all its threads get the result."""
@@ -214,10 +233,8 @@ class Body:
                 args[0], *expr.detail[1:], slot=expr.detail[0]
             )
         if expr.op == "apply":
-            return str(expr.detail.c.format(*args, f="f" if expr.dtype is DataType.FLOAT32 else ""))
-        if expr.dtype.is_half:
-            return f"cw_to_{expr.dtype}({args[0]})"
-        return f"cw_from_{expr.args[0].dtype}({args[0]})" if expr.args[0].dtype.is_half else args[0]
+            return str(expr.detail.in_c(expr.dtype, *args))
+        return cast(args[0], expr.args[0].dtype, expr.dtype)
 
     def _element(self, access: Access, computed: Sequence[Expr], lane: int, reduced: bool) -> str:
         g = self._geometry

@@ -108,8 +108,6 @@ class Symbol(Operand):
                 if is_truth
                 else self.apply("_real", self).astype(dtype)
             )
-        if dtype is DataType.UINT8 and self.dtype.is_float:  # a GPU would clamp where NumPy wraps
-            return self.astype(DataType.INT32)._cast(dtype)
         direct = DataType.FLOAT32 in {self.dtype, dtype} or not (
             self.dtype.is_half or dtype.is_half
         )

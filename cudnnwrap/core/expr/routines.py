@@ -67,6 +67,17 @@ def power(a: Array, b: Array, out: Array) -> None:
         np.power(a, b, out=out)
 
 
+def cast(x: Array, out: Array) -> None:
+    """Where an integer type cannot hold a float, NumPy's result depends on the processor."""
+    np.copyto(out, x, "unsafe")
+    if x.dtype.kind == "f" and out.dtype.kind in "iu":
+        limits = np.iinfo(out.dtype)
+        low, high = float(limits.min), float(limits.max + 1)
+        if not (low <= x.min(initial=0) and x.max(initial=0) < high):
+            for value, where in (limits.min, x < low), (limits.max, x >= high), (0, x != x):
+                np.copyto(out, value, where=where)
+
+
 def part(name: str) -> Any:
     return lambda z, out: np.copyto(out, getattr(np, name)(z))
 
@@ -78,16 +89,16 @@ C_POWER = f"""\
 {_INLINE} double cw_power(double a, double b) {{ return pow(a, b); }}
 template <class T> {_INLINE} T cw_power(T a, T b) {{
   if (b < 0 && a != 1 && a != (T)-1) return 0;
-  T result = 1;
-  for (b = b < 0 ? b & 1 : b; b; b >>= 1, a *= a) if (b & 1) result *= a;
-  return result;
+  unsigned long long result = 1, square = a;  // unsigned, so that an overflow wraps
+  for (b = b < 0 ? b & 1 : b; b; b >>= 1, square *= square) if (b & 1) result *= square;
+  return (T)result;
 }}"""
 
 C_DIVISION = f"""\
 // As in NumPy: the quotient rounds down, and an integer divided by 0 gives 0.
 {_INLINE} float cw_cut(float a, float b) {{ return fmodf(a, b); }}
 {_INLINE} double cw_cut(double a, double b) {{ return fmod(a, b); }}
-template <class T> {_INLINE} T cw_cut(T a, T b) {{ return b == 0 || b + 1 == 0 ? 0 : a % b; }}
+template <class T> {_INLINE} T cw_cut(T a, T b) {{ return b == 0 || b == -1 ? 0 : a % b; }}
 template <class T> {_INLINE} T cw_remainder(T a, T b) {{
   const T rest = cw_cut(a, b);
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
@@ -95,7 +106,8 @@ template <class T> {_INLINE} T cw_remainder(T a, T b) {{
 template <class T> {_INLINE} T cw_floor_divide(T a, T b) {{
   const bool whole = (T)0.5 == 0;
   if (b == 0) return whole ? 0 : a / b;
-  const T rest = cw_cut(a, b), exact = whole && b + 1 == 0 ? -a : (a - rest) / b;
+  if (whole && b == -1) return (T)(0 - (unsigned long long)a);  // the least value wraps
+  const T rest = cw_cut(a, b), exact = (a - rest) / b;
   return (whole ? exact : (T)rint((double)exact)) - (rest != 0 && (rest < 0) != (b < 0));
 }}"""
 

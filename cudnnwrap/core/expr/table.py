@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.expr import philox, routines
 from cudnnwrap.core.expr.operand import apply, where
+
+_TO_UNSIGNED = {DataType.INT32: "(unsigned)", DataType.INT64: "(unsigned long long)"}
 
 
 class Typing(enum.Enum):
@@ -38,7 +41,10 @@ class Elementwise:
     numpy: Callable[..., Any]
     """Takes the operands and `out=`."""
     c: str
-    """`{0}`, `{1}` are the operands; `{f}` is the suffix of C's float functions."""
+    """`{0}`, `{1}` are the operands; `{f}` is the suffix of C's float functions.
+
+    `{u}` casts a signed integer to unsigned, whose overflow wraps where C leaves it undefined.
+    """
     derivative: Callable[..., Sequence[Any]] | None
     """From the cotangent, the result and the operands to each operand's cotangent."""
     c_helper: str
@@ -49,6 +55,11 @@ class Elementwise:
     def calls_function(self) -> bool:
         """Whether it is more than a few operators."""
         return "{f}(" in self.c or bool(self.c_helper)
+
+    def in_c(self, dtype: DataType, *operands: str) -> str:
+        """The C expression on these operands, for a result of type `dtype`."""
+        suffix = "f" if dtype is DataType.FLOAT32 else ""
+        return self.c.format(*operands, f=suffix, u=_TO_UNSIGNED.get(dtype, ""))
 
     @property
     def arity(self) -> int:
@@ -96,17 +107,18 @@ ANY, NUMBER, FLOAT, BITS, ROUNDING, PART, COMPARISON, SELECTION = Typing
 
 # Each row is also a public function, unless its name starts with an underscore.
 # fmt: off
-row("add", ANY, np.add, "{0} + {1}", lambda g, y, a, b: (g, g), complex=True)
-row("subtract", NUMBER, np.subtract, "{0} - {1}", lambda g, y, a, b: (g, -g), complex=True)
-row("multiply", ANY, np.multiply, "{0} * {1}", lambda g, y, a, b: (g * b, g * a), complex=True)
+row("add", ANY, np.add, "{u}{0} + {1}", lambda g, y, a, b: (g, g), complex=True)
+row("subtract", NUMBER, np.subtract, "{u}{0} - {1}", lambda g, y, a, b: (g, -g), complex=True)
+row("multiply", ANY, np.multiply, "{u}{0} * {1}", lambda g, y, a, b: (g * b, g * a), complex=True)
 row("divide", FLOAT, np.divide, "{0} / {1}", lambda g, y, a, b: (g / b, -(g * y) / b), complex=True)
-row("negative", NUMBER, np.negative, "-{0}", lambda g, y, a: (-g,), complex=True)
+row("negative", NUMBER, np.negative, "-{u}{0}", lambda g, y, a: (-g,), complex=True)
 row("power", NUMBER, routines.power, "cw_power({0}, {1})", _power_derivative, routines.C_POWER,
     complex=True)
 row("floor_divide", NUMBER, np.floor_divide, "cw_floor_divide({0}, {1})", None, routines.C_DIVISION)
 row("remainder", NUMBER, np.remainder, "cw_remainder({0}, {1})",
     lambda g, y, a, b: (g, -g * (a // b)), routines.C_DIVISION)
-row("abs", NUMBER, np.abs, "{0} <= 0 ? 0 - {0} : {0}", lambda g, y, a: (g * apply("sign", a),))
+row("abs", NUMBER, np.abs, "{0} <= 0 ? 0 - {u}{0} : {0}",
+    lambda g, y, a: (g * apply("sign", a),))
 row("sign", NUMBER, np.sign, "{0} != {0} ? {0} : ({0} > 0) - ({0} < 0)")
 row("maximum", ANY, np.maximum, "{0} > {1} || {0} != {0} ? {0} : {1}", _extremum_derivative)
 row("minimum", ANY, np.minimum, "{0} < {1} || {0} != {0} ? {0} : {1}", _extremum_derivative)
@@ -156,7 +168,8 @@ row("bitwise_and", BITS, np.bitwise_and, "{0} & {1}")
 row("bitwise_or", BITS, np.bitwise_or, "{0} | {1}")
 row("bitwise_xor", BITS, np.bitwise_xor, "{0} ^ {1}")
 row("invert", BITS, np.invert, "cw_invert({0})", None, routines.C_BITS)
-row("left_shift", BITS, np.left_shift, "cw_shifts({1}) ? {0} << {1} : 0", None, routines.C_BITS)
+row("left_shift", BITS, np.left_shift, "cw_shifts({1}) ? {u}{0} << {1} : 0", None,
+    routines.C_BITS)
 row("right_shift", BITS, np.right_shift, "cw_shifts({1}) ? {0} >> {1} : -({0} < 0)", None,
     routines.C_BITS)
 row("where", SELECTION, routines.select, "{0} ? {1} : {2}",

@@ -42,7 +42,11 @@ _FIRST_NUMERIC = 5
 def can_compute(expr: Expr) -> bool:
     if expr.dtype not in KINDS or (expr.dtype is DataType.FLOAT16 and not machine().has_float16):
         return False
-    return expr.op != "apply" or _is_readable(expr.detail.c, expr.dtype.is_float)
+    return expr.op != "apply" or _is_readable(_text(expr.detail), expr.dtype.is_float)
+
+
+def _text(row: Elementwise) -> str:
+    return row.c.replace("{u}", "")  # LLVM's integers wrap without a cast
 
 
 @functools.cache
@@ -73,16 +77,24 @@ def convert(x: Value, kind: str) -> Value:
     unsigned, grows = x.kind in ("i1", "i8"), SIZES[kind] >= SIZES[x.kind]
     if x.kind in FLOATS and kind in FLOATS:
         return x.to("fpext" if grows else "fptrunc", kind)
-    if x.kind in FLOATS:  # out of range, LLVM leaves the result open; NumPy's is the least integer
-        least = -(1 << 8 * SIZES[kind] - 1)
-        return ((x >= least) & (x < -least)).select(x.to("fptosi", kind), least)
+    if x.kind in FLOATS:
+        return _saturated(x, kind)
     if kind in FLOATS:
         return x.to("uitofp" if unsigned else "sitofp", kind)
     return x.to("trunc" if not grows else "zext" if unsigned else "sext", kind)
 
 
+def _saturated(x: Value, kind: str) -> Value:
+    """A float as the nearest integer of this kind towards 0, and NaN as 0."""
+    if kind == "i8":
+        return (x > 0).select((x < 255).select(x, 255), 0).to("fptosi", "i32").to("trunc", kind)
+    end = 1 << 8 * SIZES[kind] - 1
+    inside = (x >= -end).select(x, (x < 0).select(x.code.constant(-end, x.kind, x.lanes), 0))
+    return (x >= end).select(end - 1, inside.to("fptosi", kind))
+
+
 def apply(row: Elementwise, operands: Sequence[Value], kind: str) -> Value:
-    return convert(_Reader(row.c, operands).choice(), kind)
+    return convert(_Reader(_text(row), operands).choice(), kind)
 
 
 class _Reader:

@@ -7,6 +7,7 @@ import numpy as np
 
 from cudnnwrap.core.descriptors import TensorDescriptor, dense
 from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.expr import routines
 from cudnnwrap.graph.derivatives import Derivative
 from cudnnwrap.graph.node import Input, Node, Op, ancestry
 from cudnnwrap.graph.ops.elementwise import Cast, Constant, Elementwise, constant
@@ -52,7 +53,7 @@ def _folded(node: Node, inputs: tuple[Node, ...]) -> tuple[Op, tuple[Node, ...]]
     out = np.empty((), node.dtype.dtype)
     with np.errstate(all="ignore"):
         if isinstance(node.op, Cast):
-            np.copyto(out, values[0], "unsafe")
+            routines.cast(values[0], out)
         else:
             node.op.row.numpy(*values, out=out)
     return constant(float(out) if node.dtype.is_half else out.item(), node.dtype).op, ()
