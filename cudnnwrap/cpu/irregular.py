@@ -47,7 +47,9 @@ class OnAddresses(OnArrays):
 
 def scatter(kind: str, indices: Array, values: Array, out: Array) -> None:
     out.fill(0)
-    columns = out.shape[1]
+    rows, columns = out.shape
+    if not (inside := (indices >= 0) & (indices < rows)).all():
+        indices, values = indices[inside], values[inside]
     flat = indices[:, None] * columns + np.arange(columns)  # `at` is fast only in one dimension
     REDUCTIONS[kind].numpy.at(out.reshape(-1), flat.ravel(), values.ravel())  # type: ignore[attr-defined]
 

@@ -5,13 +5,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from cudnnwrap.core.arguments import integer
 from cudnnwrap.core.calls import tensors, updates
 from cudnnwrap.core.calls.call import Call
 from cudnnwrap.core.calls.elementwise import elementwise
 from cudnnwrap.core.composite import Concatenation
-from cudnnwrap.core.descriptors import ALIGNMENT, TensorDescriptor, dense, strided
+from cudnnwrap.core.descriptors import (
+    ALIGNMENT,
+    TensorDescriptor,
+    dense,
+    require_descriptor,
+    strided,
+)
 from cudnnwrap.core.enums import DataType, TrainMode
-from cudnnwrap.core.errors import DeviceError
+from cudnnwrap.core.errors import ArgumentError, DeviceError, ShapeError
 from cudnnwrap.core.handles.handle import Handle
 from cudnnwrap.core.kernel import Kernel
 from cudnnwrap.core.operation import Operation
@@ -65,8 +72,17 @@ class Kernels(Handle, ABC):
     def scatter(self, kind: str, values: TensorDescriptor, rows: int) -> Operation:
         """(indices, values, out): `out[indices[i]]` is the "sum" or "max" of zero and `values[i]`.
 
-        For compiled plans, which check the indices. Both tensors are row-major matrices.
+        Args:
+            kind: "sum" or "max". NaN wins a maximum, which complex numbers do not have.
+            values: a row-major matrix. `indices` holds an int64 for each of its rows.
+            rows: how many `out` has. A row whose index is not from 0 to below that is left out.
         """
+        _require_row_major("scatter", "values", values, 2)
+        if kind not in ("sum", "max") or (kind == "max" and values.dtype.is_complex):
+            raise ArgumentError(
+                f'scatter takes "sum" or, of real numbers, "max"; got {kind!r} of {values.dtype}'
+            )
+        rows = integer(rows, "rows", least=1)
         indices = dense(values.shape[:1], DataType.INT64)
         operands = {
             "indices": indices,
@@ -77,6 +93,7 @@ class Kernels(Handle, ABC):
 
     def cumsum(self, x: TensorDescriptor) -> Operation:
         """(x, y): running sums along the middle one of three row-major axes."""
+        _require_row_major("cumsum", "x", x, 3)
         return self._prepare(("cumsum", x), lambda: self._cumsum(x))
 
     def concatenate(
@@ -122,6 +139,11 @@ class Kernels(Handle, ABC):
 
     @abstractmethod
     def _cumsum(self, x: TensorDescriptor) -> Operation: ...
+
+
+def _require_row_major(call: str, name: str, x: TensorDescriptor, ndim: int) -> None:
+    if require_descriptor(x, name).ndim != ndim or not x.lies_in(tuple(range(ndim))):
+        raise ShapeError(f"{call}: {name} must have {ndim} row-major axes with no gaps; got {x}")
 
 
 class KernelOperation(Operation):
