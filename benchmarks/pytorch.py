@@ -50,7 +50,8 @@ def make(workload: Workload, mode: str, device: str, half: bool) -> Side:
     if mode != "eager":
         # Freezing folds batch norm and packs the filters once, as we do. Only the global setting
         # does all of that: `options={"freezing": True}` comes too late for the tracer.
-        importlib.import_module("torch._inductor.config").freezing = not workload.trains
+        inductor: Any = importlib.import_module("torch._inductor.config")
+        inductor.freezing = not workload.trains
         run = torch.compile(forward)
 
     def step() -> Any:
