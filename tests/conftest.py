@@ -34,6 +34,12 @@ def has_card():
     return True
 
 
+def pytest_configure(config):
+    # A process has one libcuda.so.1. If a card is wanted, NVIDIA's must load before the stand-in's.
+    if "cuda" in (config.getoption("devices") or "cuda"):
+        has_card()
+
+
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
         chosen = metafunc.config.getoption("devices")

@@ -9,7 +9,7 @@ import pytest
 from cudnnwrap.cuda.bindings import driver, library
 from tests.checks.raw import Failed, Raw
 from tests.checks.tools import need_cuda_wheels
-from tests.standin import StandIn, driver_module
+from tests.standin import StandIn
 
 X = np.arange(64, dtype=np.float32)
 
@@ -47,11 +47,9 @@ def test_what_is_opened_while_installed_goes_on_working():
 
 
 def test_cuda_bindings_checks_the_types_of_arguments(raw):
-    if driver_module.has_real_driver():
-        pytest.skip("the real function would run")
     with pytest.raises(TypeError):
         raw.cuModuleGetFunction(1, "a string, where bytes are wanted")
-    raw.caught("cuda.bindings refuses")
+    assert not raw.device.calls["cuModuleGetFunction"]
 
 
 def test_a_context_is_current_in_one_thread(raw):

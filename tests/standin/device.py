@@ -4,11 +4,12 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from contextlib import contextmanager
+from pathlib import Path
 from unittest import mock
 
 from cudnnwrap.cuda.bindings import driver as driver_hook
 from cudnnwrap.cuda.bindings import library as library_hook
-from tests.standin import cubins
+from tests.standin import cubins, libcuda
 from tests.standin.card import H100, Card
 from tests.standin.compiler import folder
 from tests.standin.cublas import Cublas
@@ -16,12 +17,13 @@ from tests.standin.cublaslt import CublasLt
 from tests.standin.cudnn import Cudnn
 from tests.standin.curand import Curand
 from tests.standin.driver import Driver
-from tests.standin.driver_module import DriverModule
-from tests.standin.ledger import Ledger
+from tests.standin.driver_entry import RoutedBindings, serve_the_process
+from tests.standin.ledger import Ledger, Result
 from tests.standin.memory import Memory
 from tests.standin.nccl import Nccl
 from tests.standin.streams import Scheduler
 
+DEFAULT_MEMORY = 4 << 30
 _LIBRARIES = {
     "cudnn": Cudnn,
     "cublas": Cublas,
@@ -30,6 +32,11 @@ _LIBRARIES = {
     "nccl": Nccl,
 }
 _open_real_library = library_hook.open_library
+
+
+def cache_folder() -> Path:
+    """For the product's disk cache: the stand-in's times must never choose for a real card."""
+    return folder() / "cache"
 
 
 class StandIn:
@@ -43,7 +50,8 @@ class StandIn:
     sources: the CUDA C of each module loaded.
     """
 
-    def __init__(self, memory: int = 4 << 30, card: Card = H100) -> None:
+    def __init__(self, memory: int = DEFAULT_MEMORY, card: Card = H100) -> None:
+        libcuda.load()  # before cuDNN looks for a driver, which it does only once
         self._ledger = ledger = Ledger(card)
         self._parts = ledger, Memory(ledger, memory), Scheduler(ledger)
         self._driver = Driver(*self._parts)
@@ -56,16 +64,21 @@ class StandIn:
         """Whatever is opened inside talks to this device, and goes on doing so afterwards."""
         cubins.watch_nvrtc()
         with (
-            # Its cubins are known to it, and its times must never choose for a real card.
-            mock.patch.dict(os.environ, CUDNNWRAP_CACHE=str(folder() / "cache")),
+            mock.patch.dict(os.environ, CUDNNWRAP_CACHE=str(cache_folder())),
             mock.patch.object(driver_hook, "import_driver", self.import_driver),
             mock.patch.object(library_hook, "open_library", self.open_library),
         ):
             yield self
 
-    def import_driver(self) -> DriverModule:
+    def install_for_good(self, visible: bool = True) -> None:
+        """Be the card that cuda.bindings itself finds. If not `visible`, it finds none."""
         cubins.watch_nvrtc()
-        return DriverModule(self._ledger, self._driver)
+        serve_the_process(self._driver if visible else None)
+        library_hook.open_library = self.open_library
+
+    def import_driver(self) -> RoutedBindings:
+        cubins.watch_nvrtc()
+        return RoutedBindings(self._driver)
 
     def open_library(self, name: str) -> tuple[object, str]:
         real, path = _open_real_library(name)
@@ -90,3 +103,18 @@ class StandIn:
     def fail_when(self, condition: Callable[[str], bool]) -> None:
         """Ask `condition` at each call, with the function's name, whether it is to fail."""
         self._ledger.should_fail = condition
+
+    def fault(self, name: str) -> None:
+        """Fail the next call of a function with an illegal address, which is sticky."""
+        self._ledger.fault = Result.ILLEGAL_ADDRESS
+        self.fail(name, status=Result.ILLEGAL_ADDRESS)
+
+    def before_each_call(self, action: Callable[[str], object]) -> None:
+        self._ledger.before_call = action
+
+    def on_violation(self, listener: Callable[[str], object]) -> None:
+        self.violations.listener = listener
+
+    @staticmethod
+    def has_function(name: str) -> bool:
+        return any(hasattr(part, name) for part in (Driver, *_LIBRARIES.values()))

@@ -26,24 +26,35 @@ class Driver(ContextCalls):
         self._stream = scheduler.stream
         self._functions = {}
 
+    def call(self, name: str, arguments: list[int]) -> tuple[int, object]:
+        """Count and run one call, and return its status and results."""
+        failure = Result.OUT_OF_MEMORY if "Alloc" in name else Result.UNKNOWN
+        status, value = self._ledger.call(name, lambda: self._run(name, arguments), failure)
+        if name == "cuStreamEndCapture" and status == failure:  # it is over all the same
+            self._scheduler.drop_capture(self._stream(arguments[0]).capture)
+        return status, value
+
+    def report(self, violation: str) -> None:
+        self._ledger.violations.append(violation)
+
     # Memory
 
-    @api(int, int)
+    @api(results=2)
     def cuMemGetInfo(self):
         return max(self._memory.capacity - self._memory.used, 0), self._memory.capacity
 
-    @api("CUdeviceptr")
+    @api(results=1)
     def cuMemAlloc(self, nbytes):
         self._scheduler.unsafe_call()
         return self._memory.allocate(DEVICE, nbytes)
 
-    @api("CUdeviceptr")
+    @api(results=1)
     def cuMemAllocManaged(self, nbytes, flags):
         require(flags in (1, 2), Result.INVALID_VALUE, "the flags must be ATTACH_GLOBAL or _HOST")
         self._scheduler.unsafe_call()
         return self._memory.allocate(MANAGED, nbytes)
 
-    @api(int)
+    @api(results=1)
     def cuMemHostAlloc(self, nbytes, flags):
         require(flags < 8, Result.INVALID_VALUE, "unknown flags")
         self._scheduler.unsafe_call()
@@ -59,12 +70,13 @@ class Driver(ContextCalls):
         self._scheduler.releasing_call()
         self._memory.free(address, PINNED)
 
-    @api(int, needs=INIT)
-    def cuPointerGetAttribute(self, attribute, address):
+    @api(needs=INIT)
+    def cuPointerGetAttribute(self, target, attribute, address):
         found = self._memory.find(address)
         if not (found and found.live and 0 <= address - found.address < found.nbytes):
             raise Refused(Result.INVALID_VALUE)  # a fair way to ask whether it is CUDA's
-        return {
+        kind = ctypes.c_bool if attribute == _IS_MANAGED else ctypes.c_int
+        kind.from_address(target).value = {
             _MEMORY_TYPE: _ON_HOST if found.kind == PINNED else _ON_DEVICE,
             _IS_MANAGED: found.kind == MANAGED,
             _DEVICE_ORDINAL: 0,
@@ -107,22 +119,22 @@ class Driver(ContextCalls):
 
     # Streams and events. Destroying one leaves its pending work to run.
 
-    @api("CUstream")
+    @api(results=1)
     def cuStreamCreate(self, flags):
         require(flags <= _STREAM_NON_BLOCKING, Result.INVALID_VALUE, "unknown flags")
         return self._ledger.add("stream", Stream(blocking=not flags))
 
-    @api("CUstream")
+    @api(results=1)
     def cuStreamCreateWithPriority(self, flags, priority):
         handle, (least, greatest) = self.cuStreamCreate(flags), card.PRIORITIES
         self._stream(handle).priority = max(greatest, min(priority, least))
         return handle
 
-    @api(int)
+    @api(results=1)
     def cuStreamGetPriority(self, stream):
         return self._stream(stream).priority
 
-    @api("CUcontext")
+    @api(results=1)
     def cuStreamGetCtx(self, stream):
         self._stream(stream)
         return PRIMARY_CONTEXT
@@ -148,7 +160,7 @@ class Driver(ContextCalls):
         require(flags == 0, Result.INVALID_VALUE, "the stand-in has no external events")
         self._scheduler.wait(self._stream(stream), self._ledger.get("event", event))
 
-    @api("CUevent")
+    @api(results=1)
     def cuEventCreate(self, flags):
         require(flags < 8, Result.INVALID_VALUE, "unknown flags")
         return self._ledger.add("event", Event(timed=not flags & _EVENT_DISABLE_TIMING))
@@ -162,7 +174,7 @@ class Driver(ContextCalls):
         self._scheduler.record(self._ledger.get("event", event), self._stream(stream))
 
     @api()
-    def cuEventSynchronize(self, event, poll=False):
+    def cuEventSynchronize(self, event, *, poll=False):
         mark = self._scheduler.mark(self._ledger.get("event", event))
         self._scheduler.unsafe_call()
         if mark:
@@ -172,9 +184,9 @@ class Driver(ContextCalls):
     def cuEventQuery(self, event):
         self.cuEventSynchronize(event, poll=True)
 
-    @api(float)
-    def cuEventElapsedTime(self, *handles):
-        events = [self._ledger.get("event", handle) for handle in handles]
+    @api(results=1)
+    def cuEventElapsedTime(self, first, last):
+        events = [self._ledger.get("event", handle) for handle in (first, last)]
         start, end = marks = [self._scheduler.mark(event) for event in events]
         require(all(marks), Result.INVALID_HANDLE, "an event was never recorded")
         require(all(e.timed for e in events), Result.INVALID_HANDLE, "an event has no timing")
@@ -188,24 +200,22 @@ class Driver(ContextCalls):
     def cuStreamBeginCapture(self, stream, mode):
         self._scheduler.begin_capture(self._stream(stream), mode)
 
-    @api("CUgraph")
+    @api(results=1)
     def cuStreamEndCapture(self, stream):
         return self._ledger.add("graph", self._scheduler.end_capture(self._stream(stream)))
 
-    @api("CUstreamCaptureStatus")
+    @api(results=1)
     def cuStreamIsCapturing(self, stream):
         return self._scheduler.capture_status(self._stream(stream))
 
-    @api("CUstreamCaptureMode", needs=INIT)
-    def cuThreadExchangeStreamCaptureMode(self, mode):
+    @api(needs=INIT)
+    def cuThreadExchangeStreamCaptureMode(self, address):
+        cell = ctypes.c_int.from_address(address)
+        mode = cell.value
         require(mode in (GLOBAL, THREAD_LOCAL, RELAXED), Result.INVALID_VALUE, "an unknown mode")
-        return self._scheduler.exchange_capture_mode(mode)
+        cell.value = self._scheduler.exchange_capture_mode(mode)
 
-    def lose_capture(self, stream):
-        """A capture is over even if ending it fails."""
-        self._scheduler.drop_capture(self._stream(stream).capture)
-
-    @api("CUgraphExec")
+    @api(results=1)
     def cuGraphInstantiate(self, graph, flags):
         return self._ledger.add(
             "graph exec", self._ledger.get("graph", graph, Result.INVALID_VALUE)
@@ -229,13 +239,13 @@ class Driver(ContextCalls):
 
     # Kernels
 
-    @api("CUmodule")
+    @api(results=1)
     def cuModuleLoadData(self, image):
         source = cubins.source_of(image, self._ledger.card.architecture)
         self.sources.append(source)
         return self._ledger.add("module", Module(source, self._ledger, self._memory))
 
-    @api("CUfunction")
+    @api(results=1)
     def cuModuleGetFunction(self, module, name):
         function = self._ledger.get("module", module).function(ctypes.string_at(name).decode())
         self._functions[id(function)] = module, function

@@ -1,8 +1,8 @@
 """The driver's functions for the device and its primary context."""
 
-import importlib
+import ctypes
 
-from tests.standin import card
+from tests.standin import card, driver_header
 from tests.standin.ledger import Ledger, Refused, Result, require
 from tests.standin.memory import Memory
 from tests.standin.streams import Scheduler
@@ -11,8 +11,8 @@ NOTHING, INIT, CONTEXT = range(3)
 PRIMARY_CONTEXT = 0xC00
 
 
-def api(*results: type | str, needs: int = CONTEXT):
-    """Declares the types of a function's results, those of cuda.bindings by name."""
+def api(results: int = 0, needs: int = CONTEXT):
+    """Declares a driver function, which returns the values of this many output parameters."""
 
     def declare(function):
         function.results, function.needs = results, needs
@@ -30,49 +30,51 @@ class ContextCalls:
         self._ledger, self._memory, self._scheduler = ledger, memory, scheduler
         self._initialized = False
 
-    def check_ready(self, needs: int) -> None:
-        require(self._initialized or needs == NOTHING, Result.NOT_INITIALIZED, "before cuInit")
-        if needs == CONTEXT:
+    def _run(self, name: str, arguments: list[int]) -> object:
+        function = getattr(self, name)
+        ready = self._initialized or function.needs == NOTHING
+        require(ready, Result.NOT_INITIALIZED, "before cuInit")
+        if function.needs == CONTEXT:
             self._ledger.need_context()
+        return function(*arguments)
 
     @api(needs=NOTHING)
     def cuInit(self, flags):
         require(flags == 0, Result.INVALID_VALUE, "the flags must be 0")
         self._initialized = True
 
-    @api(int, needs=NOTHING)
+    @api(results=1, needs=NOTHING)
     def cuDriverGetVersion(self):
         return self._ledger.card.properties["driverVer"]
 
-    @api(int, needs=INIT)
+    @api(results=1, needs=INIT)
     def cuDeviceGetCount(self):
         return 1
 
-    @api("CUdevice", needs=INIT)
+    @api(results=1, needs=INIT)
     def cuDeviceGet(self, ordinal):
         if ordinal != 0:  # a fair way to ask whether there is one
             raise Refused(Result.INVALID_DEVICE)
         return ordinal
 
-    @api(bytes, needs=INIT)
-    def cuDeviceGetName(self, length, device):
+    @api(needs=INIT)
+    def cuDeviceGetName(self, target, length, device):
         _check_device(device)
-        name = self._ledger.card.properties["deviceName"].encode()[: length - 1]
-        return (name + b"\0").ljust(length)  # cuda.bindings returns its whole buffer
+        # No report of a run on it may pass for a GPU's.
+        name = f"{self._ledger.card.properties['deviceName']} (stand-in, not a GPU)".encode()
+        (ctypes.c_char * length).from_address(target).value = name[: length - 1]
 
-    @api(int, needs=INIT)
+    @api(results=1, needs=INIT)
     def cuDeviceGetAttribute(self, attribute, device):
         _check_device(device)
-        names = importlib.import_module("cuda.bindings.driver").CUdevice_attribute
-        name = names(attribute).name.removeprefix("CU_DEVICE_ATTRIBUTE_")
-        return self._ledger.card.attributes[name]
+        return self._ledger.card.attributes[driver_header.device_attributes()[attribute]]
 
-    @api(int, needs=INIT)
+    @api(results=1, needs=INIT)
     def cuDeviceTotalMem(self, device):
         _check_device(device)
         return self._memory.capacity
 
-    @api("CUcontext", needs=INIT)
+    @api(results=1, needs=INIT)
     def cuDevicePrimaryCtxRetain(self, device):
         _check_device(device)
         self._ledger.retained += 1
@@ -93,7 +95,7 @@ class ContextCalls:
         require(context in (0, PRIMARY_CONTEXT), Result.INVALID_CONTEXT, "an unknown context")
         self._ledger.thread.context = context
 
-    @api("CUcontext", needs=INIT)
+    @api(results=1, needs=INIT)
     def cuCtxGetCurrent(self):
         return getattr(self._ledger.thread, "context", 0)
 
@@ -101,6 +103,6 @@ class ContextCalls:
     def cuCtxSynchronize(self):
         self._scheduler.synchronize()
 
-    @api(int, int)
+    @api(results=2)
     def cuCtxGetStreamPriorityRange(self):
         return card.PRIORITIES

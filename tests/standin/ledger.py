@@ -17,6 +17,7 @@ class Result(IntEnum):
     INVALID_VALUE = 1
     OUT_OF_MEMORY = 2
     NOT_INITIALIZED = 3
+    NO_DEVICE = 100
     INVALID_DEVICE = 101
     INVALID_IMAGE = 200
     INVALID_CONTEXT = 201
@@ -29,6 +30,7 @@ class Result(IntEnum):
     CONTEXT_IS_DESTROYED = 709
     MISALIGNED_ADDRESS = 716
     LAUNCH_FAILED = 719
+    NOT_SUPPORTED = 801
     STREAM_CAPTURE_UNSUPPORTED = 900
     STREAM_CAPTURE_INVALIDATED = 901
     STREAM_CAPTURE_MERGE = 902
@@ -53,6 +55,17 @@ def require(condition: object, status: int, violation: str) -> None:
         raise Refused(status, violation)
 
 
+class Violations(list[str]):
+    """Tells `listener` of each one as it happens."""
+
+    listener: Callable[[str], object] | None = None
+
+    def append(self, violation: str) -> None:
+        super().append(violation)
+        if self.listener:
+            self.listener(violation)
+
+
 @dataclass
 class _Entry:
     kind: str
@@ -69,17 +82,19 @@ class Ledger:
     def __init__(self, card: Card) -> None:
         self.card = card
         self.calls, self.executed = Counter(), Counter()
-        self.violations: list[str] = []
+        self.violations = Violations()
         self.planted: dict[tuple[str, int], int | None] = {}
         self.should_fail: Callable[[str], bool] = lambda name: False
+        self.before_call: Callable[[str], object] = lambda name: None
         self.retained = 0
         self.thread = threading.local()
         self.fault: Result | None = None
-        """A fault on the device is sticky: every later call in the context returns it."""
+        """A fault on the device is sticky: every later call that needs a context returns it."""
         self._objects: dict[int, _Entry] = {}
 
     def call(self, name: str, body: Callable[[], object], failure: int) -> tuple[int, object]:
         """Run one native call, and return its status and result."""
+        self.before_call(name)  # outside the lock, so that a hang stops no other thread
         with _lock:
             # No finalizer can run in the middle of a real call, so none may in the middle of ours.
             collecting = gc.isenabled()
@@ -109,7 +124,6 @@ class Ledger:
 
     def lose_context(self) -> None:
         """What was left in the context becomes unusable, and still counts as leaked."""
-        self.fault = None
         for entry in self._objects.values():
             if entry.lost is not None:
                 entry.lost = True

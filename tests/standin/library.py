@@ -4,6 +4,7 @@ import ctypes
 import re
 import traceback
 
+from tests.standin import libcuda
 from tests.standin.ledger import Ledger, Result
 from tests.standin.memory import Memory
 from tests.standin.streams import Scheduler
@@ -43,11 +44,12 @@ class Library:
         raise NotImplementedError(f"the stand-in has no {name}")
 
     def _call(self, name: str, arguments: tuple) -> int:
-        method = getattr(self, name)
+        def body():
+            libcuda.show_to_libraries(self._ledger.card)
+            return getattr(self, name)(*arguments)
+
         try:
-            status, result = self._ledger.call(
-                name, lambda: method(*arguments), self.INTERNAL_ERROR
-            )
+            status, result = self._ledger.call(name, body, self.INTERNAL_ERROR)
         except Exception:  # it cannot cross the C boundary
             self._ledger.violations.append(f"{name}: the stand-in broke:\n{traceback.format_exc()}")
             return self.INTERNAL_ERROR
