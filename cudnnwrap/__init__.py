@@ -45,6 +45,7 @@ from cudnnwrap.core.errors import (
     ShapeError,
     StateError,
 )
+from cudnnwrap.core.executor import ThreadExecutor
 from cudnnwrap.core.formulas import updates
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.pool import MemoryStats
@@ -204,6 +205,7 @@ __all__ = [
     "Tensor",
     "TensorDescriptor",
     "TensorFormat",
+    "ThreadExecutor",
     "TrainMode",
     "Variable",
     "Watched",

@@ -1,13 +1,13 @@
 """Worker: a thread that is bound to a device."""
 
 import os
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, StateError
+from cudnnwrap.core.executor import ThreadExecutor, run_here
 
 Result = TypeVar("Result")
 _STOPPED = "this worker has stopped, since its handlers are closed"
@@ -24,21 +24,20 @@ class Worker:
     ) -> None:
         self.device, self._setting = device, setting
         self.handlers: list[Any] = []
-        self._inside, self._stopped = threading.local(), False
-        self._by_process: dict[int, ThreadPoolExecutor] = {}
+        self._stopped = False
+        self._by_process: dict[int, ThreadExecutor] = {}
 
     @property
-    def _thread(self) -> ThreadPoolExecutor:
+    def _thread(self) -> ThreadExecutor:
         """A forked child has none of its parent's threads, and would wait for them for ever."""
         if (process := os.getpid()) not in self._by_process:
-            name, inside = f"cudnnwrap {self.device}", (self._inside, "here", True)
-            self._by_process.setdefault(process, ThreadPoolExecutor(1, name, setattr, inside))
+            self._by_process.setdefault(process, ThreadExecutor(1, f"cudnnwrap {self.device}"))
         return self._by_process[process]
 
     @property
     def is_current(self) -> bool:
         """Whether the calling thread is the worker."""
-        return hasattr(self._inside, "here")
+        return self._thread.is_current
 
     def submit(
         self, function: Callable[..., Result], /, *args: Any, **kwargs: Any
@@ -54,14 +53,7 @@ class Worker:
             with setting:
                 return function(*args, **kwargs)
 
-        if not self.is_current:
-            return self._thread.submit(run)
-        future: Future[Result] = Future()
-        try:
-            future.set_result(run())
-        except Exception as error:
-            future.set_exception(error)
-        return future
+        return run_here(run) if self.is_current else self._thread.submit(run)
 
     def serve(self, handler: Any) -> "Worker":
         """For a new handler that uses this worker. One of another device is refused."""
@@ -74,11 +66,10 @@ class Worker:
 
     def leave(self, handler: Any) -> None:
         """Finishes what has been submitted, before `handler` closes."""
-        if not self.is_current:
-            with suppress(RuntimeError):  # the interpreter is exiting, and has joined the thread
-                self._thread.submit(int).result()
+        if not (self.is_current or self._stopped):
+            self._thread.submit(int).result()
         if handler in self.handlers:
             self.handlers.remove(handler)
         if not self.handlers:
             self._stopped = True
-            self._thread.shutdown(wait=not self.is_current)
+            self._thread.shutdown()

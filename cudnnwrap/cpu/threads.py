@@ -4,11 +4,12 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import threadpoolctl
+
+from cudnnwrap.core.executor import ThreadExecutor
 
 Job = Callable[[], object]
 
@@ -23,7 +24,7 @@ class _Threads:
         # BLAS has read OMP_NUM_THREADS and its kin, so its count is the user's wish.
         wishes = [library.num_threads for library in self.blas]
         _Threads.count = min([len(cores) if cores else os.cpu_count() or 1, *wishes, self.count])
-        self.pool = ThreadPoolExecutor(
+        self.pool = ThreadExecutor(
             max(self.count - 1, 1), "cudnnwrap", initializer=lambda: np.seterr(all="ignore")
         )
         self._lock, self._holders = threading.Lock(), 0

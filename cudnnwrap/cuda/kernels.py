@@ -4,13 +4,14 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 from cudnnwrap.core.buffer import Buffer
 from cudnnwrap.core.cache import Cache
 from cudnnwrap.core.descriptors import TensorDescriptor
 from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.executor import ThreadExecutor
 from cudnnwrap.core.handles.kernels import KernelOperation, Kernels
 from cudnnwrap.core.kernel import Kernel
 from cudnnwrap.core.operation import Operation
@@ -38,7 +39,7 @@ class CudaKernels(Kernels):
         self._context, self._compiler = context, compiler
         self._raw = Cache[RawKernel](limit=256)
         # NVRTC lets go of the interpreter lock, so a plan's kernels compile beside each other.
-        self._compiling = ThreadPoolExecutor(min(os.cpu_count() or 1, 16), "cudnnwrap-nvrtc")
+        self._compiling = ThreadExecutor(min(os.cpu_count() or 1, 16), "cudnnwrap-nvrtc")
 
     def _loop(self, kernel: Kernel) -> Operation:
         return _CudaKernel(self._runtime, self._context, self._compile, [kernel])

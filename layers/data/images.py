@@ -3,13 +3,13 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
 
+import cudnnwrap as cw
 from layers.data.errors import DataError, reading
 from layers.data.preprocessing import MODES, channels_of, decode, fitted, mode_for
 from layers.state import Array
@@ -97,7 +97,7 @@ def _as_picture(pixels: Array) -> Image.Image:
 
 def _in_threads(function: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
     """`map`, in parallel, since Pillow decodes without the interpreter's lock."""
-    pool = ThreadPoolExecutor(_THREADS, "layers-decode")
+    pool = cw.ThreadExecutor(_THREADS, "layers-decode")
     try:
         yield from pool.map(function, items)
     finally:

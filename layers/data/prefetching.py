@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
 
@@ -42,7 +41,7 @@ def prefetch(
 
 
 def _ahead(batches: Iterator[tuple[Array, ...]]) -> Generator[tuple[Array, ...], None, None]:
-    thread = ThreadPoolExecutor(1, "layers-prefetch")
+    thread = cw.ThreadExecutor(1, "layers-prefetch")
 
     def following() -> tuple[Array, ...] | None:
         return next(batches, None)

@@ -11,6 +11,7 @@ import os
 import struct
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from ctypes import c_int64, c_void_p
 
 from cudnnwrap.cpu import threads
@@ -108,8 +109,9 @@ class _Team:
             self._code[1].address("serve")
         )
         self._asleep: list[threading.Lock] = []
-        for number in range(1, size):
-            threading.Thread(None, self._help, "cudnnwrap", (number,), daemon=True).start()
+        with suppress(RuntimeError):  # as Python exits it may refuse; the caller then does all
+            for number in range(1, size):
+                threading.Thread(None, self._help, "cudnnwrap", (number,), daemon=True).start()
 
     def wake(self) -> None:
         try:

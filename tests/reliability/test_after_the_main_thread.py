@@ -1,0 +1,54 @@
+"""Work goes on in a thread that outlives the main one, and in an `atexit` function."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+PROGRAM = """
+import atexit, contextlib, sys, threading
+
+def work():
+    import numpy as np
+    import cudnnwrap as cw
+    import layers
+    from tests.standin import StandIn
+
+    card = StandIn().installed() if device == "standin" else contextlib.nullcontext()
+    with card, cw.Handler("cpu" if device == "cpu" else "cuda") as h:
+        tripled = (cw.tensor(np.ones((1024, 1024), np.float32)) * 3).max().item()
+        on_worker = h.worker.submit(lambda: cw.jit(lambda x: x + 2)(cw.ones(())).item()).result()
+        train = layers.data.load(folder)[0]
+        batches = layers.data.prefetch([(np.ones(2, np.float32),)] * 3, h)
+        print(tripled, on_worker, len(train.classes), len(list(batches)))
+
+def after_the_main_thread():
+    threading.main_thread().join()
+    work()
+
+device, when, folder = sys.argv[1:]
+if when == "atexit":
+    import cudnnwrap
+    atexit.register(work)
+else:
+    threading.Thread(target=after_the_main_thread).start()
+"""
+
+
+@pytest.mark.parametrize("when", ["thread", "atexit"])
+def test_kernels_workers_and_loaders(device, when, tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        for number in range(5):
+            Image.new("L", (4, 4), number + ord(name)).save(tmp_path / name / f"{number}.png")
+    job = subprocess.run(
+        [sys.executable, "-c", PROGRAM, device, when, tmp_path],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"CUDNNWRAP_NUMPY_ONLY": "1"},  # whose lanes run on a pool too
+        capture_output=True,
+        text=True,
+    )
+    assert job.stdout.split() == ["3.0", "3.0", "2", "3"], job.stderr
