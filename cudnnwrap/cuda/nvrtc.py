@@ -1,11 +1,16 @@
 """Compiles CUDA C at run time."""
 
 import os
+import re
 
 from cudnnwrap.core.disk import DiskCache
 from cudnnwrap.core.errors import LibraryError
 from cudnnwrap.cuda.bindings import library
 from cudnnwrap.cuda.bindings.driver import Checked
+
+_INCLUDE = re.compile(r"#\s*include")
+_HEADERS = "cudart", "cccl", "nvcc"
+"""cuda.pathfinder's names. `cooperative_groups.h` needs the second, and `mma.h` the third."""
 
 
 class Compiler:
@@ -21,7 +26,7 @@ class Compiler:
 
     def compile(self, source: str) -> bytes:
         options = self._options(source)
-        if "#include" in source:  # a header may have changed
+        if _INCLUDE.search(source):  # a header may have changed
             return self._compile(source, options)[0]
         return self._disk.get(f"{options}\n{source}", lambda: self._compile(source, options)[0])
 
@@ -32,9 +37,10 @@ class Compiler:
     def _options(self, source: str) -> list[bytes]:
         # Without fused multiply-adds, a value that two kernels compute has the same bits in both.
         options = [f"--gpu-architecture={self._target}".encode(), b"--std=c++17", b"--fmad=false"]
-        if "#include" in source:
-            headers = library.import_extra("cuda.pathfinder").find_nvidia_header_directory("cudart")
-            options += [f"--include-path={headers}".encode()] * bool(headers)
+        if _INCLUDE.search(source):
+            find = library.import_extra("cuda.pathfinder").find_nvidia_header_directory
+            folders = dict.fromkeys(filter(None, map(find, _HEADERS)))
+            options += [os.fsencode(f"--include-path={folder}") for folder in folders]
         return options
 
     def _compile(self, source: str, options: list[bytes]) -> tuple[bytes, str]:

@@ -6,6 +6,7 @@ import pytest
 import cudnnwrap as cw
 from cudnnwrap.core.expr.table import TABLE, Typing
 from cudnnwrap.cuda.nvrtc import Compiler
+from tests.checks.tools import need_cuda_wheels
 
 
 def every_row(whole, *floats):
@@ -26,6 +27,31 @@ def source(standin):
 def test_every_row_of_the_table_compiles(source, capability):
     assert "cw_philox" in "".join(source) and "cw_to_float16(v" in "".join(source)
     assert all(Compiler(capability).compile(text).startswith(b"\x7fELF") for text in source)
+
+
+HEADERS = """
+#include <cooperative_groups.h>
+#include <cooperative_groups/reduce.h>
+#include <cuda_bf16.h>
+# include <mma.h>
+extern "C" __global__ void product(const __half* a, const __half* b, float* c) {
+  using namespace nvcuda::wmma;
+  fragment<matrix_a, 16, 16, 16, __half, row_major> left;
+  fragment<matrix_b, 16, 16, 16, __half, row_major> right;
+  fragment<accumulator, 16, 16, 16, float> sum;
+  fill_fragment(sum, 0);
+  load_matrix_sync(left, a, 16);
+  load_matrix_sync(right, b, 16);
+  mma_sync(sum, left, right, sum);
+  store_matrix_sync(c, sum, 16, mem_row_major);
+  cooperative_groups::this_thread_block().sync();
+}"""
+
+
+def test_the_extras_bring_cudas_headers():
+    need_cuda_wheels()
+    ptx = Compiler(999).compile(HEADERS)
+    assert b"wmma.mma.sync" in ptx and b"barrier.sync" in ptx
 
 
 def test_an_unknown_card_gets_ptx_and_a_planted_mistake_is_quoted(standin):
