@@ -14,6 +14,7 @@ test: .venv/test.ready
 
 test-long: .venv/test.ready
 	.venv/bin/python $(PYTEST) -m long
+	.venv/bin/python $(PYTEST) -m "not long" -p tests.cycles tests/backends
 
 # Without the cpu extra's compiled code.
 test-numpy: .venv/test.ready
@@ -48,11 +49,11 @@ benchmark: .venv/test.ready .venv-parity/ready
 
 .venv/base.ready: INSTALL = -e ".[cpu]"
 .venv/cuda12.ready: INSTALL = -e ".[cuda12,cpu]"
-.venv/test.ready: INSTALL = --group test -e $(if $(LINUX),".[cuda12]" --group headers12,.)
+.venv/test.ready: INSTALL = --group test -e $(if $(LINUX),".[cuda12]",.)
 .venv/lint.ready: INSTALL = --group lint -e .
 .venv/docs.ready: INSTALL = --group docs -e .
 .venv-parity/ready: INSTALL = --group test --group parity -e .
-.venv-cuda13/ready: INSTALL = --group test --group headers13 -e ".[cuda13]"
+.venv-cuda13/ready: INSTALL = --group test -e ".[cuda13]"
 
 .venv/%.ready: .venv/made pyproject.toml
 	.venv/bin/python -m pip install -q $(INSTALL)

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import cudnnwrap as cw
+from cudnnwrap.cuda.ownership import destroy_postponed
 from tests.checks.tools import need_compiler, need_cuda_wheels
 from tests.standin import StandIn
 
@@ -72,7 +73,9 @@ def standin(request):
         yield device
     assert not device.violations
     request.node.funcargs.clear()
-    gc.collect()
+    while gc.collect():  # a native object's parents go only in the round after it
+        pass
+    destroy_postponed()
     assert not device.live()
 
 

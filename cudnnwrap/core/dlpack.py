@@ -6,7 +6,7 @@ to NumPy's C code.
 """
 
 import ctypes
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
@@ -56,7 +56,7 @@ class Region:
     """Of its lowest byte."""
     descriptor: TensorDescriptor
     read_only: bool
-    owner: object
+    owner: object = field(repr=False)
 
     @classmethod
     def of(cls, interface: dict[str, Any], dtype: DataType, owner: object) -> "Region":
@@ -111,4 +111,5 @@ def consume(producer: Any, stream: int | None) -> Region:
     interface = dict(array.__array_interface__)
     if _name(capsule) == b"used_dltensor":  # has no flag for it, and NumPy assumes the worst
         interface["data"] = interface["data"][0], False
-    return Region.of(interface, dtype, array)
+    # The array's base owns the memory. The array itself would read a GPU's memory if printed.
+    return Region.of(interface, dtype, array.base)

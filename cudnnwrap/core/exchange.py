@@ -1,7 +1,5 @@
 """Sharing memory with other libraries, with no copy, ordered against their streams."""
 
-import sys
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,7 @@ from cudnnwrap.core import dlpack
 from cudnnwrap.core.descriptors import Array, TensorDescriptor, dense
 from cudnnwrap.core.dlpack import Device, Region
 from cudnnwrap.core.enums import DataType, MemoryKind
-from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, Error, ExchangeError
+from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ExchangeError
 from cudnnwrap.core.pool import GRAIN, Block, Lease
 from cudnnwrap.core.runtime import Runtime
 from cudnnwrap.core.stream import Event
@@ -77,8 +75,10 @@ class View:
         for event in self._pending():
             event.sync()
         own = self._region.descriptor.dtype
-        shared = self._region.as_array(f"V{own.itemsize}").view(own.dtype)
-        return np.array(shared, dtype, copy=copy)
+        shared = self._region.as_array(f"V{own.itemsize}")
+        if self._block.host is None:
+            self._runtime.memory.lend_to_host(shared)
+        return np.array(shared.view(own.dtype), dtype, copy=copy)
 
 
 def foreign_region(runtime: Runtime, array: Any) -> Region:
@@ -130,14 +130,6 @@ def host_bytes(region: Region) -> Array:
     return Region(region.address, layout, region.read_only, region.owner).as_array(np.uint8)
 
 
-class _Lender:
-    def give_back(self, block: Block) -> None:
-        """Its owner may reuse the memory at once, so our work on it must be over."""
-        for event in () if sys.is_finalizing() else block.uses():
-            with suppress(Error):
-                event.sync()
-
-
 def borrow(runtime: Runtime, array: Any) -> tuple[Lease, TensorDescriptor]:
     runtime.check_open()
     runtime.check_not_capturing("borrowing memory")
@@ -147,7 +139,8 @@ def borrow(runtime: Runtime, array: Any) -> tuple[Lease, TensorDescriptor]:
     block.borrowed, block.read_only = True, region.read_only
     if runtime.asynchronous:
         block.writer = runtime.stream.mark()
-    return Lease(_Lender(), block), region.descriptor
+    # Its owner may reuse the memory at once, so our work on it must be over by then.
+    return Lease(block, runtime.memory.keep_until_done(block)), region.descriptor
 
 
 class UsersAllocator:

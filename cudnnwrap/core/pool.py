@@ -3,15 +3,16 @@
 import functools
 import heapq
 import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from cudnnwrap.core.descriptors import Array
 from cudnnwrap.core.enums import MemoryKind
 from cudnnwrap.core.errors import ArgumentError, OutOfMemoryError
+from cudnnwrap.core.lifetime import sentinel
 from cudnnwrap.core.stream import Event, Stream
 
 GRAIN = 256
@@ -39,7 +40,7 @@ class Block:
     kind: MemoryKind
     host: Array | None
     """The bytes, where the host can address them."""
-    owner: object = None
+    owner: object = field(default=None, repr=False)
     """Frees the memory when it is dropped."""
     writer: Event | None = None
     readers: dict[int, Event] = field(default_factory=dict)
@@ -92,7 +93,15 @@ class Memory(ABC):
 
     @abstractmethod
     def keep_until_idle(self, owner: object) -> object:
-        """Something that, once dropped, lets go of `owner` when no work is pending."""
+        """Something that, once dropped, lets go of `owner` when none of our work is pending."""
+
+    @abstractmethod
+    def keep_until_done(self, block: Block) -> object:
+        """Something that, once dropped, lets go of `block` when the work on it is done."""
+
+    @abstractmethod
+    def lend_to_host(self, array: Array) -> None:
+        """Make it safe for the host to use an array over unified memory while it lives."""
 
     @abstractmethod
     def bind(self) -> None:
@@ -126,6 +135,8 @@ class Pool:
         """The user's source of device memory, in place of the backend."""
         self._cached: defaultdict[object, list[tuple[int, Block]]] = defaultdict(list)
         """Heaps by address. Taking the lowest makes a repeated step meet the same addresses."""
+        self._leased: dict[int, tuple[object, Block]] = {}
+        """The weak reference that tells when a lease has ended, by its id, with the block."""
         self._in_use = self._peak = self._reserved = 0
         self._closed = False
         self._lock = threading.RLock()  # the garbage collector gives blocks back at any moment
@@ -140,7 +151,10 @@ class Pool:
             self._in_use += size
             if self._in_use > self._peak:
                 self._peak = self._in_use
-        return Lease(self, block)
+            lease = Lease(block, sentinel())
+            end = weakref.ref(lease.keeper, self._give_back)
+            self._leased[id(end)] = end, block
+        return lease
 
     def _grow(self, size: int, kind: MemoryKind) -> Block:
         if self._reserved - self._in_use > max(self._peak, _ALWAYS_CACHED):
@@ -168,13 +182,14 @@ class Pool:
         except MemoryError:
             return None
 
-    def give_back(self, block: Block) -> None:
+    def _give_back(self, end: object) -> None:
         with self._lock:
+            block = self._leased.pop(id(end))[1]
             self._in_use -= block.nbytes
             block.shared = False
             if self._closed:
                 self._reserved -= block.nbytes
-            else:  # an exported block waits for the next trim, whose freeing waits for the device
+            else:  # an exported block waits for the next trim
                 cached = self._cached[None if block.exported else (block.kind, block.nbytes)]
                 heapq.heappush(cached, (block.address, block))
 
@@ -182,6 +197,8 @@ class Pool:
         """Free the cached blocks."""
         with self._lock:
             self._on_trim()
+            if self.allocator and self._cached[None]:  # unlike the driver, it would not wait
+                self._memory.drain()
             cached, self._cached = self._cached, defaultdict(list)
             self._reserved -= sum(block.nbytes for blocks in cached.values() for _, block in blocks)
 
@@ -193,17 +210,11 @@ class Pool:
         return MemoryStats(self._in_use, self._peak, self._reserved)
 
 
-class Lender(Protocol):
-    def give_back(self, block: Block) -> None: ...
-
-
 class Lease:
     """Keeps a block out of the pool for as long as a buffer, a slice or a graph refers to it."""
 
-    __slots__ = ("block", "pool")
+    __slots__ = ("block", "keeper")
 
-    def __init__(self, pool: Lender, block: Block) -> None:
-        self.pool, self.block = pool, block
-
-    def __del__(self) -> None:
-        self.pool.give_back(self.block)
+    def __init__(self, block: Block, keeper: object) -> None:
+        """The block is given back when `keeper`, which nothing else may hold, is dropped."""
+        self.block, self.keeper = block, keeper

@@ -44,6 +44,12 @@ class CpuMemory(Memory):
     def keep_until_idle(self, owner: object) -> object:
         return owner
 
+    def keep_until_done(self, block: Block) -> object:
+        return block
+
+    def lend_to_host(self, array: Array) -> None:
+        """All memory is the host's."""
+
     def bind(self) -> None:
         """Every thread has the CPU."""
 

@@ -1,23 +1,15 @@
-"""A device's primary context, and the ownership of what is made in it."""
+"""A card, as one handler sees it."""
 
 import ctypes
-import os
-import threading
-import weakref
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from cudnnwrap.core.collector import collector_paused
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import DeviceError, LibraryError, NoDeviceError
 from cudnnwrap.cuda.bindings import driver
+from cudnnwrap.cuda.ownership import CAPTURING, Owned, PendingWork, PrimaryContext
 
-CAPTURING = threading.RLock()
-"""Held during a native capture, which a wait for the whole device would invalidate.
-
-The collector is paused under it: it would take a pool's lock, whose holder may wait for this one.
-"""
+__all__ = ["Context", "Owned", "scale_of"]
 
 
 def scale_of(dtype: DataType) -> Any:
@@ -25,37 +17,8 @@ def scale_of(dtype: DataType) -> Any:
     return ctypes.c_double if dtype is DataType.FLOAT64 else ctypes.c_float
 
 
-class Owned:
-    """A native object, which ctypes accepts as an argument. It is destroyed before its parents."""
-
-    def __init__(self, value: Any, destroy: Callable[[int], object], *parents: object) -> None:
-        self.value = int(value)
-        self._as_parameter_ = ctypes.c_void_p(self.value)
-        self.close = weakref.finalize(self, _destroy, destroy, self.value, os.getpid(), parents)
-        self.close.atexit = False  # the driver may be gone by then, and frees it all anyway
-
-    @classmethod
-    def create(
-        cls,
-        create: Callable[..., None],
-        destroy: Callable[[int], object],
-        *arguments: Any,
-        parents: tuple[object, ...] = (),
-    ) -> "Owned":
-        """From a function whose first argument receives the object."""
-        value = ctypes.c_void_p()
-        create(ctypes.byref(value), *arguments)
-        return cls(value.value, destroy, *parents)
-
-
-def _destroy(destroy: Callable[[int], object], value: int, pid: int, parents: object) -> None:
-    if pid == os.getpid():
-        with suppress(LibraryError):  # a broken context has already raised from the user's call
-            destroy(value)
-
-
 class Context:
-    """The primary context, which other CUDA libraries in the process share."""
+    """Its properties, its primary context, and the handler's work that is pending on it."""
 
     def __init__(self, index: int) -> None:
         self.driver = cu = driver.Checked(driver.import_driver())
@@ -72,11 +35,13 @@ class Context:
             raise DeviceError(f"there is no cuda:{index}: the driver sees {count} card(s)")
         self.index = index
         device = cu.cuDeviceGet(index)
-        self.native = cu.cuDevicePrimaryCtxRetain(device)
-        self._retained = Owned(self.native, lambda _: cu.cuDevicePrimaryCtxRelease(device))
-        self._pid = os.getpid()
+        primary = PrimaryContext(cu, device)
+        self.native, self.bind, self.at_once = primary.native, primary.bind, primary.at_once
+        self.pending = PendingWork(cu, primary)
+        self.when_idle = self.pending.when_idle
         self.name, self.capability = self._name(device), self._capability(device)
         self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT", device)
+        self.concurrent_managed_access = bool(self._attribute("CONCURRENT_MANAGED_ACCESS", device))
         self.bind()
 
     def describe(self, index: int) -> str:
@@ -98,38 +63,9 @@ class Context:
         attribute = getattr(self.driver.module.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(self.driver.cuDeviceGetAttribute(attribute, device))
 
-    def bind(self) -> None:
-        """Make this context the calling thread's; another library may have changed that."""
-        if self._pid != os.getpid():
-            raise DeviceError("CUDA cannot be used after fork; start the process with 'spawn'")
-        self.driver.cuCtxSetCurrent(self.native)
-
     def sync(self) -> None:
+        """Waits for the whole device, which no finalizer may do."""
         with CAPTURING, collector_paused():
             self.bind()
             self.driver.cuCtxSynchronize()
-
-    def at_once(self, destroy: Callable[[int], object]) -> Callable[[int], None]:
-        """A destructor for what CUDA itself keeps until pending work is done."""
-
-        def bound(value: int) -> None:
-            # It may run in the middle of work on another card, ours or another library's.
-            interrupted = self.driver.cuCtxGetCurrent()
-            try:
-                self.bind()
-                destroy(value)
-            finally:
-                self.driver.cuCtxSetCurrent(interrupted)
-
-        return bound
-
-    def when_idle(self, destroy: Callable[[int], object]) -> Callable[[int], None]:
-        """A destructor for what pending work may still need."""
-
-        def waiting(value: int) -> None:
-            with CAPTURING, collector_paused():
-                with suppress(LibraryError):
-                    self.driver.cuCtxSynchronize()
-                destroy(value)
-
-        return self.at_once(waiting)
+            self.pending.forget_finished()

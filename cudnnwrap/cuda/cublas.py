@@ -20,8 +20,9 @@ from cudnnwrap.core.stream import Task
 from cudnnwrap.cuda.bindings.cublas import PointerMode
 from cudnnwrap.cuda.bindings.cublaslt import Epilogue
 from cudnnwrap.cuda.bindings.library import Library
-from cudnnwrap.cuda.context import Context, Owned, scale_of
+from cudnnwrap.cuda.context import Context, scale_of
 from cudnnwrap.cuda.cublas_matmul import DATA, LtMatmul, epilogue_of
+from cudnnwrap.cuda.ownership import LibraryHandle, Owned
 from cudnnwrap.cuda.stream import CudaStream
 
 _VECTOR_CALLS = "axpy", "scal", "dot", "nrm2"
@@ -41,13 +42,15 @@ class CudaCublas(Cublas):
     ) -> None:
         super().__init__(runtime, loop)
         self._context, self._lt, self._blas = context, lt, blas
-        self._lt_handle = Owned.create(lt.cublasLtCreate, context.when_idle(lt.cublasLtDestroy))
+        self._lt_handle = LibraryHandle.create(
+            lt.cublasLtCreate, context.when_idle(lt.cublasLtDestroy)
+        )
 
     @functools.cached_property
     def _blas_handle(self) -> Owned:
         """Made on first use, since it takes time and memory, and networks do not need it."""
         destroy = self._context.when_idle(self._blas.cublasDestroy_v2)
-        return Owned.create(self._blas.cublasCreate_v2, destroy)
+        return LibraryHandle.create(self._blas.cublasCreate_v2, destroy)
 
     def _matmul(self, problem: Matmul) -> Operation | None:
         if (epilogue := epilogue_of(problem)) is None:

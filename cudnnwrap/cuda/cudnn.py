@@ -17,10 +17,11 @@ from cudnnwrap.core.runtime import Runtime
 from cudnnwrap.core.stream import Task
 from cudnnwrap.cuda.bindings.cudnn import Attribute, Kind, Type
 from cudnnwrap.cuda.bindings.library import Library
-from cudnnwrap.cuda.context import Context, Owned
+from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.cudnn_descriptor import Descriptor
 from cudnnwrap.cuda.cudnn_graph import UIDS, ExecutionPlan, Planner
 from cudnnwrap.cuda.cudnn_plain import PlainCalls
+from cudnnwrap.cuda.ownership import LibraryHandle
 from cudnnwrap.cuda.stream import CudaStream
 
 
@@ -35,7 +36,7 @@ class CudaCudnn(Cudnn):
         library: Library,
     ) -> None:
         super().__init__(runtime, loop)
-        handle = Owned.create(library.cudnnCreate, context.when_idle(library.cudnnDestroy))
+        handle = LibraryHandle.create(library.cudnnCreate, context.when_idle(library.cudnnDestroy))
         self._planner = Planner(library, handle, context, runtime.options)
         self._plain = PlainCalls(runtime, library, handle)
 

@@ -19,8 +19,9 @@ from cudnnwrap.core.runtime import Runtime, Work
 from cudnnwrap.core.stream import Task
 from cudnnwrap.cuda.bindings import cudnn as native
 from cudnnwrap.cuda.bindings.library import Library
-from cudnnwrap.cuda.context import Owned, scale_of
+from cudnnwrap.cuda.context import scale_of
 from cudnnwrap.cuda.cudnn_descriptor import DATA
+from cudnnwrap.cuda.ownership import Owned
 from cudnnwrap.cuda.stream import CudaStream
 
 _POOLING = {

@@ -10,7 +10,8 @@ from cudnnwrap.core.runtime import Runtime
 from cudnnwrap.core.stream import Event, Task
 from cudnnwrap.cuda.bindings.curand import Generator
 from cudnnwrap.cuda.bindings.library import Library
-from cudnnwrap.cuda.context import Context, Owned
+from cudnnwrap.cuda.context import Context
+from cudnnwrap.cuda.ownership import Owned
 from cudnnwrap.cuda.stream import CudaStream
 
 

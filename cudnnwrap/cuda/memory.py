@@ -13,7 +13,9 @@ from cudnnwrap.core.enums import MemoryKind
 from cudnnwrap.core.errors import LibraryError, OutOfMemoryError
 from cudnnwrap.core.pool import Block, Memory
 from cudnnwrap.cuda.bindings.driver import OUT_OF_MEMORY
-from cudnnwrap.cuda.context import Context, Owned
+from cudnnwrap.cuda.context import Context
+from cudnnwrap.cuda.ownership import Owned
+from cudnnwrap.cuda.stream import HOST_ARRAYS
 
 _STAGE_BYTES, _STAGES = 1 << 20, 8
 
@@ -86,6 +88,19 @@ class CudaMemory(Memory):
 
     def keep_until_idle(self, owner: object) -> object:
         return Owned(0, self._context.when_idle(int), owner)
+
+    def keep_until_done(self, block: Block) -> object:
+        def wait(_: int) -> None:
+            for event in block.uses():
+                event.sync()
+
+        return Owned(0, self._context.at_once(wait))
+
+    def lend_to_host(self, array: Array) -> None:
+        if not self._context.concurrent_managed_access:
+            HOST_ARRAYS.add(id(array))
+            weakref.finalize(array, HOST_ARRAYS.discard, id(array))
+            self._context.sync()
 
     def bind(self) -> None:
         self._context.bind()

@@ -4,7 +4,8 @@ import ctypes
 from collections.abc import Sequence
 from typing import Any
 
-from cudnnwrap.cuda.context import Context, Owned
+from cudnnwrap.cuda.context import Context
+from cudnnwrap.cuda.ownership import Owned
 from cudnnwrap.cuda.stream import CudaStream
 
 

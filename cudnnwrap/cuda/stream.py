@@ -8,18 +8,19 @@ from cudnnwrap.core.enums import StreamPriority
 from cudnnwrap.core.errors import ArgumentError, LibraryError
 from cudnnwrap.core.stream import Event, Stream, Streams, Task, Turn
 from cudnnwrap.cuda.bindings.driver import NOT_READY
-from cudnnwrap.cuda.context import CAPTURING, Context, Owned
+from cudnnwrap.cuda.context import Context
+from cudnnwrap.cuda.ownership import CAPTURING, Owned
+
+HOST_ARRAYS: set[int] = set()
+"""The ids of arrays over managed memory that the host may not touch while any kernel runs."""
 
 
 class CudaEvent(Event):
     def __init__(self, stream: "CudaStream", timed: bool) -> None:
         super().__init__(stream)
         self._context = context = stream.context
-        cu = context.driver
         context.bind()
-        flags = 0 if timed else cu.module.CUevent_flags.CU_EVENT_DISABLE_TIMING.value
-        self.native = Owned(cu.cuEventCreate(flags), context.at_once(cu.cuEventDestroy))
-        cu.cuEventRecord(self.native.value, stream.handle)
+        self.native = context.pending.record(stream.handle, timed)
 
     @property
     def done(self) -> bool:
@@ -52,6 +53,8 @@ class CudaStream(Stream):
     def run(self, task: Task) -> None:
         self.context.bind()
         task(self)
+        if HOST_ARRAYS and not self.context.pending.is_capturing(self.handle):
+            self.sync()
 
     def mark(self, timed: bool = False) -> Event:
         return CudaEvent(self, timed)
@@ -95,6 +98,23 @@ class CudaStream(Stream):
         self._native.close()
 
 
+class _BorrowedStream(CudaStream):
+    """Its owner may capture or destroy it at any time, so an event marks where our work ends."""
+
+    _end: Owned | None = None
+
+    def run(self, task: Task) -> None:
+        super().run(task)
+        pending = self.context.pending
+        if not pending.is_capturing(self.handle):
+            previous, self._end = self._end, pending.record(self.handle)
+            pending.events.add(self._end)
+            if previous is None:
+                pending.forget_finished()  # those of streams that were borrowed before
+            else:
+                pending.events.discard(previous)
+
+
 def _enqueue(tasks: Sequence[Task], turns: Sequence[Turn], main: Stream, side: Stream) -> None:
     """In a capture, events become the graph's edges. The side stream must fork and join again."""
     awaited = {turn.after for turn in turns}
@@ -124,9 +144,7 @@ class CudaStreams(Streams):
         # Non-blocking, so that other libraries' use of the legacy stream never meets ours.
         flags = cu.module.CUstream_flags.CU_STREAM_NON_BLOCKING.value
         rank = cu.cuCtxGetStreamPriorityRange()[1] if priority is StreamPriority.HIGH else 0
-        native = Owned(
-            cu.cuStreamCreateWithPriority(flags, rank), context.at_once(cu.cuStreamDestroy)
-        )
+        native = context.pending.own_stream(cu.cuStreamCreateWithPriority(flags, rank))
         return CudaStream(context, native, priority)
 
     def borrow(self, handle: int, owner: object) -> Stream:
@@ -137,4 +155,4 @@ class CudaStreams(Streams):
         priority = (
             StreamPriority.HIGH if cu.cuStreamGetPriority(handle) < 0 else StreamPriority.NORMAL
         )
-        return CudaStream(context, Owned(handle, int, owner), priority)
+        return _BorrowedStream(context, Owned(handle, int, owner), priority)

@@ -20,8 +20,8 @@ from cudnnwrap.core.calls import activation, batch_norm, dropout, lrn, pooling, 
 from cudnnwrap.cuda import cudnn_plain
 from cudnnwrap.cuda.bindings import cudnn
 from cudnnwrap.cuda.bindings.library import Library
-from cudnnwrap.cuda.context import Owned
 from cudnnwrap.cuda.cudnn_descriptor import Descriptor
+from cudnnwrap.cuda.ownership import Owned
 from tests.checks.tools import need_cuda_wheels
 from tests.standin import card
 

@@ -11,6 +11,7 @@ import pytest
 import cudnnwrap as cw
 import layers
 from cudnnwrap.cuda.nvrtc import Compiler
+from cudnnwrap.cuda.ownership import destroy_postponed
 from tests.reference import sample
 from tests.standin import StandIn
 from tests.steps import training_step
@@ -79,6 +80,7 @@ def test_each_call_fails_in_turn(standin, wrap):
         with device.installed():
             outcome = train(wrap)
             gc.collect()
+            destroy_postponed()
         if not saboteur.name:
             break
         # A call may be tried again or done another way, and a destructor has nobody to tell.

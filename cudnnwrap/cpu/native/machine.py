@@ -5,11 +5,13 @@ import functools
 import importlib
 import os
 import threading
+import weakref
 from contextlib import suppress
 from typing import Any
 
 from cudnnwrap.core.cache import Cache
 from cudnnwrap.core.disk import DiskCache
+from cudnnwrap.core.lifetime import sentinel
 
 
 def available() -> bool:
@@ -26,7 +28,9 @@ class Compiled:
     """A module's machine code, which lives as long as this does."""
 
     def __init__(self, engine: Any) -> None:
-        self._engine = engine
+        self._engine, self._sentinel = engine, sentinel()
+        # The collector would free the code while other finalizers in its cycle may still call it.
+        weakref.finalize(self._sentinel, engine.close).atexit = False
 
     def address(self, name: str) -> int:
         return int(self._engine.get_function_address(name))

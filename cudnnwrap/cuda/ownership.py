@@ -1,0 +1,193 @@
+"""Gives each native object one owner, and destroys it without disturbing other work on the card.
+
+A finalizer can run at any moment, such as in the middle of another library's graph capture. A wait
+for the whole device would invalidate that capture, so a finalizer waits only for our own work.
+"""
+
+import ctypes
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, Self
+
+from cudnnwrap.core.collector import collector_paused
+from cudnnwrap.core.errors import DeviceError, LibraryError
+from cudnnwrap.core.lifetime import sentinel
+from cudnnwrap.cuda.bindings.driver import Checked
+
+Destructor = Callable[[int], object]
+
+CAPTURING = threading.RLock()
+"""Held during a native capture of ours, and while a finalizer waits.
+
+The collector is paused under it: it would take a pool's lock, whose holder may wait for this one.
+"""
+_postponed: deque[Callable[[], None]] = deque()
+
+
+class Owned:
+    """A native object, which ctypes accepts as an argument. It is destroyed before its parents."""
+
+    def __init__(self, value: Any, destroy: Destructor, *parents: object) -> None:
+        self.value = int(value)
+        self._as_parameter_ = ctypes.c_void_p(self.value)
+        self._sentinel = sentinel()
+        self._finalizer = weakref.finalize(
+            self._sentinel, _destroy, destroy, self.value, os.getpid(), parents
+        )
+        self._finalizer.atexit = False  # the driver may be gone by then, and frees it all anyway
+
+    @classmethod
+    def create(cls, create: Callable[..., None], destroy: Destructor, *arguments: Any) -> Self:
+        """From a function whose first argument receives the object."""
+        value = ctypes.c_void_p()
+        create(ctypes.byref(value), *arguments)
+        return cls(value.value, destroy)
+
+    def close(self) -> None:
+        self._finalizer()
+
+
+class LibraryHandle(Owned):
+    """cuDNN's or cuBLAS's handle, whose destruction waits for the whole device.
+
+    No finalizer may do that. So a handle that is dropped unclosed lasts until another is made or
+    closed.
+    """
+
+    def __init__(self, value: Any, destroy: Destructor) -> None:
+        super().__init__(value, partial(_postpone, destroy))
+        destroy_postponed()
+
+    def close(self) -> None:
+        super().close()
+        destroy_postponed()
+
+
+class _NotYet(Exception):
+    """Raised by a destructor that must be tried again later."""
+
+
+def _destroy(destroy: Destructor, value: int, pid: int, parents: object = None) -> None:
+    if pid != os.getpid():
+        return
+    try:
+        destroy(value)
+    except _NotYet:
+        _postponed.append(partial(_destroy, destroy, value, pid, parents))
+    except LibraryError:
+        pass  # a broken context has already raised from the user's call
+
+
+def _postpone(destroy: Destructor, value: int) -> None:
+    _postponed.append(partial(_destroy, destroy, value, os.getpid()))
+
+
+def destroy_postponed() -> None:
+    """Destroys what finalizers could not. It may wait for the whole device."""
+    with CAPTURING, collector_paused():
+        for _ in range(len(_postponed)):
+            _postponed.popleft()()
+
+
+class PrimaryContext:
+    """One reference to a card's primary context, which other CUDA libraries share."""
+
+    def __init__(self, driver: Checked, device: Any) -> None:
+        self._cu, self._pid = driver, os.getpid()
+        self.native = driver.cuDevicePrimaryCtxRetain(device)
+        self._retained = Owned(self.native, lambda _: driver.cuDevicePrimaryCtxRelease(device))
+        self._relaxed = driver.module.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+
+    def bind(self) -> None:
+        """Make this context the calling thread's; another library may have changed that."""
+        if self._pid != os.getpid():
+            raise DeviceError("CUDA cannot be used after fork; start the process with 'spawn'")
+        self._cu.cuCtxSetCurrent(self.native)
+
+    def at_once(self, destroy: Destructor) -> Destructor:
+        """A destructor for what CUDA itself keeps until pending work is done."""
+        return partial(self._interrupt, destroy)
+
+    def _interrupt(self, destroy: Destructor, value: int) -> None:
+        """Leaves the thread as it was: it may be working on another card, or capturing."""
+        cu = self._cu
+        context = cu.cuCtxGetCurrent()
+        try:
+            self.bind()
+            mode = cu.cuThreadExchangeStreamCaptureMode(self._relaxed)
+            try:
+                destroy(value)
+            finally:
+                cu.cuThreadExchangeStreamCaptureMode(mode)
+        finally:
+            cu.cuCtxSetCurrent(context)
+
+
+class PendingWork:
+    """Where one handler's work may still be running."""
+
+    def __init__(self, driver: Checked, primary: PrimaryContext) -> None:
+        self._cu, self._primary = driver, primary
+        self._streams: set[int] = set()
+        self.events: set[Owned] = set()
+        """The ends of its work on streams that cannot be asked: borrowed and destroyed ones."""
+
+    def own_stream(self, handle: Any) -> Owned:
+        """The owner of a new stream, whose work is waited for even after it is dropped."""
+        self._streams.add(int(handle))
+        return Owned(handle, self._primary.at_once(self._destroy_stream))
+
+    def _destroy_stream(self, handle: int) -> None:
+        with CAPTURING, collector_paused():
+            self._streams.discard(handle)
+            try:
+                self.forget_finished()
+                if not _succeeds(self._cu.cuStreamQuery, handle):
+                    self.events.add(self.record(handle))
+            finally:
+                self._cu.cuStreamDestroy(handle)
+
+    def record(self, stream: int, timed: bool = False) -> Owned:
+        """A new event, at the end of a stream's work so far."""
+        cu = self._cu
+        flags = 0 if timed else cu.module.CUevent_flags.CU_EVENT_DISABLE_TIMING.value
+        event = Owned(cu.cuEventCreate(flags), self._primary.at_once(cu.cuEventDestroy))
+        cu.cuEventRecord(event.value, stream)
+        return event
+
+    def forget_finished(self) -> None:
+        for event in list(self.events):
+            if _succeeds(self._cu.cuEventQuery, event.value):
+                self.events.discard(event)
+
+    def is_capturing(self, stream: int) -> bool:
+        return bool(self._cu.cuStreamIsCapturing(stream).value)
+
+    def when_idle(self, destroy: Destructor) -> Destructor:
+        """A destructor for what pending work may still need."""
+        return self._primary.at_once(partial(self._wait_and_destroy, destroy))
+
+    def _wait_and_destroy(self, destroy: Destructor, value: int) -> None:
+        with CAPTURING, collector_paused():
+            with suppress(LibraryError):
+                if any(map(self.is_capturing, list(self._streams))):  # a wait would break that
+                    raise _NotYet
+                for event in list(self.events):
+                    self._cu.cuEventSynchronize(event.value)
+                    self.events.discard(event)
+                for stream in list(self._streams):
+                    self._cu.cuStreamSynchronize(stream)
+            destroy(value)
+
+
+def _succeeds(query: Callable[[int], object], handle: int) -> bool:
+    try:
+        query(handle)
+    except LibraryError:
+        return False
+    return True

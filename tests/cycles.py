@@ -1,0 +1,52 @@
+"""A pytest plugin, `-p tests.cycles`, under which all memory and native objects die in cycles.
+
+Each lease and each owner of a native object refers to itself, so only the garbage collector frees
+it, together with all that it alone holds. The collector runs wherever a test could tell.
+"""
+
+import gc
+
+import pytest
+
+from cudnnwrap.core import exchange, pool
+from cudnnwrap.core.buffer import Buffer
+from cudnnwrap.cuda.ownership import Owned
+
+
+class CyclicLease(pool.Lease):
+    __slots__ = ("cycle",)
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.cycle = self
+
+
+def collect_everything():
+    """An object's parents are let go only when it is destroyed, so they take another round."""
+    while gc.collect():
+        pass
+
+
+def after_collecting(function):
+    def call(*arguments, **options):
+        if gc.isenabled():
+            collect_everything()
+        return function(*arguments, **options)
+
+    return call
+
+
+@pytest.fixture(autouse=True)
+def dying_in_cycles(monkeypatch):
+    initialise = Owned.__init__
+
+    def initialise_with_a_cycle(self, *arguments):
+        initialise(self, *arguments)
+        self.cycle = self
+
+    monkeypatch.setattr(Owned, "__init__", initialise_with_a_cycle)
+    for module in (pool, exchange):
+        monkeypatch.setattr(module, "Lease", CyclicLease)
+    for owner, name in (pool.Pool, "take"), (pool.Pool, "stats"), (pool.Pool, "trim"):
+        monkeypatch.setattr(owner, name, after_collecting(getattr(owner, name)))
+    monkeypatch.setattr(Buffer, "read", after_collecting(Buffer.read))
