@@ -1,80 +1,94 @@
-"""Builds CUDA C for the host with g++, and keeps the results on disk."""
+"""Builds shared libraries for the host with GCC, and keeps them on disk."""
 
 import ctypes
 import functools
 import hashlib
 import os
-import re
 import subprocess
 import tempfile
+import threading
+from collections.abc import Callable
 from pathlib import Path
 
+from tests.standin import ptx
+
 _HERE = Path(__file__).parent
-_COMMON = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-fno-exceptions", "-fno-strict-aliasing")
+_HEADERS = ("launch.h", "ptx/arithmetic.h")
+_COMMON = ("-shared", "-fPIC", "-pipe", "-fno-strict-aliasing", "-ffp-contract=off")
 _RUNTIME = (
+    "-std=c++17",
     "-O2",
+    "-fno-exceptions",
+    "-fno-semantic-interposition",
     "-U_FORTIFY_SOURCE",  # which would refuse a jump to another fiber's stack
     "-fcf-protection=none",
     "-Wl,--no-as-needed",  # kernels find libm through the runtime
     "-lm",
 )
 _KERNEL = (
-    "-O1",
+    "-Og",  # most kernels take longer to build than to run
     "-w",
-    "-ffp-contract=off",
-    "-fwrapv",
-    "-fvisibility=hidden",
-    "-fno-gnu-unique",
+    "-fno-math-errno",
+    "-fno-plt",
     "-fno-stack-protector",
-    "-U_FORTIFY_SOURCE",
-    # Only for the calls that these put before each access: runtime.cpp answers them. The address
-    # sanitizer would pass over shared variables, and over the alignment of a vector struct.
-    "-fsanitize=thread,alignment",
+    "-fno-asynchronous-unwind-tables",
     "-nostdlib",
     "-Wl,--no-as-needed",
 )
-_DYNAMIC_SHARED = re.compile(
-    r"extern\s+__shared__\s+(?:__align__\s*\(\w+\)\s*)?([\w\s:<>]+?)\s+(\w+)\s*\[\s*\]\s*;"
-)
-_FP16 = re.compile(r"""#\s*include\s*[<"]cuda_fp16\.h[>"]""")
-
-
-@functools.cache
-def runtime() -> ctypes.CDLL:
-    return _build(_read("launch.h") + _read("runtime.cpp"), _RUNTIME)
-
-
-@functools.cache
-def build_kernels(source: str) -> ctypes.CDLL:
-    source = _DYNAMIC_SHARED.sub(r"\1* const \2 = (\1*)cw_dynamic_shared;", source)
-    source, halves = _FP16.subn("", source)
-    headers = "".join(map(_read, ["launch.h", "shim.h", *["fp16.h"] * bool(halves)]))
-    text = f'{headers}#line 1 "kernel.cu"\n{source}'
-    return _build(text, (*_KERNEL, runtime()._name))
-
-
-@functools.cache
-def _read(name: str) -> str:
-    return f'#line 1 "{name}"\n{(_HERE / name).read_text()}'
 
 
 @functools.cache
 def folder() -> Path:
-    path = Path(tempfile.gettempdir(), f"cudnnwrap-standin-{os.getuid()}")
+    # The number changes with what is kept about a cubin, since a cached one is not compiled again.
+    path = Path(tempfile.gettempdir(), f"cudnnwrap-standin-2-{os.getuid()}")
     path.mkdir(mode=0o700, exist_ok=True)
     if path.stat().st_uid != os.getuid():
         raise PermissionError(f"{path} is another user's, and code is loaded from it")
     return path
 
 
-def _build(text: str, options: tuple[str, ...]) -> ctypes.CDLL:
-    digest = hashlib.sha256(repr((text, _COMMON, options)).encode()).hexdigest()
+def build(text: str, options: tuple[str, ...], language: str = "c++") -> Path:
+    """The shared library of a source in C or C++."""
+    return _build_once(text, lambda: text, options, language)
+
+
+@functools.cache
+def runtime() -> ctypes.CDLL:
+    definitions = _read("runtime.cpp", "ptx/arithmetic.cpp")
+    return ctypes.CDLL(str(build(f'extern "C" {{\n{_read(*_HEADERS)}}}\n{definitions}', _RUNTIME)))
+
+
+@functools.cache
+def build_kernels(code: str) -> ctypes.CDLL:
+    """The library of a PTX module, which is translated only if it is not on disk."""
+
+    def translate() -> str:
+        return f'{_read(*_HEADERS)}#line 1 "kernel.c"\n{ptx.translate(code)}'
+
+    options = (*_KERNEL, runtime()._name)  # whose name changes with the headers
+    return ctypes.CDLL(str(_build_once(_translator_digest() + code, translate, options, "c")))
+
+
+@functools.cache
+def _read(*names: str) -> str:
+    return "".join(f'#line 1 "{name}"\n{(_HERE / name).read_text()}' for name in names)
+
+
+@functools.cache
+def _translator_digest() -> str:
+    sources = [path.read_bytes() for path in sorted(_HERE.glob("ptx/*.py"))]
+    return hashlib.sha256(b"".join(sources)).hexdigest()
+
+
+def _build_once(key: str, text: Callable[[], str], options: tuple[str, ...], language: str) -> Path:
+    digest = hashlib.sha256(repr((key, _COMMON, options, language)).encode()).hexdigest()
     path = folder() / f"{digest[:32]}.so"
     if not path.exists():
-        draft = path.with_suffix(f".{os.getpid()}")  # other processes see it whole or not at all
-        command = ["g++", *_COMMON, "-x", "c++", "-", "-x", "none", *options, "-o", draft]
-        result = subprocess.run(command, input=text, capture_output=True, text=True)
+        # Other processes see it whole or not at all.
+        draft = path.with_suffix(f".{threading.get_native_id()}")
+        command = ["g++", *_COMMON, "-x", language, "-", "-x", "none", *options, "-o", draft]
+        result = subprocess.run(command, input=text(), capture_output=True, text=True)
         if result.returncode:
             raise RuntimeError(f"g++ cannot build this for the host:\n{result.stderr}")
         draft.replace(path)
-    return ctypes.CDLL(str(path))
+    return path

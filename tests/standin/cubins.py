@@ -1,4 +1,4 @@
-"""Learns from the real NVRTC which source each cubin came from."""
+"""Learns from the real NVRTC which source and which PTX each cubin came from."""
 
 import ctypes
 import functools
@@ -14,9 +14,9 @@ from tests.standin.compiler import folder
 from tests.standin.ledger import Result, require
 
 
-def _path(image: int) -> Path:
+def _path(image: int, suffix: str) -> Path:
     """On disk, since the product keeps its cubins there."""
-    return folder() / f"{_digest(image).hex()[:32]}.cu"
+    return folder() / f"{_digest(image).hex()[:32]}{suffix}"
 
 
 @functools.cache
@@ -29,16 +29,17 @@ def watch_nvrtc() -> None:
     def create_and_note(source, *arguments):
         status, program = create(source, *arguments)
         if not status:
-            programs[int(program)] = bytes(source).decode()
+            programs[int(program)] = bytes(source)
         return status, program
 
     def get_and_note(program, cubin):
         (status,) = get_cubin(program, cubin)
         if not status and int(program) in programs:
-            path = _path(np.frombuffer(cubin, np.uint8).ctypes.data)
-            draft = path.with_suffix(f".{threading.get_native_id()}")
-            draft.write_text(programs[int(program)])
-            draft.replace(path)
+            image = np.frombuffer(cubin, np.uint8).ctypes.data
+            ptx = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
+            nvrtc.nvrtcGetPTX(program, ptx)
+            _write(_path(image, ".ptx"), ptx.rstrip(b"\0"))
+            _write(_path(image, ".cu"), programs[int(program)])
         return (status,)
 
     nvrtc.nvrtcCreateProgram, nvrtc.nvrtcGetCUBIN = create_and_note, get_and_note
@@ -49,9 +50,21 @@ def source_of(image: int, architecture: int) -> str:
     abi, flags = struct.unpack("<8xB39xI", ctypes.string_at(image, 52))
     built_for = (flags >> 8 if abi >= 8 else flags) & 0xFF  # CUDA 13 moved it up a byte
     require(built_for == architecture, Result.NO_BINARY_FOR_GPU, f"built for sm_{built_for}")
-    path = _path(image)
+    path = _path(image, ".cu")
     require(path.exists(), Result.INVALID_IMAGE, "NVRTC did not make this cubin")
     return path.read_text()
+
+
+def ptx_of(image: int) -> str:
+    """What ptxas was given, for a cubin that `source_of` accepts."""
+    return _path(image, ".ptx").read_text()
+
+
+def _write(path: Path, content: bytes) -> None:
+    """Other processes see the file whole or not at all."""
+    draft = path.with_suffix(f".{threading.get_native_id()}")
+    draft.write_bytes(content)
+    draft.replace(path)
 
 
 def _digest(image: int) -> bytes:

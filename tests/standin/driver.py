@@ -241,9 +241,8 @@ class Driver(ContextCalls):
 
     @api(results=1)
     def cuModuleLoadData(self, image):
-        source = cubins.source_of(image, self._ledger.card.architecture)
-        self.sources.append(source)
-        return self._ledger.add("module", Module(source, self._ledger, self._memory))
+        self.sources.append(cubins.source_of(image, self._ledger.card.architecture))
+        return self._ledger.add("module", Module(cubins.ptx_of(image), self._ledger, self._memory))
 
     @api(results=1)
     def cuModuleGetFunction(self, module, name):

@@ -1,34 +1,46 @@
 // Runs the threads of a launch, and checks every access that they make.
 
-#include <math.h>
 #include <setjmp.h>
-#include <signal.h>
-#include <stdint.h>
 #include <string.h>
 #include <ucontext.h>
 
 #include <algorithm>
 #include <vector>
 
-extern "C" {
-cw_dim3 threadIdx, blockIdx, blockDim, gridDim;
-alignas(16) char cw_dynamic_shared[48 << 10];
-}
-
-enum cw_fault { NO_FAULT, BAD_READ, BAD_WRITE, MISALIGNED, STUCK, BAD_DIVISION };
-
-struct cw_report {
-  size_t address, size;
-  cw_fault fault;
-  unsigned block, thread;
-  int raced;
-};
+cw_dim3 cw_tid, cw_ntid, cw_ctaid, cw_nctaid;
+u32 cw_laneid, cw_dynamic_shared;
+u64 cw_globals;
 
 struct cw_range {
-  uintptr_t start, end;
-  bool holds(uintptr_t at, size_t size) const {
-    return at >= start && at < end && size <= end - at;
+  u64 start, end;
+  bool holds(u64 at, u32 size) const { return at >= start && at < end && size <= end - at; }
+};
+
+// In order of address.
+struct cw_ranges {
+  const cw_range* first;
+  u64 count;
+  const cw_range* find(u64 at, u32 size) const {
+    auto found = std::partition_point(first, first + count, [=](auto& r) { return r.end <= at; });
+    return found != first + count && found->holds(at, size) ? found : nullptr;
   }
+};
+
+struct cw_launch {
+  void (*entry)(const u64* parameters);  // runs one thread
+  const u64* parameters;
+  cw_dim3 grid, block;
+  cw_ranges allocations, variables;
+  cw_ranges shared;  // the last is the dynamic shared memory
+  u64 globals;
+  int waits;
+};
+
+struct cw_report {
+  u64 address, size;
+  cw_fault fault;
+  unsigned block, thread;
+  int in_shared, raced;
 };
 
 namespace {
@@ -41,14 +53,14 @@ enum State { FRESH, READY, AT_BARRIER, IN_WARP_CALL, DONE };
 struct Fiber {
   jmp_buf start, resume;
   State state;
-  unsigned mask;
-  int source;  // the lane to read, or -1 in __syncwarp
-  uint64_t offered, received;
+  cw_warp_operation operation;
+  u32 mask, source;
+  s64 offered, received;
 };
 
 // Who last used a byte of shared memory, and when.
 struct Use {
-  uint64_t time;
+  u64 time;
   unsigned thread;
 };
 struct Shadow {
@@ -60,33 +72,32 @@ Fiber fibers[MAX_THREADS];
 unsigned fibers_made;
 jmp_buf scheduler, abandon;
 
-const cw_kernel* kernel;
-void** parameters;
-size_t dynamic_size;
-bool cooperative;
-unsigned thread_count, block, thread;
+cw_launch launch;
 cw_report* report;
+unsigned thread_count, block, thread;
 
-const cw_range *ranges, *ranges_end;
 cw_range recent[64];  // by page, since the search would otherwise take most of the time
+std::vector<char> shared;
 std::vector<Shadow> shadows;
-uint64_t now, block_synced, warp_synced[MAX_THREADS / WARP];
-
-[[noreturn]] void fail(cw_fault fault, uintptr_t address = 0, size_t size = 0) {
-  *report = {address, size, fault, block, thread, report->raced};
-  _longjmp(abandon, 1);
-}
+u64 now, block_synced, warp_synced[MAX_THREADS / WARP];
 
 // Memory
 
+[[noreturn]] void refuse(u64 at, u32 size, cw_access access, bool in_shared = false) {
+  report->address = at, report->size = size, report->in_shared = in_shared;
+  cw_fail(at % size ? CW_MISALIGNED : access == CW_READ ? CW_BAD_READ : CW_BAD_WRITE);
+}
+
+bool aligned(u64 at, u32 size) { return !(at & (size - 1)); }
+
 bool races_with(const Use& use) {
   bool same_warp = use.thread / WARP == thread / WARP;
-  uint64_t synced = same_warp ? warp_synced[thread / WARP] : block_synced;
+  u64 synced = same_warp ? warp_synced[thread / WARP] : block_synced;
   return use.thread != thread && use.time >= synced;
 }
 
 // One order of the threads hides some races, so they are looked for as well.
-void note_shared(size_t offset, size_t size, bool write) {
+void note_shared(u32 offset, u32 size, bool write) {
   for (Shadow *s = &shadows[offset], *end = s + size; s < end; ++s) {
     if (write) {
       report->raced |= races_with(s->read) || races_with(s->other_read);
@@ -99,45 +110,38 @@ void note_shared(size_t offset, size_t size, bool write) {
   }
 }
 
-__attribute__((noinline)) void check_slowly(uintptr_t at, size_t size, bool write, bool atomic) {
-  cw_range stack{uintptr_t(stacks), uintptr_t(stacks + MAX_THREADS)};
-  cw_range shared{uintptr_t(kernel->shared), uintptr_t(kernel->end)};
-  cw_range constants{uintptr_t(kernel->image), shared.start};
-  cw_range dynamic{uintptr_t(cw_dynamic_shared), uintptr_t(cw_dynamic_shared + dynamic_size)};
-  if (dynamic.holds(at, size)) {
-    if (!atomic) note_shared(at - dynamic.start, size, write);
-  } else if (shared.holds(at, size)) {
-    if (!atomic) note_shared(dynamic_size + at - shared.start, size, write);
-  } else if (!stack.holds(at, size) && (write || !constants.holds(at, size))) {
-    auto found = std::partition_point(ranges, ranges_end, [=](auto& r) { return r.end <= at; });
-    if (found == ranges_end || !found->holds(at, size))
-      fail(write ? BAD_WRITE : BAD_READ, at, size);
-    recent[at / 4096 % 64] = *found;
-  }
+__attribute__((noinline)) void* find_global(u64 at, u32 size, cw_access access) {
+  const cw_range* found = launch.allocations.find(at, size);
+  if (!found) found = launch.variables.find(at, size);
+  if (!found || !aligned(at, size)) refuse(at, size, access);
+  recent[at / 4096 % 64] = *found;
+  return (void*)at;
 }
 
-inline void check(void* address, size_t size, bool write, bool atomic = false) {
-  auto at = uintptr_t(address);
-  if (!recent[at / 4096 % 64].holds(at, size)) check_slowly(at, size, write, atomic);
+cw_range own_stack() {
+  u64 start = u64(stacks[launch.waits ? thread : 0]);
+  return {start, start + STACK};
 }
 
 // Threads
 
-cw_dim3 unravel(uint64_t index, cw_dim3 shape) {
+cw_dim3 unravel(u64 index, cw_dim3 shape) {
   if (index < shape.x) return {unsigned(index), 0, 0};
-  uint64_t row = index / shape.x;
+  u64 row = index / shape.x;
   return {unsigned(index % shape.x), unsigned(row % shape.y), unsigned(row / shape.y)};
 }
 
-void become(unsigned index) { threadIdx = unravel(thread = index, blockDim); }
+void become(unsigned index) {
+  thread = index, cw_laneid = index % WARP, cw_tid = unravel(index, cw_ntid);
+}
 
 // Where no thread ever waits, the first fiber runs them all in a plain loop.
 void fiber_main() {
   if (!_setjmp(fibers[fibers_made].start)) _longjmp(scheduler, 1);
-  kernel->entry(parameters);
-  while (!cooperative && thread + 1 < thread_count) {
+  launch.entry(launch.parameters);
+  while (!launch.waits && thread + 1 < thread_count) {
     become(thread + 1);
-    kernel->entry(parameters);
+    launch.entry(launch.parameters);
   }
   fibers[thread].state = DONE;
   _longjmp(scheduler, 1);
@@ -159,141 +163,153 @@ void resume(unsigned index) {
   if (!_setjmp(scheduler)) _longjmp(fiber.state == FRESH ? fiber.start : fiber.resume, 1);
 }
 
-void suspend(State state) {
+s64 suspend(State state) {
   fibers[thread].state = state;
   if (!_setjmp(fibers[thread].resume)) _longjmp(scheduler, 1);
+  return fibers[thread].received;
 }
 
-// Completes the shuffles that have all their lanes; returns whether there were any.
-bool finish_warp_calls(unsigned first, unsigned count) {
-  Fiber* lanes = fibers + first;
-  unsigned waiting = 0, absent = 0;
+s64 combine(cw_warp_operation operation, s64 a, s64 b) {
+  switch (operation) {
+    case CW_WARP_ADD: return a + b;
+    case CW_WARP_MIN: return std::min(a, b);
+    case CW_WARP_MAX: return std::max(a, b);
+    case CW_WARP_AND: return a & b;
+    case CW_WARP_OR: return a | b;
+    default: return a ^ b;
+  }
+}
+
+// Gives each lane of `group` the result of the call in which they all wait.
+void finish_warp_call(Fiber* lanes, u32 group) {
+  const Fiber& leader = lanes[__builtin_ctz(group)];
+  s64 total = leader.offered;
+  for (u32 rest = group & (group - 1); rest; rest &= rest - 1)
+    total = combine(leader.operation, total, lanes[__builtin_ctz(rest)].offered);
+  if (leader.operation == CW_WARP_SYNC) warp_synced[(lanes - fibers) / WARP] = ++now;
+  for (u32 rest = group; rest; rest &= rest - 1) {
+    Fiber& fiber = lanes[__builtin_ctz(rest)];
+    fiber.state = READY, fiber.received = total;
+    if (fiber.operation == CW_WARP_SHUFFLE)  // a lane that takes no part has no value to give
+      fiber.received = group >> fiber.source & 1 ? lanes[fiber.source].offered : -1;
+  }
+}
+
+// Completes the calls that have all their lanes; returns whether there were any.
+bool finish_warp_calls(Fiber* lanes, unsigned count) {
+  u32 waiting = 0, running = 0;
   for (unsigned lane = 0; lane < count; ++lane) {
-    waiting |= unsigned(lanes[lane].state == IN_WARP_CALL) << lane;
-    absent |= unsigned(lanes[lane].state == AT_BARRIER) << lane;
+    waiting |= u32(lanes[lane].state == IN_WARP_CALL) << lane;
+    running |= u32(lanes[lane].state != DONE) << lane;
   }
   bool finished = false;
-  for (unsigned lane = 0; lane < count; ++lane) {
-    Fiber& fiber = lanes[lane];
-    if (!(waiting >> lane & 1) || fiber.mask & absent) continue;
-    if (fiber.source < 0) {
-      warp_synced[first / WARP] = ++now;
-    } else {  // a lane that takes no part has no value to give
-      bool present = (waiting & fiber.mask) >> fiber.source & 1;
-      fiber.received = present ? lanes[fiber.source].offered : ~0ull;
-    }
-    fiber.state = READY;
-    finished = true;
+  for (u32 rest = waiting, group; rest; rest &= ~group) {
+    const Fiber& leader = lanes[__builtin_ctz(rest)];
+    group = 0;
+    for (unsigned lane = 0; lane < count; ++lane)
+      group |= u32(lanes[lane].mask == leader.mask && lanes[lane].operation == leader.operation)
+               << lane;
+    group &= rest;
+    if (group == (leader.mask & running)) finish_warp_call(lanes, group), finished = true;
   }
-  if (waiting && !finished) fail(STUCK);
+  if (waiting && !finished) cw_fail(CW_STUCK);
   return finished;
 }
 
-void synchronize_block() {
-  block_synced = ++now;
-  std::fill(std::begin(warp_synced), std::end(warp_synced), now);
+// Returns whether any thread was waiting.
+bool finish_barrier(unsigned count) {
+  s64 total = 0;
+  bool finished = false;
+  for (Fiber* fiber = fibers; fiber < fibers + count; ++fiber)
+    if (fiber->state == AT_BARRIER) total += fiber->offered;
+  for (Fiber* fiber = fibers; fiber < fibers + count; ++fiber)
+    if (fiber->state == AT_BARRIER) fiber->state = READY, fiber->received = total, finished = true;
+  return finished;
 }
 
 // Each thread runs as far as it can before the next one starts.
 void run_block() {
-  memset(kernel->shared, 0xFF, kernel->end - kernel->shared);
-  memset(cw_dynamic_shared, 0xFF, dynamic_size);
-  unsigned count = cooperative ? thread_count : 1;
+  std::fill(shared.begin(), shared.end(), char(0xFF));
+  unsigned count = launch.waits ? thread_count : 1;
   for (unsigned t = 0; t < count; ++t) fibers[t].state = FRESH;
-  for (bool more = true; more;) {
-    synchronize_block();
+  do {
+    block_synced = ++now;
+    std::fill(std::begin(warp_synced), std::end(warp_synced), now);
     for (unsigned first = 0; first < count; first += WARP) {
       unsigned lanes = std::min(WARP, count - first);
       do {
         for (unsigned t = first; t < first + lanes; ++t)
           if (fibers[t].state <= READY) resume(t);
-      } while (cooperative && finish_warp_calls(first, lanes));
+      } while (launch.waits && finish_warp_calls(fibers + first, lanes));
     }
-    more = false;
-    for (unsigned t = 0; t < count; ++t)
-      if (fibers[t].state == AT_BARRIER) fibers[t].state = READY, more = true;
-  }
+  } while (launch.waits && finish_barrier(count));
 }
 
 }  // namespace
 
-extern "C" {
-
-void cw_launch(const cw_kernel* launched, const cw_dim3* dimensions, size_t shared, void** values,
-               int waits, const cw_range* live, size_t live_count, cw_report* result) {
-  kernel = launched, parameters = values, cooperative = waits, report = result;
-  ranges = live, ranges_end = live + live_count, dynamic_size = shared;
-  gridDim = dimensions[0], blockDim = dimensions[1];
-  thread_count = blockDim.x * blockDim.y * blockDim.z;
+extern "C" void cw_run(const cw_launch* launched, cw_report* result) {
+  launch = *launched, report = result;
+  cw_nctaid = launch.grid, cw_ntid = launch.block, cw_globals = launch.globals;
+  thread_count = cw_ntid.x * cw_ntid.y * cw_ntid.z;
   memset(recent, 0, sizeof recent);
-  shadows.resize(std::max<size_t>(shadows.size(), kernel->end - kernel->shared + shared));
-  while (fibers_made < (cooperative ? thread_count : 1)) make_fiber();
+  const cw_range& dynamic = launch.shared.first[launch.shared.count - 1];
+  cw_dynamic_shared = dynamic.start;
+  shared.resize(dynamic.end);
+  shadows.resize(std::max(shadows.size(), shared.size()));
+  while (fibers_made < (launch.waits ? thread_count : 1)) make_fiber();
 
-  struct sigaction on_division = {}, previous;
-  on_division.sa_handler = [](int) { fail(BAD_DIVISION); };
-  on_division.sa_flags = SA_NODEFER;
-  sigaction(SIGFPE, &on_division, &previous);
-  if (!_setjmp(abandon)) {
-    // Backwards, since nothing may depend on the order of the blocks.
-    for (uint64_t index = uint64_t(gridDim.x) * gridDim.y * gridDim.z; index--;) {
-      block = index, blockIdx = unravel(index, gridDim);
-      run_block();
-    }
+  if (_setjmp(abandon)) return;
+  // Backwards, since nothing may depend on the order of the blocks.
+  for (u64 index = u64(cw_nctaid.x) * cw_nctaid.y * cw_nctaid.z; index--;) {
+    block = index, cw_ctaid = unravel(index, cw_nctaid);
+    run_block();
   }
-  sigaction(SIGFPE, &previous, nullptr);
 }
 
-void cw_barrier() { suspend(AT_BARRIER); }
+void cw_fail(cw_fault fault) {
+  report->fault = fault, report->block = block, report->thread = thread;
+  _longjmp(abandon, 1);
+}
 
-unsigned long long cw_shuffle(unsigned mask, unsigned long long value, int source_lane) {
+void* cw_global(u64 at, u32 size, cw_access access) {
+  if (aligned(at, size) && recent[at / 4096 % 64].holds(at, size)) return (void*)at;
+  return find_global(at, size, access);
+}
+
+void* cw_shared(u32 offset, u32 size, cw_access access) {
+  if (!aligned(offset, size) || !launch.shared.find(offset, size))
+    refuse(offset, size, access, true);
+  if (access != CW_ATOMIC) note_shared(offset, size, access == CW_WRITE);
+  return &shared[offset];
+}
+
+void* cw_local(u64 at, u32 size, cw_access access) {
+  if (!aligned(at, size) || !own_stack().holds(at, size)) refuse(at, size, access);
+  return (void*)at;
+}
+
+void* cw_generic(u64 at, u32 size, cw_access access) {
+  if (at >> 32 == CW_SHARED_WINDOW >> 32) return cw_shared(at, size, access);
+  return (own_stack().holds(at, size) ? cw_local : cw_global)(at, size, access);
+}
+
+u32 cw_barrier(u32 predicate) {
+  fibers[thread].offered = predicate;
+  return suspend(AT_BARRIER);
+}
+
+s64 cw_warp_call(cw_warp_operation operation, u32 mask, s64 value, u32 source) {
   Fiber& fiber = fibers[thread];
-  fiber.mask = mask, fiber.offered = value, fiber.source = source_lane;
-  suspend(IN_WARP_CALL);
-  return fiber.received;
+  fiber.operation = operation, fiber.mask = mask, fiber.offered = value, fiber.source = source;
+  return suspend(IN_WARP_CALL);
 }
 
-void cw_warp_barrier(unsigned mask) { cw_shuffle(mask, 0, -1); }
-
-void cw_check_atomic(void* address, size_t size) {
-  if (uintptr_t(address) % size) fail(MISALIGNED, uintptr_t(address), size);
-  check(address, size, true, true);
-}
-
-float cw_widen_float16(unsigned short bits) {
-  int exponent = bits >> 10 & 31, fraction = bits & 1023;
-  float magnitude = exponent == 31 ? (fraction ? NAN : INFINITY)
-                    : exponent     ? (1024 + fraction) * float(1 << exponent) * 0x1p-25f
-                                   : fraction * 0x1p-24f;
-  return bits >> 15 ? -magnitude : magnitude;
-}
-
-unsigned short cw_narrow_to_float16(float value) {
-  if (isnan(value)) return 0x7FFF;
-  float magnitude = std::min(fabsf(value), 65536.f);  // which comes out as infinity
-  int exponent = std::max(ilogbf(magnitude), -14);
-  int steps = rintf(ldexpf(magnitude, 10 - exponent));  // ties to even; may carry into the exponent
-  return (signbit(value) ? 0x8000 : 0) | (((exponent + 14) << 10) + steps);
-}
-
-// What g++ calls under -fsanitize=thread,alignment.
-
-#define CW_ACCESS(size)                                        \
-  void __tsan_read##size(void* at) { check(at, size, false); } \
-  void __tsan_write##size(void* at) { check(at, size, true); }
-CW_ACCESS(1) CW_ACCESS(2) CW_ACCESS(4) CW_ACCESS(8) CW_ACCESS(16)
-void __tsan_read_range(void* at, size_t size) { check(at, size, false); }
-void __tsan_write_range(void* at, size_t size) { check(at, size, true); }
-void __tsan_init() {}
-void __tsan_func_entry(void*) {}
-void __tsan_func_exit() {}
-
-struct cw_mismatch {
-  const char* file;
-  unsigned line, column;
-  void* type;
-  unsigned char log_alignment;
-};
-void __ubsan_handle_type_mismatch_v1(cw_mismatch* mismatch, uintptr_t at) {
-  fail(MISALIGNED, at, size_t(1) << mismatch->log_alignment);
-}
+s32 cw_source_lane(cw_shuffle mode, u32 lane, u32 limits) {
+  s32 own = cw_laneid, given = lane & 31, segment = limits >> 8 & 31;
+  s32 first = own & segment, limit = first | (limits & 31 & ~segment);
+  if (mode == CW_UP) return own - given >= limit ? own - given : -1;
+  s32 source = mode == CW_DOWN   ? own + given
+               : mode == CW_BFLY ? own ^ given
+                                 : first | (given & ~segment);
+  return source <= limit ? source : -1;
 }
