@@ -54,6 +54,7 @@ nav:
   - coming-from.md
   - errors.md
   - testing.md
+  - on-a-card.md
   - architecture.md
   - API reference:
       - reference/cudnnwrap.md

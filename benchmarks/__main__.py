@@ -4,7 +4,8 @@ import argparse
 import subprocess
 import sys
 
-from benchmarks.compare import ENVIRONMENT, HEADER, ROOT, SIDES, compare
+from benchmarks.compare import ENVIRONMENT, ROOT, SIDES, Comparison, sides_on
+from benchmarks.table import HEADER, PRECISIONS
 from benchmarks.workloads import WORKLOADS
 
 
@@ -12,21 +13,25 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, help="these, and nothing else")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
+    parser.add_argument("--precision", choices=PRECISIONS, default="float32")
     parser.add_argument(
         "--sides", nargs="+", choices=SIDES, help="default: all that fit the device"
     )
     parser.add_argument("--peer-python", default=sys.executable, help="one that has the peers")
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument(
+        "--limit", type=float, default=600, help="seconds without an answer that count as a hang"
+    )
     options = parser.parse_args()
-    misfit = "CUDA" if options.device == "cpu" else "NumPy"
-    sides = options.sides or [side for side in SIDES if misfit not in side]
+    if options.device == "cpu" and options.precision == "tf32":
+        parser.error("only a GPU has TF32")
+    sides = options.sides or sides_on(options.device)
     print(*HEADER, sep="\n", flush=True)
     problems = []
     for workload in options.workloads or WORKLOADS:
-        rows, more = compare(
-            workload, options.device, options.precision, sides, options.peer_python, options.rounds
-        )
+        rows, more = Comparison(
+            workload, options.device, options.precision, options.peer_python, options.limit
+        ).run(sides, options.rounds)
         print(*rows, sep="\n", flush=True)
         problems += more
     if options.device == "cpu" and not options.workloads:

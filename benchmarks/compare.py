@@ -1,17 +1,17 @@
-"""Times a workload on all sides, in alternating rounds, once they agree on the loss."""
+"""Times a workload on all sides: in alternating rounds on the CPU, and one by one on a card."""
 
-import json
-import math
+import contextlib
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+from benchmarks.table import Measurement, rows
 
 ROOT = Path(__file__).parents[1]
 SIDES = {
@@ -23,95 +23,117 @@ SIDES = {
     "torch.compile in a CUDA graph": ("pytorch", "graph"),
     "JAX jit": ("jax_", "jit"),
 }
-HEADER = [
-    "| Workload | Side | Step, ms | Spread, ms | Over ours | Peak MB | Cold, s | Warm, s |",
-    "|---|---|---|---|---|---|---|---|",
-]
 ENVIRONMENT = {
     k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 }
 """Those two hold OpenBLAS to an older processor's kernels."""
 _CACHES = (
     "CUDNNWRAP_CACHE",
+    "CUDA_CACHE_PATH",
     "TORCHINDUCTOR_CACHE_DIR",
     "TRITON_CACHE_DIR",
     "JAX_COMPILATION_CACHE_DIR",
 )
 
 
+def sides_on(device: str) -> list[str]:
+    misfit = "CUDA" if device == "cpu" else "NumPy"
+    return [side for side in SIDES if misfit not in side]
+
+
+def environment_with_caches(folder: Path) -> dict[str, str]:
+    return ENVIRONMENT | {name: str(folder / name) for name in _CACHES}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    workload: str
+    device: str
+    precision: str
+    peer_python: str
+    limit: float
+    """The seconds that a side may take to answer, before it counts as hung."""
+
+    def command(self, side: str) -> list[str]:
+        module, mode = SIDES[side]
+        python = sys.executable if module == "ours" else self.peer_python
+        arguments = [module, mode, self.workload, self.device, self.precision, str(self.limit)]
+        return [python, "-m", "benchmarks.side", *arguments]
+
+    def run(self, sides: Sequence[str], rounds: int) -> tuple[list[str], list[str]]:
+        """The rows of the table, and what went wrong. The first side is the base."""
+        measured = {side: Measurement() for side in sides}
+        # The sides of a large workload do not fit in a card's memory together.
+        groups = [sides] if self.device == "cpu" else [[side] for side in sides]
+        problems = []
+        for group in groups:
+            with ExitStack() as stack:
+                processes = [self._start(side, measured[side], stack) for side in group]
+                for process in processes * rounds:
+                    process.ask("round")
+                if group[0] == sides[0]:
+                    processes[0].ask("floor")
+            problems += [
+                f"{side} failed on {self.workload} in {self.precision}:\n{process.failure}"
+                for side, process in zip(group, processes)
+                if process.failure
+            ]
+        lines, disagreements = rows(self.workload, self.precision, measured, sides[0])
+        return lines, problems + disagreements
+
+    def _start(self, side: str, measurement: Measurement, stack: ExitStack) -> "_Process":
+        caches = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        cold = _Process(self.command(side), caches, measurement, self.limit)
+        cold.close()
+        if cold.failure:
+            return cold
+        warm = _Process(self.command(side), caches, measurement, self.limit)
+        stack.callback(warm.close)
+        warm.ask("losses")
+        return warm
+
+
 class _Process:
-    def __init__(self, command: Sequence[str], caches: str, stack: ExitStack) -> None:
-        environment = ENVIRONMENT | {name: os.path.join(caches, name) for name in _CACHES}
-        self._errors = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
-        started = time.time()
-        self._process = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-            text=True,
-            cwd=ROOT,
-            env=environment,
-        )
-        stack.enter_context(self._process)
-        self.rounds: list[dict[str, Any]] = []
-        self.first_step = self._answer()["first_step_at"] - started
+    """A side that has taken its first step. Once it has failed, it ignores requests."""
 
-    def _answer(self) -> dict[str, Any]:
+    def __init__(
+        self, command: Sequence[str], caches: Path, measurement: Measurement, limit: float
+    ) -> None:
+        self.failure = ""
+        self._measurement, self._limit, self._errors = measurement, limit, caches / "stderr"
+        self._started = time.time()
+        with self._errors.open("w") as errors:
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                text=True,
+                cwd=ROOT,
+                env=environment_with_caches(caches),
+            )
+        self._read_answer()
+
+    def _read_answer(self) -> None:
         assert self._process.stdout
-        if not (line := self._process.stdout.readline()):
-            self._errors.seek(0)
-            raise ChildProcessError(self._errors.read()[-1500:])
-        return dict(json.loads(line))
+        if line := self._process.stdout.readline():
+            self._measurement.read(line, self._started)
+        else:
+            self.close(early=True)
 
-    def ask(self, request: str = "") -> dict[str, Any]:
-        print(request, file=self._process.stdin, flush=True)
-        answer = self._answer()
-        time.sleep(0.1)  # its threads spin for a while
-        return answer
+    def ask(self, request: str) -> None:
+        if not self.failure:
+            with contextlib.suppress(BrokenPipeError):  # the missing answer tells
+                print(request, file=self._process.stdin, flush=True)
+            self._read_answer()
+            time.sleep(0.1)  # its threads spin for a while
 
-
-def compare(
-    workload: str, device: str, precision: str, sides: Sequence[str], peer_python: str, rounds: int
-) -> tuple[list[str], list[str]]:
-    """The rows of a table under HEADER, and what went wrong. The first side is the base."""
-    running: dict[str, _Process] = {}
-    problems, cold, losses = [], {}, {}
-    with ExitStack() as stack:
-        for name in sides:
-            module, mode = SIDES[name]
-            python = sys.executable if module == "ours" else peer_python
-            command = [python, "-m", "benchmarks.side", module, mode, workload, device, precision]
-            caches = stack.enter_context(tempfile.TemporaryDirectory())
-            try:
-                with ExitStack() as once:
-                    cold[name] = _Process(command, caches, once).first_step
-                process = _Process(command, caches, stack)
-                losses[name], running[name] = process.ask()["losses"], process
-            except ChildProcessError as error:
-                problems.append(f"{name} failed on {workload}:\n{error}")
-        ours: list[float] = next(iter(losses.values()), [])
-        tolerance = 0.05 if precision == "bfloat16" else 0.005
-        for name, theirs in losses.items():
-            # Against the first loss: Adam magnifies rounding, so the peers drift apart too.
-            if not all(abs(a - b) <= tolerance * ours[0] for a, b in zip(theirs, ours)):
-                problems.append(f"{name} reaches the losses {theirs} on {workload}, not {ours}")
-                del running[name]
-        for _ in range(rounds):
-            for process in running.values():
-                process.rounds.append(process.ask())
-        floor = running[sides[0]].ask("floor")["seconds"] if sides[0] in running else None
-
-    title = f"| {workload}, {precision}"
-    rows, times = [], {name: [1e3 * r["seconds"] for r in p.rounds] for name, p in running.items()}
-    base = statistics.median(times.get(sides[0], [math.nan]))
-    for name, process in running.items():
-        median = statistics.median(times[name])
-        rows.append(
-            f"{title} | {name} | {median:.3g} | {min(times[name]):.3g} to {max(times[name]):.3g} "
-            f"| {median / base:.2f} | {process.rounds[-1]['peak_bytes'] / 1e6:.0f} "
-            f"| {cold[name]:.1f} | {process.first_step:.1f} |"
-        )
-    if floor:
-        rows.append(f"{title} | floor | {1e3 * floor:.3g} | | {1e3 * floor / base:.2f} | | | |")
-    return rows, problems
+    def close(self, early: bool = False) -> None:
+        if self._process.returncode is not None:
+            return
+        try:
+            self._process.communicate(timeout=self._limit + 5)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+        if (status := self._process.wait()) or early:
+            self.failure = f"{self._errors.read_text(errors='replace')}(exit status {status})"

@@ -1,10 +1,23 @@
 """The least time that a plan could take, by the device's measured rates."""
 
+import numpy as np
+
 import cudnnwrap as cw
 
 
 def _seconds(operation: cw.Operation) -> float:
     return min(each.seconds or float("inf") for each in operation.algorithms(timed=True))
+
+
+def _product_seconds(handler: cw.Handler, matrix: cw.TensorDescriptor) -> float:
+    """At the handler's precision, so in TF32 if it allows that."""
+    product = handler.cublas.matmul(matrix, matrix)
+    if not handler.info.asynchronous:
+        return _seconds(product)
+    # Algorithms are timed on zeros, on which a card draws less power and so runs faster.
+    values = np.random.default_rng(0).standard_normal(matrix.shape, np.float32)
+    factor = handler.buffer(values, matrix)
+    return product.seconds([factor, factor, handler.allocate(product.output.nbytes)])
 
 
 def floor(handler: cw.Handler, plan: cw.Plan, half: bool) -> float:
@@ -14,7 +27,7 @@ def floor(handler: cw.Handler, plan: cw.Plan, half: bool) -> float:
         (side, side), cw.DataType.BFLOAT16 if half else cw.DataType.FLOAT32
     )
     vector = cw.TensorDescriptor((8 * side * side,))
-    per_multiplication = _seconds(handler.cublas.matmul(matrix, matrix)) / side**3
+    per_multiplication = _product_seconds(handler, matrix) / side**3
     per_byte = _seconds(handler.kernels.elementwise(lambda x: -x, vector)) / (2 * vector.nbytes)
     program = plan.program
     moved = program.traffic(products=True) + program.traffic(products=False)

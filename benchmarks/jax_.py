@@ -1,6 +1,5 @@
 """A workload in JAX: the whole step under `jit`, channels last, with its state donated."""
 
-import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from types import SimpleNamespace
@@ -19,6 +18,13 @@ class _Layer(NamedTuple):
     run: Callable[..., Any]
     """Takes the input, its own name, the weights, and the running statistics, which it updates."""
     shapes: dict[str, tuple[int, ...]] = {}  # noqa: RUF012
+
+
+def _variance(x: Any) -> Any:
+    """Of each channel. On a GPU it is Flax's formula, which XLA fuses with the mean's pass."""
+    if jax.default_backend() == "cpu":
+        return x.var((0, 1, 2))
+    return jnp.maximum((x * x).mean((0, 1, 2)) - x.mean((0, 1, 2)) ** 2, 0)
 
 
 def _layers(dtype: Any, training: bool) -> SimpleNamespace:
@@ -45,7 +51,7 @@ def _layers(dtype: Any, training: bool) -> SimpleNamespace:
         def run(x: Any, name: str, w: Arrays, running: Arrays) -> Any:
             wide, moments = x.astype(jnp.float32), running[name]
             if training:
-                moments = jnp.stack([wide.mean((0, 1, 2)), wide.var((0, 1, 2))])
+                moments = jnp.stack([wide.mean((0, 1, 2)), _variance(wide)])
                 running[name] = 0.9 * running[name] + 0.1 * moments
             scale = jax.lax.rsqrt(moments[1] + 1e-5) * w[name + "weight"]
             return ((wide - moments[0]) * scale + w[name + "bias"]).astype(x.dtype)
@@ -103,17 +109,17 @@ def _train(net: _Layer, state: Any, images: Any, labels: Any) -> tuple[Any, Any]
     return (w, means, squares, running, step + 1), loss
 
 
-def make(workload: Workload, mode: str, device: str, half: bool) -> Side:
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+def make(workload: Workload, mode: str, device: str, precision: str) -> Side:
+    dtype = jnp.bfloat16 if precision == "bfloat16" else jnp.float32
     jax.config.update("jax_platforms", "cpu" if device == "cpu" else "cuda")
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if not half:
-        jax.config.update("jax_default_matmul_precision", "highest")  # no TF32, as on our side
-    net = _sequential(
-        *workload.build(_layers(jnp.bfloat16 if half else jnp.float32, workload.trains))
-    )
+    if precision == "float32":  # the default is TF32, in convolutions too
+        jax.config.update("jax_default_matmul_precision", "highest")
+    net = _sequential(*workload.build(_layers(dtype, workload.trains)))
     start = weights(net.shapes)
     w = {k: jnp.array(x.transpose(2, 3, 1, 0) if x.ndim == 4 else x.T) for k, x in start.items()}
+    if not workload.trains:  # cast once, as we do
+        w = {k: x.astype(dtype) if x.ndim > 1 else x for k, x in w.items()}
     running = {
         k.removesuffix("weight"): jnp.stack([jnp.zeros_like(x), jnp.ones_like(x)])
         for k, x in w.items()

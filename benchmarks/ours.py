@@ -36,10 +36,12 @@ def step_of(workload: Workload, half: bool) -> Callable[[Any, Any], cw.Tensor]:
     return train
 
 
-def make(workload: Workload, mode: str, device: str, half: bool) -> Side:
+def make(workload: Workload, mode: str, device: str, precision: str) -> Side:
     if mode == "numpy":
         os.environ["CUDNNWRAP_NUMPY_ONLY"] = "1"
-    cw.set_default_handler(handler := cw.Handler(device, seed=0))
+    half = precision == "bfloat16"
+    math = cw.MathType.TF32 if precision == "tf32" else cw.MathType.DEFAULT
+    cw.set_default_handler(handler := cw.Handler(device, seed=0, math=math))
     step, batch = step_of(workload, half), [cw.tensor(x) for x in workload.batch(device)]
     jitted = cw.jit(step)
     run = step if mode == "plain" else jitted

@@ -26,9 +26,12 @@ class _Residual(torch.nn.Module):  # type: ignore[misc]
         return y + self.shortcut(x)
 
 
-def make(workload: Workload, mode: str, device: str, half: bool) -> Side:
+def make(workload: Workload, mode: str, device: str, precision: str) -> Side:
+    half = precision == "bfloat16"
     torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = False  # the same precision as ours
+    # These also set the newer `fp32_precision`. Setting only that one makes `allow_tf32` raise
+    # when it is read, and torch.compile reads it.
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     net = torch.nn.Sequential(
         *workload.build(SimpleNamespace(**vars(torch.nn), Residual=_Residual))
     )
@@ -36,6 +39,10 @@ def make(workload: Workload, mode: str, device: str, half: bool) -> Side:
     net.load_state_dict({name: torch.from_numpy(x) for name, x in start.items()}, strict=False)
     net.to(device, memory_format=torch.channels_last).train(workload.trains)
     torch.set_grad_enabled(workload.trains)
+    if half and not workload.trains:  # we cast the weights once, and autocast would at every step
+        for layer in net.modules():
+            if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
+                layer.bfloat16()
     images, labels = (torch.from_numpy(x).to(device) for x in workload.batch(device))
     if images.ndim == 4:
         images = images.to(memory_format=torch.channels_last)
@@ -78,7 +85,7 @@ def _captured(step: Callable[[], Any]) -> Callable[[], Any]:
                 loss = step()
             torch.cuda.synchronize()
             yield loss
-        with torch.cuda.graph(graph):
+        with torch.cuda.graph(graph, stream=side):
             loss = step()
         while True:
             graph.replay()

@@ -1,7 +1,13 @@
-"""One side of a comparison, in a process of its own. It times a round for each line it reads."""
+"""One side of a comparison, in a process of its own.
 
+It takes its first step, and then answers requests, from its arguments or else one a line:
+"losses" first, then any of "round" and "floor".
+"""
+
+import faulthandler
 import importlib
 import json
+import os
 import resource
 import statistics
 import sys
@@ -11,6 +17,8 @@ from typing import Any, NamedTuple
 
 from benchmarks.workloads import WORKLOADS
 
+ANSWER = "measured: "
+"""Starts each line that holds an answer, as JSON."""
 _CHECKED_STEPS = 4
 _ROUND_SECONDS = 0.5
 
@@ -24,6 +32,10 @@ class Side(NamedTuple):
     floor: Callable[[], float | None] = lambda: None
 
 
+def _loss(side: Side) -> float:
+    return float(abs(side.step()).mean().item())
+
+
 def _seconds_per_step(side: Side, steps: int) -> float:
     side.sync()
     started = time.perf_counter()
@@ -33,28 +45,39 @@ def _seconds_per_step(side: Side, steps: int) -> float:
     return (time.perf_counter() - started) / steps
 
 
-def main(module: str, mode: str, workload: str, device: str, precision: str) -> None:
-    answers, sys.stdout = sys.stdout, sys.stderr  # libraries print too
+def main(
+    module: str, mode: str, workload: str, device: str, precision: str, limit: str, *requests: str
+) -> None:
+    answers = open(os.dup(1), "w")  # noqa: SIM115
+    os.dup2(2, 1)  # libraries print too, also from native code
+
+    def begin() -> None:
+        """Ends a hang, even in native code, with the tracebacks of all threads."""
+        faulthandler.dump_traceback_later(float(limit), exit=True)
 
     def answer(**fields: object) -> None:
-        print(json.dumps(fields), file=answers, flush=True)
+        faulthandler.cancel_dump_traceback_later()
+        print(ANSWER + json.dumps(fields), file=answers, flush=True)
 
+    faulthandler.enable()
+    begin()
     make = importlib.import_module(f"benchmarks.{module}").make
-    side: Side = make(WORKLOADS[workload], mode, device, precision == "bfloat16")
-    losses = [float(abs(side.step()).mean().item())]
+    side: Side = make(WORKLOADS[workload], mode, device, precision)
+    losses = [_loss(side)]
     answer(first_step_at=time.time())
-    if not sys.stdin.readline():
-        return
-    losses += [float(abs(side.step()).mean().item()) for _ in range(_CHECKED_STEPS - 1)]
-    estimate = statistics.median(_seconds_per_step(side, 1) for _ in range(5))
-    answer(losses=losses)
-    for request in sys.stdin:
-        if request.strip() == "floor":
-            answer(seconds=side.floor())
-            continue
-        seconds = _seconds_per_step(side, max(round(_ROUND_SECONDS / estimate), 2))
-        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        answer(seconds=seconds, peak_bytes=resident if device == "cpu" else side.peak_bytes())
+    for request in requests or map(str.strip, sys.stdin):
+        begin()
+        if request == "losses":
+            losses += [_loss(side) for _ in range(_CHECKED_STEPS - 1)]
+            estimate = statistics.median(_seconds_per_step(side, 1) for _ in range(5))
+            answer(losses=losses)
+        elif request == "floor":
+            answer(floor=side.floor())
+        else:
+            seconds = _seconds_per_step(side, max(round(_ROUND_SECONDS / estimate), 2))
+            resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+            answer(seconds=seconds, peak_bytes=resident if device == "cpu" else side.peak_bytes())
+    begin()  # shutting down can hang too
 
 
 if __name__ == "__main__":

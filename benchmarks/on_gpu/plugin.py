@@ -1,0 +1,107 @@
+"""A pytest plugin that keeps the tests that use the card, and tells their results as they come."""
+
+import json
+import os
+import traceback
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import pytest
+
+import cudnnwrap as cw
+from benchmarks.on_gpu.suite import STARTING
+
+_MOVED_FOLDERS = ("tests/tensors/", "tests/training/")
+"""Here the `cpu` fixture only saves time, so its tests move to the card."""
+STAY_ON_THE_CPU = {
+    # About the CPU itself.
+    "test_images_in_memory_need_no_thread_on_the_cpu",
+    "test_printing",
+    # About Python alone.
+    "test_mistakes_are_named",
+    "test_a_chain_of_100_000_ops_runs_backward_and_is_freed",
+    "test_a_picture_that_breaks_later_is_named",
+    "test_unreadable_files_are_named",
+}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--events", type=Path, help="a file that gets a line of JSON for each event")
+    parser.addoption("--chosen", type=Path, help="a file with a JSON list of the tests to run")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(_OnCard(config))
+
+
+def _uses_the_card(item: Any) -> bool:
+    if item.get_closest_marker("managed") or "standin" in item.fixturenames:
+        return False
+    if "device" in item.fixturenames:
+        return True
+    movable = item.nodeid.startswith(_MOVED_FOLDERS) and item.originalname not in STAY_ON_THE_CPU
+    return movable and "cpu" in item.fixturenames
+
+
+class _OnCard:
+    def __init__(self, config: pytest.Config) -> None:
+        self._device, self._events = config.getoption("devices"), config.getoption("events")
+        self._chosen = config.getoption("chosen")
+        self._witness: cw.Handler | None = None
+
+    def _tell(self, event: str, test: str, text: str = "") -> None:
+        with self._events.open("a") as file:
+            print(json.dumps([event, test, text]), file=file)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            print(f"\n{report.nodeid} cannot be collected:\n{report.longreprtext}")
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        items[:] = filter(_uses_the_card, items)
+        if self._chosen:
+            chosen = set(json.loads(self._chosen.read_text()))
+            items[:] = [item for item in items if item.nodeid in chosen]
+        for item in items:
+            self._tell("collected", item.nodeid)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
+        if fixturedef.argname != "cpu" or "device" in request.fixturenames:
+            return (yield)
+        make = cw.Handler
+        with mock.patch.object(cw, "Handler", lambda _, **options: make(self._device, **options)):
+            return (yield)
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        print(f"\n{STARTING}{nodeid}")
+        self._tell("started", nodeid)
+        # An open handler keeps the card's context, which each test would otherwise make anew.
+        self._witness = self._witness or cw.Handler(self._device)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed:  # now, since the process may not live to pytest's summary
+            text = f"In {report.when}:\n{report.longreprtext}"
+            self._tell("failed", report.nodeid, text)
+            print(f"\n{text}")
+        elif report.skipped:
+            self._tell("skipped", report.nodeid)
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        assert self._witness
+        try:
+            self._witness.sync_device()
+        except cw.Error:
+            text = f"It left the device unusable in this process:\n{traceback.format_exc()}"
+            self._tell("failed", nodeid, text)
+            self._tell("ended", nodeid)
+            print(f"\n{text}", flush=True)
+            os._exit(1)  # every later call would fail too, those of finalizers included
+        self._tell("ended", nodeid)
+
+    def pytest_sessionfinish(self) -> None:
+        if self._witness:
+            self._witness.close()

@@ -1,0 +1,92 @@
+"""The timings, with each side alone on the card, in a part of its own."""
+
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from benchmarks.compare import Comparison, environment_with_caches, sides_on
+from benchmarks.on_gpu.report import Report
+from benchmarks.on_gpu.runner import Runner, Status
+from benchmarks.table import PRECISIONS, Measurement, rows
+from benchmarks.workloads import WORKLOADS
+
+_OURS, _EAGER, _GRAPH = "cudnnwrap jit", "PyTorch eager", "torch.compile in a CUDA graph"
+_HEADLINE = "resnet50"
+_ROUNDS = 3
+_PATIENCES_TO_COMPILE = 3  # a side says nothing until its first step has ended
+
+
+class Timing(NamedTuple):
+    workload: str
+    precision: str
+    side: str
+    warm: bool = False
+    """Only a second start, with the caches that the first has filled."""
+
+    @property
+    def name(self) -> str:
+        name = f"timing {self.workload}, {self.precision}, {self.side}"
+        return f"{name}, warm start" if self.warm else name
+
+
+def in_order(device: str) -> tuple[list[Timing], list[Timing]]:
+    """The headline, and the rest with the most telling first. Peers that compile take minutes."""
+    precisions = ("float32",) if device == "cpu" else PRECISIONS
+    workloads = sorted(WORKLOADS, key=lambda name: name != _HEADLINE)
+    sides = sides_on(device)
+
+    def passes() -> Iterator[tuple[list[str], str, list[str]]]:
+        yield workloads, precisions[0], [_OURS, _EAGER]
+        yield [_HEADLINE], precisions[0], [_GRAPH, "JAX jit"]
+        for wanted in ([_OURS, _EAGER], [_GRAPH, "JAX jit"], sides):
+            for precision in precisions:
+                yield workloads, precision, wanted
+
+    ordered = dict.fromkeys(
+        Timing(workload, precision, side)
+        for names, precision, wanted in passes()
+        for workload in names
+        for side in wanted
+        if side in sides
+    )
+    timings = [*ordered, *(timing._replace(warm=True) for timing in ordered)]
+    return timings[:2], timings[2:]
+
+
+class Timer:
+    def __init__(self, runner: Runner, report: Report, device: str, peer_python: str) -> None:
+        self._runner, self._report = runner, report
+        self._device, self._peer_python = device, peer_python
+        self._measured: dict[tuple[str, str], dict[str, Measurement]] = {}
+
+    def run(self, timing: Timing) -> None:
+        workload, precision, side, warm = timing
+        sides = self._measured.setdefault((workload, precision), {})
+        measurement = sides.setdefault(side, Measurement())
+        if warm and not measurement.rounds:
+            return
+        patience = _PATIENCES_TO_COMPILE * self._runner.patience
+        # The supervisor's limit comes first, since it also sees the side's children.
+        comparison = Comparison(workload, self._device, precision, self._peer_python, 2 * patience)
+        requests = [] if warm else ["losses", *["round"] * _ROUNDS, "floor"]
+        caches = self._runner.scratch / "-".join((workload, precision, *side.split()))
+
+        self._report.start(timing.name)
+        started = time.time()
+        outcome = self._runner.run(
+            timing.name,
+            [*comparison.command(side), *requests],
+            patience=patience,
+            environment=environment_with_caches(caches),
+        )
+        measurement.read(outcome.output, started)
+        if outcome.status is Status.STOPPED:  # no failure, since the timings never all fit
+            self._report.show(f"{outcome.status}: {timing.name}", outcome.output)
+        elif outcome.status in (Status.FAILED, Status.HUNG):
+            self._report.fail(f"{outcome.status}: {timing.name}", outcome.output)
+        if problems := rows(workload, precision, sides, _OURS)[1]:
+            self._report.fail(f"wrong losses: {workload}, {precision}", "\n".join(problems))
+        self._report.timings = [
+            row for key, each in self._measured.items() for row in rows(*key, each, _OURS)[0]
+        ]
+        self._report.end(timing.name, outcome)
