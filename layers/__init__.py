@@ -52,6 +52,7 @@ from layers.pooling import (
 from layers.progress import DivergedError
 from layers.shaping import Flatten, Identity, PixelShuffle, Reshape, Upsample
 from layers.state import StateMismatchError
+from layers.stopping import Terminated
 from layers.trainers.adagrad import Adadelta, Adagrad
 from layers.trainers.adam import Adam, AdamW
 from layers.trainers.by_mode import trainer
@@ -132,6 +133,7 @@ __all__ = [
     "StateMismatchError",
     "StepLR",
     "Tanh",
+    "Terminated",
     "Threshold",
     "Trainer",
     "Upsample",

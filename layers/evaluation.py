@@ -1,5 +1,8 @@
 """Running a network over a data set, without changing it."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 import cudnnwrap as cw
@@ -7,6 +10,7 @@ from layers.data import Dataset
 from layers.layer import Layer, evaluating, require_network
 from layers.state import Array
 from layers.team import Team
+from layers.trainers.settings import flag
 
 _PIXELS_IN_A_BATCH = 1 << 20
 
@@ -17,6 +21,13 @@ def require_dataset(data: object, argument: str) -> None:
             f"{argument} must be one layers.data.Dataset, such as the first of the pair that "
             f"layers.data.load returns; got {type(data).__name__}"
         )
+
+
+def jitted_if(jit: bool, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Either way, arrays arrive in `function` as tensors."""
+    if flag(jit, "jit"):
+        return cw.jit(function)
+    return lambda *xs: function(*(cw.tensor(x) if isinstance(x, np.ndarray) else x for x in xs))
 
 
 def predict(net: Layer, data: Dataset, batch_size: int | None = None) -> Array:
@@ -30,17 +41,20 @@ def accuracy(
     batch_size: int | None = None,
     *,
     world: cw.distributed.World | None = None,
+    jit: bool = True,
 ) -> float:
     """The share of samples, from 0 to 1, whose label has the network's largest output.
 
-    With a `world`, all ranks call it on the same data, and share the work.
+    With a `world`, all ranks call it on the same data, and share the work. `jit=False` runs
+    the network as plain calls, for debugging.
     """
     team = Team(world)
-    return sum(team.each(lambda: _count_right(net, data, batch_size, team))) / len(data)
+    counts = team.each(lambda: _count_right(_scored(net, data, batch_size, team, jit), data))
+    return sum(counts) / len(data)
 
 
 def _scored(
-    net: Layer, data: Dataset, batch_size: int | None, team: Team
+    net: Layer, data: Dataset, batch_size: int | None, team: Team, jit: bool = True
 ) -> list[tuple[Array, Array]]:
     """The outputs and the labels of this rank's share of each batch."""
     require_network(net)
@@ -48,7 +62,7 @@ def _scored(
     if batch_size is None:
         each = max(min(250, _PIXELS_IN_A_BATCH // cw.volume(data.images.shape[2:])), 1)
         batch_size = each * team.size
-    forward = cw.jit(net)
+    forward = jitted_if(jit, net)
     with evaluating(net):
         outputs = [
             (forward(images), labels[team.share(len(labels))])
@@ -58,9 +72,8 @@ def _scored(
     return [(y.numpy().astype(y.dtype.widened), labels) for y, labels in outputs]
 
 
-def _count_right(net: Layer, data: Dataset, batch_size: int | None, team: Team) -> int:
-    batches, right = _scored(net, data, batch_size, team), 0
-    highest = data.labels.max()
+def _count_right(batches: list[tuple[Array, Array]], data: Dataset) -> int:
+    right, highest = 0, data.labels.max()
     for scores, labels in batches:
         if scores.shape[:1] != labels.shape or scores.ndim != 2 or scores.shape[1] <= highest:
             raise cw.ShapeError(

@@ -2,7 +2,6 @@
 
 import math
 import os
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from functools import partial
@@ -12,13 +11,14 @@ import numpy as np
 
 import cudnnwrap as cw
 from layers.data import Dataset, prefetch
-from layers.evaluation import accuracy, require_dataset
+from layers.evaluation import accuracy, jitted_if, require_dataset
 from layers.history import History
 from layers.layer import Layer, require_network
 from layers.parallel import DataParallel, forward_on_share
-from layers.progress import DivergedError, Epoch, Progress, deferred_interrupt
+from layers.progress import DivergedError, Epoch, Progress
 from layers.resuming import Run
 from layers.state import Stateful
+from layers.stopping import deferred_signals
 from layers.team import Team
 from layers.trainers.schedules import Schedule
 from layers.trainers.trainer import Trainer
@@ -39,6 +39,7 @@ def fit(
     resume: bool | None = None,
     extra: Mapping[str, Any] | None = None,
     progress: bool = True,
+    jit: bool = True,
 ) -> History:
     """Train on shuffled batches, each as one jitted step, after which `schedule` steps too.
 
@@ -47,8 +48,9 @@ def fit(
     Args:
         epochs: in total, with those of a resumed run.
         callbacks: each gets the history after each epoch, and ends the run by returning True.
-        checkpoint: is written after each epoch and at Ctrl-C, with `extra` in it.
+        checkpoint: is written after each epoch and at Ctrl-C or SIGTERM, with `extra` in it.
         resume: needed where the checkpoint exists; True goes on from it, and False replaces it.
+        jit: False runs each step as plain calls, whose tensors a debugger or `print` can read.
     """
     require_network(net)
     require_dataset(train, "train")
@@ -86,8 +88,7 @@ def fit(
     # Batch norm needs two samples, so a small last batch goes to fewer ranks.
     share = partial(team.share, least=2 if batch_size >= 2 * team.size else 1)
 
-    @cw.jit
-    def step(images: Any, labels: Any) -> None:
+    def learn(images: Any, labels: Any) -> None:
         if parallel:
             outputs = forward_on_share(net, images, share(len(labels)), len(labels), parallel.world)
             parallel.backward(value := loss(outputs, labels))
@@ -100,8 +101,9 @@ def fit(
         if len(images):
             total.assign(total + value.astype(total.dtype) * len(images))
 
-    with deferred_interrupt() as interrupted:
-        while len(history.loss) < epochs and not _agree(team, interrupted):
+    step = jitted_if(jit, learn)
+    with deferred_signals(team) as stop:
+        while len(history.loss) < epochs and not stop.agreed():
             net.train().zero_grad()
             run.epoch = epoch = run.epoch or Epoch(team.gather(_shuffle_seed(handler))[0])
             total.assign(epoch.total_loss if team.leads else 0)
@@ -115,18 +117,18 @@ def fit(
                 for images, labels in batches:
                     step(images, labels)
                     bar.advance(len(labels))
-                    if _agree(team, interrupted):
+                    if stop.agreed():
                         break
                 mean_loss = bar.read_loss()
                 if parallel:  # each rank has kept running statistics of its own
                     parallel.synchronize(net)
                 _require_finite(net, title)
-                if _agree(team, interrupted):
+                if stop.agreed():
                     run.save()
                     break
                 if validation is not None:
                     try:
-                        score = accuracy(net, validation, world=team.world)
+                        score = accuracy(net, validation, world=team.world, jit=jit)
                     except cw.Error:  # a broken test picture must not cost the epoch
                         run.save()
                         raise
@@ -142,20 +144,13 @@ def fit(
                 run.save()
             if any(stops):
                 break
-        _agree(team, interrupted)
+        stop.agreed()
     return history
 
 
 def _drives(schedule: Schedule, trainer: Trainer) -> bool:
     """A trainer and its DataParallel have the same groups."""
     return isinstance(schedule, Schedule) and schedule.trainer.param_groups is trainer.param_groups
-
-
-def _agree(team: Team, interrupted: threading.Event) -> bool:
-    """Ctrl-C on any rank is Ctrl-C on all, at the same step."""
-    if stop := team.any(interrupted.is_set()):
-        interrupted.set()
-    return stop
 
 
 def _wants_to_stop(callbacks: Iterable[Callable[[History], object]], history: History) -> bool:

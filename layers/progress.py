@@ -1,11 +1,7 @@
-"""How far a training run has come, its progress bar, and its handling of Ctrl-C."""
+"""How far a training run has come, and its progress bar."""
 
 import math
-import signal
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tqdm import tqdm
@@ -77,24 +73,3 @@ class Progress:
 
     def close(self) -> None:
         self._bar.close()
-
-
-@contextmanager
-def deferred_interrupt() -> Iterator[threading.Event]:
-    """A first Ctrl-C sets the event, and raises when the block ends. A second acts at once."""
-    asked, usual = threading.Event(), signal.default_int_handler
-
-    def note(*arguments: object) -> None:
-        asked.set()
-        signal.signal(signal.SIGINT, usual)
-
-    is_main = threading.current_thread() is threading.main_thread()
-    if ours := is_main and signal.getsignal(signal.SIGINT) is usual:
-        signal.signal(signal.SIGINT, note)
-    try:
-        yield asked
-    finally:
-        if ours:
-            signal.signal(signal.SIGINT, usual)
-    if asked.is_set():
-        raise KeyboardInterrupt

@@ -127,7 +127,7 @@ def check_fit(world, folder):
 
 
 def check_stopping_and_resuming(world, folder):
-    """From one process to all, which one rank's Ctrl-C stops, and back to one."""
+    """From one process to all, which one rank's SIGTERM stops, and back to one."""
     path, is_last = folder / "run.safetensors", world.rank == world.size - 1
     if not world.rank:
         fitted(None, 1, checkpoint=path)
@@ -136,13 +136,13 @@ def check_stopping_and_resuming(world, folder):
 
     def interrupt(*arguments):
         if is_last:
-            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(signal.SIGTERM)
         advance(*arguments)
 
     with (
         mock.patch.object(layers.progress.Progress, "advance", interrupt),
         mock.patch.object(layers.checkpoints, "save", wraps=layers.save) as save,
-        pytest.raises(KeyboardInterrupt),
+        pytest.raises(layers.Terminated, match="143"),
     ):
         fitted(world, 3, seed=7, checkpoint=path, resume=True)
     assert layers.load(path)["epoch"]["batches"] == 1 and save.call_count == (world.rank == 0)
