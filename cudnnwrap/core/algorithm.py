@@ -3,6 +3,11 @@
 from dataclasses import dataclass, field
 
 from cudnnwrap.core.enums import NumericalNote
+from cudnnwrap.core.errors import LibraryError
+
+
+class RefusedError(LibraryError):
+    """A library will not do a call in this way. The device is sound, and another way may work."""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """Operations that are made of others."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 
 from cudnnwrap.core.buffer import Buffer
 from cudnnwrap.core.cache import Cache
 from cudnnwrap.core.calls.call import Call, Loops
+from cudnnwrap.core.calls.tensors import transform
 from cudnnwrap.core.descriptors import TensorDescriptor
 from cudnnwrap.core.kernel import Kernel
 from cudnnwrap.core.operation import Operation
@@ -76,6 +78,8 @@ class Generated(CallOperation):
 class WithEpilogue(Operation):
     """A product of the first two operands, then a bias and an activation in a second pass."""
 
+    SUFFIX = ", then a kernel"
+
     def __init__(
         self,
         name: str,
@@ -86,8 +90,13 @@ class WithEpilogue(Operation):
         super().__init__(product.runtime, name, operands)
         self._product, self._epilogue = product, epilogue
         self.launches = product.launches + epilogue.launches
-        self.method, self.notes = f"{product.method}, then a kernel", product.notes
+        self.method, self.notes = product.method + self.SUFFIX, product.notes
         self.workspace_size = max(product.workspace_size, epilogue.workspace_size)
+        self.last_resort = product.last_resort
+
+    @property
+    def modest_workspace(self) -> int:
+        return self._product.modest_workspace
 
     def _scaled_workspace_size(self, alpha: float, beta: float) -> int:
         return max(self._product._scaled_workspace_size(alpha, beta), self.workspace_size)
@@ -97,6 +106,48 @@ class WithEpilogue(Operation):
     ) -> Task:
         product = self._product.task([*buffers[:2], buffers[-1]], workspace, alpha, beta)
         return in_turn([product, self._epilogue.task(buffers[2:], workspace, 1.0, 0.0)])
+
+
+class Widened(Operation):
+    """A product of a half type that the library lacks, done on float32 copies in the workspace.
+
+    `prepare` makes the operations that copy. The result is scaled and rounded by the last one.
+    """
+
+    SUFFIX = " in float32"
+
+    def __init__(
+        self,
+        operands: Mapping[str, TensorDescriptor],
+        product: Operation,
+        prepare: Callable[[Call], Operation],
+    ) -> None:
+        super().__init__(product.runtime, product.name, operands)
+        self._product = product
+        self._widen = [prepare(transform(*pair)) for pair in zip(self.inputs, product.inputs)]
+        self._round = prepare(transform(product.output, self.output))
+        sizes = [padded(layout.nbytes) for layout in product.operands.values()]
+        self._offsets = list(itertools.accumulate(sizes, initial=0))
+        """Of each copy, and then of the product's own workspace."""
+        self.workspace_size = self._offsets[-1] + product.workspace_size
+        self.method, self.notes = product.method + self.SUFFIX, product.notes
+        self.launches, self.last_resort = product.launches + len(operands), product.last_resort
+
+    @property
+    def modest_workspace(self) -> int:
+        return self._offsets[-1] + self._product.modest_workspace
+
+    def task(
+        self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
+    ) -> Task:
+        assert workspace
+        *copies, rest = (workspace.slice(offset) for offset in self._offsets)
+        tasks = [
+            each.task(pair, None, 1.0, 0.0) for each, *pair in zip(self._widen, buffers, copies)
+        ]
+        tasks.append(self._product.task(copies, rest, 1.0, 0.0))
+        tasks.append(self._round.task([copies[-1], buffers[-1]], None, alpha, beta))
+        return in_turn(tasks)
 
 
 class Concatenation(Operation):

@@ -176,13 +176,17 @@ class BatchNormMode(Option):
 
 
 class NumericalNote(Option):
-    """What cuDNN says of an algorithm's arithmetic."""
+    """What cuDNN says of an algorithm's arithmetic.
+
+    `FULL_PRECISION_MATH` reaches float32's accuracy on tensor cores, by several TF32 products.
+    """
 
     TENSOR_CORE = enum.auto()
     FFT = enum.auto()
     WINOGRAD = enum.auto()
     NONDETERMINISTIC = enum.auto()
     STRICT_NAN_PROP = enum.auto()
+    FULL_PRECISION_MATH = enum.auto()
 
 
 class GeneratorType(Option):

@@ -4,10 +4,11 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from cudnnwrap.core.algorithm import Algorithm
+from cudnnwrap.core.algorithm import Algorithm, RefusedError
 from cudnnwrap.core.arguments import number
 from cudnnwrap.core.buffer import Buffer, allocate, require_buffer
 from cudnnwrap.core.descriptors import TensorDescriptor
@@ -32,6 +33,10 @@ class Operation(ABC):
     """The name of its algorithm."""
     notes: frozenset[NumericalNote] = frozenset()
     launches = 1
+    last_resort = False
+    """Whether its algorithm takes almost any problem, and is slow for most."""
+    named = False
+    """Whether the user asked for its algorithm, so that no other may take its place."""
     alternatives: Callable[[str | None], Iterable["Operation"]] | None = None
     """Gives the operations of all algorithms, or of the one with a name."""
     problem = ""
@@ -87,14 +92,15 @@ class Operation(ABC):
         return Algorithm(self.method, self.workspace_size, self.notes)
 
     def algorithms(self, timed: bool = False) -> list[Algorithm]:
-        """Those that this call may use, the library's favourite first; timed on scratch buffers."""
+        """Those that this call may use, the likely best first; timed on scratch buffers."""
         self.runtime.check_open()
         with self.runtime.lock:
             operations = list(self.alternatives(None)) if self.alternatives else [self]
         if not timed:
             return [operation.algorithm for operation in operations]
         buffers = self.scratch_buffers()
-        return [replace(each.algorithm, seconds=each.seconds(buffers)) for each in operations]
+        times = [(each.algorithm, each.seconds_unless_refused(buffers)) for each in operations]
+        return [replace(each, seconds=seconds) for each, seconds in times if seconds is not None]
 
     def scratch_buffers(self) -> list[Buffer]:
         """Zeros for each operand, to be timed on."""
@@ -103,6 +109,15 @@ class Operation(ABC):
         for buffer in buffers:
             buffer.fill(0)
         return buffers
+
+    def seconds_unless_refused(self, buffers: Sequence[Buffer]) -> float | None:
+        """None if the library refuses this algorithm, even if another then does the call."""
+        method = self.method
+        with suppress(RefusedError):
+            seconds = self.seconds(buffers)
+            if self.method == method:
+                return seconds
+        return None
 
     def seconds(self, buffers: Sequence[Buffer]) -> float:
         """The time of one call. It is replayed as a graph, so that Python is not what is timed."""

@@ -1,25 +1,27 @@
 """Finds the fastest algorithm of a call by timing it on the device, once for all processes."""
 
+import itertools
+import math
 import time
 import weakref
-from contextlib import suppress
 
 from cudnnwrap.core.disk import DiskCache
-from cudnnwrap.core.errors import LibraryError
 from cudnnwrap.core.operation import Operation
 
 _MOST_TIMED = 8
 _SECONDS = 0.3
 """For one call. Some engines compile at run time, and a network has dozens of calls."""
+_RULES = 2
+"""Raised when other candidates are timed, so that the choices on disk are made again."""
 
 
 class Tuner:
     def __init__(self, *setting: object) -> None:
-        self._disk = DiskCache("choices", *setting)
+        self._disk = DiskCache("choices", _RULES, *setting)
         self._chosen = weakref.WeakKeyDictionary[Operation, Operation | None]()
 
     def fastest(self, operation: Operation) -> Operation:
-        if operation.alternatives is None:
+        if operation.alternatives is None or operation.named:
             return operation
         with operation.runtime.lock:
             if operation not in self._chosen:
@@ -45,12 +47,14 @@ def _time(usual: Operation, known: dict[str, Operation]) -> str:
     assert usual.alternatives
     buffers = usual.scratch_buffers()
     limit = max(usual.modest_workspace, usual.workspace_size)
-    seconds = {usual.method: usual.seconds(buffers)}
-    deadline = time.monotonic() + _SECONDS
-    for other in usual.alternatives(None):
-        if other.method not in seconds and other.workspace_size <= limit:
-            with suppress(LibraryError):  # some refuse only when they are run
-                known[other.method], seconds[other.method] = other, other.seconds(buffers)
+    seconds: dict[str, float] = {}
+    deadline = math.inf
+    for each in itertools.chain([usual], usual.alternatives(None)):
+        if each.method in seconds or each.workspace_size > limit:
+            continue
+        if (taken := each.seconds_unless_refused(buffers)) is not None:
+            known[each.method], seconds[each.method] = each, taken
+            deadline = min(deadline, time.monotonic() + _SECONDS)
         if len(seconds) == _MOST_TIMED or (len(seconds) > 1 and time.monotonic() > deadline):
             break
-    return min(seconds, key=seconds.__getitem__)
+    return min(seconds, key=seconds.__getitem__, default=usual.method)

@@ -5,6 +5,7 @@ import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from cudnnwrap.core.algorithm import RefusedError
 from cudnnwrap.core.buffer import Buffer
 from cudnnwrap.core.calls.matmul import Matmul, leading_dimension
 from cudnnwrap.core.descriptors import TensorDescriptor
@@ -30,6 +31,7 @@ from cudnnwrap.cuda.stream import CudaStream
 
 _WORKSPACE_LIMIT = 32 << 20  # what NVIDIA recommends for Hopper
 _MOST_CHOICES = 8
+_REFUSALS = 8, 15  # CUBLAS_STATUS_ARCH_MISMATCH and CUBLAS_STATUS_NOT_SUPPORTED
 DATA = {
     DataType.FLOAT16: Data.R_16F,
     DataType.BFLOAT16: Data.R_16BF,
@@ -141,12 +143,16 @@ class LtMatmul(Operation):
             alignment = ctypes.c_uint32(matrix.alignment)
             _set(setter, wishes, Preference[f"MIN_ALIGNMENT_{name}_BYTES"], alignment)
         choices, found = (HeuristicResult * _MOST_CHOICES)(), ctypes.c_int()
-        lt.cublasLtMatmulAlgoGetHeuristic(
-            self._handle, self._product, *self._layouts, wishes, _MOST_CHOICES, choices, found
-        )
+        try:
+            lt.cublasLtMatmulAlgoGetHeuristic(
+                self._handle, self._product, *self._layouts, wishes, _MOST_CHOICES, choices, found
+            )
+        except LibraryError as error:
+            if error.status not in _REFUSALS:
+                raise
         usable = [choice for choice in choices[: found.value] if not choice.state]
         if not usable:
-            raise LibraryError(f"matmul: cuBLASLt has no algorithm for {problem.a} @ {problem.b}")
+            raise RefusedError(f"matmul: cuBLASLt has no algorithm for {problem.a} @ {problem.b}")
         return usable
 
     def task(
@@ -166,7 +172,12 @@ class LtMatmul(Operation):
         def run(stream: CudaStream) -> None:
             if bias:
                 self._point_at_bias(*bias)
-            multiply(*arguments, stream.handle)
+            try:
+                multiply(*arguments, stream.handle)
+            except LibraryError as error:
+                if error.status in _REFUSALS:
+                    raise RefusedError(str(error), error.status) from None
+                raise
 
         return run
 

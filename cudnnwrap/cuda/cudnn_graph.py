@@ -16,20 +16,41 @@ from cudnnwrap.cuda.bindings.cudnn import (
     Nan,
     Note,
     Pointwise,
+    Status,
     Type,
 )
 from cudnnwrap.cuda.bindings.library import Library
 from cudnnwrap.cuda.context import Context, Owned
 from cudnnwrap.cuda.cudnn_descriptor import DATA, Descriptor
+from cudnnwrap.cuda.cudnn_errata import faulty_engines
 
 UIDS = {"x": 1, "w": 2, "y": 3, "bias": 4, "product": 5, "sum": 6}
 
-_NOT_SUPPORTED = 3  # the thousands of a status
+_LAST_RESORT = 0
+"""In every direction, fused or not: a direct loop for any problem, without tensor cores."""
+_REFUSALS = (
+    Status.BAD_PARAM_MISALIGNED_POINTER,
+    Status.INTERNAL_ERROR_COMPILATION_FAILED,
+    Status.INTERNAL_ERROR_BAD_LAUNCH_PARAM,
+)
+_OUT_OF_MEMORY = (
+    Status.INTERNAL_ERROR_HOST_ALLOCATION_FAILED,
+    Status.INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED,
+)
 _OPERATIONS = {
     Direction.FORWARD: ("FORWARD", {"x": "X", "w": "W", "y": "Y"}),
     Direction.BACKWARD_DATA: ("BWD_DATA", {"x": "DX", "w": "W", "y": "DY"}),
     Direction.BACKWARD_FILTER: ("BWD_FILTER", {"x": "X", "w": "DW", "y": "DY"}),
 }
+
+
+def is_refusal(error: LibraryError) -> bool:
+    """Whether a failure is one engine's alone, and leaves the device as it was."""
+    return _category(error) == Status.NOT_SUPPORTED or error.status in _REFUSALS
+
+
+def _category(error: LibraryError) -> int:
+    return error.status // 1000 * 1000
 
 
 @dataclass(frozen=True)
@@ -38,6 +59,7 @@ class ExecutionPlan:
     name: str
     notes: frozenset[NumericalNote]
     workspace_size: int
+    last_resort: bool
 
 
 @dataclass(frozen=True)
@@ -52,39 +74,53 @@ class Planner:
     ) -> Iterator[ExecutionPlan]:
         """In the heuristics' order, those that keep the handler's promises and can be built."""
         self.context.bind()
-        graph, banned = self._graph(problem, alpha, beta), self._banned_notes(problem.x.dtype)
+        faulty = faulty_engines(problem, self.context.capability, self.library.cudnnGetVersion())
+        seen, planned, failure = set(), False, None
+        for config in self._configurations(self._graph(problem, alpha, beta)):
+            (engine,) = config.related(Attribute.ENGINECFG_ENGINE, Kind.ENGINE_DESCRIPTOR)
+            (index,) = engine.get(Attribute.ENGINE_GLOBAL_INDEX, Type.INT64, 1)
+            notes = set(engine.get(Attribute.ENGINE_NUMERICAL_NOTE, Type.NUMERICAL_NOTE, 32))
+            if index in faulty or not self._keeps_promises(problem, notes):
+                continue
+            if (name := _name(index, config)) in seen or not wishes.allow(name):
+                continue
+            seen.add(name)
+            try:
+                plan = self._build(config)
+            except LibraryError as error:  # the heuristics only guess that an engine fits
+                if error.status in _OUT_OF_MEMORY:
+                    raise
+                # If no other engine plans either, the fault was not this one's.
+                if not is_refusal(error):
+                    failure = str(error), error.status
+                continue
+            planned = True
+            (size,) = plan.get(Attribute.EXECUTION_PLAN_WORKSPACE_SIZE, Type.INT64, 1)
+            if wishes.allow(name, size):
+                known = frozenset(note for note in NumericalNote if Note[note.name] in notes)
+                yield ExecutionPlan(plan, name, known, size, index == _LAST_RESORT)
+        if failure and not planned:
+            raise LibraryError(*failure)
+
+    def _build(self, config: Descriptor) -> Descriptor:
+        self.context.bind()
+        plan = Descriptor(self.library, Kind.EXECUTION_PLAN_DESCRIPTOR, self.context)
+        plan.set(Attribute.EXECUTION_PLAN_HANDLE, Type.HANDLE, self.handle)
+        plan.refer(Attribute.EXECUTION_PLAN_ENGINE_CONFIG, config)
+        return plan.finalize()
+
+    def _keeps_promises(self, problem: Convolution, notes: set[int]) -> bool:
+        banned = {Note.DOWN_CONVERT_INPUTS, Note.REDUCED_PRECISION_REDUCTION}
+        exact = problem.x.dtype is DataType.FLOAT32 and self.options.math is not MathType.TF32
+        if exact and Note.FULL_PRECISION_MATH not in notes:
+            banned.add(Note.TENSOR_CORE)  # on float32, tensor cores otherwise mean TF32
+        if self.options.deterministic:
+            banned.add(Note.NONDETERMINISTIC)
         fused = problem.activation
         keeps_nan = (
             fused and fused.mode is ActivationMode.RELU and fused.nan is NanPropagation.PROPAGATE
         )
-        seen = set()
-        for config in self._configurations(graph):
-            (engine,) = config.related(Attribute.ENGINECFG_ENGINE, Kind.ENGINE_DESCRIPTOR)
-            notes = set(engine.get(Attribute.ENGINE_NUMERICAL_NOTE, Type.NUMERICAL_NOTE, 32))
-            if notes & banned or (keeps_nan and Note.STRICT_NAN_PROP not in notes):
-                continue
-            if (name := _name(engine, config)) in seen or not wishes.allow(name):
-                continue
-            seen.add(name)
-            plan = Descriptor(self.library, Kind.EXECUTION_PLAN_DESCRIPTOR, self.context)
-            plan.set(Attribute.EXECUTION_PLAN_HANDLE, Type.HANDLE, self.handle)
-            plan.refer(Attribute.EXECUTION_PLAN_ENGINE_CONFIG, config)
-            try:
-                plan.finalize()
-            except LibraryError:  # the heuristics only guess that an engine fits
-                continue
-            (size,) = plan.get(Attribute.EXECUTION_PLAN_WORKSPACE_SIZE, Type.INT64, 1)
-            if wishes.allow(name, size):
-                known = frozenset(note for note in NumericalNote if Note[note.name] in notes)
-                yield ExecutionPlan(plan, name, known, size)
-
-    def _banned_notes(self, dtype: DataType) -> set[int]:
-        banned: set[int] = {Note.DOWN_CONVERT_INPUTS, Note.REDUCED_PRECISION_REDUCTION}
-        if dtype is DataType.FLOAT32 and self.options.math is not MathType.TF32:
-            banned.add(Note.TENSOR_CORE)  # on float32, tensor cores mean TF32
-        if self.options.deterministic:
-            banned.add(Note.NONDETERMINISTIC)
-        return banned
+        return not notes & banned and (Note.STRICT_NAN_PROP in notes or not keeps_nan)
 
     def _configurations(self, graph: Descriptor) -> Iterator[Descriptor]:
         for mode in (Heuristic.A, Heuristic.FALLBACK):
@@ -97,7 +133,7 @@ class Planner:
                     Attribute.ENGINEHEUR_RESULTS, Kind.ENGINECFG_DESCRIPTOR
                 )
             except LibraryError as error:
-                if error.status // 1000 != _NOT_SUPPORTED:
+                if _category(error) != Status.NOT_SUPPORTED:
                     raise
 
     def _graph(self, problem: Convolution, alpha: float, beta: float) -> Descriptor:
@@ -157,7 +193,8 @@ class Planner:
 
     def _tensor(self, name: str, given: TensorDescriptor, prefer_last: bool) -> Descriptor:
         # cuDNN wants two spatial axes or more, and reads the format off even the moot strides.
-        shape = (*given.shape, 1) if given.ndim == 3 else given.shape
+        # Its depthwise engines take a 1-D convolution as one row, and not as one column.
+        shape = (*given.shape[:2], 1, given.shape[2]) if given.ndim == 3 else given.shape
         first = not prefer_last and given.lies_in(tuple(range(given.ndim)))
         strides = dense(shape, given.dtype, None if first else channels_last(len(shape))).strides
         tensor = Descriptor(self.library, Kind.TENSOR_DESCRIPTOR)
@@ -171,21 +208,20 @@ class Planner:
 
     def _settings(self, problem: Convolution) -> Descriptor:
         given, extra = problem.settings, int(problem.x.ndim == 3)
-        before, after = zip(*given.padding, *[(0, 0)] * extra)
+        before, after = zip(*[(0, 0)] * extra, *given.padding)
         settings = Descriptor(self.library, Kind.CONVOLUTION_DESCRIPTOR)
         settings.set(Attribute.CONVOLUTION_COMP_TYPE, Type.DATA_TYPE, DATA[problem.x.dtype.widened])
         settings.set(Attribute.CONVOLUTION_CONV_MODE, Type.CONVOLUTION_MODE, Mode[given.mode.name])
         settings.set(Attribute.CONVOLUTION_SPATIAL_DIMS, Type.INT64, len(before))
         settings.set(Attribute.CONVOLUTION_PRE_PADDINGS, Type.INT64, *before)
         settings.set(Attribute.CONVOLUTION_POST_PADDINGS, Type.INT64, *after)
-        settings.set(Attribute.CONVOLUTION_FILTER_STRIDES, Type.INT64, *given.stride, *[1] * extra)
-        settings.set(Attribute.CONVOLUTION_DILATIONS, Type.INT64, *given.dilation, *[1] * extra)
+        settings.set(Attribute.CONVOLUTION_FILTER_STRIDES, Type.INT64, *[1] * extra, *given.stride)
+        settings.set(Attribute.CONVOLUTION_DILATIONS, Type.INT64, *[1] * extra, *given.dilation)
         return settings.finalize()
 
 
-def _name(engine: Descriptor, config: Descriptor) -> str:
+def _name(index: int, config: Descriptor) -> str:
     """An engine's number and its knobs' values, which identify it within one cuDNN version."""
-    (index,) = engine.get(Attribute.ENGINE_GLOBAL_INDEX, Type.INT64, 1)
     knobs = sorted(
         knob.get(Attribute.KNOB_CHOICE_KNOB_TYPE, Type.KNOB_TYPE, 1)
         + knob.get(Attribute.KNOB_CHOICE_KNOB_VALUE, Type.INT64, 1)

@@ -73,7 +73,10 @@ def _claims(table):
 
     for enum, prefix in table.enums.items():
         for name, member in enum.__members__.items():
-            yield f"{prefix}{name}: value", f"{prefix}{name} == {member.value}"
+            claim = f"{prefix}{name} == {member.value}"
+            if macro := table.optional.get(prefix + name):
+                claim = f"\n#ifdef {macro}\n{claim}\n#else\ntrue\n#endif\n"
+            yield f"{prefix}{name}: value", claim
 
     for struct, name in table.structs.items():
         yield f"{name}: size", f"sizeof({name}) == {ctypes.sizeof(struct)}"

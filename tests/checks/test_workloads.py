@@ -1,47 +1,24 @@
 """The benchmarks' workloads at full size, as plans for an H100. These are counts, not times."""
 
-import functools
 import re
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import pytest
 
-import cudnnwrap as cw
-from benchmarks.ours import step_of
 from benchmarks.workloads import WORKLOADS
-from cudnnwrap.cuda.kernels import CudaKernels
 from cudnnwrap.cuda.nvrtc import Compiler
-from cudnnwrap.graph.program import Program
+from tests.checks.plans import planned
 from tests.checks.tools import need_cuda_wheels
-from tests.standin import StandIn
-
-
-@functools.cache
-def planned(name):
-    """Its printed plan and its kernels' sources. cuDNN plans it, and nothing is run."""
-    need_cuda_wheels()
-    with (
-        StandIn().installed(),
-        cw.Handler("cuda"),
-        cw.defaults(compiler=cw.Compiler(timed=False), evaluator=lambda plan: None),
-        mock.patch.object(Program, "bind", return_value=[]),
-        mock.patch.object(CudaKernels, "_compile"),
-    ):
-        step = cw.jit(step_of(WORKLOADS[name], half=True))
-        step(*WORKLOADS[name].batch("cuda"))
-        sources = {getattr(x, "source", None) for x in step.plan.program.operations}
-        return str(step.plan).partition("Buffers")[0], sources - {None}
 
 
 def figure(name, words):
-    return int(re.search(rf"([\d,]+) {words}", planned(name)[0])[1].replace(",", ""))
+    return int(re.search(rf"([\d,]+) {words}", planned(name).text)[1].replace(",", ""))
 
 
 @pytest.mark.parametrize(("name", "most"), [("tiny", 15), ("cnn", 32)])
 def test_launches_in_a_step(name, most):
     assert figure(name, "launches") <= most
-    assert sum("in place" in line for line in planned(name)[0].splitlines()) == 1
+    assert sum("in place" in line for line in planned(name).text.splitlines()) == 1
 
 
 def test_the_traffic_and_the_activations_of_resnet50():
@@ -51,13 +28,13 @@ def test_the_traffic_and_the_activations_of_resnet50():
 
 
 def test_resnet50_only_casts_its_input_and_has_filter_gradients_on_a_branch():
-    text = planned("resnet50")[0]
+    text = planned("resnet50").text
     assert ": copy" not in text
     assert len(re.findall("aside: .* convolution_backward_filter", text)) == 52
 
 
 def test_inference_folds_batch_norm_into_epilogues():
-    text = planned("resnet18-infer")[0]
+    text = planned("resnet18-infer").text
     assert "sqrt" not in text and text.count("convolution_forward: bias relu") == 8
     assert "matmul: bias" in text
 
@@ -66,7 +43,7 @@ def test_inference_folds_batch_norm_into_epilogues():
 @pytest.mark.parametrize("capability", [80, 90])
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_no_kernel_spills(name, capability):
-    sources, compiler = planned(name)[1], Compiler(capability)
+    sources, compiler = planned(name).sources, Compiler(capability)
     with ThreadPoolExecutor(2) as pool:
         for source, report in zip(sources, pool.map(compiler.resources, sources)):
             spills = re.findall(r"(\d+) bytes spill stores", report)

@@ -16,7 +16,8 @@ from ctypes import (
 
 from tests.standin.ledger import Refused, require
 from tests.standin.library import Library, entry
-from tests.standin.matmul import INVALID_VALUE, NOT_SUPPORTED, Layout, Matmul
+from tests.standin.matmul import DTYPES, INVALID_VALUE, NOT_SUPPORTED, Layout, Matmul
+from tests.standin.numerics import BFLOAT16
 
 _NOT_INITIALIZED = 1
 _HANDLE = "cublasLt handle"
@@ -168,6 +169,10 @@ class CublasLt(Library):
         matrices = {name: Layout(**self._read(_LAYOUT, at)) for name, at in zip("ABCD", layouts)}
         problem = Matmul(matrices, **self._read(_OPERATION, operation))
         problem.check()
+        # Before Ampere no card has bfloat16 arithmetic. Whether cuBLASLt emulates it there cannot
+        # be asked without one, so the worse case is taken.
+        if DTYPES[matrices["A"].type] == BFLOAT16 and self._ledger.card.architecture < 80:
+            raise Refused(NOT_SUPPORTED)
         return problem
 
     def _read(self, kind: str, address: int) -> dict[str, int]:

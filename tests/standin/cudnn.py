@@ -36,6 +36,13 @@ _devices = {}  # each card's descriptor in each real library, kept for the whole
 class Cudnn(LayerCalls, BatchNormCalls, DropoutCalls):
     INTERNAL_ERROR, EXECUTION_FAILED = 4000, 5000
 
+    def __init__(self, *parts):
+        super().__init__(*parts)
+        self.refused_engines: dict[int, int] = {}
+        """Engines that plan and then do not run, as happens on cards, each with its status."""
+        self.engines_tried: list[int] = []
+        """The engine of each call to cudnnBackendExecute."""
+
     @entry(POINTER(c_void_p))
     def cudnnCreate(self, result):
         self._ledger.need_context()
@@ -61,6 +68,8 @@ class Cudnn(LayerCalls, BatchNormCalls, DropoutCalls):
         for descriptor, kind in (plan, Kind.PLAN), (pack, Kind.VARIANT_PACK):
             require(descriptor.kind == kind, BAD_PARAM, f"a {kind.name} was expected")
             require(descriptor.finalized, NOT_FINALIZED, f"the {kind.name} is not finalized")
+        self.engines_tried.append(engine := plan.one(Attribute.ENGINE_INDEX))
+        _check(self.refused_engines.get(engine, 0))
         work = cudnn_plan.prepare(plan, pack, self._ledger, self._memory)
         self._scheduler.enqueue(stream, "convolution", work)
 
@@ -124,7 +133,7 @@ class Cudnn(LayerCalls, BatchNormCalls, DropoutCalls):
         if kind == Kind.PLAN:
             size = Attribute.PLAN_WORKSPACE_SIZE
             values[size] = self._get(address, size, Type.INT64, [0])
-            values[Attribute.ENGINE_NOTES] = self._notes(address)
+            values |= self._engine_of(address)
 
     def _descriptor(self, address: int | None) -> Descriptor:
         return self._ledger.get(_DESCRIPTOR, address, BAD_PARAM)
@@ -143,14 +152,18 @@ class Cudnn(LayerCalls, BatchNormCalls, DropoutCalls):
     def _describe_card(self, address: int) -> None:
         self._set(address, Attribute.DEVICE_JSON, Type.CHAR, self._ledger.card.json + b"\0")
 
-    def _notes(self, plan: int) -> list[int]:
+    def _engine_of(self, plan: int) -> dict[Attribute, list[int]]:
         with contextlib.ExitStack() as stack:
             config, engine = self._create(Kind.CONFIG), self._create(Kind.ENGINE)
             for address in config, engine:
                 stack.callback(self._original("cudnnBackendDestroyDescriptor"), address)
             self._get(plan, Attribute.PLAN_CONFIG, Type.DESCRIPTOR, [config])
             self._get(config, Attribute.CONFIG_ENGINE, Type.DESCRIPTOR, [engine])
-            return self._get(engine, Attribute.ENGINE_NOTES, Type.NUMERICAL_NOTE, [0] * 16)
+            index, notes = Attribute.ENGINE_INDEX, Attribute.ENGINE_NOTES
+            return {
+                index: self._get(engine, index, Type.INT64, [0]),
+                notes: self._get(engine, notes, Type.NUMERICAL_NOTE, [0] * 16),
+            }
 
     def _create(self, kind: Kind) -> int:
         address = c_void_p()

@@ -33,7 +33,8 @@ def prepare(plan: Descriptor, pack: Descriptor, ledger: Ledger, memory: Memory) 
     (alpha,) = operation.values.get(attributes["alpha"], [1.0])
     (beta,) = operation.values.get(attributes["beta"], [0.0])
     notes = plan.values[Attribute.ENGINE_NOTES]
-    tf32 = graph.NOTE_TENSOR_CORE in notes or graph.NOTE_DOWN_CONVERT_INPUTS in notes
+    rounds = graph.NOTE_TENSOR_CORE in notes and graph.NOTE_FULL_PRECISION not in notes
+    tf32 = rounds or graph.NOTE_DOWN_CONVERT_INPUTS in notes
     fusion = cudnn_fusion.read(tensors.pop("y"), others) if others else None
     if fusion:
         require(not beta, graph.NOT_SUPPORTED, "beta would read a virtual tensor")

@@ -16,6 +16,7 @@ from cudnnwrap.core.descriptors import (
 from cudnnwrap.core.enums import ConvolutionMode
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from cudnnwrap.core.operation import Operation
+from cudnnwrap.core.ranking import by_preference
 
 
 @dataclass(frozen=True, init=False)
@@ -160,15 +161,18 @@ class Wishes:
     def among(self, candidates: Iterable[Operation]) -> Iterator[Operation]:
         return (each for each in candidates if self.allow(each.method, each.workspace_size))
 
+    def ranked(self, candidates: Iterable[Operation]) -> Iterator[Operation]:
+        """Those that are allowed, in the order in which an untimed choice takes them."""
+        return by_preference(self.among(candidates), limited=self != Wishes())
+
     def first(self, problem: Convolution, candidates: Iterable[Operation]) -> Operation:
-        greedy = []
-        for candidate in self.among(candidates):
-            if self != Wishes() or candidate.workspace_size <= candidate.modest_workspace:
-                return candidate
-            greedy.append(candidate)
-        if greedy:
-            return min(greedy, key=lambda candidate: candidate.workspace_size)
+        for candidate in self.ranked(candidates):
+            return candidate
         raise self.refusal(problem)
+
+    def before(self, suffix: str) -> "Wishes":
+        """For the inner operation of one whose name ends in `suffix`."""
+        return Wishes(self.algorithm and self.algorithm.removesuffix(suffix), self.workspace_limit)
 
     def refusal(self, problem: Convolution) -> ArgumentError:
         named = f" {self.algorithm!r}" if self.algorithm else ""

@@ -3,11 +3,12 @@
 import dataclasses
 from abc import ABC, abstractmethod
 
+from cudnnwrap.core.algorithm import RefusedError
 from cudnnwrap.core.calls import vectors
 from cudnnwrap.core.calls.activation import ActivationDescriptor, epilogue
 from cudnnwrap.core.calls.matmul import Matmul
-from cudnnwrap.core.composite import WithEpilogue
-from cudnnwrap.core.descriptors import TensorDescriptor
+from cudnnwrap.core.composite import Widened, WithEpilogue
+from cudnnwrap.core.descriptors import TensorDescriptor, dense
 from cudnnwrap.core.enums import ActivationMode
 from cudnnwrap.core.handles.handle import Handle
 from cudnnwrap.core.operation import Operation
@@ -41,7 +42,7 @@ class Cublas(Handle, ABC):
         problem = Matmul.with_vector(a, x)
 
         def make() -> Operation:
-            operation = self._matmul(problem)
+            operation = self._in_any_type(problem)
             assert operation is not None
             operation.describe("gemv", {"a": a, "x": x, "y": problem.c.like(a.shape[:1])})
             return operation
@@ -55,7 +56,17 @@ class Cublas(Handle, ABC):
             second = self._call(epilogue(settings, problem.c, problem.bias, axis=-1))
             return WithEpilogue("matmul", problem.operands, self._product(bare), second)
 
-        return self._prepare(problem, lambda: self._matmul(problem) or in_two_passes())
+        return self._prepare(problem, lambda: self._in_any_type(problem) or in_two_passes())
+
+    def _in_any_type(self, problem: Matmul) -> Operation | None:
+        """Like `_matmul`, but in float32 if the library lacks a half type on this device."""
+        try:
+            return self._matmul(problem)
+        except RefusedError:
+            if not problem.c.dtype.is_half:
+                raise
+        a, b = (dense(x.shape, x.dtype.widened) for x in (problem.a, problem.b))
+        return Widened(problem.operands, self._product(Matmul.checked(a, b)), self._call)
 
     @abstractmethod
     def _matmul(self, problem: Matmul) -> Operation | None:

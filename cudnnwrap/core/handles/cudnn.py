@@ -21,6 +21,7 @@ from cudnnwrap.core.descriptors import TensorDescriptor
 from cudnnwrap.core.enums import ActivationMode, SoftmaxAlgorithm, SoftmaxMode
 from cudnnwrap.core.handles.handle import Handle
 from cudnnwrap.core.operation import Operation
+from cudnnwrap.core.ranking import fused_and_unfused, led_by
 
 _FIRST_DRAW = 1 << 62  # far from the draws of tensors, which have the same seed
 
@@ -34,7 +35,7 @@ class Cudnn(Handle, ABC):
     """
 
     epilogues: tuple[ActivationMode, ...] = ()
-    """The activations that a convolution does itself after a bias; any other is a second pass."""
+    """The activations that a convolution may do itself after a bias; any other is a second pass."""
     _seed = 0
     _dropout_state: Buffer | None = None
 
@@ -97,26 +98,43 @@ class Cudnn(Handle, ABC):
         return self.convolution(problem, Wishes.of(algorithm, workspace_limit))
 
     def convolution(self, problem: Convolution, wishes: Wishes) -> Operation:
+        unnamed = Wishes(None, wishes.workspace_limit)
+
         def alternatives(name: str | None) -> Iterator[Operation]:
             named = Wishes(name, wishes.workspace_limit)
-            return named.among(self._candidates(problem, named))
+            for operation in named.among(self._candidates(problem, named)):
+                yield self._with_fallback(operation, problem, unnamed)
 
         def choose() -> Operation:
             operation = wishes.first(problem, self._candidates(problem, wishes))
+            if wishes == unnamed:
+                operation = self._with_fallback(operation, problem, unnamed)
             operation.alternatives, operation.problem = alternatives, repr((problem, wishes))
+            operation.named = wishes != unnamed
             return operation
 
         return self._prepare((problem, wishes), choose)
 
     def _candidates(self, problem: Convolution, wishes: Wishes) -> Iterator[Operation]:
-        yield from self._convolutions(problem, wishes)
+        """All ways to do it, in the order in which they are listed and timed."""
+        found = self._convolutions(problem, wishes)
         if problem.activation:
-            bias, plain = problem.operands["bias"], dataclasses.replace(problem, activation=None)
+            unfused = self._in_two_passes(problem, wishes.before(WithEpilogue.SUFFIX))
+            found = fused_and_unfused(found, unfused, grouped=problem.settings.groups > 1)
+        return led_by(lambda each: not each.last_resort, found)
+
+    def _in_two_passes(self, problem: Convolution, wishes: Wishes) -> Iterator[Operation]:
+        assert problem.activation
+        bias, plain = problem.operands["bias"], dataclasses.replace(problem, activation=None)
+        for product in self._candidates(plain, wishes):
             epilogue = self._call(activations.epilogue(problem.activation, problem.y, bias, axis=1))
-            for product in self._convolutions(plain, Wishes(None, wishes.workspace_limit)):
-                operation = WithEpilogue(problem.name, problem.operands, product, epilogue)
-                operation.default_beta = None
-                yield operation
+            operation = WithEpilogue(problem.name, problem.operands, product, epilogue)
+            operation.default_beta = None
+            yield operation
+
+    def _with_fallback(self, first: Operation, problem: Convolution, wishes: Wishes) -> Operation:
+        """For a library that may refuse to run an algorithm that it has offered."""
+        return first
 
     @abstractmethod
     def _convolutions(self, problem: Convolution, wishes: Wishes) -> Iterator[Operation]:

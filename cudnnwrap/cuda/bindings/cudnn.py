@@ -18,6 +18,17 @@ from enum import IntEnum
 from cudnnwrap.cuda.bindings.library import Library, Table
 
 
+class Status(IntEnum):
+    """A multiple of 1000 also names the category of the statuses after it."""
+
+    BAD_PARAM_MISALIGNED_POINTER = 2003
+    NOT_SUPPORTED = 3000
+    INTERNAL_ERROR_COMPILATION_FAILED = 4001
+    INTERNAL_ERROR_HOST_ALLOCATION_FAILED = 4003
+    INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED = 4004
+    INTERNAL_ERROR_BAD_LAUNCH_PARAM = 4005
+
+
 class Data(IntEnum):
     FLOAT = 0
     DOUBLE = 1
@@ -46,6 +57,7 @@ class Note(IntEnum):
     WINOGRAD_TILE_6x6 = 7
     WINOGRAD_TILE_13x13 = 8
     STRICT_NAN_PROP = 9
+    FULL_PRECISION_MATH = 10  # no engine has it before cuDNN 9.29
 
 
 class Nan(IntEnum):
@@ -194,6 +206,17 @@ def _explain(library: Library, status: int) -> str:
     return f"{name} {detail.value.decode(errors='replace')}".strip()
 
 
+_NO_TEXT = create_string_buffer(1)
+
+
+def _forget_error_text(library: Library) -> None:
+    """Planning leaves text about the engines that it passed over, even when it succeeds.
+
+    cuDNN keeps that for the thread until it is read, and a later failure may not replace it.
+    """
+    library.cudnnGetLastErrorString(_NO_TEXT, 1)
+
+
 def _pointers(count: int) -> tuple[type, ...]:
     """Handles, descriptors, scales and data are all untyped pointers."""
     return (c_void_p,) * count
@@ -260,6 +283,7 @@ TABLE = Table(
         "cudnnGetLastErrorString": (None, c_char_p, c_size_t),
     },
     enums={
+        Status: "CUDNN_STATUS_",
         Data: "CUDNN_DATA_",
         Mode: "CUDNN_",
         Heuristic: "CUDNN_HEUR_MODE_",
@@ -277,4 +301,8 @@ TABLE = Table(
         Attribute: "CUDNN_ATTR_",
     },
     explain=_explain,
+    optional={
+        "CUDNN_NUMERICAL_NOTE_FULL_PRECISION_MATH": "CUDNN_HAS_FULL_PRECISION_MATH_NUMERICAL_NOTE"
+    },
+    tidy=dict.fromkeys(["cudnnBackendFinalize", "cudnnBackendGetAttribute"], _forget_error_text),
 )

@@ -31,6 +31,10 @@ class Table:
     """For each enum, the prefix that makes its members' names the header's."""
     explain: Callable[["Library", int], str]
     structs: Mapping[type[ctypes.Structure], str] = field(default_factory=dict)
+    optional: Mapping[str, str] = field(default_factory=dict)
+    """Constants that older headers lack, each with the macro that says it is there."""
+    tidy: Mapping[str, Callable[["Library"], None]] = field(default_factory=dict)
+    """What to do after each of these calls has succeeded."""
 
 
 class Library:
@@ -46,7 +50,17 @@ class Library:
         for name, signature in table.calls.items():
             function = native[name]
             function.restype, function.argtypes = ctypes.c_int, signature
-            setattr(self, name, self._checked(name, function))
+            call = self._checked(name, function)
+            setattr(self, name, self._then(call, table.tidy[name]) if name in table.tidy else call)
+
+    def _then(
+        self, first: Callable[..., None], tidy: Callable[["Library"], None]
+    ) -> Callable[..., None]:
+        def call(*arguments: Any) -> None:
+            first(*arguments)
+            tidy(self)
+
+        return call
 
     def _checked(self, name: str, function: Callable[..., int]) -> Callable[..., None]:
         def call(*arguments: Any) -> None:
