@@ -1,6 +1,7 @@
 """Show the driver, the cards and the libraries, name what is wrong, and try a convolution."""
 
 import argparse
+import importlib
 import platform
 import warnings
 
@@ -14,9 +15,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device", default="auto", metavar="D", help="where to try it (default: auto)"
     )
+    parser.add_argument(
+        "--full",
+        action="store_true",
+        help="compare every library call, generated kernels and a training step with NumPy",
+    )
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        default=[],
+        metavar="WORD",
+        help="run only those cases of --full that have all these words in their name",
+    )
+    parser.add_argument(
+        "--time-limit",
+        type=float,
+        default=120,
+        metavar="S",
+        help="the seconds after which a case of --full counts as hung (default: 120)",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
+    cw.arguments.number(arguments.time_limit, "--time-limit", 1, 86400)
     found = cw.survey()
     print(f"cudnnwrap {cw.__version__}, Python {platform.python_version()}, NumPy {np.__version__}")
     print(f"Driver:    {found.driver}")
@@ -24,18 +45,26 @@ def run(arguments: argparse.Namespace) -> int:
     for name in ("cudnn", "cublas", "curand", "nvrtc", "cuda-bindings"):
         version, path = found.libraries.get(name, ("not found", ""))
         print(f"  {name:14}{version:10} {path}".rstrip(), flush=True)
+    if arguments.full or arguments.only:
+        report = importlib.import_module("layers.selftest.report")  # no other command needs it
+        problems = report.run(arguments.device, arguments.only, arguments.time_limit)
+    else:
+        problems = _try_a_convolution(arguments.device)
+    problems = [*found.problems, *problems]
+    print(*[f"Problem: {problem}" for problem in problems] or ["All is well."], sep="\n")
+    return int(bool(problems))
+
+
+def _try_a_convolution(device: str) -> list[str]:
     try:
-        with warnings.catch_warnings(action="ignore"), cw.Handler(arguments.device) as handler:
+        with warnings.catch_warnings(action="ignore"), cw.Handler(device) as handler:
             error = _convolution_error(handler)
-        print(f"A convolution on {handler.device} differs from NumPy's by {error:.1e}")
-        if not error < 1e-4:
-            found.problems.append(
-                "that convolution is wrong; reinstall the libraries, and report it"
-            )
     except cw.DeviceError as failure:
-        found.problems.append(f"the convolution could not run: {failure}")
-    print(*[f"Problem: {problem}" for problem in found.problems] or ["All is well."], sep="\n")
-    return int(bool(found.problems))
+        return [f"the convolution could not run: {failure}"]
+    print(f"A convolution on {handler.device} differs from NumPy's by {error:.1e}")
+    if error < 1e-4:
+        return []
+    return ["that convolution is wrong; reinstall the libraries, and report it"]
 
 
 def _convolution_error(h: cw.Handler) -> float:

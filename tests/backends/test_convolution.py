@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 
 import cudnnwrap as cw
 from cudnnwrap import DataType, TensorFormat
+from layers.selftest.cases.convolution import EPILOGUES, GEOMETRIES, SMALL
+from layers.selftest.cases.cudnn import LAYOUTS
 from tests import reference
-from tests.reference import FLOATS, assert_close, sample
+from tests.reference import assert_close, sample
 
 
-def check(
-    h, x_shape, w_shape, dtype=DataType.FLOAT32, format=TensorFormat.NHWC, flip=False, **rest
-):
-    mode = cw.ConvolutionMode.CONVOLUTION if flip else cw.ConvolutionMode.CROSS_CORRELATION
-    conv = cw.ConvolutionDescriptor(mode=mode, **rest)
+def check(h, x_shape, w_shape, dtype=DataType.FLOAT32, format=TensorFormat.NHWC, **rest):
+    conv = cw.ConvolutionDescriptor(**rest)
+    flip = rest.pop("mode", None) is cw.ConvolutionMode.CONVOLUTION
     x, w = cw.TensorDescriptor(x_shape, dtype, format), cw.FilterDescriptor(w_shape, dtype, format)
     forward = h.cudnn.convolution_forward(conv, x, w)
     arrays = [sample(d.shape, dtype, seed) for seed, d in enumerate((x, w, forward.output))]
@@ -32,35 +32,20 @@ def check(
         assert_close(out.read(call.output), expected)
 
 
-@pytest.mark.parametrize("format", TensorFormat)
-@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("dtype", "format"), LAYOUTS)
 def test_types_and_formats(h, dtype, format):
-    check(h, (3, 8, 9, 7), (16, 8, 3, 3), dtype, format, padding=1)
+    x, w, settings = SMALL
+    check(h, x, w, dtype, format, **settings)
 
 
-@pytest.mark.parametrize(
-    ("x", "w", "settings"),
-    [
-        ((2, 1, 12, 12), (8, 1, 3, 3), {"padding": 1}),
-        ((2, 3, 11, 10), (4, 3, 5, 3), {"stride": (2, 3), "padding": (2, 0)}),
-        ((2, 4, 9, 9), (6, 2, 3, 3), {"groups": 2, "dilation": 2}),
-        ((2, 4, 6, 6), (4, 1, 3, 3), {"groups": 4, "padding": 1}),
-        ((2, 4, 5, 5), (3, 4, 1, 1), {}),
-        ((2, 2, 6, 6), (3, 2, 2, 3), {"flip": True}),
-        ((2, 2, 6, 6), (3, 2, 2, 2), {"padding": ((0, 1), (2, 1))}),
-        ((2, 3, 17), (4, 3, 4), {"stride": 2, "padding": 1}),
-        ((2, 2, 4, 5, 6), (3, 2, 2, 3, 3), {"padding": 1}),
-        ((1, 16, 70, 64), (16, 16, 3, 3), {"padding": 1}),  # one sample, in bands
-        ((37, 16, 12, 12), (24, 16, 3, 3), {"padding": 1}),  # uneven blocks of samples
-    ],
-)
+@pytest.mark.parametrize(("x", "w", "settings"), GEOMETRIES.values(), ids=GEOMETRIES)
 def test_geometry(h, x, w, settings):
     check(h, x, w, **settings)
 
 
 @settings(max_examples=60)
-@given(data=st.data(), dimensions=st.integers(1, 3), groups=st.integers(1, 3), flip=st.booleans())
-def test_any_geometry_on_numpy(cpu, data, dimensions, groups, flip):
+@given(data=st.data(), dimensions=st.integers(1, 3), groups=st.integers(1, 3))
+def test_any_geometry_on_numpy(cpu, data, dimensions, groups):
     def each(low, high):
         return data.draw(st.tuples(*[st.integers(low, high)] * dimensions))
 
@@ -72,7 +57,8 @@ def test_any_geometry_on_numpy(cpu, data, dimensions, groups, flip):
     extents = [(taps - 1) * gap + more for taps, gap, more in zip(window, dilation, each(1, 6))]
     check(
         *(cpu, (n, c * groups, *extents), (k * groups, c, *window)),
-        *(DataType.FLOAT64, data.draw(st.sampled_from(TensorFormat)), flip),
+        *(DataType.FLOAT64, data.draw(st.sampled_from(TensorFormat))),
+        mode=data.draw(st.sampled_from(cw.ConvolutionMode)),
         padding=tuple(zip(each(0, 2), each(0, 2))),
         stride=each(1, 3),
         dilation=dilation,
@@ -145,12 +131,11 @@ def layouts(dtype=DataType.FLOAT32, format=TensorFormat.NHWC):
     )
 
 
-@pytest.mark.parametrize("format", TensorFormat)
-@pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("name", ["IDENTITY", "RELU", "RELU, dropping NaN", "ELU"])
+@pytest.mark.parametrize(("dtype", "format"), LAYOUTS)
+@pytest.mark.parametrize("name", EPILOGUES)
 def test_with_bias_and_activation(h, name, dtype, format):
-    mode, nan = name.split(",")[0], list(cw.NanPropagation)["NaN" in name]
-    activation = cw.ActivationDescriptor(cw.ActivationMode[mode], nan=nan)
+    activation = EPILOGUES[name]
+    mode = activation.mode.name
     fused = h.cudnn.convolution_bias_activation(CONV, *layouts(dtype, format), activation)
     x, w, bias = (sample(d.shape, dtype).astype(np.float64) for d in fused.inputs)
     if "NaN" not in name:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import cudnnwrap as cw
+from layers.selftest.cases.cublas import EPILOGUES, SHAPES, TRANSPOSES
 from tests.reference import ACTIVATIONS, FLOATS, assert_close, run, sample
 
 
@@ -26,25 +27,13 @@ def check(h, a_shape, b_shape, dtype=cw.DataType.FLOAT32, transposed=(False, Fal
     assert_close(c_buf.read(product.output), expected)
 
 
-@pytest.mark.parametrize("transposed", [(a, b) for a in (False, True) for b in (False, True)])
+@pytest.mark.parametrize("transposed", TRANSPOSES)
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_types_and_transposes(h, dtype, transposed):
     check(h, (5, 7), (7, 3), dtype, transposed)
 
 
-@pytest.mark.parametrize(
-    ("a", "b"),
-    [
-        ((1, 1), (1, 1)),
-        ((1, 6), (6, 4)),
-        ((4, 1), (1, 6)),
-        ((3, 4, 5), (3, 5, 2)),
-        ((3, 4, 5), (5, 2)),
-        ((4, 5), (3, 5, 2)),
-        ((301, 200), (200, 150)),
-        ((101, 300), (300, 401)),
-    ],
-)
+@pytest.mark.parametrize(("a", "b"), SHAPES)
 def test_shapes(h, a, b):
     check(h, a, b)
     check(h, a, b, transposed=(True, True))
@@ -71,10 +60,10 @@ def test_wrong_descriptors_are_refused(h, b, words):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("batch", [(), (2,)])
-@pytest.mark.parametrize("name", ["IDENTITY", "RELU", "RELU, dropping NaN", "GELU_TANH", "TANH"])
+@pytest.mark.parametrize("name", EPILOGUES)
 def test_epilogues(h, name, batch, dtype):
-    mode, nan = name.split(",")[0], list(cw.NanPropagation)["NaN" in name]
-    activation = cw.ActivationDescriptor(cw.ActivationMode[mode], nan=nan)
+    activation = EPILOGUES[name]
+    mode = activation.mode.name
     layouts = [cw.TensorDescriptor(shape, dtype) for shape in ((*batch, 5, 8), (8, 16), (16,))]
     a, b, bias = (sample(d.shape, dtype).astype(np.float64) / 2 for d in layouts)
     if "NaN" not in name:

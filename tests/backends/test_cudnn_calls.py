@@ -7,6 +7,7 @@ import pytest
 
 import cudnnwrap as cw
 from cudnnwrap import ActivationMode, BatchNormMode, DataType, PoolingMode, TensorFormat
+from layers.selftest.cases.cudnn import LAYOUTS, LRN_SIZES, POOLINGS
 from tests import reference
 from tests.reference import FLOATS, assert_close, run, sample
 
@@ -15,7 +16,7 @@ NHWC = cw.TensorDescriptor(SHAPE, DataType.FLOAT32, TensorFormat.NHWC)
 
 every_layout = pytest.mark.parametrize(
     "x",
-    [cw.TensorDescriptor(SHAPE, dtype, format) for dtype in FLOATS for format in TensorFormat],
+    [cw.TensorDescriptor(SHAPE, dtype, format) for dtype, format in LAYOUTS],
     ids=lambda x: f"{x.dtype}-{x.format.name}",
 )
 
@@ -75,16 +76,9 @@ def test_activations(h, mode):
 
 
 @pytest.mark.parametrize("mode", PoolingMode)
-@pytest.mark.parametrize(
-    ("shape", "window", "geometry"),
-    [
-        ((2, 3, 9), (4,), {"stride": 2, "padding": 2}),
-        (SHAPE, (2, 3), {"stride": (2, 1), "padding": (0, 1)}),
-        ((1, 2, 4, 5, 3), (2, 2, 3), {"stride": 2, "padding": 1}),
-    ],
-)
-def test_pooling(h, mode, shape, window, geometry):
-    x = cw.TensorDescriptor(shape, format=TensorFormat.NHWC)
+@pytest.mark.parametrize(("size", "window", "geometry"), POOLINGS.values(), ids=POOLINGS)
+def test_pooling(h, mode, size, window, geometry):
+    x = cw.TensorDescriptor((2, 3, *size), format=TensorFormat.NHWC)
     average = partial(reference.average_pool, count_padding="INCLUDE" in mode.name)
     expected = partial(
         reference.max_pool if mode is PoolingMode.MAX else average, window=window, **geometry
@@ -112,7 +106,7 @@ def test_log_softmax(h, mode, shape):
     check_both_ways(h, "softmax", (x, mode, cw.SoftmaxAlgorithm.LOG), x, expected, slice(1, None))
 
 
-@pytest.mark.parametrize("size", [1, 4, 16])
+@pytest.mark.parametrize("size", LRN_SIZES)
 def test_lrn_windows(h, size):
     expected = partial(reference.lrn, size=size, alpha=0.3, beta=0.5, k=1)
     check_both_ways(h, "lrn", (cw.LRNDescriptor(size, 0.3, 0.5, 1), NHWC), NHWC, expected)

@@ -28,6 +28,15 @@ cw.to_image(net[0].weight).save("filters.png")
 print(cw.__file__, layers.accuracy(net, test), command.load().__name__)
 """
 
+COMMAND = """
+import sys
+from importlib.metadata import entry_points
+
+sys.path[:0], sys.argv[1:3] = sys.argv[1:3], []
+(command,) = entry_points(name="cudnnwrap")
+sys.exit(command.load()())
+"""
+
 
 def build(target, project, folder):
     hook = f"import sys, hatchling.build as backend; print(backend.build_{target}(sys.argv[1]))"
@@ -46,10 +55,10 @@ def unpacked(tmp_path_factory):
     return {"sdist": sdist, "wheel": folder / "wheel"}
 
 
-def link_requirements(distribution, folder):
-    """Puts in `folder` what an installer would, given no extra."""
+def link_requirements(distribution, folder, extra=""):
+    """Puts in `folder` what an installer would, given this extra."""
     for requirement in map(Requirement, distribution.requires or []):
-        if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
+        if not requirement.marker or requirement.marker.evaluate({"extra": extra}):
             needed = importlib.metadata.distribution(requirement.name)
             for name in {path.parts[0] for path in needed.files} - {"..", "__pycache__"}:
                 if not (folder / name).exists():
@@ -68,11 +77,31 @@ def test_types_licence_and_credit(unpacked, kind):
     assert "License-Expression: MIT" in metadata.read_text()
 
 
+def installed(wheel, folder, extra=""):
+    """A new folder with the requirements of the wheel."""
+    folder.mkdir()
+    link_requirements(importlib.metadata.Distribution.at(*wheel.glob("*.dist-info")), folder, extra)
+    return folder
+
+
 def test_the_wheel_runs_on_the_base_dependencies_alone(unpacked, tmp_path):
-    wheel, base = unpacked["wheel"], tmp_path / "base"
-    base.mkdir()
-    link_requirements(importlib.metadata.Distribution.at(*wheel.glob("*.dist-info")), base)
+    wheel, base = unpacked["wheel"], installed(unpacked["wheel"], tmp_path / "base")
     command = [sys.executable, "-I", "-S", "-c", PROGRAM, wheel, base]  # with no site-packages
     path, accuracy, main = subprocess.check_output(command, cwd=tmp_path, text=True).split()[-3:]
     assert Path(path).is_relative_to(wheel) and float(accuracy) > 0.5 and main == "main"
     assert (tmp_path / "filters.png").exists() and (tmp_path / "run.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    ("extra", "only", "words"),
+    [
+        ("", ["--only", "gather"], "no compiled code: the cpu extra"),
+        pytest.param("cpu", [], "compiled Winograd", marks=pytest.mark.long),
+    ],
+)
+def test_doctor_full_runs_from_the_wheel_without_pytest(unpacked, tmp_path, extra, only, words):
+    wheel, others = unpacked["wheel"], installed(unpacked["wheel"], tmp_path / "others", extra)
+    command = [sys.executable, "-I", "-S", "-c", COMMAND, wheel, others, "doctor", "--full", *only]
+    done = subprocess.run([*command, "--device=cpu"], cwd=tmp_path, text=True, capture_output=True)
+    assert not (others / "pytest").exists() and words in done.stdout
+    assert " 0 failed" in done.stdout and done.returncode == 0, done.stdout + done.stderr

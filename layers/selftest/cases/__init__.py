@@ -1,0 +1,15 @@
+"""The table of cases. To add one, add a row to the `CASES` of its family's module."""
+
+from layers.selftest.cases import (
+    convolution,
+    cublas,
+    cudnn,
+    elementwise,
+    kernels,
+    memory,
+    random,
+    training,
+)
+
+_MODULES = memory, convolution, cudnn, cublas, random, kernels, elementwise, training
+CASES = [case for module in _MODULES for case in module.CASES]

@@ -1,0 +1,94 @@
+"""Random numbers. cuRAND and cuDNN draw others than the CPU, so theirs are judged by statistics."""
+
+import math
+
+import numpy as np
+
+import cudnnwrap as cw
+from cudnnwrap import DataType, GeneratorType
+from layers.selftest.case import FLOATS, LARGE, Case, Trial
+from layers.selftest.comparison import Array
+
+_COUNT = 100_001  # odd, since cuRAND draws normal values in pairs
+
+
+def _check_uniform(t: Trial, label: str, values: Array) -> None:
+    """By Kolmogorov and Smirnov's test, which a sound generator fails once in 10**9 times."""
+    t.check(label, np.sort(values), np.linspace(0, 1, values.size), 3.3 / math.sqrt(values.size))
+
+
+def _normal_cdf(values: Array) -> Array:
+    return np.array([math.erfc(-value / math.sqrt(2)) / 2 for value in values.tolist()])
+
+
+def distributions(t: Trial, generator: GeneratorType) -> None:
+    layout, curand = t.layout((_COUNT,)), t.h.curand
+    curand.seed(7, generator=generator)
+    (uniform,) = t.run(curand.uniform(layout))
+    t.check("uniform is in (0, 1]", (uniform > 0) & (uniform <= 1), True, 0)
+    _check_uniform(t, "uniform", uniform)
+    _check_uniform(t, "normal", _normal_cdf((t.run(curand.normal(layout, 3, 2))[0] - 3) / 2))
+    logarithms = np.log(t.run(curand.log_normal(layout, 1, 0.5))[0])
+    _check_uniform(t, "log_normal", _normal_cdf((logarithms - 1) / 0.5))
+
+
+def seeds(t: Trial) -> None:
+    def draw(seed: int, offset: int = 0) -> Array:
+        t.h.curand.seed(seed, offset)
+        return t.run(t.h.curand.uniform(t.layout((1000,))))[0]
+
+    first = draw(7)
+    t.check("the same seed", draw(7), first, 0)
+    t.check("another seed differs", np.mean(draw(8) != first) > 0.99, True, 0)
+    t.check("an offset", draw(7, 5)[:-5], first[5:], 0)
+
+
+def dropout(t: Trial) -> None:
+    h, layout, drop = t.h, t.layout((4, 16, 32, 32)), cw.DropoutDescriptor(0.75)
+    forward = t.use(h.cudnn.dropout_forward(drop, layout))
+    backward = t.use(h.cudnn.dropout_backward(drop, layout))
+    values = t.sample(layout.shape, std=0.1, mean=1)
+    x, y, dx = (h.buffer(values, layout) for _ in range(3))
+    mask, masks = h.allocate(forward.outputs[1].nbytes), []
+    with h.capture() as graph:
+        forward(x, y, mask)
+        backward(x, mask, dx)
+    for replay in range(3):
+        if replay != 1:
+            h.cudnn.seed(5)
+        graph.replay()
+        masks.append(y.read(layout) != 0)
+        for role, buffer in {"y": y, "dx": dx}.items():
+            t.check(f"{role} of replay {replay}", buffer.read(layout), masks[-1] * values * 4)
+    # Both tolerances are over six standard deviations.
+    t.check("the share that is kept", masks[0].mean(), 0.25, 0.05)
+    t.check("the share that is kept twice", (masks[0] & masks[1]).mean(), 0.25**2, 0.1)
+    t.check("the mask after the same seed", masks[2], masks[0], 0)
+
+
+def tensors(t: Trial) -> None:
+    """These are the same on every device."""
+
+    def draw(x: cw.Tensor) -> dict[str, cw.Tensor]:
+        return {
+            "uniform": cw.uniform(x.shape),
+            "normal": cw.normal(x.shape),
+            "randint": cw.randint(-5, 1000, x.shape),
+            "dropout": cw.dropout(x, 0.25),
+        }
+
+    t.jit(draw, t.sample((LARGE + 1,)))
+
+
+CASES = [
+    *(Case(f"curand {each.name}", distributions, generator=each) for each in GeneratorType),
+    Case(
+        "curand PHILOX4_32_10",
+        distributions,
+        DataType.FLOAT64,
+        generator=GeneratorType.PHILOX4_32_10,
+    ),
+    Case("curand seed offset", seeds),
+    *(Case("dropout", dropout, dtype) for dtype in FLOATS),
+    Case("random tensors", tensors),
+]
