@@ -2,6 +2,8 @@
 
 It replaces only the calls that need hardware, and is written from NVIDIA's headers and
 documentation, with its own prototypes and constants. What it shows is never a GPU result.
+
+`StandIn` is a card for one test. `python -m tests.standin COMMAND` makes it the machine's card.
 """
 
 from tests.standin.device import StandIn

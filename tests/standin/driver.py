@@ -34,8 +34,9 @@ class Driver(ContextCalls):
             self._scheduler.drop_capture(self._stream(arguments[0]).capture)
         return status, value
 
-    def report(self, violation: str) -> None:
-        self._ledger.violations.append(violation)
+    @property
+    def ledger(self) -> Ledger:
+        return self._ledger
 
     # Memory
 

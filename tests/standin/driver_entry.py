@@ -5,7 +5,6 @@ import functools
 import importlib
 import inspect
 import threading
-import traceback
 from collections.abc import Callable
 
 from tests.standin import driver_header, libcuda
@@ -95,17 +94,18 @@ class _Entry:
         if driver is None:
             return Result.NO_DEVICE
         if self._method is None:
-            driver.report(f"{self._name}: the stand-in lacks version {self._prototype.version}")
+            text = f"{self._name}: the stand-in lacks it, in version {self._prototype.version}"
+            driver.ledger.violations.append(text)
             return Result.NOT_SUPPORTED
-        try:
-            status, value = driver.call(self._name, self._inputs(arguments))
-            if not status:
-                results = value if len(self._outputs) > 1 else [value]
-                for (n, kind), result in zip(self._outputs.items(), results):
-                    kind.from_address(arguments[n]).value = result
-        except Exception:  # it cannot cross the C boundary
-            driver.report(f"{self._name}: the stand-in broke:\n{traceback.format_exc()}")
-            return Result.UNKNOWN
+        call = functools.partial(self._call, driver, arguments)
+        return driver.ledger.answer_c(self._name, call, Result.UNKNOWN)
+
+    def _call(self, driver: Driver, arguments: tuple[int, ...]) -> int:
+        status, value = driver.call(self._name, self._inputs(arguments))
+        if not status:
+            results = value if len(self._outputs) > 1 else [value]
+            for (n, kind), result in zip(self._outputs.items(), results):
+                kind.from_address(arguments[n]).value = result
         return status
 
     def _inputs(self, arguments: tuple[int, ...]) -> list[int]:

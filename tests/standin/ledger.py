@@ -1,8 +1,10 @@
 """The books: calls, live objects, violations, and the state of the primary context."""
 
+import _thread
 import gc
 import itertools
 import threading
+import traceback
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -111,6 +113,16 @@ class Ledger:
             finally:
                 if collecting:
                     gc.enable()
+
+    def answer_c(self, name: str, function: Callable[[], int], failure: int) -> int:
+        """The status for a caller in C, to which no exception can cross."""
+        try:
+            return function()
+        except KeyboardInterrupt:  # it comes again once the call has returned
+            threading.Timer(0.01, _thread.interrupt_main).start()
+        except Exception:
+            self.violations.append(f"{name}: the stand-in broke:\n{traceback.format_exc()}")
+        return failure
 
     def need_context(self) -> None:
         current = getattr(self.thread, "context", 0)

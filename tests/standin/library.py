@@ -2,7 +2,6 @@
 
 import ctypes
 import re
-import traceback
 
 from tests.standin import libcuda
 from tests.standin.ledger import Ledger, Result
@@ -48,12 +47,11 @@ class Library:
             libcuda.show_to_libraries(self._ledger.card)
             return getattr(self, name)(*arguments)
 
-        try:
+        def counted() -> int:
             status, result = self._ledger.call(name, body, self.INTERNAL_ERROR)
-        except Exception:  # it cannot cross the C boundary
-            self._ledger.violations.append(f"{name}: the stand-in broke:\n{traceback.format_exc()}")
-            return self.INTERNAL_ERROR
-        return self.EXECUTION_FAILED if isinstance(status, Result) else status or result or 0
+            return self.EXECUTION_FAILED if isinstance(status, Result) else status or result or 0
+
+        return self._ledger.answer_c(name, counted, self.INTERNAL_ERROR)
 
     def _original(self, name: str, like: str | None = None):
         """The real function, with the prototype declared here for it or for `like`."""
