@@ -1,12 +1,13 @@
 import pytest
 
 from tests.checks.raw import Raw
-from tests.checks.tools import need_cuda_wheels
+from tests.checks.tools import need_compiler, need_cuda_wheels
 
 
 @pytest.fixture
 def raw():
     """A test must account, with `raw.caught`, for each violation that it causes."""
+    need_compiler()
     need_cuda_wheels()
     raw = Raw()
     yield raw

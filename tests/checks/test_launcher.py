@@ -56,10 +56,16 @@ def test_a_planted_fault_is_sticky_where_its_text_is_seen(text, statuses):
 
 @pytest.mark.long
 def test_a_planted_hang_leaves_a_traceback():
-    watchdog = "import cuda.bindings, faulthandler; faulthandler.dump_traceback_later(3, exit=True)"
-    done = launched("-c", watchdog + ALLOCATING, options=["--plant", "cuMemAlloc:3:hang"])
-    assert done.returncode and done.stdout.split() == ["0", "0"]
-    assert '"<string>", line 6' in done.stderr
+    program = f"""{ALLOCATING}
+import faulthandler
+faulthandler.dump_traceback_later(2, exit=True)
+def last():
+    driver.cuMemAlloc(4)
+last()
+"""
+    done = launched("-c", program, options=["--plant", "cuMemAlloc:4:hang"])
+    assert done.returncode and done.stdout.split() == ["0"] * 3
+    assert " in last\n" in done.stderr
 
 
 @pytest.mark.long

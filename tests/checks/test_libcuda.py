@@ -25,8 +25,8 @@ def test_a_planted_wrong_argument_is_caught(raw):
     with pytest.raises(OverflowError):
         raw.cuMemsetD8Async(x, 256, 4, raw.stream)
     with pytest.raises(TypeError):
-        raw.cuStreamBeginCapture(raw.stream, "relaxed")
-    assert not raw.device.calls["cuMemsetD8Async"] and not raw.device.calls["cuStreamBeginCapture"]
+        raw.cuModuleGetFunction(1, "a string, where bytes are wanted")
+    assert not raw.device.calls["cuMemsetD8Async"] and not raw.device.calls["cuModuleGetFunction"]
     with pytest.raises(Failed, match="INVALID_HANDLE"):
         raw.cuMemsetD8Async(x, 0, int(raw.stream), 4)  # the last two are swapped
     raw.caught("0x4 is not a live stream")

@@ -46,12 +46,6 @@ def test_what_is_opened_while_installed_goes_on_working():
     assert device.calls["cuInit"] == 1
 
 
-def test_cuda_bindings_checks_the_types_of_arguments(raw):
-    with pytest.raises(TypeError):
-        raw.cuModuleGetFunction(1, "a string, where bytes are wanted")
-    assert not raw.device.calls["cuModuleGetFunction"]
-
-
 def test_a_context_is_current_in_one_thread(raw):
     with pytest.raises(Failed, match="INVALID_CONTEXT"):
         in_another_thread(raw.cuMemAlloc, 4)

@@ -1,17 +1,15 @@
 """Generates the stand-in's libcuda.so.1 from cuda.h, and loads it in the place of a real one."""
 
+import contextlib
 import ctypes
 import functools
-import hashlib
 import os
 import shutil
-import subprocess
 from pathlib import Path
 from unittest import SkipTest
 
-from tests.standin import driver_header
+from tests.standin import compiler, driver_header
 from tests.standin.card import Card
-from tests.standin.compiler import folder
 
 NAME = "libcuda.so.1"
 
@@ -46,13 +44,11 @@ def build() -> Path:
         for name in driver_header.symbols()
         if name not in _WRITTEN_OUT
     )
-    path = folder() / f"driver-{hashlib.sha256(source.encode()).hexdigest()[:32]}" / NAME
-    if not path.exists():
-        path.parent.mkdir(exist_ok=True)
-        draft = path.with_name(str(os.getpid()))  # other processes see it whole or not at all
-        options = ["-shared", "-fPIC", f"-Wl,-soname,{NAME}", "-ldl", "-o", draft]
-        subprocess.run(["g++", "-x", "c", "-", *options], input=source, text=True, check=True)
-        draft.replace(path)
+    library = compiler.build(source, (f"-Wl,-soname,{NAME}", "-ldl"), "c")
+    path = library.with_suffix("") / NAME
+    path.parent.mkdir(exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        path.symlink_to(library)
     return path
 
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import cudnnwrap as cw
 import layers
 from layers.cli import main, runs
 from tests.checks.launched import launched
+from tests.standin.card import CARDS
 from tests.training.idx_files import encode
 
 pytestmark = pytest.mark.long
@@ -45,27 +47,44 @@ def cpu_starts_like_cuda(standin, monkeypatch):
     monkeypatch.setattr(runs, "build", build_with_weights_from_cuda)
 
 
+def assert_kernels_ran_from_ptx(scratch, card):
+    """The stand-in's folder holds NVRTC's PTX for this card, and a host library of each kernel."""
+    modules = [path.read_text() for path in scratch.glob("*/*.ptx")]
+    assert all(f".target sm_{CARDS[card].architecture}" in ptx for ptx in modules)
+    kernels = {name for ptx in modules for name in re.findall(r"\.entry (\w+)", ptx)}
+    libraries = b"".join(path.read_bytes() for path in scratch.glob("*/*.so"))
+    assert kernels and all(f"cw_kernel_{name}".encode() in libraries for name in kernels)
+
+
+# Rounding errors grow from epoch to epoch. Another seed moves the first loss by 5%, and a rate
+# that is a tenth higher moves the second by 3%.
 @pytest.mark.usefixtures("cpu_starts_like_cuda")
 @pytest.mark.parametrize(
-    ("card", "dtype", "tolerance"), [("T4", "float32", 1e-3), ("H100", "bfloat16", 3e-2)]
+    ("card", "dtype", "tolerances"),
+    [("T4", "float32", (1e-4, 2e-3, 5e-3)), ("H100", "bfloat16", (0.015, 0.015, 0.03))],
 )
-def test_the_losses_follow_the_cpus(tmp_path, card, dtype, tolerance):
-    data = write_part_of_the_sample(tmp_path / "data")
+def test_the_losses_follow_the_cpus(tmp_path, card, dtype, tolerances):
+    data, scratch = write_part_of_the_sample(tmp_path / "data"), tmp_path / "scratch"
+    scratch.mkdir()
 
-    def options(device):
+    def arguments(device):
         sizes = "--epochs", "3", "--batch-size", "32"
-        return ["--data", str(data), *sizes, "--device", device, "--out", str(tmp_path / device)]
+        out = str(tmp_path / device)
+        return ["train", "--data", str(data), *sizes, "--device", device, "--out", out]
 
-    done = launched("-m", "layers.cli", "train", *options("cuda"), options=["--card", card])
+    command = "-m", "layers.cli", *arguments("cuda")
+    done = launched(*command, options=["--card", card], TMPDIR=str(scratch))
     assert not done.returncode, done.stderr
     assert f"(stand-in, not a GPU)) in {dtype}" in done.stdout
-    assert main(["train", *options("cpu")]) == 0
+    assert_kernels_ran_from_ptx(scratch, card)
+    for name in "model.safetensors", "filters.png", "predictions.png":
+        assert (tmp_path / "cuda" / name).stat().st_size
 
+    assert main(arguments("cpu")) == 0
     cuda, cpu = (json.loads((tmp_path / x / "metrics.json").read_text()) for x in ("cuda", "cpu"))
     print(cuda["train_loss"], cpu["train_loss"], cuda["test_accuracy"], cpu["test_accuracy"])
+    np.testing.assert_array_less(
+        abs(np.divide(cuda["train_loss"], cpu["train_loss"]) - 1), tolerances
+    )
     assert cuda["train_loss"][-1] < cuda["train_loss"][0] / 2
-    assert cuda["train_loss"] == pytest.approx(cpu["train_loss"], rel=tolerance)
     assert cuda["test_accuracy"] == pytest.approx(cpu["test_accuracy"], abs=0.05)
-    assert {path.name for path in (tmp_path / "cuda").iterdir()} >= {
-        *("model.safetensors", "filters.png", "predictions.png")
-    }
