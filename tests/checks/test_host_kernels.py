@@ -1,4 +1,4 @@
-"""Check 4: kernels run on the host from their own source, and their faults are caught."""
+"""Check 4: kernels run on the host from NVRTC's PTX, and their faults are caught."""
 
 from ctypes import c_double, c_float, c_int, c_longlong, c_ubyte
 
@@ -39,14 +39,12 @@ extern "C" __global__ void k(float* x) {
 }"""
 
 FLOAT16 = """
-#ifdef __CUDA_ARCH__
 __device__ float cw_from_float16(unsigned short h) {
   float f; asm("cvt.f32.f16 %0, %1;" : "=f"(f) : "h"(h)); return f;
 }
 __device__ unsigned short cw_to_float16(float f) {
   unsigned short h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(f)); return h;
 }
-#endif
 extern "C" __global__ void k(const float* x, unsigned short* narrow, float* wide) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   wide[i] = cw_from_float16(narrow[i] = cw_to_float16(x[i]));

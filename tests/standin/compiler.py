@@ -54,7 +54,7 @@ def build(text: str, options: tuple[str, ...], language: str = "c++") -> Path:
 
 @functools.cache
 def runtime() -> ctypes.CDLL:
-    definitions = _read("runtime.cpp", "ptx/arithmetic.cpp")
+    definitions = _read("runtime.h", "runtime.cpp", "accesses.cpp", "ptx/arithmetic.cpp")
     return ctypes.CDLL(str(build(f'extern "C" {{\n{_read(*_HEADERS)}}}\n{definitions}', _RUNTIME)))
 
 

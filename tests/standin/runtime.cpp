@@ -1,51 +1,15 @@
-// Runs the threads of a launch, and checks every access that they make.
+// Runs the threads of a launch.
 
 #include <setjmp.h>
-#include <string.h>
 #include <ucontext.h>
 
 #include <algorithm>
-#include <vector>
 
 cw_dim3 cw_tid, cw_ntid, cw_ctaid, cw_nctaid;
-u32 cw_laneid, cw_dynamic_shared;
-u64 cw_globals;
-
-struct cw_range {
-  u64 start, end;
-  bool holds(u64 at, u32 size) const { return at >= start && at < end && size <= end - at; }
-};
-
-// In order of address.
-struct cw_ranges {
-  const cw_range* first;
-  u64 count;
-  const cw_range* find(u64 at, u32 size) const {
-    auto found = std::partition_point(first, first + count, [=](auto& r) { return r.end <= at; });
-    return found != first + count && found->holds(at, size) ? found : nullptr;
-  }
-};
-
-struct cw_launch {
-  void (*entry)(const u64* parameters);  // runs one thread
-  const u64* parameters;
-  cw_dim3 grid, block;
-  cw_ranges allocations, variables;
-  cw_ranges shared;  // the last is the dynamic shared memory
-  u64 globals;
-  int waits;
-};
-
-struct cw_report {
-  u64 address, size;
-  cw_fault fault;
-  unsigned block, thread;
-  int in_shared, raced;
-};
+u32 cw_laneid;
 
 namespace {
 
-constexpr unsigned MAX_THREADS = 1024, WARP = 32;
 constexpr size_t STACK = (256 << 10) + 320;  // odd, so that the stacks' tops share no cache set
 
 enum State { FRESH, READY, AT_BARRIER, IN_WARP_CALL, DONE };
@@ -58,72 +22,11 @@ struct Fiber {
   s64 offered, received;
 };
 
-// Who last used a byte of shared memory, and when.
-struct Use {
-  u64 time;
-  unsigned thread;
-};
-struct Shadow {
-  Use write, read, other_read;
-};
-
 alignas(64) char stacks[MAX_THREADS][STACK];
 Fiber fibers[MAX_THREADS];
 unsigned fibers_made;
 jmp_buf scheduler, abandon;
-
-cw_launch launch;
-cw_report* report;
-unsigned thread_count, block, thread;
-
-cw_range recent[64];  // by page, since the search would otherwise take most of the time
-std::vector<char> shared;
-std::vector<Shadow> shadows;
-u64 now, block_synced, warp_synced[MAX_THREADS / WARP];
-
-// Memory
-
-[[noreturn]] void refuse(u64 at, u32 size, cw_access access, bool in_shared = false) {
-  report->address = at, report->size = size, report->in_shared = in_shared;
-  cw_fail(at % size ? CW_MISALIGNED : access == CW_READ ? CW_BAD_READ : CW_BAD_WRITE);
-}
-
-bool aligned(u64 at, u32 size) { return !(at & (size - 1)); }
-
-bool races_with(const Use& use) {
-  bool same_warp = use.thread / WARP == thread / WARP;
-  u64 synced = same_warp ? warp_synced[thread / WARP] : block_synced;
-  return use.thread != thread && use.time >= synced;
-}
-
-// One order of the threads hides some races, so they are looked for as well.
-void note_shared(u32 offset, u32 size, bool write) {
-  for (Shadow *s = &shadows[offset], *end = s + size; s < end; ++s) {
-    if (write) {
-      report->raced |= races_with(s->read) || races_with(s->other_read);
-      s->write = {now, thread};
-    } else {
-      report->raced |= races_with(s->write);
-      if (s->read.thread != thread) s->other_read = s->read;
-      s->read = {now, thread};
-    }
-  }
-}
-
-__attribute__((noinline)) void* find_global(u64 at, u32 size, cw_access access) {
-  const cw_range* found = launch.allocations.find(at, size);
-  if (!found) found = launch.variables.find(at, size);
-  if (!found || !aligned(at, size)) refuse(at, size, access);
-  recent[at / 4096 % 64] = *found;
-  return (void*)at;
-}
-
-cw_range own_stack() {
-  u64 start = u64(stacks[launch.waits ? thread : 0]);
-  return {start, start + STACK};
-}
-
-// Threads
+unsigned thread_count, block;
 
 cw_dim3 unravel(u64 index, cw_dim3 shape) {
   if (index < shape.x) return {unsigned(index), 0, 0};
@@ -186,7 +89,7 @@ void finish_warp_call(Fiber* lanes, u32 group) {
   s64 total = leader.offered;
   for (u32 rest = group & (group - 1); rest; rest &= rest - 1)
     total = combine(leader.operation, total, lanes[__builtin_ctz(rest)].offered);
-  if (leader.operation == CW_WARP_SYNC) warp_synced[(lanes - fibers) / WARP] = ++now;
+  if (leader.operation == CW_WARP_SYNC) note_warp_barrier((lanes - fibers) / WARP);
   for (u32 rest = group; rest; rest &= rest - 1) {
     Fiber& fiber = lanes[__builtin_ctz(rest)];
     fiber.state = READY, fiber.received = total;
@@ -229,12 +132,11 @@ bool finish_barrier(unsigned count) {
 
 // Each thread runs as far as it can before the next one starts.
 void run_block() {
-  std::fill(shared.begin(), shared.end(), char(0xFF));
+  poison_shared();
   unsigned count = launch.waits ? thread_count : 1;
   for (unsigned t = 0; t < count; ++t) fibers[t].state = FRESH;
   do {
-    block_synced = ++now;
-    std::fill(std::begin(warp_synced), std::end(warp_synced), now);
+    note_block_barrier();
     for (unsigned first = 0; first < count; first += WARP) {
       unsigned lanes = std::min(WARP, count - first);
       do {
@@ -247,15 +149,16 @@ void run_block() {
 
 }  // namespace
 
+cw_range own_stack() {
+  u64 start = u64(stacks[launch.waits ? thread : 0]);
+  return {start, start + STACK};
+}
+
 extern "C" void cw_run(const cw_launch* launched, cw_report* result) {
   launch = *launched, report = result;
-  cw_nctaid = launch.grid, cw_ntid = launch.block, cw_globals = launch.globals;
+  cw_nctaid = launch.grid, cw_ntid = launch.block;
   thread_count = cw_ntid.x * cw_ntid.y * cw_ntid.z;
-  memset(recent, 0, sizeof recent);
-  const cw_range& dynamic = launch.shared.first[launch.shared.count - 1];
-  cw_dynamic_shared = dynamic.start;
-  shared.resize(dynamic.end);
-  shadows.resize(std::max(shadows.size(), shared.size()));
+  begin_launch();
   while (fibers_made < (launch.waits ? thread_count : 1)) make_fiber();
 
   if (_setjmp(abandon)) return;
@@ -269,28 +172,6 @@ extern "C" void cw_run(const cw_launch* launched, cw_report* result) {
 void cw_fail(cw_fault fault) {
   report->fault = fault, report->block = block, report->thread = thread;
   _longjmp(abandon, 1);
-}
-
-void* cw_global(u64 at, u32 size, cw_access access) {
-  if (aligned(at, size) && recent[at / 4096 % 64].holds(at, size)) return (void*)at;
-  return find_global(at, size, access);
-}
-
-void* cw_shared(u32 offset, u32 size, cw_access access) {
-  if (!aligned(offset, size) || !launch.shared.find(offset, size))
-    refuse(offset, size, access, true);
-  if (access != CW_ATOMIC) note_shared(offset, size, access == CW_WRITE);
-  return &shared[offset];
-}
-
-void* cw_local(u64 at, u32 size, cw_access access) {
-  if (!aligned(at, size) || !own_stack().holds(at, size)) refuse(at, size, access);
-  return (void*)at;
-}
-
-void* cw_generic(u64 at, u32 size, cw_access access) {
-  if (at >> 32 == CW_SHARED_WINDOW >> 32) return cw_shared(at, size, access);
-  return (own_stack().holds(at, size) ? cw_local : cw_global)(at, size, access);
 }
 
 u32 cw_barrier(u32 predicate) {

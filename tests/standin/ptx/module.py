@@ -12,7 +12,7 @@ from tests.standin.ptx import (  # noqa: F401
     integers,
     memory,
 )
-from tests.standin.ptx.operands import c_type, elements, identifier, literal
+from tests.standin.ptx.operands import SPECIAL_REGISTERS, elements, identifier, literal
 from tests.standin.ptx.parser import (
     Brace,
     Function,
@@ -20,6 +20,7 @@ from tests.standin.ptx.parser import (
     Label,
     Registers,
     Statement,
+    Unsupported,
     Variable,
     parse,
     width,
@@ -27,7 +28,7 @@ from tests.standin.ptx.parser import (
 from tests.standin.ptx.table import to_c, unsupported
 
 _GAP = 256  # before each variable, so that an access just outside one does not land in another
-_NAME = re.compile(r"[\w$%]+")
+_NAME = re.compile(r"[\w$%.]+")
 
 
 class _Layout:
@@ -103,10 +104,12 @@ class _Module:
                 f"u64 {identifier(parameter.name)} = parameters[{index}];"
                 for index, parameter in enumerate(function.parameters)
             ]
-        # NVIDIA's headers leave hundreds of variables that nothing uses.
         operands = " ".join(" ".join(instruction.operands) for instruction in function.instructions)
-        used = (set(_NAME.findall(operands)) & self._variables.keys()) if self._variables else ()
-        lines += [self._declare(self._variables[name]) for name in sorted(used)]
+        names = set(_NAME.findall(operands))
+        _check_registers(function, names)
+        # NVIDIA's headers leave hundreds of variables that nothing uses.
+        used = sorted(names & self._variables.keys())
+        lines += [self._declare(self._variables[name]) for name in used]
         return [*lines, "{", *map(self._statement, function.body), "}}"]
 
     def _statement(self, statement: Statement) -> str:
@@ -118,7 +121,7 @@ class _Module:
             case Instruction():
                 return to_c(statement)
             case Registers(type, names):
-                return f"{c_type(type).replace('s', 'u')} {', '.join(map(identifier, names))};"
+                return f"u{max(width(type), 8)} {', '.join(map(identifier, names))};"
             case Variable():
                 return self._declare(statement)
             case Label(name):
@@ -136,6 +139,13 @@ class _Module:
             return f"u64 {name} = cw_globals + {self._globals.place(variable)};"
         offset = self._shared.place(variable) if variable.size else "cw_dynamic_shared"
         return f"u64 {name} = {offset};"
+
+
+def _check_registers(function: Function, names: set[str]) -> None:
+    declared = (each.names for each in function.body if isinstance(each, Registers))
+    for name in sorted(names.difference(SPECIAL_REGISTERS, *declared)):
+        if name.startswith("%"):
+            raise Unsupported(f"the stand-in does not know the PTX register `{name}`")
 
 
 def _signature(function: Function) -> str:

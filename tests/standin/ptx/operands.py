@@ -13,7 +13,7 @@ BITS = ("b8", "b16", "b32", "b64")
 HALVES = ("f16", "bf16")
 FLOATS = (*HALVES, "f32", "f64", "f16x2", "bf16x2", "f32x2")
 
-_SPECIAL = {
+SPECIAL_REGISTERS = {
     **{
         f"%{name}.{axis}": f"cw_{name}.{axis}"
         for name in ("tid", "ntid", "ctaid", "nctaid")
@@ -65,8 +65,8 @@ def integer(operand: str, type: str) -> str:
     """An operand as an integer of the type's width and sign; of a float, its bits."""
     if operand.startswith("!"):
         return f"!{integer(operand[1:], type)}"
-    if operand in _SPECIAL:
-        text = _SPECIAL[operand]
+    if operand in SPECIAL_REGISTERS:
+        text = SPECIAL_REGISTERS[operand]
     elif _NAME.fullmatch(operand):
         text = identifier(operand)
     else:
