@@ -119,6 +119,10 @@ def load(path: str | os.PathLike[str], *objects: Stateful, skip: Iterable[str] =
     """
     parts = _parts(objects)
     (arrays, extra, frozen), variables = _read(_path(path), parts), _named(parts)
+    for prefix, part in parts.items():
+        if isinstance(part, (Trainer, Schedule)):
+            own = {n.removeprefix(prefix): arrays.pop(n) for n in [*arrays] if n.startswith(prefix)}
+            arrays |= {prefix + name: x for name, x in part.adapted(own).items()}
     skipped = [skip] if isinstance(skip, str) else list(skip)
 
     def is_under(name: str, part: str) -> bool:

@@ -30,12 +30,16 @@ class Stateful(cw.Watched):
                 f"load_state_dict takes a dict, such as state_dict() gives; got "
                 f"{type(state).__name__}; for a file, use layers.load"
             )
-        variables = self.variables()
+        variables, state = self.variables(), self.adapted(state)
         if not strict:
             variables = {name: variables[name] for name in variables if name in state}
             state = {name: state[name] for name in variables}
         restore(variables, state)
         self.restored()
+
+    def adapted(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Called before a load: `state` as this object takes it. It changes nothing itself."""
+        return state
 
     def restored(self) -> None:
         """Called after a load, to bring up to date whatever follows from the variables."""
