@@ -18,6 +18,7 @@ _MOVED_FOLDERS = ("tests/tensors/", "tests/training/")
 STAY_ON_THE_CPU = {
     # About the CPU itself.
     "test_images_in_memory_need_no_thread_on_the_cpu",
+    "test_kept_values_follow_writes_through_dlpack",
     "test_printing",
     # About Python alone.
     "test_mistakes_are_named",

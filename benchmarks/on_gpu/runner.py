@@ -90,5 +90,7 @@ class Runner:
             env=environment,
             start_new_session=True,
         )
-        text = output.read_text(errors="replace").strip()
+        lines = output.read_bytes().decode(errors="replace").strip().split("\n")
+        # As a terminal shows it, without the earlier states of progress bars.
+        text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
         return Outcome(_STATUSES.get(code, Status.FAILED), text, time.monotonic() - started)

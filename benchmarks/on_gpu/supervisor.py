@@ -103,7 +103,8 @@ def supervise(command: list[str], output: Path, log: _Log, limit: float, patienc
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, lambda number, frame: signals.append(number))
 
-    paths = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
+    # The checkout need not be installed, even for a process that runs in another folder.
+    paths = [str(Path(__file__).with_name("startup")), os.getcwd(), os.environ.get("PYTHONPATH")]
     environment = os.environ | {
         "ON_GPU_OUTPUT": str(output),
         "PYTHONFAULTHANDLER": "1",
