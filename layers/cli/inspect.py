@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import cudnnwrap as cw
-from layers.cli import pictures, runs
+from layers.cli import pictures, results, runs
 from layers.inspection import activations
 
 
@@ -20,9 +20,11 @@ def run(arguments: argparse.Namespace) -> int:
         outputs = activations(trained.net, trained.batch_of(arguments.image))
         maps = {name: output for name, output in outputs.items() if output.ndim == 4}
         out = arguments.out or runs.maps_folder(arguments.folder) / arguments.image.name
-        out.mkdir(parents=True, exist_ok=True)
         kinds = {name: type(layer).__name__ for name, layer in trained.net.named_layers()}
-        for number, (name, output) in enumerate(maps.items()):
-            pictures.feature_maps(output).save(out / f"{number:03}-{name}-{kinds[name]}.png")
+        sheets = {
+            f"{number:03}-{name}-{kinds[name]}.png": pictures.feature_maps(output)
+            for number, (name, output) in enumerate(maps.items())
+        }
+    results.write(out, runs.checkpoint_in(arguments.folder), sheets)
     print(f"Wrote the feature maps of {len(maps)} layers to {out}")
     return 0

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cudnnwrap as cw
 from layers import data, models
 from layers.checkpoints import CheckpointError, load
 from layers.layer import Layer
+from layers.outputs import CHECKPOINT
 from layers.state import Array
 
-CHECKPOINT, MAPS, HIDDEN_MAPS = "model.safetensors", "maps", ".maps"
+MAPS, HIDDEN_MAPS = "maps", ".maps"
 _BY_CHANNELS: dict[str, Callable[[int, int], Layer]] = {
     model.__name__: model
     for model in (
@@ -27,6 +29,10 @@ def build(model: str, shape: tuple[int, ...], classes: int) -> Layer:
     if model == "cnn":
         return models.cnn(shape, classes, dropout=0.25)
     return _BY_CHANNELS[model](classes, shape[0])
+
+
+def half_type(handler: cw.Handler) -> cw.DataType | None:
+    return cw.DataType.BFLOAT16 if handler.info.fast_bfloat16 else None
 
 
 def checkpoint_in(run: Path) -> Path:
@@ -45,7 +51,10 @@ def description(run: Path) -> dict[str, Any]:
 def maps_folder(run: Path) -> Path:
     """Hidden if the run lies among its data, where a folder of pictures would be a class."""
     folder, extra = checkpoint_in(run).parent, description(run)
-    is_data = str(folder.resolve()) == extra["options"]["data"]
+    source = extra["options"]["data"]
+    is_data = source and (
+        Path(source) == folder.resolve() or Path(source).is_relative_to((folder / MAPS).resolve())
+    )
     has_classes = all((folder / name).is_dir() for name in extra["classes"])
     return folder / (HIDDEN_MAPS if is_data or has_classes else MAPS)
 
@@ -75,5 +84,5 @@ def add_run_and_device(parser: Any) -> None:
 DEVICES = "auto (default), cpu, cuda or cuda:N"
 
 
-def report(error: Exception) -> None:
-    print(f"cudnnwrap: {error}", file=sys.stderr)
+def report(problem: Exception | str) -> None:
+    print(f"cudnnwrap: {problem}", file=sys.stderr)

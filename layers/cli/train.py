@@ -11,18 +11,18 @@ from typing import Any
 
 import cudnnwrap as cw
 from layers import data, models
-from layers.checkpoints import load, require_writable
-from layers.cli import pictures, runs
+from layers.checkpoints import CheckpointError, load, require_writable
+from layers.cli import results, runs
 from layers.fitting import fit
 from layers.layer import Layer
 from layers.linear import Linear
+from layers.outputs import CHECKPOINT
 from layers.parallel import DataParallel
 from layers.state import StateMismatchError
 from layers.team import Team
 from layers.trainers.adam import Adam
 from layers.trainers.schedules import OneCycleLR
 
-_RESULTS = runs.CHECKPOINT, "metrics.json", "filters.png", "predictions.png"
 _DEFAULTS: dict[str, Any] = {
     **{"data": None, "model": "cnn", "weights": None, "freeze": False, "size": None},
     **{"augment": False, "epochs": 8, "batch_size": None, "lr": 3e-3, "seed": 0},
@@ -85,8 +85,8 @@ def run(arguments: argparse.Namespace) -> int:
         out = resumed or team.leader(
             lambda: _output_folder(arguments.out, arguments.overwrite, options.weights)
         )
-        checkpoint, metrics, filters, predictions = (out / name for name in _RESULTS)
-        half = cw.DataType.BFLOAT16 if handler.info.fast_bfloat16 else None
+        team.leader(lambda: results.adopt_unrecorded(out, test, handler.device))
+        checkpoint, half = out / CHECKPOINT, runs.half_type(handler)
         if team.leads:
             print(
                 f"Training on {handler.device} ({handler.info.name}) in {half or 'float32'}"
@@ -104,7 +104,7 @@ def run(arguments: argparse.Namespace) -> int:
                 history = fit(
                     *(net, trainer, train, options.epochs, options.batch_size, test),
                     schedule=OneCycleLR(trainer, options.lr, steps),
-                    callbacks=[lambda _: _drop_results(out)] * team.leads,
+                    callbacks=[lambda _: results.remove(out)] if team.leads else [],
                     checkpoint=checkpoint,
                     resume=bool(resumed),
                     extra={"options": vars(options), "shape": shape},
@@ -115,8 +115,7 @@ def run(arguments: argparse.Namespace) -> int:
                 raise
             if not team.leads:
                 return 0
-            pictures.filters(net.parameters()[0]).save(filters)
-            pictures.predictions(net, test).save(predictions)
+            sheets = {name: draw(net, test) for name, draw in results.SHEETS.items()}
 
     figures = {
         "test_accuracy": history.accuracy[-1],
@@ -127,7 +126,9 @@ def run(arguments: argparse.Namespace) -> int:
         "train_loss": history.loss,
         **vars(options),
     }
-    metrics.write_text(json.dumps(figures, indent=2) + "\n")
+    results.write(
+        out, checkpoint, {**sheets, results.METRICS: json.dumps(figures, indent=2) + "\n"}
+    )
     print(f"Test accuracy {history.accuracy[-1]:.2%} after {figures['seconds']:.1f} s; see {out}")
     return 0
 
@@ -138,17 +139,9 @@ def _written(checkpoint: Path) -> int | None:
 
 def _after_interrupt(out: Path, has_saved: bool, resumed: bool) -> None:
     if has_saved:
-        _drop_results(out)
+        results.remove(out)
     if has_saved or resumed:
         print(f"To go on: cudnnwrap train --resume {shlex.quote(str(out))}", file=sys.stderr)
-
-
-def _drop_results(out: Path) -> None:
-    """Those of earlier weights, which would pass for those of the new checkpoint."""
-    folders = out / runs.MAPS, out / runs.HIDDEN_MAPS
-    sheets = [sheet for maps in folders for sheet in maps.glob("*/[0-9][0-9][0-9]-*-*.png")]
-    for path in (*(out / name for name in _RESULTS[1:]), *sheets):
-        path.unlink(missing_ok=True)
 
 
 def _resumed_folder(arguments: argparse.Namespace) -> Path | None:
@@ -157,8 +150,8 @@ def _resumed_folder(arguments: argparse.Namespace) -> Path | None:
     folder: Path | None = arguments.out if arguments.resume is True else arguments.resume
     if folder is None or (arguments.out or folder).resolve() != folder.resolve():
         raise cw.ArgumentError("name the run to resume once: --resume DIR, or --resume --out DIR")
-    if not (folder / runs.CHECKPOINT).is_file():
-        raise cw.ArgumentError(f"there is no run to resume: {folder} holds no {runs.CHECKPOINT}")
+    if not (folder / CHECKPOINT).is_file():
+        raise cw.ArgumentError(f"there is no run to resume: {folder} holds no {CHECKPOINT}")
     return folder
 
 
@@ -223,20 +216,30 @@ def _output_folder(wanted: Path | None, overwrite: bool, weights: str | None) ->
     """Made and tried before training, so that no training is lost for want of a place."""
     fresh = (path for n in itertools.count(1) if not (path := Path("runs", str(n))).exists())
     folder = wanted or next(fresh)
-    if (
-        weights
-        and runs.checkpoint_in(Path(weights)).resolve() == (folder / runs.CHECKPOINT).resolve()
-    ):
+    if weights and runs.checkpoint_in(Path(weights)).resolve() == (folder / CHECKPOINT).resolve():
         raise cw.ArgumentError(
             f"a run in {folder} would replace the --weights that it starts from; "
             "choose another --out"
         )
-    if not overwrite and (earlier := [name for name in _RESULTS if (folder / name).exists()]):
+    names = CHECKPOINT, results.METRICS, *results.SHEETS
+    if not overwrite and (earlier := [name for name in names if (folder / name).exists()]):
         raise cw.ArgumentError(
             f"{folder} already holds {earlier[0]}; choose another --out, "
             "or add --resume or --overwrite"
         )
+    if (folder / CHECKPOINT).exists():
+        _require_replaceable(folder / CHECKPOINT)
     if wanted is None:
         folder.mkdir(parents=True)  # fails if another run has just taken it
-    require_writable(folder / runs.CHECKPOINT, None)
+    require_writable(folder / CHECKPOINT, None)
     return folder
+
+
+def _require_replaceable(checkpoint: Path) -> None:
+    remedy = "so --overwrite leaves it alone; move it, or choose another --out"
+    if checkpoint.is_symlink():
+        raise cw.ArgumentError(f"{checkpoint} is a link to {checkpoint.resolve()}, {remedy}")
+    try:
+        runs.description(checkpoint)
+    except CheckpointError as error:
+        raise cw.ArgumentError(f"{error}, {remedy}") from error

@@ -1,0 +1,71 @@
+"""The files that describe a run's weights: writing them, and removing them once outdated."""
+
+import io
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+import cudnnwrap as cw
+from layers.cli import pictures, runs
+from layers.data import Dataset
+from layers.layer import Layer
+from layers.outputs import CHECKPOINT, Outputs, recorded_in
+
+METRICS = "metrics.json"
+SHEETS: dict[str, Callable[[Layer, Dataset], Image.Image]] = {
+    "filters.png": lambda net, _: pictures.filters(net.parameters()[0]),
+    "predictions.png": pictures.predictions,
+}
+
+
+def write(folder: Path, checkpoint: Path, files: Mapping[str, Image.Image | str]) -> None:
+    """Pictures and texts, by name."""
+    outputs = Outputs(checkpoint)
+    for name, content in files.items():
+        if (path := outputs.write(folder / name, _encoded(content))).name != name:
+            runs.report(f"kept {folder / name}, which is not this run's, and wrote {path.name}")
+
+
+def remove(run: Path) -> None:
+    """Those of earlier weights would pass for those of the new checkpoint."""
+    maps = runs.MAPS, runs.HIDDEN_MAPS
+    Outputs(run / CHECKPOINT).remove(lambda path: len(path.parts) == 1 or path.parts[0] in maps)
+
+
+def adopt_unrecorded(run: Path, test: Dataset, device: str) -> None:
+    """The first release kept no record. A file is its run's if the checkpoint gives it again."""
+    has_results = any((run / name).is_file() for name in (METRICS, *SHEETS))
+    if not has_results or not (run / CHECKPOINT).exists():
+        return
+    if any(path.parent == run for path in recorded_in(run)):
+        return
+    own = [METRICS] if _are_metrics_of(run / METRICS, runs.description(run)) else []
+    with cw.Handler(device) as handler, cw.autocast(runs.half_type(handler)):
+        trained = runs.Trained.open(run)
+        for name, draw in SHEETS.items():
+            with suppress(cw.Error, IndexError):  # the earlier run may have had other data
+                if cw.open_image(run / name).tobytes() == draw(trained.net, test).tobytes():
+                    own.append(name)
+    Outputs(run / CHECKPOINT).adopt(run / name for name in own)
+
+
+def _are_metrics_of(path: Path, extra: Mapping[str, Any]) -> bool:
+    history = extra["history"]
+    try:
+        found = json.loads(path.read_bytes())
+        measured = {name: found[name] for name in ("device", "device_name", "ranks", "seconds")}
+        figures = {"test_accuracy": history["accuracy"][-1], "train_loss": history["loss"]}
+    except (OSError, ValueError, TypeError, LookupError):
+        return False
+    return bool(found == measured | figures | extra["options"])
+
+
+def _encoded(content: Image.Image | str) -> bytes:
+    if isinstance(content, str):
+        return content.encode()
+    content.save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
