@@ -1,6 +1,8 @@
 """Limits on the size of gradients and of weights."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import cudnnwrap as cw
 from layers.trainers.settings import positive, widened
@@ -14,9 +16,32 @@ def clipped_by_value(gradients: Gradients, limit: float) -> Gradients:
 
 def clipped_by_norm(gradients: Gradients, limit: float) -> Gradients:
     """All scaled alike, as by PyTorch's `clip_grad_norm_`."""
-    squares = [cw.square(widened(g)).sum().astype(cw.DataType.FLOAT64) for g in gradients.values()]
-    factor = cw.minimum(limit / (cw.sqrt(cw.stack(squares).sum()) + 1e-6), 1)
-    return {x: widened(g) * factor.astype(g.dtype.widened) for x, g in gradients.items()}
+    unit = _unit(gradients.values(), None)
+    scaled = {x: _in_units(g, unit) for x, g in gradients.items()}
+    norm = cw.sqrt(cw.stack([cw.square(g).sum() for g in scaled.values()]).sum())
+    # PyTorch's fixed margin of 1e-6 would swamp a small limit.
+    factor = limit / (norm + 1e-6 * min(limit, 1) / unit)
+    return {
+        x: cw.where(factor >= unit, widened(g), (scaled[x] * factor).astype(g.dtype.widened))
+        for x, g in gradients.items()
+    }
+
+
+def _unit(tensors: Iterable[cw.Tensor], axes: tuple[int, ...] | None) -> Any:
+    """What to divide by, so that the squares neither overflow nor vanish in float64.
+
+    The square of any float32 fits as it is, so only float64 takes a pass to find the largest.
+    """
+    tensors = [x for x in tensors if x.size]
+    if all(x.dtype is not cw.DataType.FLOAT64 for x in tensors):
+        return 1
+    sizes = [abs(x).max(axes, keepdims=bool(axes)).astype(cw.DataType.FLOAT64) for x in tensors]
+    return cw.maximum(cw.stack(sizes).max(0), sys.float_info.min)
+
+
+def _in_units(x: cw.Tensor, unit: Any) -> Any:
+    wide = x.astype(cw.DataType.FLOAT64)
+    return wide / unit if isinstance(unit, cw.Tensor) else wide
 
 
 class MaxNorm(cw.Watched):
@@ -34,6 +59,7 @@ class MaxNorm(cw.Watched):
             return weight
         axis = cw.arguments.integer(self.axis, "MaxNorm's axis", -weight.ndim, weight.ndim)
         others = tuple(other for other in range(weight.ndim) if other != axis % weight.ndim)
-        norm = cw.sqrt(cw.square(widened(weight)).sum(others, keepdims=True))
-        scaled: cw.Tensor = weight * cw.minimum(self.limit / norm, 1)
-        return scaled.astype(weight.dtype)
+        unit = _unit([weight], others)
+        scaled = _in_units(weight, unit)
+        factor = self.limit / cw.sqrt(cw.square(scaled).sum(others, keepdims=True))
+        return cw.where(factor >= unit, weight, (scaled * factor).astype(weight.dtype))

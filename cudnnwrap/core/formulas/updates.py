@@ -1,6 +1,7 @@
 """The update rules of trainers: from a weight, its state and its gradient to new values.
 
 A weight, its state and its gradient have one type, float32 or wider. Rates may be wider still.
+A small factor goes in before the second factor of a square, which alone might overflow.
 """
 
 from typing import Any
@@ -54,9 +55,10 @@ def amsgrad(
 
 
 def _adam_moments(mean: Any, square: Any, gradient: Any, beta1: Any, beta2: Any) -> tuple[Any, Any]:
+    share = (1 - beta2).astype(mean.dtype)
     return (
         mean + (gradient - mean) * (1 - beta1).astype(mean.dtype),
-        square + (gradient * gradient - square) * (1 - beta2).astype(mean.dtype),
+        square + (gradient * share * gradient - square * share),
     )
 
 
@@ -77,7 +79,7 @@ def adagrad(weight: Any, square: Any, gradient: Any, lr: Any, *, eps: float) -> 
 def adadelta(
     weight: Any, square: Any, delta_square: Any, gradient: Any, lr: Any, *, rho: float, eps: float
 ) -> tuple[Any, Any, Any]:
-    square = square * rho + gradient * gradient * (1 - rho)
+    square = square * rho + gradient * (1 - rho) * gradient
     delta = gradient * apply("sqrt", (delta_square + eps) / (square + eps))
     return *sgd(weight, delta, lr), square, delta_square * rho + delta * delta * (1 - rho)
 
@@ -88,7 +90,7 @@ def shrunk(weight: Any, lr: Any, weight_decay: float) -> Any:
 
 
 def penalties(weight: Any, l1: float, l2: float, axes: tuple[int, ...]) -> tuple[Any, Any]:
-    return abs(weight).reduce("sum", axes) * l1, (weight * weight).reduce("sum", axes) * (l2 / 2)
+    return (abs(weight) * l1).reduce("sum", axes), (weight * (l2 / 2) * weight).reduce("sum", axes)
 
 
 def decayed(gradient: Any, weight: Any, l1: float, l2: float) -> Any:
