@@ -57,11 +57,11 @@ from layers.trainers.adagrad import Adadelta, Adagrad
 from layers.trainers.adam import Adam, AdamW
 from layers.trainers.by_mode import trainer
 from layers.trainers.limits import MaxNorm
+from layers.trainers.schedule import Schedule
 from layers.trainers.schedules import (
     CosineAnnealingLR,
     LinearLR,
     OneCycleLR,
-    Schedule,
     SequentialLR,
     StepLR,
 )

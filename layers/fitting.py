@@ -20,7 +20,7 @@ from layers.resuming import Run
 from layers.state import Stateful
 from layers.stopping import deferred_signals
 from layers.team import Team
-from layers.trainers.schedules import Schedule
+from layers.trainers.schedule import Schedule
 from layers.trainers.trainer import Trainer
 
 

@@ -50,6 +50,9 @@ class DataParallel(Trainer):
     def variables(self) -> Mapping[str, cw.Variable]:
         return self.trainer.variables()
 
+    def adapted(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        return self.trainer.adapted(state)
+
     def restored(self) -> None:
         self.trainer.restored()
 

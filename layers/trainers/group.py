@@ -34,6 +34,10 @@ class Group(cw.Watched):
         self.initial_lr, self.is_scheduled = state(handler, numbers["lr"]), False
         self.steps = state(handler, np.zeros(len(parameters)))
         """How often each parameter has been updated."""
+        self.masters = tuple(map(_master_of, parameters))
+        """A float32 copy of each half parameter, in which small updates add up."""
+        self.rate_replacement: tuple[float, float] | None = None
+        """A saved rate, and the one that a schedule resumed with other arguments has for it."""
         self.moment_names: tuple[str, ...] = ()
         self.moments: tuple[tuple[cw.Variable, ...], ...] = ((),) * len(parameters)
 
@@ -86,6 +90,8 @@ class Group(cw.Watched):
 
     def restored(self) -> None:
         self._built_in = tuple((key, type(x)(self.settings[key])) for key, x in self._built_in)
+        if self.rate_replacement and self["lr"] == self.rate_replacement[0]:
+            self.learning_rate.assign(self.rate_replacement[1])
 
     def _require(self, name: str) -> None:
         if name not in self.names:
@@ -118,6 +124,12 @@ def groups_of(params: Parameters, defaults: Mapping[str, Any]) -> tuple[Group, .
         Group(variables, {name: entry.get(name, x) for name, x in defaults.items()}, handlers[0])
         for variables, entry in zip(members, entries)
     )
+
+
+def _master_of(parameter: cw.Variable) -> cw.Variable | None:
+    if not parameter.dtype.is_half:
+        return None
+    return state(parameter.handler, parameter.numpy(), cw.DataType.FLOAT32)
 
 
 def _listed(params: Any, single: type | tuple[()] = ()) -> list[Any]:

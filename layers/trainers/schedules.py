@@ -1,81 +1,41 @@
-"""Schedules. They compute on the device, so `step` may stand inside a jitted function."""
+"""The kinds of schedule."""
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import cudnnwrap as cw
-from layers.state import Stateful
-from layers.trainers.settings import LARGEST, positive, state
+from layers.trainers.schedule import Arguments, Schedule, require_trainer
+from layers.trainers.settings import LARGEST, positive
 from layers.trainers.trainer import Trainer
 
+__all__ = ["CosineAnnealingLR", "LinearLR", "OneCycleLR", "Schedule", "SequentialLR", "StepLR"]
+
 integer, number = cw.arguments.integer, cw.arguments.number
-
-
-class Schedule(Stateful):
-    """Sets the learning rate of each of a trainer's groups. Call `step` after each of its steps."""
-
-    def __init__(self, trainer: Trainer) -> None:
-        self.trainer = _require_trainer(trainer)
-        self._steps = state(trainer.learning_rate.handler, 0)
-        for group in trainer.param_groups:
-            if not group.is_scheduled:
-                group.initial_lr.assign(group.learning_rate)
-                group.is_scheduled = True
-        self._set(self._steps)
-
-    def step(self) -> None:
-        """Counts one step and sets the rates, on the device, so it may be called under `jit`."""
-        self._set(self._steps.assign(self._steps + 1))
-
-    def get_last_lr(self) -> list[float]:
-        """The rate of each group."""
-        return [group["lr"] for group in self.trainer.param_groups]
-
-    def restored(self) -> None:
-        self._set_momentum(self._steps)
-
-    def variables(self) -> Mapping[str, cw.Variable]:
-        named = {f"{type(self).__name__}.step": self._steps}
-        for index, group in enumerate(self.trainer.param_groups):  # each rate follows from the last
-            named |= {f"{index}.lr": group.learning_rate, f"{index}.initial_lr": group.initial_lr}
-        return named
-
-    def _rate(self, step: cw.Tensor, rate: cw.Tensor, index: int) -> Any:
-        """The rate of group `index` at `step`, which counts from 0, given the rate before."""
-        raise NotImplementedError
-
-    def _momentum(self, step: cw.Tensor) -> Any:
-        """The momentum at `step`, or None to leave it alone."""
-        return None
-
-    def _set(self, step: cw.Tensor) -> None:
-        for index, group in enumerate(self.trainer.param_groups):
-            group.learning_rate.assign(self._rate(step, group.learning_rate, index))
-        self._set_momentum(step)
-
-    def _set_momentum(self, step: cw.Tensor) -> None:
-        if (value := self._momentum(step)) is not None:
-            for group in self.trainer.param_groups:
-                if (momentum := group.momentum()) is not None:
-                    momentum.assign(value)
 
 
 class StepLR(Schedule):
     """Multiplies the rate by `gamma` every `step_size` steps."""
 
+    _ARGUMENTS = "step_size", "gamma"
+
     def __init__(self, trainer: Trainer, step_size: int, gamma: float = 0.1) -> None:
-        self._size = integer(step_size, "step_size", least=1)
+        self._step_size = integer(step_size, "step_size", least=1)
         self._gamma = number(gamma, "gamma", 0, LARGEST)
         super().__init__(trainer)
 
+    def _curve(self, step: cw.Tensor, initial: cw.Tensor, index: int) -> Any:
+        return initial * self._gamma ** (step // self._step_size)
+
     def _rate(self, step: cw.Tensor, rate: cw.Tensor, index: int) -> Any:
-        return cw.where((step > 0) & (step % self._size == 0), rate * self._gamma, rate)
+        return cw.where((step > 0) & (step % self._step_size == 0), rate * self._gamma, rate)
 
 
 class LinearLR(Schedule):
     """A warm-up: a factor on the rate goes straight from `start_factor` to `end_factor`."""
+
+    _ARGUMENTS = "start_factor", "end_factor", "total_iters"
 
     def __init__(
         self,
@@ -84,40 +44,49 @@ class LinearLR(Schedule):
         end_factor: float = 1.0,
         total_iters: int = 5,
     ) -> None:
-        self._start = number(positive(start_factor, "start_factor"), "start_factor", 0, 1)
-        self._end = number(end_factor, "end_factor", 0, 1)
-        self._length = integer(total_iters, "total_iters", least=1)
+        self._start_factor = number(positive(start_factor, "start_factor"), "start_factor", 0, 1)
+        self._end_factor = number(end_factor, "end_factor", 0, 1)
+        self._total_iters = integer(total_iters, "total_iters", least=1)
         super().__init__(trainer)
+
+    def _curve(self, step: cw.Tensor, initial: cw.Tensor, index: int) -> Any:
+        return initial * self._factor(cw.minimum(step, self._total_iters))
 
     def _rate(self, step: cw.Tensor, rate: cw.Tensor, index: int) -> Any:
         before = cw.where(step > 0, self._factor(step - 1), 1)
-        return cw.where(step > self._length, rate, rate * self._factor(step) / before)
+        return cw.where(step > self._total_iters, rate, rate * self._factor(step) / before)
 
     def _factor(self, step: cw.Tensor) -> Any:
-        return self._start + (self._end - self._start) * (step / self._length)
+        rise = self._end_factor - self._start_factor
+        return self._start_factor + rise * (step / self._total_iters)
 
 
 class CosineAnnealingLR(Schedule):
     """Falls to `eta_min` along half a cosine in `T_max` steps, and then rises again."""
 
+    _ARGUMENTS = "T_max", "eta_min"
+
     def __init__(self, trainer: Trainer, T_max: int, eta_min: float = 0.0) -> None:
-        self._length = integer(T_max, "T_max", least=1)
-        self._least = number(eta_min, "eta_min", 0, LARGEST)
+        self._T_max = integer(T_max, "T_max", least=1)
+        self._eta_min = number(eta_min, "eta_min", 0, LARGEST)
         super().__init__(trainer)
+
+    def _curve(self, step: cw.Tensor, initial: cw.Tensor, index: int) -> Any:
+        return self._eta_min + (initial - self._eta_min) * self._factor(step)
 
     def _rate(self, step: cw.Tensor, rate: cw.Tensor, index: int) -> Any:
         # At the bottom the rate tells nothing of the curve's height; the initial rate does.
-        was_at_bottom = (step - 1 - self._length) % (2 * self._length) == 0
+        was_at_bottom = (step - 1 - self._T_max) % (2 * self._T_max) == 0
         height = cw.where(
             was_at_bottom,
-            self.trainer.param_groups[index].initial_lr - self._least,
-            (rate - self._least) / self._factor(step - 1),
+            self.trainer.param_groups[index].initial_lr - self._eta_min,
+            (rate - self._eta_min) / self._factor(step - 1),
         )
-        return cw.where(step > 0, self._least + height * self._factor(step), rate)
+        return cw.where(step > 0, self._eta_min + height * self._factor(step), rate)
 
     def _factor(self, step: cw.Tensor) -> Any:
         # Equal to (1 + cos 2x) / 2, which would cancel to nothing near the bottom.
-        return cw.cos(step * (math.pi / 2 / self._length)) ** 2
+        return cw.cos(step * (math.pi / 2 / self._T_max)) ** 2
 
 
 class OneCycleLR(Schedule):
@@ -126,6 +95,12 @@ class OneCycleLR(Schedule):
     `max_lr` is one rate, or one for each group. Momentum does the opposite of the rate. After
     `total_steps`, both stay where they ended.
     """
+
+    _ARGUMENTS = (
+        *("max_lr", "total_steps", "pct_start", "div_factor", "final_div_factor"),
+        *("cycle_momentum", "base_momentum", "max_momentum"),
+    )
+    _follows_last_rate = False
 
     def __init__(
         self,
@@ -142,43 +117,43 @@ class OneCycleLR(Schedule):
         div_factor: float = 25.0,
         final_div_factor: float = 1e4,
     ) -> None:
-        groups = _require_trainer(trainer).param_groups
+        groups = require_trainer(trainer).param_groups
         if total_steps is None:
             why = ", unless total_steps is given,"
             total_steps = integer(epochs, f"epochs{why}", 1)
             total_steps *= integer(steps_per_epoch, f"steps_per_epoch{why}", 1)
-        self._last = integer(total_steps, "total_steps", least=1) - 1
-        self._peak = number(pct_start, "pct_start", 0, 1) * total_steps - 1
+        self._total_steps = integer(total_steps, "total_steps", least=1)
+        self._pct_start = number(pct_start, "pct_start", 0, 1)
         given = max_lr if isinstance(max_lr, (list, tuple)) else [max_lr] * len(groups)
         if len(given) != len(groups):
             raise cw.ArgumentError(f"max_lr has {len(given)} rates for {len(groups)} groups")
-        peaks = [number(peak, "max_lr", 0, 1e30) for peak in given]
-        rise = number(div_factor, "div_factor", 1e-30)
-        fall = number(final_div_factor, "final_div_factor", 1e-30)
-        self._rates = tuple((peak / rise, peak, peak / rise / fall) for peak in peaks)
-        low = number(base_momentum, "base_momentum", 0, 1)
-        high = number(max_momentum, "max_momentum", 0, 1)
+        self._max_lr = tuple(number(peak, "max_lr", 0, 1e30) for peak in given)
+        self._div_factor = number(div_factor, "div_factor", 1e-30)
+        self._final_div_factor = number(final_div_factor, "final_div_factor", 1e-30)
+        self._cycle_momentum = bool(cycle_momentum)
+        self._base_momentum = low = number(base_momentum, "base_momentum", 0, 1)
+        self._max_momentum = high = number(max_momentum, "max_momentum", 0, 1)
         if cycle_momentum and "betas" in groups[0].names and max(low, high) == 1:
             raise cw.ArgumentError("base_momentum and max_momentum must be below 1, as betas are")
-        self._momenta = (high, low, high) if cycle_momentum else None
         super().__init__(trainer)
-        for group, (start, _, _) in zip(groups, self._rates):
-            group.initial_lr.assign(start)
+        for group, peak in zip(groups, self._max_lr):
+            group.initial_lr.assign(peak / self._div_factor)
 
-    def restored(self) -> None:
-        self._set(self._steps)  # the run may go on with other total_steps
+    def _curve(self, step: cw.Tensor, initial: cw.Tensor, index: int) -> Any:
+        start = self._max_lr[index] / self._div_factor
+        return self._cycle(step, start, self._max_lr[index], start / self._final_div_factor)
 
     def _rate(self, step: cw.Tensor, rate: cw.Tensor, index: int) -> Any:
-        return self._curve(step, *self._rates[index])
+        return self._curve(step, rate, index)
 
     def _momentum(self, step: cw.Tensor) -> Any:
-        return self._curve(step, *self._momenta) if self._momenta else None
+        low, high = self._base_momentum, self._max_momentum
+        return self._cycle(step, high, low, high) if self._cycle_momentum else None
 
-    def _curve(self, step: cw.Tensor, start: float, peak: float, end: float) -> Any:
-        value = peak + (end - peak) * _eased(step, self._peak, self._last)
-        return (
-            value + (start - peak) * (1 - _eased(step, 0, self._peak)) if self._peak > 0 else value
-        )
+    def _cycle(self, step: cw.Tensor, start: float, peak: float, end: float) -> Any:
+        turn = self._pct_start * self._total_steps - 1
+        value = peak + (end - peak) * _eased(step, turn, self._total_steps - 1)
+        return value + (start - peak) * (1 - _eased(step, 0, turn)) if turn > 0 else value
 
 
 class SequentialLR(Schedule):
@@ -190,7 +165,7 @@ class SequentialLR(Schedule):
     def __init__(
         self, trainer: Trainer, schedulers: Sequence[Schedule], milestones: Sequence[int]
     ) -> None:
-        groups = _require_trainer(trainer).param_groups
+        groups = require_trainer(trainer).param_groups
         if not isinstance(schedulers, (list, tuple)) or not all(
             isinstance(x, Schedule) and x.trainer is trainer for x in schedulers
         ):
@@ -206,6 +181,28 @@ class SequentialLR(Schedule):
             group.learning_rate.assign(group.initial_lr)
         super().__init__(trainer)
 
+    def _arguments(self) -> Arguments:
+        arguments: Arguments = {}
+        for position, (start, schedule) in enumerate(self._phases):
+            own = {"first_step": start, **schedule._arguments()}
+            arguments |= {f"{position}.{schedule._key(name)}": x for name, x in own.items()}
+        return arguments
+
+    def _with(self, arguments: Arguments) -> Self:
+        other, phases = super()._with(arguments), []
+        for position, (_, schedule) in enumerate(self._phases):
+            prefix = f"{position}.{schedule._key('')}"
+            own = {n.removeprefix(prefix): x for n, x in arguments.items() if n.startswith(prefix)}
+            phases.append((own["first_step"], schedule._with(own)))
+        other._phases = tuple(phases)
+        return other
+
+    def _curve(self, step: cw.Tensor, initial: cw.Tensor, index: int) -> Any:
+        result = initial
+        for start, schedule in self._phases:
+            result = cw.where(step >= start, schedule._curve(step - start, initial, index), result)
+        return result
+
     def _rate(self, step: cw.Tensor, rate: cw.Tensor, index: int) -> Any:
         initial, result = self.trainer.param_groups[index].initial_lr, rate
         for start, schedule in self._phases:
@@ -219,12 +216,6 @@ class SequentialLR(Schedule):
             if (own := schedule._momentum(step - start)) is not None:
                 result = own if result is None else cw.where(step >= start, own, result)
         return result
-
-
-def _require_trainer(trainer: object) -> Trainer:
-    if not isinstance(trainer, Trainer):
-        raise cw.ArgumentTypeError(f"a schedule takes a trainer first; got {trainer!r}")
-    return trainer
 
 
 def _eased(step: cw.Tensor, first: float, last: float) -> Any:

@@ -101,8 +101,22 @@ class Trainer(Stateful):
         moments = (zip(g.moment_names, own) for g in self.param_groups for own in g.moments)
         for position, pairs in enumerate(moments):
             named |= {f"{position}.{name}": moment for name, moment in pairs}
+        named |= self._masters()
         accumulated = self._accumulator.variables() if self._accumulator else {}
         return named | accumulated | self.loss_scale.variables()
+
+    def _masters(self) -> dict[str, cw.Variable]:
+        masters = (x for group in self.param_groups for x in group.masters)
+        return {f"{n}.master": x for n, x in enumerate(masters) if x is not None}
+
+    def adapted(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Float32 copies are optional, since the weights may have been saved in another type."""
+        if f"{type(self).__name__}.0.step" not in state:
+            return state
+        own, possible = self._masters(), {f"{n}.master" for n in range(len(self.parameters))}
+        # A copy that does not round to its weight is ignored, so zeros stand for no copy.
+        absent = {name: np.zeros(x.shape, x.dtype) for name, x in own.items() if name not in state}
+        return absent | {n: x for n, x in state.items() if n in own or n not in possible}
 
     def restored(self) -> None:
         for group in self.param_groups:

@@ -23,10 +23,11 @@ def update(
     group: Group, index: int, rule: Rule, gradient: cw.Tensor, wanted: cw.Tensor | None
 ) -> None:
     """If `wanted` is given, the device decides by it whether anything changes."""
-    parameter = group.parameters[index]
-    variables = parameter, *group.moments[index]
+    parameter, master = group.parameters[index], group.masters[index]
+    weights = (parameter,) if master is None else (parameter, master)
+    variables = *weights, *group.moments[index]
     cw.update(
-        _decayed_rule if wanted is None else _if_wanted,
+        _new_values if wanted is None else _if_wanted,
         variables,
         gradient,
         group.learning_rate,
@@ -38,8 +39,20 @@ def update(
         **{name: group[name] for name in ("maximize", "l1_decay", "weight_decay", *rule.settings)},
     )
     if group.project is not None:
-        projected = _projected(group.project, parameter)
-        parameter.assign(projected if wanted is None else cw.where(wanted, projected, parameter))
+        projected = _projected(group.project, weights[-1])
+        for weight in weights:
+            weight.assign(projected if wanted is None else cw.where(wanted, projected, weight))
+
+
+def _new_values(*values: Any, count: int, **options: Any) -> tuple[Any, ...]:
+    """`values` begin with the `count` variables. A half parameter is followed by its master."""
+    if not values[0].dtype.is_half:
+        return _decayed_rule(*values, count=count, **options)
+    half, master, *others = values
+    # Where the two disagree, the parameter has been assigned or loaded since the last update.
+    weight = cw.where(cw.equal(master.astype(half.dtype), half), master, widened(half))
+    weight, *moments = _decayed_rule(weight, *others, count=count - 1, **options)
+    return weight, weight, *moments
 
 
 def _decayed_rule(
@@ -52,7 +65,7 @@ def _decayed_rule(
     weight_decay: float,
     **settings: float,
 ) -> tuple[Any, ...]:
-    weight, (gradient, lr, *rates) = widened(values[0]), values[count:]
+    weight, (gradient, lr, *rates) = values[0], values[count:]
     gradient = gradient.astype(weight.dtype)
     gradient = cw.updates.decayed(
         -gradient if maximize else gradient, weight, l1_decay, 0 if decoupled else weight_decay
@@ -63,7 +76,7 @@ def _decayed_rule(
 
 
 def _if_wanted(*values: Any, **options: Any) -> tuple[Any, ...]:
-    changes = zip(_decayed_rule(*values[:-1], **options), values)
+    changes = zip(_new_values(*values[:-1], **options), values)
     return tuple(cw.where(values[-1], new, old) for new, old in changes)
 
 

@@ -8,6 +8,7 @@ import safetensors.numpy
 
 import cudnnwrap as cw
 import layers
+from tests.reliability import format_1_runs as runs
 
 FILE = Path(__file__).with_name("format_1.safetensors")
 EXTRA = {"classes": ["Öl", "猫"], "epoch": 3, "best": {"loss": 0.25}}
@@ -66,11 +67,36 @@ def test_training_goes_on_from_it_as_if_unbroken(cpu):
             np.testing.assert_allclose(ours.state_dict()[name], expected, 1e-4, 1e-6, err_msg=name)
 
 
-def test_saving_it_again_gives_the_same_content(cpu, tmp_path):
+def test_saving_it_again_only_adds_the_schedules_arguments(cpu, tmp_path):
     def content(path):
         with safetensors.safe_open(path, "np") as file:
             return file.metadata(), safetensors.numpy.load_file(path)
 
     loaded = objects()
     layers.save(tmp_path / "again", *loaded, extra=layers.load(FILE, *loaded))
-    np.testing.assert_equal(content(tmp_path / "again"), content(FILE))
+    metadata, arrays = content(tmp_path / "again")
+    for name in loaded[2]._ARGUMENTS:
+        del arrays[f"schedule0/OneCycleLR.{name}"]
+    np.testing.assert_equal((metadata, arrays), content(FILE))
+
+
+@pytest.mark.parametrize("make", [runs.bfloat16, runs.float16])
+def test_half_weights_and_schedules_go_on(cpu, make):
+    net, trainer, _ = parts = make()
+    runs.step(*parts)  # the float32 copies of this step must not outlive the load
+    expected = layers.load(runs.path_of(make), *parts)
+    for rate in expected["rates"]:
+        runs.step(*parts)
+        assert trainer.lr == pytest.approx(rate, rel=1e-12)
+    # The released code rounded the weight at each step.
+    tolerance = 2**-6 if make is runs.bfloat16 else 2**-9
+    np.testing.assert_allclose(net.weight.astype(np.float32).numpy(), expected["weight"], tolerance)
+
+
+def test_a_cosine_with_unrecorded_arguments_does_not_run_away(cpu):
+    net, trainer, _ = runs.bfloat16()
+    schedule = layers.CosineAnnealingLR(trainer, 50)
+    layers.load(runs.path_of(runs.bfloat16), net, trainer, schedule)
+    for step in range(runs.STEPS, 101):
+        assert trainer.lr == pytest.approx(0.05 + 0.05 * np.cos(np.pi * step / 50))
+        schedule.step()
