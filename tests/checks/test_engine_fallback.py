@@ -240,7 +240,9 @@ def test_bfloat16_convolutions_on_a_t4(card, format):
                 getattr(h.cudnn, f"convolution_{name}"), CONV, *layouts(BFLOAT, format)
             )
             operation = prepare(algorithm=prepare().algorithm)
-            assert operation.method.endswith("in float32") and engine(operation) != 0
+            # cuDNN 9.19 has one bfloat16 engine for the filter gradient there.
+            assert operation.method.endswith("in float32") or name == "backward_filter"
+            assert engine(operation) != 0
             assert_close(reference.run(h, operation, *inputs), expected)
             scaled = reference.run(h, prepare(), *inputs, old, alpha=0.25, beta=2)
             assert_close(scaled, expected / 4 + 2 * old)
