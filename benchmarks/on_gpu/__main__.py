@@ -54,10 +54,12 @@ class Run:
 
     def _checks(self, cards: int) -> dict[str, list[object]]:
         device, out = self._device, self._runner.out
+        # Less than we wait for it, so that the doctor goes on after a case that hangs.
+        time_limit = f"--time-limit={max(self._runner.patience, 1)}"
         # `launch` holds its job's output back, and a single rank needs no launcher.
         ranks = "tests.ranks.job" if device != "cpu" and cards == 1 else "tests.ranks.launch"
         checks: dict[str, list[object]] = {
-            _DOCTOR: ["layers.cli", "doctor", "--full", "--device", device],
+            _DOCTOR: ["layers.cli", "doctor", "--full", "--device", device, time_limit],
             _TRAIN: [
                 "layers.cli",
                 "train",
