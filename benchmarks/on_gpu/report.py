@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.on_gpu.runner import Outcome, Status
 from benchmarks.table import HEADER
 
-_SHOWN_CHARACTERS = 30_000
+_SHOWN_CHARACTERS = 100_000
 
 
 def _block(title: str, text: str) -> list[str]:
