@@ -59,6 +59,7 @@ from cudnnwrap.graph.plan import Plan
 from cudnnwrap.handler import Handler, current_handler, set_default_handler
 from cudnnwrap.images import from_image, open_image, to_image, to_images
 from cudnnwrap.linear import LinearContext
+from cudnnwrap.tensor import undo
 from cudnnwrap.tensor.custom import custom_op, launch
 from cudnnwrap.tensor.functions.activation import (
     activation,
@@ -310,6 +311,7 @@ __all__ = [
     "to_image",
     "to_images",
     "transpose",
+    "undo",
     "uniform",
     "update",
     "updates",

@@ -9,14 +9,15 @@ import traceback
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from cudnnwrap.core.arguments import integer
+from cudnnwrap.core.arguments import integer, number
 from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, StateError
+from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from cudnnwrap.core.ranks import OutOfStepError, ReduceMode, current_ranks, set_ranks
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.mpi import launched_ranks
 from cudnnwrap.graph.ops.collective import exchange
 from cudnnwrap.tensor.custom import custom_op
+from cudnnwrap.tensor.functions.sync_batch_norm import SharedBatch
 from cudnnwrap.tensor.modes import modes, setting
 from cudnnwrap.tensor.tensor import Tensor, as_tensor, run_all, session_of
 from cudnnwrap.tensor.variable import Variable
@@ -114,6 +115,21 @@ class World:
     def all_gather(self, x: Any) -> Tensor:
         """The ranks' values, stacked along a new first axis."""
         return _collective(x, lambda g: self.all_reduce(g)[self.rank], name="all_gather")
+
+    def sync_batch_norm(self, weight: float | Tensor = 1.0) -> SharedBatch:
+        """A block in which batch norm in training takes the statistics of all ranks' samples.
+
+        All ranks run the same forward pass in it, and then the backward pass.
+
+        Args:
+            weight: what this rank then gives to `DataParallel.step`, such as its number of
+                samples. With 0, its samples are only placeholders, and do not count.
+        """
+        if not isinstance(weight, Tensor):
+            weight = number(weight, "weight", 0, sys.float_info.max)
+        elif weight.size != 1:
+            raise ShapeError(f"sync_batch_norm: the weight is one number; got shape {weight.shape}")
+        return SharedBatch(self.all_gather if self.size > 1 else None, weight)
 
     def barrier(self) -> None:
         """Wait until all ranks have come here. It does not wait for their cards."""

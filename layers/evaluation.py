@@ -1,5 +1,6 @@
 """Running a network over a data set, without changing it."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -56,19 +57,20 @@ def accuracy(
 def _scored(
     net: Layer, data: Dataset, batch_size: int | None, team: Team, jit: bool = True
 ) -> list[tuple[Array, Array]]:
-    """The outputs and the labels of this rank's share of each batch."""
+    """The outputs and the labels of this rank's batches."""
     require_network(net)
     require_dataset(data, "data")
     if batch_size is None:
-        each = max(min(250, _PIXELS_IN_A_BATCH // cw.volume(data.images.shape[2:])), 1)
-        batch_size = each * team.size
-    forward = jitted_if(jit, net)
+        batch_size = max(min(250, _PIXELS_IN_A_BATCH // cw.volume(data.images.shape[2:])), 1)
+    forward, numbers = jitted_if(jit, net), itertools.count()
+
+    def share(count: int) -> slice:
+        # Ranks take whole batches in turn, since a layer may use the statistics of its batch.
+        return slice(count if next(numbers) % team.size == team.rank else 0)
+
     with evaluating(net):
-        outputs = [
-            (forward(images), labels[team.share(len(labels))])
-            for images, labels in data.batches(batch_size, share=team.share)
-            if len(images)
-        ]
+        batches = data.batches(batch_size, share=share)
+        outputs = [(forward(images), labels) for images, labels in batches if len(images)]
     return [(y.numpy().astype(y.dtype.widened), labels) for y, labels in outputs]
 
 

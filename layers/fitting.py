@@ -15,12 +15,13 @@ from layers.evaluation import accuracy, jitted_if, require_dataset
 from layers.history import History
 from layers.layer import Layer, require_network
 from layers.parallel import DataParallel, forward_on_share
-from layers.progress import DivergedError, Epoch, Progress
+from layers.progress import DivergedError, Epoch, Losses, Progress
 from layers.resuming import Run
 from layers.state import Stateful
 from layers.stopping import deferred_signals
 from layers.team import Team
 from layers.trainers.schedule import Schedule
+from layers.trainers.settings import flag
 from layers.trainers.trainer import Trainer
 
 
@@ -40,6 +41,7 @@ def fit(
     extra: Mapping[str, Any] | None = None,
     progress: bool = True,
     jit: bool = True,
+    sync_batch_norm: bool = True,
 ) -> History:
     """Train on shuffled batches, each as one jitted step, after which `schedule` steps too.
 
@@ -51,6 +53,8 @@ def fit(
         checkpoint: is written after each epoch and at Ctrl-C or SIGTERM, with `extra` in it.
         resume: needed where the checkpoint exists; True goes on from it, and False replaces it.
         jit: False runs each step as plain calls, whose tensors a debugger or `print` can read.
+        sync_batch_norm: on several ranks, False normalises each rank's share by itself. That
+            saves two collectives for each batch norm, and gives another result than one process.
     """
     require_network(net)
     require_dataset(train, "train")
@@ -67,6 +71,7 @@ def fit(
         raise cw.ArgumentTypeError(f"loss must be a function of outputs and labels; got {loss!r}")
     if not isinstance(callbacks, Iterable) or not all(map(callable, callbacks := list(callbacks))):
         raise cw.ArgumentTypeError("callbacks must be a list of functions of the history")
+    flag(sync_batch_norm, "sync_batch_norm")
     parallel = trainer if isinstance(trainer, DataParallel) else None
     team = Team(parallel.world if parallel else None)
     objects: list[Stateful] = [net, trainer, *filter(None, [schedule])]
@@ -75,6 +80,7 @@ def fit(
     team.require_same(
         **run.fixed,
         epochs=epochs,
+        sync_batch_norm=sync_batch_norm,
         validation_samples=validation and len(validation),
         checkpoint_position=run.position(),
     )
@@ -83,36 +89,43 @@ def fit(
     if not any(parameter.requires_grad for parameter in trainer.parameters):
         raise cw.StateError("all of this trainer's parameters are frozen; unfreeze() some")
     handler, history = trainer.learning_rate.handler, run.history
-    total = cw.Variable(0, cw.DataType.FLOAT64, requires_grad=False, handler=handler)
+    losses = Losses(trainer, train.batch_count(batch_size))
+    trained = set(trainer.parameters)
+    untrained = tuple(x for x in net.variables().values() if x not in trained)
 
-    # Batch norm needs two samples, so a small last batch goes to fewer ranks.
+    # Unsynchronised batch norm needs two samples, so a small last batch goes to fewer ranks.
     share = partial(team.share, least=2 if batch_size >= 2 * team.size else 1)
 
+    def forward(images: Any, count: int) -> Any:
+        if not parallel:
+            return net(images)
+        return forward_on_share(net, images, share(count), count, parallel.world, sync_batch_norm)
+
     def learn(images: Any, labels: Any) -> None:
+        earlier = cw.undo.values(untrained) if trainer.scales_loss else []
+        value = loss(forward(images, len(labels)), labels)
+        trainer.backward(cw.undo.note(value, earlier))
+        skipped_before = trainer.loss_scale.skipped.detach() if trainer.scales_loss else None
         if parallel:
-            outputs = forward_on_share(net, images, share(len(labels)), len(labels), parallel.world)
-            parallel.backward(value := loss(outputs, labels))
             parallel.step(weight=len(images))
         else:
-            trainer.backward(value := loss(net(images), labels))
             trainer.step()
         if schedule is not None:
             schedule.step()
-        if len(images):
-            total.assign(total + value.astype(total.dtype) * len(images))
+        losses.add(value, len(images), skipped_before)
 
     step = jitted_if(jit, learn)
     with deferred_signals(team) as stop:
         while len(history.loss) < epochs and not stop.agreed():
             net.train().zero_grad()
             run.epoch = epoch = run.epoch or Epoch(team.gather(_shuffle_seed(handler))[0])
-            total.assign(epoch.total_loss if team.leads else 0)
+            losses.start(epoch if team.leads else None)
             shuffle = np.random.default_rng(epoch.shuffle_seed)
             title = f"epoch {len(history.loss) + 1}/{epochs}"
             remaining = train.batches(batch_size, shuffle, epoch.batches, share=share)
             with (
                 closing(prefetch(remaining, handler)) as batches,
-                closing(Progress(title, epoch, len(train), total, progress, team)) as bar,
+                closing(Progress(title, epoch, len(train), losses, progress, team)) as bar,
             ):
                 for images, labels in batches:
                     step(images, labels)
@@ -120,7 +133,7 @@ def fit(
                     if stop.agreed():
                         break
                 mean_loss = bar.read_loss()
-                if parallel:  # each rank has kept running statistics of its own
+                if parallel:  # buffers may follow each rank's own samples
                     parallel.synchronize(net)
                 _require_finite(net, title)
                 if stop.agreed():

@@ -71,11 +71,16 @@ class Layer(Stateful):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._holds_containers:  # whose items can be replaced without our hearing of it
             self._own()
+        earlier = None
+        if self._buffers and cw.undo.is_enabled():  # a skipped step must leave them as they are
+            earlier = cw.undo.values([getattr(self, name, None) for name in self._buffers])
         try:
             output = self.forward(*args, **kwargs)
         except cw.ShapeError as error:
             self._locate(error)
             raise
+        if earlier:
+            output = cw.undo.note(output, earlier)
         if listen := listener.get():
             listen(self, output)
         return output

@@ -142,12 +142,18 @@ def _set_gradients(bucket: Sequence[cw.Variable], flat: cw.Tensor) -> None:
 
 
 def forward_on_share(
-    net: Layer, images: cw.Tensor, own: slice, count: int, world: cw.distributed.World
+    net: Layer,
+    images: cw.Tensor,
+    own: slice,
+    count: int,
+    world: cw.distributed.World,
+    sync_batch_norm: bool,
 ) -> Any:
     """The outputs for a whole batch of `count`, of which this rank has the `images` at `own`.
 
     Every rank then computes the whole loss, so its denominator is right whatever it is. Gradients
     come out as those of one process once each rank's are weighted by its number of images.
+    With `sync_batch_norm`, that also holds for a network with batch norm.
     """
     if not (length := len(images)):  # it still needs the shapes, and must draw as the others do
         images = cw.pad(images, ((0, 2), *[(0, 0)] * (images.ndim - 1)))
@@ -173,4 +179,8 @@ def forward_on_share(
             )
         return cw.custom_op(join, derivative)(y)
 
-    return joined(net(images))
+    if not sync_batch_norm or count == 1:  # a lone sample must fail as it does in one process
+        return joined(net(images))
+    with world.sync_batch_norm(length / count):
+        outputs = net(images)
+    return joined(outputs)

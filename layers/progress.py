@@ -8,9 +8,12 @@ from tqdm import tqdm
 
 import cudnnwrap as cw
 from layers.team import Team
+from layers.trainers.settings import state
+from layers.trainers.trainer import Trainer
 
 _SECONDS_BETWEEN_READS = 0.25
 """Reading the loss waits for the device, so it is not done at every step."""
+_OVERFLOWS_TO_DIVERGE = 10
 
 
 class DivergedError(cw.Error, ArithmeticError):
@@ -26,16 +29,45 @@ class Epoch:
     samples: int = 0
     total_loss: float = 0.0
     seconds: float = 0.0
+    left_out: int = 0
+    """How many of the samples are not in `total_loss`."""
+
+
+class Losses:
+    """This rank's part of an epoch's sum of losses, on the device.
+
+    A step that loss scaling skips may have overflowed in its forward pass, so its loss is left
+    out if that is not finite. Too many in a row are no accident, and then count.
+    """
+
+    def __init__(self, trainer: Trainer, batches: int) -> None:
+        handler, self._skipped = trainer.learning_rate.handler, trainer.loss_scale.skipped
+        self.total, self.left_out, self._in_a_row = (state(handler, 0) for _ in range(3))
+        self._too_many = min(_OVERFLOWS_TO_DIVERGE, batches)
+
+    def start(self, epoch: Epoch | None) -> None:
+        """From the sums of `epoch`, or from 0."""
+        self.total.assign(epoch.total_loss if epoch else 0)
+        self.left_out.assign(epoch.left_out if epoch else 0)
+
+    def add(self, loss: cw.Tensor, samples: int, skipped_before: cw.Tensor | None) -> None:
+        """`skipped_before` is the trainer's count before this step, if it scaled the loss."""
+        loss = loss.detach().reshape(()).astype(self.total.dtype)
+        if skipped_before is not None:
+            overflowed = (self._skipped > skipped_before) & ~cw.isfinite(loss)
+            self._in_a_row.assign(cw.where(overflowed, self._in_a_row + 1, 0))
+            is_left_out = overflowed & (self._in_a_row < self._too_many)
+            self.left_out.assign(self.left_out + cw.where(is_left_out, samples, 0))
+            loss = cw.where(is_left_out, 0, loss)
+        if samples:
+            self.total.assign(self.total + loss * samples)
 
 
 class Progress:
-    """Keeps `epoch` up to date and shows it. It raises once the loss is not finite.
-
-    `total` is this rank's part of the sum of the losses.
-    """
+    """Keeps `epoch` up to date and shows it. It raises once the loss is not finite."""
 
     def __init__(
-        self, title: str, epoch: Epoch, samples: int, total: cw.Variable, shown: bool, team: Team
+        self, title: str, epoch: Epoch, samples: int, losses: Losses, shown: bool, team: Team
     ) -> None:
         self._bar = tqdm(
             desc=title,
@@ -44,7 +76,7 @@ class Progress:
             disable=not (shown and team.leads),
             bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}",
         )
-        self._title, self._epoch, self._total, self._status = title, epoch, total, ""
+        self._title, self._epoch, self._losses, self._status = title, epoch, losses, ""
         self._team, self._last_read = team, time.perf_counter()
 
     def advance(self, samples: int) -> None:
@@ -55,10 +87,12 @@ class Progress:
 
     def read_loss(self) -> float:
         epoch = self._epoch
-        total, before, self._last_read = float(self._total), self._last_read, time.perf_counter()
-        totals, seconds = zip(*self._team.gather((total, self._last_read - before)))
-        epoch.total_loss, epoch.seconds = sum(totals), epoch.seconds + seconds[0]
-        if not math.isfinite(mean := epoch.total_loss / epoch.samples):
+        own = float(self._losses.total), int(self._losses.left_out)
+        before, self._last_read = self._last_read, time.perf_counter()
+        totals, left_out, seconds = zip(*self._team.gather((*own, self._last_read - before)))
+        epoch.total_loss, epoch.left_out = sum(totals), sum(left_out)
+        epoch.seconds += seconds[0]
+        if not math.isfinite(mean := epoch.total_loss / max(epoch.samples - epoch.left_out, 1)):
             raise DivergedError(
                 f"the loss became {mean} within {epoch.samples} samples of {self._title}; "
                 "lower the learning rate, or look for NaN in the data"

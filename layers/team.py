@@ -20,7 +20,8 @@ class Team:
 
     def __init__(self, world: cw.distributed.World | None) -> None:
         self.world = None if world is None else require_world(world)
-        self.size, self.leads = (world.size, world.rank == 0) if world else (1, True)
+        self.size, self.rank = (world.size, world.rank) if world else (1, 0)
+        self.leads = self.rank == 0
 
     def share(self, count: int, least: int = 1) -> slice:
         return self.world.share(count, least) if self.world else slice(0, count)

@@ -10,6 +10,8 @@ from cudnnwrap.core.errors import ArgumentError
 
 
 class _Modes(threading.local):
+    shared_batch: Any = None
+    """Within `World.sync_batch_norm`."""
     gradients = True
     autocast: DataType | None = None
     recording: Any = None

@@ -123,6 +123,10 @@ def _history(roots: Sequence[Any], since: int) -> list[Any]:
     return in_order([root.origin[0] for root in roots if root.origin], sources)
 
 
+def calls_behind(root: Any) -> list[Call]:
+    return [origin for origin in _history([root], 0) if type(origin) is Call]
+
+
 def variables_behind(root: Any) -> list[Any]:
     return [origin for origin in _history([root], 0) if not isinstance(origin, (Call, Barrier))]
 

@@ -43,7 +43,7 @@ class Variable(Tensor):
     current one.
     """
 
-    __slots__ = ("_gradient", "_requires_grad", "_retired", "lent", "memory")
+    __slots__ = ("_gradient", "_requires_grad", "_retired", "backup", "lent", "memory")
 
     def __init__(
         self,
@@ -71,6 +71,8 @@ class Variable(Tensor):
         require_buffer(memory, self.session.flag.runtime, nbytes, "the allocator's result")
         self.memory, self.name, self.variable = memory.slice(0, nbytes), name, None
         self.memory.write(array, self.descriptor)
+        self.backup: Variable | None = None
+        """An earlier value, which `cw.undo.back_up` keeps for a step that may be skipped."""
         self.lent: weakref.ref[Storage] | None = None
         """The storage of the tensors that still share this variable's memory."""
         self.readings = NO_READINGS

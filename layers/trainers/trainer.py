@@ -56,6 +56,9 @@ class Trainer(Stateful):
         self.loss_scale, self._was_scaled = LossScale(self.learning_rate.handler), False
         self._accumulator = Accumulator(self.parameters, batches) if batches > 1 else None
         self._elsewhere: Elsewhere | None = None
+        self._backed_up: tuple[cw.Variable, ...] = ()
+        """What the forward passes of the coming step wrote, such as running statistics."""
+        self._prepare_for_skips()
 
     def _prepare(self, group: Group) -> None:
         """Check the group's settings, and make the moments that they need."""
@@ -71,6 +74,18 @@ class Trainer(Stateful):
             raise cw.ArgumentError(f"{name} belongs to a group: set param_groups[n][{name!r}]")
         is_checked = name in _CHECKS and value is not None
         super().__setattr__(name, _CHECKS[name](value, name) if is_checked else value)
+        if groups and name == "loss_scaling":
+            self._prepare_for_skips()
+
+    def _prepare_for_skips(self) -> None:
+        if self.scales_loss:
+            cw.undo.enable(self.learning_rate.handler)
+
+    @property
+    def scales_loss(self) -> bool:
+        """Whether `backward` would scale the loss here, so that the step might be skipped."""
+        scaling = self.loss_scaling
+        return self.loss_scale.is_needed(self.parameters) if scaling is None else scaling
 
     @property
     def accumulate(self) -> int:
@@ -137,7 +152,7 @@ class Trainer(Stateful):
         """Drop the gradients. What earlier steps have accumulated stays."""
         for parameter in self.parameters:
             parameter.grad = None
-        self._was_scaled = False
+        self._was_scaled, self._backed_up = False, ()
 
     def backward(self, loss: cw.Tensor) -> None:
         """Add the loss's gradients to those of this trainer's parameters, and to no others.
@@ -150,8 +165,8 @@ class Trainer(Stateful):
             raise cw.ShapeError(
                 f"a loss is one real number; got {loss.dtype} of shape {loss.shape}"
             )
-        scaling = self.loss_scaling
-        if self.loss_scale.is_needed(self.parameters) if scaling is None else scaling:
+        if self.scales_loss:
+            self._backed_up += cw.undo.back_up(loss, self._backed_up)
             self.loss_scale.backward(loss, self.parameters)
             self._was_scaled = True
         else:
@@ -160,13 +175,16 @@ class Trainer(Stateful):
     def step(self) -> None:
         """Apply the gradients, and set them to None."""
         gradients, was_scaled = self._take_gradients(), self._was_scaled
+        backed_up = self._backed_up
         if was_scaled:
-            self._was_scaled = False
+            self._was_scaled, self._backed_up = False, ()
         if not gradients:
             return
         exist, scaled = self._elsewhere or ({}, None)
         judged = was_scaled or scaled is not None
         finite = self.loss_scale.judge(gradients, scaled) if judged else None
+        for variable in backed_up:
+            variable.assign(cw.where(finite, variable, variable.backup))
         wanted: Wanted = exist
         if self._accumulator:
             gradients, wanted = self._accumulator.add(gradients, finite, exist)

@@ -154,13 +154,61 @@ def check_stopping_and_resuming(world, folder):
 
 
 def check_running_statistics_and_small_batches(world, folder):
-    """No rank gets a lone sample of the last three, which batch norm would refuse."""
+    """Unsynchronised, no rank gets a lone sample of the last three, which it would refuse."""
     parts = layers.Flatten(), layers.Linear(32, 3), layers.BatchNorm1d(3), layers.Dropout()
     net = layers.Sequential(*parts)
     trainer = layers.DataParallel(layers.SGD(net.parameters(), lr=0.1), world)
-    layers.fit(net, trainer, pictures(2 * world.size + 3), 1, 2 * world.size, progress=False)
+    options = {"progress": False, "sync_batch_norm": False}
+    layers.fit(net, trainer, pictures(2 * world.size + 3), 1, 2 * world.size, **options)
     assert_same_everywhere(world, [*arrays(net), int(cw.random_state()["counter"])])
     assert net[2].running_mean.numpy().all()
+
+
+def normalised_network():
+    cw.seed(0)
+    return layers.Sequential(
+        *(layers.Conv2d(2, 3, 3, bias=False), layers.BatchNorm2d(3), layers.Tanh()),
+        *(layers.Flatten(), layers.Linear(12, 3, bias=False)),
+        layers.BatchNorm1d(3, track_running_stats=False),
+    ).astype(np.float64)
+
+
+def check_fit_with_batch_norm(world, folder):
+    """Batches of 7 and 2 leave shares uneven and ranks empty. One of 2 gives them lone samples."""
+
+    def trained(world, count, batch_size, jit):
+        net = normalised_network()
+        sgd = layers.SGD(net.parameters(), lr=0.1, momentum=0.5)
+        trainer = layers.DataParallel(sgd, world) if world else sgd
+        data = pictures(count), 1, batch_size, pictures(7)
+        history = layers.fit(net, trainer, *data, progress=False, jit=jit)
+        return [*arrays(net, trainer), np.array(history.loss), np.array(history.accuracy)]
+
+    for case in [(9, 7, True), (4, 2, False)]:
+        assert_as_alone(world, trained(world, *case), trained(None, *case))
+
+
+def check_batch_norm_in_an_own_loop(world, folder):
+    net, lone = normalised_network(), normalised_network()
+    sgds = [layers.SGD(x.parameters(), lr=0.1) for x in (net, lone)]
+    trainer = layers.DataParallel(sgds[0], world)
+    images, labels = np.random.default_rng(0).standard_normal((5, 2, 4, 4)), np.arange(5) % 2
+
+    @cw.jit
+    def step(images, labels):
+        weight = cw.take(CLASS_WEIGHTS, labels).sum()
+        with world.sync_batch_norm(weight):
+            outputs = net(images)
+        cw.cross_entropy(outputs, labels, CLASS_WEIGHTS).backward()
+        trainer.step(weight)
+
+    own = world.share(5)
+    step(images[own], labels[own])
+    cw.cross_entropy(lone(images), labels, CLASS_WEIGHTS).backward()
+    sgds[1].step()
+    assert_as_alone(world, arrays(net), arrays(lone))
+    steps, norms = step.plan.steps, 2 * (world.size > 1)
+    assert (steps.count("all_gather"), steps.count("all_reduce")) == (norms, norms + 2)
 
 
 def check_mistakes_raise_on_all_ranks(world, folder):

@@ -5,13 +5,17 @@ from typing import Any
 
 from cudnnwrap.core.arguments import Ints, integer, integers, number
 from cudnnwrap.core.descriptors import Shape
+from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from cudnnwrap.core.expr.operand import widened
+from cudnnwrap.core.expr.operand import where, widened
 from cudnnwrap.core.formulas import normalization as formulas
 from cudnnwrap.graph.composed.basic import real_floating
 from cudnnwrap.graph.derivatives import with_derivative
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.layout import reshape
+from cudnnwrap.tensor import undo
+from cudnnwrap.tensor.functions.elementwise import clip
+from cudnnwrap.tensor.modes import modes
 from cudnnwrap.tensor.tensor import Tensor, as_tensor, filled, run, run_all, session_of
 from cudnnwrap.tensor.variable import Variable, update
 
@@ -29,7 +33,8 @@ def batch_norm(
     """Normalises each channel, which is axis 1.
 
     In training it uses the batch's statistics and moves the running ones, which are Variables
-    or None; otherwise it uses the running ones.
+    or None; otherwise it uses the running ones. Within `World.sync_batch_norm`, the batch is that
+    of all ranks.
     """
     session = session_of([input, running_mean, running_var, weight, bias])
     x, running = as_tensor(input, session), [running_mean, running_var]
@@ -52,15 +57,48 @@ def batch_norm(
             "so both must be Variables, or None"
         )
     count = x.size // max(x.shape[1], 1)
-    if count < 2:
+    if modes.shared_batch is not None:
+        y, *moments = _over_ranks(x, weight, bias, count, eps)
+        options: dict[str, Any] = {}
+    elif count < 2:
         raise ShapeError(
             f"batch_norm in training needs more than one value for each channel; got shape "
             f"{x.shape}; use a larger batch, or eval() for inference"
         )
-    y, mean, variance = run_all(_with_own_moments, x, weight, bias, eps=eps)
-    if tracks:
-        update(formulas.running_moments, running, mean, variance, count=count, momentum=momentum)
-    return y
+    else:
+        y, *moments = run_all(_with_own_moments, x, weight, bias, eps=eps)
+        options = {"count": count}
+    if not tracks:
+        return y
+    earlier, may_overflow = undo.values(running), DataType.FLOAT16 in (x.dtype, modes.autocast)
+    formula = _finite_running_moments if may_overflow else formulas.running_moments
+    update(formula, running, *moments, momentum=momentum, **options)
+    return undo.note(y, earlier)
+
+
+def _finite_running_moments(*values: Any, **options: Any) -> list[Node]:
+    """For a forward pass that no trainer can take back, such as one under `no_grad`."""
+    mean, variance = formulas.running_moments(*values, **options)
+    fits = (abs(mean) < math.inf) & (variance < math.inf)
+    return [where(fits, new, old) for new, old in zip((mean, variance), values)]
+
+
+def _over_ranks(x: Tensor, weight: Tensor, bias: Tensor, count: int, eps: float) -> list[Tensor]:
+    """The result, and the whole batch's mean, variance and count."""
+    wide = run(_widened, x)  # once, so that its two cotangents cancel before they are rounded
+    mean, variance, total = modes.shared_batch.moments(*run_all(_moments, wide), count)
+    y = run(_with_given_moments, wide, weight, bias, mean, variance, eps=eps)
+    return [y.astype(x.dtype) if x.dtype.is_half else y, mean, variance, clip(total, 2, None)]
+
+
+def _widened(x: Node) -> Node:
+    return widened(real_floating(x, "normalisation"))
+
+
+def _moments(x: Node) -> list[Node]:
+    axes, count = (0, *range(2, x.ndim)), max(x.size // max(x.shape[1], 1), 1)
+    moments = formulas.mean_of(x, axes, count), formulas.variance_of(x, axes, count)
+    return [reshape(moment, (-1,)) for moment in moments]
 
 
 def _per_channel(x: Node, *vectors: Node) -> list[Node]:

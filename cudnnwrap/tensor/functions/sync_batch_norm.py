@@ -1,0 +1,48 @@
+"""Batch norm whose batch is shared among the ranks of a job."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cudnnwrap.core.expr.operand import where
+from cudnnwrap.tensor.custom import custom_op
+from cudnnwrap.tensor.functions.creation import full_like
+from cudnnwrap.tensor.functions.shaping import stack
+from cudnnwrap.tensor.modes import modes
+from cudnnwrap.tensor.tensor import Tensor, as_tensor
+
+
+class SharedBatch:
+    """Within this block, `batch_norm` in training takes its statistics from all ranks."""
+
+    def __init__(self, all_gather: Callable[[Tensor], Tensor] | None, weight: Any) -> None:
+        self._all_gather, self._weight = all_gather, weight
+        self._previous: list[tuple[Any, bool]] = []
+
+    def __enter__(self) -> None:
+        self._previous.append((modes.shared_batch, modes.transforming))
+        if self._all_gather is not None:
+            # A jitted function that is called here has plans that know nothing of this block.
+            modes.shared_batch, modes.transforming = self, True
+
+    def __exit__(self, *error: object) -> None:
+        modes.shared_batch, modes.transforming = self._previous.pop()
+
+    def moments(self, mean: Tensor, variance: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The whole batch's mean, biased variance and count, from those of this rank's share."""
+        assert self._all_gather is not None
+        weight = as_tensor(self._weight, mean.session, mean.dtype)
+        weight = weight.detach().reshape(()).astype(mean.dtype)
+
+        def scaled_in_backward(x: Tensor, factor: Tensor) -> Tensor:
+            return custom_op(lambda x: x, lambda g, y, x: where(weight > 0, g * factor, 0))(x)
+
+        # The trainer weights this rank's gradients later, but what goes to others needs it now.
+        own = where(weight > 0, stack([mean, variance, full_like(mean, count)]), 0)
+        gathered = scaled_in_backward(self._all_gather(scaled_in_backward(own, 1 / weight)), weight)
+        means, variances, counts = gathered[:, 0], gathered[:, 1], gathered[:, 2].detach()
+        shares = counts / (total := counts.sum(0))
+        # Measured from the first rank's mean, so that equal means stay exactly equal.
+        first = means[0].detach()
+        mean = first + ((means - first) * shares).sum(0)
+        apart = where(counts > 0, means - mean, 0)
+        return mean, ((variances + apart * apart) * shares).sum(0), total
