@@ -36,6 +36,7 @@ _LAYERS: dict[str, Geometry] = {
     "1-D depthwise": ((4, 64, 100), (64, 1, 5), {"groups": 64, "padding": 2}),
 }
 _RESNET = _LAYERS["ResNet 3x3"]
+_MEDIUM: Geometry = (8, 16, 12, 12), (16, 16, 3, 3), {"padding": 1}  # for calls that are repeated
 EPILOGUES = {
     "IDENTITY": cw.ActivationDescriptor(ActivationMode.IDENTITY),
     "RELU": cw.ActivationDescriptor(ActivationMode.RELU),
@@ -114,7 +115,7 @@ def listed_algorithms(t: Trial, format: TensorFormat) -> None:
 
 def same_bits(t: Trial) -> None:
     for prepare in _directions(t):
-        operation = prepare(*_describe(t, _RESNET, TensorFormat.NHWC))
+        operation = prepare(*_describe(t, _MEDIUM, TensorFormat.NHWC))
         arrays = _samples(t, operation.inputs)
         (first,) = t.call(operation, *arrays)
         t.check(f"{operation.name} again", t.run(operation, *arrays)[0], first, tolerance=0)
@@ -139,7 +140,7 @@ CASES = [
     *(Case("convolution alpha beta", scaled, dtype) for dtype in FLOATS),
     *(Case("convolution deterministic", same_bits, d, DETERMINISTIC) for d in _USUAL_TYPES),
     *(
-        Case("convolution fastest", all_directions, dtype, geometry=_RESNET, timed=True)
+        Case("convolution fastest", all_directions, dtype, geometry=_MEDIUM, timed=True)
         for dtype in _USUAL_TYPES
     ),
     *(Case(f"convolution algorithms {f.name}", listed_algorithms, format=f) for f in TensorFormat),
