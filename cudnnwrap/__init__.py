@@ -47,6 +47,7 @@ from cudnnwrap.core.errors import (
 )
 from cudnnwrap.core.executor import ThreadExecutor
 from cudnnwrap.core.formulas import updates
+from cudnnwrap.core.image_files import open_image
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.pool import MemoryStats
 from cudnnwrap.core.ranks import ReduceMode
@@ -57,7 +58,7 @@ from cudnnwrap.cuda.survey import survey
 from cudnnwrap.graph.defaults import Compiler, defaults
 from cudnnwrap.graph.plan import Plan
 from cudnnwrap.handler import Handler, current_handler, set_default_handler
-from cudnnwrap.images import from_image, open_image, to_image, to_images
+from cudnnwrap.images import from_image, to_image, to_images
 from cudnnwrap.linear import LinearContext
 from cudnnwrap.tensor import undo
 from cudnnwrap.tensor.custom import custom_op, launch

@@ -2,28 +2,21 @@
 
 import math
 import os
-import struct
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from cudnnwrap.core.arguments import converted, number
 from cudnnwrap.core.descriptors import Array
 from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from cudnnwrap.core.errors import ArgumentError, ShapeError
+from cudnnwrap.core.image_files import open_image
 from cudnnwrap.tensor.functions.creation import tensor
 from cudnnwrap.tensor.tensor import Tensor
 
 _NAN_COLOUR = 255, 0, 255, 255
 _GRID_GREY = 128
-_DECODING_ERRORS = (
-    *(OSError, EOFError, RuntimeError, SyntaxError, TypeError, ValueError),
-    *(struct.error, Image.DecompressionBombError),
-)
-"""Each of Pillow's decoders has its own way to report damage."""
-_PROGRAMS = "EPS", "IPTC"
-"""Pillow hands EPS to Ghostscript, and IPTC may wrap any format."""
 _SIGNED_COLOURS = np.array(
     [(5, 48, 97), (67, 147, 195), (255, 255, 255), (214, 96, 77), (103, 0, 31)]
 )
@@ -88,41 +81,6 @@ def from_image(image: Image.Image | str | os.PathLike[str]) -> Tensor:
     pixels = np.stack([np.asarray(band) for band in picture.split()])
     white = 1 if picture.mode == "F" else 255
     return tensor(np.divide(pixels, white, dtype=np.float32))
-
-
-def open_image(image: Image.Image | str | os.PathLike[str]) -> Image.Image:
-    """A picture, or the one in a file, decoded and the right way up. It needs no handler.
-
-    The mode is L, RGB, RGBA where there is transparency, or F (0 to 1) for deeper grey.
-    """
-    if not isinstance(image, (Image.Image, str, os.PathLike)):
-        raise ArgumentTypeError(f"a picture must be a PIL image or a path; got {type(image)}")
-    try:
-        if isinstance(image, Image.Image):
-            return _in_plain_mode(image)
-        with Image.open(image) as opened:
-            if opened.format in _PROGRAMS:
-                raise ValueError(f"it is {opened.format}, which could run a program; convert it")
-            return _in_plain_mode(opened)
-    except (MemoryError, *_DECODING_ERRORS) as error:
-        name = getattr(image, "filename", "") or image
-        reason = "it does not fit in memory" if isinstance(error, MemoryError) else error
-        raise ArgumentError(f"cannot read the picture {name}: {reason}") from error
-
-
-def _in_plain_mode(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
-    if image.mode != "F" and not image.mode.startswith("I"):
-        grey = Image.getmodebase(image.mode) == "L"
-        mode = "RGBA" if image.has_transparency_data else "L" if grey else "RGB"
-        return image if image.mode == mode else image.convert(mode)
-    pixels, white = np.asarray(image), 1 if image.mode == "F" else 65535
-    if not 0 <= pixels.min() <= pixels.max() <= white:
-        raise ArgumentError(
-            f"this picture of mode {image.mode} has values outside 0 to {white}, so its scale "
-            "is unknown; scale np.asarray(image) yourself"
-        )
-    return Image.fromarray(np.divide(pixels, white, dtype=np.float32))
 
 
 def _as_batch(values: Any, call: str) -> Array:
