@@ -6,14 +6,19 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 import cudnnwrap as cw
 from layers import checkpoints
 from layers.data import Dataset
+from layers.data.images import checksum, sample_of
 from layers.history import History
 from layers.progress import Epoch
 from layers.state import Stateful, StateMismatchError
 from layers.team import Team
 from layers.trainers.schedules import Schedule
+
+_FIRST_RELEASE_SUMMED_BYTES = 512 << 20
 
 
 class Run:
@@ -31,6 +36,7 @@ class Run:
         self.history = History()
         self.epoch: Epoch | None = None
         self._objects, self._extra, self._team = objects, extra or {}, team
+        self._train = train
         self._path = None if path is None else os.path.expanduser(path)
         self.fixed: dict[str, Any] = {
             "classes": train.classes,
@@ -42,6 +48,7 @@ class Run:
         }
         if path is not None or team.size > 1:
             self.fixed["pictures_checksum"] = train.checksum()
+            self.fixed["checksum_is_whole"] = True
 
     def begin(self, resume: bool | None) -> None:
         if self._path is None:
@@ -64,11 +71,19 @@ class Run:
             raise checkpoints.CheckpointError(
                 f"{path} was not written by fit, so it cannot be resumed; use layers.load"
             )
+        fixed = self.fixed
+        if not saved.get("checksum_is_whole") and not _was_summed_whole(self._train):
+            sample = sample_of(len(self._train))
+            fixed = fixed | {"pictures_checksum": checksum(self._train.images, sample)}
         if differences := [
             f"{name} was {saved[name]!s:.200}, and is {now!s:.200}"
-            for name, now in self.fixed.items()
+            for name, now in fixed.items()
             if saved.get(name, now) != now
         ]:
+            if "depth" in fixed["preprocessing"].keys() - saved.get("preprocessing", {}).keys():
+                differences.append("it had 8 bits a channel, so load its data with depth=8")
+            if saved.get("classes", fixed["classes"]) != fixed["classes"]:
+                differences.append('to keep its classes, load with classes=extra["classes"]')
             raise StateMismatchError(f"{path} is of another run:\n  " + "\n  ".join(differences))
         checkpoints.load(path, *self._objects)
         self.history = History(**saved["history"])
@@ -84,3 +99,9 @@ class Run:
                 checkpoints.save(self._path, *self._objects, extra=extra)
 
         self._team.leader(write)
+
+
+def _was_summed_whole(train: Dataset) -> bool:
+    """The first release took the checksum of a large or streamed set from a sample."""
+    images = train.images
+    return isinstance(images, np.ndarray) and images.nbytes <= _FIRST_RELEASE_SUMMED_BYTES

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import cudnnwrap as cw
 from layers.cli import doctor, inspect, predict, train
+from layers.stopping import Terminated
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,6 +27,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (cw.Error, OSError) as error:
         cw.distributed.fail(f"cudnnwrap: {error}")
         return 1
+    except MemoryError as error:  # from NumPy or Pillow, outside the handler's pool
+        detail = f" ({error})" if str(error) else ""
+        remedy = "train with a smaller --size or --batch-size"
+        cw.distributed.fail(f"cudnnwrap: out of memory{detail}; {remedy}")
+        return 1
+    except Terminated as stop:
+        cw.distributed.fail("cudnnwrap: terminated", stop.code)
+        return stop.code
     except KeyboardInterrupt:
         cw.distributed.fail("cudnnwrap: interrupted", 130)
         return 130

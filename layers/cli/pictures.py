@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw
 
 import cudnnwrap as cw
 from layers.data import Dataset
@@ -36,7 +36,7 @@ def predictions(net: Layer, data: Dataset) -> Image.Image:
     for number, (image, label, answer) in enumerate(zip(shown.images, shown.labels, answers)):
         row, column = divmod(number, _COLUMNS)
         x, y = _MARGIN + column * width, _MARGIN + row * height
-        tile = cw.to_image(image, value_range=(0, 255))
+        tile = cw.to_image(image, value_range=(0, np.iinfo(image.dtype).max))
         sheet.paste(_fitted(tile, _TILE), (x, y))
         caption = names[answer] + ("" if answer == label else f"\nis {names[label]}")
         colour = _RIGHT if answer == label else _WRONG
@@ -58,4 +58,5 @@ def feature_maps(output: cw.Tensor) -> Image.Image:
 def _fitted(picture: Image.Image, side: int) -> Image.Image:
     grows = max(picture.size) <= side
     method = Image.Resampling.NEAREST if grows else Image.Resampling.LANCZOS
-    return ImageOps.contain(picture, (side, side), method)
+    width, height = (max(round(n * side / max(picture.size)), 1) for n in picture.size)
+    return picture.resize((width, height), method)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import safetensors
+
 import cudnnwrap as cw
 from layers import data, models
 from layers.checkpoints import CheckpointError, load
@@ -24,11 +26,20 @@ _BY_CHANNELS: dict[str, Callable[[int, int], Layer]] = {
 MODELS = ["cnn", *_BY_CHANNELS]
 
 
-def build(model: str, shape: tuple[int, ...], classes: int) -> Layer:
-    """The network called `model`, for pictures of `shape`, which is (C, H, W)."""
+def build(model: str, shape: tuple[int, ...], classes: int, stored: Path | None = None) -> Layer:
+    """The network called `model`, for pictures of `shape`, (C, H, W), and any `stored` weights."""
     if model == "cnn":
-        return models.cnn(shape, classes, dropout=0.25)
+        pool = stored is None or not _is_unpooled_cnn(checkpoint_in(stored), shape)
+        return models.cnn(shape, classes, dropout=0.25, pool=pool)
     return _BY_CHANNELS[model](classes, shape[0])
+
+
+def _is_unpooled_cnn(checkpoint: Path, shape: tuple[int, ...]) -> bool:
+    """As all of the first release were, whatever the size of their pictures."""
+    dense, unpooled = "9.weight", [128, 64 * (shape[1] // 4) * (shape[2] // 4)]
+    with safetensors.safe_open(checkpoint, "np") as file:  # type: ignore[no-untyped-call,unused-ignore]
+        names = file.keys()
+        return dense in names and file.get_slice(dense).get_shape() == unpooled
 
 
 def half_type(handler: cw.Handler) -> cw.DataType | None:
@@ -68,7 +79,7 @@ class Trained:
     @classmethod
     def open(cls, run: Path) -> "Trained":
         extra = description(run)
-        net = build(extra["options"]["model"], tuple(extra["shape"]), len(extra["classes"]))
+        net = build(extra["options"]["model"], tuple(extra["shape"]), len(extra["classes"]), run)
         load(checkpoint_in(run), net)
         return cls(net.eval(), extra["classes"], extra["preprocessing"])
 

@@ -26,8 +26,11 @@ from layers.trainers.schedules import OneCycleLR
 _DEFAULTS: dict[str, Any] = {
     **{"data": None, "model": "cnn", "weights": None, "freeze": False, "size": None},
     **{"augment": False, "epochs": 8, "batch_size": None, "lr": 3e-3, "seed": 0},
+    **{"depth": None, "splits": None},
 }
 """The options that a run keeps."""
+_PIXELS_IN_A_BATCH = 128 * 128 * 128
+"""The most that a default batch has, which bounds the memory for activations."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,14 +43,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a folder with one folder of pictures for each class; or IDX, CIFAR or .npz files "
         "(default: a sample of Fashion-MNIST)",
     )
+    add(
+        "--splits",
+        nargs="+",
+        metavar="NAME",
+        help="the training and the test split in --data, or none if its folders are the classes "
+        "(default: by their names)",
+    )
     add("--model", choices=runs.MODELS, help="default: cnn")
     add("--weights", type=path, metavar="PATH", help="a safetensors file or a run to fine-tune")
     add("--freeze", **switch, help="with --weights, train only the new head")
     add("--size", type=int, metavar="N", help="resize pictures to N x N")
+    add("--depth", type=int, choices=(8, 16), help="bits a channel (default: the pictures' own)")
     add("--augment", **switch, help="flip and shift the training pictures at random")
     add("--device", default="auto", metavar="D", help=runs.DEVICES)
     add("--epochs", type=int, metavar="N", help="in total (default: 8)")
-    add("--batch-size", type=int, metavar="N", help="default: 16 to 128, and 32 with --weights")
+    add("--batch-size", type=int, metavar="N", help="default: up to 128, to suit the data")
     add(
         "--lr",
         type=float,
@@ -72,14 +83,15 @@ def run(arguments: argparse.Namespace) -> int:
     started = time.perf_counter()
     team = Team(world := cw.distributed.init())
     resumed = _resumed_folder(arguments)
-    options, preprocessing = _options(arguments, resumed)
-    reading = {**preprocessing, "augment": options.augment, "seed": options.seed}
+    options, reading = _options(arguments, resumed)
+    reading |= {"augment": options.augment, "splits": options.splits, "seed": options.seed}
     with cw.Handler(arguments.device, seed=options.seed) as handler:
         train, test = data.load(options.data, **reading) if options.data else data.sample(**reading)
-        if options.batch_size is None:  # a small set needs small batches, to get enough steps
-            options.batch_size = min(max(len(train) // 16, 16), 128)
         shape = train.images.shape[1:]
-        net = runs.build(options.model, shape, len(train.classes))
+        if options.batch_size is None:
+            options.batch_size = _batch_size(train, bool(options.weights), team.size)
+        stored = resumed or (Path(options.weights) if options.weights else None)
+        net = runs.build(options.model, shape, len(train.classes), stored)
         if options.weights and not resumed:
             _take_weights(net, Path(options.weights), options.freeze, shape)
         out = resumed or team.leader(
@@ -133,6 +145,12 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _batch_size(train: data.Dataset, fine_tunes: bool, ranks: int) -> int:
+    """A small set needs small batches to get enough steps, and large pictures to fit in memory."""
+    wanted = 32 if fine_tunes else min(max(len(train) // 16, 16), 128)
+    return min(wanted, ranks * max(_PIXELS_IN_A_BATCH // cw.volume(train.images.shape[2:]), 2))
+
+
 def _written(checkpoint: Path) -> int | None:
     return checkpoint.stat().st_mtime_ns if checkpoint.exists() else None
 
@@ -158,13 +176,15 @@ def _resumed_folder(arguments: argparse.Namespace) -> Path | None:
 def _options(
     arguments: argparse.Namespace, resumed: Path | None
 ) -> tuple[argparse.Namespace, dict[str, Any]]:
-    """The run's options, and the preprocessing that its weights expect."""
+    """The run's options, and those of `data.load` that its weights expect."""
     given = {name: value for name in _DEFAULTS if (value := getattr(arguments, name)) is not None}
     defaults, preprocessing = _DEFAULTS, {}
     if resumed:
         earlier = runs.description(resumed)
-        defaults, preprocessing = earlier["options"], earlier["preprocessing"]
-        for name in given.keys() - {"epochs", "data"}:  # a run may grow, and its data may move
+        defaults = _DEFAULTS | earlier["options"]
+        preprocessing = {"depth": 8, **earlier["preprocessing"], "classes": earlier["classes"]}
+        # A run may grow, and its data may move. `fit` checks that it is the same data.
+        for name in given.keys() - {"epochs", "data", "splits", "depth"}:
             if given[name] != defaults[name]:
                 raise cw.ArgumentError(
                     f"the run in {resumed} has --{name.replace('_', '-')} {defaults[name]}, "
@@ -179,9 +199,10 @@ def _options(
         earlier = load(runs.checkpoint_in(Path(arguments.weights)))
         if not (model := arguments.model or earlier.get("options", {}).get("model")):
             raise cw.ArgumentError("--weights needs --model, since that file does not name one")
-        defaults = {**_DEFAULTS, "model": model, "batch_size": 32}
+        defaults = {**_DEFAULTS, "model": model}
         defaults["lr"] *= 10 if arguments.freeze else 1  # a head alone learns slowly
         preprocessing = earlier.get("preprocessing") or models.imagenet_preprocessing()
+        preprocessing["depth"] = "auto"
     elif arguments.freeze:
         raise cw.ArgumentError("--freeze needs --weights")
     options = argparse.Namespace(**defaults | given)
@@ -191,6 +212,8 @@ def _options(
     cw.arguments.number(options.lr, "--lr", 1e-30, 1e30)
     if options.size is not None:
         preprocessing["size"] = cw.arguments.integer(options.size, "--size", least=1)
+    if options.depth is not None:
+        preprocessing["depth"] = options.depth
     return options, preprocessing
 
 

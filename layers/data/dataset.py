@@ -1,6 +1,5 @@
 """Dataset: labelled pictures, served in normalised batches."""
 
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,16 +8,16 @@ import numpy as np
 
 import cudnnwrap as cw
 from layers.data.augmentation import Augment, Augmentation, kinds_in
-from layers.data.errors import DataError
-from layers.data.images import LazyImages, sample_of
+from layers.data.errors import DataError, allocating
+from layers.data.images import LazyImages, checksum, pieces, sample_of
 from layers.data.preprocessing import PerChannel, Picture, normalization, normalize, preprocess
 from layers.state import Array
 
 Batch = tuple[Array, Array]
 Share = Callable[[int], slice]
 """From the length of a batch to the part of it that one rank takes."""
-_MOST_CLASSES = 1 << 20
-_MOST_BYTES_TO_SUM = 512 << 20
+_MOST_UNUSED_CLASSES = 1 << 15
+"""More than ImageNet-21k has, so that any part of it can keep its numbering."""
 
 
 @dataclass
@@ -33,10 +32,11 @@ class Batches(Iterator[Batch]):
 
 
 class Dataset:
-    """`images` (uint8, N C H W) with their `labels`, which count into `classes`.
+    """`images` (uint8 or uint16, N C H W) with their `labels`, which count into `classes`.
 
-    Batches are `(images / 255 - mean) / std` in float32. By default `mean` and `std` are each
-    channel's own; give a test set those of its training set. `augment` is True, "flip" or "crop".
+    Batches are `(images / 255 - mean) / std` in float32, with 65535 for uint16. By default `mean`
+    and `std` are each channel's own; give a test set those of its training set. `augment` is True,
+    "flip" or "crop".
     """
 
     def __init__(
@@ -51,9 +51,9 @@ class Dataset:
     ) -> None:
         self.images = images if isinstance(images, LazyImages) else np.asarray(images)
         self.augment, shape, labels = kinds_in(augment), self.images.shape, np.asarray(labels)
-        if self.images.dtype != np.uint8 or len(shape) != 4 or 0 in shape:
+        if self.images.dtype not in (np.uint8, np.uint16) or len(shape) != 4 or 0 in shape:
             raise DataError(
-                "images must be uint8 of shape (N, C, H, W), and not empty; "
+                "images must be uint8 or uint16 of shape (N, C, H, W), and not empty; "
                 f"got {self.images.dtype} of shape {shape}"
             )
         if labels.shape != shape[:1] or labels.dtype.kind not in "iu":
@@ -75,7 +75,8 @@ class Dataset:
     def preprocessing(self) -> dict[str, Any]:
         """The options with which `load` and `preprocess` give what the batches hold."""
         _, channels, *size = self.images.shape
-        return {"size": size, "channels": channels, "mean": [*self.mean], "std": [*self.std]}
+        options = {"size": size, "channels": channels, "mean": [*self.mean], "std": [*self.std]}
+        return options | {"depth": 16} if self.images.dtype == np.uint16 else options
 
     def preprocess(self, image: Picture) -> Array:
         """A picture or its file as float32 (C, H, W), as a batch would hold it."""
@@ -112,21 +113,19 @@ class Dataset:
             )
 
         def batch(samples: Array) -> Batch:
-            images = self.images[own := samples[share(len(samples))]]
-            if augmentation:
-                images = augmentation(images, own)
-            return normalize(images, self.mean, self.std), self.labels[samples]
+            own = samples[share(len(samples))]
+            with allocating((len(own), *self.images.shape[1:])):
+                images = self.images[own]
+                if augmentation:
+                    images = augmentation(images, own)
+                return normalize(images, self.mean, self.std), self.labels[samples]
 
         groups = np.split(order, np.arange(1, count) * batch_size)[skip:]
         return Batches(map(batch, groups), streamed=isinstance(self.images, LazyImages))
 
     def checksum(self) -> int:
-        """Of all images or, where reading them would take long, of a fixed sample."""
-        images, result = self.images, 0
-        is_quick = isinstance(images, np.ndarray) and images.nbytes <= _MOST_BYTES_TO_SUM
-        for piece in _pieces(images, np.arange(len(self)) if is_quick else sample_of(len(self))):
-            result = zlib.crc32(piece.tobytes(), result)
-        return result
+        """Of all images. For a streamed folder, it reads every file and decodes none."""
+        return checksum(self.images)
 
     def __repr__(self) -> str:
         return (
@@ -138,27 +137,28 @@ def class_names(classes: Sequence[str] | None, *labels: Array) -> list[str]:
     """`classes`, or else numbers, checked to have a name for each of the labels."""
     if isinstance(classes, str | int):
         raise DataError(f"classes must be a list of names; got {classes!r}")
-    count = _MOST_CLASSES if classes is None else len(classes)
+    count = max(int(some.max()) for some in labels) + 1 if classes is None else len(classes)
     for some in labels:
         if (bad := some[(some < 0) | (some >= count)]).size:
             raise DataError(f"label {bad[0]} is out of range: labels go from 0 to {count - 1}")
-    if classes is None:
-        return list(map(str, range(max(int(some.max()) for some in labels) + 1)))
-    return list(map(str, classes))
+    if classes is not None:
+        return list(map(str, classes))
+    if count > _MOST_UNUSED_CLASSES + (used := len(np.unique(np.concatenate(labels)))):
+        raise DataError(
+            f"{used:,} different labels go up to {count - 1:,}, and would make as many classes; "
+            "number them from 0: classes, labels = np.unique(labels, return_inverse=True)"
+        )
+    return list(map(str, range(count)))
 
 
 def _statistics(images: Array | LazyImages) -> tuple[Array, Array]:
     """Each channel's mean and deviation, from 0 to 1. A flat channel gets a deviation of 1."""
-    pieces = [images] if isinstance(images, np.ndarray) else _pieces(images, sample_of(len(images)))
-    count, sums = 0, np.zeros((2, images.shape[1]), np.int64)
-    for piece in pieces:
+    sample = None if isinstance(images, np.ndarray) else sample_of(len(images))
+    count, sums = 0, np.zeros((2, images.shape[1]))  # the squares of 16 bits would overflow int64
+    for piece in pieces(images, sample):
         count += piece[:, 0].size
         sums[0] += np.einsum("nchw->c", piece, dtype=np.int64)
         sums[1] += np.einsum("nchw,nchw->c", piece, piece, dtype=np.int64)
     mean, square = sums / count
-    deviation = np.sqrt(np.maximum(square - mean**2, 0))
-    return mean / 255, np.where(deviation > 0, deviation / 255, 1)
-
-
-def _pieces(images: Array | LazyImages, sample: Array) -> Iterator[Array]:
-    return (images[sample[start : start + 32]] for start in range(0, len(sample), 32))
+    deviation, white = np.sqrt(np.maximum(square - mean**2, 0)), 256**images.dtype.itemsize - 1
+    return mean / white, np.where(deviation > 0, deviation / white, 1)

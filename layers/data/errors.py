@@ -1,5 +1,6 @@
 """What goes wrong with data, and the limit that all readers share."""
 
+import logging
 import struct
 import tokenize
 import zipfile
@@ -22,6 +23,23 @@ _DAMAGE = (
 
 class DataError(cw.ArgumentError):
     """Data cannot be read, or does not make a data set."""
+
+
+def note_left_out(what: object, why: str) -> None:
+    """For data that is left out on purpose. Unless logging is set up, it goes to stderr."""
+    logging.getLogger("layers.data").warning("Left out %s: %s", what, why)
+
+
+@contextmanager
+def allocating(shape: tuple[int, ...]) -> Iterator[None]:
+    """Names the pictures, (N, C, H, W), for which memory runs out."""
+    try:
+        yield
+    except MemoryError as error:
+        raise cw.OutOfMemoryError(
+            f"out of memory for {shape[0]:,} pictures of {shape[2]} x {shape[3]}; use a smaller "
+            "size= (--size) or batch size (--batch-size)"
+        ) from error
 
 
 @contextmanager

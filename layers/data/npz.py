@@ -10,26 +10,34 @@ import numpy as np
 from layers.data.archive import Archive
 from layers.data.errors import DataError, reading
 from layers.data.parts import Part, Parts, numbered
-from layers.data.preprocessing import MODES
+from layers.data.preprocessing import MODES, Depth
+from layers.data.splits import Splits, choose, role_of
 from layers.state import Array
 
 _IMAGES, _LABELS = "x|images?|imgs?|data", "y|labels?|targets?"
-_TRAIN, _TESTS = "train(ing)?", ("test(ing)?", "val(id|idation)?")
-_CLASSES = "classes|class_names|label_names"
+_CLASSES = "classes|class_names|label_names|target_names"
+_BESIDE_IMAGES = re.compile("mask|mean|std", re.I)
+_VALUES_IN_A_PIECE = 1 << 18
 
 
-def read(path: Path, classes: Sequence[str] | None) -> Parts:
+def read(path: Path, classes: Sequence[str] | None, splits: Splits | None, depth: Depth) -> Parts:
     with reading(path), zipfile.ZipFile(path) as file:
         arrays = Archive(path, file)
-        train = _part(path, arrays, _TRAIN) or _part(path, arrays, "")
-        if train is None:
-            raise DataError(
-                f"{path} has the arrays {list(arrays)}; expected x_train, y_train, x_test and "
-                "y_test, or images and labels"
-            )
-        test = next(filter(None, (_part(path, arrays, split) for split in _TESTS)), None)
+        keys = [_keys(path, arrays, split) for split in _chosen(path, arrays, splits)]
+        if splits is None:
+            _require_no_other_images(path, arrays, keys[0][0])
+        parts = [_part(path, arrays, *pair) for pair in keys]
         if classes is None and (key := _key(path, arrays, _CLASSES)):
-            classes = arrays[key].astype(str).ravel().tolist()
+            classes = _names(arrays[key].ravel()).astype(str).tolist()
+            if len(set(classes)) < len(classes) == len(parts[0].labels):
+                raise DataError(f"{key} in {path} has a name for each image, not for each class")
+    # One set's values may all be small, so the two are judged together.
+    is_16_bit = any(_is_16_bit(part.pictures) for part in parts)
+    parts = [
+        Part(_as_levels(images, f"{key} in {path}", is_16_bit, depth), labels)
+        for (images, labels), (key, _) in zip(parts, keys)
+    ]
+    train, test = parts[0], parts[1] if len(parts) > 1 else None
     if test and (train.labels.dtype.kind == "U") != (test.labels.dtype.kind == "U"):
         raise DataError(f"{path} has names as labels in one set, and numbers in the other")
     if train.labels.dtype.kind == "U":
@@ -46,20 +54,73 @@ def _key(path: Path, arrays: Mapping[str, Array], pattern: str) -> str | None:
     return keys[0] if keys else None
 
 
-def _part(path: Path, arrays: Mapping[str, Array], split: str) -> Part | None:
-    images_key, labels_key = (
-        _key(path, arrays, rf"({words})[-_]?{split}|{split}[-_]?({words})")
+def _split_of(key: str, words: str) -> str | None:
+    """ "dev" for x_dev, dev_x or devX, "" for x, and None for a key that has none of `words`."""
+    for pattern in (rf"(?:{words})[-_ .]?(.*)", rf"(.*?)[-_ .]?(?:{words})"):
+        match = re.fullmatch(pattern, key, re.I)
+        if match and (not match[1] or role_of(match[1])):
+            return match[1].lower()
+    match = re.fullmatch(rf"(?:{words})[-_ .](.*)|(.*)[-_ .](?:{words})", key, re.I)
+    return match and (match[1] or match[2] or "").lower()
+
+
+def _chosen(path: Path, arrays: Archive, splits: Splits | None) -> Sequence[str]:
+    """The training split and any test split. The plain `images` and `labels` are that named ""."""
+    if splits is not None:
+        return [""] if splits == "none" else [name.lower() for name in splits]
+    named = {_split_of(key, words) for key in arrays for words in (_IMAGES, _LABELS)}
+    names = sorted(name for name in named if name is not None and (not name or role_of(name)))
+    roles = {name: role_of(name) for name in names if name}
+    if "train" not in roles.values() and "" in names:
+        roles[""] = "train"
+    elif "" in names and any(_split_of(key, _IMAGES) == "" for key in arrays):
+        roles[""] = None
+    if "train" not in roles.values():
+        raise DataError(
+            f"{path} has the arrays {list(arrays)}; expected x_train, y_train, x_test and "
+            "y_test, or images and labels"
+        )
+
+    def key_of(split: str) -> str:
+        found = (x for words in (_IMAGES, _LABELS) for x in arrays if _split_of(x, words) == split)
+        return next(found)
+
+    return choose(path, roles, key_of)
+
+
+def _require_no_other_images(path: Path, arrays: Archive, used: str) -> None:
+    """Beside those of the splits, which `choose` has seen."""
+    for key in arrays:
+        split = _split_of(key, _IMAGES)
+        if split == "" or role_of(split or "") or _BESIDE_IMAGES.search(key):
+            continue
+        shape = arrays.shape(key)
+        if len(shape) >= 3 and (split or shape[1:] == arrays.shape(used)[1:]):
+            raise DataError(
+                f"{path} has {key}, of shape {shape}, which would be left out; name the splits to "
+                'use, such as splits=("train", "test") or --splits train test, or "none" for '
+                "arrays named images and labels"
+            )
+
+
+def _keys(path: Path, arrays: Archive, split: str) -> tuple[str, str]:
+    """Of the images and of the labels."""
+    name = re.escape(split)
+    images, labels = (
+        _key(path, arrays, rf"({words})[-_ .]?{name}|{name}[-_ .]?({words})")
         for words in (_IMAGES, _LABELS)
     )
-    if images_key is None and labels_key is None:
-        return None
-    if images_key is None or labels_key is None:
-        lacking = "labels" if images_key else "images"
+    if images is None or labels is None:
+        lacking = "labels" if images else "images"
         raise DataError(
-            f"{path} has no {lacking} for {images_key or labels_key}, only {list(arrays)}"
+            f"{path} has no {lacking} for {images or labels or repr(split)}, only {list(arrays)}"
         )
+    return images, labels
+
+
+def _part(path: Path, arrays: Archive, images_key: str, labels_key: str) -> Part:
     where = f"{images_key} in {path}"
-    images = _as_bytes(_channels_first(arrays[images_key], where), where)
+    images = _channels_first(arrays[images_key], where)
     labels = _labels(arrays[labels_key], f"{labels_key} in {path}")
     if len(images) != len(labels):
         raise DataError(f"{where} has {len(images)} images, and {labels_key} {len(labels)} labels")
@@ -84,18 +145,43 @@ def _channels_first(images: Array, where: str) -> Array:
     )
 
 
-def _as_bytes(images: Array, where: str) -> Array:
+def _is_16_bit(images: Array) -> bool:
+    return images.dtype.kind in "iu" and images.itemsize == 2 and bool(images.max() > 255)
+
+
+def _as_levels(images: Array, where: str, is_16_bit: bool, depth: Depth) -> Array:
+    """uint8, or uint16 where that would lose levels which `depth` keeps."""
     if images.dtype.kind not in "buif":
         raise DataError(f"{where} holds {images.dtype}; expected numbers")
     low, high = images.min(), images.max()
     if images.dtype.kind in "bf" and 0 <= low <= high <= 1:
+        if depth != 8 and not _has_8_bits(images):
+            return np.ascontiguousarray(np.rint(images * np.array([65535], np.float32)), np.uint16)
         images = np.rint(images * np.float32(255))
+    elif is_16_bit and images.itemsize == 2 and images.dtype.kind in "iu" and low >= 0:
+        if depth != 8:
+            return np.ascontiguousarray(images, np.uint16)
+        images = np.rint(images * np.float32(255 / 65535))
     elif not 0 <= low <= high <= 255 or not _is_whole(images):
         raise DataError(
             f"{where} has {images.dtype} values from {low} to {high}; expected whole numbers "
-            "from 0 to 255, or fractions from 0 to 1"
+            "from 0 to 255, fractions from 0 to 1, or uint16"
         )
     return np.ascontiguousarray(images, np.uint8)
+
+
+def _has_8_bits(fractions: Array) -> bool:
+    """Whether all are multiples of 1 / 255, but for their type's rounding."""
+    slack, flat = 0.07 if fractions.itemsize == 2 else 1e-3, fractions.ravel("K")
+    for start in range(0, len(flat), _VALUES_IN_A_PIECE):
+        levels = flat[start : start + _VALUES_IN_A_PIECE].astype(np.float32) * 255
+        if np.abs(levels - np.rint(levels)).max() > slack:
+            return False
+    return True
+
+
+def _names(values: Array) -> Array:
+    return np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
 
 
 def _labels(labels: Array, where: str) -> Array:
@@ -103,9 +189,11 @@ def _labels(labels: Array, where: str) -> Array:
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim == 1 and labels.dtype.kind in "SU":
-        return np.char.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels
+        return _names(labels)
     if labels.dtype.kind in "buif" and _is_whole(labels):
         if labels.ndim == 1:
+            if labels.size and max(int(labels.max()), -int(labels.min())) >> 63:  # beyond int64
+                return labels.astype(str)
             return labels.astype(np.int64)
         if labels.ndim == 2 and (labels >= 0).all() and (labels.sum(axis=1) == 1).all():
             return np.asarray(labels.argmax(axis=1))

@@ -13,7 +13,7 @@ _TEST_SHARE = 0.2
 
 class Part(NamedTuple):
     pictures: Array
-    """uint8 (N, C, H, W), or N paths."""
+    """uint8 or uint16 (N, C, H, W), or N paths."""
     labels: Array
 
 
@@ -45,6 +45,26 @@ def numbered(names: Sequence[str], classes: Sequence[str], where: object) -> Arr
             f"{where} has the classes {_some(unknown)}, which are not among {_some(classes)}"
         )
     return np.array([places[name] for name in names], np.int64)
+
+
+def numbered_ids(
+    labels: Sequence[Array], classes: Sequence[str] | None
+) -> tuple[Sequence[Array], Sequence[str] | None]:
+    """Where labels are ids, such as 7, 310 and 1000000, each one's place among the classes.
+
+    They are ids if most numbers up to the highest are unused, or if `classes` lists ids.
+    """
+    used = np.unique(np.concatenate(labels))
+    if classes is None:
+        if used[0] < 0 or int(used[-1]) < 2 * len(used):
+            return labels, None
+        ids = used.tolist()
+    else:
+        ids = [int(name) for name in classes if name.isdecimal()]
+        is_ascending = len(ids) == len(classes) and ids == sorted(set(ids))
+        if not is_ascending or not set(used.tolist()) <= set(ids):
+            return labels, classes
+    return [np.searchsorted(ids, some) for some in labels], classes or list(map(str, ids))
 
 
 def _some(names: Sequence[str], most: int = 20) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -14,9 +14,12 @@ from layers.state import Array
 Picture = Image.Image | str | os.PathLike[str]
 PerChannel = float | Sequence[float]
 Size = int | Sequence[int]
+Depth = Literal[8, 16, "auto"]
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LONGEST_SIDE = 8192
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+"""The weights with which Pillow makes grey of RGB."""
 
 
 def preprocess(
@@ -26,27 +29,41 @@ def preprocess(
     channels: int | None = None,
     mean: PerChannel = 0,
     std: PerChannel = 1,
+    depth: Depth | None = None,
 ) -> Array:
-    """A picture or its file as float32 (C, H, W), just as a batch with these options holds it."""
-    sides, picture = None if size is None else height_and_width(size), decode(image)
+    """A picture or its file as float32 (C, H, W), just as a batch with these options holds it.
+
+    The options are those of `load`.
+    """
+    sides = None if size is None else height_and_width(size)
+    depth = chosen_depth(depth, size, channels, mean, std)
+    picture = decode(image, depth)
     count = channels_of(picture) if channels is None else channels
-    pixels = fitted(picture, count, *sides or (picture.height, picture.width))
+    fit = fitted_16 if depth == 16 or picture.mode == "F" else fitted
+    pixels = fit(picture, count, *sides or (picture.height, picture.width))
     return normalize(pixels, *normalization(mean, std, len(pixels)))
 
 
-def decode(image: Picture) -> Image.Image:
-    """Upright, with 8 bits a channel."""
+def chosen_depth(depth: Depth | None, size: Any, channels: Any, mean: Any, std: Any) -> Depth:
+    """A data set's `preprocessing`, which is known by its lists, names no depth if that is 8."""
+    if depth is None:
+        is_recorded = channels is not None and all(type(x) is list for x in (size, mean, std))
+        return 8 if is_recorded else "auto"
+    if depth not in (8, 16, "auto"):
+        raise DataError(f'depth must be 8, 16 or "auto"; got {depth!r}')
+    return depth
+
+
+def decode(image: Picture, depth: Depth = "auto") -> Image.Image:
+    """Upright, and of mode F if it keeps more than 8 bits."""
     try:
-        picture = cw.open_image(image)
+        return cw.open_image(image, depth=8 if depth == 8 else None)
     except cw.ArgumentError as error:
         raise DataError(str(error)) from error
-    if picture.mode == "F":
-        return Image.fromarray(np.rint(np.asarray(picture) * 255).astype(np.uint8))
-    return picture
 
 
 def channels_of(picture: Image.Image) -> int:
-    return 1 if picture.mode == "L" else 3
+    return 1 if picture.mode in ("L", "F") else 3
 
 
 def height_and_width(size: Size) -> tuple[int, int]:
@@ -71,6 +88,31 @@ def fitted(picture: Image.Image, channels: int, height: int, width: int) -> Arra
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
     picture = ImageOps.fit(picture.convert(mode), (width, height), Image.Resampling.BICUBIC)
     return np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
+
+
+def fitted_16(picture: Image.Image | Array, channels: int, height: int, width: int) -> Array:
+    """Like `fitted`, as uint16, of a decoded picture or a uint16 (C, H, W) array.
+
+    Pillow has no deep colour, so each channel is resized on its own.
+    """
+    mode_for(channels)
+    if isinstance(picture, np.ndarray):
+        bands = picture / np.float32(65535)
+    elif picture.mode == "F":
+        bands = np.asarray(picture)[None]
+    else:
+        return fitted(picture, channels, height, width) * np.uint16(65535 // 255)
+    if len(bands) == 4 != channels:
+        bands = bands[:3] * bands[3] + (1 - bands[3])
+    if len(bands) == 3 and channels == 1:
+        bands = np.einsum("c,chw->hw", _LUMA, bands)[None]
+    result = np.full((channels, height, width), 65535, np.uint16)  # opaque, if it has no alpha
+    resized = [
+        ImageOps.fit(Image.fromarray(band), (width, height), Image.Resampling.BICUBIC)
+        for band in bands
+    ]
+    result[: max(len(bands), 3)] = np.rint(np.clip(np.array(resized), 0, 1) * 65535)
+    return result
 
 
 def normalization(mean: Any, std: Any, channels: int) -> tuple[list[float], list[float]]:
@@ -98,6 +140,7 @@ def _per_channel(values: Any, name: str, channels: int) -> list[float]:
 
 def normalize(pixels: Array, mean: Sequence[float], std: Sequence[float]) -> Array:
     means, deviations = (np.reshape(values, (-1, 1, 1)) for values in (mean, std))
-    result: Array = np.multiply(pixels, (1 / (255 * deviations)).astype(np.float32), order="C")
+    scales = (1 / (np.iinfo(pixels.dtype).max * deviations)).astype(np.float32)
+    result: Array = np.multiply(pixels, scales, order="C")
     result -= (means / deviations).astype(np.float32)
     return result

@@ -1,0 +1,68 @@
+"""Which of a data set's folders or arrays are for training, and which for testing."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from layers.data.errors import DataError, note_left_out
+
+Splits = str | Sequence[str]
+"""The names of the training split and of any test split, or "none"."""
+
+NAME_THEM = "name the splits with splits=(TRAIN, TEST), or --splits TRAIN TEST"
+_ROLES = {
+    "train": "train(ing)?",
+    "test": "test(ing)?",
+    "val": "val(id|idation)?",
+    "dev": "dev(el|elopment)?|eval(uation)?|hold_?out|held_?out",
+}
+"""The first after "train" that a data set has is its test set."""
+_FILLER = r"(_?(sets?|data|images?|imgs?|pictures|photos|files|folder|dir|split|v?\d+(?!\d)))*_?"
+
+
+def checked_splits(splits: Splits | None) -> Splits | None:
+    if splits is None:
+        return None
+    names: list[Any] = list(splits) if isinstance(splits, list | tuple) else [splits]
+    if not all(isinstance(x, str) for x in names) or not 1 <= len(set(names)) == len(names) <= 2:
+        raise DataError(f'splits must be "none", or one or two different names; got {splits!r}')
+    return "none" if names == ["none"] else names
+
+
+def words_in(name: str) -> str:
+    """In lower case, with underscores between them: "TrainSet (1)" gives "train_set_1_"."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", name).lower()
+
+
+def role_of(name: str) -> str | None:
+    """ "train" for seg_train or train2017, and so on. None for train_station."""
+    words = words_in(name)
+    roles = (role for role, x in _ROLES.items() if re.fullmatch(rf"(.*_)?({x}){_FILLER}", words))
+    return next(roles, None)
+
+
+def choose(path: Path, roles: Mapping[str, str | None], show: Callable[[str], str]) -> list[str]:
+    """The training split and any test split. Only `val` beside `test` may go unused.
+
+    Args:
+        path: the data set.
+        roles: by the name of each split. One is "train".
+        show: gives a split's name as a message has it.
+    """
+    names: dict[str, str] = {}
+    for name, role in roles.items():
+        if role and names.setdefault(role, name) != name:
+            raise DataError(
+                f"in {path}, {show(names[role])} and {show(name)} name the same split; {NAME_THEM}"
+            )
+    chosen = [names[role] for role in _ROLES if role in names][:2]
+    if others := [name for name, role in roles.items() if name not in chosen and role != "val"]:
+        raise DataError(
+            f"{path} has pictures in {', '.join(map(show, others))} beside "
+            f"{' and '.join(map(show, chosen))}, which would be left out; {NAME_THEM}"
+        )
+    if "val" in names and names["val"] not in chosen:
+        why = f"{show(chosen[1])} is the test set; to choose another, {NAME_THEM}"
+        note_left_out(f"{show(names['val'])} in {path}", why)
+    return chosen
