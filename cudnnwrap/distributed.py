@@ -1,20 +1,28 @@
 """Several processes in one job: MPI starts them, and NCCL carries what lies on their cards."""
 
 import atexit
-import functools
+import math
 import os
 import sys
 import time
 import traceback
 from collections.abc import Callable, Iterable
+from datetime import timedelta
 from typing import Any, TypeVar
 
 from cudnnwrap.core.arguments import integer, number
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
-from cudnnwrap.core.ranks import OutOfStepError, ReduceMode, current_ranks, set_ranks
+from cudnnwrap.core.ranks import (
+    DEFAULT_TIMEOUT,
+    OutOfStepError,
+    RankTimeoutError,
+    ReduceMode,
+    current_ranks,
+    set_ranks,
+)
 from cudnnwrap.cpu import threads
-from cudnnwrap.cpu.mpi import launched_ranks
+from cudnnwrap.cpu.mpi import MpiRanks, launched_ranks
 from cudnnwrap.graph.ops.collective import exchange
 from cudnnwrap.tensor.custom import custom_op
 from cudnnwrap.tensor.functions.sync_batch_norm import SharedBatch
@@ -22,28 +30,48 @@ from cudnnwrap.tensor.modes import modes, setting
 from cudnnwrap.tensor.tensor import Tensor, as_tensor, run_all, session_of
 from cudnnwrap.tensor.variable import Variable
 
-__all__ = ["OutOfStepError", "World", "fail", "init"]
+__all__ = ["OutOfStepError", "RankTimeoutError", "World", "fail", "init"]
 
 T = TypeVar("T")
 _THREAD_WISHES = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 _OPS = "sum", "mean", "max", "min"
 _SECONDS_FOR_RANK_0, _SECONDS_FOR_OUTPUT = 1.0, 0.1
+_world: "World | None" = None
 
 
-@functools.cache
-def init() -> "World":
+def init(timeout: float | timedelta | None = None) -> "World":
     """Join the job that mpiexec or srun has started; without one, the world is this process.
 
     Call it before making any handler or tensor. From then on "auto" and "cuda" mean the card of
-    the local rank, and an uncaught exception ends all ranks.
+    the local rank, and an uncaught exception ends all ranks. Later calls return the same world.
+
+    Args:
+        timeout: the seconds that a rank waits for the others before it fails: here, in each
+            collective, and at its exit. It is 30 minutes until a call gives another.
     """
-    if (ranks := launched_ranks()) is not None:
-        set_ranks(ranks)
-        if not any(map(os.environ.get, _THREAD_WISHES)):
-            threads.limit(ranks.cores)
-        sys.excepthook = _fail_on_exception
-        atexit.register(ranks.leave)
-    return World()
+    global _world
+    if isinstance(timeout, timedelta):
+        timeout = timeout.total_seconds()
+    if timeout is not None and timeout != math.inf and not number(timeout, "timeout") > 0:
+        raise ArgumentError(f"timeout must be above 0 seconds; got {timeout}")
+    if _world is None:
+        if (ranks := launched_ranks(float(timeout or DEFAULT_TIMEOUT))) is not None:
+            set_ranks(ranks)
+            if not any(map(os.environ.get, _THREAD_WISHES)):
+                threads.limit(ranks.cores)
+            sys.excepthook = _fail_on_exception
+            atexit.register(_leave, ranks)
+        _world = World()
+    if timeout is not None:
+        current_ranks().timeout = float(timeout)
+    return _world
+
+
+def _leave(ranks: MpiRanks) -> None:
+    try:
+        ranks.leave()
+    except RankTimeoutError as error:
+        fail(f"{type(error).__name__}: {error}")
 
 
 def fail(message: str, status: int = 1) -> None:

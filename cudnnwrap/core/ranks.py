@@ -14,6 +14,7 @@ from cudnnwrap.core.errors import StateError
 from cudnnwrap.core.stream import Task
 
 T = TypeVar("T")
+DEFAULT_TIMEOUT = 30 * 60.0
 _NOTE = struct.Struct("qq240s")
 """What a rank brings to a meeting: two numbers and its purpose."""
 
@@ -30,17 +31,31 @@ class OutOfStepError(StateError):
     """The ranks did not all make the same call. None of them has done it."""
 
 
+class RankTimeoutError(StateError, TimeoutError):
+    """A rank has not answered in time. The job cannot go on."""
+
+
 class Ranks:
     """A job of one process. A subclass carries the arrays, which are flat, between several."""
 
     rank = local_rank = 0
     size = local_size = 1
+    timeout = DEFAULT_TIMEOUT
+    _purpose = ""
+    """Of the latest meeting, and so of the exchange that follows it."""
+
+    def timed_out(self, purpose: str) -> RankTimeoutError:
+        return RankTimeoutError(
+            f"rank {self.rank} timed out after {self.timeout:g} s at {purpose}, since another rank "
+            "does not answer; if that one is only slow, raise cw.distributed.init(timeout=)"
+        )
 
     def meet(self, purpose: str, first: int = 0, second: int = 0) -> list[tuple[int, int]]:
         """Wait for all ranks, and return each one's two numbers.
 
         Every exchange begins with this, so ranks that differ raise instead of hanging.
         """
+        self._purpose = purpose
         own = np.frombuffer(_NOTE.pack(first, second, purpose.encode()), np.uint8)
         self.all_gather(own, everyone := np.empty(self.size * own.size, np.uint8), patient=True)
         notes = list(_NOTE.iter_unpack(everyone.data))

@@ -1,26 +1,48 @@
 """The ranks that mpiexec or srun has started, through mpi4py."""
 
+import faulthandler
 import importlib
+import math
 import os
+import signal
 import sys
 import time
 from typing import Any
 
 from cudnnwrap.core.descriptors import Array
 from cudnnwrap.core.errors import DeviceError, StateError
-from cudnnwrap.core.ranks import OutOfStepError, Ranks, ReduceMode
+from cudnnwrap.core.ranks import (
+    DEFAULT_TIMEOUT,
+    OutOfStepError,
+    Ranks,
+    RankTimeoutError,
+    ReduceMode,
+)
 
 _SIZES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
 """Where MPICH's and Open MPI's launchers, and srun, say how many processes they have started."""
 _SECONDS_AWAKE = 0.005
+_LONGEST_TIMER = 10**6
+"""In seconds; the system's timers may not hold more."""
+_SECONDS_TO_FINALIZE = 30
+_STDERR = 2
 _give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 
-def launched_ranks() -> "MpiRanks | None":
+def launched_ranks(timeout: float = DEFAULT_TIMEOUT) -> "MpiRanks | None":
     """None for a process that is alone, which then needs no MPI."""
     told = next((int(os.environ[name]) for name in _SIZES if name in os.environ), None)
     if told == 1 or not (told or "PMIX_RANK" in os.environ or "mpi4py.MPI" in sys.modules):
         return None
+    # MPI's start blocks and may hold the GIL. This timer needs none: it prints the stack and exits.
+    faulthandler.dump_traceback_later(min(timeout, _LONGEST_TIMER), file=_STDERR, exit=True)
+    try:
+        return _wait_for_all_ranks_to_call_init(told)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def _wait_for_all_ranks_to_call_init(told: int | None) -> "MpiRanks | None":
     try:
         mpi = importlib.import_module("mpi4py.MPI")
     except (ImportError, RuntimeError) as error:
@@ -50,23 +72,30 @@ class MpiRanks(Ranks):
         """This rank's share of the cores that it may use."""
         local.Free()
         self._unfinished: list[Any] = []
+        self._failure: str | None = None
 
     def all_reduce(self, source: Array, target: Array, mode: ReduceMode) -> None:
         sent = self._mpi.IN_PLACE if source.ctypes.data == target.ctypes.data else source
-        self._wait(self._all.Iallreduce(sent, target, getattr(self._mpi, mode.name)))
+        self._wait(self._all.Iallreduce, sent, target, getattr(self._mpi, mode.name))
 
     def broadcast(self, array: Array, root: int) -> None:
-        self._wait(self._all.Ibcast(array, root))
+        self._wait(self._all.Ibcast, array, root)
 
     def all_gather(self, source: Array, target: Array, patient: bool = False) -> None:
-        self._wait(self._all.Iallgather(source, target), patient)
+        self._wait(self._all.Iallgather, source, target, patient=patient)
 
-    def _wait(self, request: Any, patient: bool = False) -> None:
+    def _wait(self, start: Any, *arguments: object, patient: bool = False) -> None:
         """MPI's own wait would spin on a core that a slower rank may need, and ignore Ctrl-C."""
+        if self._failure:  # a late rank would pair this call with the one that was given up
+            raise RankTimeoutError(self._failure)
+        request = start(*arguments)
         self._unfinished.append(request)  # it holds the arrays, even if we are interrupted
         started = time.perf_counter()
         while not request.Test():
-            if patient and (waited := time.perf_counter() - started) > _SECONDS_AWAKE:
+            if (waited := time.perf_counter() - started) > self.timeout:
+                self._failure = str(error := self.timed_out(self._purpose))
+                raise error
+            if patient and waited > _SECONDS_AWAKE:
                 time.sleep(min(waited / 100, 0.005))
             else:
                 _give_way()
@@ -79,6 +108,10 @@ class MpiRanks(Ranks):
                 self.meet("the end of its program")
             except OutOfStepError:
                 continue
+            # MPI_Finalize waits for all ranks again, after Python's threads and timers are gone.
+            if hasattr(signal, "alarm") and self.timeout < _LONGEST_TIMER:
+                signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                signal.alarm(math.ceil(self.timeout) + _SECONDS_TO_FINALIZE)
             return
 
     def abort(self, status: int) -> None:

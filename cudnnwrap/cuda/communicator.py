@@ -11,6 +11,7 @@ import sys
 import weakref
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from cudnnwrap.core.buffer import Buffer
 from cudnnwrap.core.composite import in_turn
@@ -21,6 +22,7 @@ from cudnnwrap.core.runtime import Runtime
 from cudnnwrap.core.stream import Stream, Task
 from cudnnwrap.cuda.bindings import driver, nccl
 from cudnnwrap.cuda.bindings.library import Library
+from cudnnwrap.cuda.collective_watch import CollectiveWatch
 from cudnnwrap.cuda.context import Context
 
 _MOST_CAPTURES = 32
@@ -55,6 +57,7 @@ class CudaCommunicator(Communicator):
         self.launchers = weakref.WeakSet[_Launcher]()
         self.already_met = 0
         """For how many of the coming collectives."""
+        self._watch: CollectiveWatch | None = None
 
     def _connect(self, ranks: Ranks) -> None:
         self._nccl = library = Library(nccl.TABLE)
@@ -63,8 +66,11 @@ class CudaCommunicator(Communicator):
         if not ranks.rank:
             library.ncclGetUniqueId(name)
         name = nccl.UniqueId.from_buffer_copy(ranks.gather(bytes(name), "the start of NCCL")[0])
+        if ranks.size > 1 and self._watch is None:
+            self._watch = CollectiveWatch(ranks, self._context)
         try:
-            library.ncclCommInitRank(native := ctypes.c_void_p(), ranks.size, name, ranks.rank)
+            with self.waiting("the start of NCCL"):
+                library.ncclCommInitRank(native := ctypes.c_void_p(), ranks.size, name, ranks.rank)
         except LibraryError as error:
             if error.status != nccl.Result.InvalidUsage:
                 raise
@@ -97,16 +103,31 @@ class CudaCommunicator(Communicator):
             raise LibraryError(f"an earlier collective failed: {reason}", status.value)
         return current_ranks().meet(purpose, graph, content)
 
+    def waiting(self, purpose: str) -> AbstractContextManager[None]:
+        """For a call of NCCL that may block until the other ranks make theirs."""
+        return self._watch.waiting(purpose) if self._watch else nullcontext()
+
+    def launch(self, task: Task, stream: Stream, purpose: str) -> None:
+        if self._watch:
+            self._watch.launch(task, stream, purpose)
+        else:
+            task(stream)
+
     def close(self) -> None:
         super().close()
         for launcher in self.launchers:  # NCCL would wait for these graphs to be destroyed
             launcher.captures.clear()
         native, self._native = self._native, ctypes.c_void_p()
         # Destroying waits for the other ranks, which know nothing of an exception on this one.
-        if native and self._ranks and (self._ranks.size == 1 or sys.exception() is None):
-            self._ranks.meet("the closing of its handler")
-            self._context.bind()
-            self._nccl.ncclCommDestroy(native)
+        try:
+            if native and self._ranks and (self._ranks.size == 1 or sys.exception() is None):
+                self._ranks.meet(purpose := "the closing of its handler")
+                self._context.bind()
+                with self.waiting(purpose):
+                    self._nccl.ncclCommDestroy(native)
+        finally:
+            if self._watch:
+                self._watch.close()
 
 
 class _Enqueue(JointTask):
@@ -118,7 +139,7 @@ class _Enqueue(JointTask):
             self.communicator.already_met -= 1
         else:
             self.communicator.meet(self.purpose)
-        self._native_call(stream)
+        self.communicator.launch(self._native_call, stream, self.purpose)
 
     def launcher(self, tasks: Sequence[Task], chain: Callable[[], Task]) -> Task:
         self.communicator.launchers.add(launcher := _Launcher(self.communicator, tasks, chain))
@@ -149,6 +170,6 @@ class _Launcher:
             if company not in self.captures:
                 communicator.already_met = len(self._purposes)
                 self.captures[company] = self._chain()
-            return self.captures[company](stream)
+            return communicator.launch(self.captures[company], stream, self._purposes[0])
         finally:
             communicator.already_met = 0

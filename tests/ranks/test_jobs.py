@@ -56,6 +56,40 @@ def test_a_failing_rank_ends_the_job(cpu, tmp_path, how, words):
     assert len(layers.load(tmp_path / "run", network(0))["history"]["loss"]) == 1
 
 
+@pytest.mark.parametrize(
+    ("where", "words"),
+    [
+        ("collective", "at all_reduce(float32[2], sum) on the CPU"),
+        pytest.param("init", "_wait_for_all_ranks_to_call_init", marks=pytest.mark.long),
+        pytest.param("exit", "at the end of its program", marks=pytest.mark.long),
+    ],
+)
+def test_a_silent_rank_times_out(where, words):
+    status, output = launch.finish(launch.start(2, "-m", "tests.ranks.silent", where), 120)
+    assert status != 0 and words in output, output
+    assert ("raised twice" in output) == (where == "collective"), output
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        ("ncclCommInitRank", "the start of NCCL"),
+        ("ncclAllReduce", "on the card"),
+        ("cuGraphLaunch", "on the card"),
+        ("ncclCommDestroy", "the closing of its handler"),
+    ],
+)
+def test_a_rank_that_stops_inside_nccl_times_out(standin, call, words):
+    status, output = launch.finish(launch.start(2, "-m", "tests.ranks.silent", call), 100)
+    assert status != 0 and "RankTimeoutError: rank 0" in output and words in output, output
+
+
+@pytest.mark.long
+def test_batch_norm_spans_two_stand_ins(standin):
+    check(2, "standin", ["fit_with_batch_norm"])
+
+
 def test_the_command_stops_at_ctrl_c_and_resumes_alone(tmp_path):
     out = tmp_path / "run"
     options = "--device", "cpu", "--data", write_folder(tmp_path / "data"), "--out", out

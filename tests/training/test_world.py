@@ -1,6 +1,7 @@
 """A world of one process, which on a card still goes through NCCL. Jobs are in tests/ranks."""
 
 import sys
+from datetime import timedelta
 from types import SimpleNamespace
 from unittest import mock
 
@@ -22,6 +23,13 @@ def test_collectives_run(h):
     collectives.check_values(world, None)
     collectives.check_ranks_compile_at_different_times(world, None)
     collectives.check_level_one(world, None)
+
+
+def test_the_timeout_stays_until_another_is_given(monkeypatch):
+    assert ranks.current_ranks().timeout == 30 * 60
+    monkeypatch.setattr(ranks, "_current", ranks.Ranks())
+    assert cw.distributed.init(timedelta(minutes=2)) is cw.distributed.init() is world
+    assert ranks.current_ranks().timeout == 120
 
 
 def test_a_replay_holds_its_collectives(standin):
@@ -77,6 +85,10 @@ def test_mistakes_are_named(cpu):
         (lambda: world.all_reduce(cw.placeholder((2,))), "use cw.jit"),
         (lambda: world.all_reduce(cw.Variable(1.0), "max").backward(), "no derivative"),
         (lambda: world.synchronize([cw.tensor(1.0)]), "takes Variables"),
+        (lambda: world.sync_batch_norm(-1), "weight must be"),
+        (lambda: world.sync_batch_norm(cw.ones(2)), "one number"),
+        (lambda: cw.distributed.init(timeout=0), "timeout must be above 0"),
+        (lambda: cw.distributed.init(timeout="1"), "timeout must be"),
         (cw.jit(world.barrier), "while jit records"),
         (lambda: cpu.communicator.all_reduce(half), "sum of float16"),
         (lambda: cpu.communicator.all_reduce(half, "sum"), "ReduceMode.SUM"),
