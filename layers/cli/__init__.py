@@ -24,13 +24,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(arguments.run(arguments))
+    except MemoryError as error:
+        cw.distributed.fail(f"cudnnwrap: {_out_of_memory(error, arguments.run is train.run)}")
+        return 1
     except (cw.Error, OSError) as error:
         cw.distributed.fail(f"cudnnwrap: {error}")
-        return 1
-    except MemoryError as error:  # from NumPy or Pillow, outside the handler's pool
-        detail = f" ({error})" if str(error) else ""
-        remedy = "train with a smaller --size or --batch-size"
-        cw.distributed.fail(f"cudnnwrap: out of memory{detail}; {remedy}")
         return 1
     except Terminated as stop:
         cw.distributed.fail("cudnnwrap: terminated", stop.code)
@@ -38,3 +36,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         cw.distributed.fail("cudnnwrap: interrupted", 130)
         return 130
+
+
+def _out_of_memory(error: MemoryError, is_training: bool) -> str:
+    """NumPy's error has a size and no remedy, and Pillow's has neither."""
+    text = str(error) if isinstance(error, cw.Error) else f"out of memory: {error}".rstrip(": ")
+    if "--size" in text:
+        return text
+    return text + (" (lower --batch-size or --size)" if is_training else " (free some memory)")

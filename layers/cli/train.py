@@ -13,6 +13,7 @@ import cudnnwrap as cw
 from layers import data, models
 from layers.checkpoints import CheckpointError, load, require_writable
 from layers.cli import results, runs
+from layers.data import first_release
 from layers.fitting import fit
 from layers.layer import Layer
 from layers.linear import Linear
@@ -182,6 +183,8 @@ def _options(
     if resumed:
         earlier = runs.description(resumed)
         defaults = _DEFAULTS | earlier["options"]
+        if "splits" not in earlier["options"] and (source := given.get("data", defaults["data"])):
+            defaults["splits"] = first_release.splits_of(Path(source), earlier["classes"])
         preprocessing = {"depth": 8, **earlier["preprocessing"], "classes": earlier["classes"]}
         # A run may grow, and its data may move. `fit` checks that it is the same data.
         for name in given.keys() - {"epochs", "data", "splits", "depth"}:

@@ -43,6 +43,8 @@ def read(path: Path, classes: Sequence[str] | None, splits: Splits | None) -> Pa
             _require_no_run_as_class(split)
         _require_no_masks_in_classes(split)
     _require_each_once(chosen)
+    if names := chosen[0].pictureless:
+        note_left_out(f"{'/, '.join(names)}/ in {chosen[0].path}", "no pictures, so no class")
     if classes is None:
         classes = sorted({folder.name for folder in chosen[0].subfolders})
         if len(classes) < 2:

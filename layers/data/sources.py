@@ -12,7 +12,7 @@ import cudnnwrap as cw
 from layers.data import cifar, folders, idx, npz
 from layers.data.augmentation import Augment, kinds_in
 from layers.data.dataset import Dataset, class_names
-from layers.data.errors import DataError, reading
+from layers.data.errors import DataError, note_left_out, reading
 from layers.data.images import DeeperPictureError, at_shape, natural_form, probe_depth
 from layers.data.parts import Parts, numbered_ids, split
 from layers.data.preprocessing import (
@@ -126,9 +126,11 @@ def _read(path: Path, classes: Sequence[str] | None, splits: Splits | None, dept
                     raise DataError(f"splits is for folders of pictures and .npz files, not {path}")
                 parts: Parts = reader.read(path)
                 return parts
+        archives = list(filter(_is_archive, files))
         if pictures := folders.read(path, classes, splits):
+            for archive in archives:
+                note_left_out(archive, "the pictures beside it are used; give its path to use it")
             return pictures
-    archives = list(filter(_is_archive, files))
     if len(archives) == 1:
         return npz.read(archives[0], classes, splits, depth)
     if archives:

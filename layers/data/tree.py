@@ -39,6 +39,8 @@ class Folder:
     has_checkpoint: bool = False
     pictures: list[str] = field(default_factory=list)
     subfolders: list["Folder"] = field(default_factory=list)
+    pictureless: list[str] = field(default_factory=list)
+    """The names of the other subfolders, but for runs."""
 
     @property
     def name(self) -> str:
@@ -81,6 +83,8 @@ def scan(path: Path, above: tuple[Path, ...] = (), outputs: frozenset[str] = fro
             inner = scan(Path(entry.path), (*above, folder.real), outputs)
             if inner.pictures or inner.subfolders:
                 folder.subfolders.append(inner)
+            elif not inner.has_checkpoint and entry.name != "runs":
+                folder.pictureless.append(entry.name)
         elif entry.name.lower().endswith(_SUFFIXES) or _is_bare_picture(entry):
             if entry.path not in outputs:
                 folder.pictures.append(entry.path)

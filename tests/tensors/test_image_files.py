@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, features
 
 import cudnnwrap as cw
 
@@ -137,6 +137,17 @@ def test_bits_are_dropped_only_when_asked(file, name):
 @pytest.mark.parametrize("kind", ["JPEG2000", "PPM", "SGI", "BMP"])
 def test_8_bit_colour_is_not_taken_for_deep(file, kind):
     assert cw.open_image(file(saved(Image.new("RGB", (4, 2)), kind))).mode == "RGB"
+
+
+@pytest.mark.skipif("avif" not in features.get_supported(), reason="this Pillow has no AVIF")
+def test_deep_avif(file):
+    data = bytearray(saved(Image.new("RGB", (4, 2)), "AVIF"))
+    assert cw.open_image(file(data)).size == (4, 2)
+    data[data.find(b"av1C") + 6] |= 0x40
+    depths = data.find(b"pixi") + 9
+    data[depths : depths + 3] = [10] * 3
+    with pytest.raises(cw.ArgumentError, match="AVIF of mode RGB with more than 8 bits"):
+        cw.open_image(file(data))
 
 
 MISREAD = {

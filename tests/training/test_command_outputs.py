@@ -73,6 +73,7 @@ def test_changed_and_added_files_stay(run, how, capsys):
     assert {path: path.read_bytes() for path in kept} == kept
 
 
+@pytest.mark.long
 def test_inspect_replaces_only_its_own_runs_sheets(run):
     assert command("train --data maps --epochs 1 --out other --seed 1") == 0
     assert command(f"inspect run {PICTURE} --out sheets") == 0
@@ -96,6 +97,7 @@ def test_overwrite_spares_weights_from_elsewhere(run, capsys):
     assert files(".") == before
 
 
+@pytest.mark.long
 def test_a_moved_run_still_knows_its_files(run):
     run.rename("moved")
     assert command("train --resume moved --epochs 2") == 0

@@ -111,6 +111,7 @@ def as_first_release(checkpoint, **changes):
     safetensors.numpy.save_file(safetensors.numpy.load_file(checkpoint), checkpoint, metadata)
 
 
+@pytest.mark.long
 def test_a_run_keeps_its_depth_and_classes(tmp_path):
     rng = np.random.default_rng(0)
     for path in write(tmp_path / "data", "a/x", "a/y", "b/x", "b/y", count=3).rglob("*.png"):
@@ -122,6 +123,17 @@ def test_a_run_keeps_its_depth_and_classes(tmp_path):
     with cw.Handler("cpu"):
         old, new = (runs.Trained.open(tmp_path / name).batch_of(path) for name in ("old", "new"))
     assert len(np.unique(old)) <= 17 and len(np.unique(new)) > 60
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("data", ["folders", "set.npz"])
+def test_a_run_of_the_first_release_keeps_its_splits(tmp_path, data):
+    write(tmp_path / "folders", "train/a", "train/b", "val/a", "dev/b", mode="L")
+    x, y = np.zeros((10, 8, 8), np.uint8), [0, 1] * 5
+    np.savez("set.npz", x_train=x, y_train=y, x_val=x, y_val=y, x_dev=x, y_dev=y)
+    assert command(f"train --data {data} --splits train val --epochs 1 --out run") == 0
+    as_first_release("run/model.safetensors")
+    assert command("train --resume run") == 0
 
 
 def fit(train, **options):

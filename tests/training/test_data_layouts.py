@@ -136,6 +136,14 @@ def test_links_do_not_count_pictures_twice(tmp_path, link, target):
         load(tmp_path)
 
 
+def test_what_is_no_class_is_reported(tmp_path, caplog):
+    archive(write(tmp_path, "a", "b"), "x y")
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "a/0.png").rename(tmp_path / "cover.png")
+    assert load(tmp_path)[0].classes == ["a", "b"]
+    assert all(name in caplog.text for name in ("set.npz", "empty/", "cover.png"))
+
+
 def test_rare_suffixes(tmp_path):
     write(tmp_path, "a", "b")
     (tmp_path / "a/0.png").rename(tmp_path / "a/0.png?w=640")
