@@ -7,21 +7,17 @@ The first network's variables have their `state_dict` names. All others stand un
 import json
 import os
 import re
-import shutil
 import tempfile
-import time
-import uuid
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 import cudnnwrap as cw
+from layers.checkpoint_file import replace
 from layers.layer import Layer
 from layers.state import Array, Stateful, restore
 from layers.trainers.schedules import Schedule
@@ -29,7 +25,6 @@ from layers.trainers.trainer import Trainer
 
 FORMAT = 1
 _KINDS = {"network": Layer, "trainer": Trainer, "schedule": Schedule}
-_ABANDONED_SECONDS = 3600
 _DAMAGE = (
     *(OSError, ValueError, TypeError, RecursionError, safetensors.SafetensorError),
     AttributeError,  # for a type that NumPy lacks
@@ -54,40 +49,20 @@ def save(
         "cudnnwrap.extra": _as_json(extra),
         "cudnnwrap.frozen": json.dumps({prefix: _frozen(net) for prefix, net in networks.items()}),
     }
-    arrays = {name: variable.numpy() for name, variable in variables.items()}
     parameters = {x for net in networks.values() for x in net.parameters()}
-    for name in arrays if os.path.exists(path) else ():
+    replaces = os.path.exists(path)
+
+    def check(name: str, values: Array) -> None:
         is_weight = variables[name] in parameters or name.endswith(("running_mean", "running_var"))
-        if is_weight and not np.isfinite(arrays[name]).all():
+        if replaces and is_weight and not np.isfinite(values).all():
             raise CheckpointError(f"{path} was not replaced, since {name} is not finite")
+
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _remove_abandoned(path.parent)
-        _replace(path, safetensors.numpy.save(arrays, metadata))
+        replace(path, variables, metadata, check)
+    except CheckpointError:
+        raise
     except OSError as error:
         raise CheckpointError(f"cannot write {path}: {error.strerror}") from error
-
-
-def _replace(path: Path, content: bytes) -> None:
-    unfinished = path.with_name(f".{uuid.uuid4().hex}.unfinished")
-    try:
-        with open(unfinished, "xb") as file:
-            with suppress(OSError):  # there may be no earlier file, or no modes on this disk
-                shutil.copymode(path, unfinished)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(unfinished, path)
-    finally:
-        unfinished.unlink(missing_ok=True)
-
-
-def _remove_abandoned(folder: Path) -> None:
-    """What killed saves left. A recent file may be that of a save which still runs."""
-    for path in folder.glob(f".{'[0-9a-f]' * 32}.unfinished"):
-        with suppress(OSError):  # another user's, or just removed by another process
-            if path.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
-                path.unlink()
 
 
 def require_writable(path: str | os.PathLike[str], extra: Mapping[str, Any] | None) -> None:
@@ -139,8 +114,12 @@ def load(path: str | os.PathLike[str], *objects: Stateful, skip: Iterable[str] =
         {name: x for name, x in arrays.items() if wanted(name)},
     )
     for prefix, net in _networks(parts).items():
-        members: list[tuple[str, Any]] = [*net.named_layers(), *net.named_parameters()]
-        for name, member in members if prefix in frozen else ():
+        if prefix not in frozen:
+            continue
+        # The frozen layers come last, since they may share a parameter with others.
+        layers = sorted(net.named_layers(), key=lambda item: item[0] in frozen[prefix])
+        members: list[tuple[str, Any]] = [*layers, *net.named_parameters()]
+        for name, member in members:
             if wanted(name) and (name in frozen[prefix] or "random/" in parts):
                 _set_frozen(member, name in frozen[prefix])
     for each in objects:

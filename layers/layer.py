@@ -53,7 +53,6 @@ class Layer(Stateful):
     training = True
     frozen = False
     _buffers: tuple[str, ...] = ()
-    _held_still: tuple[str, ...] = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         layer = super().__new__(cls)
@@ -178,22 +177,19 @@ class Layer(Stateful):
 
     def freeze(self, within: bool = True) -> Self:
         """Hold weights and running statistics still: its own, and by default those `within` it."""
-        for _, layer in self.named_layers() if within else [("", self)]:
-            moving = {
-                n: x for n, x in layer._own() if isinstance(x, cw.Variable) and x.requires_grad
-            }
-            layer.frozen, layer._held_still = True, (*layer._held_still, *moving)
-            for variable in moving.values():
-                variable.requires_grad, variable.grad = False, None
-        return self
+        return self._set_frozen(True, within)
 
     def unfreeze(self, within: bool = True) -> Self:
         """Undoes `freeze`. A parameter that needed no gradient before it still needs none."""
+        return self._set_frozen(False, within)
+
+    def _set_frozen(self, frozen: bool, within: bool) -> Self:
+        """A parameter that several layers share follows the latest call on any of them."""
         for _, layer in self.named_layers() if within else [("", self)]:
-            for name, member in layer._own():
-                if name in layer._held_still:
-                    member.requires_grad = True
-            layer.frozen, layer._held_still = False, ()
+            layer.frozen = frozen
+            for _, member in layer._own():
+                if isinstance(member, cw.Variable):
+                    member.frozen = frozen
         return self
 
     def astype(self, dtype: Any) -> Self:
@@ -207,11 +203,7 @@ class Layer(Stateful):
             for name, member in layer._own()
             if isinstance(member, cw.Variable) and member.dtype.is_float
         }
-        cast = {
-            old: cw.Variable(old, new, old.requires_grad)
-            for old, new in wanted.items()
-            if new is not old.dtype
-        }
+        cast = {old: old.copy(new) for old, new in wanted.items() if new is not old.dtype}
         for _, layer in list(self.named_layers()):
             for name, value in list(vars(layer).items()):
                 setattr(layer, name, _mapped(value, lambda old: cast.get(old, old)))

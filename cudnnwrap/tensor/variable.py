@@ -43,7 +43,7 @@ class Variable(Tensor):
     current one.
     """
 
-    __slots__ = ("_gradient", "_requires_grad", "_retired", "backup", "lent", "memory")
+    __slots__ = ("_frozen", "_gradient", "_requires_grad", "_retired", "backup", "lent", "memory")
 
     def __init__(
         self,
@@ -59,13 +59,13 @@ class Variable(Tensor):
                 "a Variable, layer or trainer cannot be made while jit records, since later calls "
                 "would not make a new one; make it outside the function"
             )
-        array = host_array(data, None if dtype is None else DataType.of(dtype))
+        with no_grad():  # a new variable has no history, so a tensor may become an array
+            array = host_array(data, None if dtype is None else DataType.of(dtype))
         self.session = session_for(handler) if handler else session_of([data])
-        self.dtype, self.origin = DataType.of(array.dtype), None
+        self.origin = None
         # Variables of many dimensions are filters, which the convolutions want channels-last.
-        self.descriptor = dense(
-            array.shape, self.dtype, channels_last(array.ndim) if array.ndim > 3 else None
-        )
+        order = channels_last(array.ndim) if array.ndim > 3 else None
+        self.descriptor = dense(array.shape, DataType.of(array.dtype), order)
         nbytes = self.descriptor.nbytes
         memory = defaults.now.variable_allocator(self.handler, nbytes)
         require_buffer(memory, self.session.flag.runtime, nbytes, "the allocator's result")
@@ -76,9 +76,14 @@ class Variable(Tensor):
         self.lent: weakref.ref[Storage] | None = None
         """The storage of the tensors that still share this variable's memory."""
         self.readings = NO_READINGS
-        self._gradient, self._retired = Gradient(), False
+        self._gradient, self._retired, self._frozen = Gradient(), False, False
         self.session.gradients.add(self._gradient)
         self.requires_grad = self.dtype.is_inexact if requires_grad is None else requires_grad
+
+    @property
+    def dtype(self) -> DataType:  # type: ignore[override]
+        """It cannot be set; `copy(dtype)` makes a variable of another type."""
+        return self.descriptor.dtype
 
     @property
     def requires_grad(self) -> bool:
@@ -89,8 +94,20 @@ class Variable(Tensor):
     def requires_grad(self, wanted: bool) -> None:
         if wanted and not self.dtype.is_inexact:
             raise ArgumentTypeError(f"a variable of {self.dtype} can have no gradient")
-        self._requires_grad = bool(wanted)
+        self._requires_grad, self._frozen = bool(wanted), self._frozen and not wanted
         Watched.changed()
+
+    @property
+    def frozen(self) -> bool:
+        """Setting this turns `requires_grad` off, and clearing it brings back what that was."""
+        return self._frozen
+
+    @frozen.setter
+    def frozen(self, frozen: bool) -> None:
+        if frozen and self._requires_grad:
+            self.requires_grad, self.grad, self._frozen = False, None, True
+        elif self._frozen and not frozen:
+            self.requires_grad = True
 
     @property
     def retired(self) -> bool:
@@ -155,11 +172,17 @@ class Variable(Tensor):
     def __pos__(self) -> Any:
         return self.current()
 
-    def __copy__(self) -> "Variable":
-        return Variable(self, requires_grad=self.requires_grad, name=self.name)
+    def copy(self, dtype: Any = None) -> "Variable":
+        """A new variable with these values and settings, in `dtype` if that is given."""
+        twin = Variable(self, dtype, self.requires_grad, name=self.name)
+        twin._frozen = self._frozen
+        return twin
+
+    __copy__ = copy
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Variable, (self.numpy(), None, self.requires_grad)
+        slots = {"_frozen": self._frozen}
+        return Variable, (self.numpy(), None, self.requires_grad), (None, slots)
 
     def _view(self) -> View:
         self.current().check_readable()

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import cudnnwrap as cw
 import layers
-from tests.reliability.children import child_running, in_child
+from tests.reliability.children import cap_memory, child_running, in_child
 from tests.reliability.damage import damaged
 from tests.reliability.test_format_1 import FILE, objects
 from tests.training.test_layers import state_of
@@ -61,14 +61,31 @@ def test_a_save_is_killed_at_50_moments(path, net):
 
 
 def test_what_a_killed_save_left_is_cleared_away(path, net):
-    old, recent, other = (
-        path.with_name(f".{name}.unfinished") for name in ("a" * 32, "b" * 32, "notes")
+    old, recent, other, alike = (
+        path.with_name(f".{name}.unfinished") for name in ("a" * 32, "b" * 32, "notes", "c" * 32)
     )
-    for file, hours in ((old, 2), (recent, 0.5), (other, 2)):
-        file.touch()
+    save_number(path, net, 0)
+    for file, hours in ((old, 2), (recent, 0.5), (other, 2), (alike, 2)):
+        file.write_bytes(b"somebody else's" if file is alike else path.read_bytes()[:999])
         os.utime(file, (time.time() - hours * 3600,) * 2)
     save_number(path, net, 1)
-    assert set(path.parent.iterdir()) == {path, recent, other}
+    assert set(path.parent.iterdir()) == {path, recent, other, alike}
+
+
+@pytest.mark.parametrize("shape", [(8, 2048, 1024), (1, 64, 512, 512), (1 << 24,)])
+def test_a_save_takes_less_memory_than_one_tensor(path, shape):
+    def save_with_little_room():
+        net = layers.Layer()
+        values = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+        net.first, net.second = cw.Variable(values), cw.Variable(-values)
+        layers.save(path, layers.Linear(1, 1))  # so that the weights are checked too
+        cap_memory(values.nbytes // 2)
+        layers.save(path, net)
+
+    in_child(save_with_little_room)
+    saved = safetensors.numpy.load_file(path)
+    assert np.array_equal(saved["first"], np.arange(np.prod(shape)).reshape(shape))
+    assert np.array_equal(saved["second"], -saved["first"])
 
 
 @pytest.mark.parametrize("room", [0, 50, 1 << 19, 1 << 20])

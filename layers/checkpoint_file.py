@@ -1,0 +1,107 @@
+"""Writes a safetensors file piece by piece, and replaces the old one whole or not at all.
+
+The safetensors library wants all tensors in memory at once, and then copies them twice.
+"""
+
+import json
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+import cudnnwrap as cw
+from layers.state import Array
+
+_PIECE_BYTES = 4 << 20
+_ABANDONED_SECONDS = 3600
+_TYPES = {
+    "bool": "BOOL",
+    "uint8": "U8",
+    "int32": "I32",
+    "int64": "I64",
+    "float16": "F16",
+    "bfloat16": "BF16",
+    "float32": "F32",
+    "float64": "F64",
+    "complex64": "C64",
+}
+
+Check = Callable[[str, Array], None]
+
+
+def replace(
+    path: Path, tensors: Mapping[str, cw.Tensor], metadata: Mapping[str, str], check: Check
+) -> None:
+    """`check` sees each piece with its tensor's name, and may raise to keep the old file."""
+    # The widest come first, so that each starts at a multiple of its element's size.
+    ordered = dict(sorted(tensors.items(), key=lambda item: -item[1].dtype.itemsize))
+    header = _header(ordered, metadata)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned(path.parent)
+    unfinished = path.with_name(f".{uuid.uuid4().hex}.unfinished")
+    try:
+        with open(unfinished, "xb") as file:
+            with suppress(OSError):  # there may be no earlier file, or no modes on this disk
+                shutil.copymode(path, unfinished)
+            file.write(len(header).to_bytes(8, "little") + header)
+            _write_values(file, ordered, check)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(unfinished, path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def _header(tensors: Mapping[str, cw.Tensor], metadata: Mapping[str, str]) -> bytes:
+    entries: dict[str, object] = {"__metadata__": metadata}
+    end = 0
+    for name, tensor in tensors.items():
+        if str(tensor.dtype) not in _TYPES or name in entries:
+            raise cw.ArgumentTypeError(f"a safetensors file cannot hold {name}, of {tensor.dtype}")
+        start, end = end, end + tensor.size * tensor.dtype.itemsize
+        entries[name] = {
+            "dtype": _TYPES[str(tensor.dtype)],
+            "shape": tensor.shape,
+            "data_offsets": [start, end],
+        }
+    header = json.dumps(entries, separators=(",", ":")).encode()
+    return header + b" " * (-len(header) % 8)
+
+
+def _write_values(file: BinaryIO, tensors: Mapping[str, cw.Tensor], check: Check) -> None:
+    for name, tensor in tensors.items():
+        for piece in _pieces(tensor.detach()):
+            check(name, piece)
+            file.write(piece.reshape(-1).view(np.uint8).data)
+
+
+def _pieces(tensor: cw.Tensor) -> Iterator[Array]:
+    """Its values in row-major order, a few megabytes at a time."""
+    nbytes = tensor.size * tensor.dtype.itemsize
+    if nbytes <= _PIECE_BYTES:
+        yield tensor.numpy()
+    elif len(tensor) == 1:
+        yield from _pieces(tensor[0])
+    else:
+        rows = max(_PIECE_BYTES * len(tensor) // nbytes, 1)
+        for start in range(0, len(tensor), rows):
+            yield from _pieces(tensor[start : start + rows])
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """What killed saves left. A recent file may be that of a save which still runs."""
+    for path in folder.glob(f".{'[0-9a-f]' * 32}.unfinished"):
+        with suppress(OSError):  # another user's, or just removed by another process
+            if path.stat().st_mtime < time.time() - _ABANDONED_SECONDS and _is_ours(path):
+                path.unlink()
+
+
+def _is_ours(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return file.read(64)[8:].startswith(b'{"__metadata__":{"cudnnwrap.')
