@@ -13,6 +13,7 @@ from cudnnwrap.core.descriptors import Array, Shape, dense
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from cudnnwrap.handler import Handler, current_handler
+from cudnnwrap.tensor.modes import no_grad
 
 _COPIED = 1 << 17
 """Up to this many bytes, copying an array costs less than borrowing it."""
@@ -129,7 +130,8 @@ class LinearContext:
 
 
 def _numbers(value: Any, name: str) -> Array:
-    array = np.asarray(value)
+    with no_grad():  # the result is an array, so no gradient is expected
+        array = np.asarray(value)
     if array.dtype.kind not in "biufc" and not _on_device(array.dtype):
         raise ArgumentTypeError(f"{name} must be an array of numbers; got {array.dtype}")
     return array

@@ -17,7 +17,8 @@ def sample(shape, dtype=cw.DataType.FLOAT64, seed=0):
 
 def assert_close(actual, expected, dtype=None):
     """To the rounding of `dtype`, relative to the largest expected value."""
-    actual, expected = np.asarray(actual), np.asarray(expected, np.float64)
+    with cw.no_grad():
+        actual, expected = np.asarray(actual), np.asarray(expected, np.float64)
     assert actual.shape == expected.shape
     tolerance = _TOLERANCES.get(dtype or cw.DataType.of(actual.dtype), 0)
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=1e-30)

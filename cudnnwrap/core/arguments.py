@@ -50,7 +50,8 @@ def per_axis(values: tuple[Any, ...], count: int, name: str) -> tuple[Any, ...]:
 
 def converted(array: Any, dtype: DataType) -> np.ndarray[Any, np.dtype[Any]]:
     """An array in `dtype`. Floating-point values may round; any others must stay exact."""
-    values = np.asarray(array)
+    # The caller asks for a copy of the values, so a tensor's history does not matter.
+    values = np.asarray(array.detach() if hasattr(array, "detach") else array)
     if values.dtype == dtype.dtype:
         return values
     if values.dtype.kind not in "biuf" + "c" * dtype.is_complex and values.dtype.name != "bfloat16":

@@ -78,6 +78,12 @@ class Tensor(ArrayMethods["Tensor"], Operand):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ArgumentError("a tensor cannot become a NumPy array without a copy")
+        if self.requires_grad and modes.gradients:
+            raise ArgumentTypeError(
+                "NumPy was given a tensor that needs a gradient, and would cut it off; use cw's "
+                "function in place of NumPy's, such as cw.concatenate for np.concatenate, or "
+                "pass tensor.numpy() if no gradient is wanted"
+            )
         array = np.asarray(self.numpy(), dtype)
         array.flags.writeable = bool(copy)  # a write would not reach the tensor
         return array
