@@ -7,6 +7,7 @@ from cudnnwrap.core.calls.call import Call, Index, Loop, Loops, require_images
 from cudnnwrap.core.descriptors import TensorDescriptor, dense
 from cudnnwrap.core.enums import BatchNormMode
 from cudnnwrap.core.errors import ArgumentTypeError, ShapeError
+from cudnnwrap.core.expr.scalar import ZERO
 from cudnnwrap.core.formulas import normalization as formulas
 
 
@@ -71,8 +72,9 @@ def _over_x(loops: Loops) -> tuple[Loop, Index, tuple[int, ...], int]:
 
 def _forward(loops: Loops, settings: BatchNormDescriptor) -> None:
     loop, at, axes, count = _over_x(loops)
-    x, names = loop.load("x"), ("running_mean", "running_var")
-    mean, variance = formulas.mean_of(x, axes, count), formulas.variance_of(x, axes, count)
+    origin = loop.load("x", (ZERO, *at, *[ZERO] * (len(loop.index) - 1 - len(at))))
+    mean, _, variance = formulas.moments(loop.load("x"), origin, axes, count)
+    names = "running_mean", "running_var"
     loop.store("saved_mean", mean, at)
     loop.store("saved_inverse", formulas.inverse_deviation(variance, settings.eps), at)
     before = loop.load(names[0], at), loop.load(names[1], at)

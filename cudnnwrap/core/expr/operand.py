@@ -91,6 +91,11 @@ def where(condition: Operand, a: Any, b: Any) -> Any:
     return apply("where", condition, a, b)
 
 
+def times_mask(x: Any, mask: Any) -> Any:
+    """`x * mask`, which is 0 where `mask` is, even if `x` is infinite or NaN there."""
+    return apply("_keep_zero", mask, x * mask)
+
+
 def widened(x: X) -> X:
     """Half-precision values as float32."""
     return x.astype(x.dtype.widened)

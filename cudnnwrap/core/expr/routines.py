@@ -2,39 +2,62 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from cudnnwrap.core.descriptors import Array
 
-_STEPS, _ERF_IS_ONE = 128, 6
+_STEPS = 128
+_SERIES: dict[tuple[object, int], tuple[int, int]] = {
+    (math.erf, 4): (6, 3),
+    (math.erf, 8): (6, 7),
+    (math.erfc, 4): (11, 5),
+    (math.erfc, 8): (28, 11),
+}
+"""By function and size of a float: from where it is constant, and the degree of its series."""
 
 
 @functools.cache
-def _erf_series(dtype: Any) -> Array:
-    """Taylor coefficients about each point of a grid, the highest first."""
-    x = np.arange(_ERF_IS_ONE * _STEPS + 1) / _STEPS
-    terms, slope = (
-        [np.array([math.erf(point) for point in x])],
-        np.exp(-x * x) * 2 / math.sqrt(math.pi),
-    )
+def _erf_series(function: Callable[[float], float], dtype: Any) -> Array:
+    """Taylor coefficients of erf or erfc about each point of a grid, the highest first."""
+    end, degree = _SERIES[function, dtype.itemsize]
+    x = np.arange(end * _STEPS + 1) / _STEPS
+    terms = [np.array([function(point) for point in x])]
+    slope = np.exp(-x * x) * (2 if function is math.erf else -2) / math.sqrt(math.pi)
     before, hermite = np.zeros_like(x), np.ones_like(x)
-    for n in range(3 if dtype == np.float32 else 7):
+    for n in range(degree):
         terms.append((-1) ** n * hermite * slope / math.factorial(n + 1))
         before, hermite = hermite, 2 * x * hermite - 2 * n * before
     return np.array(terms[::-1], dtype)
 
 
-def erf(x: Array, out: Array) -> None:
-    size = np.minimum(np.abs(x), _ERF_IS_ONE)
+def _by_series(function: Callable[[float], float], x: Array) -> Any:
+    """erf or erfc of `abs(x)`."""
+    size = np.minimum(np.abs(x), _SERIES[function, x.itemsize][0])
     nearest = np.rint(size * _STEPS)
     distance, points = size - nearest / _STEPS, nearest.astype(np.intp)
-    highest, *others = _erf_series(x.dtype)
+    highest, *others = _erf_series(function, x.dtype)
     total = highest.take(points, mode="clip")
     for coefficients in others:
         total = total * distance + coefficients.take(points, mode="clip")
-    np.copysign(total, x, out=out)
+    return total
+
+
+def erf(x: Array, out: Array) -> None:
+    np.copysign(_by_series(math.erf, x), x, out=out)
+
+
+def erfc(x: Array, out: Array) -> None:
+    tail = _by_series(math.erfc, x)
+    select(x < 0, 2 - tail, tail, out)
+
+
+def keep_zero(factor: Array, product: Array, out: Array) -> None:
+    out[...] = product
+    if math.isnan(product.min(initial=0)):
+        np.copyto(out, 0, where=(factor == 0) & (product != product))
 
 
 def select(condition: Array, a: Array, b: Array, out: Array) -> None:
@@ -63,6 +86,8 @@ def power(a: Array, b: Array, out: Array) -> None:
     """An integer to a negative power is the exact value cut to an integer, where NumPy raises."""
     if out.dtype.kind == "i":
         out[...] = np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
+    elif out.dtype.kind == "f" and b.size == 1 and b.item() == 0.5:
+        np.sqrt(np.where(a == -np.inf, np.inf, a + 0), out=out)  # NumPy's own differs from C's
     else:
         np.power(a, b, out=out)
 

@@ -91,11 +91,34 @@ def _power_derivative(g: Any, y: Any, a: Any, b: Any) -> Sequence[Any]:
     # for the derivative of this by b.
     flat = apply("equal", b, 0) & ~(abs(a) > 1e-12)
     at_zero = apply("equal", a, 0) & (apply("_real", b) >= 0)
-    return g * b * a ** where(flat, 0, b - 1), g * y * apply("log", where(at_zero, 1, a))
+    return g * (b * a ** where(flat, 0, b - 1)), g * (y * apply("log", where(at_zero, 1, a)))
 
 
-def _over_root(g: Any, square: Any) -> Any:
-    return g / apply("sqrt", square)
+def _quotient_derivative(g: Any, y: Any, a: Any, b: Any) -> Sequence[Any]:
+    # Of g and y, the one that stays in range is divided by b first.
+    g_first = apply("equal", abs(g) < abs(y), abs(b) < 1)
+    return g / b, -(where(g_first, g, y) / b) * where(g_first, y, g)
+
+
+def _sigmoid_slope(a: Any) -> Any:
+    """From the side of 0 where the sigmoid is small, since near 1, `1 - sigmoid` cancels."""
+    small = apply("sigmoid", where(a > 0, -a, a))
+    return small * (1 - small)
+
+
+def _one_less_square(a: Any) -> Any:
+    """`1 - a * a`, which cancels near 1, as the derivative of its factors does near 0."""
+    return where(abs(a) < 0.5, 1 - a * a, (1 - a) * (1 + a))
+
+
+def _angle_derivative(g: Any, size: Any, *parts: Any) -> Sequence[Any]:
+    """`g * part / size**2` for each part, without the square, which could overflow."""
+    size = _unless_zero(size, size)
+    return [g / size * (part / size) for part in parts]
+
+
+def _erf_derivative(g: Any, a: Any) -> Any:
+    return g * apply("exp", -a * a) * (2 / math.sqrt(math.pi))
 
 
 def _unless_zero(a: Any, size: Any) -> Any:
@@ -110,7 +133,7 @@ ANY, NUMBER, FLOAT, BITS, ROUNDING, PART, COMPARISON, SELECTION = Typing
 row("add", ANY, np.add, "{u}{0} + {1}", lambda g, y, a, b: (g, g), complex=True)
 row("subtract", NUMBER, np.subtract, "{u}{0} - {1}", lambda g, y, a, b: (g, -g), complex=True)
 row("multiply", ANY, np.multiply, "{u}{0} * {1}", lambda g, y, a, b: (g * b, g * a), complex=True)
-row("divide", FLOAT, np.divide, "{0} / {1}", lambda g, y, a, b: (g / b, -(g * y) / b), complex=True)
+row("divide", FLOAT, np.divide, "{0} / {1}", _quotient_derivative, complex=True)
 row("negative", NUMBER, np.negative, "-{u}{0}", lambda g, y, a: (-g,), complex=True)
 row("power", NUMBER, routines.power, "cw_power({0}, {1})", _power_derivative, routines.C_POWER,
     complex=True)
@@ -130,33 +153,37 @@ row("rint", ROUNDING, np.rint, "rint{f}({0})")
 row("sqrt", FLOAT, np.sqrt, "sqrt{f}({0})", lambda g, y, a: (g / (y + y),), complex=True)
 row("cbrt", FLOAT, np.cbrt, "cbrt{f}({0})", lambda g, y, a: (g / (3 * y * y),))
 row("hypot", FLOAT, np.hypot, "hypot{f}({0}, {1})",
-    lambda g, y, a, b: [g * x / _unless_zero(y, y) for x in (a, b)])
+    lambda g, y, a, b: [g * (x / _unless_zero(y, y)) for x in (a, b)])
 row("exp", FLOAT, np.exp, "exp{f}({0})", lambda g, y, a: (g * y,), complex=True)
-row("exp2", FLOAT, np.exp2, "exp2{f}({0})", lambda g, y, a: (g * y * math.log(2),))
-row("expm1", FLOAT, np.expm1, "expm1{f}({0})", lambda g, y, a: (g * (y + 1),))
+row("exp2", FLOAT, np.exp2, "exp2{f}({0})", lambda g, y, a: (g * math.log(2) * y,))
+row("expm1", FLOAT, np.expm1, "expm1{f}({0})", lambda g, y, a: (g * apply("exp", a),))
 row("log", FLOAT, np.log, "log{f}({0})", lambda g, y, a: (g / a,), complex=True)
 row("log2", FLOAT, np.log2, "log2{f}({0})", lambda g, y, a: (g / (a * math.log(2)),))
-row("log10", FLOAT, np.log10, "log10{f}({0})", lambda g, y, a: (g / (a * math.log(10)),))
+row("log10", FLOAT, np.log10, "log10{f}({0})", lambda g, y, a: (g / math.log(10) / a,))
 row("log1p", FLOAT, np.log1p, "log1p{f}({0})", lambda g, y, a: (g / (a + 1),))
 row("sigmoid", FLOAT, routines.sigmoid, "1 / (1 + exp{f}(-{0}))",
-    lambda g, y, a: (g * y * (1 - y),))
-row("erf", FLOAT, routines.erf, "erf{f}({0})",
-    lambda g, y, a: (g * apply("exp", -a * a) * (2 / math.sqrt(math.pi)),))
+    lambda g, y, a: (g * _sigmoid_slope(a),))
+row("erf", FLOAT, routines.erf, "erf{f}({0})", lambda g, y, a: (_erf_derivative(g, a),))
+row("_erfc", FLOAT, routines.erfc, "erfc{f}({0})", lambda g, y, a: (_erf_derivative(-g, a),))
 
 row("sin", FLOAT, np.sin, "sin{f}({0})", lambda g, y, a: (g * apply("cos", a),), complex=True)
 row("cos", FLOAT, np.cos, "cos{f}({0})", lambda g, y, a: (-g * apply("sin", a),), complex=True)
 row("tan", FLOAT, np.tan, "tan{f}({0})", lambda g, y, a: (g * (1 + y * y),))
-row("arcsin", FLOAT, np.arcsin, "asin{f}({0})", lambda g, y, a: (_over_root(g, 1 - a * a),))
-row("arccos", FLOAT, np.arccos, "acos{f}({0})", lambda g, y, a: (_over_root(-g, 1 - a * a),))
-row("arctan", FLOAT, np.arctan, "atan{f}({0})", lambda g, y, a: (g / (1 + a * a),))
+row("arcsin", FLOAT, np.arcsin, "asin{f}({0})",
+    lambda g, y, a: (g / apply("sqrt", _one_less_square(a)),))
+row("arccos", FLOAT, np.arccos, "acos{f}({0})",
+    lambda g, y, a: (-g / apply("sqrt", _one_less_square(a)),))
+row("arctan", FLOAT, np.arctan, "atan{f}({0})",
+    lambda g, y, a: (g / apply("hypot", a, 1) / apply("hypot", a, 1),))
 row("arctan2", FLOAT, np.arctan2, "atan2{f}({0}, {1})",
-    lambda g, y, a, b: [g * x / _unless_zero(a * a + b * b, a * a + b * b) for x in (b, -a)])
+    lambda g, y, a, b: _angle_derivative(g, apply("hypot", a, b), b, -a))
 row("sinh", FLOAT, np.sinh, "sinh{f}({0})", lambda g, y, a: (g * apply("cosh", a),))
 row("cosh", FLOAT, np.cosh, "cosh{f}({0})", lambda g, y, a: (g * apply("sinh", a),))
-row("tanh", FLOAT, np.tanh, "tanh{f}({0})", lambda g, y, a: (g * (1 - y * y),))
+row("tanh", FLOAT, np.tanh, "tanh{f}({0})", lambda g, y, a: (g * (4 * _sigmoid_slope(a + a)),))
 row("arcsinh", FLOAT, np.arcsinh, "asinh{f}({0})", lambda g, y, a: (g / apply("hypot", a, 1),))
-row("arccosh", FLOAT, np.arccosh, "acosh{f}({0})", lambda g, y, a: (_over_root(g, a * a - 1),))
-row("arctanh", FLOAT, np.arctanh, "atanh{f}({0})", lambda g, y, a: (g / (1 - a * a),))
+row("arccosh", FLOAT, np.arccosh, "acosh{f}({0})",
+    lambda g, y, a: (g / apply("sqrt", a - 1) / apply("sqrt", a + 1),))
+row("arctanh", FLOAT, np.arctanh, "atanh{f}({0})", lambda g, y, a: (g / _one_less_square(a),))
 
 row("equal", COMPARISON, np.equal, "{0} == {1}", complex=True)
 row("not_equal", COMPARISON, np.not_equal, "{0} != {1}", complex=True)
@@ -179,14 +206,17 @@ row("where", SELECTION, routines.select, "{0} ? {1} : {2}",
 row("conj", ANY, np.conjugate, "decltype({0})({0}.re, -{0}.im)",
     lambda g, y, z: (apply("conj", g),), complex=True)
 row("angle", PART, routines.part("angle"), "atan2{f}({0}.im, {0}.re)", complex=True,
-    derivative=lambda g, y, z: (g * 1j * z / _unless_zero(z, abs(z)) ** 2,))
+    derivative=lambda g, y, z: _angle_derivative(g, abs(z), 1j * z))
 row("_modulus", PART, np.abs, "hypot{f}({0}.re, {0}.im)",
-    lambda g, y, z: (g * z / _unless_zero(z, y),), complex=True)
+    lambda g, y, z: (g * (z / _unless_zero(z, y)),), complex=True)
 row("_real", PART, routines.part("real"), "{0}.re",
     lambda g, y, z: (g.astype(z.dtype),), complex=True)
 
 row("_at_least", NUMBER, np.maximum, "{0} <= {1} ? {1} : {0}",
     lambda g, y, a, floor: (where(y <= floor, 0, g), None))
+# The second operand is a multiple of the first, and stays 0 where that is 0: see `times_mask`.
+row("_keep_zero", FLOAT, routines.keep_zero, "{1} == {1} || {0} != 0 ? {1} : 0",
+    lambda g, y, factor, product: (None, g))
 row("_quotient", BITS, np.floor_divide, "{0} / {1}")  # of indices, which are never negative
 row("_philox", BITS, philox.words, "cw_philox({0}, {1}, {2})", None, philox.C_SOURCE)
 # fmt: on

@@ -1,19 +1,28 @@
 """Normalisation by a mean and a variance, each over `count` values along `axes`."""
 
+import math
 from typing import Any
 
-from cudnnwrap.core.expr.operand import Operand, apply
+from cudnnwrap.core.expr.operand import Operand, apply, where
 
 Axes = tuple[int, ...]
 
 
-def mean_of(x: Operand, axes: Axes, count: int) -> Any:
-    return x.reduce("sum", axes) / count
+def moments(x: Operand, origin: Any, axes: Axes, count: int) -> tuple[Any, Any, Any]:
+    """The mean, the remainder that its rounding drops, and the biased variance, in one pass.
 
-
-def variance_of(x: Operand, axes: Axes, count: int) -> Any:
-    """Biased. It does not wait for the mean, so one pass over x gives both."""
-    return x.reduce("spread", axes) / count
+    Dividing by a small deviation would amplify the rounding of a large mean. So the values are
+    measured from `origin`, which is one of them.
+    """
+    distance = (x - origin).reduce("sum", axes) / count
+    mean = origin + distance
+    variance = (x - origin).reduce("spread", axes) / count
+    # An overflow must show. As infinity it would normalise all values to 0.
+    return (
+        mean,
+        (distance - (mean - origin)).detach(),
+        where(variance < math.inf, variance, math.nan),
+    )
 
 
 def inverse_deviation(variance: Operand, eps: float) -> Any:

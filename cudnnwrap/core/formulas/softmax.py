@@ -3,7 +3,14 @@
 from cudnnwrap.core.expr.operand import X, apply
 
 
-def log_softmax(x: X, axes: tuple[int, ...]) -> X:
+def exponentials(x: X, axes: tuple[int, ...]) -> tuple[X, X, X]:
+    """x less its maximum, the exponentials of that, and their sum."""
     shifted = x - x.detach().reduce("max", axes)  # the shift cancels, so it needs no derivative
-    result: X = shifted - apply("log", apply("exp", shifted).reduce("sum", axes))
+    powers = apply("exp", shifted)
+    return shifted, powers, powers.reduce("sum", axes)
+
+
+def log_softmax(x: X, axes: tuple[int, ...]) -> X:
+    shifted, _, total = exponentials(x, axes)
+    result: X = shifted - apply("log", total)
     return result

@@ -4,19 +4,25 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentTypeError
 from cudnnwrap.core.expr.operand import apply, where, widened
+from cudnnwrap.core.formulas.exponents import exponent_of, scaled
 from cudnnwrap.core.formulas.pooling import first_maximum
 from cudnnwrap.graph.composed.basic import floating
+from cudnnwrap.graph.derivatives import pull_back, with_derivative
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops import scan
 from cudnnwrap.graph.ops.elementwise import positions
-from cudnnwrap.graph.ops.layout import reshape
+from cudnnwrap.graph.ops.layout import part, reshape
 from cudnnwrap.graph.ops.reduction import broadcast_to, counting_type, drop_axes
-from cudnnwrap.graph.ops.slicing import along
+from cudnnwrap.graph.ops.slicing import along, concatenate
 
 Axes = tuple[int, ...]
+_MOST_FACTORS = 32
+"""So many mantissas are multiplied before the product is brought near 1 again."""
 
 
 def reduction(
@@ -50,28 +56,76 @@ def mean(x: Node, axes: Axes) -> Any:
 
 
 def variance(x: Node, axes: Axes, ddof: float, root: bool) -> Any:
+    """Of values that are moved near 0 and scaled near 1, so that no square leaves the range."""
     wide = widened(x := floating(x))
-    centred = wide - mean(wide, axes)
-    squares = apply("_real", centred * apply("conj", centred))
-    result = squares.reduce("sum", axes) / max(_count(x, axes) - ddof, 0)
-    if root:  # of equal values, the derivative counts as 0
-        flat = apply("equal", result, 0)
-        result = where(flat, 0, apply("sqrt", where(flat, 1, result)))
-    return result.astype(x.dtype.real)
+    parts = [part(wide, False), part(wide, True)] if x.dtype.is_complex else [wide]
+    scale: Any = 1
+    if _count(x, axes):
+        parts, sizes = zip(*(_near_zero(each, axes) for each in parts))  # type: ignore[assignment]
+        limit = -int(np.finfo(parts[0].dtype.dtype).minexp)
+        exponent = exponent_of(apply("maximum", sizes[0], sizes[-1]))
+        scale = apply("exp2", -apply("minimum", apply("maximum", exponent, -limit), limit))
+    first, *others = ((each * scale).reduce("spread", axes) for each in parts)
+    squares, divisor = sum(others, first), max(_count(x, axes) - ddof, 0)
+    if not root:
+        return (squares / scale / divisor / scale).astype(x.dtype.real)
+    result = squares / divisor
+    flat = apply("equal", result, 0)  # of equal values, the derivative counts as 0
+    return (where(flat, 0, apply("sqrt", where(flat, 1, result))) / scale).astype(x.dtype.real)
+
+
+def _near_zero(x: Node, axes: Axes) -> tuple[Node, Node]:
+    """x, shifted so that its range includes 0, and its largest magnitude then."""
+    low, high = smallest(x.detach(), axes), largest(x.detach(), axes)
+    shift = apply("maximum", low, apply("minimum", high, 0))
+    return x - shift, apply("maximum", high - shift, shift - low)
 
 
 def product(x: Node, axes: Axes) -> Any:
-    """By halves, so that every derivative is exact where some factors are zero."""
-    result = widened(x := _counting(x))
+    """Mantissas and exponents are kept apart, so that only the result can leave the range."""
+    if not x.dtype.is_inexact:
+        return _by_halves(_counting(x), axes)[0]
+    wide = widened(x)
+    exponents = exponent_of(wide)
+    mantissas = scaled(wide, -exponents)
+    mantissa, carried = _by_halves(mantissas, axes)
+    exponent = exponents.reduce("sum", axes) + carried
+
+    def gradient(g: Node) -> list[Node]:
+        size = exponent_of(g)
+        (others,) = pull_back(
+            lambda each: _by_halves(each, axes)[:1], [mantissas], [scaled(g, -size)], [True]
+        )
+        return [scaled(others, exponent - exponents + size)]
+
+    return with_derivative(scaled(mantissa, exponent), [wide], gradient).astype(x.dtype)
+
+
+def _by_halves(x: Node, axes: Axes) -> tuple[Node, Any]:
+    """The product of integers, or of floats near 1 with the power of two that was taken out.
+
+    Multiplying halves keeps every derivative exact where some factors are zero.
+    """
+    carried: Any = 0
+    factors = 1
     for axis in axes:
-        kept = (*result.shape[:axis], 1, *result.shape[axis + 1 :])
-        odd_ones = broadcast_to(x.constant(1, result.dtype), kept)
-        while half := result.shape[axis] // 2:
-            if result.shape[axis] % 2:
-                odd_ones = odd_ones * along(result, axis, slice(-1, None))
-            result = along(result, axis, slice(half)) * along(result, axis, slice(half, 2 * half))
-        result = result * odd_ones if result.shape[axis] else odd_ones
-    return result.astype(x.dtype)
+        while (length := x.shape[axis]) > 1:
+            half = -(-length // 2)
+            ones = broadcast_to(x.constant(1, x.dtype), _with_extent(x, axis, length % 2))
+            second = along(x, axis, slice(half, None))
+            second = concatenate(second, ones, axis=axis) if length % 2 else second
+            x = along(x, axis, slice(half)) * second
+            factors *= 2
+            if x.dtype.is_inexact and factors == _MOST_FACTORS:
+                exponents, factors = exponent_of(x), 1
+                x, carried = scaled(x, -exponents), exponents.reduce("sum", axes) + carried
+        if not length:
+            x = broadcast_to(x.constant(1, x.dtype), _with_extent(x, axis, 1))
+    return x, carried
+
+
+def _with_extent(x: Node, axis: int, extent: int) -> Axes:
+    return (*x.shape[:axis], extent, *x.shape[axis + 1 :])
 
 
 def largest(x: Node, axes: Axes) -> Node:

@@ -16,6 +16,10 @@ from cudnnwrap.core.expr.scalar import Expr
 from cudnnwrap.graph.node import Cotangents, Index, Loop, Node, Op, Read, primitive
 from cudnnwrap.graph.ops.reduction import broadcast_to
 
+_PASSING_ON = {"add", "subtract", "negative", "where", "maximum", "minimum", "conj"}
+_PASSING_ON |= {"_at_least", "_keep_zero"}
+"""The rows whose derivative multiplies the cotangent by nothing that can be infinite."""
+
 
 def _pointwise(op: Op, inputs: Sequence[Node], dtype: DataType) -> Node:
     order = preferred_order(x.descriptor for x in inputs)
@@ -39,7 +43,11 @@ class Elementwise(Loop):
         if rule is None:
             return super().vjp(node, g)
         if not node.dtype.is_complex or self.row.name in ("add", "conj", "where"):
-            return rule(g, node, *node.inputs)
+            cotangents = rule(g, node, *node.inputs)
+            if self.row.name in _PASSING_ON:
+                return cotangents
+            # A masked element gets no gradient, even where its derivative is infinite or NaN.
+            return [x if x.dtype.is_complex else apply("_keep_zero", g, x) for x in cotangents]
         # Of a holomorphic function, the cotangent is multiplied by the derivative's conjugate.
         return [apply("conj", each) for each in rule(apply("conj", g), node, *node.inputs)]
 

@@ -10,7 +10,7 @@ from cudnnwrap.core.descriptors import TensorDescriptor, dense, preferred_order,
 from cudnnwrap.core.errors import ShapeError
 from cudnnwrap.core.expr.operand import apply, where
 from cudnnwrap.core.expr.promotion import promote
-from cudnnwrap.core.expr.scalar import Expr
+from cudnnwrap.core.expr.scalar import ZERO, Expr
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.graph.node import Cotangents, Index, LibraryCall, Loop, Node, Read, View
 from cudnnwrap.graph.ops.reduction import broadcast_to
@@ -46,6 +46,20 @@ def take_slice(x: Node, ranges: Ranges) -> Node:
     strides = tuple(r.step * step for r, step in zip(ranges, whole.strides))
     alignment = math.gcd(whole.alignment, _shift(whole, ranges))
     return Node(Slice(ranges), (x,), strided(tuple(map(len, ranges)), x.dtype, strides, alignment))
+
+
+@dataclass(frozen=True)
+class First(Slice):
+    """A slice that kernels can compute in passing, so that its source need not be in memory."""
+
+    def source_index(self, node: Node, index: Index) -> Index:
+        return tuple(ZERO if extent == 1 else at for extent, at in zip(node.shape, index))
+
+
+def first_along(x: Node, axes: tuple[int, ...]) -> Node:
+    """The first element along each of `axes`, which stay with that one element."""
+    ranges = tuple(range(1 if axis in axes else extent) for axis, extent in enumerate(x.shape))
+    return Node(First(ranges), (x,), take_slice(x, ranges).descriptor)
 
 
 @dataclass(frozen=True)

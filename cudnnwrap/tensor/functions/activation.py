@@ -10,8 +10,8 @@ from cudnnwrap.core.errors import ArgumentError, ShapeError
 from cudnnwrap.core.expr.operand import apply, where, widened
 from cudnnwrap.core.expr.promotion import Symbol
 from cudnnwrap.core.formulas import activation as activations
-from cudnnwrap.core.formulas import softmax as softmaxes
 from cudnnwrap.graph.composed.basic import real_floating
+from cudnnwrap.graph.composed.softmax import log_softmax as log_softmax_of
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.layout import reshape
 from cudnnwrap.tensor.indexing import resolve_axis
@@ -68,7 +68,7 @@ def gelu(input: Any, approximate: str = "none") -> Tensor:
 
 
 def _gelu(x: Any) -> Any:
-    return x * 0.5 * (1 + apply("erf", x * math.sqrt(0.5)))
+    return x * 0.5 * apply("_erfc", x * -math.sqrt(0.5))  # 1 + erf would cancel below 0
 
 
 def leaky_relu(input: Any, negative_slope: float = 0.01) -> Tensor:
@@ -129,5 +129,5 @@ def softmax(input: Any, dim: int = -1) -> Tensor:
 
 def _softmax(x: Node, *, dim: int, logarithm: bool) -> Node:
     x, axis = real_floating(x, "softmax"), resolve_axis(dim, max(x.ndim, 1))
-    y = softmaxes.log_softmax(widened(x), (axis,) * bool(x.ndim and x.size))
+    y = log_softmax_of(widened(x), (axis,) * bool(x.ndim and x.size))
     return (y if logarithm else y.apply("exp", y)).astype(x.dtype)

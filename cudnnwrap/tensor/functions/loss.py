@@ -10,10 +10,10 @@ from typing import Any
 from cudnnwrap.core.arguments import integer, number
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentError, ShapeError
-from cudnnwrap.core.expr.operand import apply, where, widened
-from cudnnwrap.core.formulas.softmax import log_softmax
+from cudnnwrap.core.expr.operand import apply, times_mask, where, widened
 from cudnnwrap.graph.composed import statistics
 from cudnnwrap.graph.composed.basic import floating, real_floating
+from cudnnwrap.graph.composed.softmax import log_softmax
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.elementwise import Checked, checked, positions
 from cudnnwrap.graph.ops.layout import reshape
@@ -103,10 +103,10 @@ def _class_loss(
     if name == "cross_entropy":
         logarithms = log_softmax(logarithms, (axis,) * bool(scores.size))
     weights = reshape(given[0], (classes, *[1] * (scores.ndim - axis - 1))) if given else None
-    costs = -logarithms if weights is None else -logarithms * weights
+    costs = -logarithms if weights is None else times_mask(-logarithms, weights)
     if soft:
         target = target * (1 - smoothing) + smoothing / classes if smoothing else target
-        masked = apply("equal", target, 0) & (costs >= math.inf)  # 0 * inf counts as 0
+        masked = apply("equal", target, 0) & ~(costs < math.inf)  # 0 * inf counts as 0
         return _reduced(
             drop_axes((where(masked, 0, costs) * target).reduce("sum", (axis,)), (axis,)), reduction
         )
@@ -175,9 +175,8 @@ def _binary(x: Node, target: Node, weight: Node, pos_weight: Node) -> Any:
     weight, pos_weight, target = (
         broadcast_to(v, x.shape) for v in (weight, pos_weight, widened(floating(target)))
     )
-    return (
-        pos_weight * target * log_one_plus_exp(-x) + (1 - target) * log_one_plus_exp(x)
-    ) * weight
+    positive = times_mask(log_one_plus_exp(-x), pos_weight * target)
+    return times_mask(positive + times_mask(log_one_plus_exp(x), 1 - target), weight)
 
 
 def _paired(

@@ -13,6 +13,7 @@ from cudnnwrap.graph.composed.basic import real_floating
 from cudnnwrap.graph.derivatives import with_derivative
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.layout import reshape
+from cudnnwrap.graph.ops.slicing import first_along
 from cudnnwrap.tensor import undo
 from cudnnwrap.tensor.functions.elementwise import clip
 from cudnnwrap.tensor.modes import modes
@@ -126,15 +127,20 @@ def _standardized(
 ) -> tuple[Node, Node, Node]:
     """x by its own moments, and those. A weight and a bias must not vary along the axes."""
     count, (weight, bias) = math.prod(x.shape[axis] for axis in axes), affine or (1, 0)
-    mean = formulas.mean_of(x, axes, count)
-    variance = formulas.variance_of(x, axes, count)
+    origin = first_along(x, axes).detach() if x.size else 0
+    mean, remainder, variance = formulas.moments(x, origin, axes, count)
     inverse = formulas.inverse_deviation(variance, eps)
+    # The mean's remainder moves all values alike, so it joins the bias and costs no more work.
+    offset = remainder * inverse
 
     def gradients(g: Node) -> list[Node]:
-        totals = formulas.affine_gradients(g, x, mean, inverse, axes)
-        return [formulas.input_gradient(g, x, mean, inverse, weight, *totals, count), *totals]
+        weight_gradient, bias_gradient = formulas.affine_gradients(g, x, mean, inverse, axes)
+        weight_gradient = weight_gradient - offset * bias_gradient
+        totals = weight_gradient, bias_gradient - offset * weight_gradient
+        x_gradient = formulas.input_gradient(g, x, mean, inverse, weight, *totals, count)
+        return [x_gradient, weight_gradient, bias_gradient]
 
-    y = formulas.normalize(x, mean, inverse, weight, bias)
+    y = formulas.normalize(x, mean, inverse, weight, bias - offset * weight)
     return with_derivative(y, [x, *affine], gradients), mean, variance
 
 
