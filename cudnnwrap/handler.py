@@ -21,6 +21,7 @@ from cudnnwrap.core.errors import (
     NoDeviceError,
 )
 from cudnnwrap.core.exchange import UsersAllocator, borrow, stream_handle
+from cudnnwrap.core.forking import process_lock
 from cudnnwrap.core.handles.communicator import Communicator
 from cudnnwrap.core.handles.cublas import Cublas
 from cudnnwrap.core.handles.cudnn import Cudnn
@@ -279,7 +280,7 @@ class _Entered(threading.local):
 
 _entered = _Entered()
 _default: Handler | None = None
-_making_default = threading.Lock()
+_making_default = process_lock()
 
 
 def current_handler() -> Handler:

@@ -12,6 +12,7 @@ from cudnnwrap.core.buffer import Buffer
 from cudnnwrap.core.descriptors import Array, Shape, dense
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from cudnnwrap.core.forking import refuse_if_held_at_fork
 from cudnnwrap.handler import Handler, current_handler
 from cudnnwrap.tensor.modes import no_grad
 
@@ -56,6 +57,7 @@ class LinearContext:
         self.handler = handler or Handler(current_handler().device)
         self._residents = weakref.WeakSet[Resident]()
         self._lock, self._closed = threading.RLock(), False
+        refuse_if_held_at_fork(self, "_lock")
 
     def upload(self, w: Any) -> Resident:
         """A copy on the device, to pass as `w` or `bias`. Later changes to `w` do not reach it."""

@@ -9,23 +9,43 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_lock = threading.RLock()
-_pauses, _was_running = 0, False
+from cudnnwrap.core.forking import in_forked_child, process_lock
+
+_lock = process_lock()
+_pauses: dict[object, int] = {}
+"""The thread of each pause that lasts."""
+_must_restart = False
 
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """All threads share the collector, so the last pause to end lets it run again."""
-    global _pauses, _was_running
-    with _lock:
-        if not _pauses:
-            _was_running = gc.isenabled()
+    global _must_restart
+    pause = object()
+    try:  # from the start, since Ctrl-C may come anywhere
+        with _lock:
+            _pauses[pause] = threading.get_ident()
+            _must_restart = _must_restart or gc.isenabled()
             gc.disable()
-        _pauses += 1
-    try:
         yield
     finally:
         with _lock:
-            _pauses -= 1
-            if not _pauses and _was_running:
-                gc.enable()
+            _pauses.pop(pause, None)
+            _restart_unless_paused()
+
+
+def _restart_unless_paused() -> None:
+    global _must_restart
+    if _must_restart and not _pauses:
+        gc.enable()
+        _must_restart = False
+
+
+def _end_other_threads_pauses() -> None:
+    for pause, thread in list(_pauses.items()):
+        if thread != threading.get_ident():
+            del _pauses[pause]
+    _restart_unless_paused()
+
+
+in_forked_child(_end_other_threads_pauses)

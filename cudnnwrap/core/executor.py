@@ -1,5 +1,6 @@
 """A pool of threads that still works once the main thread has ended."""
 
+import _thread
 import concurrent.futures
 import threading
 from collections.abc import Callable
@@ -77,3 +78,33 @@ def run_here(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> F
     except Exception as error:
         future.set_exception(error)
     return future
+
+
+def uninterrupted(function: Callable[..., Result], /, *args: Any) -> Result:
+    """`function(*args)`, after which any Ctrl-C that came in between is raised.
+
+    Signal handlers run only on the main thread, so from there the call goes to a new thread. A
+    pool would not do, since its own bookkeeping is Python that a Ctrl-C can leave locked.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return function(*args)
+    outcome: list[Future[Result]] = []
+    finished = threading.Lock()
+    finished.acquire()
+
+    def run() -> None:
+        try:
+            outcome.append(run_here(function, *args))
+        finally:
+            finished.release()
+
+    try:
+        _thread.start_new_thread(run, ())
+    except RuntimeError:  # Python is exiting, or the process may have no more threads
+        return function(*args)
+    try:
+        finished.acquire()
+    finally:
+        if not outcome:
+            finished.acquire()
+    return outcome[0].result()

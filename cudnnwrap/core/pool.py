@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from cudnnwrap.core.descriptors import Array
 from cudnnwrap.core.enums import MemoryKind
 from cudnnwrap.core.errors import ArgumentError, OutOfMemoryError
+from cudnnwrap.core.forking import refuse_if_held_at_fork
 from cudnnwrap.core.lifetime import sentinel
 from cudnnwrap.core.stream import Event, Stream
 
@@ -135,15 +136,21 @@ class Pool:
         """The user's source of device memory, in place of the backend."""
         self._cached: defaultdict[object, list[tuple[int, Block]]] = defaultdict(list)
         """Heaps by address. Taking the lowest makes a repeated step meet the same addresses."""
-        self._leased: dict[int, tuple[object, Block]] = {}
+        self._leased: dict[int, tuple[weakref.ref[object], Block]] = {}
         """The weak reference that tells when a lease has ended, by its id, with the block."""
+        self._ended: list[object] = []
+        """Those that have fired. Their callback is no Python, where a Ctrl-C would be lost."""
         self._in_use = self._peak = self._reserved = 0
         self._closed = False
-        self._lock = threading.RLock()  # the garbage collector gives blocks back at any moment
+        self._after_closing: list[object] = []
+        self._lock = threading.RLock()  # a user's finalizer may allocate at any moment
+        refuse_if_held_at_fork(self, "_lock")
 
     def take(self, nbytes: int, kind: MemoryKind) -> "Lease":
         size = _size_class(nbytes)
         with self._lock:
+            if self._ended:
+                self._take_back()
             if self._limit is not None and self._in_use + size > self._limit:
                 size = padded(nbytes or 1)
             cached = self._cached[kind, size]
@@ -152,7 +159,7 @@ class Pool:
             if self._in_use > self._peak:
                 self._peak = self._in_use
             lease = Lease(block, sentinel())
-            end = weakref.ref(lease.keeper, self._give_back)
+            end = weakref.ref(lease.keeper, self._ended.append)
             self._leased[id(end)] = end, block
         return lease
 
@@ -182,9 +189,12 @@ class Pool:
         except MemoryError:
             return None
 
-    def _give_back(self, end: object) -> None:
-        with self._lock:
-            block = self._leased.pop(id(end))[1]
+    def _take_back(self) -> None:
+        """The blocks whose leases have ended."""
+        while self._ended:
+            if (lease := self._leased.pop(id(self._ended.pop()), None)) is None:
+                continue
+            block = lease[1]
             self._in_use -= block.nbytes
             block.shared = False
             if self._closed:
@@ -197,17 +207,32 @@ class Pool:
         """Free the cached blocks."""
         with self._lock:
             self._on_trim()
+            self._take_back()
             if self.allocator and self._cached[None]:  # unlike the driver, it would not wait
                 self._memory.drain()
             cached, self._cached = self._cached, defaultdict(list)
             self._reserved -= sum(block.nbytes for blocks in cached.values() for _, block in blocks)
 
     def close(self) -> None:
-        self._closed, self.allocator = True, None
-        self.trim()
+        """From now on, a block is freed as soon as its lease ends."""
+        with self._lock:
+            self._closed, self.allocator = True, None
+            for end, _ in list(self._leased.values()):
+                if (keeper := end()) is not None:
+                    self._after_closing.append(
+                        weakref.ref(keeper, functools.partial(self._free_now, end))
+                    )
+            self.trim()
+
+    def _free_now(self, end: object, _: object) -> None:
+        with self._lock:
+            self._ended.append(end)  # its own callback may come only after this one
+            self._take_back()
 
     def stats(self) -> MemoryStats:
-        return MemoryStats(self._in_use, self._peak, self._reserved)
+        with self._lock:
+            self._take_back()
+            return MemoryStats(self._in_use, self._peak, self._reserved)
 
 
 class Lease:

@@ -10,6 +10,7 @@ from functools import partial
 from cudnnwrap.core.cache import Cache
 from cudnnwrap.core.enums import MathType, MemoryKind, StreamPriority
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, StateError
+from cudnnwrap.core.forking import refuse_if_held_at_fork
 from cudnnwrap.core.pool import Block, Lease, Memory, Pool
 from cudnnwrap.core.ranks import JointTask
 from cudnnwrap.core.stream import Event, Stream, Streams, Task, Turn
@@ -104,6 +105,7 @@ class Runtime:
         self.pinned_pool = Pool(memory, self.tasks.clear)
         self.default_kind = MemoryKind.DEVICE
         self.lock = threading.RLock()  # a native handle serves one thread at a time
+        refuse_if_held_at_fork(self, "lock")
         self.closed = False
         self.streams = streams
         self._first = streams.create(StreamPriority.NORMAL)

@@ -10,6 +10,7 @@ import numpy as np
 import threadpoolctl
 
 from cudnnwrap.core.executor import ThreadExecutor
+from cudnnwrap.core.forking import in_forked_child
 
 Job = Callable[[], object]
 
@@ -48,8 +49,7 @@ class _Threads:
 
 
 _threads = functools.cache(_Threads)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_threads.cache_clear)
+in_forked_child(_threads.cache_clear)
 
 
 def count() -> int:

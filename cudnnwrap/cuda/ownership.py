@@ -6,7 +6,6 @@ for the whole device would invalidate that capture, so a finalizer waits only fo
 
 import ctypes
 import os
-import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -16,12 +15,13 @@ from typing import Any, Self
 
 from cudnnwrap.core.collector import collector_paused
 from cudnnwrap.core.errors import DeviceError, LibraryError
+from cudnnwrap.core.forking import process_lock
 from cudnnwrap.core.lifetime import sentinel
 from cudnnwrap.cuda.bindings.driver import Checked
 
 Destructor = Callable[[int], object]
 
-CAPTURING = threading.RLock()
+CAPTURING = process_lock()
 """Held during a native capture of ours, and while a finalizer waits.
 
 The collector is paused under it: it would take a pool's lock, whose holder may wait for this one.

@@ -1,6 +1,5 @@
 """What the tensors of one handler share."""
 
-import threading
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -9,11 +8,12 @@ import numpy as np
 
 from cudnnwrap.core.buffer import Buffer
 from cudnnwrap.core.cache import Cache
+from cudnnwrap.core.forking import process_lock, refuse_if_held_at_fork
 from cudnnwrap.graph.ops.elementwise import bad_index
 from cudnnwrap.graph.program import FAULT_FLAG, Program
 from cudnnwrap.handler import Handler, current_handler
 
-_starting = threading.Lock()
+_starting = process_lock()
 
 
 class Storage:
@@ -45,6 +45,7 @@ class Session:
         self.flag = handler.buffer(np.zeros(FAULT_FLAG.shape, np.int64), FAULT_FLAG)
         self.lock = self.flag.runtime.lock
         """Held from reading a variable or gradient to writing what follows from it."""
+        refuse_if_held_at_fork(self, "lock")
         self._may_have_faulted = False
         self._flag_on_host = None if handler.info.asynchronous else self.flag.host.data.cast("q")
 

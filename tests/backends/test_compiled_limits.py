@@ -70,20 +70,20 @@ def test_compiling_frees_its_passes(monkeypatch):
 def test_a_child_can_compile_though_its_parent_was_compiling(monkeypatch):
     started, load = threading.Event(), machine.Machine._load
 
-    def slowly(self, source):
+    def slowly(self, *arguments):
         started.set()
         time.sleep(0.1)
-        return load(self, source)
+        return load(self, *arguments)
 
     monkeypatch.setattr(machine.Machine, "_load", slowly)
     first, second = (f"define i64 @forked() {{ ret i64 {n} }}" for n in (1, 2))
-    (other := threading.Thread(target=machine.machine().compile, args=[first])).start()
+    (other := threading.Thread(target=machine.machine().compile, args=[first, "forked"])).start()
     started.wait()
     if not (child := os.fork()):
         try:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(10)
-            os._exit(not machine.machine().compile(second).address("forked"))
+            os._exit(not machine.machine().compile(second, "forked").address)
         finally:
             os._exit(1)
     other.join()

@@ -11,6 +11,7 @@ from typing import Any
 
 from cudnnwrap.core.cache import Cache
 from cudnnwrap.core.disk import DiskCache
+from cudnnwrap.core.executor import uninterrupted
 from cudnnwrap.core.lifetime import sentinel
 
 
@@ -25,18 +26,16 @@ def available() -> bool:
 
 
 class Compiled:
-    """A module's machine code, which lives as long as this does."""
+    """A function's machine code at `address`, which lives as long as this does."""
 
-    def __init__(self, engine: Any) -> None:
-        self._engine, self._sentinel = engine, sentinel()
-        # The collector would free the code while other finalizers in its cycle may still call it.
-        weakref.finalize(self._sentinel, engine.close).atexit = False
-
-    def address(self, name: str) -> int:
-        return int(self._engine.get_function_address(name))
+    def __init__(self, engine: Any, name: str, dropped: list[Any]) -> None:
+        self.address, self._sentinel = int(engine.get_function_address(name)), sentinel()
+        weakref.finalize(self._sentinel, dropped.append, engine).atexit = False
 
 
 class Machine:
+    """Every call into llvmlite is `uninterrupted`: a Ctrl-C there would free an object twice."""
+
     def __init__(self) -> None:
         self._llvm = llvm = importlib.import_module("llvmlite.binding")
         llvm.initialize_native_target()
@@ -53,6 +52,9 @@ class Machine:
             self._mathematics = ctypes.CDLL("libmvec.so.1") if is_x86 else None
         self._disk = DiskCache("loops", llvm.llvm_version_info, self._target)
         self._compiled, self._lock = Cache[Compiled](limit=256), threading.Lock()
+        self._symbols: set[str] = set()
+        self._dropped: list[Any] = []
+        """Engines whose code is no longer used. The next load frees them."""
         # A child could never compile if it were forked while another thread does.
         lock, unlock = self._lock.acquire, self._lock.release
         os.register_at_fork(before=lock, after_in_parent=unlock, after_in_child=unlock)
@@ -63,25 +65,36 @@ class Machine:
         symbol = f"_ZGV{extension}N{self.vector_bytes // itemsize}{'v' * arity}_{name}"
         if (function := getattr(self._mathematics, symbol, None)) is None:
             return None
-        with self._lock:
-            self._llvm.add_symbol(symbol, ctypes.cast(function, ctypes.c_void_p).value)
+        if symbol not in self._symbols:
+            uninterrupted(self._add_symbol, symbol, ctypes.cast(function, ctypes.c_void_p).value)
         return symbol
 
-    def compile(self, source: str) -> Compiled:
+    def _add_symbol(self, symbol: str, address: int | None) -> None:
         with self._lock:
-            return self._compiled.get(source, lambda: self._load(source))
+            self._llvm.add_symbol(symbol, address)
+            self._symbols.add(symbol)
+
+    def compile(self, source: str, name: str) -> Compiled:
+        """The function of that name in a module's source."""
+        return self._compiled.find(source) or uninterrupted(self._compile, source, name)
+
+    def _compile(self, source: str, name: str) -> Compiled:
+        with self._lock:
+            while self._dropped:
+                self._dropped.pop().close()
+            return self._compiled.get(source, lambda: self._load(source, name))
 
     def _machine(self) -> Any:
         return self._llvm.Target.from_default_triple().create_target_machine(
             **self._target, jit=True
         )
 
-    def _load(self, source: str) -> Compiled:
+    def _load(self, source: str, name: str) -> Compiled:
         llvm, image = self._llvm, self._disk.get(source, lambda: self._image(source))
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._machine())
         engine.add_object_file(llvm.ObjectFileRef.from_data(image))
         engine.finalize_object()
-        return Compiled(engine)
+        return Compiled(engine, name, self._dropped)
 
     def _image(self, source: str) -> bytes:
         llvm, target = self._llvm, self._machine()
@@ -99,4 +112,6 @@ class Machine:
             return bytes(target.emit_object(module))
 
 
-machine = functools.cache(Machine)
+@functools.cache
+def machine() -> Machine:
+    return uninterrupted(Machine)

@@ -7,13 +7,13 @@ parts alone. Helpers spin for a moment after a run, and then sleep.
 
 import ctypes
 import functools
-import os
 import struct
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from ctypes import c_int64, c_void_p
 
+from cudnnwrap.core.forking import in_forked_child
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.native.code import Cell, Code, Pointer, Value
 from cudnnwrap.cpu.native.machine import machine
@@ -53,8 +53,8 @@ class Routine(Code):
 
     def finish(self, result: Value | int = 0) -> Callable[..., "Calls"]:
         """A function from addresses to the job."""
-        compiled, parts = machine().compile(self.source(result)), self.parts
-        function, given = compiled.address("part"), self._given
+        compiled, parts = machine().compile(self.source(result), "part"), self.parts
+        function, given = compiled.address, self._given
 
         def bind(*addresses: int, fallback: Job | None = None) -> Calls:
             arguments = (c_void_p * (len(given) + len(addresses)))(*given, *addresses)
@@ -101,13 +101,11 @@ class _Team:
         self.size = size
         """In threads, with the caller's."""
         self.words = (c_int64 * (_SLOTS + MOST_PARTS))()
-        self._code = [machine().compile(source) for source in (_run(), _serve())]
+        self._code = machine().compile(_run(), "run"), machine().compile(_serve(), "serve")
         self.run = ctypes.CFUNCTYPE(c_int64, c_void_p, c_void_p, *[c_int64] * 3)(
-            self._code[0].address("run")
+            self._code[0].address
         )
-        self._serve = ctypes.CFUNCTYPE(c_int64, c_void_p, c_int64, c_int64)(
-            self._code[1].address("serve")
-        )
+        self._serve = ctypes.CFUNCTYPE(c_int64, c_void_p, c_int64, c_int64)(self._code[1].address)
         self._asleep: list[threading.Lock] = []
         with suppress(RuntimeError):  # as Python exits it may refuse; the caller then does all
             for number in range(1, size):
@@ -131,8 +129,7 @@ class _Team:
 
 
 _team = functools.cache(_Team)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_team.cache_clear)
+in_forked_child(_team.cache_clear)
 
 
 def _read(word: Pointer) -> Value:
