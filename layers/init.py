@@ -1,4 +1,4 @@
-"""Initial weights, from the handler's cuRAND. Kaiming is He, and Xavier is Glorot."""
+"""Initial weights, which one seed makes the same on every device. Kaiming is He, Xavier Glorot."""
 
 import math
 
@@ -8,10 +8,8 @@ from layers.state import Array
 
 def _drawn(handler: cw.Handler, shape: tuple[int, ...], normal: bool) -> Array:
     """Standard normal, or even from -1 to 1."""
-    descriptor = cw.TensorDescriptor(shape)
-    buffer = handler.allocate(descriptor.nbytes)
-    (handler.curand.normal if normal else handler.curand.uniform)(descriptor)(buffer)
-    return buffer.read(descriptor) if normal else 2 * buffer.read(descriptor) - 1
+    values = handler.curand.array(shape, normal)
+    return values if normal else 2 * values - 1
 
 
 def uniform_weights(shape: tuple[int, ...], fan_in: int) -> cw.Variable:

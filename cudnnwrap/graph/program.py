@@ -170,7 +170,8 @@ class Program:
                 split = len(operation.inputs)
                 for places in (step.places[:split], step.places[split:]):
                     total += sum(place.descriptor.nbytes for place in set(places))
-                total += 2 * operation.workspace_size * (operation.launches > 1)  # partial sums
+                if operation.launches > 1 and not products:  # partial sums
+                    total += 2 * operation.workspace_size
         return total
 
 

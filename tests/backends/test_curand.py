@@ -45,3 +45,11 @@ def test_generators_differ_and_offsets_skip(h):
             h.curand.seed(7, 5, generator)
             np.testing.assert_array_equal(draw(h, uniform)[:7], whole[5:])
     assert len(sequences) == len(cw.GeneratorType)
+
+
+@pytest.mark.parametrize("normal", [False, True])
+def test_an_array_is_the_same_on_every_device(h, normal):
+    with cw.Handler("cpu", seed=h.seed) as cpu:
+        prepare = cpu.curand.normal if normal else cpu.curand.uniform
+        expected = draw(cpu, prepare(cw.TensorDescriptor((3, 5))))
+    np.testing.assert_array_equal(h.curand.array((3, 5), normal), expected, strict=True)

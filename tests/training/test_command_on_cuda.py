@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import cudnnwrap as cw
 import layers
-from layers.cli import main, runs
+from layers.cli import main
 from tests.checks.launched import launched
 from tests.standin.card import CARDS
 from tests.training.idx_files import encode
@@ -32,21 +31,6 @@ def write_part_of_the_sample(folder):
     return folder
 
 
-@pytest.fixture
-def cpu_starts_like_cuda(standin, monkeypatch):
-    """From one seed, cuRAND and NumPy draw different initial weights. All other draws agree."""
-    build = runs.build
-
-    def build_with_weights_from_cuda(*arguments):
-        with cw.Handler("cuda", seed=0):
-            state = {name: x.numpy() for name, x in build(*arguments).state_dict().items()}
-        net = build(*arguments)
-        net.load_state_dict(state)
-        return net
-
-    monkeypatch.setattr(runs, "build", build_with_weights_from_cuda)
-
-
 def assert_kernels_ran_from_ptx(scratch, card):
     """The stand-in's folder holds NVRTC's PTX for this card, and a host library of each kernel."""
     modules = [path.read_text() for path in scratch.glob("*/*.ptx")]
@@ -58,7 +42,6 @@ def assert_kernels_ran_from_ptx(scratch, card):
 
 # Rounding errors grow from epoch to epoch. Another seed moves the first loss by 5%, and a rate
 # that is a tenth higher moves the second by 3%.
-@pytest.mark.usefixtures("cpu_starts_like_cuda")
 @pytest.mark.parametrize(
     ("card", "dtype", "tolerances"),
     [("T4", "float32", (1e-4, 2e-3, 5e-3)), ("H100", "bfloat16", (0.015, 0.015, 0.03))],

@@ -3,11 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
-from cudnnwrap.core.arguments import integer, number
+import numpy as np
+
+from cudnnwrap.core.arguments import Ints, integer, integers, number
 from cudnnwrap.core.buffer import Buffer
-from cudnnwrap.core.descriptors import TensorDescriptor, require_dense
+from cudnnwrap.core.descriptors import Array, TensorDescriptor, require_dense
 from cudnnwrap.core.enums import GeneratorType
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError
+from cudnnwrap.core.host_random import HostGenerator
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.core.runtime import Runtime
 from cudnnwrap.core.stream import Task
@@ -35,6 +38,20 @@ class Curand(ABC):
         with self._runtime.lock:
             self._runtime.check_open()
             self._seed(seed, offset, generator)
+            self._host = HostGenerator(seed, offset, generator)
+
+    def array(self, shape: Ints, normal: bool = False) -> Array:
+        """A float32 NumPy array that is drawn on the host, so one seed gives it on every device.
+
+        Args:
+            shape: of the array.
+            normal: standard normal values, rather than uniform ones in (0, 1].
+        """
+        values = np.empty(integers(shape, "shape", least=1), np.float32)
+        with self._runtime.lock:
+            self._runtime.check_open()
+            (self._host.normal if normal else self._host.uniform)(values.reshape(-1))
+        return values
 
     def uniform(self, output: TensorDescriptor) -> Operation:
         """Values in (0, 1]."""
