@@ -55,7 +55,7 @@ def entry(name, value):
 def signature(name, value):
     """From the object, so that a class shows the arguments that it inherits."""
     if inspect.isclass(value) and (
-        issubclass(value, Enum | Exception) or inspect.isabstract(value)
+        issubclass(value, Enum | BaseException) or inspect.isabstract(value)
     ):
         return ""
     text = re.sub(r"\b(\w+\.)+(?=[A-Z])|~|: \*<.*?>", "", f"{name}{inspect.signature(value)}")

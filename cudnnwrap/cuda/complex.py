@@ -23,6 +23,7 @@ CW_COMPLEX CW_Z operator/(CW_Z a, CW_Z b) {  // Smith's method, which squares no
 }
 CW_COMPLEX bool operator==(CW_Z a, CW_Z b) { return a.re == b.re && a.im == b.im; }
 CW_COMPLEX bool operator!=(CW_Z a, CW_Z b) { return !(a == b); }
+CW_COMPLEX CW_Z cw_conj(CW_Z a) { return {a.re, -a.im}; }
 CW_COMPLEX CW_Z exp(CW_Z a) {
   const T size = exp(a.re);
   return {size * (T)cos(a.im), a.im == 0 ? a.im : size * (T)sin(a.im)};

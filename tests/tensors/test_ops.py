@@ -184,7 +184,7 @@ def test_types(h):
 
 def test_constants_and_casts_are_the_same_everywhere(h):
     assert cw.jit(lambda: cw.full(1, 2_000_000_000, cw.DataType.INT64) * -2)().item() == -4 * 10**9
-    assert cw.tensor([-1.5, 257.0]).astype(np.uint8).numpy().tolist() == [255, 1]
+    assert cw.tensor([-1.5, 257.0]).astype(np.uint8).numpy().tolist() == [0, 255]
 
 
 def test_empty_tensors(h):

@@ -203,8 +203,7 @@ row("where", SELECTION, routines.select, "{0} ? {1} : {2}",
     lambda g, y, c, a, b: (None, where(c, g, 0), where(c, 0, g)), complex=True)
 
 # Their derivatives follow PyTorch: the cotangent of z = x + iy is dL/dx + i dL/dy.
-row("conj", ANY, np.conjugate, "decltype({0})({0}.re, -{0}.im)",
-    lambda g, y, z: (apply("conj", g),), complex=True)
+row("conj", ANY, np.conjugate, "cw_conj({0})", lambda g, y, z: (apply("conj", g),), complex=True)
 row("angle", PART, routines.part("angle"), "atan2{f}({0}.im, {0}.re)", complex=True,
     derivative=lambda g, y, z: _angle_derivative(g, abs(z), 1j * z))
 row("_modulus", PART, np.abs, "hypot{f}({0}.re, {0}.im)",

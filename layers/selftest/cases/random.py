@@ -41,6 +41,8 @@ def seeds(t: Trial) -> None:
     t.check("the same seed", draw(7), first, 0)
     t.check("another seed differs", np.mean(draw(8) != first) > 0.99, True, 0)
     t.check("an offset", draw(7, 5)[:-5], first[5:], 0)
+    t.h.curand.seed(7)
+    t.check("an array on the host", t.h.curand.array(1000))
 
 
 def dropout(t: Trial) -> None:
