@@ -39,8 +39,6 @@ def can_compile(case):
 def test_case(device, case, request, monkeypatch):
     if device == "standin":
         request.getfixturevalue("standin")
-    if device != "cpu" and case.dtype.is_complex:
-        request.applymarker(pytest.mark.xfail(reason="NVRTC refuses conj in a vector of complex64"))
     compiled, compile = [], machine.Machine.compile
     monkeypatch.setattr(machine.Machine, "compile", lambda *a: compiled.append(a) or compile(*a))
     try:

@@ -100,7 +100,6 @@ def test_all_of_it_through_the_real_bindings_with_a_sticky_fault():
     rows = results(printed)
     assert list(rows) == [case.name for case in CASES], printed
     failed = {name: result for name, result in rows.items() if result != "ok"}
-    failed.pop("elementwise complex complex64", None)  # NVRTC refuses conj in such a vector
     assert failed == {"collectives on one rank float32": "ERROR"}, printed
     assert " in collectives\n" in printed and "later cases ran in a new process" in printed
 

@@ -98,8 +98,12 @@ def _widened(x: Node) -> Node:
 
 def _moments(x: Node) -> list[Node]:
     axes, count = (0, *range(2, x.ndim)), max(x.size // max(x.shape[1], 1), 1)
-    moments = formulas.mean_of(x, axes, count), formulas.variance_of(x, axes, count)
-    return [reshape(moment, (-1,)) for moment in moments]
+    mean, _, variance = _own_moments(x, axes, count)
+    return [reshape(moment, (-1,)) for moment in (mean, variance)]
+
+
+def _own_moments(x: Node, axes: tuple[int, ...], count: int) -> tuple[Node, Node, Node]:
+    return formulas.moments(x, first_along(x, axes).detach() if x.size else 0, axes, count)
 
 
 def _per_channel(x: Node, *vectors: Node) -> list[Node]:
@@ -127,8 +131,7 @@ def _standardized(
 ) -> tuple[Node, Node, Node]:
     """x by its own moments, and those. A weight and a bias must not vary along the axes."""
     count, (weight, bias) = math.prod(x.shape[axis] for axis in axes), affine or (1, 0)
-    origin = first_along(x, axes).detach() if x.size else 0
-    mean, remainder, variance = formulas.moments(x, origin, axes, count)
+    mean, remainder, variance = _own_moments(x, axes, count)
     inverse = formulas.inverse_deviation(variance, eps)
     # The mean's remainder moves all values alike, so it joins the bias and costs no more work.
     offset = remainder * inverse
