@@ -11,6 +11,8 @@ train: .venv/$(if $(DRIVER),cuda12,base).ready
 
 test: .venv/test.ready
 	.venv/bin/python $(PYTEST) -m "not long" $(ARGS)
+# A process has one libcuda.so.1, so beside a real driver the stand-in needs a run of its own.
+	$(if $(and $(DRIVER),$(if $(ARGS),,all)),.venv/bin/python $(PYTEST) -m "not long" --devices standin)
 
 test-long: .venv/test.ready
 	.venv/bin/python $(PYTEST) -m long
