@@ -12,21 +12,19 @@ __device__ __forceinline__ float cw_from_bfloat16(unsigned short h) {
   return __uint_as_float((unsigned)h << 16);
 }
 __device__ __forceinline__ unsigned short cw_to_bfloat16(float x) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+#if __CUDA_ARCH__ >= 800
   unsigned short h; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(h) : "f"(x)); return h;
 #else
   const unsigned u = __float_as_uint(x);
   return x != x ? 0x7fff : (u + 0x7fff + (u >> 16 & 1)) >> 16;
 #endif
 }
-#ifdef __CUDA_ARCH__
 __device__ __forceinline__ float cw_from_float16(unsigned short h) {
   float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(h)); return x;
 }
 __device__ __forceinline__ unsigned short cw_to_float16(float x) {
   unsigned short h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(x)); return h;
 }
-#endif
 __device__ __forceinline__ long long cw_checked(long long index, long long limit, long long code,
                                                 long long* flag) {
   if (index >= 0 && index < limit) return index;

@@ -14,15 +14,13 @@ def moments(x: Operand, origin: Any, axes: Axes, count: int) -> tuple[Any, Any, 
     Dividing by a small deviation would amplify the rounding of a large mean. So the values are
     measured from `origin`, which is one of them.
     """
-    distance = (x - origin).reduce("sum", axes) / count
-    mean = origin + distance
+    distance, plain = (x - origin).reduce("sum", axes) / count, x.reduce("sum", axes) / count
+    helps = abs(distance) < abs(plain)  # not if the origin is an outlier
+    mean = where(helps, origin + distance, plain)
+    remainder = where(helps, distance - (mean - origin), 0).detach()
     variance = (x - origin).reduce("spread", axes) / count
     # An overflow must show. As infinity it would normalise all values to 0.
-    return (
-        mean,
-        (distance - (mean - origin)).detach(),
-        where(variance < math.inf, variance, math.nan),
-    )
+    return mean, remainder, where(variance < math.inf, variance, math.nan)
 
 
 def inverse_deviation(variance: Operand, eps: float) -> Any:
