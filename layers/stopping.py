@@ -24,6 +24,9 @@ class Terminated(SystemExit, KeyboardInterrupt):
 
     code: int
 
+    def __init__(self, code: int) -> None:
+        super().__init__(code)
+
 
 class StopRequest:
     """The number of the signal that has come, or 0."""

@@ -73,7 +73,9 @@ with cw.Handler("cpu"):
 """
 
 
-@pytest.mark.parametrize(("name", "status"), [("SIGTERM", 143), ("SIGHUP", 129)])
+@pytest.mark.parametrize(
+    ("name", "status"), [("SIGTERM", 143), pytest.param("SIGHUP", 129, marks=pytest.mark.long)]
+)
 def test_a_terminated_script_saves_and_exits_quietly(tmp_path, name, status):
     command = [sys.executable, "-Wignore", "-c", STOPPED, tmp_path / "run", name]
     done = subprocess.run(command, capture_output=True, text=True, check=False)

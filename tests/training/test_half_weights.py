@@ -38,7 +38,7 @@ def test_small_updates_add_up(h, run):
 
 
 @pytest.mark.parametrize("mode", cw.TrainMode)
-@pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16])
+@pytest.mark.parametrize("dtype", [FLOAT16, pytest.param(BFLOAT16, marks=pytest.mark.long)])
 def test_the_copy_moves_as_a_float32_weight(cpu, mode, dtype):
     options = {"weight_decay": 0.1, "accumulate": 2, "project": lambda w: w * 0.9999}
     half, full = (Run(each, cw.jit, mode, **options) for each in (dtype, FLOAT32))
