@@ -8,10 +8,9 @@ from cudnnwrap.core.errors import ArgumentTypeError, ShapeError, StateError
 from cudnnwrap.core.operation import Operation
 from cudnnwrap.graph.ops import operation as operations
 from cudnnwrap.tensor import tape
-from cudnnwrap.tensor.functions.creation import zeros_like
 from cudnnwrap.tensor.modes import modes
 from cudnnwrap.tensor.readings import readings_of
-from cudnnwrap.tensor.tensor import Tensor, as_tensor, run, session_of
+from cudnnwrap.tensor.tensor import Tensor, as_tensor, filled, run, session_of
 from cudnnwrap.tensor.value import Deferred
 
 
@@ -70,7 +69,9 @@ def custom_op(forward: Callable[..., Any], derivative: Callable[..., Any]) -> Ca
 
 
 def _cotangent_of(x: Tensor, given: Any) -> Tensor:
-    g = zeros_like(x) if given is None else as_tensor(given, x.session, x.dtype).astype(x.dtype)
+    if given is None:
+        return filled(x.session, x.shape, 0, x.dtype)
+    g = as_tensor(given, x.session, x.dtype).astype(x.dtype)
     if g.shape != x.shape:
         raise ShapeError(f"a derivative gave a cotangent of shape {g.shape} for an input {x.shape}")
     return g
