@@ -3,11 +3,10 @@
 import ctypes
 from typing import Any
 
-from cudnnwrap.core.collector import collector_paused
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import DeviceError, LibraryError, NoDeviceError
 from cudnnwrap.cuda.bindings import driver
-from cudnnwrap.cuda.ownership import CAPTURING, Owned, PendingWork, PrimaryContext
+from cudnnwrap.cuda.ownership import Owned, PendingWork, PrimaryContext, capture_lock
 
 __all__ = ["Context", "Owned", "scale_of"]
 
@@ -65,7 +64,7 @@ class Context:
 
     def sync(self) -> None:
         """Waits for the whole device, which no finalizer may do."""
-        with CAPTURING, collector_paused():
+        with capture_lock():
             self.bind()
             self.driver.cuCtxSynchronize()
             self.pending.forget_finished()

@@ -8,8 +8,8 @@ import ctypes
 import os
 import weakref
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Self
 
@@ -21,12 +21,18 @@ from cudnnwrap.cuda.bindings.driver import Checked
 
 Destructor = Callable[[int], object]
 
-CAPTURING = process_lock()
-"""Held during a native capture of ours, and while a finalizer waits.
-
-The collector is paused under it: it would take a pool's lock, whose holder may wait for this one.
-"""
+_capture_lock = process_lock()
 _postponed: deque[Callable[[], None]] = deque()
+
+
+@contextmanager
+def capture_lock() -> Iterator[None]:
+    """Held during a native capture of ours, and during any wait that would break one.
+
+    The collector is paused first, since a finalizer may want a lock whose holder wants this one.
+    """
+    with collector_paused(), _capture_lock:
+        yield
 
 
 class Owned:
@@ -89,7 +95,7 @@ def _postpone(destroy: Destructor, value: int) -> None:
 
 def destroy_postponed() -> None:
     """Destroys what finalizers could not. It may wait for the whole device."""
-    with CAPTURING, collector_paused():
+    with capture_lock():
         for _ in range(len(_postponed)):
             _postponed.popleft()()
 
@@ -143,7 +149,7 @@ class PendingWork:
         return Owned(handle, self._primary.at_once(self._destroy_stream))
 
     def _destroy_stream(self, handle: int) -> None:
-        with CAPTURING, collector_paused():
+        with capture_lock():
             self._streams.discard(handle)
             try:
                 self.forget_finished()
@@ -173,7 +179,7 @@ class PendingWork:
         return self._primary.at_once(partial(self._wait_and_destroy, destroy))
 
     def _wait_and_destroy(self, destroy: Destructor, value: int) -> None:
-        with CAPTURING, collector_paused():
+        with capture_lock():
             with suppress(LibraryError):
                 if any(map(self.is_capturing, list(self._streams))):  # a wait would break that
                     raise _NotYet

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from cudnnwrap.core.collector import collector_paused
 from cudnnwrap.core.enums import StreamPriority
 from cudnnwrap.core.errors import ArgumentError, LibraryError
 from cudnnwrap.core.stream import Event, Stream, Streams, Task, Turn
 from cudnnwrap.cuda.bindings.driver import NOT_READY
 from cudnnwrap.cuda.context import Context
-from cudnnwrap.cuda.ownership import CAPTURING, Owned
+from cudnnwrap.cuda.ownership import Owned, capture_lock
 
 HOST_ARRAYS: set[int] = set()
 """The ids of arrays over managed memory that the host may not touch while any kernel runs."""
@@ -70,7 +69,7 @@ class CudaStream(Stream):
         cu, context = self.context.driver, self.context
         own = CudaStreams(context).create(self.priority)  # a borrowed one may not allow capture
         side = CudaStreams(context).create(self.priority) if any(t.aside for t in turns) else own
-        with CAPTURING, collector_paused():  # freeing memory would wait for the device
+        with capture_lock():
             # Relaxed, since a library may load a kernel or allocate on its first use.
             mode = cu.module.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
             cu.cuStreamBeginCapture(own.handle, mode)

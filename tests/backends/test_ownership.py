@@ -10,6 +10,7 @@ import pytest
 
 import cudnnwrap as cw
 from cudnnwrap.core.lifetime import sentinel
+from cudnnwrap.cuda import ownership
 from cudnnwrap.cuda.ownership import destroy_postponed
 from tests.standin import StandIn
 from tests.standin.card import H100
@@ -141,6 +142,26 @@ def test_nor_one_on_our_own_stream(standin):
             h.trim()
         assert standin.live()["device memory"] == 1
     assert not standin.live()["device memory"]
+
+
+def test_the_collector_never_starts_under_the_capture_lock(standin):
+    """A user's finalizer may want a pool's lock, whose holder may be waiting for this one."""
+    held, thresholds = [], gc.get_threshold()
+
+    def note(phase, info):
+        held.append(ownership._capture_lock._is_owned())
+
+    gc.callbacks.append(note)
+    gc.set_threshold(1)
+    try:
+        with cw.Handler("cuda") as h:
+            with h.capture():
+                h.allocate(8).fill(0)
+            h.trim()
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(note)
+    assert held and not any(held)
 
 
 def test_what_holds_borrowed_memory_can_be_printed(h, make_handler):
