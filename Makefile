@@ -4,7 +4,7 @@ LINUX := $(filter Linux,$(shell uname -s))
 DRIVER := $(shell $(PYTHON) -c "import ctypes; ctypes.CDLL('libcuda.so.1'); print('yes')" 2>/dev/null)
 PYTEST := -m pytest -q -n 2
 
-.PHONY: train test test-long parity lint docs test-numpy test-cuda13 benchmark
+.PHONY: train test test-long parity lint docs test-numpy test-newest test-cuda13 benchmark
 
 train: .venv/$(if $(DRIVER),cuda12,base).ready
 	.venv/bin/cudnnwrap train $(ARGS)
@@ -21,6 +21,10 @@ test-long: .venv/test.ready
 # Without the cpu extra's compiled code.
 test-numpy: .venv/test.ready
 	CUDNNWRAP_NUMPY_ONLY=1 .venv/bin/python $(PYTEST) --devices cpu tests/backends tests/tensors tests/training/test_whole_step.py
+
+# jit reads bytecode, which differs from one Python to the next.
+test-newest: .venv-newest/ready
+	.venv-newest/bin/python $(PYTEST) --devices cpu tests/tensors/test_jit*.py tests/training/test_whole_step.py
 
 parity: .venv-parity/ready
 	.venv-parity/bin/python -m pytest -q tests/parity
@@ -55,6 +59,8 @@ benchmark: .venv/test.ready .venv-parity/ready
 .venv/lint.ready: INSTALL = --group lint -e .
 .venv/docs.ready: INSTALL = --group docs -e .
 .venv-parity/ready: INSTALL = --group test --group parity -e .
+.venv-newest/made: override PYTHON = $(or $(shell .ci/newest-python),$(error found no newer Python))
+.venv-newest/ready: INSTALL = --group jit -e .
 .venv-cuda13/ready: INSTALL = --group test -e ".[cuda13]"
 
 .venv/%.ready: .venv/made pyproject.toml

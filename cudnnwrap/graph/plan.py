@@ -22,6 +22,9 @@ class Timing(NamedTuple):
 class Plan:
     """A compiled function. Printing it lists its steps, its buffers and its peak memory."""
 
+    cause: str | None = None
+    """Why the latest call of its jitted function ran the Python, if no replay can do without."""
+
     def __init__(
         self,
         handler: Handler,
@@ -123,6 +126,8 @@ class Plan:
             f"{program.launches} launches; {program.multiplications:,} multiplications in "
             f"products, and {program.traffic(products=False):,} bytes moved outside them",
         ]
+        if self.cause:
+            lines.append(f"The function's Python runs at every call, since {self.cause}")
         for number, (label, (reads, writes)) in enumerate(zip(self.steps, flow), 1):
             branch = "  " + "aside: " * program.aside[number - 1]
             lines.append(f"{number:4}{branch}{' '.join(writes)} = {label} ({' '.join(reads)})")

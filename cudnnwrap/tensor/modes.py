@@ -1,12 +1,15 @@
 """What this thread's ops do at the moment: keep a tape, cast down, or only be recorded."""
 
+import functools
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentError
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class _Modes(threading.local):
@@ -22,22 +25,40 @@ class _Modes(threading.local):
 modes = _Modes()
 
 
-@contextmanager
-def setting(name: str, value: object) -> Iterator[None]:
-    previous = getattr(modes, name)
-    setattr(modes, name, value)
-    try:
-        yield
-    finally:
-        setattr(modes, name, previous)
+class setting:
+    """Sets one of the modes for a block, or as a decorator for each call.
+
+    It is no generator, since `jit` would have to follow and guard the code of `contextlib`.
+    """
+
+    def __init__(self, name: str, value: object) -> None:
+        self._name, self._value = name, value
+        self._previous: list[object] = []
+
+    def __enter__(self) -> None:
+        self._previous.append(getattr(modes, self._name))
+        setattr(modes, self._name, self._value)
+
+    def __exit__(self, *error: object) -> None:
+        setattr(modes, self._name, self._previous.pop())
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        name, value = self._name, self._value
+
+        @functools.wraps(function)
+        def within(*args: P.args, **kwargs: P.kwargs) -> R:
+            with setting(name, value):
+                return function(*args, **kwargs)
+
+        return within
 
 
-def no_grad() -> AbstractContextManager[None]:
+def no_grad() -> setting:
     """Within this block, ops keep nothing for a later `backward()`."""
     return setting("gradients", False)
 
 
-def autocast(dtype: DataType | None = DataType.BFLOAT16) -> AbstractContextManager[None]:
+def autocast(dtype: DataType | None = DataType.BFLOAT16) -> setting:
     """Within this block, float32 convolutions and matrix products run in `dtype`.
 
     Weights and their gradients stay float32, as do statistics and losses. None turns it off.

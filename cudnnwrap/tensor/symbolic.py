@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cudnnwrap.core.arguments import Ints, integers
+from cudnnwrap.core.collector import collector_paused
 from cudnnwrap.core.descriptors import dense
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
@@ -11,6 +12,7 @@ from cudnnwrap.core.expr.scalar import in_order
 from cudnnwrap.graph.ops.layout import packed
 from cudnnwrap.tensor import tape, tree
 from cudnnwrap.tensor.jit.executable import Executable
+from cudnnwrap.tensor.jit.recording import Recording
 from cudnnwrap.tensor.jit.trace import Trace
 from cudnnwrap.tensor.modes import modes, no_grad
 from cudnnwrap.tensor.session import current_session
@@ -79,8 +81,9 @@ class Compiled(Executable):
 
         names = [x.name or f"placeholder {number}" for number, x in enumerate(self._placeholders)]
         structure = tree.flatten((tuple(self._placeholders), {}), [])
-        with no_grad():
-            self._trace = Trace(roots[0].session, build, structure, self._placeholders, names)
+        with no_grad(), collector_paused():
+            recording = Recording(roots[0].session)
+            self._trace = Trace(recording, build, structure, self._placeholders, names)
         super().__init__(roots[0].session, self._trace)
 
     def __call__(self, feeds: Mapping[Tensor, Any] | None = None) -> Any:

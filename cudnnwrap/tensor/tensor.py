@@ -25,14 +25,13 @@ from cudnnwrap.core.expr.promotion import (
 from cudnnwrap.core.expr.table import TABLE
 from cudnnwrap.graph.composed import basic
 from cudnnwrap.graph.ops import layout
-from cudnnwrap.graph.ops.elementwise import constant
 from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.handler import Handler
 from cudnnwrap.tensor import tape
 from cudnnwrap.tensor.methods import ArrayMethods
 from cudnnwrap.tensor.modes import modes, no_grad
 from cudnnwrap.tensor.session import Session, Storage, current_session
-from cudnnwrap.tensor.value import Function, Options, Recorded, Stored, call, check_session
+from cudnnwrap.tensor.value import Function, Options, Stored, call, check_session
 
 
 class Tensor(ArrayMethods["Tensor"], Operand):
@@ -300,20 +299,15 @@ def as_tensor(data: Any, session: Session, dtype: DataType | None = None) -> Ten
     array = host_array(data, dtype)
     if (recording := modes.recording) is None:
         return upload(session, array)
-    # A plan can round an array at each call, but cannot check that integers stay exact.
-    rounds = dtype is not None and dtype.is_inexact and isinstance(data, np.ndarray)
-    if rounds and any(data.dtype == member.dtype for member in DataType):
-        node = recording.array(data).astype(dtype)
-    else:
-        node = recording.array(array)
-    return Tensor.make(session, node.descriptor, Recorded(node, recording))
+    tensor: Tensor = recording.tensor(recording.array(array))
+    return tensor
 
 
 def as_scalar(value: Scalar, session: Session, dtype: DataType) -> Tensor:
-    """Outside a recording a number is an operand, so that one kernel serves all values."""
+    """A number is an operand, so that one kernel serves all values."""
     if (recording := modes.recording) is not None:
-        node = constant(value, dtype)
-        return Tensor.make(session, node.descriptor, Recorded(node, recording))
+        recorded: Tensor = recording.tensor(recording.scalar(value, dtype))
+        return recorded
     scalar: Tensor = session.scalars.get(
         (repr(value), dtype),
         lambda: upload(session, np.array(exactly(value, dtype), dtype.dtype), number=value),

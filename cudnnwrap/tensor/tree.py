@@ -1,8 +1,12 @@
 """Nested tuples, lists, dicts and dataclasses of tensors, as a structure and its leaves."""
 
+import enum
+import operator
+import struct
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import fields
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -11,7 +15,50 @@ from cudnnwrap.tensor.tensor import Tensor
 
 Structure = tuple[type, Any, tuple[Any, ...]] | None
 """A container's type, its keys if it has any, and its items' structures. None is a leaf."""
-_DATA = frozenset([Tensor, np.ndarray])
+_DATA, _NAMES = frozenset([Tensor, np.ndarray]), frozenset([str])
+_BY_VALUE = frozenset([type(None), bool, int, str, bytes, type(Ellipsis)])
+_BY_BITS = frozenset([float, complex, *np.sctypeDict.values()]) - {np.void, np.object_}
+PLAIN = *_BY_VALUE, float, complex, range, np.generic, np.dtype, enum.Enum
+
+
+def is_plain(value: object) -> bool:
+    """Whether it never changes, and refers to nothing that does."""
+    kind = type(value)
+    return kind in _BY_VALUE or kind in _BY_BITS or kind is range or issubclass(kind, np.dtype)
+
+
+def identity(value: Any) -> Hashable:
+    """Equal for values that a function cannot tell apart, as it can 2 from 2.0, and 0.0 from -0.0.
+
+    Where that is a value's id, the value must be kept alive.
+    """
+    kind: Any = type(value)
+    if kind in _BY_VALUE or issubclass(kind, np.dtype):
+        return kind, value
+    if kind is float or kind is complex:
+        return kind, struct.pack("dd", value.real, value.imag)
+    if kind in _BY_BITS:
+        return kind, value.dtype, value.tobytes()
+    if kind is slice or kind is range:
+        return kind, identity((value.start, value.stop, value.step))
+    if kind is MethodType:
+        return kind, id(value.__self__), id(value.__func__)
+    return (kind, *map(identity, value)) if kind is tuple or kind is frozenset else id(value)
+
+
+def same(a: Any, b: Any) -> bool:
+    if type(a) is tuple and type(b) is tuple and len(a) == len(b):
+        return all(map(operator.is_, a, b)) or all(map(same, a, b))
+    return a is b or identity(a) == identity(b)
+
+
+def tensor_fields(value: Any) -> tuple[str, ...]:
+    """The names of a dataclass's fields, if all of them hold tensors or arrays."""
+    if not hasattr(type(value), "__dataclass_fields__"):
+        return ()
+    names = tuple([each.name for each in fields(value)])
+    values = (getattr(value, name, None) for name in names)
+    return names if all(type(x) is Tensor or isinstance(x, np.ndarray) for x in values) else ()
 
 
 def flatten(tree: Any, leaves: list[Any]) -> Structure:
@@ -19,16 +66,28 @@ def flatten(tree: Any, leaves: list[Any]) -> Structure:
     if kind is tuple or kind is list or (isinstance(tree, tuple) and hasattr(tree, "_fields")):
         return kind, None, tuple([flatten(item, leaves) for item in tree])
     if kind is dict or kind is OrderedDict:
-        return kind, tuple(tree), tuple([flatten(item, leaves) for item in tree.values()])
-    if hasattr(kind, "__dataclass_fields__"):
-        values = [getattr(tree, each.name, None) for each in fields(tree)]
-        if values and all(
-            type(value) is Tensor or isinstance(value, np.ndarray) for value in values
-        ):
-            leaves += values
-            return kind, tuple(each.name for each in fields(tree)), (None,) * len(values)
+        keys = tuple(tree) if _NAMES.issuperset(map(type, tree)) else _Keys(tree)
+        return kind, keys, tuple([flatten(item, leaves) for item in tree.values()])
+    if kind not in _DATA and (names := tensor_fields(tree)):
+        leaves += [getattr(tree, name) for name in names]
+        return kind, names, (None,) * len(names)
     leaves.append(tree)
     return None
+
+
+class _Keys(tuple[Any, ...]):
+    """A dict's keys, which are equal to others only if they are the same."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, tuple) and same(tuple(self), tuple(other))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(identity(tuple(self)))
 
 
 def flatten_call(args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]) -> Structure:

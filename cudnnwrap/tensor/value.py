@@ -44,7 +44,7 @@ class Stored:
 
 
 class Recorded(NamedTuple):
-    node: Node
+    number: int
     recording: Any
 
 
@@ -104,11 +104,12 @@ class Value:
         raise symbolic() if self.is_symbolic else escaped()
 
     def check_readable(self) -> None:
-        if modes.recording is not None:
-            raise StateError(
+        if (recording := modes.recording) is not None:
+            recording.refusal = StateError(
                 "a tensor's value cannot be read while jit records, since later calls would not "
                 "read it again; return the tensor and read it outside, and use cw.where for `if`"
             )
+            raise recording.refusal
         self.buffer()
         self.session.raise_fault()
 
@@ -163,8 +164,8 @@ def call(
             check_session(session, operands)
         stored, has_history = stored and type(x.data) is Stored, has_history or x.origin is not None
     if (recording := modes.recording) is not None:
-        nodes = as_tuple(function(*map(recording.node_of, operands), **dict(options)))
-        results = [kind.make(session, x.descriptor, Recorded(x, recording)) for x in nodes]
+        numbers = recording.apply(function, list(map(recording.number_of, operands)), options)
+        results = list(map(recording.tensor, numbers))
     elif stored:
         results = _run(kind, session, function, operands, options)
     else:

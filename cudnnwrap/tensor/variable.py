@@ -23,8 +23,7 @@ from cudnnwrap.tensor.readings import NO_READINGS, Reading
 from cudnnwrap.tensor.session import Storage, session_for
 from cudnnwrap.tensor.tape import Gradient
 from cudnnwrap.tensor.tensor import Tensor, as_tensor, host_array, session_of
-from cudnnwrap.tensor.value import Function, Recorded, Stored, as_tuple, check_session
-from cudnnwrap.tensor.watched import Watched
+from cudnnwrap.tensor.value import Function, Options, Stored, as_tuple, check_session
 
 
 def _in_place(name: str) -> Any:
@@ -95,7 +94,6 @@ class Variable(Tensor):
         if wanted and not self.dtype.is_inexact:
             raise ArgumentTypeError(f"a variable of {self.dtype} can have no gradient")
         self._requires_grad, self._frozen = bool(wanted), self._frozen and not wanted
-        Watched.changed()
 
     @property
     def frozen(self) -> bool:
@@ -117,7 +115,6 @@ class Variable(Tensor):
     @retired.setter
     def retired(self, retired: bool) -> None:
         self._retired = retired
-        Watched.changed()
 
     @property
     def gradient(self) -> Gradient:
@@ -154,8 +151,7 @@ class Variable(Tensor):
 
     def current(self) -> Tensor:
         if (recording := modes.recording) is not None:
-            node = recording.value(self)
-            value = Tensor.make(self.session, node.descriptor, Recorded(node, recording))
+            value: Tensor = recording.tensor(recording.value(self))
         else:
             with self.session.lock:
                 storage = self.lent() if self.lent else None
@@ -240,6 +236,11 @@ def _assigned(old: Node, new: Node) -> Node:
     return new
 
 
+def _new_values(*nodes: Node, formula: Function, count: int, options: Options) -> list[Node]:
+    values = zip(nodes[:count], as_tuple(formula(*nodes, **dict(options))), strict=True)
+    return [broadcast_to(value.astype(x.dtype), x.shape) for x, value in values]
+
+
 def update(
     formula: Function, variables: Sequence[Variable], *operands: Any, **options: Any
 ) -> None:
@@ -255,21 +256,20 @@ def update(
     tensors = [as_tensor(operand, session) for operand in operands]
     check_session(session, [*variables, *tensors])
 
-    def new_values(nodes: Sequence[Node]) -> list[Node]:
-        values = zip(variables, as_tuple(formula(*nodes, **options)), strict=True)
-        return [broadcast_to(value.astype(x.dtype), x.shape) for x, value in values]
-
+    count, given = len(variables), tuple(options.items())
     if (recording := modes.recording) is not None:
-        nodes = [*map(recording.value, variables), *map(recording.node_of, tensors)]
-        recording.assigned.update(zip(variables, new_values(nodes)))
+        settings = ("formula", formula), ("count", count), ("options", given)
+        numbers = [*map(recording.value, variables), *map(recording.number_of, tensors)]
+        recording.assigned.update(zip(variables, recording.apply(_new_values, numbers, settings)))
         return
 
     def compile() -> Program:
         inputs = [placeholder(descriptor) for descriptor in descriptors]
-        return Program(session.handler, inputs, (), list(zip(inputs, new_values(inputs))))
+        values = _new_values(*inputs, formula=formula, count=count, options=given)
+        return Program(session.handler, inputs, (), list(zip(inputs, values)))
 
     descriptors = tuple([x.descriptor for x in (*variables, *tensors)])
-    key = formula, len(variables), tuple(options.items()), descriptors
+    key = formula, count, given, descriptors
     program = session.programs.get(key, compile)
     for variable in variables:
         variable.reclaim()

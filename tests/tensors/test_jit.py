@@ -5,7 +5,10 @@ import dataclasses
 import functools
 import gc
 import itertools
-import time
+import operator
+import random
+import re
+import sys
 import types
 import warnings
 
@@ -14,27 +17,17 @@ import pytest
 
 import cudnnwrap as cw
 import layers
+from cudnnwrap.tensor.jit import allowed
+from cudnnwrap.tensor.jit.observer import Observer
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
 ONE = np.ones(2, np.float32)
-SCALE = 2.0
-
-
-class Recordings:
-    """Counts how often a function's Python runs, in a way that no guard sees."""
-
-    def __init__(self):
-        self.tick = itertools.count().__next__
-
-    def __len__(self):
-        return int(repr(self.tick.__self__)[6:-1])
 
 
 def warm(function, *arguments):
-    """After this, the next calls fall between two of jit's own checks."""
     jitted = cw.jit(function)
-    for _ in range(8):
+    for _ in range(3):
         jitted(*arguments)
     return jitted
 
@@ -44,8 +37,6 @@ def first(tensor):
 
 
 def test_nested_arguments_and_results():
-    Pair = collections.namedtuple("Pair", "left right")
-
     @cw.jit
     def mix(batch, *, power):
         return {"y": Pair(batch["x"][0] ** power, [batch["x"][1], None]), "n": power}
@@ -56,12 +47,16 @@ def test_nested_arguments_and_results():
         assert result["n"] == 3 and result["y"].right[1] is None
 
 
-def test_records_at_calls_1_2_4_8_or_always():
-    for check, expected in ((False, 5), (True, 20)):
-        recordings = Recordings()
-        jitted = cw.jit(check=check)(lambda x, r=recordings: (r.tick(), x + 1)[1])
-        plans = {(jitted(ONE), jitted.plan)[1] for _ in range(20)}
-        assert (len(recordings), len(plans)) == (expected, 1)
+def test_python_runs_once_and_with_check_at_every_call(python_runs, monkeypatch):
+    jitted = cw.jit(lambda x: x + 1)
+    assert len({(jitted(ONE), jitted.plan)[1] for _ in range(20)}) == len(python_runs) == 1
+
+    monkeypatch.setattr(Observer, "give_up", lambda *_: None)  # as if the guards had a hole
+    draws = iter([1.0, 1.0, 2.0])
+    checked = cw.jit(check=True)(lambda x: x * next(draws))
+    assert [first(checked(ONE)) for _ in range(2)] == [1, 1]
+    with pytest.raises(cw.StateError, match="a Python number changed"):
+        checked(ONE)
 
 
 def test_shapes_types_values_and_modes_select_plans():
@@ -80,130 +75,76 @@ class Slotted:
     scale: float = 2.0
 
 
-class Computing:
-    factor = 2.0
-
-    def __init__(self):
-        self._inner = {"scale": 2.0}
-
-    @property
-    def scale(self):
-        return self._inner["scale"]
-
-    @classmethod
-    def by_class(cls, x):
-        return x * cls.factor
-
-    def apply(self, x):
-        return x * self.factor
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    value: object
 
 
-def by_global(x):
-    return x * SCALE
+Pair = collections.namedtuple("Pair", "left right")
+PLACES = {
+    "argument": (lambda k: k, lambda k: k),
+    "list": (lambda k: [[k]], lambda x: x[0][0]),
+    "named tuple": (lambda k: Pair(0, k), lambda x: x.right),
+    "value of a dict": (lambda k: {"k": k}, lambda x: x["k"]),
+    "key of a dict": (lambda k: {k: 0}, min),
+    "within a key": (lambda k: {(k,): 0}, lambda x: min(x)[0]),
+    "set": (lambda k: {k}, min),
+    "frozen set": (lambda k: frozenset([k]), min),
+    "dataclass": (Frozen, lambda x: x.value),
+    "slice": (slice, lambda x: x.stop),
+}
 
 
-def settings_that_change():
-    space, slotted, computing, table = (
-        types.SimpleNamespace(scale=2.0),
-        Slotted(),
-        Computing(),
-        {"k": 2.0},
-    )
-    nested, array, other, number = [{"cfg": Slotted()}], np.full(2, 2, np.float32), Computing(), 2.0
-    subclass = type("Subclass", (Computing,), {"__module__": __name__})
-    patched, chained, lookup = subclass(), collections.ChainMap({}, table), table.get
-    key, tensors = "k", [cw.tensor(2.0)]
-    proxy, view, listed = types.MappingProxyType(table), table.values(), collections.UserList([2.0])
-    largest, library = np.max, types.SimpleNamespace(numpy=np)
+@pytest.mark.parametrize("place", PLACES)
+def test_equal_values_are_not_the_same(place):
+    put, get = PLACES[place]
 
-    def marked(x):
-        return x * marked.scale
+    def function(x, holder):
+        return x * get(holder), 1 / (x.astype("float32") * get(holder)), repr(get(holder))
 
-    marked.scale = 2.0
-
-    def preferring(x):
-        try:
-            return x * table["late"]
-        except KeyError:
-            return x * table["k"]
-
-    def aliased(x):
-        for entry in nested:
-            cfg = entry["cfg"]
-        return x * cfg.scale
-
-    def set_number():
-        nonlocal number
-        number = 3.0
-
-    class Closing(layers.Layer):
-        def forward(self, x):
-            return x * number
-
-    def put(container, at, value=3.0):
-        return lambda: container.__setitem__(at, value)
-
-    def set_on(owner, name="scale"):
-        return lambda: setattr(owner, name, 3.0)
-
-    return {
-        "global, in a helper": (lambda x: by_global(x), put(globals(), "SCALE")),
-        "closure": (lambda x: x * number, set_number),
-        "closure of a method": (layers.Sequential(Closing()), set_number),
-        "attribute": (lambda x: x * space.scale, set_on(space)),
-        "slot": (lambda x: x * slotted.scale, set_on(slotted)),
-        "property": (lambda x: x * computing.scale, put(computing._inner, "scale")),
-        "bound method": (other.apply, set_on(other, "factor")),
-        "class attribute": (subclass().apply, set_on(subclass, "factor")),
-        "item": (lambda x: x * table["k"], put(table, "k")),
-        "computed key": (lambda x: x * table[key], put(table, "k")),
-        "computed attribute": (lambda x: x * getattr(space, "sc" + key[:0] + "ale"), set_on(space)),
-        "alias": (aliased, set_on(nested[0]["cfg"])),
-        "returned object": (lambda x: x * (lambda: space)().scale, set_on(space)),
-        "default": (lambda x, cfg=space: x * cfg.scale, set_on(space)),
-        "partial": (functools.partial(lambda cfg, x: x * cfg.scale, space), set_on(space)),
-        "inner jit": (cw.jit(lambda x: x * space.scale), set_on(space)),
-        "absent attribute": (lambda x: x * getattr(space, "late", 2.0), set_on(space, "late")),
-        "class method": (subclass().by_class, set_on(subclass, "factor")),
-        "replaced method": (
-            lambda x: patched.apply(x),
-            lambda: setattr(subclass, "apply", lambda self, x: x * 3),
-        ),
-        "other mapping": (lambda x: x * chained["k"], put(table, "k")),
-        "builtin method": (lambda x: x * lookup("k"), put(table, "k")),
-        "absent item": (preferring, put(table, "late")),
-        "read-only mapping": (lambda x: x * proxy["k"], put(table, "k")),
-        "view of a dict": (lambda x: x * sum(view), put(table, "k")),
-        "other list": (lambda x: x * listed[0], put(listed, 0)),
-        "attribute of a function": (marked, set_on(marked)),
-        "tensor": (lambda x: x * tensors[0], put(tensors, 0, cw.tensor(3.0))),
-        "array": (lambda x: x * array[::-1], put(array, ...)),
-        "array, through NumPy": (lambda x: x * float(array.max()), put(array, ...)),
-        "array, through an alias": (lambda x: x * largest(array), put(array, ...)),
-        "array, through a held module": (lambda x: x * library.numpy.max(array), put(array, ...)),
-        "array, both ways": (lambda x: (x * array + float(array[0])) / 2, put(array, ...)),
-    }
+    jitted, x = cw.jit(function), cw.tensor([1])
+    for k in (2, 2.0, np.float32(2), 1, True, 0.0, -0.0, 2):
+        ours, plain = (each(x, put(k)) for each in (jitted, function))
+        assert ours[0].dtype is plain[0].dtype
+        assert (ours[1].item(), ours[2]) == (plain[1].item(), repr(k))
 
 
-with cw.Handler("cpu"):
-    CHANGES = list(settings_that_change())
+def test_the_order_of_keywords_and_keys_counts():
+    jitted = cw.jit(lambda **named: next(iter(named.values())) * len(next(iter(named))))
+    assert [first(jitted(**dict.fromkeys(names, ONE))) for names in ("ab", ["cc", "a"])] == [1, 2]
+    jitted = cw.jit(lambda named: cw.stack([*named.values()])[0])
+    assert [first(jitted(x)) for x in ({"a": ONE, "b": 2 * ONE}, {"b": 2 * ONE, "a": ONE})] == [
+        1,
+        2,
+    ]
 
 
-@pytest.mark.parametrize("case", CHANGES)
-def test_the_next_call_sees_a_change(case, monkeypatch):
-    monkeypatch.setitem(globals(), "SCALE", 2.0)
-    function, change = settings_that_change()[case]
-    jitted = warm(function, ONE)
-    assert first(jitted(ONE)) == 2
-    change()
-    assert first(jitted(ONE)) == 3
+def test_arguments_are_told_apart_by_identity_as_in_the_plain_call():
+    a, b = cw.ones(2), cw.ones(2)
+    by_tensor, by_id = {a: 2}, {id(a): 2}
+    for function in (lambda x, y: x * (1 + (x is y)), lambda x, y: x * (1 + (x is a))):
+        jitted = cw.jit(function)
+        assert [first(jitted(x, a)) for x in (a, b, a, b)] == [2, 1, 2, 1]
+    jitted = cw.jit(lambda x: x * by_tensor.get(x, 1))
+    assert [first(jitted(x)) for x in (b, a, b)] == [1, 2, 1]
+    jitted = cw.jit(lambda x: x * by_id.get(id(x), 1))
+    with pytest.warns(UserWarning, match="uses id"):
+        assert [first(jitted(x)) for x in (a, b, a)] == [2, 1, 2]
+    with pytest.raises(cw.StateError, match="cannot tell its tensor arguments"):
+        cw.jit(lambda x: x * by_id.setdefault(id(x), 1))(a)
 
 
-def test_a_closed_over_array_is_an_input():
-    array, recordings = np.zeros(2, np.float32), Recordings()
+def test_a_list_in_a_directly_jitted_partial():
+    scales = [2.0]
+    jitted = warm(functools.partial(operator.mul, scales), cw.ones(1))
+    scales[0] = 3.0
+    assert first(jitted(cw.ones(1))) == 3
+
+
+def test_a_closed_over_array_is_an_input(python_runs):
+    array = np.zeros(2, np.float32)
 
     def add(x):
-        recordings.tick()
         return (x + array).max() * len(array) / 2
 
     jitted, plans = cw.jit(add), set()
@@ -211,7 +152,7 @@ def test_a_closed_over_array_is_an_input():
         array[:] = value
         assert first(jitted(ONE)) == value + 1
         plans.add(jitted.plan)
-    assert len(plans) == 1 and len(recordings) == 5
+    assert len(plans) == len(python_runs) == 1
 
 
 @pytest.mark.parametrize("largest", ["method", "builtin", "numpy", "index", "branch", "not"])
@@ -287,13 +228,13 @@ def test_a_dataclass_of_tensors_is_data():
     assert len(plans) == 1
 
 
-def test_switching_modes_inside_is_replayed():
-    net, recordings = layers.Sequential(layers.Dropout(1.0)).eval(), Recordings()
-    jitted = cw.jit(lambda x: (recordings.tick(), net.train()(x))[1])
+def test_switching_modes_inside_is_replayed(python_runs):
+    net = layers.Sequential(layers.Dropout(1.0)).eval()
+    jitted = cw.jit(lambda x: net.train()(x))
     for _ in range(15):
         assert first(jitted(ONE)) == 0 and net[0].training
         net.eval()
-    assert len(recordings) == 4
+    assert len(python_runs) == 1
 
 
 def test_an_object_as_argument():
@@ -303,17 +244,16 @@ def test_an_object_as_argument():
     assert [first(jitted(ONE, each)) for each in (cfg, Slotted(7.0))] == [5, 7]
 
 
-def test_layer_attributes_select_plans_without_recording_again():
-    net, recordings = layers.Sequential(layers.Dropout(1.0)), Recordings()
-    jitted = cw.jit(lambda x: (recordings.tick(), net(x))[1])
+def test_layer_attributes_select_plans_without_recording_again(python_runs):
+    jitted = cw.jit(net := layers.Sequential(layers.Dropout(1.0)))
     for _ in range(15):
         assert [(net.train(mode), first(jitted(ONE)))[1] for mode in (True, False)] == [0, 1]
-    assert len(recordings) == 8
+    assert len(python_runs) == 2
     net.append(layers.Activation(cw.ActivationMode.TANH))
     assert first(jitted(ONE)) == pytest.approx(np.tanh(1))
 
 
-def test_effects_in_python_happen_at_every_call():
+def test_effects_in_python_happen_at_every_call(capsys):
     seen = []
 
     @cw.jit
@@ -321,8 +261,11 @@ def test_effects_in_python_happen_at_every_call():
         seen.append(None)
         return x * (len(seen) > 6)
 
-    with pytest.warns(UserWarning, match="since seen keeps changing"):
+    with pytest.warns(UserWarning, match=r"since it changes seen \(used at .*test_jit.py:\d+"):
         assert [first(late_start(ONE)) for _ in range(8)] == [0] * 6 + [1] * 2
+    with pytest.warns(UserWarning, match="uses print"):
+        warm(lambda x: print("step") or x, ONE)
+    assert capsys.readouterr().out == "step\n" * 3
 
 
 def test_gradients_cross_the_boundary_both_ways():
@@ -341,22 +284,96 @@ def test_a_closed_over_view_of_a_variable_keeps_its_value():
     v = cw.Variable([1.0, 2.0])
     view = v.detach()[1:]
     jitted = warm(lambda: v.assign(v + view))
-    assert jitted() is v and v.numpy().tolist() == [19, 20]
+    assert jitted() is v and v.numpy().tolist() == [9, 10]
 
 
-@pytest.mark.parametrize(
-    ("hidden", "words"),
-    [
-        (lambda: np.random.rand(), "constant .* became constant"),
-        (lambda: np.random.rand(2), "values of a NumPy array"),
-        (lambda: time.perf_counter_ns() % 1_000_003, "a clock"),
-    ],
-)
-def test_hidden_state_raises_at_the_second_call(hidden, words):
-    jitted = cw.jit(lambda x: x * hidden())
-    jitted(ONE)
-    with pytest.raises(cw.StateError, match=words):
-        jitted(ONE)
+def test_the_warning_and_the_plan_name_the_line():
+    def noisy(x):
+        y = x + 1
+        return y * random.random()
+
+    cause = f"{__file__}:{noisy.__code__.co_firstlineno + 2} uses random.random"
+    with pytest.warns(UserWarning, match=re.escape(cause)) as caught:
+        jitted = warm(noisy, ONE)
+    assert [each.filename for each in caught] == [__file__] and cause in str(jitted.plan)
+
+
+@pytest.mark.filterwarnings("ignore:jit runs the Python")
+@pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("int32", marks=pytest.mark.long)])
+def test_values_that_change_become_inputs(h, dtype):
+    def function(x, rng, tensors):
+        number, array = rng.random() * 1e-3 + 1, np.float32([rng.random(), 7])
+        return x * number + 3, x + rng.randrange(9), x * array, x - next(tensors)
+
+    tensors, x = [cw.tensor([n, 1], dtype) for n in range(12)], cw.tensor([3, 100], dtype)
+    ours, plain = ((random.Random(0), iter(tensors)) for _ in range(2))
+    jitted, plans = cw.jit(function), []
+    for _ in tensors:
+        for y, expected in zip(jitted(x, *ours), function(x, *plain), strict=True):
+            assert (y.dtype, y.tolist()) == (expected.dtype, expected.tolist())
+        plans.append(jitted.plan)
+    assert len(set(plans)) == 2
+
+
+def test_a_graph_that_never_repeats_ends_in_plain_calls(monkeypatch):
+    monkeypatch.setattr(sys.modules[cw.jit.__module__], "MOST_PLANS", 3)
+    lengths, x, plans = itertools.count(1), cw.arange(20), set()
+    jitted = cw.jit(lambda x: x[: next(lengths)] + 1)
+    with pytest.warns(UserWarning, match="uses lengths"):
+        for length in range(1, 15):
+            assert jitted(x).tolist() == list(range(1, length + 1))
+            plans.add(jitted.plan)
+    assert len(plans - {None}) <= 4
+
+
+def test_a_setting_that_has_settled_is_replayed_again(python_runs):
+    config = {"scale": 0}
+    jitted = cw.jit(lambda x: x * config["scale"])
+    with pytest.warns(UserWarning, match=r"config\['scale'\] \(used at .*\) keeps changing"):
+        for call in range(100):
+            config["scale"] = min(call, 20)
+            assert first(jitted(ONE)) == min(call, 20)
+    assert len(python_runs) < 42 and "every call" not in str(jitted.plan)
+
+
+class Skipping(layers.Layer):
+    def __init__(self):
+        self.kept = cw.Variable(0, requires_grad=False)
+
+    def forward(self, x):
+        if random.random() < 0.05:
+            return x
+        self.kept += 1
+        return cw.tanh(x)
+
+
+def test_a_layer_that_skips_itself_under_fit(h):
+    net = layers.Sequential(layers.Flatten(), layers.Linear(1, 2), skipping := Skipping())
+    data = layers.data.Dataset(np.ones((40, 1, 1, 1), np.uint8), np.arange(40) % 2)
+    random.seed(3)
+    expected = sum(random.random() >= 0.05 for _ in range(40))
+    random.seed(3)
+    with pytest.warns(UserWarning, match="uses random.random"):
+        layers.fit(net, layers.SGD(net.parameters()), data, batch_size=1, progress=False)
+    assert skipping.kept.item() == expected < 40
+
+
+def test_an_unknown_python_runs_at_every_call(monkeypatch, python_runs):
+    monkeypatch.setattr(allowed, "NEWEST_PYTHON", (3, 10))
+    with pytest.warns(UserWarning, match="bytecode is unknown"):
+        assert first(warm(lambda x: x + 1, ONE)(ONE)) == 2
+    assert len(python_runs) == 4
+
+
+def test_catching_the_refusal_to_read_does_not_hide_it():
+    def lenient(x):
+        try:
+            return x / x.max().item()
+        except RuntimeError:
+            return x
+
+    with pytest.raises(cw.StateError, match="cannot be read"):
+        cw.jit(lenient)(ONE)
 
 
 def test_what_cannot_be_replayed_raises():
@@ -391,6 +408,10 @@ def test_recompiles_warn_once_and_stay_bounded(cpu):
     big = np.ones(1 << 18, np.float32)
     with pytest.warns(UserWarning, match="the argument offset keeps changing") as caught:
         assert [first(jitted(big, offset)) for offset in range(60)] == list(range(1, 61))
+    assert len(caught) == 1 and cpu.memory_stats().in_use < 6 * big.nbytes
+    jitted = cw.jit(lambda x: x + 1)
+    with pytest.warns(UserWarning, match="compiles .* since the argument x keeps") as caught:
+        assert [first(jitted(big[start:])) for start in range(24)] == [2] * 24
     assert len(caught) == 1 and cpu.memory_stats().in_use < 40 * big.nbytes
     del jitted
     gc.collect()

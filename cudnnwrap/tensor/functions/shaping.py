@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from cudnnwrap.core.arguments import Ints, integer, integers
-from cudnnwrap.core.descriptors import Array
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from cudnnwrap.graph.composed import basic, shaping
 from cudnnwrap.graph.ops import slicing
@@ -19,13 +18,6 @@ from cudnnwrap.tensor.tensor import Tensor, as_tensor, run, session_of
 
 def _tensor(x: Any) -> Tensor:
     return as_tensor(x, session_of([x]))
-
-
-def _sizes(given: Any) -> Array:
-    """Counts or positions that decide a shape, and so are fixed in a recording."""
-    if modes.recording is not None and not isinstance(given, int):
-        modes.recording.fixed_an_array = True
-    return np.asarray(given)
 
 
 def _as_function(name: str) -> Callable[..., Tensor]:
@@ -96,7 +88,7 @@ def split(a: Any, indices_or_sections: Ints, axis: int = 0) -> list[Tensor]:
     x = _tensor(a)
     extent = x.shape[axis := resolve_axis(axis, x.ndim)]
     if np.ndim(indices_or_sections):
-        cuts = integers(_sizes(indices_or_sections).tolist(), "the positions")
+        cuts = integers(np.asarray(indices_or_sections).tolist(), "the positions")
     elif extent % (count := integer(indices_or_sections, "sections", least=1)):
         raise ShapeError(f"split: an axis of {extent} does not make {count} equal parts")
     else:
@@ -110,7 +102,7 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", constant_values: Any
     """`pad_width` is one number, one (before, after) pair, or a pair for each axis."""
     x = _tensor(array)
     try:
-        pairs = np.broadcast_to(_sizes(pad_width), (x.ndim, 2)).tolist()
+        pairs = np.broadcast_to(np.asarray(pad_width), (x.ndim, 2)).tolist()
     except ValueError:
         raise ShapeError(f"pad: the widths {pad_width} do not fit shape {x.shape}") from None
     widths = tuple(integers(pair, "pad_width", least=0) for pair in pairs)
@@ -129,7 +121,7 @@ def repeat(a: Any, repeats: Ints, axis: int | None = None) -> Tensor:
     """Each element so many times: one count, or one for each."""
     x = _tensor(a).ravel() if axis is None else _tensor(a)
     axis = resolve_axis(axis or 0, x.ndim)
-    counts = integers(_sizes(repeats).ravel().tolist(), "repeats", least=0)
+    counts = integers(np.asarray(repeats).ravel().tolist(), "repeats", least=0)
     if len(counts) == 1:
         inside = tuple(counts[0] if at == axis else 1 for at in range(x.ndim))
         return run(shaping.repeated, x, outside=(1,) * x.ndim, inside=inside)

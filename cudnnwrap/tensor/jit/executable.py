@@ -1,50 +1,64 @@
 """A plan together with the memory that its inputs are copied into."""
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Sequence, Set
 from typing import Any
 
 import numpy as np
 
 from cudnnwrap.core.buffer import Buffer, allocate, require_buffer
-from cudnnwrap.core.descriptors import TensorDescriptor
 from cudnnwrap.graph.defaults import defaults
+from cudnnwrap.graph.node import Node
+from cudnnwrap.graph.passes.assignments import Assignment
 from cudnnwrap.graph.passes.folding import fold_scales
 from cudnnwrap.graph.passes.hoisting import Hoisted, hoist
 from cudnnwrap.graph.plan import Plan, Timing
 from cudnnwrap.graph.program import for_libraries
 from cudnnwrap.handler import Handler
 from cudnnwrap.tensor.jit.kept import Kept
-from cudnnwrap.tensor.jit.recording import Kind, Source
+from cudnnwrap.tensor.jit.recording import CONSTANTS, Kind, Source
 from cudnnwrap.tensor.jit.trace import Trace
 from cudnnwrap.tensor.session import Session, Storage
-from cudnnwrap.tensor.tensor import Tensor
+from cudnnwrap.tensor.tensor import Tensor, as_scalar
 from cudnnwrap.tensor.value import Stored
 
 _LAUNCH_BYTES, _CALL_BYTES = 1 << 24, 1 << 18
 """Copying as many takes about as long as starting a step outside a graph: on a GPU, on the CPU."""
+_ARGUMENT = Kind.ARGUMENT  # a member of an enum is slow to look up
 
 
 class Executable(Plan):
-    """Serves every trace with the fingerprint of the one that it was made from."""
+    """Serves every trace of one graph whose constants are those that it holds."""
 
-    def __init__(self, session: Session, trace: Trace) -> None:
+    def __init__(self, session: Session, trace: Trace, varying: Set[int] = frozenset()) -> None:
+        """`varying` are the positions of the trace's constants that are to be copied in."""
         self._session, handler = session, session.handler
-        self._sources = list(trace.sources.values())  # keeps the ids in the fingerprint taken
-        memories = {x: self._memory(source, x.descriptor) for x, source in trace.sources.items()}
-        results, assignments, values = _hoisted(trace, handler)
+        self.reference = weakref.ref[Plan](self)
+        inputs = self._sources = trace.inputs  # keeps the ids among their keys taken
+        self.varying = {at for at, x in enumerate(inputs) if at in varying or x.key is None}
+        held = {at for at, x in enumerate(inputs) if x.kind in CONSTANTS} - self.varying
+        self._held = [(at, inputs[at].key) for at in held]
+        results, assignments, positions = trace.graph.specialized(inputs, self.varying)
+        constants = {node for node, at in positions.items() if at in held}
+        variables = {node for node, at in positions.items() if inputs[at].kind is Kind.VARIABLE}
+        memories = {
+            node: self._memory(inputs[at] if at in held or node in variables else None, node)
+            for node, at in positions.items()
+        }
+        results, assignments, values = _hoisted(results, assignments, constants, variables, handler)
         self._kept = Kept(session, values, memories) if values else None
         memories |= self._kept.memories if self._kept else {}
         program = defaults.now.compiler(handler, list(memories), results, assignments)
-        names = [source.name for source in self._sources]
+        names = [str(inputs[at].name) for at in positions.values()]
         names += ["kept between calls"] * (len(memories) - len(names))
         super().__init__(handler, program, list(memories.values()), session.flag, names)
         checks = dict(program.checks)
         self._copied = [
-            (number, memories[node], node.descriptor, checks.get(number))
-            for number, (node, source) in enumerate(trace.sources.items())
-            if source.kind in (Kind.ARGUMENT, Kind.GRADIENT, Kind.LIVE_ARRAY)
+            (number, at, memories[node], node.descriptor, checks.get(number))
+            for number, (node, at) in enumerate(positions.items())
+            if node not in constants and node not in variables
         ]
-        copies = sum(each[1].nbytes for each in self._copied) + sum(program.fresh)
+        copies = sum(each[2].nbytes for each in self._copied) + sum(program.fresh)
         step = _LAUNCH_BYTES if handler.info.asynchronous else _CALL_BYTES
         self._inputs = len(memories)
         self._saves_copies = (
@@ -53,21 +67,25 @@ class Executable(Plan):
             and all(number > self._inputs for number, _, _ in program.results)
         )
 
-    def _memory(self, source: Source, descriptor: TensorDescriptor) -> Buffer:
-        handler, buffer = self._session.handler, source.thing
-        if source.kind is Kind.VARIABLE:
-            buffer = source.thing.memory
-        elif source.kind is Kind.TENSOR:
-            source.thing.data.storage.stop_borrowing(handler)  # the plan keeps this address
-            buffer = source.thing.buffer()
-        elif source.kind is Kind.ARRAY:
-            buffer = handler.buffer(source.thing, descriptor)
-        else:
+    def changed(self, trace: Trace) -> set[int]:
+        """The positions of the trace's constants that are not the ones that it holds."""
+        return {at for at, key in self._held if trace.inputs[at].key != key}
+
+    def _memory(self, source: Source | None, node: Node) -> Buffer:
+        handler, descriptor = self._session.handler, node.descriptor
+        if source is None:
             buffer = defaults.now.argument_allocator(handler, descriptor.nbytes)
             require_buffer(
                 buffer, self._session.flag.runtime, descriptor.nbytes, "the allocator's result"
             )
             buffer.fill(0)  # a profile may come before the first call
+        elif source.kind is Kind.VARIABLE:
+            buffer = source.thing.memory
+        elif source.kind is Kind.TENSOR:
+            source.thing.data.storage.stop_borrowing(handler)  # the plan keeps this address
+            buffer = source.thing.buffer()
+        else:
+            buffer = handler.buffer(source.thing, descriptor)
         assert isinstance(buffer, Buffer)
         return buffer
 
@@ -82,10 +100,14 @@ class Executable(Plan):
         in_place = self._saves_copies and defaults.now.evaluator is Plan.replay
         given = self._memories[: self._inputs] if in_place else []
         with session.lock:  # the plan's memory serves one call at a time
-            for number, memory, descriptor, check in self._copied:
-                kind, _, value, _ = trace.inputs[number]
-                if kind is not Kind.LIVE_ARRAY:
-                    value = arguments[value] if kind is Kind.ARGUMENT else value.tensor
+            for number, at, memory, descriptor, check in self._copied:
+                kind, _, value, _ = trace.inputs[at]
+                if kind is _ARGUMENT:
+                    value = arguments[value]
+                elif kind is Kind.GRADIENT:
+                    value = value.tensor
+                elif kind is Kind.NUMBER:
+                    value = as_scalar(value, session, descriptor.dtype)
                 if isinstance(value, np.ndarray):
                     if check is not None:
                         check.check_on_host(value)
@@ -123,13 +145,17 @@ class Executable(Plan):
         ]
 
 
-def _hoisted(trace: Trace, handler: Handler) -> Hoisted:
-    kinds = {node: source.kind for node, source in trace.sources.items()}
-    constants = {node for node, kind in kinds.items() if kind in (Kind.TENSOR, Kind.ARRAY)}
+def _hoisted(
+    results: list[Node],
+    assignments: list[Assignment],
+    constants: set[Node],
+    variables: set[Node],
+    handler: Handler,
+) -> Hoisted:
     # A single number, such as a rate, may well change between any two calls.
-    weights = {node for node, kind in kinds.items() if kind is Kind.VARIABLE and node.ndim}
-    written, count = dict(trace.assignments), len(trace.results)
-    roots = [*trace.results, *written.values()]
+    weights = {node for node in variables if node.ndim}
+    written, count = dict(assignments), len(results)
+    roots = [*results, *written.values()]
     if getattr(defaults.now.compiler, "fuse", True):
         roots = fold_scales(roots, constants | (weights - written.keys()))
         roots = for_libraries(roots, handler)

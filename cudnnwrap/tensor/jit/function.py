@@ -1,8 +1,8 @@
-"""The jitted function: picks the plan for a call, and records when none fits."""
+"""The jitted function: replays a plan where its guards hold, and otherwise runs its Python."""
 
 import functools
 import inspect
-import threading
+import sys
 import warnings
 import weakref
 from collections import Counter
@@ -12,42 +12,32 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from cudnnwrap.core.cache import Cache
+from cudnnwrap.core.collector import collector_paused
 from cudnnwrap.core.errors import ArgumentTypeError, StateError
 from cudnnwrap.graph.defaults import defaults
 from cudnnwrap.graph.plan import Plan
 from cudnnwrap.tensor import tree
-from cudnnwrap.tensor.jit.executable import Executable
-from cudnnwrap.tensor.jit.guards import Guard, identity, same_array
-from cudnnwrap.tensor.jit.trace import Trace, layout_of
+from cudnnwrap.tensor.jit.guards import Guard
+from cudnnwrap.tensor.jit.observer import Observer, is_traced
+from cudnnwrap.tensor.jit.plans import MOST_PLANS, History, Plans
+from cudnnwrap.tensor.jit.recording import Layouts, Recording
+from cudnnwrap.tensor.jit.trace import Trace, is_data, layout_of
 from cudnnwrap.tensor.modes import modes
 from cudnnwrap.tensor.session import Session, current_session
-from cudnnwrap.tensor.tensor import Tensor
-from cudnnwrap.tensor.value import check_session
+from cudnnwrap.tensor.tensor import Tensor, as_tensor
+from cudnnwrap.tensor.value import Deferred, check_session
 
-_MOST_PLANS = 16
 _MOST_TRACES = 8
-"""For one kind of arguments."""
-_RECORDINGS_BEFORE_WARNING = 6
+"""For one set of arguments."""
+_COMPILATIONS_BEFORE_WARNING = 6
+_COST_OF_FAILING = 4
+"""How many observations one counts as, if it gives nothing to replay."""
+_MODES = "the structure of the arguments", "no_grad", "autocast", "cw.defaults"
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Known = list[tuple[Trace, Executable]]
-"""The traces for one kind of arguments, the latest first."""
-
-
-class _Plans:
-    """What one function has recorded and compiled on one handler."""
-
-    def __init__(self) -> None:
-        self.traces = Cache[Known](limit=_MOST_PLANS)
-        self.executables = Cache[Executable](limit=_MOST_PLANS)
-        self.last_key: Sequence[Hashable] = ()
-        self.choosing = threading.RLock()
-
-    def clear(self) -> None:
-        self.traces.clear()
-        self.executables.clear()
+Key = tuple[Any, ...]
+"""What _MODES names, then each leaf of the arguments, then which of them are the same object."""
 
 
 class Jitted(Generic[P, R]):
@@ -59,16 +49,17 @@ class Jitted(Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self._function, self._check = function, check
         self._name = getattr(function, "__qualname__", type(function).__name__)
-        self._plans = weakref.WeakKeyDictionary[Session, _Plans]()
-        self._causes: Counter[str] | None = Counter()
+        self._plans = weakref.WeakKeyDictionary[Session, Plans]()
+        self._compilations, self._has_warned = Counter[str](), False
         self._plan: weakref.ref[Plan] | None = None
+        self._last_key: Key = ()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
     @property
     def plan(self) -> Plan | None:
-        """The plan of the latest call."""
+        """The plan of the latest call that used one."""
         return self._plan() if self._plan else None
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -76,40 +67,119 @@ class Jitted(Generic[P, R]):
             return self._function(*args, **kwargs)
         leaves: list[Any] = []
         structure, session = tree.flatten_call(args, kwargs, leaves), None
+        parts: list[Hashable] = [structure, modes.gradients, modes.autocast, defaults.now]
         for leaf in leaves:
-            if isinstance(leaf, Tensor):
-                if leaf.is_symbolic:
+            if type(leaf) is Tensor:
+                if type(leaf.data) is Deferred:
                     return self._function(*args, **kwargs)
-                if leaf.session is not (session := session or leaf.session):
-                    check_session(session, [leaf])
-        session = session or current_session()
-        plans = self._plans.get(session) or self._start_on(session)
-        key = (structure, modes.gradients, modes.autocast, defaults.now, *map(_key_of, leaves))
-        with plans.choosing:
-            known, broken = plans.traces.get(key, list), None
-            for position, (trace, _) in enumerate(known):
-                if (guard := trace.guards.broken()) is None:
-                    if position:
-                        known.insert(0, known.pop(position))
-                    executable = known[0][1]
-                    trace.calls += 1
-                    if self._check or not trace.calls & (trace.calls - 1):
-                        self._verify(session, structure, leaves, known)
-                    break
-                broken = broken or guard
+                parts.append((leaf.descriptor, leaf.origin is None, leaf.name))
+            elif isinstance(leaf, np.ndarray):
+                parts.append((layout_of(leaf), True, None))
             else:
-                trace, executable = self._record(session, key, leaves, known, broken)
-            self._plan, plans.last_key = weakref.ref(executable), key
-        result: R = executable.call(trace, leaves)
+                parts.append(tree.identity(leaf))
+            if isinstance(leaf, Tensor) and leaf.session is not session:
+                if session:
+                    check_session(session, [leaf])
+                session = leaf.session
+        if len(leaves) > 1 and len(set(map(id, leaves))) < len(leaves):
+            parts += _repeated(leaves)
+        session, key, broken = session or current_session(), tuple(parts), None
+        plans = self._plans.get(session) or self._start_on(session)
+        result: R
+        if plans.compared and not plans.compared.keys().isdisjoint(map(id, leaves)):
+            result = self._plain_call(session, structure, leaves)
+            return result
+        known = () if is_traced() else plans.traces.find(key) or ()
+        for pair in known:
+            trace, executable = pair
+            if not trace.guards.may_differ() or (guard := trace.guards.first_broken()) is None:
+                if broken:
+                    plans.traces.put(key, (pair, *(x for x in known if x is not pair)))
+                if self._check:
+                    self._verify(session, plans, key, leaves, trace)
+                plans.replays += 1
+                self._plan, executable.cause = executable.reference, None
+                result = executable.call(trace, leaves)
+                return result
+            broken = broken or guard
+        result = self._run_python(session, plans, key, leaves, broken)
         return result
 
-    def _start_on(self, session: Session) -> _Plans:
-        plans = self._plans.setdefault(session, _Plans())
+    def _start_on(self, session: Session) -> Plans:
+        plans = self._plans.setdefault(session, Plans())
         session.caches.add(plans)
         return plans
 
-    def _trace(self, session: Session, structure: Any, leaves: list[Any]) -> Trace:
-        return Trace(session, self._function, structure, leaves, self._names(structure))
+    def _run_python(
+        self, session: Session, plans: Plans, key: Key, leaves: list[Any], broken: Guard | None
+    ) -> Any:
+        """Records the call, and finds its plan by the graph."""
+        structure, last_key, self._last_key = key[0], self._last_key, key
+        parts = zip(key[len(_MODES) :], leaves)
+        types: list[Any] = [part[:2] if is_data(leaf) else type(leaf) for part, leaf in parts]
+        history = plans.histories.get(
+            (*key[: len(_MODES)], *types), lambda: History(self._names(structure))
+        )
+        if history.takes_id:
+            return self._plain_call(session, structure, leaves)
+        change = f"{broken.name} (used at {broken.where})" if broken else None
+        change = change or _changed_argument(key, last_key, history.names)
+        observer, cause = None, None
+        if is_traced():  # that is meant to be slow, so it needs no warning
+            cause = "a debugger or coverage tool is tracing it"
+        elif plans.may_observe(history):
+            observer = Observer(session.handler)
+        else:
+            cause = history.cause or f"{change or 'what it depends on'} keeps changing"
+            self._warn(f"runs the Python of {self._name} at every call, since {cause}")
+        if not observer and history.compilations >= MOST_PLANS:  # its graph keeps changing
+            return self._plain_call(session, structure, leaves)
+
+        trace = self._trace(session, plans, structure, leaves, history.names, observer)
+        if observer:
+            history.cause = cause = observer.cause
+            history.observations += _COST_OF_FAILING if cause else 1
+            plans.compared |= observer.compared()
+            if observer.takes_id or not plans.compared.keys().isdisjoint(map(id, leaves)):
+                observer.require_repeatable()
+                if observer.takes_id:
+                    history.takes_id = True
+                    self._warn(f"does not compile {self._name}, since {observer.takes_id}")
+                return self._plain_call(session, structure, leaves)
+
+        with collector_paused():
+            executable, is_new = plans.executable(session, trace)
+        if observer and not cause:
+            earlier = plans.traces.find(key) or ()
+            plans.traces.put(key, ((trace, executable), *earlier[: _MOST_TRACES - 1]))
+        if is_new:
+            self._count_compilation(history, cause, change)
+        self._plan, executable.cause = executable.reference, cause
+        return executable.call(trace, leaves)
+
+    def _trace(
+        self,
+        session: Session,
+        plans: Plans,
+        structure: tree.Structure,
+        leaves: list[Any],
+        names: Sequence[str],
+        observer: Observer | None,
+    ) -> Trace:
+        layouts: Layouts | None = None if observer or self._check else plans.layouts
+        recording = Recording(session, observer, layouts)
+        with collector_paused():  # or its callbacks would seem to be part of the function
+            trace = Trace(recording, self._function, structure, leaves, names, plans.graph_of)
+        # The function has caught the error, and so gone another way than the plain call. Under a
+        # debugger, it is more likely that someone has tried to look at a tensor.
+        if recording.refusal and not is_traced():
+            raise recording.refusal
+        return trace
+
+    def _plain_call(self, session: Session, structure: tree.Structure, leaves: list[Any]) -> Any:
+        arrays = {id(x): as_tensor(x, session) for x in leaves if isinstance(x, np.ndarray)}
+        args, kwargs = tree.rebuild(structure, (arrays.get(id(x), x) for x in leaves))
+        return self._function(*args, **kwargs)
 
     def _names(self, structure: Any) -> list[str]:
         """Each leaf of the arguments, as the function's signature names it."""
@@ -123,59 +193,43 @@ class Jitted(Generic[P, R]):
         named = [*zip(names, positional), *zip(keywords, by_keyword)]
         return [path for name, part in named for path in tree.paths(part, name)]
 
-    def _verify(self, session: Session, structure: Any, leaves: list[Any], known: Known) -> None:
-        """Record again, to catch state that no guard can see."""
-        if difference := self._trace(session, structure, leaves).difference(known[0][0]):
-            del known[0]
+    def _verify(
+        self, session: Session, plans: Plans, key: Key, leaves: list[Any], earlier: Trace
+    ) -> None:
+        trace = self._trace(session, plans, key[0], leaves, self._names(key[0]), None)
+        if difference := trace.difference(earlier):
+            plans.traces.put(key, ())
             raise StateError(
-                f"{self._name} did something else than when jit recorded it: {difference}. "
-                "It depends on state that jit cannot see, such as np.random, a clock or an "
-                "iterator; pass that in as an argument, or use cw.uniform and its kin"
+                f"{self._name} did something else than when jit recorded it, though nothing that "
+                f"it depends on seems to have changed: {difference}"
             )
 
-    def _record(
-        self,
-        session: Session,
-        key: tuple[Any, ...],
-        leaves: list[Any],
-        known: Known,
-        broken: Guard | None,
-    ) -> tuple[Trace, Executable]:
-        trace, plans = self._trace(session, key[0], leaves), self._plans[session]
-        executable = plans.executables.get(
-            (defaults.now, trace.fingerprint), lambda: Executable(session, trace)
-        )
-        reused = any(executable is other for _, other in known)
-        # A call that changes what it depends on has effects in Python, so it must run every time.
-        if trace.changed_by_call is None:
-            known[:] = [(trace, executable), *known[: _MOST_TRACES - 1]]
-        guard = trace.changed_by_call or broken
-        if not (guard and guard.same is same_array and reused):  # an array is meant to change
-            self._count(guard.path if guard else self._changed_argument(key, plans.last_key))
-        return trace, executable
+    def _count_compilation(self, history: History, cause: str | None, change: str | None) -> None:
+        if cause:
+            history.compilations += 1
+        elif change:
+            self._compilations[change] += 1
+            if self._compilations[change] == _COMPILATIONS_BEFORE_WARNING:
+                self._warn(f"compiles {self._name} again and again, since {change} keeps changing")
 
-    def _changed_argument(self, key: tuple[Any, ...], last_key: Sequence[Hashable]) -> str | None:
-        names = [f"the argument {name}" for name in self._names(key[0])]
-        parts = ["the structure of the arguments", "no_grad", "autocast", "cw.defaults", *names]
-        changes = (part for part, now, last in zip(parts, key, last_key) if now != last)
-        return next(changes, None)
-
-    def _count(self, cause: str | None) -> None:
-        if cause and (causes := self._causes) is not None:
-            causes[cause] += 1
-            if causes[cause] == _RECORDINGS_BEFORE_WARNING:
-                self._causes = None
-                warnings.warn(
-                    f"jit records and compiles {self._name} again and again, since {cause} keeps "
-                    "changing; keep a changing number in a tensor or Variable, and shapes fixed",
-                    stacklevel=4,
-                )
+    def _warn(self, what: str) -> None:
+        if not self._has_warned:
+            self._has_warned, level, frame = True, 1, sys._getframe()
+            while frame.f_back and frame.f_globals is globals():
+                level, frame = level + 1, frame.f_back
+            warnings.warn(f"jit {what}. The results are right, but it is slower", stacklevel=level)
 
 
-def _key_of(leaf: Any) -> Hashable:
-    if type(leaf) is Tensor:
-        return leaf.descriptor, leaf.origin is None
-    return (layout_of(leaf), True) if isinstance(leaf, np.ndarray) else identity(leaf)
+def _repeated(leaves: list[Any]) -> list[tuple[int, int]]:
+    """The positions of tensors and arrays that have come before, each with its first."""
+    first: dict[int, int] = {}
+    pairs = [(at, first.setdefault(id(x), at)) for at, x in enumerate(leaves) if is_data(x)]
+    return [(at, earlier) for at, earlier in pairs if at != earlier]
+
+
+def _changed_argument(key: Key, last_key: Key, names: list[str]) -> str | None:
+    parts = [*_MODES, *(f"the argument {name}" for name in names)]
+    return next((part for part, now, last in zip(parts, key, last_key) if now != last), None)
 
 
 @overload
@@ -185,6 +239,11 @@ def jit(*, check: bool = False) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
 def jit(function: Any = None, *, check: bool = False) -> Any:
     """Compile a function of tensors. A jitted call gives what the plain call gives, or raises.
 
-    Calls 2, 4, 8, ... of a plan record again and compare; with `check`, every call does.
+    Its Python is skipped only while everything that it used is known to be as it was. Otherwise it
+    runs at every call, and one warning says why; the compiled plan is still used.
+
+    Args:
+        function: a function or a layer. Without it, `jit` gives a decorator.
+        check: run the Python even where it could be skipped, and raise if it does anything else.
     """
     return functools.partial(Jitted, check=check) if function is None else Jitted(function, check)

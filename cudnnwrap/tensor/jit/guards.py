@@ -1,101 +1,82 @@
 """Guards: the Python values that a recording depended on, and whether they still hold."""
 
-import enum
+import functools
 import itertools
-import operator
-from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property, partial
-from types import MethodType
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
+from cudnnwrap.tensor.tree import same
 
-from cudnnwrap.core.descriptors import Array
-from cudnnwrap.tensor.watched import Watched
-
-_BY_VALUE = (type(None), bool, int, str, bytes, range, enum.Enum, np.dtype, type(Ellipsis))
-_BY_TEXT = (float, complex, np.generic)  # NaN is not equal to itself, and -0.0 equals 0.0
-PLAIN = _BY_VALUE + _BY_TEXT
+MISSING = object()
+NOT_IDENTICAL, UNEQUAL, NOT_SAME = "{} is not {}", "{} != {}", "not same({}, {})"
+"""How a guard compares. After the first, which is quickest, it tries the last."""
+_ABSENT = KeyError, AttributeError, ValueError  # the last is that of an empty cell
 
 
-def identity(value: Any) -> Hashable:
-    """Equal for values that a function cannot tell apart. Other objects must be kept alive."""
-    kind: Any = type(value)
-    if isinstance(value, _BY_TEXT):
-        return kind, repr(value)
-    if isinstance(value, _BY_VALUE):
-        return kind, value
-    if kind is slice:
-        return kind, identity((value.start, value.stop, value.step))
-    if kind is MethodType:
-        return kind, id(value.__self__), id(value.__func__)
-    return (kind, *map(identity, value)) if kind is tuple else id(value)
+@functools.lru_cache(maxsize=1024)
+def _reader(expression: str) -> Any:
+    return eval(f"lambda a, b=None: {expression.format('a', 'b')}")
 
 
-def same(a: Any, b: Any) -> bool:
-    return a is b or identity(a) == identity(b)
-
-
-def same_items(now: Sequence[Any], before: Sequence[Any]) -> bool:
-    if len(now) != len(before):
-        return False
-    return all(map(operator.is_, now, before)) or all(map(same, now, before))
-
-
-def same_array(now: Array, before: Array) -> bool:
-    alike = now.shape == before.shape and now.dtype == before.dtype
-    if alike and now.dtype.kind in "biuf" and now.itemsize <= 8:  # by their bits, with no copy
-        return np.array_equal(now.view(f"u{now.itemsize}"), before.view(f"u{now.itemsize}"))
-    return alike and now.tobytes() == before.tobytes()
+def read(expression: str, *operands: Any) -> Any:
+    try:
+        return _reader(expression)(*operands)
+    except _ABSENT:
+        return MISSING
 
 
 class Guard(NamedTuple):
-    path: str
-    """The value as the user's code names it."""
-    read: Callable[[], Any]
+    expression: str
+    """Reads the value from the operands, such as "{0}[{1}]"."""
+    operands: tuple[Any, ...]
     expected: Any
-    same: Callable[[Any, Any], bool] = same
-    write: Callable[[Any], None] | None = None
-    """Sets the value, where a replay may do that in the function's place."""
+    name: str
+    """The value as the user's code names it."""
+    where: str
+    differs: str
+    """NOT_IDENTICAL, UNEQUAL or NOT_SAME."""
 
+    def read(self) -> Any:
+        return read(self.expression, *self.operands)
 
-def first_broken(guards: Sequence[Guard]) -> Guard | None:
-    for guard in guards:
-        if (value := guard.read()) is not guard.expected and not guard.same(value, guard.expected):
-            return guard
-    return None
+    def is_broken(self) -> bool:
+        value = self.read()
+        return value != self.expected if self.differs is UNEQUAL else not same(value, self.expected)
 
 
 class Guards:
-    def __init__(self) -> None:
-        self.always: list[Guard] = []
-        self.watched: list[Guard] = []
-        """These can only break when the counter of Watched moves."""
-        self._checked_at = -1
+    """They are compiled into one expression, in which each takes about 15 ns."""
 
-    def changes(self) -> tuple[list[Callable[[], None]], Guard | None]:
-        """After a recording: its writes that can be replayed, or else one that cannot."""
-        writes: list[Callable[[], None]] = []
-        for guard in (*self.watched, *self.always):
-            if first_broken([guard]):
-                if guard.write is None or not isinstance(guard.read(), bool):
-                    return [], guard
-                writes.append(partial(guard.write, guard.read()))
-        return writes, None
+    def __init__(self, guards: list[Guard]) -> None:
+        self.all = guards
 
-    def broken(self) -> Guard | None:
-        if (changes := Watched.changes) != self._checked_at:
-            if guard := first_broken(self.watched):
-                return guard
-            self._checked_at = changes
-        # Most values are the very objects that they were, which takes no Python to see.
-        reads, expected, others = self._by_identity
-        unchanged = all(map(operator.is_, map(operator.call, reads), expected))
-        return first_broken(others if unchanged else self.always)
+    @functools.cached_property
+    def may_differ(self) -> Callable[[], Any]:
+        return self._compiled(lambda tests: " or ".join([*tests, "False"]))
 
-    @cached_property
-    def _by_identity(self) -> tuple[list[Callable[[], Any]], list[Any], list[Guard]]:
-        identical = [guard.read() is guard.expected for guard in self.always]
-        plain = list(itertools.compress(self.always, identical))
-        others = [guard for guard, found in zip(self.always, identical) if not found]
-        return [guard.read for guard in plain], [guard.expected for guard in plain], others
+    @functools.cached_property
+    def _suspects(self) -> Callable[[], Any]:
+        return self._compiled(lambda tests: f"[{', '.join(tests)}]")
+
+    def first_broken(self) -> Guard | None:
+        suspects = self._suspects()
+        guards = self.all if suspects is True else itertools.compress(self.all, suspects)
+        return next(filter(Guard.is_broken, guards), None)
+
+    def _compiled(self, join: Callable[[list[str]], str]) -> Callable[[], Any]:
+        """A function that gives the joined tests, or True if a value has gone."""
+        scope: dict[str, Any] = {"absent": _ABSENT, "same": same}
+
+        def named(value: Any) -> str:
+            if value is None or type(value) is bool:
+                return repr(value)
+            scope[f"v{id(value)}"] = value
+            return f"v{id(value)}"
+
+        tests = [
+            x.differs.format(x.expression.format(*map(named, x.operands)), named(x.expected))
+            for x in self.all
+        ]
+        exec(f"def check():\n try: return {join(tests)}\n except absent: return True", scope)
+        check: Callable[[], Any] = scope.pop("check")
+        return check

@@ -1,115 +1,269 @@
-"""Follows the user's functions as they run, so that whatever they could read gets a guard.
+"""Follows the user's code line by line, and guards what each line can reach before it runs."""
 
-At a function's entry, its globals, closure and arguments are walked. Objects that no walk has
-reached were made during the call, and need no guard.
-"""
-
-import gc
+import functools
+import inspect
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from types import CodeType, FrameType, FunctionType
+from collections.abc import Callable
+from types import CodeType, FrameType, FunctionType, MemberDescriptorType
 from typing import Any
 
-import numpy as np
-
-from cudnnwrap.core.collector import collector_paused
 from cudnnwrap.core.descriptors import Array
-from cudnnwrap.core.expr.scalar import in_order
-from cudnnwrap.tensor.jit.guards import same_array
-from cudnnwrap.tensor.jit.reach import MISSING, Reach, cell_contents
-from cudnnwrap.tensor.jit.usage import Usage, is_library, is_users_frame, usage_of
+from cudnnwrap.core.errors import StateError
+from cudnnwrap.tensor import tree
+from cudnnwrap.tensor.jit import allowed
+from cudnnwrap.tensor.jit.bytecode import Line, Path, Reflection, Site, lines_of
+from cudnnwrap.tensor.jit.guards import MISSING, Guard
+from cudnnwrap.tensor.jit.reach import ELEMENTS, ITEM, OF_FUNCTION, Reach, package_of
+from cudnnwrap.tensor.tensor import Tensor
+from cudnnwrap.tensor.variable import Variable
 
-_BLIND_BUILTINS = {"len", "isinstance", "range", "super", "getattr", "hasattr"}
-"""They see no element of an array."""
-
-
-def owner_of(array: Array) -> int:
-    """The id of the object that holds an array's memory, which its views share."""
-    holder: Any = array
-    while getattr(holder, "base", None) is not None:
-        holder = holder.base
-    return id(holder)
+_CLASS_CHECKS = "__instancecheck__", "__subclasscheck__", "__subclasshook__"
+_monitoring: Any = getattr(sys, "monitoring", None)
 
 
-def _names_library(name: str, scope: dict[str, Any]) -> bool:
-    return is_library(scope[name]) if name in scope else name not in _BLIND_BUILTINS
+def is_traced() -> bool:
+    """Whether a debugger or a coverage tool wants to see the code run."""
+    return sys.gettrace() is not None or bool(
+        _monitoring and _monitoring.get_tool(_monitoring.DEBUGGER_ID)
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _origin_of(module: str) -> str:
+    package = module.partition(".")[0]
+    if package in ("cudnnwrap", "numpy", "ml_dtypes"):
+        return "own" if package == "cudnnwrap" else "numpy"
+    is_standard = package in sys.stdlib_module_names or package.startswith("namedtuple_")
+    return "standard" if is_standard else "user"
 
 
 class Observer(Reach):
-    def __init__(self) -> None:
+    def __init__(self, handler: object) -> None:
         super().__init__()
-        self._array_method_ran = False
+        self.takes_id: str | None = None
+        self._compares = False
+        self._probes = False
+        """Whether it may have looked for an attribute that is not there."""
+        self._arguments: set[int] = set()
+        """The ids of the tensors that take the arguments' place, which `is` and `id` can tell."""
+        self._ran: set[tuple[int, int, int | None]] = set()
+        self._codes: dict[int, CodeType] = {}
+        """Those that have been followed, and those nested in them."""
+        self._trace_line, self._fired = self._on_line, False
+        self._root: FrameType | None = None
+        self._unconverted: dict[FrameType, set[Site]] = {}
+        """For each frame, the operands of its line that have not been made a tensor."""
+        self._computed_with: set[Site] = set()
+        for name in ("handler", "current_handler"):  # our own code hands it out
+            self.slots[name].append(lambda: (handler, "the handler"))
+        for name in allowed.DUCK_TYPED:
+            self.use(name)
+        for kind in (Tensor, Variable):
+            self.follow(kind, kind.__name__)
 
-    @contextmanager
-    def following(self) -> Iterator[None]:
-        previous: Any = sys.getprofile()
-        with collector_paused():  # or its callbacks would seem to be part of the function
-            sys.setprofile(self._on_event)
-            try:
-                yield
-            finally:
-                sys.setprofile(None)
-                if hasattr(previous, "enable"):  # cProfile, which is no plain function
-                    previous.enable()
-                else:
-                    sys.setprofile(previous)
+    def start(self, function: Any, structure: tree.Structure, named: list[tuple[Any, str]]) -> None:
+        code = getattr(function, "__code__", None)
+        self.where = f"{code.co_filename}:{code.co_firstlineno}" if code else "the call"
+        if sys.version_info[:2] > allowed.NEWEST_PYTHON or sys.implementation.name != "cpython":
+            self.give_up("a version of Python whose bytecode is unknown")
+        self.follow(function, getattr(function, "__name__", type(function).__name__))
+        self.follow(structure, "the structure of the arguments")
+        for leaf, name in named:
+            if type(leaf) is Tensor:
+                self._arguments.add(id(leaf))
+            else:
+                self.follow(leaf, name)
 
-    def trust_arrays(self) -> None:
-        """Drop the guards on the values of arrays, if no element can have become a number."""
-        fewest_axes = min((array.ndim for array in self.arrays.values()), default=0)
-        if not self._array_method_ran and not any(
-            usage.inspects_arrays
-            or usage in self.calling_libraries
-            or fewest_axes <= usage.multiplies_matrices
-            for usage in self.array_users
-        ):
-            self.guards.always = [g for g in self.guards.always if g.same is not same_array]
+    def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """No other trace function may be set. Profilers have a hook of their own."""
+        self._root, hook = sys._getframe(), self._on_call
+        sys.settrace(hook)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            is_intact = sys.gettrace() is hook
+            if is_intact:  # otherwise a debugger has taken over
+                sys.settrace(None)
+            if not (is_intact and self._fired):
+                self.cause = "it could not be traced, as happens in a debugger"
+            self._computed_with.update(*self._unconverted.values())
+            del self._root, self._trace_line, self._unconverted  # they make cycles
+            self.slots.clear()
+            self._slots_of.clear()
 
-    def _on_event(self, frame: FrameType, event: str, result: Any) -> None:
-        if event == "call":
-            if is_users_frame(frame):
-                self._enter(frame)
-        elif event == "c_call":
-            if isinstance(getattr(result, "__self__", None), np.ndarray) and is_users_frame(frame):
-                self._array_method_ran = True
-        elif event == "return" and (id(result) in self.known or isinstance(result, np.ndarray)):
-            caller = frame.f_back
-            if caller and is_users_frame(caller):
-                self._hand_over([result], usage_of(caller.f_code))
+    def converted(self, array: Array) -> None:
+        """Our own code has made a tensor of the array, for the line that is running."""
+        frame: FrameType | None = sys._getframe()
+        while frame and frame not in self._unconverted:
+            frame = frame.f_back
+        if frame:
+            sites = self._unconverted[frame] & self.operands.get(id(array), set())
+            offset = frame.f_lasti
+            while not frame.f_code.co_code[offset]:  # the cache that follows an instruction
+                offset -= 2
+            self._unconverted[frame] -= set([x for x in sites if x[1] == offset][:1])
 
-    def _enter(self, frame: FrameType) -> None:
-        code, scope = frame.f_code, frame.f_globals
-        usage = usage_of(code)
-        if any(_names_library(name, scope) for name in usage.globals):
-            self.calling_libraries.add(usage)
-        for name in usage.globals:
-            if name in scope:
-                self.walk(self.item(scope, name, name), name, usage)
-        for name in usage.imports:
-            self.walk(sys.modules.get(name), name, usage)
-        if set(code.co_freevars) - {"__class__"} and code not in self.closures:
-            self._find_closure(frame)
-        self.closures.update(inner for inner in code.co_consts if isinstance(inner, CodeType))
-        self._hand_over(list(frame.f_locals.values()), usage)
+    def finish(
+        self, arrays: list[tuple[Array, Any]]
+    ) -> tuple[list[Guard], list[Callable[[], None]], set[int]]:
+        """From the arrays that became tensors, and the bytes that they had then.
 
-    def _find_closure(self, frame: FrameType) -> None:
-        """A frame does not show its cells, and no walk has met the function that has them."""
+        Gives the guards, the writes that a replay can do, and the ids of the arrays that it can
+        read anew, since their elements have gone nowhere but into tensors.
+        """
+        writes: list[Callable[[], None]] = []
+        for guard in filter(Guard.is_broken, self.guards.values()):
+            owner, value = guard.operands[0], guard.read()
+            if guard.expression == ITEM and type(owner) is dict and type(value) is bool:
+                writes.append(functools.partial(owner.__setitem__, guard.operands[1], value))
+            else:
+                self.cause = self.cause or f"it changes {guard.name} (used at {guard.where})"
+        read_anew = {x for x, sites in self.operands.items() if not sites & self._computed_with}
+        read_anew -= self.met.keys()
+        for array, elements in arrays:
+            if id(array) in read_anew and self.guards[ELEMENTS, id(array)].expected != elements:
+                read_anew.remove(id(array))
+        read_anew &= {id(array) for array, _ in arrays}
+        dropped = {(ELEMENTS, array) for array in read_anew}
+        if not self._probes:  # nothing else can notice that a function has a new attribute
+            dropped |= {(OF_FUNCTION, key) for key in self.met}
+        return [x for key, x in self.guards.items() if key not in dropped], writes, read_anew
+
+    def compared(self) -> dict[int, Tensor]:
+        """By id, the tensors that the function would have told from its arguments' placeholders."""
+        tensors = self.met.values() if self._compares else self.keys
+        return {id(x): x for x in tensors if type(x) is Tensor}
+
+    def require_repeatable(self) -> None:
+        if self.cause:
+            raise StateError(
+                "a jitted function that has effects in Python cannot tell its tensor arguments by "
+                "`is`, id() or hash(), since it is given placeholders; pass a name or a number"
+            )
+
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        module, caller = frame.f_globals.get("__name__"), frame.f_back
+        origin = _origin_of(module if type(module) is str else "")
+        is_direct = caller is self._root or bool(caller and caller.f_trace is self._trace_line)
+        if origin == "own" and not is_direct:
+            return None
+        self._fired, code = True, frame.f_code
+        name = f"{module} {code.co_qualname}"
+        if origin == "own":
+            if not allowed.OWN_PURE.match(name):
+                self.give_up(code.co_qualname)
+        elif origin == "numpy":  # each function was vetted when it was met
+            if is_direct and (code.co_name == "__getattr__" or "arrayprint" in name):
+                self.give_up("NumPy's own state")
+        elif origin == "standard" and (self.cause or code.co_name in _CLASS_CHECKS):
+            return None
+        elif id(code) in self._codes or id(code) in self.slots:
+            return self._enter(frame)
+        elif is_direct and module != "enum":
+            self.give_up(code.co_qualname)
+        return None
+
+    def _enter(self, frame: FrameType) -> Any:
         code = frame.f_code
-        self.closures.add(code)
-        for function in gc.get_referrers(code):
-            if isinstance(function, FunctionType) and function.__code__ is code:
-                cells = zip(code.co_freevars, function.__closure__ or ())
-                if all(cell_contents(c) is frame.f_locals.get(name, MISSING) for name, c in cells):
-                    self.walk(function, function.__name__)
+        self._codes |= {id(x): x for x in (code, *code.co_consts) if type(x) is CodeType}
+        self.use(id(code))
+        self._visit(frame, None)  # the instructions that belong to no line
+        return self._trace_line
 
-    def _hand_over(self, values: list[Any], usage: Usage) -> None:
-        def contents(value: Any) -> Any:  # of a container made in the call, such as *args
-            fresh = type(value) in (tuple, list, dict) and id(value) not in self.known
-            return gc.get_referents(value) if fresh else ()
+    def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "line":
+            self._computed_with |= self._unconverted.get(frame, set())
+            line = self._visit(frame, frame.f_lineno)
+            self._unconverted[frame] = {path.site for path in line.paths if path.site}
+        elif event == "return" and frame.f_back:
+            self._locate(frame.f_back)
+        elif event == "exception":
+            self._probes = True
+            line = lines_of(frame.f_code, id(frame.f_code)).get(frame.f_lineno) or Line()
+            if any(frame.f_lasti in offsets for offsets in line.failures):
+                self.give_up("a failed assertion")
+        return frame.f_trace
 
-        for value in in_order(values, contents):
-            if id(value) in self.known:
-                self.walk(*self.known[id(value)], usage)
-            elif isinstance(value, np.ndarray):  # perhaps made from a guarded one
-                self.array_users.add(usage)
+    def _locate(self, frame: FrameType) -> None:
+        if _origin_of(str(frame.f_globals.get("__name__"))) == "user":
+            self.where = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+    def _visit(self, frame: FrameType, number: int | None) -> Line:
+        code, scope = frame.f_code, frame.f_globals
+        self._locate(frame)
+        line = lines_of(code, id(code)).get(number) or Line()
+        try:
+            if (id(code), id(scope), number) not in self._ran:
+                self._ran.add((id(code), id(scope), number))
+                if line.unknown:
+                    self.give_up(line.unknown)
+                for path in line.paths:
+                    self._take(path, frame)
+            for reflection in line.reflection:
+                self._reflect(reflection, frame)
+            self._compares |= line.compares_identity and self._has_argument(frame)
+        except Exception as error:  # of an object that misbehaves; the plain call need not meet it
+            self.give_up(f"something that cannot be inspected ({error!r})")
+        return line
+
+    def _take(self, path: Path, frame: FrameType) -> None:
+        root, name, steps, site = path
+        if root == "global":
+            value, _ = self.item(name, frame.f_globals, name)
+            if value is MISSING:
+                value, _ = self.item(name, frame.f_builtins, name)
+                if name in allowed.REFLECTIVE_BUILTINS and package_of(value) == "builtins":
+                    return
+            elif name == "len":  # which is trusted not to read an array's elements
+                self.give_up("a global that hides len")
+            self.follow(value, name, steps, site)
+        elif root == "module":
+            for module in (name, name.partition(".")[0]):
+                self.follow(*self.item(module, sys.modules, module))
+        else:
+            if root == "cell":
+                self.use((name,), steps, site)
+            self.use_each(steps, site)
+
+    def _reflect(self, reflection: Reflection, frame: FrameType) -> None:
+        function, values = reflection.function, [_value_of(x, frame) for x in reflection.arguments]
+        owner = values[0] if values else MISSING
+        self._probes |= function != "vars" or owner is MISSING or type(owner) is FunctionType
+        name = values[-2 if function.endswith("setattr__") else 1 :][:1]
+        if function in ("id", "hash"):
+            if function == "id" and tree.is_plain(owner):  # the guards accept an equal one
+                self.give_up("id()")
+            elif id(owner) not in self.met and self._has_argument(frame, reflection.variables):
+                self.takes_id = self.takes_id or f"{self.where} uses {function}()"
+        elif "attr" in function and name and type(name[0]) is str:
+            self.use(name[0])
+            if name[0] in allowed.REFLECTIVE_ATTRIBUTES:
+                self.use_all()
+        elif owner is MISSING or function.startswith(("_", "format")):
+            self.use_all()
+        else:
+            classes = (*type(owner).__mro__, *getattr(owner, "__mro__", ()))
+            self.use_all(owner, *(() if function == "vars" else classes))
+
+    def _has_argument(self, frame: FrameType, names: set[str] | None = None) -> bool:
+        leaves: list[Any] = []
+        tree.flatten(
+            [x for name, x in frame.f_locals.items() if names is None or name in names], leaves
+        )
+        return not self._arguments.isdisjoint(map(id, leaves))
+
+
+def _value_of(path: Path | None, frame: FrameType) -> Any:
+    """Found without running any code, or else MISSING."""
+    if path is None or path.root in ("stack", "common"):
+        return MISSING
+    scope = frame.f_globals if path.root == "global" else frame.f_locals
+    value = path.name if path.root == "constant" else scope.get(path.name, MISSING)
+    for step in path.steps:
+        if isinstance(step, tuple):
+            value = value.get(step[0], MISSING) if type(value) is dict else MISSING
+        elif type(found := inspect.getattr_static(value, step, MISSING)) is MemberDescriptorType:
+            value = getattr(value, step, MISSING)
+        else:
+            value = MISSING if hasattr(type(found), "__get__") else found
+    return value

@@ -1,198 +1,325 @@
-"""Walks from an object along the names in a function's code, and guards what it meets.
+"""Guards every object that the code which has run so far could have reached.
 
-It may guard too much, which costs a recording; an alias cannot make it guard too little.
+Code can only get from one object to another by a name that it holds, or through a container. So
+each attribute, cell and default of an object that has been met waits under its name, and is guarded
+once any line uses that name. That may guard too much, but no alias can make it guard too little.
 """
 
-import array
-from collections import UserList, deque
-from collections.abc import Callable, Iterator, Mapping, MappingView
+import abc
+import enum
+import gc
+import types
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Mapping
+from contextvars import ContextVar
 from functools import partial
-from types import (
-    BuiltinMethodType,
-    CodeType,
-    FunctionType,
-    MappingProxyType,
-    MemberDescriptorType,
-    MethodType,
-    ModuleType,
-)
+from keyword import iskeyword
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from cudnnwrap.core.descriptors import Array
-from cudnnwrap.tensor.jit.guards import PLAIN, Guard, Guards, same, same_array, same_items
-from cudnnwrap.tensor.jit.usage import (
-    NOTHING_NAMED,
-    Usage,
-    is_library,
-    is_users_file,
-    is_users_module,
-)
+from cudnnwrap.core.descriptors import TensorDescriptor
+from cudnnwrap.tensor import tape, tree
+from cudnnwrap.tensor.jit import allowed
+from cudnnwrap.tensor.jit.bytecode import Site, Steps
+from cudnnwrap.tensor.jit.guards import MISSING, NOT_IDENTICAL, NOT_SAME, UNEQUAL, Guard, read
 from cudnnwrap.tensor.tensor import Tensor
 from cudnnwrap.tensor.variable import Variable
-from cudnnwrap.tensor.watched import Watched
 
-MISSING = object()
-_DICTS = (dict, MappingProxyType)
-_COLLECTIONS = (*_DICTS, tuple, list, deque, set, bytearray, array.array, UserList, MappingView)
+Slot = Callable[[], tuple[Any, str]]
+"""Guards one attribute or cell, and gives its value and name."""
+ITEM, ELEMENTS, NAMES = "{0}[{1}]", "{0}.tobytes()", "[*{0}]"
+OF_FUNCTION = "[*{0}.__dict__]"
+_LAYOUT = "shape", "ndim", "size", "dtype", "__len__"
+_WRAPPERS = {classmethod: "__func__", staticmethod: "__func__", property: "fget"}
+_MOST_ITEMS = 100_000
+_IMMUTABLE, _ON_HEAP = 1 << 8, 1 << 9  # the flags of a type
+_METHODS_IN_C = (
+    *(types.BuiltinMethodType, types.MethodWrapperType),
+    *(types.MethodDescriptorType, types.WrapperDescriptorType),
+)
 
-Reached = Iterator[tuple[Any, str]]
+
+def package_of(value: Any) -> str:
+    module = value.__globals__.get("__name__") if type(value) is FunctionType else value.__module__
+    return str(module).partition(".")[0]
 
 
-def cell_contents(cell: Any) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
-
-
-def _entries(mapping: Any) -> list[Any]:
-    return [*mapping, *mapping.values()]
+def _is_special(name: object) -> bool:
+    return isinstance(name, str) and name.startswith("__") and name.endswith("__")
 
 
 class Reach:
     def __init__(self) -> None:
-        self.guards = Guards()
-        self.known: dict[int, tuple[Any, str]] = {}
-        """By id, each object that has been met, and how the code names it."""
-        self.arrays: dict[int, Array] = {}
-        self.array_users: set[Usage] = set()
-        self.calling_libraries: set[Usage] = set()
-        self.closures: set[CodeType] = set()
-        """The code of the functions whose cells are guarded."""
-        self._walked: set[tuple[int, Usage]] = set()
-        self._guarded: set[tuple[int, object]] = set()
+        self.guards: dict[Hashable, Guard] = {}
+        self.where = ""
+        """The user's line that is about to run."""
+        self.cause: str | None = None
+        """The first reason why the call cannot be replayed."""
+        self.met: dict[int, Any] = {}
+        self.keys: list[Any] = []
+        """The tensors that are keys of a dict or members of a set."""
+        self.operands = defaultdict[int, set[Site]](set)
+        """For each array by id, the calls and operators that it goes straight into."""
+        self.slots = defaultdict[Hashable, list[Slot]](list)
+        self._uses = defaultdict[Hashable, dict[tuple[Steps, Site | None], None]](dict)
+        self._slots_of = defaultdict[int, list[Slot]](list)
+        self._uses_all = False
+        self._pending: deque[tuple[Any, str, Steps, Site | None]] = deque()
 
-    def walk(self, root: Any, path: str, usage: Usage = NOTHING_NAMED) -> None:
-        """Guard what code with this usage can reach from `root`."""
-        pending = [(root, path)]
-        while pending:
-            value, path = pending.pop()
-            if isinstance(value, PLAIN) or (id(value), usage) in self._walked:
-                continue
-            self._walked.add((id(value), usage))
-            _, path = self.known.setdefault(id(value), (value, path))
-            pending += self._reached(value, path, usage)
+    def give_up(self, what: str) -> None:
+        self.cause = self.cause or f"{self.where} uses {what}"
 
-    def item(self, mapping: Any, key: object, path: str) -> Any:
-        return self._guard(mapping, key, path, partial(mapping.get, key, MISSING))
-
-    def variable(self, variable: Variable, path: str) -> None:
-        for name in ("requires_grad", "retired"):
-            self._attribute(variable, name, path, watched=True)
-
-    def _attribute(self, owner: Any, name: str, path: str, watched: bool = False) -> Any:
-        read = partial(getattr, owner, name, MISSING)
-        return self._guard(owner, name, f"{path}.{name}", read, watched=watched)
-
-    def _guard(
-        self,
-        owner: Any,
-        key: object,
-        path: str,
-        read: Callable[[], Any],
-        same: Callable[[Any, Any], bool] = same,
-        watched: bool = False,
-        write: Callable[[Any], None] | None = None,
+    def guard(
+        self, name: str, expression: str, *operands: Any, differs: str = NOT_IDENTICAL
     ) -> Any:
-        """Only the first sight counts: the function may change the value later."""
-        value = read()
-        if (id(owner), key) not in self._guarded:
-            self._guarded.add((id(owner), key))
-            guard = Guard(path, read, value.copy() if same is same_array else value, same, write)
-            (self.guards.watched if watched else self.guards.always).append(guard)
-        return value
+        """The value at first sight: the function may have changed it since."""
+        key = expression, *(x if type(x) in (str, int) else id(x) for x in operands)
+        if key not in self.guards:
+            value = read(expression, *operands)
+            self.guards[key] = Guard(expression, operands, value, name, self.where, differs)
+        return self.guards[key].expected
 
-    def _reached(self, value: Any, path: str, usage: Usage) -> Reached:
-        if (callable(value) or isinstance(value, ModuleType)) and is_library(value):
-            self.calling_libraries.add(usage)
-        if isinstance(value, Variable):
-            self.variable(value, path)
-        elif isinstance(value, np.ndarray):
-            self.arrays[id(value)] = value
-            self.array_users.add(usage)
-            self._attribute(value, "shape", path)
-            self._guard(value, None, path, partial(np.asarray, value), same_array)
-        elif isinstance(value, FunctionType):
-            yield from self._closure(value)
-            if vars(value):
-                yield from self._attributes(value, path, usage)
-        elif isinstance(value, (MethodType, BuiltinMethodType)):
-            yield from ((value.__self__, path), (getattr(value, "__func__", None), path))
-        elif isinstance(value, partial):
-            yield from ((value.func, path), (value.args, path), (value.keywords, path))
-        elif not isinstance(value, Tensor):
-            if isinstance(value, _COLLECTIONS):
-                yield from self._items(value, path, usage)
-            if not isinstance(value, ModuleType) or is_users_module(value.__name__):
-                yield from self._attributes(value, path, usage)
+    def item(self, name: str, mapping: Mapping[Any, Any], key: Any) -> tuple[Any, str]:
+        is_known = key in mapping or (ITEM, id(mapping), key) in self.guards
+        if is_known and ("({1} in {0})", id(mapping), key) not in self.guards:
+            return self.guard(name, ITEM, mapping, key), name
+        self.guard(name, "({1} in {0})", mapping, key)
+        return MISSING, name
 
-    def _closure(self, function: FunctionType) -> Reached:
-        code = function.__code__
-        if not is_users_file(code.co_filename):
-            yield getattr(function, "__wrapped__", None), function.__name__
+    def attribute(self, name: str, owner: Any, attribute: str) -> tuple[Any, str]:
+        name = f"{name}.{attribute}"
+        if attribute.isidentifier() and not iskeyword(attribute):
+            return self.guard(name, "{0}." + attribute, owner), name
+        return self.guard(name, "getattr({0}, {1})", owner, attribute), name
+
+    def variable(self, variable: Variable, name: str) -> None:
+        self.guard(f"{name}.requires_grad", "{0}._requires_grad", variable)
+        self.guard(f"{name}.retired", "{0}._retired", variable)
+
+    def follow(self, value: Any, name: str, steps: Steps = (), site: Site | None = None) -> None:
+        """The code takes these steps from the value, and may do anything with the result."""
+        self._pending.append((value, name, steps, site))
+        if len(self._pending) == 1:  # a queue, since a chain of objects may be too long to recurse
+            while self._pending:
+                try:
+                    self._follow(*self._pending[0])
+                except Exception as error:  # which the plain call would not have met
+                    self.give_up(f"{self._pending[0][1]}, which cannot be inspected ({error!r})")
+                self._pending.popleft()
+
+    def use(self, key: Hashable, steps: Steps = (), site: Site | None = None) -> None:
+        """The code takes an attribute or cell of any object that has one, and then these steps."""
+        if key in allowed.UNSAFE_ATTRIBUTES:
+            self.give_up(f"the attribute {key}")
+        elif (steps, site) not in self._uses[key]:
+            self._uses[key][steps, site] = None
+            for slot in self.slots.get(key, [])[:]:
+                self.follow(*slot(), steps, site)
+
+    def use_each(self, steps: Steps, site: Site | None) -> None:
+        """The code takes these steps from a value that we do not know."""
+        for at, step in enumerate(steps):
+            if isinstance(step, str):
+                self.use(step, steps[at + 1 :], site)
+
+    def use_all(self, *owners: Any) -> None:
+        """The code may take any attribute of these, or with none given, of any object."""
+        self._uses_all |= not owners
+        for key in list(map(id, owners) if owners else self._slots_of):
+            for slot in self._slots_of.pop(key, ()):
+                self.follow(*slot())
+
+    def offer(self, owner: Any, key: Hashable, slot: Slot) -> None:
+        self.slots[key].append(slot)
+        for steps, site in list(self._uses.get(key, ())):
+            self.follow(*slot(), steps, site)
+        if owner is not None and isinstance(key, str) and not _is_special(key):
+            self._slots_of[id(owner)].append(slot)
+            if self._uses_all:
+                self.use_all(owner)
+
+    def _follow(self, value: Any, name: str, steps: Steps, site: Site | None) -> None:
+        kind, step = type(value), steps[0] if steps else None
+        if kind is dict and isinstance(step, tuple):
+            self.follow(*self.item(f"{name}[{step[0]!r}]", value, step[0]), steps[1:], site)
+        elif kind in (ModuleType, SimpleNamespace) and step in vars(value):
+            scope = vars(value)
+            self.follow(*self.item(f"{name}.{step}", scope, step), steps[1:], site)
+        elif kind is np.ndarray and not value.dtype.hasobject:
+            self.guard(name, "({0}.shape, {0}.strides, {0}.dtype)", value, differs=UNEQUAL)
+            if step not in _LAYOUT:
+                self.guard(name, ELEMENTS, value, differs=UNEQUAL)
+                if site and not steps:
+                    self.operands[id(value)].add(site)
+                elif id(value) not in self.met:
+                    self.met[id(value)] = value
+                    self.offer(value, "base", partial(self.attribute, name, value, "base"))
+            self.use_each(steps, site)
+        else:
+            is_known = value is MISSING or tree.is_plain(value) or id(value) in allowed.pure()
+            if not is_known and id(value) not in self.met:
+                self.met[id(value)] = value
+                self._meet(value, name)
+            self.use_each(steps, site)
+
+    def _meet(self, value: Any, name: str) -> None:
+        kind = type(value)
+        is_own = package_of(kind) == "cudnnwrap"
+        if kind in allowed.STATELESS or (is_own and issubclass(kind, enum.Enum | TensorDescriptor)):
             return
-        self.closures.add(code)
-        for name, cell in zip(code.co_freevars, function.__closure__ or ()):
-            yield self._guard(cell, None, name, partial(cell_contents, cell)), name
-        for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
-            yield default, f"a default of {function.__name__}"
+        if issubclass(kind, Tensor):
+            self._meet_tensor(value, name)
+        elif kind is tape.Call:
+            self.follow((value.pull, *value.inputs), f"the history of {name}")
+        elif kind is FunctionType:
+            self._meet_function(value, name)
+        elif issubclass(kind, type):
+            self._meet_class(value)
+        elif kind in _METHODS_IN_C and (owner := _pure_owner(value)) is not None:
+            self.follow(owner, name, (value.__name__,))
+            if value.__name__ in allowed.REFLECTIVE_ATTRIBUTES:
+                self.use_all()
+        elif kind.__module__.startswith("numpy.random"):  # harmless until a method is named
+            for method in (x for x in dir(kind) if not _is_special(x)):
+                self.offer(value, method, partial(self._refuse, f"{name}.{method}"))
+        elif all(base in allowed.BASES or not _is_native(base) for base in kind.__mro__):
+            self._meet_instance(value, name, is_own)
+        else:
+            self.give_up(name if callable(value) else f"{name}, of type {kind.__name__}")
 
-    def _items(self, container: Any, path: str, usage: Usage) -> Reached:
-        is_dict = isinstance(container, _DICTS)
-        named = [key for key in (*usage.constants, *usage.names) if is_dict and key in container]
-        if named and not usage.any_key:
-            absent = [key for key in usage.constants if type(key) is str and key not in container]
-            for key in (*named, *absent):
-                yield self.item(container, key, f"{path}[{key!r}]"), f"{path}[{key!r}]"
-            return
-        if usage is not NOTHING_NAMED and not isinstance(container, tuple):
-            read = partial(_entries if is_dict else list, container)
-            self._guard(container, MISSING, path, read, same_items)
-        for key, item in container.items() if is_dict else enumerate(container):
-            if not isinstance(item, PLAIN):
-                yield item, f"{path}[{key!r}]"
+    def _refuse(self, name: str) -> tuple[Any, str]:
+        self.give_up(name)
+        return MISSING, name
 
-    def _attributes(self, value: Any, path: str, usage: Usage) -> Reached:
-        """Read without running any property, whose own code is followed when it runs."""
-        own, watched = getattr(value, "__dict__", {}), isinstance(value, Watched)
-        kind = value if isinstance(value, type) else type(value)
-        inherited = [vars(cls) for cls in kind.__mro__ if is_users_module(cls.__module__)]
-        if inherited:
-            self.known.setdefault(id(kind), (kind, kind.__name__))
+    def _meet_tensor(self, tensor: Any, name: str) -> None:
+        if isinstance(tensor, Variable):
+            self.variable(tensor, name)
+        else:
+            self.follow(*self.attribute(name, tensor, "origin"))
+            self.attribute(name, tensor, "data")
+        self.offer(tensor, "name", partial(self.attribute, name, tensor, "name"))
+        if type(tensor) not in (Tensor, Variable):
+            self._meet_instance(tensor, name, is_own=False)
 
-        def own_attribute(name: str) -> tuple[Any, str]:
-            read, write = partial(own.get, name, MISSING), partial(setattr, value, name)
-            where = f"{path}.{name}"
-            return self._guard(
-                value, name, where, read, same, watched, write if watched else None
-            ), where
+    def _meet_function(self, function: FunctionType, name: str) -> None:
+        code, package = function.__code__, package_of(function)
+        cells = dict(zip(code.co_freevars, function.__closure__ or ()))
+        if package == "cudnnwrap":  # its code is not followed, but it may hold the user's
+            for cell in cells.values():
+                self.follow(read("{0}.cell_contents", cell), name)
+        elif package in ("numpy", "ml_dtypes"):
+            self.give_up(name)
+        else:
+            for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
+                if getattr(function, attribute):
+                    self.offer(function, id(code), partial(self._of_function, function, attribute))
+            for variable, cell in cells.items():
+                self.offer(function, (variable,), partial(self._cell, variable, cell))
+            self.guard(f"the attributes of {name}", OF_FUNCTION, function, differs=UNEQUAL)
+            self._meet_namespace(function, name, vars(function), is_fixed=True)
+            for label in allowed.LABELS:
+                self.offer(function, label, partial(self.attribute, name, function, label))
 
-        if "__wrapped__" in own:
-            yield own["__wrapped__"], path
-        if watched and (id(value), "__dict__") not in self._guarded:
-            names: Callable[[], list[str]] = partial(list, own)
-            self._guard(value, "__dict__", f"the attributes of {path}", names, same_items, watched)
-            for name in names():
-                self.walk(*own_attribute(name))
-        elif usage.any_attribute:
-            self._guard(
-                value, "__dict__", f"the attributes of {path}", partial(list, own), same_items
-            )
+    def _of_function(self, function: FunctionType, attribute: str) -> tuple[Any, str]:
+        value, name = self.attribute(function.__name__, function, attribute)
+        return MISSING if attribute == "__code__" else value, name
 
-        everything = usage.any_attribute or isinstance(value, Mapping)
-        for name in [
-            *usage.names,
-            *(own if everything and not isinstance(value, ModuleType | type) else ()),
-        ]:
-            shared = next((scope[name] for scope in inherited if name in scope), MISSING)
-            if name in own:
-                yield own_attribute(name)
-            elif isinstance(shared, MemberDescriptorType) and value is not kind:
-                yield self._attribute(value, name, path, watched), f"{path}.{name}"
-            elif isinstance(shared, FunctionType):
-                self._attribute(kind, name, path)
-            elif shared is not MISSING and not hasattr(type(shared), "__get__"):
-                own_attribute(name)  # which would hide the class's
-                yield self._attribute(kind, name, path), f"{path}.{name}"
+    def _cell(self, name: str, cell: Any) -> tuple[Any, str]:
+        return self.guard(name, "{0}.cell_contents", cell), name
+
+    def _meet_class(self, kind: type) -> None:
+        name, scope, is_own = kind.__name__, vars(kind), package_of(kind) == "cudnnwrap"
+        if _is_native(kind):
+            return self.give_up(name)
+        for base in (*kind.__bases__, type(kind)):
+            self.follow(base, base.__name__)
+        if isinstance(kind, abc.ABCMeta):
+            self.guard("the classes registered with abc", "{0}()", abc.get_cache_token)
+        if is_own:
+            for key in scope:
+                self.offer(None, key, partial(self._of_own_class, f"{name}.{key}", scope, key))
+            return None
+        self._meet_namespace(kind, name, scope, is_fixed=False)
+        self.attribute(name, kind, "__bases__")
+        for label in allowed.LABELS[:2]:
+            self.offer(kind, label, partial(self.attribute, name, kind, label))
+        for key, value in scope.items():  # Python itself calls special methods, by no name
+            slot = partial(self.item, f"{name}.{key}", scope, key)
+            function = getattr(value, _WRAPPERS[type(value)]) if type(value) in _WRAPPERS else value
+            if type(function) is FunctionType:
+                self.offer(kind, id(function.__code__), slot)
+            elif allowed.IMPLICIT.fullmatch(str(key)) and (
+                callable(value) or hasattr(value, "__get__") or "array" in key
+            ):
+                self.follow(*slot())
+        return None
+
+    def _of_own_class(self, name: str, scope: Any, key: str) -> tuple[Any, str]:
+        """It may have been patched with a function of the user's."""
+        value, _ = self.item(name, scope, key)
+        return value if type(value) is FunctionType else MISSING, name
+
+    def _meet_namespace(self, owner: Any, name: str, scope: Any, is_fixed: bool) -> None:
+        if not is_fixed:  # a new attribute may hide another, or end an AttributeError
+            # A class's own dict is read in half the time that its proxy takes.
+            names = gc.get_referents(scope)[0] if isinstance(owner, type) else scope
+            self.guard(f"the attributes of {name}", NAMES, names, differs=UNEQUAL)
+        for key in [key for key in scope if key != "__dict__"]:
+            self.offer(owner, key, partial(self.item, f"{name}.{key}", scope, key))
+
+    def _meet_instance(self, value: Any, name: str, is_own: bool) -> None:
+        kind = type(value)
+        if not _is_native(kind):
+            self.follow(self.guard(f"the class of {name}", "type({0})", value), kind.__name__)
+        if kind.__dictoffset__ and kind not in (classmethod, staticmethod):
+            scope = self.guard(f"the attributes of {name}", "{0}.__dict__", value)
+            self._meet_namespace(None if is_own else value, name, scope, is_fixed=is_own)
+            if isinstance(value, SimpleNamespace):  # its repr and == read all attributes
+                self.use_all(value)
+            if is_own:  # it may be a jitted function
+                self.follow(scope.get("__wrapped__"), name)
+        for base in kind.__mro__:
+            is_hidden = _is_native(base) or issubclass(Variable, base)
+            for key, member in () if is_hidden else vars(base).items():
+                if type(member) is types.MemberDescriptorType:
+                    self.offer(value, key, partial(self.attribute, name, value, key))
+        for key in tree.tensor_fields(value):  # which our own code reads
+            self.use(key)
+        self._meet_contents(value, name)
+
+    def _meet_contents(self, value: Any, name: str) -> None:
+        if isinstance(value, ContextVar):
+            self.follow(self.guard(name, "{0}.get({1})", value, MISSING), name)
+        elif isinstance(value, weakref.ref):
+            self.follow(self.guard(name, "{1}.__call__({0})", value, weakref.ref), name)
+        if type(value) in (classmethod, staticmethod):
+            self.follow(value.__func__, name)
+        elif isinstance(value, allowed.FROZEN):
+            for item in gc.get_referents(value):
+                self.follow(item, name)
+        base: Any = next((x for x in allowed.CONTAINERS if isinstance(value, x)), None)
+        if base and base.__len__(value) > _MOST_ITEMS:
+            self.give_up(f"{name}, which has too many items to check")
+        elif base:
+            items = keys = self.guard(name, "(*{1}.__iter__({0}),)", value, base, differs=NOT_SAME)
+            if issubclass(base, dict):
+                items = self.guard(name, "(*{1}.values({0}),)", value, base, differs=NOT_SAME)
+                self.follow(keys, f"a key of {name}")
+            self.keys += [x for x in keys if type(x) is Tensor and base is not list]
+            for key, item in zip(keys if items is not keys else range(len(keys)), items):
+                self.follow(item, f"{name}[{key!r}]" if type(key) in (str, int) else name)
+
+
+def _pure_owner(method: Any) -> Any:
+    """The object or class of a method that is written in C, if the guards see all its state."""
+    kind = getattr(method, "__objclass__", None) or type(method.__self__)
+    is_pure = kind is np.ndarray or (kind in allowed.BASES and kind not in (ModuleType, type))
+    return getattr(method, "__self__", kind) if is_pure else None
+
+
+def _is_native(kind: type) -> bool:
+    """Any other class that is written in C shows it by its methods."""
+    return kind.__flags__ & (_IMMUTABLE | _ON_HEAP) != _ON_HEAP

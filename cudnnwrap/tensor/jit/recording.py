@@ -1,117 +1,179 @@
-"""A recording: the graph of one call, with the state that it read and wrote."""
+"""A recording: the ops of one call, with the state that it read and wrote."""
 
 import enum
-import hashlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from cudnnwrap.core.cache import Cache
 from cudnnwrap.core.descriptors import Array, TensorDescriptor, dense
 from cudnnwrap.core.enums import DataType
+from cudnnwrap.core.errors import StateError
+from cudnnwrap.core.expr.promotion import Scalar, exactly
 from cudnnwrap.graph.node import Node, placeholder
-from cudnnwrap.graph.ops.elementwise import constant
 from cudnnwrap.graph.ops.reduction import broadcast_to
-from cudnnwrap.tensor.jit.guards import same_array
-from cudnnwrap.tensor.jit.observer import Observer, owner_of
+from cudnnwrap.tensor.jit.observer import Observer
 from cudnnwrap.tensor.session import Session
 from cudnnwrap.tensor.tape import Backward, Gradient
 from cudnnwrap.tensor.tensor import Tensor
-from cudnnwrap.tensor.value import Deferred, Recorded, Value, check_session, escaped, symbolic
+from cudnnwrap.tensor.value import (
+    Deferred,
+    Function,
+    Options,
+    Recorded,
+    Value,
+    as_tuple,
+    check_session,
+    escaped,
+    symbolic,
+)
 from cudnnwrap.tensor.variable import Variable
 
+Layouts = Cache[list[TensorDescriptor]]
+"""Those of an op's results, by the op and the layouts of its operands."""
 
-class Kind(enum.Enum):
-    """Where a plan gets an input. The first three are copied in at every call."""
+
+class Kind(enum.StrEnum):
+    """Where a plan gets an input."""
 
     ARGUMENT = "an argument"
     GRADIENT = "a gradient"
-    LIVE_ARRAY = "a closed-over NumPy array"
     VARIABLE = "a Variable"
-    TENSOR = "a closed-over tensor"
+    NUMBER = "a Python number"
     ARRAY = "the values of a NumPy array or list"
+    TENSOR = "a closed-over tensor"
+
+
+CONSTANTS = Kind.NUMBER, Kind.ARRAY, Kind.TENSOR
+"""A plan holds these itself, until it has seen them change."""
 
 
 class Source(NamedTuple):
     kind: Kind
     key: Hashable
-    """Equal in two recordings if one plan can serve both."""
+    """Equal in two recordings if it is the same thing. None for an array that is read anew."""
     thing: Any
     name: str
 
 
 class Recording:
-    """While it is open, variables and gradients change only here."""
+    """While it is open, variables and gradients change only here.
 
-    def __init__(self, session: Session, observer: Observer) -> None:
-        self.session, self._observer = session, observer
-        self.sources: dict[Node, Source] = {}
-        self.assigned: dict[Variable, Node] = {}
+    Values are known by their numbers. With `layouts`, an op that has been met before is only noted,
+    which costs less than running it; its nodes are made if the plan turns out to be a new one.
+    """
+
+    def __init__(
+        self, session: Session, observer: Observer | None = None, layouts: Layouts | None = None
+    ) -> None:
+        self.session, self.observer, self._layouts = session, observer, layouts
+        self.is_lazy = layouts is not None
+        self.steps: list[tuple[Any, Any, Any]] = []
+        """An op's function, options and operands, or None, what an input is, and its layout."""
+        self.sources: dict[int, Source] = {}
+        self.assigned: dict[Variable, int] = {}
         self.gradients: dict[Variable, tuple[Gradient, Tensor | None, Gradient]] = {}
         """For each variable: its real gradient, that as it was first recorded, and the copy."""
         self.stand_ins: dict[Backward, tuple[Backward, Gradient]] = {}
         """For each earlier `backward()`: its copy, and a real gradient that came from it."""
-        self.fixed_an_array = False
-        """Whether an array's values were built in, so that a change must record again."""
-        self._nodes: dict[tuple[Kind, Hashable], Node] = {}
-        self._live: list[tuple[Array, Array]] = []
+        self.arrays: dict[int, Array] = {}
+        """The arrays themselves, of which the sources hold copies."""
+        self.refusal: StateError | None = None
+        """Why it could not do what the plain call does, in case the function catches that."""
+        self._descriptors: list[TensorDescriptor] = []
+        self._inputs: dict[tuple[Kind, Hashable], int] = {}
+        self._nodes: list[Node] = []
+        self._steps_made = 0
+
+    def apply(self, function: Function, operands: Sequence[int], options: Options) -> range:
+        """The numbers of an op's results."""
+        descriptors, step = self._descriptors, (function, options, tuple(operands))
+        key = function, options, *[descriptors[number] for number in operands]
+        if (layouts := self._layouts.find(key) if self._layouts else None) is None:
+            self.nodes()
+            layouts = [node.descriptor for node in self._make(*step)]
+            if self._layouts:
+                self._layouts.put(key, layouts)
+        self.steps.append(step)
+        descriptors += layouts
+        return range(len(descriptors) - len(layouts), len(descriptors))
+
+    def nodes(self) -> list[Node]:
+        """Of all values so far."""
+        for step in self.steps[self._steps_made :]:
+            self._make(*step)
+        return self._nodes
+
+    def _make(self, function: Function | None, options: Any, operands: Any) -> Sequence[Node]:
+        if function is None:
+            made: Sequence[Node] = [placeholder(operands)]
+        else:
+            made = as_tuple(function(*[self._nodes[x] for x in operands], **dict(options)))
+        self._nodes += made
+        self._steps_made += 1
+        return made
 
     def input(
-        self,
-        kind: Kind,
-        key: Hashable,
-        thing: Any,
-        descriptor: TensorDescriptor,
-        name: str | None = None,
-    ) -> Node:
-        if (kind, key) not in self._nodes:
-            node = self._nodes[kind, key] = placeholder(descriptor)
-            self.sources[node] = Source(kind, key, thing, name or kind.value)
-        return self._nodes[kind, key]
+        self, kind: Kind, key: Hashable, thing: Any, layout: TensorDescriptor, name: Any = None
+    ) -> int:
+        number = len(self._descriptors)
+        # Two numbers or arrays that are equal now may differ in the next call.
+        if kind is not Kind.NUMBER and kind is not Kind.ARRAY:
+            number = self._inputs.setdefault((kind, key), number)
+        if number == len(self._descriptors):
+            self.steps.append((None, kind if kind in CONSTANTS else (kind, key), layout))
+            self._descriptors.append(layout)
+            self.sources[number] = Source(kind, key, thing, name or kind)
+        return number
 
-    def tensor(self, node: Node) -> Tensor:
-        return Tensor.make(self.session, node.descriptor, Recorded(node, self))
+    def tensor(self, number: int) -> Tensor:
+        return Tensor.make(self.session, self._descriptors[number], Recorded(number, self))
 
-    def node_of(self, value: Value) -> Node:
-        check_session(self.session, [value])
-        if isinstance(value.data, Recorded):
-            if value.data.recording is not self:
+    def number_of(self, value: Value) -> int:
+        if type(data := value.data) is Recorded:
+            if data.recording is not self:
                 raise escaped()
-            return value.data.node
-        if isinstance(value.data, Deferred):
+            return data.number
+        check_session(self.session, [value])
+        if isinstance(data, Deferred):
             raise symbolic()
-        number = value.data.storage.number
-        if number is not None and not isinstance(number, complex):  # it may be only a part of one
-            return broadcast_to(constant(number, value.dtype), value.descriptor.shape)
-        key = id(value.data.storage), value.data.offset, value.descriptor
+        assert not isinstance(data, Recorded)
+        scalar = data.storage.number
+        if scalar is not None and not isinstance(scalar, complex):  # it may be only a part of one
+            options = (("shape", value.descriptor.shape),)
+            return self.apply(broadcast_to, [self.scalar(scalar, value.dtype)], options)[0]
+        key = id(data.storage), data.offset, value.descriptor
         return self.input(Kind.TENSOR, key, value, value.descriptor, value.name)
 
-    def initial(self, variable: Variable) -> Node:
+    def initial(self, variable: Variable) -> int:
+        if (number := self._inputs.get((Kind.VARIABLE, id(variable)))) is not None:
+            return number
         check_session(self.session, [variable])
-        self._observer.variable(variable, "a variable")
+        if self.observer:
+            self.observer.variable(variable, "a variable")
         return self.input(Kind.VARIABLE, id(variable), variable, variable.descriptor, variable.name)
 
-    def value(self, variable: Variable) -> Node:
+    def value(self, variable: Variable) -> int:
         return self.assigned[variable] if variable in self.assigned else self.initial(variable)
 
-    def array(self, array: Array) -> Node:
-        descriptor = dense(array.shape, DataType.of(array.dtype))
-        now = array.copy()
-        if owner_of(array) in map(owner_of, self._observer.arrays.values()):
-            self._live.append((array, now))
-            return self.input(Kind.LIVE_ARRAY, len(self._live), array, descriptor)
-        self.fixed_an_array = True
-        digest = hashlib.blake2b(now.tobytes(), digest_size=16).digest()
-        return self.input(Kind.ARRAY, (digest, descriptor), now, descriptor)
+    def scalar(self, value: Scalar, dtype: DataType) -> int:
+        value = exactly(value, dtype)
+        return self.input(Kind.NUMBER, repr(value), value, dense((), dtype))
 
-    def settle_arrays(self) -> None:
-        """An array that the function itself has since changed counts as it was when used."""
-        for number, (array, then) in enumerate(self._live, 1):
-            if not same_array(array, then):
-                node = self._nodes[Kind.LIVE_ARRAY, number]
-                self.sources[node] = self.sources[node]._replace(thing=then)
+    def array(self, array: Array) -> int:
+        elements, layout = array.tobytes(), dense(array.shape, DataType.of(array.dtype))
+        copy = np.frombuffer(elements, array.dtype).reshape(array.shape)
+        number = self.input(Kind.ARRAY, elements, copy, layout)
+        if self.observer:
+            self.arrays[number] = array
+            self.observer.converted(array)
+        return number
 
     def gradient(self, variable: Variable, real: Gradient) -> Gradient:
         if variable not in self.gradients:
-            self._observer.variable(variable, "a variable")
+            if self.observer:
+                self.observer.variable(variable, "a variable")
             first = None
             if real.tensor is not None:
                 first = self.tensor(
@@ -119,6 +181,6 @@ class Recording:
                 )
             for source in real.sources:
                 self.stand_ins.setdefault(source, (Backward(source.applied), real))
-            sources = tuple(self.stand_ins[source][0] for source in real.sources)
+            sources = tuple([self.stand_ins[source][0] for source in real.sources])
             self.gradients[variable] = real, first, Gradient(first, sources, real.has_trainer)
         return self.gradients[variable][2]
