@@ -201,7 +201,10 @@ class Observer(Reach):
                     self._take(path, frame)
             for reflection in line.reflection:
                 self._reflect(reflection, frame)
-            self._compares |= line.compares_identity and self._has_argument(frame)
+            if line.compares_identity:
+                paths = (x for x in line.paths if x.root in ("local", "cell"))
+                names = {x.name for x in paths if str not in map(type, x.steps)}
+                self._compares |= self._has_argument(frame, names)
         except Exception as error:  # of an object that misbehaves; the plain call need not meet it
             self.give_up(f"something that cannot be inspected ({error!r})")
         return line
@@ -242,7 +245,7 @@ class Observer(Reach):
         elif owner is MISSING or function.startswith(("_", "format")):
             self.use_all()
         else:
-            classes = (*type(owner).__mro__, *getattr(owner, "__mro__", ()))
+            classes = (*type(owner).__mro__, *(owner.__mro__ if isinstance(owner, type) else ()))
             self.use_all(owner, *(() if function == "vars" else classes))
 
     def _has_argument(self, frame: FrameType, names: set[str] | None = None) -> bool:

@@ -97,7 +97,6 @@ class Reach:
 
     def variable(self, variable: Variable, name: str) -> None:
         self.guard(f"{name}.requires_grad", "{0}._requires_grad", variable)
-        self.guard(f"{name}.retired", "{0}._retired", variable)
 
     def follow(self, value: Any, name: str, steps: Steps = (), site: Site | None = None) -> None:
         """The code takes these steps from the value, and may do anything with the result."""
@@ -136,7 +135,8 @@ class Reach:
         self.slots[key].append(slot)
         for steps, site in list(self._uses.get(key, ())):
             self.follow(*slot(), steps, site)
-        if owner is not None and isinstance(key, str) and not _is_special(key):
+        is_internal = _is_special(key) and isinstance(owner, type | FunctionType)
+        if owner is not None and isinstance(key, str) and not is_internal:
             self._slots_of[id(owner)].append(slot)
             if self._uses_all:
                 self.use_all(owner)
@@ -197,6 +197,8 @@ class Reach:
     def _meet_tensor(self, tensor: Any, name: str) -> None:
         if isinstance(tensor, Variable):
             self.variable(tensor, name)
+            for flag in ("frozen", "retired"):
+                self.offer(tensor, flag, partial(self.attribute, name, tensor, f"_{flag}"))
         else:
             self.follow(*self.attribute(name, tensor, "origin"))
             self.attribute(name, tensor, "data")
