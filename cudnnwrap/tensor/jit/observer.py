@@ -114,7 +114,9 @@ class Observer(Reach):
         writes: list[Callable[[], None]] = []
         for guard in filter(Guard.is_broken, self.guards.values()):
             owner, value = guard.operands[0], guard.read()
-            if guard.expression == ITEM and type(owner) is dict and type(value) is bool:
+            is_old = type(value) is tuple and all(id(x) in self.met for x in value)
+            is_flag = is_old or value is None or type(value) is bool  # a count would never repeat
+            if guard.expression == ITEM and type(owner) is dict and is_flag:
                 writes.append(functools.partial(owner.__setitem__, guard.operands[1], value))
             else:
                 self.cause = self.cause or f"it changes {guard.name} (used at {guard.where})"
