@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +29,9 @@ class Stateful(cw.Watched):
 
     def state_dict(self) -> dict[str, cw.Tensor]:
         """The present values, which later steps do not change."""
-        return {name: variable.detach() for name, variable in self.variables().items()}
+        variables = self.variables()
+        values = {variable: variable.detach() for variable in variables.values()}
+        return {name: values[variable] for name, variable in variables.items()}
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
         """Write values to the variables. If any does not fit, it lists those and writes none.
@@ -86,7 +87,7 @@ def restore(
     for variable, (name, *others) in names.items():
         try:
             values[variable] = _fitted(name, state[name], variable)
-            for other in others:
+            for other in (other for other in others if state[other] is not state[name]):
                 _require_equal(
                     name, values[variable], other, _fitted(other, state[other], variable)
                 )
@@ -127,7 +128,6 @@ def _fitted(name: str, given: Any, variable: cw.Variable) -> cw.Tensor | Array:
 
 
 def _require_equal(name: str, value: Any, other_name: str, other: Any) -> None:
-    with suppress(cw.StateError):  # no value can be read under jit
-        a, b = np.asarray(value), np.asarray(other)
-        if not ((a == b) | (np.isnan(a) & np.isnan(b))).all():
-            raise StateMismatchError(f"{name} and {other_name} are tied, and their values differ")
+    a, b = np.asarray(value), np.asarray(other)
+    if not ((a == b) | (np.isnan(a) & np.isnan(b))).all():
+        raise StateMismatchError(f"{name} and {other_name} are tied, and their values differ")
