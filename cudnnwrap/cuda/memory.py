@@ -99,7 +99,7 @@ class CudaMemory(Memory):
     def lend_to_host(self, array: Array) -> None:
         if not self._context.concurrent_managed_access:
             HOST_ARRAYS.add(id(array))
-            weakref.finalize(array, HOST_ARRAYS.discard, id(array))
+            weakref.finalize(array, HOST_ARRAYS.discard, id(array)).atexit = False
             self._context.sync()
 
     def bind(self) -> None:

@@ -6,7 +6,6 @@ for the whole device would invalidate that capture, so a finalizer waits only fo
 
 import ctypes
 import os
-import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,7 +15,7 @@ from typing import Any, Self
 from cudnnwrap.core.collector import collector_paused
 from cudnnwrap.core.errors import DeviceError, LibraryError
 from cudnnwrap.core.forking import process_lock
-from cudnnwrap.core.lifetime import sentinel
+from cudnnwrap.core.lifetime import Finalizer
 from cudnnwrap.cuda.bindings.driver import Checked
 
 Destructor = Callable[[int], object]
@@ -41,11 +40,7 @@ class Owned:
     def __init__(self, value: Any, destroy: Destructor, *parents: object) -> None:
         self.value = int(value)
         self._as_parameter_ = ctypes.c_void_p(self.value)
-        self._sentinel = sentinel()
-        self._finalizer = weakref.finalize(
-            self._sentinel, _destroy, destroy, self.value, os.getpid(), parents
-        )
-        self._finalizer.atexit = False  # the driver may be gone by then, and frees it all anyway
+        self._finalizer = Finalizer(partial(_destroy, destroy, self.value, os.getpid(), parents))
 
     @classmethod
     def create(cls, create: Callable[..., None], destroy: Destructor, *arguments: Any) -> Self:

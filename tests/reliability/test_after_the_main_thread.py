@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from tests.checks.launched import launched
+
 PROGRAM = """
 import atexit, contextlib, sys, threading
 
@@ -52,3 +54,25 @@ def test_kernels_workers_and_loaders(device, when, tmp_path):
         text=True,
     )
     assert job.stdout.split() == ["3.0", "3.0", "2", "3"], job.stderr
+
+
+FREEING = """
+import atexit, weakref
+import cudnnwrap as cw
+
+@atexit.register
+def work():
+    with cw.Handler("cuda") as h:
+        for _ in range(4):
+            h.allocate(40_000_000)
+            h.trim()
+    print("done")
+
+weakref.finalize(work, int)  # the first adds an atexit function that turns all of them off
+"""
+
+
+@pytest.mark.usefixtures("standin")
+def test_device_memory_is_still_freed_in_an_atexit_function():
+    job = launched("-c", FREEING, options=["--memory", 100_000_000])
+    assert (job.stdout, job.stderr) == ("done\n", "")
