@@ -53,7 +53,7 @@ def read(path: Path, classes: Sequence[str] | None, splits: Splits | None) -> Pa
                 "be the only class; give the folder that has one subfolder for each class"
             )
     train, *test = (_part(split, classes) for split in chosen)
-    return Parts(train, test[0] if test else None, classes)
+    return Parts(train, test[0] if test else None, classes, from_names=True)
 
 
 def _named_splits(root: Folder, names: Splits) -> list[Folder]:

@@ -40,11 +40,11 @@ def read(path: Path, classes: Sequence[str] | None, splits: Splits | None, depth
     train, test = parts[0], parts[1] if len(parts) > 1 else None
     if test and (train.labels.dtype.kind == "U") != (test.labels.dtype.kind == "U"):
         raise DataError(f"{path} has names as labels in one set, and numbers in the other")
-    if train.labels.dtype.kind == "U":
+    if from_names := train.labels.dtype.kind == "U":
         names = classes = sorted(set(train.labels.tolist())) if classes is None else classes
         train = train._replace(labels=numbered(train.labels.tolist(), names, path))
         test = test and test._replace(labels=numbered(test.labels.tolist(), names, path))
-    return Parts(train, test, classes)
+    return Parts(train, test, classes, from_names)
 
 
 def _key(path: Path, arrays: Mapping[str, Array], pattern: str) -> str | None:

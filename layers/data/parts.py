@@ -21,6 +21,8 @@ class Parts(NamedTuple):
     train: Part
     test: Part | None
     classes: Sequence[str] | None = None
+    from_names: bool = False
+    """Whether the labels were names, and now count into `classes`. Other labels may be ids."""
 
 
 def split(whole: Part, seed: int) -> tuple[Part, Part]:
@@ -52,18 +54,15 @@ def numbered_ids(
 ) -> tuple[Sequence[Array], Sequence[str] | None]:
     """Where labels are ids, such as 7, 310 and 1000000, each one's place among the classes.
 
-    They are ids if most numbers up to the highest are unused, or if `classes` lists ids.
+    Ids leave most numbers up to the highest unused. `classes` may list them, in rising order.
     """
-    used = np.unique(np.concatenate(labels))
-    if classes is None:
-        if used[0] < 0 or int(used[-1]) < 2 * len(used):
-            return labels, None
-        ids = used.tolist()
-    else:
+    ids = used = np.unique(np.concatenate(labels)).tolist()
+    if classes is not None:
         ids = [int(name) for name in classes if name.isdecimal()]
-        is_ascending = len(ids) == len(classes) and ids == sorted(set(ids))
-        if not is_ascending or not set(used.tolist()) <= set(ids):
+        if len(ids) < len(classes) or ids != sorted({*ids, *used}):
             return labels, classes
+    if ids[0] < 0 or ids[-1] < 2 * len(ids):
+        return labels, classes
     return [np.searchsorted(ids, some) for some in labels], classes or list(map(str, ids))
 
 

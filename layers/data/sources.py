@@ -26,6 +26,7 @@ from layers.data.preprocessing import (
 )
 from layers.data.splits import Splits, checked_splits
 from layers.data.tree import entries
+from layers.state import Array
 
 _FASHION = (
     *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
@@ -75,7 +76,9 @@ def load(
     train, test = (found.train, found.test) if found.test else split(found.train, seed)
     if classes is None:
         classes = found.classes
-    labels, classes = numbered_ids([train.labels, test.labels], classes)
+    labels: Sequence[Array] = train.labels, test.labels
+    if not found.from_names:
+        labels, classes = numbered_ids(labels, classes)
     classes = class_names(classes, *labels)
     if np.uint16 in (train.pictures.dtype, test.pictures.dtype):
         depth = 16

@@ -208,6 +208,18 @@ def test_labels_keep_their_numbers_if_most_are_used_or_classes_are_given(tmp_pat
     assert load(path, classes=range(1000))[1].labels.tolist() == [0, 500]
 
 
+@pytest.mark.parametrize("classes", [["1", "2", "3"], ["1", "2", "300"]])
+def test_classes_that_are_named_by_numbers_keep_their_labels(tmp_path, classes):
+    folders = write(tmp_path / "some", *classes[1:])
+    for path in (folders, archive(tmp_path, "x", y=classes[1:] * 5)):
+        assert load(path, classes=classes)[1].labels.tolist() == [1, 2]
+
+
+def test_labels_count_into_names_that_are_dense_numbers(tmp_path):
+    path = archive(tmp_path, "x", y=LABELS + 1, classes=["1", "2", "3"])
+    assert load(path)[1].labels.tolist() == [1, 2]
+
+
 def test_a_dataset_makes_no_million_classes():
     with pytest.raises(DataError, match="2 different labels go up to 1,000,000"):
         Dataset(PIXELS[:, None], LABELS * 1_000_000)
