@@ -9,7 +9,7 @@ import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ import cudnnwrap as cw
 from layers.checkpoint_file import replace
 from layers.layer import Layer
 from layers.state import Array, Stateful, restore
-from layers.trainers.schedules import Schedule
+from layers.trainers.schedule import Schedule
 from layers.trainers.trainer import Trainer
 
 FORMAT = 1
@@ -114,14 +114,8 @@ def load(path: str | os.PathLike[str], *objects: Stateful, skip: Iterable[str] =
         {name: x for name, x in arrays.items() if wanted(name)},
     )
     for prefix, net in _networks(parts).items():
-        if prefix not in frozen:
-            continue
-        # The frozen layers come last, since they may share a parameter with others.
-        layers = sorted(net.named_layers(), key=lambda item: item[0] in frozen[prefix])
-        members: list[tuple[str, Any]] = [*layers, *net.named_parameters()]
-        for name, member in members:
-            if wanted(name) and (name in frozen[prefix] or "random/" in parts):
-                _set_frozen(member, name in frozen[prefix])
+        if prefix in frozen:
+            _freeze_again(net, frozen[prefix], wanted, unfreezes="random/" in parts)
     for each in objects:
         each.restored()
     return extra
@@ -167,11 +161,21 @@ def _frozen(net: Layer) -> list[str]:
     return layers + [name for name, x in net.named_parameters() if not x.requires_grad]
 
 
-def _set_frozen(member: Layer | cw.Variable, frozen: bool) -> None:
-    if isinstance(member, cw.Variable):
-        member.requires_grad = not frozen
-    elif member.frozen != frozen:
-        (member.freeze if frozen else member.unfreeze)(within=False)
+def _freeze_again(
+    net: Layer, frozen: Container[str], wanted: Callable[[str], bool], unfreezes: bool
+) -> None:
+    """Of the `wanted` names, freezes those in `frozen`. If it `unfreezes`, the rest will train."""
+    trains = {
+        x: name not in frozen and (unfreezes or x.requires_grad)
+        for name, x in net.named_parameters()
+        if wanted(name)
+    }
+    # Layers may share a parameter, so the frozen ones come last, and the parameters after them.
+    for name, layer in sorted(net.named_layers(), key=lambda item: item[0] in frozen):
+        if wanted(name) and layer.frozen != (name in frozen) and (unfreezes or name in frozen):
+            (layer.unfreeze if layer.frozen else layer.freeze)(within=False)
+    for parameter, requires_grad in trains.items():
+        parameter.requires_grad = requires_grad
 
 
 def _read(path: Path, prefixes: Container[str]) -> tuple[dict[str, Array], Any, Any]:

@@ -16,7 +16,7 @@ from layers.history import History
 from layers.progress import Epoch
 from layers.state import Stateful, StateMismatchError
 from layers.team import Team
-from layers.trainers.schedules import Schedule
+from layers.trainers.schedule import Schedule
 
 _FIRST_RELEASE_SUMMED_BYTES = 512 << 20
 

@@ -68,6 +68,14 @@ def test_a_tied_weight_that_was_frozen_can_be_unfrozen_after_a_load(tmp_path):
     assert loaded.unfreeze().head.weight.requires_grad
 
 
+def test_a_tied_weight_that_trained_is_not_frozen_by_a_load(tmp_path):
+    saved, loaded = Tied(), Tied()
+    saved.freeze().head.unfreeze()
+    layers.save(tmp_path / "run", saved)
+    layers.load(tmp_path / "run", loaded)
+    assert loaded.embedding.frozen and loaded.head.weight.requires_grad
+
+
 @pytest.mark.parametrize("name", ["embedding.weight", "head.weight"])
 def test_a_file_may_store_a_tied_weight_once(tmp_path, name):
     net, weight = Tied(), np.full((5, 3), 7, np.float32)
