@@ -102,7 +102,7 @@ def check_loss_scale_stays_in_step(world, folder):
         if works:
             trainer.backward((w * (1.0 if world.rank else factor)).sum())
         trainer.step(weight=int(works))
-    assert_array_equal(w, [0.5, 1.5])
+    assert_array_equal(w.numpy(), [0.5, 1.5])
     assert (int(trainer.loss_scale.skipped), int(trainer.loss_scale.scale)) == (1, 2**14)
     assert_same_everywhere(world, arrays(trainer))
 
