@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import permutations
+from itertools import permutations, product
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +15,13 @@ from layers.data.splits import NAME_THEM, Splits, choose, role_of, words_in
 from layers.data.tree import Folder, composed, scan
 
 _IF_CLASSES = 'if the folders are classes, say so with splits="none", or --splits none'
+_IF_INNER = "if it is a class, rename it, or list all classes with classes="
 _INPUTS = re.compile(r"(.*_)?((jpeg)?images?|imgs?|inputs?|originals?|rgb|frames|photos)[_\d]*")
 _TARGETS = re.compile(
     r"(?:.*_)?(mask|label|annotation|ann|target|gt|ground_?truth|seg|segmentation|trimap|depth)"
     r"s?(_.*|\d*)"
 )
+_UNLABELLED = re.compile(r"(.*_)?(pred(ict(ions?)?)?|inference|unlabell?ed)(_.*|\d*)")
 _MOST_PAIRED_FOLDERS = 8
 """Among more, one named gas_mask or photos is just another class."""
 _MASK_MARK = re.compile(r"[-_. ](mask|seg|segmentation|gt)[-_\d]*(?=\.\w+$)", re.I)
@@ -37,7 +39,7 @@ def read(path: Path, classes: Sequence[str] | None, splits: Splits | None) -> Pa
         chosen = _recognised_splits(root) if splits is None else _named_splits(root, splits)
     for split in chosen:
         if not is_told and not {folder.name for folder in split.subfolders} <= given:
-            _require_no_masks_among(split.subfolders)
+            _require_no_masks_among(split.subfolders, _IF_CLASSES if split is root else _IF_INNER)
         if splits is None:
             _require_few_loose(split.pictures, split)
             _require_no_run_as_class(split)
@@ -75,17 +77,18 @@ def _recognised_splits(root: Folder) -> list[Folder]:
                 f"{root.path} has {held_out[0]}/, but no train/ with one subfolder for each class; "
                 f"{NAME_THEM}; {_IF_CLASSES}"
             )
-        _require_no_masks_among(root.subfolders)  # its message is the more telling one
+        _require_no_masks_among(root.subfolders, _IF_CLASSES)  # it has the more telling message
         _require_different_subfolders(root)
+        _require_no_split_twins(root)
         return [root]
     # A folder without subfolders is no split, whatever its name.
     loose = list(root.pictures)
     for folder in root.subfolders if set(held_out) & set(nested) else ():
         if folder.name not in nested:
-            if roles.pop(folder.name) in (None, "train"):
-                loose += folder.pictures
-            else:
+            if roles.pop(folder.name) not in (None, "train") or _is_unlabelled(folder):
                 note_left_out(folder.path, "it has no subfolders, so its pictures have no labels")
+            else:
+                loose += folder.pictures
     roles = {name: role if name in nested else None for name, role in roles.items()}
     try:
         names = choose(root.path, roles, "{}/".format)
@@ -108,11 +111,30 @@ def _require_different_subfolders(root: Folder) -> None:
             f"({', '.join(shared[:3])}), so they could be splits or classes; {NAME_THEM}; "
             f"{_IF_CLASSES}"
         )
+    names = {folder.name for folder in root.subfolders}
+    for folder in root.subfolders:
+        if len(repeated := sorted(names & {x.name for x in folder.subfolders})) > 1:
+            raise DataError(
+                f"{folder.path} holds {repeated[0]}/ and {repeated[1]}/, like the folder above it, "
+                f"so it could be a copy or a split; move it away or, {_IF_CLASSES}"
+            )
+
+
+def _require_no_split_twins(root: Folder) -> None:
+    """Names that differ only in the word for a split, such as train_cat and test_cat."""
+    names = {words_in(folder.name): folder.name for folder in root.subfolders}
+    for (words, name), other in product(names.items(), ("test", "val", "validation")):
+        twin = re.sub(r"(?<![a-z])train(ing)?(?![a-z])", other, words)
+        if twin != words and twin in names:
+            raise DataError(
+                f"in {root.path}, {name}/ and {names[twin]}/ seem to be splits; arrange them as "
+                f"train/CLASS and test/CLASS or, {_IF_CLASSES}"
+            )
 
 
 def _require_no_masks_in_classes(split: Folder) -> None:
     for folder in (inner for top in split.subfolders for inner in top.walk()):
-        _require_no_masks_among(folder.subfolders, within_class=True)
+        _require_no_masks_among(folder.subfolders, "move it away")
         if marked := list(filter(_MASK_MARK.search, folder.pictures)):
             stems = {os.path.splitext(path)[0] for path in folder.pictures}
             for path in marked:
@@ -145,15 +167,18 @@ def _require_no_run_as_class(split: Folder) -> None:
                 )
 
 
-def _require_no_masks_among(folders: Sequence[Folder], within_class: bool = False) -> None:
+def _require_no_masks_among(folders: Sequence[Folder], remedy: str) -> None:
     """Classes often have the same file names too, so a folder's name has to hint at pairs."""
     for one, other in permutations(folders, 2) if len(folders) <= _MOST_PAIRED_FOLDERS else ():
         if _are_paired(one, other):
             raise DataError(
                 f"{other.path} seems to hold the masks or targets of the pictures in {one.name}/, "
-                "and only pictures with one class each can be read; "
-                + ("move it away" if within_class else _IF_CLASSES)
+                f"and only pictures with one class each can be read; {remedy}"
             )
+
+
+def _is_unlabelled(folder: Folder) -> bool:
+    return bool(_UNLABELLED.fullmatch(words_in(folder.name)))
 
 
 def _is_input(folder: Folder) -> bool:

@@ -81,6 +81,11 @@ def test_plain_classes_stay_classes(tmp_path, folders):
         ("train2017 val2017", "no train/ with one subfolder"),
         ("first/a first/b second/a", "same subfolders"),
         ("cat/train cat/test dog/train dog/test", "same subfolders"),
+        ("daisy rose flowers/daisy flowers/rose", "a copy or a split"),
+        ("trainA trainB testA testB", "trainA/ and testA/ seem to be splits"),
+        ("training_cat training_dog val_cat", "seem to be splits"),
+        ("train_part/a train_part/b test_part/c", "seem to be splits"),
+        ("train/face train/mask test/face", "if it is a class, rename it"),
     ],
 )
 def test_what_would_be_dropped_or_mislabelled_is_an_error(tmp_path, folders, words):
@@ -98,6 +103,12 @@ def test_val_beside_test_is_reported_and_can_be_chosen(tmp_path, caplog):
     write(nested(tmp_path, "train", "test"), "val/dog", count=3)
     assert sizes(load(tmp_path)) == [4, 4] and "Left out val/" in caplog.text
     assert sizes(load(tmp_path, splits=("train", "val"))) == [4, 3]
+
+
+@pytest.mark.parametrize("name", ["seg_pred", "images to predict", "Unlabeled"])
+def test_pictures_that_are_named_as_unlabelled_are_reported(tmp_path, caplog, name):
+    assert sizes(load(write(nested(tmp_path, "train", "test"), name))) == [4, 4]
+    assert f"{name}: it has no subfolders" in caplog.text
 
 
 @pytest.mark.parametrize("splits", [[], ["a", "a"], ["a", "b", "c"], 3, ["absent"]])
