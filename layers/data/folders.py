@@ -43,7 +43,8 @@ def read(path: Path, classes: Sequence[str] | None, splits: Splits | None) -> Pa
         if splits is None:
             _require_few_loose(split.pictures, split)
             _require_no_run_as_class(split)
-        _require_no_masks_in_classes(split)
+        if splits is None or classes is None:  # with both, as on resuming, nothing is left open
+            _require_no_masks_in_classes(split)
     _require_each_once(chosen)
     if names := chosen[0].pictureless:
         note_left_out(f"{'/, '.join(names)}/ in {chosen[0].path}", "no pictures, so no class")

@@ -136,6 +136,16 @@ def test_a_run_of_the_first_release_keeps_its_splits(tmp_path, data):
     assert command("train --resume run") == 0
 
 
+@pytest.mark.long
+def test_a_run_of_the_first_release_goes_on_with_the_masks_that_it_had(tmp_path):
+    write(tmp_path / "data", "ill/images", "well", mode="L")
+    write(tmp_path / "data", "ill/more", count=1, mode="L")
+    assert command("train --data data --epochs 1 --out run") == 0
+    as_first_release("run/model.safetensors")
+    (tmp_path / "data/ill/more").rename(tmp_path / "data/ill/masks")
+    assert command("train --resume run") == 0
+
+
 def fit(train, **options):
     net = layers.Sequential(layers.Flatten(), layers.Linear(train.images[0].size, 2))
     options |= {"checkpoint": "model.safetensors", "progress": False}
