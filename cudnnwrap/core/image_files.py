@@ -28,11 +28,8 @@ _UPRIGHT = {
 }
 """By EXIF orientation."""
 _HOLD_ORIENTATION = "exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"
-_DEEP_HEADERS = {
-    "JPEG2000": re.compile(rb"\xff\x4f\xff\x51.{38}[\x08-\x25\x88-\xa5]", re.DOTALL),
-    "AVIF": re.compile(rb"av1C\x81.[\x40-\x7f\xc0-\xff]", re.DOTALL),
-}
-"""Pillow does not tell these formats' depth: Ssiz in the SIZ marker, and av1C's high_bitdepth."""
+_DEEP_JPEG2000 = re.compile(rb"\xff\x4f\xff\x51.{38}[\x08-\x25\x88-\xa5]", re.DOTALL)
+"""A SIZ marker whose Ssiz is above 8 bits. Pillow does not tell this format's depth."""
 _HEADER_BYTES = 1 << 16
 
 
@@ -67,8 +64,7 @@ def open_image(
 
 def _decoded(image: Any, depth: int | None) -> Image.Image:
     """An upright copy."""
-    # AVIF has no tiles until it is loaded.
-    if getattr(image, "tile", None) or (image.format == "AVIF" and image.fp):
+    if getattr(image, "tile", None):  # a file that is not yet loaded
         if mode := _misread_mode(image):
             raise ValueError(f"Pillow misreads {mode}; save it as PNG or as a plain unsigned TIFF")
         if depth is None and _loses_bits(image):
@@ -121,11 +117,11 @@ def _loses_bits(image: Any) -> bool:
     """Whether the file has more than 8 bits a channel, and Pillow's mode for it has not."""
     if _is_deep(image):
         return False
-    if pattern := _DEEP_HEADERS.get(image.format):
-        image.fp.seek(0)
-        return bool(pattern.search(image.fp.read(_HEADER_BYTES)))
     decoder, _, _, arguments = image.tile[0]
     match image.format:
+        case "JPEG2000":
+            image.fp.seek(0)
+            return bool(_DEEP_JPEG2000.search(image.fp.read(_HEADER_BYTES)))
         case "PNG":
             return ";16" in str(arguments)
         case "SGI":

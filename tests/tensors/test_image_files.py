@@ -140,14 +140,12 @@ def test_8_bit_colour_is_not_taken_for_deep(file, kind):
 
 
 @pytest.mark.skipif("avif" not in features.get_supported(), reason="this Pillow has no AVIF")
-def test_deep_avif(file):
+def test_a_10_bit_avif_is_a_picture_like_any_other(file):
     data = bytearray(saved(Image.new("RGB", (4, 2)), "AVIF"))
-    assert cw.open_image(file(data)).size == (4, 2)
     data[data.find(b"av1C") + 6] |= 0x40
     depths = data.find(b"pixi") + 9
     data[depths : depths + 3] = [10] * 3
-    with pytest.raises(cw.ArgumentError, match="AVIF of mode RGB with more than 8 bits"):
-        cw.open_image(file(data))
+    assert cw.open_image(file(data)).size == (4, 2)
 
 
 MISREAD = {
