@@ -9,7 +9,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -44,15 +44,25 @@ def replace(
     header = _header(ordered, metadata)
     path.parent.mkdir(parents=True, exist_ok=True)
     _remove_abandoned(path.parent)
+    with replacing(path) as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        for name, tensor in ordered.items():
+            for piece in _pieces(tensor.detach()):
+                check(name, piece)
+                file.write(piece.reshape(-1).view(np.uint8).data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `path` and its permissions unless the block raises."""
     unfinished = path.with_name(f".{uuid.uuid4().hex}.unfinished")
     try:
         with open(unfinished, "xb") as file:
             with suppress(OSError):  # there may be no earlier file, or no modes on this disk
                 shutil.copymode(path, unfinished)
-            file.write(len(header).to_bytes(8, "little") + header)
-            _write_values(file, ordered, check)
-            file.flush()
-            os.fsync(file.fileno())
+            yield file
         os.replace(unfinished, path)
     finally:
         unfinished.unlink(missing_ok=True)
@@ -72,13 +82,6 @@ def _header(tensors: Mapping[str, cw.Tensor], metadata: Mapping[str, str]) -> by
         }
     header = json.dumps(entries, separators=(",", ":")).encode()
     return header + b" " * (-len(header) % 8)
-
-
-def _write_values(file: BinaryIO, tensors: Mapping[str, cw.Tensor], check: Check) -> None:
-    for name, tensor in tensors.items():
-        for piece in _pieces(tensor.detach()):
-            check(name, piece)
-            file.write(piece.reshape(-1).view(np.uint8).data)
 
 
 def _pieces(tensor: cw.Tensor) -> Iterator[Array]:

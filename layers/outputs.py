@@ -4,10 +4,11 @@ import hashlib
 import itertools
 import json
 import os
-import uuid
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+
+from layers.checkpoint_file import replacing
 
 CHECKPOINT = "model.safetensors"
 RECORD = ".cudnnwrap-outputs.json"
@@ -35,7 +36,8 @@ class Outputs:
             if not os.path.lexists(path) or self._owns(path) or _digest(path) == digest
         )
         if _digest(path) != digest:
-            _replace(path, content)
+            with replacing(path) as file:
+                file.write(content)
             self.adopt([path])
         return path
 
@@ -65,7 +67,8 @@ class Outputs:
         record = _read(self._folder) | {self._name: self._digests}
         with suppress(OSError):  # a run that is read-only can still be inspected, with --out
             if any(record.values()):
-                _replace(self._folder / RECORD, json.dumps(record).encode())
+                with replacing(self._folder / RECORD) as file:
+                    file.write(json.dumps(record).encode())
             else:
                 (self._folder / RECORD).unlink(missing_ok=True)
 
@@ -91,13 +94,3 @@ def _read(folder: Path) -> dict[str, dict[str, str]]:
         return {name: {key: str(x) for key, x in files.items()} for name, files in record.items()}
     except (OSError, ValueError, AttributeError):
         return {}
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """Whole or not at all. A hard link to the earlier file keeps its content."""
-    unfinished = path.with_name(f".{uuid.uuid4().hex}.unfinished")
-    try:
-        unfinished.write_bytes(content)
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
