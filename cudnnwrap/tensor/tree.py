@@ -1,6 +1,7 @@
 """Nested tuples, lists, dicts and dataclasses of tensors, as a structure and its leaves."""
 
 import enum
+import functools
 import operator
 import struct
 from collections import OrderedDict
@@ -95,7 +96,13 @@ def flatten_call(args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any
     if kwargs or not _DATA.issuperset(map(type, args)):
         return flatten((args, kwargs), leaves)
     leaves += args
-    return tuple, None, ((tuple, None, (None,) * len(args)), (dict, (), ()))
+    return _of_positional(len(args))
+
+
+@functools.cache
+def _of_positional(count: int) -> Structure:
+    """Always the same object, which a key compares at once."""
+    return flatten(((None,) * count, {}), [])
 
 
 def rebuild(structure: Structure, leaves: Iterator[Any]) -> Any:

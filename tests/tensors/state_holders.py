@@ -114,6 +114,8 @@ REPLAYED = {
     "frozen dataclass": (_DATACLASS.format("frozen=True"), "C(c.k).k", "c = C(v)"),
     "dataclasses compared": (_DATACLASS.format(""), "1 + (c == C(2))", "c.k = v"),
     "dataclasses.replace": (_DATACLASS.format(""), "dataclasses.replace(c).k", "c.k = v"),
+    "dataclasses.asdict": (_DATACLASS.format(""), "dataclasses.asdict(c)['k']", "c.k = v"),
+    "deepcopy": ("import copy", "copy.deepcopy({0: l})[0][0]", "l[0] = v"),
     "dataclass of tensors": (
         _DATACLASS.format("") + "; c.k = cw.tensor(1.0)",
         "cw.vjp(lambda c: cw.stack([*vars(c).values()]).sum(), c)[0]",
@@ -284,6 +286,7 @@ RUN = {
         "o.k = v",
     ),
     "class statement": ("g = 1\ndef get():\n class C: k = g\n return C.k", "get()", "g = v"),
+    "id of a number": ("g = h = 1000", "1 + (id(g) == id(h))", "h = int('1000') if v % 2 else g"),
     "globals()": ("g = 1", "globals()['g']", "g = v"),
     "__globals__": ("g = 1", "first.__globals__['g']", "g = v"),
     "eval": ("g = 1", "eval('g')", "g = v"),

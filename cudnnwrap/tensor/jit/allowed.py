@@ -71,6 +71,7 @@ FROZEN: tuple[type, ...] = (
     *(tuple, frozenset, slice, functools.partial, operator.itemgetter, property, classmethod),
     *(staticmethod, types.MethodType, types.MappingProxyType, types.UnionType, types.GenericAlias),
     *(type({}.keys()), type({}.values()), type({}.items()), collections.defaultdict, ContextVar),
+    getattr(builtins, "frozendict", tuple),  # since Python 3.15, as is sentinel below
 )
 """Types written in C that refer to other objects, which `gc.get_referents` lists."""
 BASES = frozenset[Any](
@@ -107,4 +108,5 @@ def pure() -> dict[int, object]:
     classes = (x for x in (*vars(builtins).values(), *vars(np).values()) if isinstance(x, type))
     found += [x for x in classes if issubclass(x, (BaseException, np.generic))]
     found += [*BASES, *STATELESS, type(None), functools.reduce, np.linalg.norm, tuple.__new__]
+    found += [types.EllipsisType, types.CodeType, types.BuiltinFunctionType]  # `copy` lists them
     return {id(x): x for x in (*found, object.__new__, abc.get_cache_token)}

@@ -81,7 +81,7 @@ class Jitted(Generic[P, R]):
                 if session:
                     check_session(session, [leaf])
                 session = leaf.session
-        if len(leaves) > 1 and len(set(map(id, leaves))) < len(leaves):
+        if len(leaves) > 1 and len({*map(id, leaves)}) < len(leaves):
             parts += _repeated(leaves)
         session, key, broken = session or current_session(), tuple(parts), None
         plans = self._plans.get(session) or self._start_on(session)

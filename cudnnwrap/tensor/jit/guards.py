@@ -45,18 +45,20 @@ class Guard(NamedTuple):
 
 
 class Guards:
-    """They are compiled into one expression, in which each takes about 15 ns."""
+    """They are compiled into one function, in which each takes about 25 ns."""
 
     def __init__(self, guards: list[Guard]) -> None:
         self.all = guards
 
     @functools.cached_property
     def may_differ(self) -> Callable[[], Any]:
-        return self._compiled(lambda tests: " or ".join([*tests, "False"]))
+        return self._compiled(
+            lambda tests: "".join(f"if {x}: return True\n  " for x in tests) + "pass"
+        )
 
     @functools.cached_property
     def _suspects(self) -> Callable[[], Any]:
-        return self._compiled(lambda tests: f"[{', '.join(tests)}]")
+        return self._compiled(lambda tests: f"return [{', '.join(tests)}]")
 
     def first_broken(self) -> Guard | None:
         suspects = self._suspects()
@@ -64,7 +66,7 @@ class Guards:
         return next(filter(Guard.is_broken, guards), None)
 
     def _compiled(self, join: Callable[[list[str]], str]) -> Callable[[], Any]:
-        """A function that gives the joined tests, or True if a value has gone."""
+        """A function of the joined tests, which gives True if a value has gone."""
         scope: dict[str, Any] = {"absent": _ABSENT, "same": same}
 
         def named(value: Any) -> str:
@@ -73,10 +75,13 @@ class Guards:
             scope[f"v{id(value)}"] = value
             return f"v{id(value)}"
 
+        def operand(value: Any) -> str:
+            return repr(value) if type(value) is str else named(value)
+
         tests = [
-            x.differs.format(x.expression.format(*map(named, x.operands)), named(x.expected))
+            x.differs.format(x.expression.format(*map(operand, x.operands)), named(x.expected))
             for x in self.all
         ]
-        exec(f"def check():\n try: return {join(tests)}\n except absent: return True", scope)
+        exec(f"def check():\n try:\n  {join(tests)}\n except absent: return True", scope)
         check: Callable[[], Any] = scope.pop("check")
         return check

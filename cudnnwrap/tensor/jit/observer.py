@@ -236,8 +236,9 @@ class Observer(Reach):
         self._probes |= function != "vars" or owner is MISSING or type(owner) is FunctionType
         name = values[-2 if function.endswith("setattr__") else 1 :][:1]
         if function in ("id", "hash"):
-            if function == "id" and tree.is_plain(owner):  # the guards accept an equal one
-                self.give_up("id()")
+            is_memo = frame.f_globals.get("__name__") == "copy"
+            if function == "id" and tree.is_plain(owner) and not is_memo:
+                self.give_up("id()")  # the guards accept an equal value
             elif id(owner) not in self.met and self._has_argument(frame, reflection.variables):
                 self.takes_id = self.takes_id or f"{self.where} uses {function}()"
         elif "attr" in function and name and type(name[0]) is str:

@@ -34,7 +34,7 @@ ITEM, ELEMENTS, NAMES = "{0}[{1}]", "{0}.tobytes()", "[*{0}]"
 OF_FUNCTION = "[*{0}.__dict__]"
 _LAYOUT = "shape", "ndim", "size", "dtype", "__len__"
 _WRAPPERS = {classmethod: "__func__", staticmethod: "__func__", property: "fget"}
-_MOST_ITEMS = 100_000
+_FEW_ITEMS, _MOST_ITEMS = 32, 100_000
 _IMMUTABLE, _ON_HEAP = 1 << 8, 1 << 9  # the flags of a type
 _METHODS_IN_C = (
     *(types.BuiltinMethodType, types.MethodWrapperType),
@@ -305,6 +305,9 @@ class Reach:
         base: Any = next((x for x in allowed.CONTAINERS if isinstance(value, x)), None)
         if base and base.__len__(value) > _MOST_ITEMS:
             self.give_up(f"{name}, which has too many items to check")
+        elif type(value) is dict and len(value) < _FEW_ITEMS and {*map(type, value)} <= {str}:
+            for key in self.guard(name, NAMES, value, differs=UNEQUAL):  # which is quicker
+                self.follow(*self.item(f"{name}[{key!r}]", value, key))
         elif base:
             items = keys = self.guard(name, "(*{1}.__iter__({0}),)", value, base, differs=NOT_SAME)
             if issubclass(base, dict):
