@@ -130,6 +130,7 @@ REPLAYED = {
     "getattr": ("name = 'k'", "getattr(o, name)", "o.k = v"),
     "getattr of a computed name": ("", "getattr(o, 'K'.lower())", "o.k = v"),
     "getattr of a computed owner": ("", "getattr(first([o]), 'K'.lower())", "o.k = v"),
+    "getattr as an argument": ("p = ['k']", "functools.reduce(getattr, p, o)", "o.k = v"),
     "getattr with a default": ("", "getattr(o, 'late', 1)", "o.late = v"),
     "hasattr": ("", "1 + hasattr(o, 'n2')", "vars(o).clear(); setattr(o, f'n{v}', 0)"),
     "AttributeError": (
@@ -240,6 +241,7 @@ REPLAYED = {
     "array in NumPy": ("", "np.sqrt(a * a).max()", "a[0] = v"),
     "array both ways": ("", "(cw.ones(2) * a).sum() + sum(a)", "a[0] = v"),
     "array as a condition": ("a = a[:1]", "(cw.ones(1) * a)[0] + (2 if a > 4 else 1)", "a[0] = v"),
+    "array beside len": ("def get(f, b): return b[0]", "get(len, a)", "a[0] = v"),
     "view of an array": ("b = a[:1]", "cw.tensor(b)[0]", "a[0] = v"),
     "base of an array": ("b = a[1:]", "b.base[0]", "a[0] = v"),
     "shape of an array": ("b = np.zeros(1)", "b.shape[0]", "b = np.zeros(v)"),

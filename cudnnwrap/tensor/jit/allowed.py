@@ -59,7 +59,7 @@ UNSAFE_ATTRIBUTES = frozenset(
     {name for kind in _INTERNALS for name in vars(kind) if re.match("__|gi_|tb_|mro", name)}
     - {*dir(int), *dir(dict), *LABELS, "__call__", "__next__", "__dict__"}
     | {"__getattribute__", "__getstate__", "__reduce__", "__reduce_ex__", "__traceback__"}
-    | {"cr_frame", "ag_frame", "ctypes", "dump", "tofile", "flags", "setflags"}
+    | {"cr_frame", "ag_frame", "ctypes", "dump", "tofile"}
 )
 """They lead into the interpreter, or from an array to a file or to raw memory."""
 

@@ -123,11 +123,17 @@ def _consumer(code: list[_Instruction], at: int) -> tuple[int, list[int]]:
     return at, ends
 
 
+def _calls(instruction: _Instruction, arguments: int) -> bool:
+    """Whether it calls the value that lies beneath as many others, rather than pass it on."""
+    return instruction.op in ("PRECALL", "CALL") and instruction.value == arguments
+
+
 def _if_steady(path: Path | None, code: list[_Instruction], start: int, end: int) -> Path | None:
     """The path, unless what the line at `start` does before `end` may change its value."""
     earlier = [x for x in code[:end] if x.line == code[start].line]
     is_stored = path and any(x.op.startswith("STORE") and x.value == path.name for x in earlier)
-    may_change = path and path.steps and any(x.op in _CALLS for x in earlier)
+    is_shared = path and (path.steps or path.root in ("cell", "global"))
+    may_change = is_shared and any(x.op in _CALLS for x in earlier)
     return None if is_stored or may_change else path
 
 
@@ -141,7 +147,7 @@ def _reflection(path: Path, code: list[_Instruction], start: int, end: int) -> R
     if not found or (path.root == "constant" and not re.search(r"{[^:}]*\.", str(path.name))):
         return None
     call, ends = _consumer(code, end)
-    if code[call].op not in _CALLS or path.steps[-1:] not in ((), tuple(found)):
+    if not _calls(code[call], len(ends)) or path.steps[-1:] not in ((), tuple(found)):
         return Reflection(str(found[0]))
     arguments = []
     for first, last in zip([end, *ends], ends):
@@ -172,7 +178,7 @@ def lines_of(code: CodeType, identity: int) -> dict[int | None, Line]:
         elif path:
             line.reflection += filter(None, [_reflection(path, instructions, at, end)])
             callee = instructions[at - 1]
-            if callee[:2] == ("LOAD_GLOBAL", "len") and instructions[end].op in _CALLS:
+            if callee[:2] == ("LOAD_GLOBAL", "len") and _calls(instructions[end], 1):
                 path = path._replace(steps=(*path.steps, "__len__"))
             line.paths.append(path._replace(site=_site(instructions, at, end, identity)))
         at = end

@@ -181,8 +181,7 @@ class Observer(Reach):
             self._locate(frame.f_back)
         elif event == "exception":
             self._probes = True
-            line = lines_of(frame.f_code, id(frame.f_code)).get(frame.f_lineno) or Line()
-            if any(frame.f_lasti in offsets for offsets in line.failures):
+            if any(frame.f_lasti in x for x in self._visit(frame, frame.f_lineno).failures):
                 self.give_up("a failed assertion")
         return frame.f_trace
 
@@ -193,8 +192,9 @@ class Observer(Reach):
     def _visit(self, frame: FrameType, number: int | None) -> Line:
         code, scope = frame.f_code, frame.f_globals
         self._locate(frame)
-        line = lines_of(code, id(code)).get(number) or Line()
+        line = Line()
         try:
+            line = lines_of(code, id(code)).get(number, line)
             if (id(code), id(scope), number) not in self._ran:
                 self._ran.add((id(code), id(scope), number))
                 if line.unknown:

@@ -157,6 +157,8 @@ class Reach:
                 elif id(value) not in self.met:
                     self.met[id(value)] = value
                     self.offer(value, "base", partial(self.attribute, name, value, "base"))
+                    for flags in ("flags", "setflags"):
+                        self.offer(None, flags, partial(self._refuse, f"{name}.{flags}"))
             self.use_each(steps, site)
         else:
             is_known = value is MISSING or tree.is_plain(value) or id(value) in allowed.pure()
