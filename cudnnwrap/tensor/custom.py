@@ -82,7 +82,7 @@ def _with_history(value: Tensor, op: Any, inputs: Sequence[Tensor], pull: Any) -
     result = value.detach()
     result.readings = readings_of(inputs)
     if result.is_symbolic:
-        result.data = Deferred((op, inputs, None, 0))
+        result.content = Deferred((op, inputs, None, 0))
     if modes.gradients and result.dtype.is_inexact and any(x.origin for x in inputs):
         result.origin = tape.Call(inputs, 1, pull, (op, None)), 0
     return result

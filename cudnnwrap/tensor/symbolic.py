@@ -35,8 +35,8 @@ def _recipe(tensor: Tensor) -> Recipe | None:
 
     A view of a variable and a value with a history are made again too, so that they follow it.
     """
-    if isinstance(tensor.data, Deferred):
-        return tensor.data.recipe
+    if isinstance(tensor.content, Deferred):
+        return tensor.content.recipe
     origin, number = tensor.origin or (None, 0)
     if isinstance(origin, tape.Call) and origin.recipe:
         return origin.recipe[0], origin.inputs, origin.recipe[1], number
@@ -56,7 +56,7 @@ class Compiled(Executable):
         roots = [leaf.current() for leaf in leaves]
         graph = in_order(roots, lambda x: (_recipe(x) or (None, ()))[1])
         # By their data, which a detached placeholder shares.
-        fed = {id(x.data): x for x in graph if x.is_symbolic and not _recipe(x)}
+        fed = {id(x.content): x for x in graph if x.is_symbolic and not _recipe(x)}
         self._placeholders = list(fed.values())
         constants = [x for x in graph if x.variable is None and not _recipe(x)]
         self._readings = {reading for x in constants for reading in x.readings}
@@ -75,7 +75,9 @@ class Compiled(Executable):
                     )
                 else:
                     values[id(x)] = (
-                        x.variable.current() if x.variable is not None else given.get(id(x.data), x)
+                        x.variable.current()
+                        if x.variable is not None
+                        else given.get(id(x.content), x)
                     )
             return tree.rebuild(nesting, (values[id(root)].detach() for root in roots))
 
@@ -99,8 +101,10 @@ class Compiled(Executable):
                     f"this plan holds a value with no history, computed from {source}, which has "
                     "changed since; use cw.jit to follow it, or that value's detach() to keep it"
                 )
-        given = {id(key.data): value for key, value in feeds.items()}
-        return self.call(self._trace, [_fed(x, given.get(id(x.data))) for x in self._placeholders])
+        given = {id(key.content): value for key, value in feeds.items()}
+        return self.call(
+            self._trace, [_fed(x, given.get(id(x.content))) for x in self._placeholders]
+        )
 
 
 def _fed(placeholder: Tensor, value: Any) -> Any:

@@ -59,6 +59,15 @@ class Tensor(ArrayMethods["Tensor"], Operand):
         """Whether derivatives can flow back through it."""
         return self.origin is not None
 
+    @property
+    def data(self) -> "Tensor":
+        """`detach()`, as PyTorch also calls it. Setting a variable's is `assign`."""
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Any) -> None:
+        self[...] = value
+
     def numpy(self) -> Array:
         """A copy of the values. Waits for the device."""
         return self.current().read()
@@ -99,13 +108,13 @@ class Tensor(ArrayMethods["Tensor"], Operand):
     def _view(self) -> View:
         """For other libraries. What cannot be lent as it lies moves to new memory first."""
         self.check_readable()
-        assert isinstance(self.data, Stored)
+        assert isinstance(self.content, Stored)
         layout_is_odd = self.descriptor.origin or 0 in self.descriptor.strides
-        if self.data.storage.number is not None or layout_is_odd:
+        if self.content.storage.number is not None or layout_is_odd:
             own = run(layout.copy, self.detach())
-            self.data, self.descriptor = own.data, own.descriptor
+            self.content, self.descriptor = own.content, own.descriptor
         else:
-            self.data.storage.stop_borrowing(self.handler)
+            self.content.storage.stop_borrowing(self.handler)
         return self.buffer().view(self.descriptor)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
@@ -152,7 +161,7 @@ class Tensor(ArrayMethods["Tensor"], Operand):
         facts = f"{self.dtype}, {self.handler.device}" + (
             f", name={self.name!r}" if self.name else ""
         )
-        if modes.recording is not None or not isinstance(value.data, Stored):
+        if modes.recording is not None or not isinstance(value.content, Stored):
             state = "symbolic" if self.is_symbolic else "recorded"
             return f"{title}({state}, shape {self.shape}, {facts})"
         values = self.numpy().astype(self.dtype.widened.dtype)
@@ -192,7 +201,7 @@ class Tensor(ArrayMethods["Tensor"], Operand):
 
     def detach(self) -> "Tensor":
         """The same values, through which no derivative flows."""
-        return Tensor.make(self.session, (value := self.current()).descriptor, value.data)
+        return Tensor.make(self.session, (value := self.current()).descriptor, value.content)
 
     @property
     def T(self) -> "Tensor":

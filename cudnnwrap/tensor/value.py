@@ -58,7 +58,7 @@ class Value:
 
     __slots__ = (
         "__weakref__",
-        "data",
+        "content",
         "descriptor",
         "dtype",
         "name",
@@ -72,7 +72,7 @@ class Value:
     session: Session
     descriptor: TensorDescriptor
     dtype: DataType
-    data: Stored | Recorded | Deferred
+    content: Stored | Recorded | Deferred
     origin: tuple[Any, int] | None
     """The call, variable or barrier that derivatives flow back to, and which output this is."""
 
@@ -89,18 +89,18 @@ class Value:
     ) -> Self:
         value = object.__new__(cls)
         value.session, value.descriptor, value.dtype = session, descriptor, descriptor.dtype
-        value.data, value.readings = data, NO_READINGS
+        value.content, value.readings = data, NO_READINGS
         value.origin = value.name = value.variable = value.view_of = None
         return value
 
     @property
     def is_symbolic(self) -> bool:
         """Whether it depends on a placeholder."""
-        return type(getattr(self, "data", None)) is Deferred
+        return type(getattr(self, "content", None)) is Deferred
 
     def buffer(self) -> Buffer:
-        if type(self.data) is Stored:
-            return self.data.buffer(self.descriptor)
+        if type(self.content) is Stored:
+            return self.content.buffer(self.descriptor)
         raise symbolic() if self.is_symbolic else escaped()
 
     def check_readable(self) -> None:
@@ -162,7 +162,10 @@ def call(
     for x in operands:
         if x.session is not session:
             check_session(session, operands)
-        stored, has_history = stored and type(x.data) is Stored, has_history or x.origin is not None
+        stored, has_history = (
+            stored and type(x.content) is Stored,
+            has_history or x.origin is not None,
+        )
     if (recording := modes.recording) is not None:
         numbers = recording.apply(function, list(map(recording.number_of, operands)), options)
         results = list(map(recording.tensor, numbers))
@@ -201,8 +204,8 @@ def _run(
 ) -> list[V]:
     buffers, memories, parts, readings = [], [], [function, options], NO_READINGS
     for x in operands:
-        memories.append(x.data)
-        buffers.append(x.data.buffer(x.descriptor))
+        memories.append(x.content)
+        buffers.append(x.content.buffer(x.descriptor))
         parts.append(x.descriptor)
         readings = readings or x.readings
     key: Any = tuple(parts)

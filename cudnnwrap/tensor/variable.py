@@ -84,6 +84,10 @@ class Variable(Tensor):
         """It cannot be set; `copy(dtype)` makes a variable of another type."""
         return self.descriptor.dtype
 
+    @Tensor.data.setter  # type: ignore[attr-defined,untyped-decorator]
+    def data(self, value: Any) -> None:
+        self.assign(value)
+
     @property
     def requires_grad(self) -> bool:
         """Whether `backward()` gives it a gradient. It can be set, but never for integers."""

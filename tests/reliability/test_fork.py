@@ -1,5 +1,10 @@
 """A forked child has its parent's handlers, but neither their threads nor their card."""
 
+import gc
+import sys
+import threading
+from contextlib import contextmanager
+
 import numpy as np
 import pytest
 
@@ -45,3 +50,53 @@ def test_a_cpu_handler_goes_on_with_new_threads(cpu):
     assert total() == 1 << 20
     assert in_child(total) == 1 << 20
     assert in_child(lambda: (cpu.close(), cpu.closed)) == (None, True)
+
+
+@contextmanager
+def in_the_middle_of(call, stop_in):
+    """Runs `call` on a thread, and holds that where it reaches the function `stop_in`."""
+    arrived, may_go_on = threading.Event(), threading.Event()
+
+    def hold(frame, event, _):
+        if event == "call" and frame.f_code.co_qualname == stop_in:
+            arrived.set()
+            may_go_on.wait()
+
+    def run():
+        sys.settrace(hold)
+        call()
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    try:
+        assert arrived.wait(60)
+        yield
+    finally:
+        may_go_on.set()
+        thread.join()
+
+
+@pytest.mark.parametrize(
+    "stop_in", ["Steps.__call__", "Pool._grow", "Kernel.expressions", "simplify", "user"]
+)
+def test_no_lock_of_another_thread_makes_the_child_hang(stop_in):
+    def user(x):
+        return x * 2
+
+    user.__code__ = user.__code__.replace(co_qualname="user")
+    x, double = np.ones(3, np.float32), cw.jit(user)
+
+    def child():
+        try:
+            outcome = double(held).tolist()
+        except cw.StateError as error:
+            outcome = "forked" in str(error)
+        with cw.Handler("cpu"):
+            return outcome, cw.jit(user)(x).tolist(), gc.isenabled()
+
+    with cw.Handler("cpu"):
+        held = cw.tensor(x)
+        with in_the_middle_of(lambda: double(held), stop_in):
+            outcome, *others = in_child(child)
+        assert outcome in ([2, 2, 2], True) and others == [[2, 2, 2], True]
+        assert double(held).tolist() == [2, 2, 2]

@@ -152,3 +152,34 @@ def test_wrong_writes_change_nothing(cpu):
         with pytest.raises(cw.Error, match=words):
             action()
     assert (v.numpy().tolist(), count.item()) == ([1, 2], 3)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, cw.jit], ids=["plain", "jit"])
+def test_a_write_through_data_is_made(h, wrap):
+    w = cw.Variable(np.ones(3, np.float32))
+
+    def write(zeros):
+        w.data = zeros
+        w.data -= 2
+
+    wrap(write)(cw.zeros(3))
+    assert w.tolist() == [-2] * 3 and not w.data.requires_grad
+
+
+def test_no_other_write_is_dropped_in_silence(cpu):
+    w = cw.Variable(np.ones((2, 2), np.float32))
+    w.sum().backward()
+    for write in [
+        lambda: setattr(w.grad, "data", np.zeros((2, 2))),
+        lambda: setattr(w, "data", np.zeros(2)),
+        lambda: setattr(w, "dtype", cw.DataType.FLOAT16),
+        lambda: setattr(w, "shape", (4,)),
+        lambda: setattr(w.detach(), "requires_grad", True),
+        lambda: w.data.__setitem__(0, 0),
+        lambda: w[0].__setitem__(0, 0),
+        lambda: w.T.__setitem__(0, 0),
+        lambda: np.asarray(w.data).fill(0),
+    ]:
+        with pytest.raises((cw.Error, AttributeError, ValueError)):
+            write()
+    assert w.tolist() == w.grad.tolist() == [[1, 1]] * 2

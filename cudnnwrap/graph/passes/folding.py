@@ -1,5 +1,8 @@
 """Folds a steady scale of each channel, as in batch norm at inference, into the filters."""
 
+import functools
+import math
+import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from cudnnwrap.core.calls.convolution import Direction
@@ -17,7 +20,13 @@ Link = tuple[Node, Node | None]
 """An op on a convolution's result, with the vector that it adds, subtracts or multiplies by."""
 
 
-def fold_scales(roots: Sequence[Node], steady_inputs: Collection[Node]) -> list[Node]:
+def fold_scales(
+    roots: Sequence[Node], steady_inputs: Collection[Node]
+) -> tuple[list[Node], Node | None]:
+    """The new roots, and if anything was folded, the steady condition under which they are right.
+
+    It is that all folded values are finite: a sum of infinite terms would be NaN.
+    """
     nodes = ancestry(roots)
     steady = steady_values(nodes, steady_inputs)
     # A scaled filter might not fit the range of float16.
@@ -30,7 +39,7 @@ def fold_scales(roots: Sequence[Node], steady_inputs: Collection[Node]) -> list[
         and node.dtype is not DataType.FLOAT16
     ]
     if not products:
-        return list(roots)
+        return list(roots), None
     users, chains = users_of(roots), {}
     for product in products:
         chain = list(_links(product, users, steady))
@@ -38,11 +47,21 @@ def fold_scales(roots: Sequence[Node], steady_inputs: Collection[Node]) -> list[
             chain.pop()
         if any(node.op.name == "multiply" for node, _ in chain):
             chains[chain[-1][0]] = product, chain
-    return rewrite(roots, lambda node, new: _folded(*chains[node], new) if node in chains else None)
+    made: list[Node] = []
+    roots = rewrite(
+        roots, lambda node, new: _folded(*chains[node], new, made) if node in chains else None
+    )
+    return roots, functools.reduce(operator.and_, map(_is_finite, made)) if made else None
+
+
+def _is_finite(x: Node) -> Node:
+    finite: Node = reshape(abs(widened(x)).reduce("max", tuple(range(x.ndim))), ()) < math.inf
+    return finite
 
 
 def _links(node: Node, users: Users, steady: Collection[Node]) -> Iterator[Link]:
     """The run of ops that are linear in `node` and its only readers."""
+    product = node
     for user in sole_readers(node, users):
         vector = None
         if isinstance(user.op, Elementwise) and user.op.name in ("add", "subtract", "multiply"):
@@ -50,12 +69,19 @@ def _links(node: Node, users: Users, steady: Collection[Node]) -> Iterator[Link]
             vector = along_axis(user.inputs[first], 1)
             if vector not in steady or (user.op.name == "subtract" and not first):
                 return
-        elif not (isinstance(user.op, Cast) and user.dtype.is_float):
-            return
+        elif not (
+            isinstance(user.op, Cast) and user.dtype in (product.dtype, product.dtype.widened)
+        ):
+            return  # any other cast changes values
         yield (node := user), vector
+        if isinstance(user.op, Cast) and user.dtype.is_half:
+            return  # a rounding can stay only at the end
 
 
-def _folded(product: Node, chain: list[Link], new: Callable[[Node], Node]) -> Node:
+def _folded(
+    product: Node, chain: list[Link], new: Callable[[Node], Node], made: list[Node]
+) -> Node:
+    """Adds the folded filters and bias to `made`."""
     x, w = map(new, product.inputs)
     filters = w.inputs[0] if isinstance(w.op, Cast) else w  # so that they are rounded only once
     filters = filters.astype(w.dtype.widened)
@@ -70,10 +96,10 @@ def _folded(product: Node, chain: list[Link], new: Callable[[Node], Node]) -> No
         else:
             vector = -vector if node.op.name == "subtract" else vector
             shift = vector if shift is None else shift + vector
-    y = Node(
-        product.op, (x, packed(filters.astype(w.dtype), w.descriptor.order)), product.descriptor
-    )
+    made.append(packed(filters.astype(w.dtype), w.descriptor.order))
+    y = Node(product.op, (x, made[-1]), product.descriptor)
     if shift is None:
         return y
+    made.append(shift)
     total: Node = (widened(y) + shift).astype(y.dtype)
     return total

@@ -30,7 +30,9 @@ _ARGUMENT = Kind.ARGUMENT  # a member of an enum is slow to look up
 class Executable(Plan):
     """Serves every trace of one graph whose constants are those that it holds."""
 
-    def __init__(self, session: Session, trace: Trace, varying: Set[int] = frozenset()) -> None:
+    def __init__(
+        self, session: Session, trace: Trace, varying: Set[int] = frozenset(), folds: bool = True
+    ) -> None:
         """`varying` are the positions of the trace's constants that are to be copied in."""
         self._session, handler = session, session.handler
         self.reference = weakref.ref[Plan](self)
@@ -45,8 +47,11 @@ class Executable(Plan):
             node: self._memory(inputs[at] if at in held or node in variables else None, node)
             for node, at in positions.items()
         }
-        results, assignments, values = _hoisted(results, assignments, constants, variables, handler)
-        self._kept = Kept(session, values, memories) if values else None
+        (results, assignments, values), finite = _hoisted(
+            results, assignments, constants, variables, handler, folds
+        )
+        self._kept = Kept(session, values, memories, finite) if values else None
+        self._unfolded: Executable | None = None
         memories |= self._kept.memories if self._kept else {}
         program = defaults.now.compiler(handler, list(memories), results, assignments)
         names = [str(inputs[at].name) for at in positions.values()]
@@ -82,7 +87,7 @@ class Executable(Plan):
         elif source.kind is Kind.VARIABLE:
             buffer = source.thing.memory
         elif source.kind is Kind.TENSOR:
-            source.thing.data.storage.stop_borrowing(handler)  # the plan keeps this address
+            source.thing.content.storage.stop_borrowing(handler)  # the plan keeps this address
             buffer = source.thing.buffer()
         else:
             buffer = handler.buffer(source.thing, descriptor)
@@ -100,6 +105,14 @@ class Executable(Plan):
         in_place = self._saves_copies and defaults.now.evaluator is Plan.replay
         given = self._memories[: self._inputs] if in_place else []
         with session.lock:  # the plan's memory serves one call at a time
+            if self._kept:
+                self._kept.refresh()
+                if not self._kept.usable:
+                    self._kept.settle()
+                    self._unfolded = self._unfolded or Executable(
+                        session, trace, self.varying, False
+                    )
+                    return self._unfolded.call(trace, arguments)
             for number, at, memory, descriptor, check in self._copied:
                 kind, _, value, _ = trace.inputs[at]
                 if kind is _ARGUMENT:
@@ -119,8 +132,6 @@ class Executable(Plan):
             for variable in trace.written:
                 if variable.lent is not None:
                     variable.reclaim()
-            if self._kept:
-                self._kept.refresh()
             results = self._run_on(given) if in_place else self._replay()
             if self._kept:
                 self._kept.settle()
@@ -151,12 +162,15 @@ def _hoisted(
     constants: set[Node],
     variables: set[Node],
     handler: Handler,
-) -> Hoisted:
+    folds: bool,
+) -> tuple[Hoisted, Node | None]:
+    """With the condition under which scales may be folded, if any were."""
     # A single number, such as a rate, may well change between any two calls.
     weights = {node for node in variables if node.ndim}
     written, count = dict(assignments), len(results)
-    roots = [*results, *written.values()]
+    roots, finite = [*results, *written.values()], None
     if getattr(defaults.now.compiler, "fuse", True):
-        roots = fold_scales(roots, constants | (weights - written.keys()))
+        if folds:
+            roots, finite = fold_scales(roots, constants | (weights - written.keys()))
         roots = for_libraries(roots, handler)
-    return hoist(roots[:count], list(zip(written, roots[count:])), constants, weights)
+    return hoist(roots[:count], list(zip(written, roots[count:])), constants, weights), finite

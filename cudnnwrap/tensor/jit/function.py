@@ -70,7 +70,7 @@ class Jitted(Generic[P, R]):
         parts: list[Hashable] = [structure, modes.gradients, modes.autocast, defaults.now]
         for leaf in leaves:
             if type(leaf) is Tensor:
-                if type(leaf.data) is Deferred:
+                if type(leaf.content) is Deferred:
                     return self._function(*args, **kwargs)
                 parts.append((leaf.descriptor, leaf.origin is None, leaf.name))
             elif isinstance(leaf, np.ndarray):

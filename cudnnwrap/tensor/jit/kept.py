@@ -10,16 +10,22 @@ class Kept:
     """They are computed again whenever the memory that they come from has been written."""
 
     def __init__(
-        self, session: Session, values: dict[Node, Node], memories: dict[Node, Buffer]
+        self,
+        session: Session,
+        values: dict[Node, Node],
+        memories: dict[Node, Buffer],
+        condition: Node | None,
     ) -> None:
-        sources = [node for node in ancestry(values.values()) if node in memories]
+        """`condition` is a truth value from the same sources, without which they are of no use."""
+        roots = [*values.values(), *([] if condition is None else [condition])]
+        sources = [node for node in ancestry(roots) if node in memories]
         self._session, self._sources = session, [memories[node] for node in sources]
-        self._program = Program(session.handler, sources, list(values.values()))
+        self._program = Program(session.handler, sources, roots)
         self._fresh = self._program.allocate()
-        self.memories = {
-            stand_in: self._fresh[number - len(sources) - 1]
-            for stand_in, (number, _, _) in zip(values, self._program.results)
-        }
+        results = [self._fresh[number - len(sources) - 1] for number, _, _ in self._program.results]
+        self.memories = dict(zip(values, results))
+        self._condition = None if condition is None else (results[-1], condition.descriptor)
+        self.usable = True
         self._blocks = [memory.lease.block for memory in self._sources]
         self._writes: int | None = None
 
@@ -27,6 +33,9 @@ class Kept:
         if self._writes is None or self._writes != self._count_writes():
             for work in self._program.bind([*self._sources, self._session.flag, *self._fresh]):
                 work()
+            if self._condition and not self._session.flag.runtime.capturing:
+                buffer, descriptor = self._condition
+                self.usable = bool(buffer.read(descriptor))
 
     def settle(self) -> None:
         """After the plan has run, which writes the copies of the variables that it changes."""

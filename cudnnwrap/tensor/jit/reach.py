@@ -203,7 +203,7 @@ class Reach:
                 self.offer(tensor, flag, partial(self.attribute, name, tensor, f"_{flag}"))
         else:
             self.follow(*self.attribute(name, tensor, "origin"))
-            self.attribute(name, tensor, "data")
+            self.attribute(name, tensor, "content")
         self.offer(tensor, "name", partial(self.attribute, name, tensor, "name"))
         if type(tensor) not in (Tensor, Variable):
             self._meet_instance(tensor, name, is_own=False)

@@ -131,7 +131,7 @@ class Recording:
         return Tensor.make(self.session, self._descriptors[number], Recorded(number, self))
 
     def number_of(self, value: Value) -> int:
-        if type(data := value.data) is Recorded:
+        if type(data := value.content) is Recorded:
             if data.recording is not self:
                 raise escaped()
             return data.number
