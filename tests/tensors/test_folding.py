@@ -25,21 +25,21 @@ def channels(*values):
     [(np.float16, [1024, np.inf]), ("bfloat16", [1024, 35072]), (np.float64, [1024.5, 35000])],
 )
 def test_a_cast_in_between_is_kept(h, dtype, expected):
-    w, gain = cw.ones((1, 1, 1, 1)), channels(0.5)
+    w, gain = cw.ones((2, 1, 1, 1)), channels(0.5, 0.5)
 
     def rounded(x):
         return cw.conv2d(x, w).astype(dtype).astype(F) * gain
 
-    assert both_ways(rounded, F([[[[2049, 70000]]]])) == expected
+    assert both_ways(rounded, F([[[[2049, 70000]]]])) == 2 * expected
 
 
 def test_so_is_a_rounding_in_the_convolutions_own_type(h):
-    w, gain, shift = cw.ones((1, 1, 1, 1), "bfloat16"), channels(257), channels(256)
+    w, gain, shift = cw.ones((2, 1, 1, 1), "bfloat16"), channels(257, 1), channels(256, 0)
 
     def rounded(x):
         return ((cw.conv2d(x, w) * gain).astype("bfloat16") - shift).astype("bfloat16")
 
-    assert both_ways(rounded, np.ones((1, 1, 1, 2), "bfloat16")) == [0, 0]
+    assert both_ways(rounded, np.ones((1, 1, 1, 2), "bfloat16")) == [0, 0, 1, 1]
 
 
 def test_scales_that_do_not_fit_the_filters_are_applied_afterwards(h):

@@ -5,14 +5,13 @@ import functools
 import importlib
 import os
 import threading
-import weakref
 from contextlib import suppress
 from typing import Any
 
 from cudnnwrap.core.cache import Cache
 from cudnnwrap.core.disk import DiskCache
 from cudnnwrap.core.executor import uninterrupted
-from cudnnwrap.core.lifetime import sentinel
+from cudnnwrap.core.lifetime import Finalizer
 
 
 def available() -> bool:
@@ -29,8 +28,8 @@ class Compiled:
     """A function's machine code at `address`, which lives as long as this does."""
 
     def __init__(self, engine: Any, name: str, dropped: list[Any]) -> None:
-        self.address, self._sentinel = int(engine.get_function_address(name)), sentinel()
-        weakref.finalize(self._sentinel, dropped.append, engine).atexit = False
+        self.address = int(engine.get_function_address(name))
+        self._finalizer = Finalizer(functools.partial(dropped.append, engine))
 
 
 class Machine:
