@@ -219,6 +219,11 @@ class Tensor(ArrayMethods["Tensor"], Operand):
         """The complex conjugate; of a real tensor, itself."""
         return elementwise("conj", self)
 
+    def gradient_passes(self, dtype: DataType) -> bool:
+        """Whether `backward()` on this would take a gradient through a value of type `dtype`."""
+        calls = tape.calls_behind(self.current()) if self.requires_grad else ()
+        return any(x.dtype is dtype and x.origin for call in calls for x in call.inputs)
+
     def backward(self, cotangent: Any = None, inputs: Iterable["Tensor"] | None = None) -> None:
         """Add this tensor's gradient to the `.grad` of each variable that it depends on.
 

@@ -165,7 +165,9 @@ class Trainer(Stateful):
             raise cw.ShapeError(
                 f"a loss is one real number; got {loss.dtype} of shape {loss.shape}"
             )
-        if self.scales_loss:
+        # The forward pass may have run in an autocast block that has ended by now.
+        by_default = self.loss_scaling is None and loss.gradient_passes(cw.DataType.FLOAT16)
+        if self.scales_loss or by_default:
             self._backed_up += cw.undo.back_up(loss, self._backed_up)
             self.loss_scale.backward(loss, self.parameters)
             self._was_scaled = True

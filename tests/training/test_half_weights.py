@@ -72,3 +72,19 @@ def test_the_copy_is_saved_and_other_types_load_too(cpu, tmp_path):
     layers.save(tmp_path / "full", full.net, full.trainer)
     layers.load(tmp_path / "full", first.net, first.trainer)
     assert first.train(1) == 1 and first.master() == pytest.approx(1 - 1e-4)
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, cw.jit], ids=["plain", "jit"])
+def test_the_loss_is_scaled_after_the_autocast_block_too(cpu, wrap):
+    w = cw.Variable(np.ones((1, 1), np.float32))
+    trainer = layers.SGD([w], lr=1e8)
+
+    def step(x):
+        with cw.autocast(cw.DataType.FLOAT16):
+            loss = cw.linear(x, w).astype(np.float32).sum() * 1e-8  # which is 0 in float16
+        trainer.backward(loss)
+        trainer.step()
+
+    wrap(step)(cw.ones((1, 1)))
+    assert w.item() == pytest.approx(0, abs=1e-3)
+    assert not (w * cw.ones(1, np.float16)).sum().gradient_passes(cw.DataType.FLOAT16)
