@@ -20,8 +20,8 @@ import numpy as np
 
 NEWEST_PYTHON = 3, 15
 
-OPCODES = re.compile(
-    r"""(LOAD|STORE|DELETE)_(FAST|DEREF|GLOBAL|ATTR) | (BINARY|STORE|DELETE)_(SUBSCR|SLICE)
+OPCODES = r"""(?x)
+    (LOAD|STORE|DELETE)_(FAST|DEREF|GLOBAL|ATTR) | (BINARY|STORE|DELETE)_(SUBSCR|SLICE)
     | LOAD_(CONST|SMALL_INT|COMMON_CONSTANT|METHOD|SUPER_ATTR|SPECIAL|CLOSURE|FAST_AND_CLEAR)
     | BUILD_(TUPLE|LIST|SET|MAP|CONST_KEY_MAP|SLICE|STRING) | (BINARY|COMPARE|CONTAINS|IS)_OP
     | UNARY_(INVERT|NEGATIVE|NOT|POSITIVE) | TO_BOOL | FORMAT_(VALUE|SIMPLE|WITH_SPEC)
@@ -33,16 +33,12 @@ OPCODES = re.compile(
     | JUMP_(FORWARD|BACKWARD(_NO_INTERRUPT)?|IF_(TRUE|FALSE)_OR_POP) | MATCH_SEQUENCE
     | POP_JUMP(_FORWARD|_BACKWARD)?_IF_(TRUE|FALSE|NONE|NOT_NONE) | IMPORT_(NAME|FROM)
     | BEFORE_WITH | WITH_EXCEPT_START | PUSH_EXC_INFO | POP_EXCEPT | CHECK_EXC_MATCH | RERAISE
-    | RAISE_VARARGS | LOAD_ASSERTION_ERROR""",
-    re.VERBOSE,
-)
+    | RAISE_VARARGS | LOAD_ASSERTION_ERROR"""
 
-OWN_PURE = re.compile(
-    r"""cudnnwrap\.( tensor\.(?!symbolic) | graph\.(node|ops) | distributed\S*\ World\.
+OWN_PURE = r"""(?x)
+    cudnnwrap\.( tensor\.(?!symbolic) | graph\.(node|ops) | distributed\S*\ World\.
     | core\.(arguments|descriptors|enums|errors|expr|formulas|handles\.kernels)
-    | handler\ (current_handler|Handler\.(info|device|kernels))$ | \S+\ RawKernel\.prepare )""",
-    re.VERBOSE,
-)
+    | handler\ (current_handler|Handler\.(info|device|kernels))$ | \S+\ RawKernel\.prepare )"""
 """Matches the module and name of our own functions whose whole effect is in the recording."""
 
 REFLECTIVE_BUILTINS = frozenset(["getattr", "hasattr", "setattr", "delattr", "vars", "id", "hash"])
@@ -63,7 +59,7 @@ UNSAFE_ATTRIBUTES = frozenset(
 )
 """They lead into the interpreter, or from an array to a file or to raw memory."""
 
-IMPLICIT = re.compile(r"__(?!dict_|weakref_|reduce|[gs]etstate|annotat)\w+__")
+IMPLICIT = r"__(?!dict_|weakref_|reduce|[gs]etstate|annotat)\w+__"
 """Special names that an operator or a pure builtin may look up."""
 
 CONTAINERS = collections.OrderedDict, dict, list, set, collections.deque, bytearray

@@ -169,7 +169,7 @@ def lines_of(code: CodeType, identity: int) -> dict[int | None, Line]:
         if first.op.startswith("POP_JUMP") and (stop := _end_of_failure(instructions, at)):
             line.failures.append(range(first.offset + 1, first.value))
             end = stop
-        if not OPCODES.fullmatch(first.op):
+        if not re.fullmatch(OPCODES, first.op):
             line.unknown = f"the instruction {first.op}"
         elif first.op == "IMPORT_NAME" and instructions[at - 2].value != 0:
             line.unknown = "a relative import"

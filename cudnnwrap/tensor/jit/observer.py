@@ -2,9 +2,10 @@
 
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Callable
-from types import CodeType, FrameType, FunctionType, MemberDescriptorType
+from types import CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any
 
 from cudnnwrap.core.descriptors import Array
@@ -152,7 +153,7 @@ class Observer(Reach):
         self._fired, code = True, frame.f_code
         name = f"{module} {code.co_qualname}"
         if origin == "own":
-            if not allowed.OWN_PURE.match(name):
+            if not re.match(allowed.OWN_PURE, name):
                 self.give_up(code.co_qualname)
         elif origin == "numpy":  # each function was vetted when it was met
             if is_direct and (code.co_name == "__getattr__" or "arrayprint" in name):
@@ -180,7 +181,7 @@ class Observer(Reach):
         elif event == "return" and frame.f_back:
             self._locate(frame.f_back)
         elif event == "exception":
-            self._probes = True
+            self._probes |= issubclass(argument[0], AttributeError)
             if any(frame.f_lasti in x for x in self._visit(frame, frame.f_lineno).failures):
                 self.give_up("a failed assertion")
         return frame.f_trace
@@ -233,7 +234,7 @@ class Observer(Reach):
     def _reflect(self, reflection: Reflection, frame: FrameType) -> None:
         function, values = reflection.function, [_value_of(x, frame) for x in reflection.arguments]
         owner = values[0] if values else MISSING
-        self._probes |= function != "vars" or owner is MISSING or type(owner) is FunctionType
+        self._probes |= owner is MISSING or type(owner) in (FunctionType, MethodType)
         name = values[-2 if function.endswith("setattr__") else 1 :][:1]
         if function in ("id", "hash"):
             is_memo = frame.f_globals.get("__name__") == "copy"

@@ -8,6 +8,7 @@ once any line uses that name. That may guard too much, but no alias can make it 
 import abc
 import enum
 import gc
+import re
 import types
 import weakref
 from collections import defaultdict, deque
@@ -255,8 +256,10 @@ class Reach:
             function = getattr(value, _WRAPPERS[type(value)]) if type(value) in _WRAPPERS else value
             if type(function) is FunctionType:
                 self.offer(kind, id(function.__code__), slot)
-            elif allowed.IMPLICIT.fullmatch(str(key)) and (
-                callable(value) or hasattr(value, "__get__") or "array" in key
+            elif (
+                _is_special(key)
+                and re.fullmatch(allowed.IMPLICIT, key)
+                and (callable(value) or hasattr(value, "__get__") or "array" in key)
             ):
                 self.follow(*slot())
         return None
