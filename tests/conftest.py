@@ -45,6 +45,9 @@ def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
         chosen = metafunc.config.getoption("devices")
         devices = chosen.split(",") if chosen else ["cpu", "standin", *["cuda"] * has_card()]
+        if metafunc.definition.get_closest_marker("long_on_standin"):
+            slow = pytest.param("standin", marks=pytest.mark.long)
+            devices = [slow if device == "standin" else device for device in devices]
         metafunc.parametrize("device", devices)
 
 

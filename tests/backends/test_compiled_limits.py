@@ -30,7 +30,7 @@ def test_a_new_alpha_needs_no_new_routine(cpu, monkeypatch):
     scale, x = cpu.cublas.scal(layout), cpu.buffer(values, layout)
     scale(x, alpha=-1)  # the team has its routines now
     monkeypatch.setattr(
-        machine.Machine, "compile", lambda self, text: sources.add(text) or compile(self, text)
+        machine.Machine, "compile", lambda self, *given: sources.add(given) or compile(self, *given)
     )
     values = -values
     for alpha in 0.1, -0.7, 3.0, 1e-3:

@@ -24,6 +24,7 @@ def source(standin):
 
 
 @pytest.mark.parametrize("capability", [75, 80])
+@pytest.mark.long
 def test_every_row_of_the_table_compiles(source, capability):
     assert "cw_philox" in "".join(source) and "cw_to_float16(v" in "".join(source)
     assert all(Compiler(capability).compile(text).startswith(b"\x7fELF") for text in source)

@@ -28,6 +28,7 @@ def check(count, device, names):
     return output
 
 
+@pytest.mark.long
 def test_three_ranks():
     check(3, "cpu", list(CHECKS))
 
@@ -90,6 +91,7 @@ def test_batch_norm_spans_two_stand_ins(standin):
     check(2, "standin", ["fit_with_batch_norm"])
 
 
+@pytest.mark.long
 def test_the_command_stops_at_ctrl_c_and_resumes_alone(tmp_path):
     out = tmp_path / "run"
     options = "--device", "cpu", "--data", write_folder(tmp_path / "data"), "--out", out

@@ -32,6 +32,7 @@ def assert_accurate(actual, expected, rtol=1e-5):
     np.testing.assert_allclose(actual, expected, rtol=rtol, atol=1e-44)
 
 
+@pytest.mark.long_on_standin
 def test_products(call):
     rows = np.ones((6, 100))
     rows[0], rows[1, :10], rows[2, :50], rows[2, 50:] = range(100), range(1, 11), 1e30, 1e-30
@@ -118,6 +119,7 @@ SLOPES = [
 ]
 
 
+@pytest.mark.long_on_standin
 def test_derivatives_neither_cancel_nor_overflow(call):
     def slopes(x):
         return [cw.grad(function)(x[n]) for n, (function, _, _) in enumerate(SLOPES)]
@@ -141,6 +143,7 @@ def test_a_confident_class_keeps_its_gradient(call):
     assert_accurate(first, [2 * small, -small, -small])
 
 
+@pytest.mark.long_on_standin
 def test_masked_entries_get_no_gradient(call):
     logits = [[1, 2, -np.inf], [-np.inf] * 3]
     p, valid = sigmoid(1), np.array([True, False])

@@ -44,6 +44,7 @@ def derivatives(function, xs, u, vs):
 
 
 @pytest.mark.parametrize("name", OPS)
+@pytest.mark.long_on_standin
 def test_value_and_derivatives(h, device, name):
     function, expected, shapes = OPS[name]
     xs = tuple(

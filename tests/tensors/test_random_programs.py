@@ -62,7 +62,9 @@ def program(seed, xp, state, scale):
     return rng.sample(values[len(state) :], 3)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(4, 12))]
+)
 def test_compiled_equals_numpy(h, device, seed):
     for each in range(seed * 100, seed * 100 + (25 if device == "cpu" else 2)):
         arrays = [sample(shape, seed=n) for n, shape in enumerate(SHAPES)]

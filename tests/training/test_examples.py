@@ -25,11 +25,13 @@ def on_this_device(h, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("path", SHORT_EXAMPLES, ids=lambda path: path.name)
+@pytest.mark.long_on_standin
 def test_example(path, capsys):
     runpy.run_path(str(path))
     assert capsys.readouterr().out
 
 
+@pytest.mark.long
 def test_the_fashion_example_on_the_sample(device, capsys):
     if device == "standin":
         pytest.skip("the stand-in is too slow for an epoch")

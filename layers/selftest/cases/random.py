@@ -30,6 +30,7 @@ def distributions(t: Trial, generator: GeneratorType) -> None:
     _check_uniform(t, "normal", _normal_cdf((t.run(curand.normal(layout, 3, 2))[0] - 3) / 2))
     logarithms = np.log(t.run(curand.log_normal(layout, 1, 0.5))[0])
     _check_uniform(t, "log_normal", _normal_cdf((logarithms - 1) / 0.5))
+    _check_uniform(t, "an array on the host", curand.array(_COUNT))
 
 
 def seeds(t: Trial) -> None:
@@ -41,8 +42,6 @@ def seeds(t: Trial) -> None:
     t.check("the same seed", draw(7), first, 0)
     t.check("another seed differs", np.mean(draw(8) != first) > 0.99, True, 0)
     t.check("an offset", draw(7, 5)[:-5], first[5:], 0)
-    t.h.curand.seed(7)
-    t.check("an array on the host", t.h.curand.array(1000))
 
 
 def dropout(t: Trial) -> None:
