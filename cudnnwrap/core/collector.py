@@ -6,10 +6,14 @@ graph grow faster than its size.
 
 import gc
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Generator
 from contextlib import contextmanager
+from typing import ParamSpec, TypeVar
 
 from cudnnwrap.core.forking import in_forked_child, process_lock
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _lock = process_lock()
 _pauses: dict[object, int] = {}
@@ -17,8 +21,7 @@ _pauses: dict[object, int] = {}
 _must_restart = False
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
+def _pause() -> Generator[None, None, None]:
     """All threads share the collector, so the last pause to end lets it run again."""
     global _must_restart
     pause = object()
@@ -29,9 +32,31 @@ def collector_paused() -> Iterator[None]:
             gc.disable()
         yield
     finally:
-        with _lock:
-            _pauses.pop(pause, None)
-            _restart_unless_paused()
+        try:
+            _end(pause)
+        except BaseException:  # Ctrl-C has cut it short
+            _end(pause)
+            raise
+
+
+collector_paused = contextmanager(_pause)
+"""For a block. After Ctrl-C, this pause may last as long as the traceback does."""
+
+
+def without_collector(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    """Calls the function in a pause, which has ended when this returns or raises."""
+    pause = _pause()
+    try:
+        next(pause)
+        return function(*args, **kwargs)
+    finally:
+        pause.close()
+
+
+def _end(pause: object) -> None:
+    with _lock:
+        _pauses.pop(pause, None)
+        _restart_unless_paused()
 
 
 def _restart_unless_paused() -> None:

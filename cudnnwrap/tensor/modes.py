@@ -37,18 +37,23 @@ class setting:
 
     def __enter__(self) -> None:
         self._previous.append(getattr(modes, self._name))
-        setattr(modes, self._name, self._value)
+        modes.__dict__[self._name] = self._value  # no call, after which Ctrl-C could come
 
     def __exit__(self, *error: object) -> None:
-        setattr(modes, self._name, self._previous.pop())
+        modes.__dict__[self._name] = self._previous[-1]
+        del self._previous[-1]
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         name, value = self._name, self._value
 
         @functools.wraps(function)
         def within(*args: P.args, **kwargs: P.kwargs) -> R:
-            with setting(name, value):
+            previous = getattr(modes, name)
+            try:  # not `with`, since Ctrl-C may come as `__exit__` starts
+                modes.__dict__[name] = value
                 return function(*args, **kwargs)
+            finally:
+                modes.__dict__[name] = previous
 
         return within
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cudnnwrap.core.arguments import Ints, integers
-from cudnnwrap.core.collector import collector_paused
+from cudnnwrap.core.collector import without_collector
 from cudnnwrap.core.descriptors import dense
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
@@ -83,9 +83,14 @@ class Compiled(Executable):
 
         names = [x.name or f"placeholder {number}" for number, x in enumerate(self._placeholders)]
         structure = tree.flatten((tuple(self._placeholders), {}), [])
-        with no_grad(), collector_paused():
-            recording = Recording(roots[0].session)
-            self._trace = Trace(recording, build, structure, self._placeholders, names)
+        self._trace = without_collector(
+            Trace,
+            Recording(roots[0].session),
+            no_grad()(build),
+            structure,
+            self._placeholders,
+            names,
+        )
         super().__init__(roots[0].session, self._trace)
 
     def __call__(self, feeds: Mapping[Tensor, Any] | None = None) -> Any:

@@ -42,7 +42,7 @@ def is_wanted(origin: Any) -> bool:
 
 
 class Level:
-    """One use of `grad` or its kin. It runs while it is entered."""
+    """One use of `grad` or its kin. It is `running` during the call of its function."""
 
     def __init__(self) -> None:
         self.serial, self.running = next(_serials), False
@@ -54,12 +54,6 @@ class Level:
         call.levels |= {self}
         watched.origin = call, 0
         return watched
-
-    def __enter__(self) -> None:
-        self.running = True
-
-    def __exit__(self, *error: object) -> None:
-        self.running = False
 
 
 @dataclass(frozen=True)

@@ -56,11 +56,15 @@ def vjp(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, 
             raise ArgumentTypeError(f"there is no derivative by {x.dtype} values; use astype()")
     level = tape.Level()
     inputs = [level.watch(x) for x in values]
-    with level, setting("gradients", True), setting("transforming", True):
+    before = modes.gradients, modes.transforming
+    try:  # not `with`, since Ctrl-C may come as `__exit__` starts
+        level.running = modes.gradients = modes.transforming = True
         result = function(*tree.rebuild(structure, iter(inputs)))
         if has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
             raise ArgumentTypeError("with has_aux, the function must return a pair")
         outputs, output_structure = _tensors(result[0] if has_aux else result)
+    finally:
+        level.running, (modes.gradients, modes.transforming) = False, before
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:
         seeds = _like(outputs, output_structure, cotangent, "cotangent")

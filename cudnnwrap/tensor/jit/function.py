@@ -12,7 +12,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from cudnnwrap.core.collector import collector_paused
+from cudnnwrap.core.collector import without_collector
 from cudnnwrap.core.errors import ArgumentTypeError, StateError
 from cudnnwrap.graph.defaults import defaults
 from cudnnwrap.graph.plan import Plan
@@ -147,8 +147,7 @@ class Jitted(Generic[P, R]):
                     self._warn(f"does not compile {self._name}, since {observer.takes_id}")
                 return self._plain_call(session, structure, leaves)
 
-        with collector_paused():
-            executable, is_new = plans.executable(session, trace)
+        executable, is_new = without_collector(plans.executable, session, trace)
         if observer and not cause:
             earlier = plans.traces.find(key) or ()
             plans.traces.put(key, ((trace, executable), *earlier[: _MOST_TRACES - 1]))
@@ -168,8 +167,9 @@ class Jitted(Generic[P, R]):
     ) -> Trace:
         layouts: Layouts | None = None if observer or self._check else plans.layouts
         recording = Recording(session, observer, layouts)
-        with collector_paused():  # or its callbacks would seem to be part of the function
-            trace = Trace(recording, self._function, structure, leaves, names, plans.graph_of)
+        trace = without_collector(  # whose callbacks would seem to be part of the function
+            Trace, recording, self._function, structure, leaves, names, plans.graph_of
+        )
         # The function has caught the error, and so gone another way than the plain call. Under a
         # debugger, it is more likely that someone has tried to look at a tensor.
         if recording.refusal and not is_traced():

@@ -78,13 +78,16 @@ class Observer(Reach):
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """No other trace function may be set. Profilers have a hook of their own."""
         self._root, hook = sys._getframe(), self._on_call
-        sys.settrace(hook)
+        is_intact = True
         try:
+            sys.settrace(hook)
             return function(*args, **kwargs)
         finally:
-            is_intact = sys.gettrace() is hook
-            if is_intact:  # otherwise a debugger has taken over
-                sys.settrace(None)
+            try:  # Ctrl-C may come after any call
+                is_intact = sys.gettrace() is hook
+            finally:
+                if is_intact:  # otherwise a debugger has taken over
+                    sys.settrace(None)
             if not (is_intact and self._fired):
                 self.cause = "it could not be traced, as happens in a debugger"
             self._computed_with.update(*self._unconverted.values())

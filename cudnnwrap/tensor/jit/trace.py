@@ -15,7 +15,7 @@ from cudnnwrap.tensor.jit.graph import Graph
 from cudnnwrap.tensor.jit.guards import UNEQUAL, Guards
 from cudnnwrap.tensor.jit.observer import Observer
 from cudnnwrap.tensor.jit.recording import CONSTANTS, Kind, Recording
-from cudnnwrap.tensor.modes import setting
+from cudnnwrap.tensor.modes import modes
 from cudnnwrap.tensor.tape import Backward, Barrier, Gradient
 from cudnnwrap.tensor.tensor import Tensor
 from cudnnwrap.tensor.variable import Variable
@@ -182,8 +182,14 @@ def _record(
     if observer := recording.observer:
         observer.start(function, structure, list(zip(given, names)))
         call = partial(observer.run, function)
-    with setting("recording", recording):
+    before = modes.recording, modes.gradients, modes.autocast, modes.transforming
+    try:  # not `with`, since Ctrl-C may come as any `__exit__` starts, the function's own too
+        modes.recording = recording
         returned = call(*args, **kwargs)
+    except BaseException:
+        modes.recording, modes.gradients, modes.autocast, modes.transforming = before
+        raise
+    modes.recording = before[0]
     after: list[Any] = []
     if tree.flatten(arguments, after) != structure or any(map(operator.is_not, after, given)):
         raise StateError(
