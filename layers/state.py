@@ -22,7 +22,7 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-class Stateful(cw.Watched):
+class Stateful:
     def variables(self) -> Mapping[str, cw.Variable]:
         """All variables that make up the state, by name."""
         raise NotImplementedError

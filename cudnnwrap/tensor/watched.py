@@ -1,4 +1,4 @@
-"""`cw.Watched`."""
+"""`cw.Watched`, which programs for the first release may derive from."""
 
 
 class Watched:

@@ -13,7 +13,7 @@ Wanted = Mapping[cw.Variable, cw.Tensor]
 """For each parameter, a truth value on the device: whether to update it."""
 
 
-class Accumulator(cw.Watched):
+class Accumulator:
     def __init__(self, parameters: tuple[cw.Variable, ...], batches: int) -> None:
         self.parameters, self.batches, handler = parameters, batches, parameters[0].handler
         self._count = state(handler, 0, cw.DataType.INT64)

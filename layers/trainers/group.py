@@ -17,7 +17,7 @@ _ON_DEVICE = "lr", "momentum", "beta1", "beta2"
 _FOR_GOOD = "params", "amsgrad", "nesterov", "initial_accumulator_value"
 
 
-class Group(cw.Watched):
+class Group:
     """Parameters that share their settings, which are read and set as `group["lr"]`."""
 
     def __init__(

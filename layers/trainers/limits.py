@@ -44,7 +44,7 @@ def _in_units(x: cw.Tensor, unit: Any) -> Any:
     return wide / unit if isinstance(unit, cw.Tensor) else wide
 
 
-class MaxNorm(cw.Watched):
+class MaxNorm:
     """A projection that scales each unit's weights down to an L2 norm of `limit` at most.
 
     Units lie along `axis`, which is 1 in transposed convolutions. Biases and other parameters

@@ -11,7 +11,7 @@ _LEAST, _MOST = 2.0**-14, 2.0**32
 _STEPS_TO_GROW = 2000
 
 
-class LossScale(cw.Watched):
+class LossScale:
     """Halves after gradients that are not finite, and doubles after 2,000 steps without any."""
 
     def __init__(self, handler: cw.Handler) -> None:
