@@ -1,5 +1,6 @@
 """Variable: the one thing that changes."""
 
+import ctypes
 import weakref
 from collections.abc import Sequence
 from typing import Any, Self
@@ -24,6 +25,9 @@ from cudnnwrap.tensor.session import Storage, session_for
 from cudnnwrap.tensor.tape import Gradient
 from cudnnwrap.tensor.tensor import Tensor, as_tensor, host_array, session_of
 from cudnnwrap.tensor.value import Function, Options, Stored, as_tuple, check_session
+
+flags_version = ctypes.c_uint64()
+"""Counts the writes to any variable's flags, so that `jit` need not read them at every call."""
 
 
 def _in_place(name: str) -> Any:
@@ -98,6 +102,7 @@ class Variable(Tensor):
         if wanted and not self.dtype.is_inexact:
             raise ArgumentTypeError(f"a variable of {self.dtype} can have no gradient")
         self._requires_grad, self._frozen = bool(wanted), self._frozen and not wanted
+        flags_version.value += 1
 
     @property
     def frozen(self) -> bool:
@@ -108,6 +113,7 @@ class Variable(Tensor):
     def frozen(self, frozen: bool) -> None:
         if frozen and self._requires_grad:
             self.requires_grad, self.grad, self._frozen = False, None, True
+            flags_version.value += 1
         elif self._frozen and not frozen:
             self.requires_grad = True
 
@@ -119,6 +125,7 @@ class Variable(Tensor):
     @retired.setter
     def retired(self, retired: bool) -> None:
         self._retired = retired
+        flags_version.value += 1
 
     @property
     def gradient(self) -> Gradient:

@@ -92,7 +92,7 @@ class Jitted(Generic[P, R]):
         known = () if is_traced() else plans.traces.find(key) or ()
         for pair in known:
             trace, executable = pair
-            if not trace.guards.may_differ() or (guard := trace.guards.first_broken()) is None:
+            if (guard := trace.guards.first_broken()) is None:
                 if broken:
                     plans.traces.put(key, (pair, *(x for x in known if x is not pair)))
                 if self._check:

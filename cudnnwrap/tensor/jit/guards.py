@@ -1,16 +1,33 @@
 """Guards: the Python values that a recording depended on, and whether they still hold."""
 
+import ctypes
 import functools
-import itertools
+import sys
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cudnnwrap.tensor.tree import same
+from cudnnwrap.tensor.variable import Variable, flags_version
 
 MISSING = object()
 NOT_IDENTICAL, UNEQUAL, NOT_SAME = "{} is not {}", "{} != {}", "not same({}, {})"
 """How a guard compares. After the first, which is quickest, it tries the last."""
+ITEM, CONTAINS, KEYS = "{0}[{1}]", "({1} in {0})", "[*{0}]"
+ITEMS, VALUES = "(*{1}.__iter__({0}),)", "(*{1}.values({0}),)"
+FLAGS = "{0}._requires_grad", "{0}._frozen", "{0}._retired"
+"""What a guard reads: of a container, or of a Variable."""
+_OF_DICT = ITEM, CONTAINS, KEYS, ITEMS, VALUES
 _ABSENT = KeyError, AttributeError, ValueError  # the last is that of an empty cell
+
+# PEP 509 puts a count of changes after a dict's length. Python 3.13 lets some changes pass it by.
+_DICTS_HAVE_VERSIONS = sys.version_info < (3, 13) and sys.implementation.name == "cpython"
+_VERSION_OFFSET = object.__basicsize__ + ctypes.sizeof(ctypes.c_ssize_t)
+_CHECK = """def check():
+ try:
+  {}
+ except absent:
+  return next((x for x in guards if x.is_broken()), None)"""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -44,30 +61,25 @@ class Guard(NamedTuple):
         return value != self.expected if self.differs is UNEQUAL else not same(value, self.expected)
 
 
+def _version_address(guard: Guard) -> int:
+    """That of a count which moves whenever what the guard reads changes, or else 0."""
+    owner = guard.operands[0]
+    if guard.expression in FLAGS and isinstance(owner, Variable):
+        return ctypes.addressof(flags_version)
+    if _DICTS_HAVE_VERSIONS and type(owner) is dict and guard.expression in _OF_DICT:
+        return id(owner) + _VERSION_OFFSET  # the guard keeps the dict alive
+    return 0
+
+
 class Guards:
-    """They are compiled into one function, in which each takes about 25 ns."""
+    """They are compiled into one function, which skips those whose version it has seen hold."""
 
     def __init__(self, guards: list[Guard]) -> None:
         self.all = guards
 
     @functools.cached_property
-    def may_differ(self) -> Callable[[], Any]:
-        return self._compiled(
-            lambda tests: "".join(f"if {x}: return True\n  " for x in tests) + "pass"
-        )
-
-    @functools.cached_property
-    def _suspects(self) -> Callable[[], Any]:
-        return self._compiled(lambda tests: f"return [{', '.join(tests)}]")
-
-    def first_broken(self) -> Guard | None:
-        suspects = self._suspects()
-        guards = self.all if suspects is True else itertools.compress(self.all, suspects)
-        return next(filter(Guard.is_broken, guards), None)
-
-    def _compiled(self, join: Callable[[list[str]], str]) -> Callable[[], Any]:
-        """A function of the joined tests, which gives True if a value has gone."""
-        scope: dict[str, Any] = {"absent": _ABSENT, "same": same}
+    def first_broken(self) -> Callable[[], Guard | None]:
+        scope: dict[str, Any] = {"absent": _ABSENT, "same": same, "guards": self.all}
 
         def named(value: Any) -> str:
             if value is None or type(value) is bool:
@@ -75,13 +87,21 @@ class Guards:
             scope[f"v{id(value)}"] = value
             return f"v{id(value)}"
 
-        def operand(value: Any) -> str:
-            return repr(value) if type(value) is str else named(value)
+        def test(number: int, guard: Guard) -> str:
+            operands = [repr(x) if type(x) is str else named(x) for x in guard.operands]
+            quick = guard.differs.format(guard.expression.format(*operands), named(guard.expected))
+            quick = "True" if guard.expected is MISSING else quick  # reading it would raise
+            return f"if {quick} and (x := guards[{number}]).is_broken(): return x"
 
-        tests = [
-            x.differs.format(x.expression.format(*map(operand, x.operands)), named(x.expected))
-            for x in self.all
-        ]
-        exec(f"def check():\n try:\n  {join(tests)}\n except absent: return True", scope)
-        check: Callable[[], Any] = scope.pop("check")
+        by_version = defaultdict[int, list[str]](list)
+        for number, guard in enumerate(self.all):
+            by_version[_version_address(guard)].append(test(number, guard))
+        lines, unversioned = [], by_version.pop(0, [])
+        for address, tests in by_version.items():
+            held, now = f"held{address}", named(ctypes.c_uint64.from_address(address))
+            scope[held] = None
+            lines += [f"global {held}", f"if {now}.value != {held}:", f" now = {now}.value"]
+            lines += [*(f" {x}" for x in tests), f" {held} = now"]
+        exec(_CHECK.format("\n  ".join([*lines, *unversioned, "pass"])), scope)
+        check: Callable[[], Guard | None] = scope.pop("check")
         return check

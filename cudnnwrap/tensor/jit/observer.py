@@ -13,8 +13,8 @@ from cudnnwrap.core.errors import StateError
 from cudnnwrap.tensor import tree
 from cudnnwrap.tensor.jit import allowed
 from cudnnwrap.tensor.jit.bytecode import Line, Path, Reflection, Site, lines_of
-from cudnnwrap.tensor.jit.guards import MISSING, Guard
-from cudnnwrap.tensor.jit.reach import ELEMENTS, ITEM, OF_FUNCTION, Reach, package_of
+from cudnnwrap.tensor.jit.guards import ITEM, MISSING, Guard
+from cudnnwrap.tensor.jit.reach import ELEMENTS, OF_FUNCTION, Reach, package_of
 from cudnnwrap.tensor.tensor import Tensor
 from cudnnwrap.tensor.variable import Variable
 

@@ -25,13 +25,25 @@ from cudnnwrap.core.descriptors import TensorDescriptor
 from cudnnwrap.tensor import tape, tree
 from cudnnwrap.tensor.jit import allowed
 from cudnnwrap.tensor.jit.bytecode import Site, Steps
-from cudnnwrap.tensor.jit.guards import MISSING, NOT_IDENTICAL, NOT_SAME, UNEQUAL, Guard, read
+from cudnnwrap.tensor.jit.guards import (
+    CONTAINS,
+    ITEM,
+    ITEMS,
+    KEYS,
+    MISSING,
+    NOT_IDENTICAL,
+    NOT_SAME,
+    UNEQUAL,
+    VALUES,
+    Guard,
+    read,
+)
 from cudnnwrap.tensor.tensor import Tensor
 from cudnnwrap.tensor.variable import Variable
 
 Slot = Callable[[], tuple[Any, str]]
 """Guards one attribute or cell, and gives its value and name."""
-ITEM, ELEMENTS, NAMES = "{0}[{1}]", "{0}.tobytes()", "[*{0}]"
+ELEMENTS = "{0}.tobytes()"
 OF_FUNCTION = "[*{0}.__dict__]"
 _LAYOUT = "shape", "ndim", "size", "dtype", "__len__"
 _WRAPPERS = {classmethod: "__func__", staticmethod: "__func__", property: "fget"}
@@ -85,9 +97,9 @@ class Reach:
 
     def item(self, name: str, mapping: Mapping[Any, Any], key: Any) -> tuple[Any, str]:
         is_known = key in mapping or (ITEM, id(mapping), key) in self.guards
-        if is_known and ("({1} in {0})", id(mapping), key) not in self.guards:
+        if is_known and (CONTAINS, id(mapping), key) not in self.guards:
             return self.guard(name, ITEM, mapping, key), name
-        self.guard(name, "({1} in {0})", mapping, key)
+        self.guard(name, CONTAINS, mapping, key)
         return MISSING, name
 
     def attribute(self, name: str, owner: Any, attribute: str) -> tuple[Any, str]:
@@ -236,7 +248,8 @@ class Reach:
         return self.guard(name, "{0}.cell_contents", cell), name
 
     def _meet_class(self, kind: type) -> None:
-        name, scope, is_own = kind.__name__, vars(kind), package_of(kind) == "cudnnwrap"
+        name, is_own = kind.__name__, package_of(kind) == "cudnnwrap"
+        scope = gc.get_referents(vars(kind))[0]  # the dict itself is quicker to read than its proxy
         if _is_native(kind):
             return self.give_up(name)
         for base in (*kind.__bases__, type(kind)):
@@ -271,9 +284,7 @@ class Reach:
 
     def _meet_namespace(self, owner: Any, name: str, scope: Any, is_fixed: bool) -> None:
         if not is_fixed:  # a new attribute may hide another, or end an AttributeError
-            # A class's own dict is read in half the time that its proxy takes.
-            names = gc.get_referents(scope)[0] if isinstance(owner, type) else scope
-            self.guard(f"the attributes of {name}", NAMES, names, differs=UNEQUAL)
+            self.guard(f"the attributes of {name}", KEYS, scope, differs=UNEQUAL)
         for key in [key for key in scope if key != "__dict__"]:
             self.offer(owner, key, partial(self.item, f"{name}.{key}", scope, key))
 
@@ -311,12 +322,12 @@ class Reach:
         if base and base.__len__(value) > _MOST_ITEMS:
             self.give_up(f"{name}, which has too many items to check")
         elif type(value) is dict and len(value) < _FEW_ITEMS and {*map(type, value)} <= {str}:
-            for key in self.guard(name, NAMES, value, differs=UNEQUAL):  # which is quicker
+            for key in self.guard(name, KEYS, value, differs=UNEQUAL):  # which is quicker
                 self.follow(*self.item(f"{name}[{key!r}]", value, key))
         elif base:
-            items = keys = self.guard(name, "(*{1}.__iter__({0}),)", value, base, differs=NOT_SAME)
+            items = keys = self.guard(name, ITEMS, value, base, differs=NOT_SAME)
             if issubclass(base, dict):
-                items = self.guard(name, "(*{1}.values({0}),)", value, base, differs=NOT_SAME)
+                items = self.guard(name, VALUES, value, base, differs=NOT_SAME)
                 self.follow(keys, f"a key of {name}")
             self.keys += [x for x in keys if type(x) is Tensor and base is not list]
             for key, item in zip(keys if items is not keys else range(len(keys)), items):
