@@ -42,6 +42,8 @@ class Session:
         """Whatever holds memory only to save time; closing the handler clears it."""
         self.gradients = weakref.WeakSet[Any]()
         self.random_state: dict[str, Any] = {}
+        self.keeps_earlier_values = False
+        """Whether `cw.undo.enable` has been called for it."""
         self.flag = handler.buffer(np.zeros(FAULT_FLAG.shape, np.int64), FAULT_FLAG)
         self.lock = self.flag.runtime.lock
         """Held from reading a variable or gradient to writing what follows from it."""

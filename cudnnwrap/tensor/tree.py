@@ -70,8 +70,8 @@ def flatten(tree: Any, leaves: list[Any]) -> Structure:
         keys = tuple(tree) if _NAMES.issuperset(map(type, tree)) else _Keys(tree)
         return kind, keys, tuple([flatten(item, leaves) for item in tree.values()])
     if kind not in _DATA and (names := tensor_fields(tree)):
-        leaves += [getattr(tree, name) for name in names]
-        return kind, names, (None,) * len(names)
+        names += tuple([name for name in getattr(tree, "__dict__", ()) if name not in names])
+        return kind, names, tuple([flatten(getattr(tree, name), leaves) for name in names])
     leaves.append(tree)
     return None
 

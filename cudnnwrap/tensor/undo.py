@@ -52,7 +52,8 @@ class _Note:
 
 def enable(handler: Handler) -> None:
     """Keep earlier values on `handler` from now on. In a plain call each costs a copy."""
-    _enabled.add(session_for(handler))
+    _enabled.add(session := session_for(handler))
+    session.keeps_earlier_values = True
 
 
 def is_enabled() -> bool:
@@ -68,7 +69,8 @@ def values(variables: Iterable[object]) -> list[_Earlier]:
     return [
         _Earlier(x, x.detach(), assigned.get(x), next(_serials))
         for x in variables
-        if isinstance(x, Variable) and (modes.autocast is DataType.FLOAT16 or x.session in _enabled)
+        if isinstance(x, Variable)
+        and (modes.autocast is DataType.FLOAT16 or x.session.keeps_earlier_values)
     ]
 
 

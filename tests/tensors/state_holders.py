@@ -90,6 +90,17 @@ REPLAYED = {
         "cw.tensor(o)",
         "o.k = v",
     ),
+    "__array__ of one object": (
+        "o.__array__ = lambda *_, **__: np.array(d['k'], 'f')",
+        "cw.tensor(o)",
+        "d['k'] = v",
+    ),
+    "method that NumPy calls": ("o.sum = lambda **_: 1", "np.sum(o)", "o.sum = lambda v=v, **_: v"),
+    "special method that was None": (
+        "Box.__iter__ = None\ndef get():\n try: return first(o)\n except TypeError: return 1",
+        "get()",
+        "Box.__iter__ = lambda _, v=v: iter([v])",
+    ),
     "slot": ("class C: __slots__ = ('k',)\nc = C(); c.k = 1", "c.k", "c.k = v"),
     "slot named as a variable's": (
         "class C: __slots__ = ('_frozen',)\nc = C(); c._frozen = 1",
@@ -108,6 +119,17 @@ REPLAYED = {
     "attribute of a function": ("first.k = 1", "first.k", "first.k = v"),
     "new attribute of a function": ("", "getattr(first, 'k', 1)", "first.k = v"),
     "module": ("m = types.ModuleType('m'); m.k = 1", "m.k", "m.k = v"),
+    "__getattr__ of a module": (
+        "m = types.ModuleType('m'); m.__getattr__ = lambda name: o.k",
+        "m.k",
+        "o.k = v",
+    ),
+    "class of a module": (
+        "m = types.ModuleType('m'); m.k = 1",
+        "m.k",
+        "class M(types.ModuleType):\n k = property(lambda _, v=v: v)\n"
+        " def __getattr__(self, name): raise AttributeError(name)\nm.__class__ = M",
+    ),
     "module in a list": ("l[0] = m = types.ModuleType('m'); m.k = 1", "first(l).k", "m.k = v"),
     "imported inside": (
         "sys.modules[__name__] = m = types.ModuleType('m'); m.k = 1\n"
@@ -151,6 +173,12 @@ REPLAYED = {
     "vars": ("", "sum(vars(o).values())", "o.k = v"),
     "__dict__": ("", "o.__dict__['k']", "o.k = v"),
     "format": ("", "int('{0.k}'.format(o))", "o.k = v"),
+    "format with a key": ("e = {'a:b': o}", "int('{0[a:b].k}'.format(e))", "o.k = v"),
+    "disabled logging": (
+        "import logging; log = logging.getLogger('quiet'); log.setLevel('ERROR'); log.debug('')",
+        "log.debug('%s', o.k) or o.k",
+        "o.k = v",
+    ),
     "f-string": ("", "int(f'{o.k:03}')", "o.k = v"),
     "item": ("", "d['k']", "d['k'] = v"),
     "computed item": ("", "d['K'.lower()]", "d['k'] = v"),
@@ -174,6 +202,11 @@ REPLAYED = {
         "e = collections.defaultdict(lambda: 1, k=1)",
         "e['k']",
         "e['k'] = v",
+    ),
+    "factory of a default dict": (
+        "e = collections.defaultdict(lambda: 1)\ndef get():\n k = e[0]; e.clear(); return k",
+        "get()",
+        "e.default_factory = lambda v=v: v",
     ),
     "counter": ("e = collections.Counter(k=1)", "e['k']", "e['k'] = v"),
     "dict with attributes": (
@@ -216,11 +249,6 @@ REPLAYED = {
         "get()",
         "o.k = v",
     ),
-    "weak reference": (
-        "r = weakref.ref(o)",
-        "r().k",
-        "o = Sub(v) if v % 2 else o; r = weakref.ref(o)",
-    ),
     "context variable": ("c = contextvars.ContextVar('c', default=1)", "c.get()", "c.set(v)"),
     "event": ("e = threading.Event()", "1 + e.is_set()", "e.set() if v % 2 else e.clear()"),
     "environment": (
@@ -251,6 +279,7 @@ REPLAYED = {
     "array": ("", "cw.tensor(a).sum()", "a[0] = v"),
     "element of an array": ("", "a[0]", "a[0] = v"),
     "array in NumPy": ("", "np.sqrt(a * a).max()", "a[0] = v"),
+    "np.r_": ("", "np.r_[o.k, 2][0]", "o.k = v"),
     "array both ways": ("", "(cw.ones(2) * a).sum() + sum(a)", "a[0] = v"),
     "array as a condition": ("a = a[:1]", "(cw.ones(1) * a)[0] + (2 if a > 4 else 1)", "a[0] = v"),
     "array beside len": ("def get(f, b): return b[0]", "get(len, a)", "a[0] = v"),
@@ -307,10 +336,19 @@ RUN = {
     "attrgetter": ("get = operator.attrgetter('k')", "get(o)", "o.k = v"),
     "alias of getattr": ("get = getattr", "get(o, 'K'.lower())", "o.k = v"),
     "__getattribute__": ("", "o.__getattribute__('K'.lower())", "o.k = v"),
-    "__getattr__ of a module": (
-        "m = types.ModuleType('m'); m.__getattr__ = lambda name: o.k",
-        "m.k",
-        "o.k = v",
+    "weak reference": ("r = weakref.ref(o)", "r().k", "o.k = v"),
+    "weak reference that dies": ("b = Box(); r = weakref.ref(b)", "1 + (r() is None)", "b = None"),
+    "np.vectorize": ("get = np.vectorize(lambda z: z * o.k)", "get(1)[()]", "o.k = v"),
+    "np.poly1d": ("p = np.poly1d([1.0, 1.0])", "p(2)", "p.coeffs[0] = v"),
+    "__array_interface__": (
+        "o.__array_interface__ = a.__array_interface__",
+        "np.asarray(o).sum()",
+        "a[0] = v",
+    ),
+    "protocol": (
+        "@typing.runtime_checkable\nclass P(typing.Protocol):\n def m(self): ...\no.m = first",
+        "1 + isinstance(o, P)",
+        "o.m = None if v == 2 else first",
     ),
     "weak proxy": ("c = weakref.proxy(o)", "c.k", "o.k = v"),
     "ctypes": ("c = ctypes.c_int(1)", "c.value", "c.value = v"),

@@ -74,6 +74,33 @@ class Model(layers.Layer):
         return Parts(x.sum() if self.config.mode is Mode.SUM else x.mean())
 
 
+class Attention(layers.Layer):
+    def __init__(self, config, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.config, self.qkv = config, layers.Linear(config["width"], 3 * config["width"])
+        self.norms = layers.LayerList([layers.LayerNorm(config["width"]) for _ in range(2)])
+
+    @property
+    def head_width(self):
+        return self.config["width"] // self.config.get("heads", 1)
+
+    def forward(self, x, *, causal=True, **unused):
+        batch, length, width = x.shape
+        if width != self.config["width"]:
+            raise ValueError(f"the width is {width}")
+        qkv = self.qkv(self.norms[0](x)).reshape(batch, length, 3, -1, self.head_width)
+        q, k, v = (qkv[:, :, n].swapaxes(1, 2) for n in range(3))
+        scores = q @ k.swapaxes(-1, -2) * self.head_width**-0.5
+        if causal:
+            scores = cw.where(np.tril(np.ones((length, length), bool)), scores, -math.inf)
+        return self.norms[-1](x + (cw.softmax(scores, -1) @ v).swapaxes(1, 2).reshape(*x.shape))
+
+
+def test_an_attention_block():
+    block = Attention({"width": 4, "heads": 2})
+    assert_replayable(lambda *args: block(*args, step=3), cw.zeros((2, 3, 4)))
+
+
 def test_ordinary_code(python_runs):
     net, x, noise = Model(config := Config()), cw.ones((3, 2)), np.ones(2, np.float32)
     options, space = {"scale": 2.0, "calls": 0}, SimpleNamespace(sizes=[1, 2], calls=0)

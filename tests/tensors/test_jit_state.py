@@ -1,5 +1,6 @@
 """However Python holds a value, and whenever it changes, a jitted call gives the plain result."""
 
+import dataclasses
 import itertools
 import os
 import random
@@ -105,3 +106,32 @@ def test_a_mix_of_holders_and_changes(seed):
 def test_many_mixes():
     for seed in range(8, 200):
         mix(seed)
+
+
+@pytest.mark.parametrize("name", ["__neg__", "sum"])
+def test_a_method_of_tensors_that_is_patched_later(name, monkeypatch):
+    x, jitted = cw.ones(2), cw.jit(lambda x: (-x).sum())
+    assert jitted(x).item() == jitted(x).item() == -2
+    with monkeypatch.context() as patch:
+        patch.setattr(cw.Tensor, name, lambda x: x.max() * 7)
+        assert jitted(x).item() == (-x).sum().item() != -2
+
+
+def test_undo_that_is_enabled_later():
+    with cw.Handler("cpu") as handler:
+        w = cw.Variable(1.0)
+        jitted = cw.jit(lambda: len(cw.undo.values([w])))
+        assert jitted() == jitted() == 0
+        cw.undo.enable(handler)
+        assert jitted() == 1
+
+
+def test_a_dataclass_of_tensors_keeps_attributes_that_are_not_fields():
+    @dataclasses.dataclass
+    class Batch:
+        x: cw.Tensor
+        scale = 1
+
+    batch, jitted = Batch(cw.ones(())), cw.jit(lambda batch: batch.x * batch.scale)
+    for batch.scale in (2, 2, 3):
+        assert jitted(batch).item() == batch.scale

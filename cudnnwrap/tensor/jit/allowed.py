@@ -59,7 +59,7 @@ UNSAFE_ATTRIBUTES = frozenset(
 )
 """They lead into the interpreter, or from an array to a file or to raw memory."""
 
-IMPLICIT = r"__(?!dict_|weakref_|reduce|[gs]etstate|annotat)\w+__"
+IMPLICIT = r"__(?!dict_|doc_|weakref_|reduce|[gs]etstate|annotat)\w+__"
 """Special names that an operator or a pure builtin may look up."""
 
 CONTAINERS = collections.OrderedDict, dict, list, set, collections.deque, bytearray
@@ -70,9 +70,11 @@ FROZEN: tuple[type, ...] = (
     getattr(builtins, "frozendict", tuple),  # since Python 3.15, as is sentinel below
 )
 """Types written in C that refer to other objects, which `gc.get_referents` lists."""
-BASES = frozenset[Any](
-    [*CONTAINERS, *FROZEN, object, type, int, float, str, typing.Generic, weakref.ref]
-) | {types.FunctionType, types.ModuleType, types.SimpleNamespace}
+BASES = frozenset[Any]([*CONTAINERS, *FROZEN, object, type, int, float, str, typing.Generic]) | {
+    types.FunctionType,
+    types.ModuleType,
+    types.SimpleNamespace,
+}
 """Types written in C all of whose state the guards can read."""
 STATELESS = (
     *(types.MemberDescriptorType, re.Pattern, type(sys.float_info), type(sys.version_info)),
@@ -89,7 +91,8 @@ cumprod cumsum diag diff dot dtype einsum expand_dims eye finfo flatnonzero flip
 hstack identity iinfo isclose isscalar linspace logspace max mean median meshgrid min
 moveaxis ndarray ndim nonzero ones ones_like outer pad prod ravel repeat reshape result_type roll
 round shape size sort squeeze stack std sum swapaxes take tile transpose tri tril triu unique
-var vstack where zeros zeros_like"""
+var vstack where zeros zeros_like
+array_split atleast_1d atleast_2d column_stack indices interp split tensordot"""
 
 
 @functools.cache
@@ -104,5 +107,10 @@ def pure() -> dict[int, object]:
     classes = (x for x in (*vars(builtins).values(), *vars(np).values()) if isinstance(x, type))
     found += [x for x in classes if issubclass(x, (BaseException, np.generic))]
     found += [*BASES, *STATELESS, type(None), functools.reduce, np.linalg.norm, tuple.__new__]
-    found += [types.EllipsisType, types.CodeType, types.BuiltinFunctionType]  # `copy` lists them
+    found += [
+        types.EllipsisType,
+        types.CodeType,
+        types.BuiltinFunctionType,
+        weakref.ref,
+    ]  # for `copy`
     return {id(x): x for x in (*found, object.__new__, abc.get_cache_token)}

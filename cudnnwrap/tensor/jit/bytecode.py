@@ -27,6 +27,7 @@ _ROOTS = {
 }
 _ATTRIBUTES = re.compile(r"\w+_ATTR|LOAD_METHOD|IMPORT_FROM")
 _LEAVES = re.compile("BACKWARD|FOR_ITER|RETURN|RAISE|SEND|YIELD|STORE")
+_DOTTED_FIELD = re.compile(r"{(\[[^]]*]|[^:}[])*\.")  # of a format string, as in "{0.width}"
 _CALLS = "PRECALL", "CALL", "CALL_KW"
 
 
@@ -144,7 +145,7 @@ def _reflection(path: Path, code: list[_Instruction], start: int, end: int) -> R
         return Reflection("vars", [_if_steady(owner, code, start, end)])
     if path.root == "global" and path.name in REFLECTIVE_BUILTINS and not path.steps:
         found = [path.name]
-    if not found or (path.root == "constant" and not re.search(r"{[^:}]*\.", str(path.name))):
+    if not found or (path.root == "constant" and not _DOTTED_FIELD.search(str(path.name))):
         return None
     call, ends = _consumer(code, end)
     if not _calls(code[call], len(ends)) or path.steps[-1:] not in ((), tuple(found)):

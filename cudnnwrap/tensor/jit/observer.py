@@ -10,6 +10,7 @@ from typing import Any
 
 from cudnnwrap.core.descriptors import Array
 from cudnnwrap.core.errors import StateError
+from cudnnwrap.core.ranks import current_ranks
 from cudnnwrap.tensor import tree
 from cudnnwrap.tensor.jit import allowed
 from cudnnwrap.tensor.jit.bytecode import Line, Path, Reflection, Site, lines_of
@@ -18,7 +19,8 @@ from cudnnwrap.tensor.jit.reach import ELEMENTS, OF_FUNCTION, Reach, package_of
 from cudnnwrap.tensor.tensor import Tensor
 from cudnnwrap.tensor.variable import Variable
 
-_CLASS_CHECKS = "__instancecheck__", "__subclasscheck__", "__subclasshook__"
+_CLASS_CHECKS = r"(?!typing _ProtocolMeta).*__(instancecheck|subclasscheck|subclasshook)__"
+"""The standard library's parts of `isinstance` that look only at classes."""
 _monitoring: Any = getattr(sys, "monitoring", None)
 
 
@@ -57,6 +59,8 @@ class Observer(Reach):
         self._computed_with: set[Site] = set()
         for name in ("handler", "current_handler"):  # our own code hands it out
             self.slots[name].append(lambda: (handler, "the handler"))
+        self.guard("cw.undo.enable", "{0}.tensor_state.keeps_earlier_values", handler)
+        self.guard("the rank of this process", "{0}()", current_ranks)
         for name in allowed.DUCK_TYPED:
             self.use(name)
         for kind in (Tensor, Variable):
@@ -156,12 +160,13 @@ class Observer(Reach):
         self._fired, code = True, frame.f_code
         name = f"{module} {code.co_qualname}"
         if origin == "own":
+            self.use(id(code))
             if not re.match(allowed.OWN_PURE, name):
                 self.give_up(code.co_qualname)
         elif origin == "numpy":  # each function was vetted when it was met
             if is_direct and (code.co_name == "__getattr__" or "arrayprint" in name):
                 self.give_up("NumPy's own state")
-        elif origin == "standard" and (self.cause or code.co_name in _CLASS_CHECKS):
+        elif origin == "standard" and (self.cause or re.fullmatch(_CLASS_CHECKS, name)):
             return None
         elif id(code) in self._codes or id(code) in self.slots:
             return self._enter(frame)

@@ -10,7 +10,6 @@ import enum
 import gc
 import re
 import types
-import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping
 from contextvars import ContextVar
@@ -159,8 +158,8 @@ class Reach:
         if kind is dict and isinstance(step, tuple):
             self.follow(*self.item(f"{name}[{step[0]!r}]", value, step[0]), steps[1:], site)
         elif kind in (ModuleType, SimpleNamespace) and step in vars(value):
-            scope = vars(value)
-            self.follow(*self.item(f"{name}.{step}", scope, step), steps[1:], site)
+            self.guard(f"the class of {name}", "type({0})", value)  # a module's can be replaced
+            self.follow(*self.item(f"{name}.{step}", vars(value), step), steps[1:], site)
         elif kind is np.ndarray and not value.dtype.hasobject:
             self.guard(name, "({0}.shape, {0}.strides, {0}.dtype)", value, differs=UNEQUAL)
             if step not in _LAYOUT:
@@ -200,7 +199,7 @@ class Reach:
         elif kind.__module__.startswith("numpy.random"):  # harmless until a method is named
             for method in (x for x in dir(kind) if not _is_special(x)):
                 self.offer(value, method, partial(self._refuse, f"{name}.{method}"))
-        elif all(base in allowed.BASES or not _is_native(base) for base in kind.__mro__):
+        elif all(map(_is_transparent, kind.__mro__)):
             self._meet_instance(value, name, is_own)
         else:
             self.give_up(name if callable(value) else f"{name}, of type {kind.__name__}")
@@ -248,45 +247,41 @@ class Reach:
         return self.guard(name, "{0}.cell_contents", cell), name
 
     def _meet_class(self, kind: type) -> None:
-        name, is_own = kind.__name__, package_of(kind) == "cudnnwrap"
-        scope = gc.get_referents(vars(kind))[0]  # the dict itself is quicker to read than its proxy
+        name = kind.__name__
         if _is_native(kind):
             return self.give_up(name)
         for base in (*kind.__bases__, type(kind)):
             self.follow(base, base.__name__)
         if isinstance(kind, abc.ABCMeta):
             self.guard("the classes registered with abc", "{0}()", abc.get_cache_token)
-        if is_own:
-            for key in scope:
-                self.offer(None, key, partial(self._of_own_class, f"{name}.{key}", scope, key))
-            return None
-        self._meet_namespace(kind, name, scope, is_fixed=False)
         self.attribute(name, kind, "__bases__")
         for label in allowed.LABELS[:2]:
             self.offer(kind, label, partial(self.attribute, name, kind, label))
-        for key, value in scope.items():  # Python itself calls special methods, by no name
-            slot = partial(self.item, f"{name}.{key}", scope, key)
-            function = getattr(value, _WRAPPERS[type(value)]) if type(value) in _WRAPPERS else value
-            if type(function) is FunctionType:
-                self.offer(kind, id(function.__code__), slot)
-            elif (
-                _is_special(key)
-                and re.fullmatch(allowed.IMPLICIT, key)
-                and (callable(value) or hasattr(value, "__get__") or "array" in key)
-            ):
-                self.follow(*slot())
-        return None
+        scope = gc.get_referents(vars(kind))[0]  # the dict itself is quicker to read than its proxy
+        return self._meet_namespace(kind, name, scope)
 
-    def _of_own_class(self, name: str, scope: Any, key: str) -> tuple[Any, str]:
-        """It may have been patched with a function of the user's."""
-        value, _ = self.item(name, scope, key)
-        return value if type(value) is FunctionType else MISSING, name
-
-    def _meet_namespace(self, owner: Any, name: str, scope: Any, is_fixed: bool) -> None:
+    def _meet_namespace(self, owner: Any, name: str, scope: Any, is_fixed: bool = False) -> None:
         if not is_fixed:  # a new attribute may hide another, or end an AttributeError
             self.guard(f"the attributes of {name}", KEYS, scope, differs=UNEQUAL)
-        for key in [key for key in scope if key != "__dict__"]:
-            self.offer(owner, key, partial(self.item, f"{name}.{key}", scope, key))
+        is_own = isinstance(owner, type) and package_of(owner) == "cudnnwrap"
+        for key, value in [x for x in scope.items() if x[0] != "__dict__"]:
+            slot = partial(self._of_own_class if is_own else self.item, f"{name}.{key}", scope, key)
+            self.offer(owner, key, slot)
+            # Python and NumPy call methods that no line names, such as __add__, or sum for np.sum.
+            function = getattr(value, _WRAPPERS[type(value)]) if type(value) in _WRAPPERS else value
+            if type(function) is FunctionType:
+                self.offer(owner, id(function.__code__), slot)
+            elif key == "__array_interface__":  # which holds only an address
+                self.give_up(f"{name}.{key}")
+            elif _is_special(key) and not is_own and re.fullmatch(allowed.IMPLICIT, key):
+                is_method = value is None or callable(value) or hasattr(value, "__get__")
+                if "array" in key or (is_method and isinstance(owner, type)):
+                    self.follow(*slot())
+
+    def _of_own_class(self, name: str, scope: Any, key: str) -> tuple[Any, str]:
+        """Only a function is followed, since the user may have put it there."""
+        value, _ = self.item(name, scope, key)
+        return value if type(value) is FunctionType else MISSING, name
 
     def _meet_instance(self, value: Any, name: str, is_own: bool) -> None:
         kind = type(value)
@@ -311,8 +306,8 @@ class Reach:
     def _meet_contents(self, value: Any, name: str) -> None:
         if isinstance(value, ContextVar):
             self.follow(self.guard(name, "{0}.get({1})", value, MISSING), name)
-        elif isinstance(value, weakref.ref):
-            self.follow(self.guard(name, "{1}.__call__({0})", value, weakref.ref), name)
+        elif isinstance(value, defaultdict):
+            self.attribute(name, value, "default_factory")
         if type(value) in (classmethod, staticmethod):
             self.follow(value.__func__, name)
         elif isinstance(value, allowed.FROZEN):
@@ -339,6 +334,13 @@ def _pure_owner(method: Any) -> Any:
     kind = getattr(method, "__objclass__", None) or type(method.__self__)
     is_pure = kind is np.ndarray or (kind in allowed.BASES and kind not in (ModuleType, type))
     return getattr(method, "__self__", kind) if is_pure else None
+
+
+def _is_transparent(kind: type) -> bool:
+    """Whether the guards see what its methods read. NumPy's code is not followed."""
+    if package_of(kind) == "numpy":
+        return "index_tricks" in kind.__module__  # np.r_, np.mgrid and the like hold nothing
+    return kind in allowed.BASES or not _is_native(kind)
 
 
 def _is_native(kind: type) -> bool:
