@@ -26,7 +26,7 @@ _ROOTS = {
     "COMMON_CONSTANT": "common",
 }
 _ATTRIBUTES = re.compile(r"\w+_ATTR|LOAD_METHOD|IMPORT_FROM")
-_LEAVES = re.compile("BACKWARD|FOR_ITER|RETURN|RAISE|SEND|YIELD|STORE")
+_ENDS_EXPRESSION = re.compile("BACKWARD|FOR_ITER|RETURN|RAISE|SEND|YIELD|STORE")
 _DOTTED_FIELD = re.compile(r"{(\[[^]]*]|[^:}[])*\.")  # of a format string, as in "{0.width}"
 _CALLS = "PRECALL", "CALL", "CALL_KW"
 
@@ -113,7 +113,9 @@ def _path(code: list[_Instruction], at: int) -> tuple[Path | None, int]:
 def _consumer(code: list[_Instruction], at: int) -> tuple[int, list[int]]:
     """What takes the value that is on top of the stack at `at`, and where each value above ends."""
     ends: list[int] = []
-    while (depth := len(ends) + code[at].effect) > 0 and not _LEAVES.search(op := code[at].op):
+    while (depth := len(ends) + code[at].effect) > 0 and not _ENDS_EXPRESSION.search(
+        op := code[at].op
+    ):
         if op.startswith(("POP_", "JUMP_IF")):  # either branch leaves the stack as deep
             del ends[depth:]
         else:
@@ -129,7 +131,7 @@ def _calls(instruction: _Instruction, arguments: int) -> bool:
     return instruction.op in ("PRECALL", "CALL") and instruction.value == arguments
 
 
-def _if_steady(path: Path | None, code: list[_Instruction], start: int, end: int) -> Path | None:
+def _if_unchanged(path: Path | None, code: list[_Instruction], start: int, end: int) -> Path | None:
     """The path, unless what the line at `start` does before `end` may change its value."""
     earlier = [x for x in code[:end] if x.line == code[start].line]
     is_stored = path and any(x.op.startswith("STORE") and x.value == path.name for x in earlier)
@@ -142,7 +144,7 @@ def _reflection(path: Path, code: list[_Instruction], start: int, end: int) -> R
     found = [step for step in path.steps if step in REFLECTIVE_ATTRIBUTES]
     if found == ["__dict__"]:
         owner = path._replace(steps=path.steps[: path.steps.index("__dict__")])
-        return Reflection("vars", [_if_steady(owner, code, start, end)])
+        return Reflection("vars", [_if_unchanged(owner, code, start, end)])
     if path.root == "global" and path.name in REFLECTIVE_BUILTINS and not path.steps:
         found = [path.name]
     if not found or (path.root == "constant" and not _DOTTED_FIELD.search(str(path.name))):
@@ -153,9 +155,9 @@ def _reflection(path: Path, code: list[_Instruction], start: int, end: int) -> R
     arguments = []
     for first, last in zip([end, *ends], ends):
         argument, stop = _path(code, first)
-        arguments.append(_if_steady(argument if stop == last else None, code, start, call))
+        arguments.append(_if_unchanged(argument if stop == last else None, code, start, call))
     loads = [Path("local", x.value) for x in code[end:call] if x.op in ("LOAD_FAST", "LOAD_DEREF")]
-    is_known = all(_if_steady(x, code, start, call) for x in loads)
+    is_known = all(_if_unchanged(x, code, start, call) for x in loads)
     return Reflection(str(found[0]), arguments, {x.name for x in loads} if is_known else None)
 
 

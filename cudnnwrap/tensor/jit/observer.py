@@ -15,7 +15,7 @@ from cudnnwrap.tensor import tree
 from cudnnwrap.tensor.jit import allowed
 from cudnnwrap.tensor.jit.bytecode import Line, Path, Reflection, Site, lines_of
 from cudnnwrap.tensor.jit.guards import ITEM, MISSING, Guard
-from cudnnwrap.tensor.jit.reach import ELEMENTS, OF_FUNCTION, Reach, package_of
+from cudnnwrap.tensor.jit.objects import ELEMENTS, FUNCTION_KEYS, Objects, package_of
 from cudnnwrap.tensor.tensor import Tensor
 from cudnnwrap.tensor.variable import Variable
 
@@ -40,25 +40,29 @@ def _origin_of(module: str) -> str:
     return "standard" if is_standard else "user"
 
 
-class Observer(Reach):
+class Observer(Objects):
     def __init__(self, handler: object) -> None:
         super().__init__()
         self.takes_id: str | None = None
-        self._compares = False
-        self._probes = False
+        """The first line that takes the id or hash of a tensor argument."""
+        self._compares_arguments = False
+        """Whether a tensor argument may have been an operand of `is`."""
+        self._may_miss = False
         """Whether it may have looked for an attribute that is not there."""
         self._arguments: set[int] = set()
         """The ids of the tensors that take the arguments' place, which `is` and `id` can tell."""
         self._ran: set[tuple[int, int, int | None]] = set()
+        """The lines that have been guarded: the ids of their code and globals, and their number."""
         self._codes: dict[int, CodeType] = {}
         """Those that have been followed, and those nested in them."""
-        self._trace_line, self._fired = self._on_line, False
+        self._trace_line, self._hook_fired = self._on_line, False  # one bound method, for `is`
         self._root: FrameType | None = None
         self._unconverted: dict[FrameType, set[Site]] = {}
         """For each frame, the operands of its line that have not been made a tensor."""
         self._computed_with: set[Site] = set()
+        """The operands that a line has used as they were, so that Python may have read them."""
         for name in ("handler", "current_handler"):  # our own code hands it out
-            self.slots[name].append(lambda: (handler, "the handler"))
+            self.lazy[name].append(lambda: (handler, "the handler"))
         self.guard("cw.undo.enable", "{0}.tensor_state.keeps_earlier_values", handler)
         self.guard("the rank of this process", "{0}()", current_ranks)
         for name in allowed.DUCK_TYPED:
@@ -92,12 +96,12 @@ class Observer(Reach):
             finally:
                 if is_intact:  # otherwise a debugger has taken over
                     sys.settrace(None)
-            if not (is_intact and self._fired):
+            if not (is_intact and self._hook_fired):
                 self.cause = "it could not be traced, as happens in a debugger"
             self._computed_with.update(*self._unconverted.values())
             del self._root, self._trace_line, self._unconverted  # they make cycles
-            self.slots.clear()
-            self._slots_of.clear()
+            self.lazy.clear()
+            self._lazy_by_owner.clear()
 
     def converted(self, array: Array) -> None:
         """Our own code has made a tensor of the array, for the line that is running."""
@@ -122,29 +126,30 @@ class Observer(Reach):
         writes: list[Callable[[], None]] = []
         for guard in filter(Guard.is_broken, self.guards.values()):
             owner, value = guard.operands[0], guard.read()
-            is_old = type(value) is tuple and all(id(x) in self.met for x in value)
-            is_flag = is_old or value is None or type(value) is bool  # a count would never repeat
-            if guard.expression == ITEM and type(owner) is dict and is_flag:
+            is_of_seen = type(value) is tuple and all(id(x) in self.seen for x in value)
+            may_repeat = is_of_seen or value is None or type(value) is bool  # a count would not
+            if guard.expression == ITEM and type(owner) is dict and may_repeat:
                 writes.append(functools.partial(owner.__setitem__, guard.operands[1], value))
             else:
                 self.cause = self.cause or f"it changes {guard.name} (used at {guard.where})"
         read_anew = {x for x, sites in self.operands.items() if not sites & self._computed_with}
-        read_anew -= self.met.keys()
+        read_anew -= self.seen.keys()
         for array, elements in arrays:
             if id(array) in read_anew and self.guards[ELEMENTS, id(array)].expected != elements:
                 read_anew.remove(id(array))
         read_anew &= {id(array) for array, _ in arrays}
         dropped = {(ELEMENTS, array) for array in read_anew}
-        if not self._probes:  # nothing else can notice that a function has a new attribute
-            dropped |= {(OF_FUNCTION, key) for key in self.met}
+        if not self._may_miss:  # nothing else can notice that a function has a new attribute
+            dropped |= {(FUNCTION_KEYS, key) for key in self.seen}
         return [x for key, x in self.guards.items() if key not in dropped], writes, read_anew
 
     def compared(self) -> dict[int, Tensor]:
         """By id, the tensors that the function would have told from its arguments' placeholders."""
-        tensors = self.met.values() if self._compares else self.keys
+        tensors = self.seen.values() if self._compares_arguments else self.tensor_keys
         return {id(x): x for x in tensors if type(x) is Tensor}
 
     def require_repeatable(self) -> None:
+        """Before the function is called once more, as a plain call."""
         if self.cause:
             raise StateError(
                 "a jitted function that has effects in Python cannot tell its tensor arguments by "
@@ -157,18 +162,18 @@ class Observer(Reach):
         is_direct = caller is self._root or bool(caller and caller.f_trace is self._trace_line)
         if origin == "own" and not is_direct:
             return None
-        self._fired, code = True, frame.f_code
+        self._hook_fired, code = True, frame.f_code
         name = f"{module} {code.co_qualname}"
         if origin == "own":
             self.use(id(code))
             if not re.match(allowed.OWN_PURE, name):
                 self.give_up(code.co_qualname)
-        elif origin == "numpy":  # each function was vetted when it was met
+        elif origin == "numpy":  # each function was vetted when it was seen
             if is_direct and (code.co_name == "__getattr__" or "arrayprint" in name):
                 self.give_up("NumPy's own state")
         elif origin == "standard" and (self.cause or re.fullmatch(_CLASS_CHECKS, name)):
             return None
-        elif id(code) in self._codes or id(code) in self.slots:
+        elif id(code) in self._codes or id(code) in self.lazy:
             return self._enter(frame)
         elif is_direct and module != "enum":
             self.give_up(code.co_qualname)
@@ -189,7 +194,7 @@ class Observer(Reach):
         elif event == "return" and frame.f_back:
             self._locate(frame.f_back)
         elif event == "exception":
-            self._probes |= issubclass(argument[0], AttributeError)
+            self._may_miss |= issubclass(argument[0], AttributeError)
             if any(frame.f_lasti in x for x in self._visit(frame, frame.f_lineno).failures):
                 self.give_up("a failed assertion")
         return frame.f_trace
@@ -209,18 +214,18 @@ class Observer(Reach):
                 if line.unknown:
                     self.give_up(line.unknown)
                 for path in line.paths:
-                    self._take(path, frame)
+                    self._guard_path(path, frame)
             for reflection in line.reflection:
                 self._reflect(reflection, frame)
             if line.compares_identity:
                 paths = (x for x in line.paths if x.root in ("local", "cell"))
                 names = {x.name for x in paths if str not in map(type, x.steps)}
-                self._compares |= self._has_argument(frame, names)
+                self._compares_arguments |= self._has_argument(frame, names)
         except Exception as error:  # of an object that misbehaves; the plain call need not meet it
             self.give_up(f"something that cannot be inspected ({error!r})")
         return line
 
-    def _take(self, path: Path, frame: FrameType) -> None:
+    def _guard_path(self, path: Path, frame: FrameType) -> None:
         root, name, steps, site = path
         if root == "global":
             value, _ = self.item(name, frame.f_globals, name)
@@ -240,15 +245,16 @@ class Observer(Reach):
             self.use_each(steps, site)
 
     def _reflect(self, reflection: Reflection, frame: FrameType) -> None:
+        """Guards the attributes that `getattr` or its kin may take: by name, by owner, or all."""
         function, values = reflection.function, [_value_of(x, frame) for x in reflection.arguments]
         owner = values[0] if values else MISSING
-        self._probes |= owner is MISSING or type(owner) in (FunctionType, MethodType)
+        self._may_miss |= owner is MISSING or type(owner) in (FunctionType, MethodType)
         name = values[-2 if function.endswith("setattr__") else 1 :][:1]
         if function in ("id", "hash"):
             is_memo = frame.f_globals.get("__name__") == "copy"
             if function == "id" and tree.is_plain(owner) and not is_memo:
                 self.give_up("id()")  # the guards accept an equal value
-            elif id(owner) not in self.met and self._has_argument(frame, reflection.variables):
+            elif id(owner) not in self.seen and self._has_argument(frame, reflection.variables):
                 self.takes_id = self.takes_id or f"{self.where} uses {function}()"
         elif "attr" in function and name and type(name[0]) is str:
             self.use(name[0])

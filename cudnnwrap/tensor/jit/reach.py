@@ -1,83 +1,48 @@
-"""Guards every object that the code which has run so far could have reached.
+"""Decides when a value is guarded: as soon as the code that has run so far could have reached it.
 
-Code can only get from one object to another by a name that it holds, or through a container. So
-each attribute, cell and default of an object that has been met waits under its name, and is guarded
-once any line uses that name. That may guard too much, but no alias can make it guard too little.
+Code gets from one object to another only by a name that it holds, or through a container. So the
+guard on an attribute, cell or default is deferred until any line uses that name. That may guard too
+much, but no alias can make it guard too little.
 """
 
 import abc
-import enum
-import gc
-import re
-import types
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping
-from contextvars import ContextVar
-from functools import partial
 from keyword import iskeyword
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType
 from typing import Any
 
-import numpy as np
-
-from cudnnwrap.core.descriptors import TensorDescriptor
-from cudnnwrap.tensor import tape, tree
 from cudnnwrap.tensor.jit import allowed
 from cudnnwrap.tensor.jit.bytecode import Site, Steps
 from cudnnwrap.tensor.jit.guards import (
     CONTAINS,
     ITEM,
-    ITEMS,
-    KEYS,
     MISSING,
     NOT_IDENTICAL,
-    NOT_SAME,
-    UNEQUAL,
-    VALUES,
     Guard,
     read,
 )
-from cudnnwrap.tensor.tensor import Tensor
-from cudnnwrap.tensor.variable import Variable
 
-Slot = Callable[[], tuple[Any, str]]
+LazyGuard = Callable[[], tuple[Any, str]]
 """Guards one attribute or cell, and gives its value and name."""
-ELEMENTS = "{0}.tobytes()"
-OF_FUNCTION = "[*{0}.__dict__]"
-_LAYOUT = "shape", "ndim", "size", "dtype", "__len__"
-_WRAPPERS = {classmethod: "__func__", staticmethod: "__func__", property: "fget"}
-_FEW_ITEMS, _MOST_ITEMS = 32, 100_000
-_IMMUTABLE, _ON_HEAP = 1 << 8, 1 << 9  # the flags of a type
-_METHODS_IN_C = (
-    *(types.BuiltinMethodType, types.MethodWrapperType),
-    *(types.MethodDescriptorType, types.WrapperDescriptorType),
-)
 
 
-def package_of(value: Any) -> str:
-    module = value.__globals__.get("__name__") if type(value) is FunctionType else value.__module__
-    return str(module).partition(".")[0]
-
-
-def _is_special(name: object) -> bool:
+def is_special(name: object) -> bool:
     return isinstance(name, str) and name.startswith("__") and name.endswith("__")
 
 
-class Reach:
+class Reach(abc.ABC):
     def __init__(self) -> None:
         self.guards: dict[Hashable, Guard] = {}
         self.where = ""
         """The user's line that is about to run."""
         self.cause: str | None = None
         """The first reason why the call cannot be replayed."""
-        self.met: dict[int, Any] = {}
-        self.keys: list[Any] = []
-        """The tensors that are keys of a dict or members of a set."""
-        self.operands = defaultdict[int, set[Site]](set)
-        """For each array by id, the calls and operators that it goes straight into."""
-        self.slots = defaultdict[Hashable, list[Slot]](list)
+        self.lazy = defaultdict[Hashable, list[LazyGuard]](list)
+        """By key: an attribute's name, a cell's name in a tuple, or the id of a code object."""
         self._uses = defaultdict[Hashable, dict[tuple[Steps, Site | None], None]](dict)
-        self._slots_of = defaultdict[int, list[Slot]](list)
+        """For each key that the code has used, the steps that it takes from there."""
+        self._lazy_by_owner = defaultdict[int, list[LazyGuard]](list)
         self._uses_all = False
         self._pending: deque[tuple[Any, str, Steps, Site | None]] = deque()
 
@@ -87,7 +52,7 @@ class Reach:
     def guard(
         self, name: str, expression: str, *operands: Any, differs: str = NOT_IDENTICAL
     ) -> Any:
-        """The value at first sight: the function may have changed it since."""
+        """Gives the value at first sight: the function may have changed it since."""
         key = expression, *(x if type(x) in (str, int) else id(x) for x in operands)
         if key not in self.guards:
             value = read(expression, *operands)
@@ -95,6 +60,7 @@ class Reach:
         return self.guards[key].expected
 
     def item(self, name: str, mapping: Mapping[Any, Any], key: Any) -> tuple[Any, str]:
+        """Guards an item of a dict, or that it is missing. Gives its value and name."""
         is_known = key in mapping or (ITEM, id(mapping), key) in self.guards
         if is_known and (CONTAINS, id(mapping), key) not in self.guards:
             return self.guard(name, ITEM, mapping, key), name
@@ -106,9 +72,6 @@ class Reach:
         if attribute.isidentifier() and not iskeyword(attribute):
             return self.guard(name, "{0}." + attribute, owner), name
         return self.guard(name, "getattr({0}, {1})", owner, attribute), name
-
-    def variable(self, variable: Variable, name: str) -> None:
-        self.guard(f"{name}.requires_grad", "{0}._requires_grad", variable)
 
     def follow(self, value: Any, name: str, steps: Steps = (), site: Site | None = None) -> None:
         """The code takes these steps from the value, and may do anything with the result."""
@@ -127,8 +90,8 @@ class Reach:
             self.give_up(f"the attribute {key}")
         elif (steps, site) not in self._uses[key]:
             self._uses[key][steps, site] = None
-            for slot in self.slots.get(key, [])[:]:
-                self.follow(*slot(), steps, site)
+            for lazy in self.lazy.get(key, [])[:]:
+                self.follow(*lazy(), steps, site)
 
     def use_each(self, steps: Steps, site: Site | None) -> None:
         """The code takes these steps from a value that we do not know."""
@@ -139,210 +102,21 @@ class Reach:
     def use_all(self, *owners: Any) -> None:
         """The code may take any attribute of these, or with none given, of any object."""
         self._uses_all |= not owners
-        for key in list(map(id, owners) if owners else self._slots_of):
-            for slot in self._slots_of.pop(key, ()):
-                self.follow(*slot())
+        for key in list(map(id, owners) if owners else self._lazy_by_owner):
+            for lazy in self._lazy_by_owner.pop(key, ()):
+                self.follow(*lazy())
 
-    def offer(self, owner: Any, key: Hashable, slot: Slot) -> None:
-        self.slots[key].append(slot)
+    def defer(self, owner: Any, key: Hashable, lazy: LazyGuard) -> None:
+        """Guards once the code uses `key`, or any attribute of `owner` unless that is None."""
+        self.lazy[key].append(lazy)
         for steps, site in list(self._uses.get(key, ())):
-            self.follow(*slot(), steps, site)
-        is_internal = _is_special(key) and isinstance(owner, type | FunctionType)
+            self.follow(*lazy(), steps, site)
+        is_internal = is_special(key) and isinstance(owner, type | FunctionType)
         if owner is not None and isinstance(key, str) and not is_internal:
-            self._slots_of[id(owner)].append(slot)
+            self._lazy_by_owner[id(owner)].append(lazy)
             if self._uses_all:
                 self.use_all(owner)
 
+    @abc.abstractmethod
     def _follow(self, value: Any, name: str, steps: Steps, site: Site | None) -> None:
-        kind, step = type(value), steps[0] if steps else None
-        if kind is dict and isinstance(step, tuple):
-            self.follow(*self.item(f"{name}[{step[0]!r}]", value, step[0]), steps[1:], site)
-        elif kind in (ModuleType, SimpleNamespace) and step in vars(value):
-            self.guard(f"the class of {name}", "type({0})", value)  # a module's can be replaced
-            self.follow(*self.item(f"{name}.{step}", vars(value), step), steps[1:], site)
-        elif kind is np.ndarray and not value.dtype.hasobject:
-            self.guard(name, "({0}.shape, {0}.strides, {0}.dtype)", value, differs=UNEQUAL)
-            if step not in _LAYOUT:
-                self.guard(name, ELEMENTS, value, differs=UNEQUAL)
-                if site and not steps:
-                    self.operands[id(value)].add(site)
-                elif id(value) not in self.met:
-                    self.met[id(value)] = value
-                    self.offer(value, "base", partial(self.attribute, name, value, "base"))
-                    for flags in ("flags", "setflags"):
-                        self.offer(None, flags, partial(self._refuse, f"{name}.{flags}"))
-            self.use_each(steps, site)
-        else:
-            is_known = value is MISSING or tree.is_plain(value) or id(value) in allowed.pure()
-            if not is_known and id(value) not in self.met:
-                self.met[id(value)] = value
-                self._meet(value, name)
-            self.use_each(steps, site)
-
-    def _meet(self, value: Any, name: str) -> None:
-        kind = type(value)
-        is_own = package_of(kind) == "cudnnwrap"
-        if kind in allowed.STATELESS or (is_own and issubclass(kind, enum.Enum | TensorDescriptor)):
-            return
-        if issubclass(kind, Tensor):
-            self._meet_tensor(value, name)
-        elif kind is tape.Call:
-            self.follow((value.pull, *value.inputs), f"the history of {name}")
-        elif kind is FunctionType:
-            self._meet_function(value, name)
-        elif issubclass(kind, type):
-            self._meet_class(value)
-        elif kind in _METHODS_IN_C and (owner := _pure_owner(value)) is not None:
-            self.follow(owner, name, (value.__name__,))
-            if value.__name__ in allowed.REFLECTIVE_ATTRIBUTES:
-                self.use_all()
-        elif kind.__module__.startswith("numpy.random"):  # harmless until a method is named
-            for method in (x for x in dir(kind) if not _is_special(x)):
-                self.offer(value, method, partial(self._refuse, f"{name}.{method}"))
-        elif all(map(_is_transparent, kind.__mro__)):
-            self._meet_instance(value, name, is_own)
-        else:
-            self.give_up(name if callable(value) else f"{name}, of type {kind.__name__}")
-
-    def _refuse(self, name: str) -> tuple[Any, str]:
-        self.give_up(name)
-        return MISSING, name
-
-    def _meet_tensor(self, tensor: Any, name: str) -> None:
-        if isinstance(tensor, Variable):
-            self.variable(tensor, name)
-            for flag in ("frozen", "retired"):
-                self.offer(tensor, flag, partial(self.attribute, name, tensor, f"_{flag}"))
-        else:
-            self.follow(*self.attribute(name, tensor, "origin"))
-            self.attribute(name, tensor, "content")
-        self.offer(tensor, "name", partial(self.attribute, name, tensor, "name"))
-        if type(tensor) not in (Tensor, Variable):
-            self._meet_instance(tensor, name, is_own=False)
-
-    def _meet_function(self, function: FunctionType, name: str) -> None:
-        code, package = function.__code__, package_of(function)
-        cells = dict(zip(code.co_freevars, function.__closure__ or ()))
-        if package == "cudnnwrap":  # its code is not followed, but it may hold the user's
-            for cell in cells.values():
-                self.follow(read("{0}.cell_contents", cell), name)
-        elif package in ("numpy", "ml_dtypes"):
-            self.give_up(name)
-        else:
-            for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
-                if getattr(function, attribute):
-                    self.offer(function, id(code), partial(self._of_function, function, attribute))
-            for variable, cell in cells.items():
-                self.offer(function, (variable,), partial(self._cell, variable, cell))
-            self.guard(f"the attributes of {name}", OF_FUNCTION, function, differs=UNEQUAL)
-            self._meet_namespace(function, name, vars(function), is_fixed=True)
-            for label in allowed.LABELS:
-                self.offer(function, label, partial(self.attribute, name, function, label))
-
-    def _of_function(self, function: FunctionType, attribute: str) -> tuple[Any, str]:
-        value, name = self.attribute(function.__name__, function, attribute)
-        return MISSING if attribute == "__code__" else value, name
-
-    def _cell(self, name: str, cell: Any) -> tuple[Any, str]:
-        return self.guard(name, "{0}.cell_contents", cell), name
-
-    def _meet_class(self, kind: type) -> None:
-        name = kind.__name__
-        if _is_native(kind):
-            return self.give_up(name)
-        for base in (*kind.__bases__, type(kind)):
-            self.follow(base, base.__name__)
-        if isinstance(kind, abc.ABCMeta):
-            self.guard("the classes registered with abc", "{0}()", abc.get_cache_token)
-        self.attribute(name, kind, "__bases__")
-        for label in allowed.LABELS[:2]:
-            self.offer(kind, label, partial(self.attribute, name, kind, label))
-        scope = gc.get_referents(vars(kind))[0]  # the dict itself is quicker to read than its proxy
-        return self._meet_namespace(kind, name, scope)
-
-    def _meet_namespace(self, owner: Any, name: str, scope: Any, is_fixed: bool = False) -> None:
-        if not is_fixed:  # a new attribute may hide another, or end an AttributeError
-            self.guard(f"the attributes of {name}", KEYS, scope, differs=UNEQUAL)
-        is_own = isinstance(owner, type) and package_of(owner) == "cudnnwrap"
-        for key, value in [x for x in scope.items() if x[0] != "__dict__"]:
-            slot = partial(self._of_own_class if is_own else self.item, f"{name}.{key}", scope, key)
-            self.offer(owner, key, slot)
-            # Python and NumPy call methods that no line names, such as __add__, or sum for np.sum.
-            function = getattr(value, _WRAPPERS[type(value)]) if type(value) in _WRAPPERS else value
-            if type(function) is FunctionType:
-                self.offer(owner, id(function.__code__), slot)
-            elif key == "__array_interface__":  # which holds only an address
-                self.give_up(f"{name}.{key}")
-            elif _is_special(key) and not is_own and re.fullmatch(allowed.IMPLICIT, key):
-                is_method = value is None or callable(value) or hasattr(value, "__get__")
-                if "array" in key or (is_method and isinstance(owner, type)):
-                    self.follow(*slot())
-
-    def _of_own_class(self, name: str, scope: Any, key: str) -> tuple[Any, str]:
-        """Only a function is followed, since the user may have put it there."""
-        value, _ = self.item(name, scope, key)
-        return value if type(value) is FunctionType else MISSING, name
-
-    def _meet_instance(self, value: Any, name: str, is_own: bool) -> None:
-        kind = type(value)
-        if not _is_native(kind):
-            self.follow(self.guard(f"the class of {name}", "type({0})", value), kind.__name__)
-        if kind.__dictoffset__ and kind not in (classmethod, staticmethod):
-            scope = self.guard(f"the attributes of {name}", "{0}.__dict__", value)
-            self._meet_namespace(None if is_own else value, name, scope, is_fixed=is_own)
-            if isinstance(value, SimpleNamespace):  # its repr and == read all attributes
-                self.use_all(value)
-            if is_own:  # it may be a jitted function
-                self.follow(scope.get("__wrapped__"), name)
-        for base in kind.__mro__:
-            is_hidden = _is_native(base) or issubclass(Variable, base)
-            for key, member in () if is_hidden else vars(base).items():
-                if type(member) is types.MemberDescriptorType:
-                    self.offer(value, key, partial(self.attribute, name, value, key))
-        for key in tree.tensor_fields(value):  # which our own code reads
-            self.use(key)
-        self._meet_contents(value, name)
-
-    def _meet_contents(self, value: Any, name: str) -> None:
-        if isinstance(value, ContextVar):
-            self.follow(self.guard(name, "{0}.get({1})", value, MISSING), name)
-        elif isinstance(value, defaultdict):
-            self.attribute(name, value, "default_factory")
-        if type(value) in (classmethod, staticmethod):
-            self.follow(value.__func__, name)
-        elif isinstance(value, allowed.FROZEN):
-            for item in gc.get_referents(value):
-                self.follow(item, name)
-        base: Any = next((x for x in allowed.CONTAINERS if isinstance(value, x)), None)
-        if base and base.__len__(value) > _MOST_ITEMS:
-            self.give_up(f"{name}, which has too many items to check")
-        elif type(value) is dict and len(value) < _FEW_ITEMS and {*map(type, value)} <= {str}:
-            for key in self.guard(name, KEYS, value, differs=UNEQUAL):  # which is quicker
-                self.follow(*self.item(f"{name}[{key!r}]", value, key))
-        elif base:
-            items = keys = self.guard(name, ITEMS, value, base, differs=NOT_SAME)
-            if issubclass(base, dict):
-                items = self.guard(name, VALUES, value, base, differs=NOT_SAME)
-                self.follow(keys, f"a key of {name}")
-            self.keys += [x for x in keys if type(x) is Tensor and base is not list]
-            for key, item in zip(keys if items is not keys else range(len(keys)), items):
-                self.follow(item, f"{name}[{key!r}]" if type(key) in (str, int) else name)
-
-
-def _pure_owner(method: Any) -> Any:
-    """The object or class of a method that is written in C, if the guards see all its state."""
-    kind = getattr(method, "__objclass__", None) or type(method.__self__)
-    is_pure = kind is np.ndarray or (kind in allowed.BASES and kind not in (ModuleType, type))
-    return getattr(method, "__self__", kind) if is_pure else None
-
-
-def _is_transparent(kind: type) -> bool:
-    """Whether the guards see what its methods read. NumPy's code is not followed."""
-    if package_of(kind) == "numpy":
-        return "index_tricks" in kind.__module__  # np.r_, np.mgrid and the like hold nothing
-    return kind in allowed.BASES or not _is_native(kind)
-
-
-def _is_native(kind: type) -> bool:
-    """Any other class that is written in C shows it by its methods."""
-    return kind.__flags__ & (_IMMUTABLE | _ON_HEAP) != _ON_HEAP
+        """Guards what one value holds."""
