@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 import os
 import random
 import sys
@@ -135,3 +136,13 @@ def test_a_dataclass_of_tensors_keeps_attributes_that_are_not_fields():
     batch, jitted = Batch(cw.ones(())), cw.jit(lambda batch: batch.x * batch.scale)
     for batch.scale in (2, 2, 3):
         assert jitted(batch).item() == batch.scale
+
+
+@pytest.mark.filterwarnings("ignore:jit runs the Python")
+def test_logging_that_is_enabled_later(caplog):
+    log, x = logging.getLogger("enabled later"), cw.ones(2)
+    jitted = cw.jit(lambda x: log.debug("step") or x + 1)
+    for level in ("ERROR", "ERROR", "ERROR", "DEBUG"):
+        with caplog.at_level(level, log.name):
+            jitted(x), jitted(x)
+    assert caplog.messages == ["step"] * 2

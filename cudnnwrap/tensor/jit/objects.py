@@ -27,6 +27,7 @@ FUNCTION_KEYS = "[*{0}.__dict__]"
 _LAYOUT = "shape", "ndim", "size", "dtype", "__len__"
 _WRAPPERS = {classmethod: "__func__", staticmethod: "__func__", property: "fget"}
 """Where each keeps its function."""
+_UNSET = object()
 _FEW_ITEMS, _MOST_ITEMS = 32, 100_000
 _IMMUTABLE, _ON_HEAP = 1 << 8, 1 << 9  # the flags of a type
 _METHODS_IN_C = (
@@ -207,7 +208,7 @@ class Objects(Reach):
 
     def _inspect_contents(self, value: Any, name: str) -> None:
         if isinstance(value, ContextVar):
-            self.follow(self.guard(name, "{0}.get({1})", value, MISSING), name)
+            self.follow(self.guard(name, "{0}.get({1})", value, _UNSET), name)
         elif isinstance(value, defaultdict):
             self.attribute(name, value, "default_factory")
         if type(value) in (classmethod, staticmethod):
