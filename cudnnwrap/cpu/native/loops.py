@@ -158,12 +158,14 @@ class _Body:
         yield
         self._values, self._closed, self._lanes = outer
 
-    def _hoist(self) -> None:
-        """Computes here what is the same throughout the loops that are still to come."""
+    def _hoist(self, stage: int = 0) -> None:
+        """Computes here what is the same throughout the loops that are still to come.
+
+        The reductions up to `stage` have finished. LLVM would not move a call of libm.
+        """
         if self._closed:
-            self._compute(
-                [x for x in self._kernel.expressions if not (x.axes & self._closed or x.stage)]
-            )
+            known = (x for x in self._kernel.expressions if x.stage <= stage)
+            self._compute([x for x in known if not x.axes & self._closed])
 
     def _point(self) -> None:
         for reductions, stores in self._kernel.passes:
@@ -198,6 +200,8 @@ class _Body:
             each = [_across_lanes(x, total) for total in each] if along_rows else each
             whole = each[0] if len(each) == 1 else _combined(x, *each)
             self._values[x] = convert(whole, KINDS[x.dtype])
+        if reductions:
+            self._hoist(reductions[0].stage)
 
     def _compute(self, roots: list[Expr]) -> None:
         for expr in in_order(roots, lambda e: () if e in self._values else e.args):

@@ -8,8 +8,8 @@ import numpy as np
 
 from cudnnwrap.core.enums import DataType
 from cudnnwrap.core.errors import ArgumentTypeError
-from cudnnwrap.core.expr.operand import apply, where, widened
-from cudnnwrap.core.formulas.exponents import exponent_of, scaled
+from cudnnwrap.core.expr.operand import apply, times_mask, where, widened
+from cudnnwrap.core.formulas.exponents import exponent_of, scaled, split
 from cudnnwrap.core.formulas.pooling import first_maximum
 from cudnnwrap.graph.composed.basic import floating
 from cudnnwrap.graph.derivatives import pull_back, with_derivative
@@ -86,8 +86,7 @@ def product(x: Node, axes: Axes) -> Any:
     if not x.dtype.is_inexact:
         return _by_halves(_counting(x), axes)[0]
     wide = widened(x)
-    exponents = exponent_of(wide)
-    mantissas = scaled(wide, -exponents)
+    mantissas, exponents = split(wide)
     mantissa, carried = _by_halves(mantissas, axes)
     exponent = exponents.reduce("sum", axes) + carried
 
@@ -110,18 +109,29 @@ def _by_halves(x: Node, axes: Axes) -> tuple[Node, Any]:
     factors = 1
     for axis in axes:
         while (length := x.shape[axis]) > 1:
-            half = -(-length // 2)
-            ones = broadcast_to(x.constant(1, x.dtype), _with_extent(x, axis, length % 2))
-            second = along(x, axis, slice(half, None))
-            second = concatenate(second, ones, axis=axis) if length % 2 else second
-            x = along(x, axis, slice(half)) * second
-            factors *= 2
+            x, factors = _halves_multiplied(x, axis), factors * 2
             if x.dtype.is_inexact and factors == _MOST_FACTORS:
-                exponents, factors = exponent_of(x), 1
-                x, carried = scaled(x, -exponents), exponents.reduce("sum", axes) + carried
+                x, exponents = split(x)
+                carried, factors = exponents.reduce("sum", axes) + carried, 1
         if not length:
             x = broadcast_to(x.constant(1, x.dtype), _with_extent(x, axis, 1))
     return x, carried
+
+
+def _halves_multiplied(x: Node, axis: int) -> Any:
+    half, odd = divmod(x.shape[axis], 2)
+    ones = broadcast_to(x.constant(1, x.dtype), _with_extent(x, axis, odd))
+    first = along(x, axis, slice(half + odd))
+    second = concatenate(along(x, axis, slice(half + odd, None)), ones, axis=axis)
+    if not x.dtype.is_float:
+        return first * second
+
+    def gradient(g: Node) -> list[Node]:
+        # Joined, since padding each half with zeros, as a slice's derivative does, is slow.
+        of_second = along(times_mask(first, g), axis, slice(half))
+        return [concatenate(times_mask(second, g), of_second, axis=axis)]
+
+    return with_derivative(first * second, [x], gradient)
 
 
 def _with_extent(x: Node, axis: int, extent: int) -> Axes:
