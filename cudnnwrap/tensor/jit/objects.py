@@ -137,6 +137,7 @@ class Objects(Reach):
                 self.defer(function, (variable,), partial(self._cell, variable, cell))
             self.guard(f"the attributes of {name}", FUNCTION_KEYS, function, differs=UNEQUAL)
             self._inspect_namespace(function, name, vars(function), guards_keys=False)
+            self.attribute(name, function, "__qualname__")  # which its repr shows
             for label in allowed.LABELS:
                 self.defer(function, label, partial(self.attribute, name, function, label))
 
@@ -155,9 +156,9 @@ class Objects(Reach):
             self.follow(base, base.__name__)
         if isinstance(kind, abc.ABCMeta):
             self.guard("the classes registered with abc", "{0}()", abc.get_cache_token)
-        self.attribute(name, kind, "__bases__")
-        for label in allowed.LABELS[:2]:
-            self.defer(kind, label, partial(self.attribute, name, kind, label))
+        for attribute in ("__bases__", "__qualname__", "__module__"):  # its repr shows the last two
+            self.attribute(name, kind, attribute)
+        self.defer(kind, "__name__", partial(self.attribute, name, kind, "__name__"))
         scope = gc.get_referents(vars(kind))[0]  # the dict itself is quicker to read than its proxy
         return self._inspect_namespace(kind, name, scope)
 
