@@ -53,9 +53,9 @@ REPLAYED = {
     "class method": ("", "Sub.of_class()", "Box.shared = v"),
     "through type()": ("", "type(o).shared", "Sub.shared = v"),
     "name of a class": ("Sub.__name__ = 'a'", "len(type(o).__name__)", "Sub.__name__ = 'a' * v"),
-    "class as text": ("class C: pass", "len(repr(C))", "C.__qualname__ = 'a' * v"),
-    "class's module as text": ("class C: pass", "len(f'{C}')", "C.__module__ = 'a' * v"),
-    "function as text": ("def h(): pass", "len(str(h))", "h.__qualname__ = 'a' * v"),
+    "class as text": ("class C: __module__ = 'm'", "len(repr(C))", "C.__qualname__ = 'a' * v"),
+    "module as text": ("class C: __module__ = 'm'", "len(f'{C}')", "C.__module__ = 'a' * v"),
+    "function as text": ("def h(): pass", "str(h).index(' at')", "h.__qualname__ = 'a' * v"),
     "attribute of a metaclass": (
         "class M(type): k = 1\nclass C(metaclass=M): pass",
         "C.k",
