@@ -3,6 +3,7 @@
 Every value is an array with the loop's axes, one element long where the value does not vary.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -71,10 +72,20 @@ def _reduce(kind: str, reduced: int, values: Array, out: Array) -> Job:
     if kind == "sum" and leading and plain and out.size > 1:
         # BLAS adds short rows nine times as fast as NumPy.
         rows, total = values.reshape(-1, out.size), out.reshape(-1, copy=False)
-        return partial(np.matmul, np.ones(len(rows), values.dtype), rows, out=total)
+        ones = np.ones(len(rows), values.dtype)
+        return partial(np.matmul if len(rows) <= 512 else _sum_in_groups, ones, rows, total)
     reduce = REDUCTIONS[kind].numpy.reduce  # type: ignore[attr-defined]
     kept = [1 if axis in axes else extent for axis, extent in enumerate(values.shape)]
     return partial(reduce, values, axes, out.dtype, out.reshape(kept, copy=False), True)
+
+
+def _sum_in_groups(ones: Array, rows: Array, out: Array) -> None:
+    """BLAS adds rows in turn, so its rounding grows with their number."""
+    size = math.isqrt(len(rows))
+    groups, rest = divmod(len(rows), size)
+    totals = (ones[:groups] @ rows[rest:].reshape(groups, -1)).reshape(size, -1)
+    totals[:rest] += rows[:rest]
+    np.matmul(ones[:size], totals, out)
 
 
 def _count(block: Array, out: Array) -> Job:

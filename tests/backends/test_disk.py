@@ -91,3 +91,4 @@ def test_choices_and_kernels_are_made_once_for_all_handlers(standin, folder, mon
     assert methods() == chosen and len(timed) == count
     assert entries == {path: path.stat().st_mtime_ns for path in folder.glob("*/*")}
     assert {path.parent.name for path in entries} == {"choices", "cubins"}
+    timed.clear()  # the patch may outlive the check for leaks
