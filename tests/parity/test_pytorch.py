@@ -16,7 +16,8 @@ pytestmark = pytest.mark.usefixtures("cpu")
 
 
 def assert_same(ours, theirs, tolerance=1e-6):
-    np.testing.assert_allclose(np.asarray(ours), theirs.detach().numpy(), rtol=0, atol=tolerance)
+    with cw.no_grad():
+        np.testing.assert_allclose(np.asarray(ours), theirs.detach(), rtol=0, atol=tolerance)
 
 
 def twins(name):
