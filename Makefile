@@ -3,6 +3,8 @@ PYTHON ?= python3
 LINUX := $(filter Linux,$(shell uname -s))
 DRIVER := $(shell $(PYTHON) -c "import ctypes; ctypes.CDLL('libcuda.so.1'); print('yes')" 2>/dev/null)
 PYTEST := -m pytest -q -n 2
+LEVEL_1 := $(addprefix tests/,base ir runtime library cpu test_handler.py layers/selftest/test_cases.py)
+LEVEL_2 := $(addprefix tests/,graph tensor images test_linear_context.py)
 
 .PHONY: train test test-long parity lint docs test-numpy test-newest test-cuda13 benchmark
 
@@ -11,20 +13,20 @@ train: .venv/$(if $(DRIVER),cuda12,base).ready
 
 test: .venv/test.ready
 	.venv/bin/python $(PYTEST) -m "not long" $(ARGS)
-# A process has one libcuda.so.1, so beside a real driver the stand-in needs a run of its own.
-	$(if $(and $(DRIVER),$(if $(ARGS),,all)),.venv/bin/python $(PYTEST) -m "not long" --devices standin)
+# A process has one libcuda.so.1, so beside a real driver the fake GPU needs a run of its own.
+	$(if $(and $(DRIVER),$(if $(ARGS),,all)),.venv/bin/python $(PYTEST) -m "not long" --devices fake_gpu)
 
 test-long: .venv/test.ready
 	.venv/bin/python $(PYTEST) -m long
-	.venv/bin/python $(PYTEST) -m "not long" -p tests.cycles tests/backends
+	.venv/bin/python $(PYTEST) -m "not long" -p tests.cycles $(LEVEL_1) tests/cuda/test_ownership.py
 
 # Without the cpu extra's compiled code.
 test-numpy: .venv/test.ready
-	CUDNNWRAP_NUMPY_ONLY=1 .venv/bin/python $(PYTEST) --devices cpu tests/backends tests/tensors tests/training/test_whole_step.py
+	CUDNNWRAP_NUMPY_ONLY=1 .venv/bin/python $(PYTEST) --devices cpu $(LEVEL_1) $(LEVEL_2) tests/layers/test_whole_step.py
 
 # jit reads bytecode, which differs from one Python to the next.
 test-newest: .venv-newest/ready
-	.venv-newest/bin/python $(PYTEST) --devices cpu tests/tensors/test_jit*.py tests/training/test_whole_step.py
+	.venv-newest/bin/python $(PYTEST) --devices cpu tests/tensor/jit tests/layers/test_whole_step.py
 
 parity: .venv-parity/ready
 	.venv-parity/bin/python -m pytest -q tests/parity
@@ -40,7 +42,7 @@ docs: .venv/docs.ready
 
 # The wheels of CUDA 12 and 13 overwrite each other, so each has an environment.
 test-cuda13: .venv-cuda13/ready
-	.venv-cuda13/bin/python $(PYTEST) tests/checks tests/backends tests/training/test_whole_step.py
+	.venv-cuda13/bin/python $(PYTEST) tests/fake_gpu tests/cuda $(LEVEL_1) tests/layers/test_whole_step.py
 
 benchmark: .venv/test.ready .venv-parity/ready
 	.venv-parity/bin/python -m pip install -q --group peers

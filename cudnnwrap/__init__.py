@@ -3,18 +3,9 @@
 import typing as _typing
 
 from cudnnwrap import distributed
-from cudnnwrap.core import arguments
-from cudnnwrap.core.algorithm import Algorithm
-from cudnnwrap.core.backend import Info
-from cudnnwrap.core.buffer import Buffer
-from cudnnwrap.core.calls.activation import ActivationDescriptor
-from cudnnwrap.core.calls.batch_norm import BatchNormDescriptor
-from cudnnwrap.core.calls.convolution import ConvolutionDescriptor
-from cudnnwrap.core.calls.dropout import DropoutDescriptor
-from cudnnwrap.core.calls.lrn import LRNDescriptor
-from cudnnwrap.core.calls.pooling import PoolingDescriptor
-from cudnnwrap.core.descriptors import FilterDescriptor, TensorDescriptor, volume
-from cudnnwrap.core.enums import (
+from cudnnwrap.base import arguments
+from cudnnwrap.base.descriptors import FilterDescriptor, TensorDescriptor, volume
+from cudnnwrap.base.enums import (
     ActivationMode,
     BatchNormMode,
     ConvolutionMode,
@@ -31,7 +22,7 @@ from cudnnwrap.core.enums import (
     TensorFormat,
     TrainMode,
 )
-from cudnnwrap.core.errors import (
+from cudnnwrap.base.errors import (
     ArgumentError,
     ArgumentTypeError,
     BadIndexError,
@@ -45,21 +36,30 @@ from cudnnwrap.core.errors import (
     ShapeError,
     StateError,
 )
-from cudnnwrap.core.executor import ThreadExecutor
-from cudnnwrap.core.formulas import updates
-from cudnnwrap.core.image_files import open_image
-from cudnnwrap.core.operation import Operation
-from cudnnwrap.core.pool import MemoryStats
-from cudnnwrap.core.ranks import ReduceMode
-from cudnnwrap.core.runtime import Graph
-from cudnnwrap.core.stream import Event, Stream
-from cudnnwrap.core.worker import Worker
+from cudnnwrap.base.executor import ThreadExecutor
 from cudnnwrap.cuda.survey import survey
 from cudnnwrap.graph.defaults import Compiler, defaults
 from cudnnwrap.graph.plan import Plan
 from cudnnwrap.handler import Handler, current_handler, set_default_handler
-from cudnnwrap.images import from_image, to_image, to_images
+from cudnnwrap.images.conversion import from_image, to_image, to_images
+from cudnnwrap.images.files import open_image
+from cudnnwrap.ir.formulas import updates
+from cudnnwrap.library.algorithm import Algorithm
+from cudnnwrap.library.backend import Info
+from cudnnwrap.library.calls.activation import ActivationDescriptor
+from cudnnwrap.library.calls.batch_norm import BatchNormDescriptor
+from cudnnwrap.library.calls.convolution import ConvolutionDescriptor
+from cudnnwrap.library.calls.dropout import DropoutDescriptor
+from cudnnwrap.library.calls.lrn import LRNDescriptor
+from cudnnwrap.library.calls.pooling import PoolingDescriptor
+from cudnnwrap.library.operation import Operation
 from cudnnwrap.linear import LinearContext
+from cudnnwrap.runtime.buffer import Buffer
+from cudnnwrap.runtime.pool import MemoryStats
+from cudnnwrap.runtime.ranks import ReduceMode
+from cudnnwrap.runtime.runtime import Graph
+from cudnnwrap.runtime.stream import Event, Stream
+from cudnnwrap.runtime.worker import Worker
 from cudnnwrap.tensor import undo
 from cudnnwrap.tensor.custom import custom_op, launch
 from cudnnwrap.tensor.functions.activation import (

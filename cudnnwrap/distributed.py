@@ -10,10 +10,13 @@ from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from cudnnwrap.core.arguments import integer, number
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
-from cudnnwrap.core.ranks import (
+from cudnnwrap.base.arguments import integer, number
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from cudnnwrap.cpu import threads
+from cudnnwrap.cpu.mpi import MpiRanks, launched_ranks
+from cudnnwrap.graph.ops.collective import exchange
+from cudnnwrap.runtime.ranks import (
     DEFAULT_TIMEOUT,
     OutOfStepError,
     RankTimeoutError,
@@ -21,13 +24,10 @@ from cudnnwrap.core.ranks import (
     current_ranks,
     set_ranks,
 )
-from cudnnwrap.cpu import threads
-from cudnnwrap.cpu.mpi import MpiRanks, launched_ranks
-from cudnnwrap.graph.ops.collective import exchange
 from cudnnwrap.tensor.custom import custom_op
 from cudnnwrap.tensor.functions.sync_batch_norm import SharedBatch
 from cudnnwrap.tensor.modes import modes, setting
-from cudnnwrap.tensor.tensor import Tensor, as_tensor, run_all, session_of
+from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of, run_all
 from cudnnwrap.tensor.variable import Variable
 
 __all__ = ["OutOfStepError", "RankTimeoutError", "World", "fail", "init"]
@@ -117,7 +117,7 @@ class World:
         """The "sum", "mean", "max" or "min" of the ranks' values, element by element."""
         if op not in _OPS:
             raise ArgumentError(f"op must be one of {', '.join(_OPS)}; got {op!r}")
-        x = as_tensor(x, session_of([x]))
+        x = as_tensor(x, context_of([x]))
         dtype, mode = x.dtype, ReduceMode("sum" if op == "mean" else op)
 
         def derivative(g: Tensor) -> Tensor:
@@ -181,16 +181,16 @@ class World:
         if not all(isinstance(x, Variable) for x in variables):
             raise ArgumentTypeError("synchronize takes Variables, such as net.variables().values()")
         for x in (x for x in dict.fromkeys(variables) if x.size):
-            x.session.raise_fault()
-            x.reclaim()
-            x.handler.communicator.broadcast(x.descriptor, root)(x.memory, x.memory)
+            x._context.raise_fault()
+            x._before_write()
+            x.handler.communicator.broadcast(x.descriptor, root)(x._memory, x._memory)
 
     def __repr__(self) -> str:
         return f"<World: rank {self.rank} of {self.size}>"
 
 
 def _refuse_recording(name: str) -> None:
-    if modes.recording is not None:
+    if modes.tracer is not None:
         raise StateError(f"{name}() cannot be called while jit records; call it outside")
 
 
@@ -198,11 +198,11 @@ def _collective(x: Any, derivative: Callable[[Tensor], Any], **settings: Any) ->
     def collective(x: Tensor) -> Tensor:
         if x.is_symbolic:
             raise StateError("a graph of placeholders cannot hold a collective; use cw.jit")
-        if modes.recording is None:
+        if modes.tracer is None:
             return run_all(exchange, x, **settings)[0]
         communicator = x.handler.communicator
         if communicator.turn is None:
-            with setting("recording", None):
+            with setting("tracer", None):
                 communicator.turn = Variable(0, DataType.UINT8, name="turn", handler=x.handler)
         result, turn = run_all(exchange, x, communicator.turn, **settings)
         communicator.turn.assign(turn)

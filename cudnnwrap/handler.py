@@ -9,29 +9,29 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self
 
-from cudnnwrap.core.arguments import integer
-from cudnnwrap.core.backend import Backend, Info
-from cudnnwrap.core.buffer import BorrowedBuffer, Buffer, allocate
-from cudnnwrap.core.descriptors import TensorDescriptor, require_descriptor
-from cudnnwrap.core.enums import MathType, MemoryKind, StreamPriority
-from cudnnwrap.core.errors import (
+from cudnnwrap.base.arguments import integer
+from cudnnwrap.base.descriptors import TensorDescriptor, require_descriptor
+from cudnnwrap.base.enums import MathType, MemoryKind, StreamPriority
+from cudnnwrap.base.errors import (
     ArgumentError,
     ArgumentTypeError,
     MissingLibraryError,
     NoDeviceError,
 )
-from cudnnwrap.core.exchange import UsersAllocator, borrow, stream_handle
-from cudnnwrap.core.forking import process_lock
-from cudnnwrap.core.handles.communicator import Communicator
-from cudnnwrap.core.handles.cublas import Cublas
-from cudnnwrap.core.handles.cudnn import Cudnn
-from cudnnwrap.core.handles.curand import Curand
-from cudnnwrap.core.handles.kernels import Kernels
-from cudnnwrap.core.operation import Operation
-from cudnnwrap.core.pool import MemoryStats
-from cudnnwrap.core.runtime import Graph, Options, Runtime
-from cudnnwrap.core.stream import Stream
-from cudnnwrap.core.worker import Worker
+from cudnnwrap.base.forking import process_lock
+from cudnnwrap.library.backend import Backend, Info
+from cudnnwrap.library.handles.communicator import Communicator
+from cudnnwrap.library.handles.cublas import Cublas
+from cudnnwrap.library.handles.cudnn import Cudnn
+from cudnnwrap.library.handles.curand import Curand
+from cudnnwrap.library.handles.kernels import Kernels
+from cudnnwrap.library.operation import Operation
+from cudnnwrap.runtime.buffer import BorrowedBuffer, Buffer, allocate
+from cudnnwrap.runtime.exchange import UsersAllocator, borrow, stream_handle
+from cudnnwrap.runtime.pool import MemoryStats
+from cudnnwrap.runtime.runtime import Graph, Options, Runtime
+from cudnnwrap.runtime.stream import Stream
+from cudnnwrap.runtime.worker import Worker
 
 
 def _backend(name: str) -> Any:

@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from cudnnwrap.core.buffer import Buffer
-from cudnnwrap.core.descriptors import Array, Shape, dense
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
-from cudnnwrap.core.forking import refuse_if_held_at_fork
+from cudnnwrap.base.descriptors import Array, Shape, dense
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from cudnnwrap.base.forking import refuse_if_held_at_fork
 from cudnnwrap.handler import Handler, current_handler
+from cudnnwrap.runtime.buffer import Buffer
 from cudnnwrap.tensor.modes import no_grad
 
 _COPIED = 1 << 17

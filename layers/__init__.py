@@ -1,7 +1,7 @@
 """Networks built layer by layer, with trainers, data and checkpoints, on cudnnwrap."""
 
 from layers import data, init, models
-from layers.activation import (
+from layers.nn.activation import (
     ELU,
     GELU,
     Activation,
@@ -19,9 +19,8 @@ from layers.activation import (
     Tanh,
     Threshold,
 )
-from layers.checkpoints import CheckpointError, load, save
-from layers.containers import Concat, LayerList, Residual, Sequential
-from layers.convolution import (
+from layers.nn.containers import Concat, LayerList, Residual, Sequential
+from layers.nn.convolution import (
     Conv1d,
     Conv2d,
     Conv3d,
@@ -29,16 +28,12 @@ from layers.convolution import (
     ConvTranspose2d,
     ConvTranspose3d,
 )
-from layers.dropout import Dropout
-from layers.evaluation import accuracy, predict
-from layers.fitting import fit
-from layers.history import History
-from layers.inspection import activations, summary
-from layers.layer import Layer
-from layers.linear import Embedding, Linear
-from layers.normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, LayerNorm
-from layers.parallel import DataParallel
-from layers.pooling import (
+from layers.nn.dropout import Dropout
+from layers.nn.inspection import activations, summary
+from layers.nn.layer import Layer
+from layers.nn.linear import Embedding, Linear
+from layers.nn.normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, LayerNorm
+from layers.nn.pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
     AdaptiveAvgPool3d,
@@ -49,10 +44,8 @@ from layers.pooling import (
     MaxPool2d,
     MaxPool3d,
 )
-from layers.progress import DivergedError
-from layers.shaping import Flatten, Identity, PixelShuffle, Reshape, Upsample
+from layers.nn.shaping import Flatten, Identity, PixelShuffle, Reshape, Upsample
 from layers.state import StateMismatchError
-from layers.stopping import Terminated
 from layers.trainers.adagrad import Adadelta, Adagrad
 from layers.trainers.adam import Adam, AdamW
 from layers.trainers.by_mode import trainer
@@ -67,6 +60,13 @@ from layers.trainers.schedules import (
 )
 from layers.trainers.sgd import SGD
 from layers.trainers.trainer import Trainer
+from layers.training.checkpoints import CheckpointError, load, save
+from layers.training.evaluation import accuracy, predict
+from layers.training.fit import fit
+from layers.training.history import History
+from layers.training.parallel import DataParallel
+from layers.training.progress import DivergedError
+from layers.training.stopping import Terminated
 
 __all__ = [
     "ELU",

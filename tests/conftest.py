@@ -1,4 +1,4 @@
-"""One suite for every device: `cpu`, the stand-in, and a real card where there is one."""
+"""One suite for every device: `cpu`, the fake GPU, and a real card where there is one."""
 
 import functools
 import gc
@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, settings
 
 import cudnnwrap as cw
 from cudnnwrap.cuda.ownership import destroy_postponed
-from tests.checks.tools import need_compiler, need_cuda_wheels
-from tests.standin import StandIn
+from tests.fake_gpu import FakeGPU
+from tests.tools import need_compiler, need_cuda_wheels
 
 os.environ.setdefault(
     "CUDNNWRAP_CACHE", str(Path(__file__).parents[1] / ".pytest_cache" / "cudnnwrap")
@@ -23,7 +23,7 @@ settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--devices", help="some of cpu,standin,cuda; by default all that are here")
+    parser.addoption("--devices", help="some of cpu,fake_gpu,cuda; by default all that are here")
 
 
 @functools.cache
@@ -36,7 +36,7 @@ def has_card():
 
 
 def pytest_configure(config):
-    # A process has one libcuda.so.1. If a card is wanted, NVIDIA's must load before the stand-in's.
+    # A process has one libcuda.so.1. If a card is wanted, NVIDIA's must load before the fake GPU's.
     if "cuda" in (config.getoption("devices") or "cuda"):
         has_card()
 
@@ -44,10 +44,10 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
         chosen = metafunc.config.getoption("devices")
-        devices = chosen.split(",") if chosen else ["cpu", "standin", *["cuda"] * has_card()]
-        if metafunc.definition.get_closest_marker("long_on_standin"):
-            slow = pytest.param("standin", marks=pytest.mark.long)
-            devices = [slow if device == "standin" else device for device in devices]
+        devices = chosen.split(",") if chosen else ["cpu", "fake_gpu", *["cuda"] * has_card()]
+        if metafunc.definition.get_closest_marker("long_on_fake_gpu"):
+            slow = pytest.param("fake_gpu", marks=pytest.mark.long)
+            devices = [slow if device == "fake_gpu" else device for device in devices]
         metafunc.parametrize("device", devices)
 
 
@@ -58,8 +58,8 @@ def pytest_runtest_setup(item):
 
 
 def pytest_collection_modifyitems(config, items):
-    if "standin" not in (config.getoption("devices") or "standin"):
-        items[:] = [item for item in items if "standin" not in item.fixturenames]
+    if "fake_gpu" not in (config.getoption("devices") or "fake_gpu"):
+        items[:] = [item for item in items if "fake_gpu" not in item.fixturenames]
 
 
 def pytest_collection_finish():
@@ -67,11 +67,11 @@ def pytest_collection_finish():
 
 
 @pytest.fixture
-def standin(request):
-    """A stand-in device, which must end the test with no rule broken and nothing leaked."""
+def fake_gpu(request):
+    """A fake GPU device, which must end the test with no rule broken and nothing leaked."""
     need_compiler()
     need_cuda_wheels()
-    device = StandIn()
+    device = FakeGPU()
     with device.installed(), cw.defaults(compiler=cw.Compiler(timed=False)):
         yield device
     assert not device.violations
@@ -85,8 +85,8 @@ def standin(request):
 @pytest.fixture
 def make_handler(device, request):
     """Makes handlers on the device under test, and closes them."""
-    if device == "standin":
-        request.getfixturevalue("standin")
+    if device == "fake_gpu":
+        request.getfixturevalue("fake_gpu")
     made = []
 
     def make(**options):

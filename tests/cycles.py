@@ -8,9 +8,9 @@ import gc
 
 import pytest
 
-from cudnnwrap.core import exchange, pool
-from cudnnwrap.core.buffer import Buffer
 from cudnnwrap.cuda.ownership import Owned
+from cudnnwrap.runtime import exchange, pool
+from cudnnwrap.runtime.buffer import Buffer
 
 
 class CyclicLease(pool.Lease):

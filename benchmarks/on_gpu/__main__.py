@@ -82,7 +82,7 @@ class Run:
             self._check("doctor", "layers.cli", "doctor", "--device", device)  # it names the cause
             return
         self._report.title = f"cudnnwrap on {opened[1]}"
-        if device == "cpu" or "stand-in" in opened[1].lower():
+        if device == "cpu" or "fake GPU" in opened[1].lower():
             self._report.title = f"A rehearsal, and no GPU result: {self._report.title}"
 
         cards = re.search(rf"^{CARDS}(\d+)", described, re.MULTILINE)
@@ -91,7 +91,7 @@ class Run:
             list(pool.map(lambda name: self._check(name, *checks[name]), checks))
 
         timer = timings.Timer(self._runner, self._report, device, options.peer_python)
-        headline, rest = timings.in_order(device)
+        headline, rest = timings.toposort(device)
         self._time(timer, headline)
         if files := _test_files(options.only, options.skip):
             self.complete &= suite.Suite(self._runner, self._report, device).run(
@@ -111,7 +111,11 @@ def _wanted(name: str, only: Sequence[str], skip: Sequence[str]) -> bool:
 
 
 def _test_files(only: Sequence[str], skip: Sequence[str]) -> list[str]:
-    paths = [path for folder in suite.FOLDERS for path in sorted(ROOT.glob(f"{folder}/test_*.py"))]
+    paths = [
+        path
+        for path in sorted(ROOT.glob("tests/**/test_*.py"))
+        if path.relative_to(ROOT).parts[1] not in suite.NOT_FOR_A_CARD
+    ]
     files = [str(path.relative_to(ROOT)) for path in paths]
     only = [text.partition(" (")[0] for text in only]  # the parts of a file are numbered
     return [file for file in files if _wanted(file, only, skip)]
@@ -139,7 +143,7 @@ def _parse() -> argparse.Namespace:
     if not (options.budget > 0 and options.patience > 0):
         parser.error("--budget and --patience must be positive")
     names = [*_CHECKS, "the device", "device properties"]
-    names += [timing.name for some in timings.in_order(options.device) for timing in some]
+    names += [timing.name for some in timings.toposort(options.device) for timing in some]
     for text in options.only:
         if not any(text in name for name in names) and not _test_files([text], []):
             parser.error(f"no part has {text!r} in its name")

@@ -13,7 +13,13 @@ import pytest
 import cudnnwrap as cw
 from benchmarks.on_gpu.suite import STARTING
 
-_MOVED_FOLDERS = ("tests/tensors/", "tests/training/")
+_MOVED_FOLDERS = (
+    "tests/graph/",
+    "tests/tensor/",
+    "tests/images/",
+    "tests/layers/",
+    "tests/test_linear_context.py",
+)
 """Here the `cpu` fixture only saves time, so its tests move to the card."""
 STAY_ON_THE_CPU = {
     # About the CPU itself.
@@ -38,7 +44,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _uses_the_card(item: Any) -> bool:
-    if item.get_closest_marker("managed") or "standin" in item.fixturenames:
+    if item.get_closest_marker("managed") or "fake_gpu" in item.fixturenames:
         return False
     if "device" in item.fixturenames:
         return True

@@ -12,7 +12,8 @@ from benchmarks.on_gpu.runner import Outcome, Runner, Status
 
 STARTING = "starting "
 """What the plugin prints before the name of each test."""
-FOLDERS = [f"tests/{name}" for name in ("training", "tensors", "backends", "reliability")]
+NOT_FOR_A_CARD = "fake_gpu", "parity", "ranks", "cpu"
+"""The folders of tests/ that are not searched for tests to run on a card."""
 _TESTS_IN_A_PART = 40
 _PROCESSES_FOR_A_PART = 5  # a fault that keeps coming back should not use up the run
 _MOST_JOBS = 12

@@ -29,7 +29,7 @@ class Timing(NamedTuple):
         return f"{name}, warm start" if self.warm else name
 
 
-def in_order(device: str) -> tuple[list[Timing], list[Timing]]:
+def toposort(device: str) -> tuple[list[Timing], list[Timing]]:
     """The headline, and the rest with the most telling first. Peers that compile take minutes."""
     precisions = ("float32",) if device == "cpu" else PRECISIONS
     workloads = sorted(WORKLOADS, key=lambda name: name != _HEADLINE)

@@ -4,8 +4,6 @@ import platform
 
 import numpy as np
 
-from cudnnwrap.core.backend import Backend, Info
-from cudnnwrap.core.runtime import Options, Runtime
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.communicator import CpuCommunicator
 from cudnnwrap.cpu.compiling import Compiling
@@ -15,6 +13,8 @@ from cudnnwrap.cpu.curand import CpuCurand
 from cudnnwrap.cpu.kernels import CpuKernels
 from cudnnwrap.cpu.memory import CpuMemory
 from cudnnwrap.cpu.stream import CpuStreams
+from cudnnwrap.library.backend import Backend, Info
+from cudnnwrap.runtime.runtime import Options, Runtime
 
 
 def open_cpu(options: Options) -> Backend:

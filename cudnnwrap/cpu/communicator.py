@@ -1,9 +1,9 @@
 """Collectives on host memory, which the ranks carry themselves."""
 
-from cudnnwrap.core.buffer import Buffer
-from cudnnwrap.core.handles.communicator import Collective, Communicator
-from cudnnwrap.core.ranks import Ranks, current_ranks
-from cudnnwrap.core.stream import Task
+from cudnnwrap.library.handles.communicator import Collective, Communicator
+from cudnnwrap.runtime.buffer import Buffer
+from cudnnwrap.runtime.ranks import Ranks, current_ranks
+from cudnnwrap.runtime.stream import Task
 
 
 class CpuCommunicator(Communicator):

@@ -4,8 +4,8 @@ import functools
 import weakref
 from collections.abc import Callable
 
-from cudnnwrap.core.operation import Operation
-from cudnnwrap.cpu.native import machine
+from cudnnwrap.cpu.llvm import machine
+from cudnnwrap.library.operation import Operation
 
 
 class Compiling:

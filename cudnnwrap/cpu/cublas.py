@@ -5,18 +5,18 @@ from functools import partial
 
 import numpy as np
 
-from cudnnwrap.core.calls.call import Call
-from cudnnwrap.core.calls.matmul import Matmul
-from cudnnwrap.core.descriptors import Array
-from cudnnwrap.core.handles.cublas import Cublas
-from cudnnwrap.core.kernel import Kernel
-from cudnnwrap.core.operation import Operation
-from cudnnwrap.core.runtime import Runtime
+from cudnnwrap.base.descriptors import Array
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.compiling import Compiling
-from cudnnwrap.cpu.native.products import NativeMatmul
+from cudnnwrap.cpu.llvm.products import NativeMatmul
 from cudnnwrap.cpu.operation import BlasOperation
 from cudnnwrap.cpu.threads import Job
+from cudnnwrap.ir.kernel import Kernel
+from cudnnwrap.library.calls.call import CallSpec
+from cudnnwrap.library.calls.matmul import Matmul
+from cudnnwrap.library.handles.cublas import Cublas
+from cudnnwrap.library.operation import Operation
+from cudnnwrap.runtime.runtime import Runtime
 
 _TOO_SMALL_FOR_BLAS_THREADS = 1 << 18
 _WORTH_A_THREAD = 1 << 22
@@ -43,7 +43,7 @@ class CpuCublas(Cublas):
             lambda: NativeMatmul(self._runtime, problem) if packs else None,
         )
 
-    def _native(self, call: Call) -> Operation | None:
+    def _native(self, call: CallSpec) -> Operation | None:
         if call.name == "dot" and call["x"].ndim == 1:
             product = _Dot(self._runtime, call.name, dict(call.operands))
             product.default_beta = None
@@ -55,7 +55,9 @@ class _Dot(BlasOperation):
     method = "dot"
 
     def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
-        return [partial(threads.side_by_side, [[partial(np.matmul, *arrays[:2], out=arrays[2])]])]
+        return [
+            partial(threads.launch_together, [[partial(np.matmul, *arrays[:2], out=arrays[2])]])
+        ]
 
 
 class _Matmul(BlasOperation):
@@ -73,4 +75,4 @@ class _Matmul(BlasOperation):
         else:
             parts = [(a, b[..., s], c[..., s]) for s in threads.shares(columns, lanes)]
         products = [[partial(np.matmul, x, y, out=out)] for x, y, out in parts]
-        return [partial(threads.side_by_side, products)]
+        return [partial(threads.launch_together, products)]

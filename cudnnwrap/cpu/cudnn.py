@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator
 
-from cudnnwrap.core.calls.convolution import Convolution, Wishes
-from cudnnwrap.core.handles.cudnn import Cudnn
-from cudnnwrap.core.kernel import Kernel
-from cudnnwrap.core.operation import Operation
-from cudnnwrap.core.runtime import Runtime
 from cudnnwrap.cpu.compiling import Compiling
-from cudnnwrap.cpu.convolution import CpuConvolution
-from cudnnwrap.cpu.native.products import NativeConvolution
-from cudnnwrap.cpu.native.winograd import Winograd, best_side
+from cudnnwrap.cpu.llvm.products import NativeConvolution
+from cudnnwrap.cpu.llvm.winograd import Winograd, best_side
+from cudnnwrap.cpu.numpy.convolution import CpuConvolution
+from cudnnwrap.ir.kernel import Kernel
+from cudnnwrap.library.calls.convolution import AlgorithmRequest, Convolution
+from cudnnwrap.library.handles.cudnn import Cudnn
+from cudnnwrap.library.operation import Operation
+from cudnnwrap.runtime.runtime import Runtime
 
 _WORTH_COMPILING = 1 << 20
 """In multiplications."""
@@ -23,7 +23,7 @@ class CpuCudnn(Cudnn):
         super().__init__(runtime, loop)
         self._compiling = compiling
 
-    def _convolutions(self, problem: Convolution, wishes: Wishes) -> Iterator[Operation]:
+    def _convolutions(self, problem: Convolution, request: AlgorithmRequest) -> Iterator[Operation]:
         if problem.activation:
             return
         runtime, work = self._runtime, problem.y.size * problem.w.size // problem.w.shape[0]
@@ -34,6 +34,6 @@ class CpuCudnn(Cudnn):
         yield self._compiling.choose(
             False,
             lambda: CpuConvolution(runtime, problem, False),
-            lambda: next(wishes.among([NativeConvolution(runtime, problem)]), None),
+            lambda: next(request.among([NativeConvolution(runtime, problem)]), None),
         )
         yield CpuConvolution(runtime, problem, True)

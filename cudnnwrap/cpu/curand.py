@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from cudnnwrap.core.buffer import Buffer
-from cudnnwrap.core.descriptors import TensorDescriptor
-from cudnnwrap.core.enums import GeneratorType
-from cudnnwrap.core.handles.curand import Curand
-from cudnnwrap.core.stream import Task
+from cudnnwrap.base.descriptors import TensorDescriptor
+from cudnnwrap.base.enums import GeneratorType
+from cudnnwrap.library.handles.curand import Curand
+from cudnnwrap.runtime.buffer import Buffer
+from cudnnwrap.runtime.stream import Task
 
 
 class CpuCurand(Curand):

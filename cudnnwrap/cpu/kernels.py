@@ -7,24 +7,24 @@ from functools import partial
 
 import numpy as np
 
-from cudnnwrap.core.buffer import Buffer
-from cudnnwrap.core.descriptors import Array, Shape, TensorDescriptor
-from cudnnwrap.core.expr.scalar import Access
-from cudnnwrap.core.expr.table import TABLE
-from cudnnwrap.core.handles.kernels import KernelOperation, Kernels
-from cudnnwrap.core.kernel import Kernel
-from cudnnwrap.core.operation import Operation
-from cudnnwrap.core.runtime import Runtime
-from cudnnwrap.core.stream import Stream, Task
+from cudnnwrap.base.descriptors import Array, Shape, TensorDescriptor
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.compiling import Compiling
-from cudnnwrap.cpu.instructions import Instruction, Instructions, Register, Rows
-from cudnnwrap.cpu.irregular import OnAddresses, OnArrays, cumsum, scatter
-from cudnnwrap.cpu.native import irregular as native
-from cudnnwrap.cpu.native.loops import Loops, can_render
+from cudnnwrap.cpu.llvm import irregular as native
+from cudnnwrap.cpu.llvm.kernel import LlvmKernel, can_render
+from cudnnwrap.cpu.numpy.instructions import Instruction, Instructions, Register, Rows
+from cudnnwrap.cpu.numpy.irregular import OnAddresses, OnArrays, cumsum, scatter
 from cudnnwrap.cpu.operation import NO_WORKSPACE, Scratch, Workspace
 from cudnnwrap.cpu.steps import Steps
 from cudnnwrap.cpu.threads import Job
+from cudnnwrap.ir.expr.scalar import Access
+from cudnnwrap.ir.expr.table import TABLE
+from cudnnwrap.ir.kernel import Kernel
+from cudnnwrap.library.handles.kernels import KernelOperation, Kernels
+from cudnnwrap.library.operation import Operation
+from cudnnwrap.runtime.buffer import Buffer
+from cudnnwrap.runtime.runtime import Runtime
+from cudnnwrap.runtime.stream import Stream, Task
 
 _BLOCK_POINTS = 1 << 18
 """Smaller blocks suit the cache, but their threads would mostly wait for the interpreter lock."""
@@ -85,7 +85,7 @@ class _NativeKernel(KernelOperation):
 
     def __init__(self, runtime: Runtime, kernel: Kernel) -> None:
         super().__init__(runtime, kernel)
-        self._loops = Loops(kernel, workspace := Workspace())
+        self._loops = LlvmKernel(kernel, workspace := Workspace())
         self.workspace_size = workspace.nbytes
 
     def task(
@@ -156,7 +156,7 @@ class _Loop:
             for lane, starts in enumerate(self._lanes)
         ]
         prologue = bound(self._code.prologue, 0, self._lanes[0][0])
-        return [*prologue, partial(threads.side_by_side, lanes)]
+        return [*prologue, partial(threads.launch_together, lanes)]
 
     def _whole(self, register: Register, memories: list[Array], workspace: Array) -> Array:
         source = register.source

@@ -4,11 +4,11 @@ import ctypes
 
 import numpy as np
 
-from cudnnwrap.core.descriptors import Array
-from cudnnwrap.core.dlpack import CPU
-from cudnnwrap.core.enums import MemoryKind
-from cudnnwrap.core.pool import GRAIN, Block, Memory
-from cudnnwrap.core.stream import Stream
+from cudnnwrap.base.descriptors import Array
+from cudnnwrap.base.enums import MemoryKind
+from cudnnwrap.runtime.dlpack import CPU
+from cudnnwrap.runtime.pool import GRAIN, Block, Memory
+from cudnnwrap.runtime.stream import Stream
 
 
 class CpuMemory(Memory):

@@ -9,9 +9,9 @@ import sys
 import time
 from typing import Any
 
-from cudnnwrap.core.descriptors import Array
-from cudnnwrap.core.errors import DeviceError, StateError
-from cudnnwrap.core.ranks import (
+from cudnnwrap.base.descriptors import Array
+from cudnnwrap.base.errors import DeviceError, StateError
+from cudnnwrap.runtime.ranks import (
     DEFAULT_TIMEOUT,
     OutOfStepError,
     Ranks,

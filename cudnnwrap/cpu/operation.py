@@ -7,14 +7,14 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from cudnnwrap.core.buffer import Buffer
-from cudnnwrap.core.descriptors import Array, Order, Shape, TensorDescriptor, dense
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.operation import Operation
-from cudnnwrap.core.runtime import Runtime
-from cudnnwrap.core.stream import Task
+from cudnnwrap.base.descriptors import Array, Order, Shape, TensorDescriptor, dense
+from cudnnwrap.base.enums import DataType
 from cudnnwrap.cpu.steps import Steps
 from cudnnwrap.cpu.threads import Job
+from cudnnwrap.library.operation import Operation
+from cudnnwrap.runtime.buffer import Buffer
+from cudnnwrap.runtime.runtime import Runtime
+from cudnnwrap.runtime.stream import Task
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Self
 
-from cudnnwrap.core.stream import Stream
 from cudnnwrap.cpu.threads import Job
+from cudnnwrap.runtime.stream import Stream
 
 
 class Joinable(ABC):

@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from cudnnwrap.core.enums import StreamPriority
-from cudnnwrap.core.errors import ArgumentError
-from cudnnwrap.core.stream import Event, Stream, Streams, Task, Turn
+from cudnnwrap.base.enums import StreamPriority
+from cudnnwrap.base.errors import ArgumentError
 from cudnnwrap.cpu.steps import Steps
+from cudnnwrap.runtime.stream import BranchPlacement, Event, Stream, Streams, Task
 
 _QUIET = contextvars.Context()
 """NaN and infinity are values here, as on a GPU. This is quicker to enter than `np.errstate`."""
@@ -40,7 +40,7 @@ class CpuStream(Stream):
     def mark(self, timed: bool = False) -> Event:
         return CpuEvent(self)
 
-    def chain(self, tasks: Sequence[Task], turns: Sequence[Turn] = ()) -> Task:
+    def chain(self, tasks: Sequence[Task], placements: Sequence[BranchPlacement] = ()) -> Task:
         jobs = (x.jobs if isinstance(x, Steps) else [partial(x, self)] for x in tasks)
         return Steps([job for each in jobs for job in each], tasks)
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import threadpoolctl
 
-from cudnnwrap.core.executor import ThreadExecutor
-from cudnnwrap.core.forking import in_forked_child
+from cudnnwrap.base.executor import ThreadExecutor
+from cudnnwrap.base.forking import in_forked_child
 
 Job = Callable[[], object]
 
@@ -73,7 +73,7 @@ def run(steps: Sequence[Job]) -> None:
         step()
 
 
-def side_by_side(lanes: Sequence[Sequence[Job]]) -> None:
+def launch_together(lanes: Sequence[Sequence[Job]]) -> None:
     """Run each lane's steps in order, and the lanes at the same time."""
     threads = _threads()
     with threads:

@@ -1,22 +1,22 @@
 """Puts the CUDA backend together."""
 
-from cudnnwrap.core.backend import Backend, Info
-from cudnnwrap.core.enums import DataType, MathType
-from cudnnwrap.core.errors import MissingLibraryError
-from cudnnwrap.core.runtime import Options, Runtime
-from cudnnwrap.core.tuning import Tuner
+from cudnnwrap.base.enums import DataType, MathType
+from cudnnwrap.base.errors import MissingLibraryError
 from cudnnwrap.cuda.bindings import cublas, cublaslt, cudnn, curand
 from cudnnwrap.cuda.bindings.library import INSTALL_HINT, Library
 from cudnnwrap.cuda.communicator import CudaCommunicator, own_card
 from cudnnwrap.cuda.context import Context
-from cudnnwrap.cuda.cublas import CudaCublas
-from cudnnwrap.cuda.cudnn import CudaCudnn
+from cudnnwrap.cuda.cublas.handle import CudaCublas
+from cudnnwrap.cuda.cudnn.handle import CudaCudnn
 from cudnnwrap.cuda.curand import CudaCurand
 from cudnnwrap.cuda.kernels import CudaKernels
 from cudnnwrap.cuda.memory import CudaMemory
-from cudnnwrap.cuda.nvrtc import Compiler
+from cudnnwrap.cuda.nvrtc import Nvrtc
 from cudnnwrap.cuda.stream import CudaStreams
 from cudnnwrap.cuda.survey import driver_version, version_of
+from cudnnwrap.library.autotune import Tuner
+from cudnnwrap.library.backend import Backend, Info
+from cudnnwrap.runtime.runtime import Options, Runtime
 
 
 def open_cuda(index: int | None, options: Options) -> Backend:
@@ -24,7 +24,7 @@ def open_cuda(index: int | None, options: Options) -> Backend:
     index = own_card() if index is None else index
     context = Context(index)
     # cuDNN looks for NVRTC and cuBLASLt among the libraries that are already loaded.
-    compiler = Compiler(context.capability)
+    compiler = Nvrtc(context.capability)
     lt, blas, dnn, rand = (Library(module.TABLE) for module in (cublaslt, cublas, cudnn, curand))
     if dnn.cudnnGetVersion() < 90000:
         raise MissingLibraryError(f"{dnn.path} is older than cuDNN 9; {INSTALL_HINT}")

@@ -4,11 +4,11 @@ import threading
 from collections import deque
 from contextlib import suppress
 
-from cudnnwrap.core.errors import LibraryError
-from cudnnwrap.core.ranks import Ranks
-from cudnnwrap.core.stream import Event, Stream, Task
-from cudnnwrap.core.watchdog import Watchdog
+from cudnnwrap.base.errors import LibraryError
 from cudnnwrap.cuda.context import Context
+from cudnnwrap.runtime.ranks import Ranks
+from cudnnwrap.runtime.stream import Event, Stream, Task
+from cudnnwrap.runtime.watchdog import Watchdog
 
 _SECONDS_BETWEEN_QUERIES = 0.1
 

@@ -13,17 +13,17 @@ import zlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
-from cudnnwrap.core.buffer import Buffer
-from cudnnwrap.core.composite import in_turn
-from cudnnwrap.core.errors import DeviceError, LibraryError
-from cudnnwrap.core.handles.communicator import Collective, Communicator
-from cudnnwrap.core.ranks import JointTask, Ranks, current_ranks
-from cudnnwrap.core.runtime import Runtime
-from cudnnwrap.core.stream import Stream, Task
+from cudnnwrap.base.errors import DeviceError, LibraryError
 from cudnnwrap.cuda.bindings import driver, nccl
 from cudnnwrap.cuda.bindings.library import Library
 from cudnnwrap.cuda.collective_watch import CollectiveWatch
 from cudnnwrap.cuda.context import Context
+from cudnnwrap.library.composite import in_sequence
+from cudnnwrap.library.handles.communicator import Collective, Communicator
+from cudnnwrap.runtime.buffer import Buffer
+from cudnnwrap.runtime.ranks import JointTask, Ranks, current_ranks
+from cudnnwrap.runtime.runtime import Runtime
+from cudnnwrap.runtime.stream import Stream, Task
 
 _MOST_CAPTURES = 32
 _serials = itertools.count(1)
@@ -152,7 +152,7 @@ class _Launcher:
     def __init__(
         self, communicator: CudaCommunicator, tasks: Sequence[Task], chain: Callable[[], Task]
     ) -> None:
-        self._communicator, self._chain, self._one_by_one = communicator, chain, in_turn(tasks)
+        self._communicator, self._chain, self._one_by_one = communicator, chain, in_sequence(tasks)
         self._purposes = [task.purpose for task in tasks if isinstance(task, _Enqueue)]
         self._content = zlib.crc32(" ".join(self._purposes).encode()) + 1
         self._serial = next(_serials)

@@ -3,8 +3,8 @@
 import ctypes
 from typing import Any
 
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import DeviceError, LibraryError, NoDeviceError
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import DeviceError, LibraryError, NoDeviceError
 from cudnnwrap.cuda.bindings import driver
 from cudnnwrap.cuda.ownership import Owned, PendingWork, PrimaryContext, capture_lock
 

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 
-from cudnnwrap.core.buffer import Buffer
-from cudnnwrap.core.descriptors import TensorDescriptor
-from cudnnwrap.core.enums import DataType, GeneratorType
-from cudnnwrap.core.handles.curand import Curand
-from cudnnwrap.core.runtime import Runtime
-from cudnnwrap.core.stream import Event, Task
+from cudnnwrap.base.descriptors import TensorDescriptor
+from cudnnwrap.base.enums import DataType, GeneratorType
 from cudnnwrap.cuda.bindings.curand import Generator
 from cudnnwrap.cuda.bindings.library import Library
 from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.ownership import Owned
 from cudnnwrap.cuda.stream import CudaStream
+from cudnnwrap.library.handles.curand import Curand
+from cudnnwrap.runtime.buffer import Buffer
+from cudnnwrap.runtime.runtime import Runtime
+from cudnnwrap.runtime.stream import Event, Task
 
 
 class CudaCurand(Curand):

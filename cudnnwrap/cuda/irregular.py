@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from cudnnwrap.core.buffer import Buffer
-from cudnnwrap.core.composite import in_turn
-from cudnnwrap.core.descriptors import TensorDescriptor, dense
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.expr.table import REDUCTIONS
-from cudnnwrap.core.operation import Operation
-from cudnnwrap.core.runtime import Runtime
-from cudnnwrap.core.stream import Task
-from cudnnwrap.cuda import complex
-from cudnnwrap.cuda.geometry import THREADS
+from cudnnwrap.base.descriptors import TensorDescriptor, dense
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.cuda.codegen import complex
+from cudnnwrap.cuda.codegen.geometry import THREADS
+from cudnnwrap.cuda.codegen.source import PRELUDE
+from cudnnwrap.cuda.codegen.statements import C_TYPES, cast
 from cudnnwrap.cuda.raw import Parameter, RawKernel
-from cudnnwrap.cuda.source import PRELUDE
-from cudnnwrap.cuda.statements import C_TYPES, cast
+from cudnnwrap.ir.expr.table import REDUCTIONS
+from cudnnwrap.library.composite import in_sequence
+from cudnnwrap.library.operation import Operation
+from cudnnwrap.runtime.buffer import Buffer
+from cudnnwrap.runtime.runtime import Runtime
+from cudnnwrap.runtime.stream import Task
 
 Compile = Callable[[str, str, Sequence[Parameter]], RawKernel]
 
@@ -148,4 +148,4 @@ class _Launch(Operation):
         if not self._clears_output:
             return launch
         address, nbytes, memory = buffers[-1].address, self.output.nbytes, self.runtime.memory
-        return in_turn([lambda stream: memory.fill(address, b"\0", nbytes, stream), launch])
+        return in_sequence([lambda stream: memory.fill(address, b"\0", nbytes, stream), launch])

@@ -7,26 +7,26 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from cudnnwrap.core.buffer import Buffer
-from cudnnwrap.core.cache import Cache
-from cudnnwrap.core.descriptors import TensorDescriptor
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.executor import ThreadExecutor
-from cudnnwrap.core.handles.kernels import KernelOperation, Kernels
-from cudnnwrap.core.kernel import Kernel
-from cudnnwrap.core.operation import Operation
-from cudnnwrap.core.pool import padded
-from cudnnwrap.core.runtime import Runtime
-from cudnnwrap.core.stream import Task
+from cudnnwrap.base.cache import Cache
+from cudnnwrap.base.descriptors import TensorDescriptor
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.executor import ThreadExecutor
 from cudnnwrap.cuda import irregular
+from cudnnwrap.cuda.codegen.geometry import THREADS, Geometry
+from cudnnwrap.cuda.codegen.source import render, render_side_by_side, translation_unit
+from cudnnwrap.cuda.codegen.statements import shared_bytes
 from cudnnwrap.cuda.context import Context
-from cudnnwrap.cuda.geometry import THREADS, Geometry
 from cudnnwrap.cuda.module import Module, pack
-from cudnnwrap.cuda.nvrtc import Compiler
+from cudnnwrap.cuda.nvrtc import Nvrtc
 from cudnnwrap.cuda.raw import RawKernel
-from cudnnwrap.cuda.source import render, render_side_by_side, translation_unit
-from cudnnwrap.cuda.statements import shared_bytes
 from cudnnwrap.cuda.stream import CudaStream
+from cudnnwrap.ir.kernel import Kernel
+from cudnnwrap.library.handles.kernels import KernelOperation, Kernels
+from cudnnwrap.library.operation import Operation
+from cudnnwrap.runtime.buffer import Buffer
+from cudnnwrap.runtime.pool import padded
+from cudnnwrap.runtime.runtime import Runtime
+from cudnnwrap.runtime.stream import Task
 
 _MOST_POINTERS = 500  # every card takes 4,096 bytes of parameters
 _MOST_SHARED_BYTES = 24 << 10  # with more, fewer blocks of each kernel would run at once
@@ -34,7 +34,7 @@ _MOST_BLOCKS = 1 << 30
 
 
 class CudaKernels(Kernels):
-    def __init__(self, runtime: Runtime, context: Context, compiler: Compiler) -> None:
+    def __init__(self, runtime: Runtime, context: Context, compiler: Nvrtc) -> None:
         super().__init__(runtime)
         self._context, self._compiler = context, compiler
         self._raw = Cache[RawKernel](limit=256)
@@ -44,7 +44,7 @@ class CudaKernels(Kernels):
     def _loop(self, kernel: Kernel) -> Operation:
         return _CudaKernel(self._runtime, self._context, self._compile, [kernel])
 
-    def _side_by_side(self, kernels: Sequence[Kernel]) -> Operation:
+    def _launch_together(self, kernels: Sequence[Kernel]) -> Operation:
         return _CudaKernel(self._runtime, self._context, self._compile, kernels)
 
     def _compile(self, source: str) -> Future[bytes]:

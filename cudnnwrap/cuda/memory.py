@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from cudnnwrap.core.descriptors import Array
-from cudnnwrap.core.dlpack import CUDA
-from cudnnwrap.core.enums import MemoryKind
-from cudnnwrap.core.errors import LibraryError, OutOfMemoryError
-from cudnnwrap.core.pool import Block, Memory
+from cudnnwrap.base.descriptors import Array
+from cudnnwrap.base.enums import MemoryKind
+from cudnnwrap.base.errors import LibraryError, OutOfMemoryError
 from cudnnwrap.cuda.bindings.driver import OUT_OF_MEMORY
 from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.ownership import Owned
 from cudnnwrap.cuda.stream import HOST_ARRAYS
+from cudnnwrap.runtime.dlpack import CUDA
+from cudnnwrap.runtime.pool import Block, Memory
 
 _STAGE_BYTES, _STAGES = 1 << 20, 8
 

@@ -3,8 +3,8 @@
 import os
 import re
 
-from cudnnwrap.core.disk import DiskCache
-from cudnnwrap.core.errors import LibraryError
+from cudnnwrap.base.disk_cache import DiskCache
+from cudnnwrap.base.errors import LibraryError
 from cudnnwrap.cuda.bindings import library
 from cudnnwrap.cuda.bindings.driver import Checked
 
@@ -13,7 +13,7 @@ _HEADERS = "cudart", "cccl", "nvcc"
 """cuda.pathfinder's names. `cooperative_groups.h` needs the second, and `mma.h` the third."""
 
 
-class Compiler:
+class Nvrtc:
     def __init__(self, capability: int) -> None:
         self.path = library.open_library("nvrtc")[1]
         self._nvrtc = nvrtc = Checked(library.import_extra("cuda.bindings.nvrtc"))

@@ -12,10 +12,10 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Self
 
-from cudnnwrap.core.collector import collector_paused
-from cudnnwrap.core.errors import DeviceError, LibraryError
-from cudnnwrap.core.forking import process_lock
-from cudnnwrap.core.lifetime import Finalizer
+from cudnnwrap.base.errors import DeviceError, LibraryError
+from cudnnwrap.base.forking import process_lock
+from cudnnwrap.base.gc_pause import collector_paused
+from cudnnwrap.base.lifetime import Finalizer
 from cudnnwrap.cuda.bindings.driver import Checked
 
 Destructor = Callable[[int], object]

@@ -7,20 +7,20 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from cudnnwrap.core.arguments import Ints, converted, integer, integers
-from cudnnwrap.core.buffer import Buffer
-from cudnnwrap.core.cache import Cache
-from cudnnwrap.core.descriptors import TensorDescriptor
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, LibraryError
-from cudnnwrap.core.operation import Operation
-from cudnnwrap.core.runtime import Runtime
-from cudnnwrap.core.stream import Task
+from cudnnwrap.base.arguments import Ints, converted, integer, integers
+from cudnnwrap.base.cache import Cache
+from cudnnwrap.base.descriptors import TensorDescriptor
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, LibraryError
 from cudnnwrap.cuda.bindings.driver import NOT_FOUND
+from cudnnwrap.cuda.codegen.statements import C_TYPES
 from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.module import Module, pack
-from cudnnwrap.cuda.nvrtc import Compiler
-from cudnnwrap.cuda.statements import C_TYPES
+from cudnnwrap.cuda.nvrtc import Nvrtc
+from cudnnwrap.library.operation import Operation
+from cudnnwrap.runtime.buffer import Buffer
+from cudnnwrap.runtime.runtime import Runtime
+from cudnnwrap.runtime.stream import Task
 
 Parameter = TensorDescriptor | DataType
 
@@ -72,7 +72,7 @@ class RawKernel:
         self,
         runtime: Runtime,
         context: Context,
-        compiler: Compiler,
+        compiler: Nvrtc,
         source: str,
         name: str,
         parameters: Sequence[Parameter],

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from cudnnwrap.core.enums import StreamPriority
-from cudnnwrap.core.errors import ArgumentError, LibraryError
-from cudnnwrap.core.stream import Event, Stream, Streams, Task, Turn
+from cudnnwrap.base.enums import StreamPriority
+from cudnnwrap.base.errors import ArgumentError, LibraryError
 from cudnnwrap.cuda.bindings.driver import NOT_READY
 from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.ownership import Owned, capture_lock
+from cudnnwrap.runtime.stream import BranchPlacement, Event, Stream, Streams, Task
 
 HOST_ARRAYS: set[int] = set()
 """The ids of arrays over managed memory that the host may not touch while any kernel runs."""
@@ -63,18 +63,24 @@ class CudaStream(Stream):
             self.context.bind()
             self.context.driver.cuStreamSynchronize(self.handle)
 
-    def chain(self, tasks: Sequence[Task], turns: Sequence[Turn] = ()) -> Task:
+    def chain(self, tasks: Sequence[Task], placements: Sequence[BranchPlacement] = ()) -> Task:
         if not tasks:
             return lambda stream: None
         cu, context = self.context.driver, self.context
         own = CudaStreams(context).create(self.priority)  # a borrowed one may not allow capture
-        side = CudaStreams(context).create(self.priority) if any(t.aside for t in turns) else own
+        side = (
+            CudaStreams(context).create(self.priority)
+            if any(t.on_side_branch for t in placements)
+            else own
+        )
         with capture_lock():
             # Relaxed, since a library may load a kernel or allocate on its first use.
             mode = cu.module.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
             cu.cuStreamBeginCapture(own.handle, mode)
             try:
-                _enqueue(tasks, turns or [Turn(False, None)] * len(tasks), own, side)
+                _enqueue(
+                    tasks, placements or [BranchPlacement(False, None)] * len(tasks), own, side
+                )
             except BaseException:
                 with suppress(LibraryError):
                     cu.cuGraphDestroy(cu.cuStreamEndCapture(own.handle))
@@ -114,15 +120,19 @@ class _BorrowedStream(CudaStream):
                 pending.events.discard(previous)
 
 
-def _enqueue(tasks: Sequence[Task], turns: Sequence[Turn], main: Stream, side: Stream) -> None:
+def _enqueue(
+    tasks: Sequence[Task], placements: Sequence[BranchPlacement], main: Stream, side: Stream
+) -> None:
     """In a capture, events become the graph's edges. The side stream must fork and join again."""
-    awaited = {turn.after for turn in turns}
+    awaited = {placement.after for placement in placements}
     events: dict[int, Event] = {}
     if side is not main:
         side.wait(main.mark())
     try:
-        for number, (task, (aside, after)) in enumerate(zip(tasks, turns, strict=True)):
-            stream = side if aside else main
+        for number, (task, (on_side_branch, after)) in enumerate(
+            zip(tasks, placements, strict=True)
+        ):
+            stream = side if on_side_branch else main
             if after is not None:
                 stream.wait(events[after])
             task(stream)

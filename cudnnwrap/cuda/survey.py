@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from cudnnwrap.core.errors import DeviceError, NoDeviceError
+from cudnnwrap.base.errors import DeviceError, NoDeviceError
 from cudnnwrap.cuda.bindings import cublaslt, cudnn, curand
 from cudnnwrap.cuda.bindings.library import INSTALL_HINT, Library
 from cudnnwrap.cuda.context import Context
-from cudnnwrap.cuda.nvrtc import Compiler
+from cudnnwrap.cuda.nvrtc import Nvrtc
 
 
 def _dotted(version: int, major: int, minor: int) -> str:
@@ -83,7 +83,7 @@ def _survey_cards(found: Survey) -> bool:
 
 
 def _nvrtc() -> tuple[str, str, str]:
-    compiler = Compiler(0)
+    compiler = Nvrtc(0)
     return compiler.version, compiler.path, compiler.version
 
 

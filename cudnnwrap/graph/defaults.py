@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from cudnnwrap.core.buffer import Buffer
-from cudnnwrap.core.errors import ArgumentTypeError
+from cudnnwrap.base.errors import ArgumentTypeError
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.passes.assignments import Assignment
 from cudnnwrap.graph.plan import Plan
 from cudnnwrap.graph.program import Program
 from cudnnwrap.handler import Handler
+from cudnnwrap.runtime.buffer import Buffer
 
 
 @dataclass(frozen=True)

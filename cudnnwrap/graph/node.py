@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
-from cudnnwrap.core.descriptors import TensorDescriptor
-from cudnnwrap.core.enums import ActivationMode, DataType
-from cudnnwrap.core.expr.promotion import Scalar, Symbol
-from cudnnwrap.core.expr.scalar import Expr, in_order
-from cudnnwrap.core.expr.table import Elementwise
-from cudnnwrap.core.operation import Operation
+from cudnnwrap.base.descriptors import TensorDescriptor
+from cudnnwrap.base.enums import ActivationMode, DataType
+from cudnnwrap.base.toposort import toposort
 from cudnnwrap.handler import Handler
+from cudnnwrap.ir.expr.promotion import Scalar, Symbol
+from cudnnwrap.ir.expr.scalar import Expr
+from cudnnwrap.ir.expr.table import ElementwiseRow
+from cudnnwrap.library.operation import Operation
 
 Index = tuple[Expr, ...]
 Read = Callable[["Node", Index], Expr]
@@ -41,7 +42,7 @@ class Input(Op):
     __eq__, __hash__ = object.__eq__, object.__hash__
 
 
-class Loop(Op):
+class FusibleOp(Op):
     """An op whose elements can be computed one by one, so that it fuses with its neighbours."""
 
     pointwise: ClassVar[bool] = True
@@ -146,7 +147,7 @@ class Node(Symbol):
     def _cast(self, dtype: DataType) -> "Node":
         return _primitives["cast"](self, dtype)
 
-    def _elementwise(self, op: Elementwise, operands: list["Node"], dtype: DataType) -> "Node":
+    def _elementwise(self, op: ElementwiseRow, operands: list["Node"], dtype: DataType) -> "Node":
         return _primitives["elementwise"](op, operands, dtype)
 
     def reduce(self, kind: str, axes: tuple[int, ...]) -> "Node":
@@ -169,4 +170,4 @@ def ancestry(roots: Iterable[Node], since: int = 0) -> list[Node]:
     def sources(node: Node) -> Any:
         return [source for source in node.inputs if source.serial >= since]
 
-    return sorted(in_order(roots, sources), key=lambda node: node.serial)
+    return sorted(toposort(roots, sources), key=lambda node: node.serial)

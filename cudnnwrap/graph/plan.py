@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cudnnwrap.core.buffer import Buffer
-from cudnnwrap.core.runtime import Graph
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.program import Program
 from cudnnwrap.handler import Handler
+from cudnnwrap.runtime.buffer import Buffer
+from cudnnwrap.runtime.runtime import Graph
 
 
 class Timing(NamedTuple):
@@ -56,7 +56,7 @@ class Plan:
         self.run_steps()  # so that the libraries have loaded their kernels by the capture
         with self._handler.capture() as graph:
             self.run_steps()
-            graph.turns = self.program.turns()
+            graph.placements = self.program.placements()
         self._graph = graph
 
     @property
@@ -129,7 +129,7 @@ class Plan:
         if self.cause:
             lines.append(f"The function's Python runs at every call, since {self.cause}")
         for number, (label, (reads, writes)) in enumerate(zip(self.steps, flow), 1):
-            branch = "  " + "aside: " * program.aside[number - 1]
+            branch = "  " + "aside: " * program.on_side_branch[number - 1]
             lines.append(f"{number:4}{branch}{' '.join(writes)} = {label} ({' '.join(reads)})")
         return "\n".join([*lines, "Buffers", *(f"{n:>6}  {text}" for n, text in values.values())])
 

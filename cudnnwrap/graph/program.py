@@ -2,18 +2,11 @@
 
 from collections.abc import Sequence
 
-from cudnnwrap.core.buffer import Buffer, addresses, allocate
-from cudnnwrap.core.collector import collector_paused
-from cudnnwrap.core.composite import in_turn
-from cudnnwrap.core.descriptors import dense
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.kernel import Kernel
-from cudnnwrap.core.operation import Operation
-from cudnnwrap.core.pool import padded
-from cudnnwrap.core.runtime import Work
-from cudnnwrap.core.stream import Turn
+from cudnnwrap.base.descriptors import dense
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.gc_pause import collector_paused
 from cudnnwrap.graph.node import LibraryCall, Node, Product, placeholder
-from cudnnwrap.graph.ops.elementwise import Cast, Checked
+from cudnnwrap.graph.ops.elementwise import Cast, CheckIndices
 from cudnnwrap.graph.passes.anchors import choose_anchors
 from cudnnwrap.graph.passes.assignments import Assignment, assign
 from cudnnwrap.graph.passes.branches import choose_branch, order_branches
@@ -25,6 +18,13 @@ from cudnnwrap.graph.passes.memory import place_temporaries
 from cudnnwrap.graph.passes.padding import pad_channels
 from cudnnwrap.graph.passes.simplify import simplify
 from cudnnwrap.handler import Handler
+from cudnnwrap.ir.kernel import Kernel
+from cudnnwrap.library.composite import in_sequence
+from cudnnwrap.library.operation import Operation
+from cudnnwrap.runtime.buffer import Buffer, addresses, allocate
+from cudnnwrap.runtime.pool import padded
+from cudnnwrap.runtime.runtime import Work
+from cudnnwrap.runtime.stream import BranchPlacement
 
 FAULT_FLAG = dense((2,), DataType.INT64)
 """Zeros, or a check's code and the index that failed it."""
@@ -63,19 +63,21 @@ class Program:
         if timed:
             self.operations = [handler.fastest(operation) for operation in self.operations]
         self._handler = handler
-        self.aside = [False] * len(self.steps)
+        self.on_side_branch = [False] * len(self.steps)
         """For each step, whether it runs on the graph's side branch."""
         if replayed and fused and handler.info.branches:
-            self.aside = choose_branch(self.steps)
+            self.on_side_branch = choose_branch(self.steps)
 
         given = {node: number for number, node in enumerate([*inputs, flag])}
         fresh = list(dict.fromkeys(x.base for x in results if x.base not in given))
         numbers = given | {node: number for number, node in enumerate(fresh, len(given))}
-        offsets, temporaries = place_temporaries(self.steps, set(numbers), self.aside)
+        offsets, temporaries = place_temporaries(self.steps, set(numbers), self.on_side_branch)
         self.fresh = [node.descriptor.nbytes for node in fresh]
         self._workspaces = [0, 0]  # of the main branch, and of the side
-        for operation, aside in zip(self.operations, self.aside):
-            self._workspaces[aside] = max(self._workspaces[aside], padded(operation.workspace_size))
+        for operation, on_side_branch in zip(self.operations, self.on_side_branch):
+            self._workspaces[on_side_branch] = max(
+                self._workspaces[on_side_branch], padded(operation.workspace_size)
+            )
         self.workspace_size = sum(self._workspaces)
         self.arena_size = self.workspace_size + temporaries
 
@@ -89,7 +91,7 @@ class Program:
         self.results = [(numbers[x.base], x.offset, x.descriptor) for x in results]
         """For each result: the number of its memory, its offset there, and its descriptor."""
         checks = [
-            (node.inputs[0], node.op) for node in anchors.nodes if isinstance(node.op, Checked)
+            (node.inputs[0], node.op) for node in anchors.nodes if isinstance(node.op, CheckIndices)
         ]
         self.ordered = any(node.op.ordered for node in anchors.nodes)
         self.can_fault = bool(checks)
@@ -123,7 +125,7 @@ class Program:
             for work in works:
                 work()
             if not any(work.seen_outside or work.borrows for work in works):
-                runtime.tasks.put(key, in_turn([work.task for work in works]))
+                runtime.tasks.put(key, in_sequence([work.task for work in works]))
         return fresh
 
     def bind(self, memories: Sequence[Buffer], arena: Buffer | None = None) -> list[Work]:
@@ -138,18 +140,20 @@ class Program:
                     memories[n].slice(offset, nbytes) if offset else memories[n]
                     for n, offset, nbytes in operands
                 ],
-                workspace=workspaces[aside] if operation.workspace_size else None,
+                workspace=workspaces[on_side_branch] if operation.workspace_size else None,
             )
-            for operation, operands, aside in zip(self.operations, self.operands, self.aside)
+            for operation, operands, on_side_branch in zip(
+                self.operations, self.operands, self.on_side_branch
+            )
         ]
 
-    def turns(self) -> list[Turn]:
+    def placements(self) -> list[BranchPlacement]:
         """How the steps may overlap in a graph."""
-        if not any(self.aside):
+        if not any(self.on_side_branch):
             return []
         splits = [(spans, len(x.inputs)) for spans, x in zip(self.operands, self.operations)]
         reads, writes = [s[:at] for s, at in splits], [s[at:] for s, at in splits]
-        return order_branches(self.aside, reads, writes)
+        return order_branches(self.on_side_branch, reads, writes)
 
     @property
     def launches(self) -> int:
@@ -184,6 +188,6 @@ def _prepare(step: Step, handler: Handler) -> Operation:
     if isinstance(step.what, Kernel):
         return handler.kernels.loop(step.what)
     if isinstance(step.what, tuple):
-        return handler.kernels.side_by_side(step.what)
+        return handler.kernels.launch_together(step.what)
     assert isinstance(step.what.op, LibraryCall)
     return step.what.op.prepare(step.what, handler)

@@ -4,14 +4,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cudnnwrap.core.errors import ArgumentTypeError, ShapeError, StateError
-from cudnnwrap.core.operation import Operation
+from cudnnwrap.base.errors import ArgumentTypeError, ShapeError, StateError
 from cudnnwrap.graph.ops import operation as operations
-from cudnnwrap.tensor import tape
+from cudnnwrap.library.operation import Operation
+from cudnnwrap.tensor.autograd import tape
+from cudnnwrap.tensor.impl import Deferred
 from cudnnwrap.tensor.modes import modes
-from cudnnwrap.tensor.readings import readings_of
-from cudnnwrap.tensor.tensor import Tensor, as_tensor, filled, run, session_of
-from cudnnwrap.tensor.value import Deferred
+from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of, filled, run
+from cudnnwrap.tensor.versions import versions_of
 
 
 def launch(operation: Operation, *inputs: Any) -> Tensor:
@@ -21,7 +21,7 @@ def launch(operation: Operation, *inputs: Any) -> Tensor:
     """
     if not isinstance(operation, Operation):
         raise ArgumentTypeError(f"launch takes a prepared operation first; got {operation!r}")
-    tensors = [as_tensor(x, session_of(inputs)) for x in inputs]
+    tensors = [as_tensor(x, context_of(inputs)) for x in inputs]
     result = run(operations.launch, *(x.detach() for x in tensors), operation=operation)
 
     def refuse(*arguments: object) -> Any:
@@ -52,13 +52,13 @@ def custom_op(forward: Callable[..., Any], derivative: Callable[..., Any]) -> Ca
 
     @functools.wraps(forward, updated=())
     def op(*inputs: Any) -> Tensor:
-        tensors = [as_tensor(x, session_of(inputs)) for x in inputs]
+        tensors = [as_tensor(x, context_of(inputs)) for x in inputs]
         result = forward(*(x.detach() for x in tensors))
         if not isinstance(result, Tensor):
             raise ArgumentTypeError(
                 f"{op.__name__} must return one tensor; got {type(result).__name__}"
             )
-        if result.current().origin:
+        if result.current()._grad_edge:
             raise StateError(
                 f"{op.__name__} uses a variable that is not among its inputs, which would get no "
                 "gradient; pass it in, or use its detach()"
@@ -70,8 +70,8 @@ def custom_op(forward: Callable[..., Any], derivative: Callable[..., Any]) -> Ca
 
 def _cotangent_of(x: Tensor, given: Any) -> Tensor:
     if given is None:
-        return filled(x.session, x.shape, 0, x.dtype)
-    g = as_tensor(given, x.session, x.dtype).astype(x.dtype)
+        return filled(x._context, x.shape, 0, x.dtype)
+    g = as_tensor(given, x._context, x.dtype).astype(x.dtype)
     if g.shape != x.shape:
         raise ShapeError(f"a derivative gave a cotangent of shape {g.shape} for an input {x.shape}")
     return g
@@ -80,9 +80,9 @@ def _cotangent_of(x: Tensor, given: Any) -> Tensor:
 def _with_history(value: Tensor, op: Any, inputs: Sequence[Tensor], pull: Any) -> Tensor:
     """`value` is `op(*inputs)`. It came from detached inputs, which a plan would not follow."""
     result = value.detach()
-    result.readings = readings_of(inputs)
+    result._versions = versions_of(inputs)
     if result.is_symbolic:
-        result.content = Deferred((op, inputs, None, 0))
-    if modes.gradients and result.dtype.is_inexact and any(x.origin for x in inputs):
-        result.origin = tape.Call(inputs, 1, pull, (op, None)), 0
+        result._content = Deferred((op, inputs, None, 0))
+    if modes.gradients and result.dtype.is_inexact and any(x._grad_edge for x in inputs):
+        result._grad_edge = tape.TapeEntry(inputs, 1, pull, (op, None)), 0
     return result

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from cudnnwrap.core.arguments import integers
-from cudnnwrap.core.descriptors import Shape
-from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, BadIndexError
+from cudnnwrap.base.arguments import integers
+from cudnnwrap.base.descriptors import Shape
+from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, BadIndexError
 from cudnnwrap.graph.composed.indexing import Key
-from cudnnwrap.graph.ops.elementwise import Checked
-from cudnnwrap.tensor.value import Value
+from cudnnwrap.graph.ops.elementwise import CheckIndices
+from cudnnwrap.tensor.impl import TensorImpl
 
 
 def resolve_axes(axis: Any, ndim: int) -> tuple[int, ...]:
@@ -31,7 +31,7 @@ def resolve_axis(axis: Any, ndim: int) -> int:
 
 
 def _is_array(item: Any) -> bool:
-    return isinstance(item, (Value, np.ndarray))
+    return isinstance(item, (TensorImpl, np.ndarray))
 
 
 def _items(key: Any) -> tuple[list[Any], list[int | None]]:
@@ -78,7 +78,7 @@ def resolve_key(key: Any, shape: Shape) -> tuple[Key, list[Any]]:
         if has_arrays and not isinstance(item, slice):  # an integer then counts as an array
             arrays[len(result)] = item = item if _is_array(item) else np.array(_taken(whole, item))
             if isinstance(item, np.ndarray) and item.dtype.kind in "iu":
-                Checked(len(whole), wraps=True).check_on_host(item)
+                CheckIndices(len(whole), wraps=True).check_on_host(item)
                 usual = item.dtype.name in ("uint8", "int32", "int64")
                 arrays[len(result)] = item if usual else item.astype(np.int64)
             item = slice(None)

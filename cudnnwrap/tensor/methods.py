@@ -4,14 +4,14 @@ import functools
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from cudnnwrap.core.arguments import Ints, integers, number
-from cudnnwrap.core.descriptors import Shape
-from cudnnwrap.core.errors import ArgumentTypeError, ShapeError
+from cudnnwrap.base.arguments import Ints, integers, number
+from cudnnwrap.base.descriptors import Shape
+from cudnnwrap.base.errors import ArgumentTypeError, ShapeError
 from cudnnwrap.graph.composed import basic, indexing, statistics
 from cudnnwrap.graph.ops import layout
 from cudnnwrap.graph.ops.reduction import broadcast_to
+from cudnnwrap.tensor.impl import Function, TensorImpl
 from cudnnwrap.tensor.indexing import resolve_axes, resolve_axis, resolve_key
-from cudnnwrap.tensor.value import Function, Value
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -30,7 +30,7 @@ def _for_numpy(method: Callable[P, T]) -> Callable[P, T]:
     return reduction
 
 
-class ArrayMethods(Value, Generic[T]):
+class ArrayMethods(TensorImpl, Generic[T]):
     """Each gives a T, which is Tensor."""
 
     __slots__ = ()
@@ -42,17 +42,17 @@ class ArrayMethods(Value, Generic[T]):
     @property
     def shape(self) -> Shape:
         """A tuple, in N, C, H, W order however the elements lie in memory."""
-        return self.descriptor.shape
+        return self._descriptor.shape
 
     @property
     def ndim(self) -> int:
         """The length of `shape`; 0 for a single number."""
-        return self.descriptor.ndim
+        return self._descriptor.ndim
 
     @property
     def size(self) -> int:
         """The number of elements, as in NumPy. PyTorch's `size()` is `shape`."""
-        return self.descriptor.size
+        return self._descriptor.size
 
     # Views, which share the memory.
 

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentError
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentError
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -17,7 +17,7 @@ class _Modes(threading.local):
     """Within `World.sync_batch_norm`."""
     gradients = True
     autocast: DataType | None = None
-    recording: Any = None
+    tracer: Any = None
     transforming = False
     """Within the function that `grad` or one of its kin differentiates."""
 

@@ -3,30 +3,31 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cudnnwrap.core.arguments import Ints, integers
-from cudnnwrap.core.collector import without_collector
-from cudnnwrap.core.descriptors import dense
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
-from cudnnwrap.core.expr.scalar import in_order
+from cudnnwrap.base.arguments import Ints, integers
+from cudnnwrap.base.descriptors import dense
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from cudnnwrap.base.gc_pause import without_collector
+from cudnnwrap.base.toposort import toposort
 from cudnnwrap.graph.ops.layout import packed
-from cudnnwrap.tensor import tape, tree
-from cudnnwrap.tensor.jit.executable import Executable
-from cudnnwrap.tensor.jit.recording import Recording
+from cudnnwrap.tensor import tree
+from cudnnwrap.tensor.autograd import tape
+from cudnnwrap.tensor.context import current_context
+from cudnnwrap.tensor.impl import Deferred, Recipe, call
+from cudnnwrap.tensor.jit.jit_plan import JitPlan
 from cudnnwrap.tensor.jit.trace import Trace
+from cudnnwrap.tensor.jit.tracer import Tracer
 from cudnnwrap.tensor.modes import modes, no_grad
-from cudnnwrap.tensor.session import current_session
 from cudnnwrap.tensor.tensor import Tensor, host_array, run
-from cudnnwrap.tensor.value import Deferred, Recipe, call
 
 
 def placeholder(shape: Ints, dtype: Any = DataType.FLOAT32, name: str | None = None) -> Tensor:
     """Stands for a value that `evaluate` or a plan is given later."""
     descriptor = dense(integers(shape, "shape", least=0), DataType.of(dtype))
-    tensor = Tensor.make(current_session(), descriptor, Deferred(None))
+    tensor = Tensor._make(current_context(), descriptor, Deferred(None))
     tensor.name = name
     if tensor.dtype.is_inexact:
-        tensor.origin = tape.Call((), 1, lambda *nothing: ()), 0
+        tensor._grad_edge = tape.TapeEntry((), 1, lambda *nothing: ()), 0
     return tensor
 
 
@@ -35,15 +36,15 @@ def _recipe(tensor: Tensor) -> Recipe | None:
 
     A view of a variable and a value with a history are made again too, so that they follow it.
     """
-    if isinstance(tensor.content, Deferred):
-        return tensor.content.recipe
-    origin, number = tensor.origin or (None, 0)
-    if isinstance(origin, tape.Call) and origin.recipe:
+    if isinstance(tensor._content, Deferred):
+        return tensor._content.recipe
+    origin, number = tensor._grad_edge or (None, 0)
+    if isinstance(origin, tape.TapeEntry) and origin.recipe:
         return origin.recipe[0], origin.inputs, origin.recipe[1], number
-    return tensor.view_of
+    return tensor._view_of
 
 
-class Compiled(Executable):
+class SymbolicPlan(JitPlan):
     """A plan that is called with a dict from placeholders to values."""
 
     def __init__(self, outputs: Any) -> None:
@@ -51,15 +52,15 @@ class Compiled(Executable):
         nesting = tree.flatten(outputs, leaves)
         if not leaves or not all(isinstance(leaf, Tensor) for leaf in leaves):
             raise ArgumentTypeError("compile and evaluate take a tensor, or a list or dict of them")
-        if modes.recording is not None:
+        if modes.tracer is not None:
             raise StateError("compile and evaluate cannot be called while jit records")
         roots = [leaf.current() for leaf in leaves]
-        graph = in_order(roots, lambda x: (_recipe(x) or (None, ()))[1])
+        graph = toposort(roots, lambda x: (_recipe(x) or (None, ()))[1])
         # By their data, which a detached placeholder shares.
-        fed = {id(x.content): x for x in graph if x.is_symbolic and not _recipe(x)}
+        fed = {id(x._content): x for x in graph if x.is_symbolic and not _recipe(x)}
         self._placeholders = list(fed.values())
-        constants = [x for x in graph if x.variable is None and not _recipe(x)]
-        self._readings = {reading for x in constants for reading in x.readings}
+        constants = [x for x in graph if x._variable is None and not _recipe(x)]
+        self._readings = {reading for x in constants for reading in x._versions}
 
         def build(*feeds: Tensor) -> Any:
             given = dict(zip(fed, feeds))
@@ -71,13 +72,13 @@ class Compiled(Executable):
                     values[id(x)] = (
                         function(*inputs)
                         if options is None
-                        else call(Tensor, x.session, function, inputs, options)[number]
+                        else call(Tensor, x._context, function, inputs, options)[number]
                     )
                 else:
                     values[id(x)] = (
-                        x.variable.current()
-                        if x.variable is not None
-                        else given.get(id(x.content), x)
+                        x._variable.current()
+                        if x._variable is not None
+                        else given.get(id(x._content), x)
                     )
             return tree.rebuild(nesting, (values[id(root)].detach() for root in roots))
 
@@ -85,13 +86,13 @@ class Compiled(Executable):
         structure = tree.flatten((tuple(self._placeholders), {}), [])
         self._trace = without_collector(
             Trace,
-            Recording(roots[0].session),
+            Tracer(roots[0]._context),
             no_grad()(build),
             structure,
             self._placeholders,
             names,
         )
-        super().__init__(roots[0].session, self._trace)
+        super().__init__(roots[0]._context, self._trace)
 
     def __call__(self, feeds: Mapping[Tensor, Any] | None = None) -> Any:
         feeds = {} if feeds is None else feeds
@@ -106,9 +107,9 @@ class Compiled(Executable):
                     f"this plan holds a value with no history, computed from {source}, which has "
                     "changed since; use cw.jit to follow it, or that value's detach() to keep it"
                 )
-        given = {id(key.content): value for key, value in feeds.items()}
+        given = {id(key._content): value for key, value in feeds.items()}
         return self.call(
-            self._trace, [_fed(x, given.get(id(x.content))) for x in self._placeholders]
+            self._trace, [_fed(x, given.get(id(x._content))) for x in self._placeholders]
         )
 
 
@@ -124,14 +125,14 @@ def _fed(placeholder: Tensor, value: Any) -> Any:
     return run(packed, value.detach()) if isinstance(value, Tensor) else value
 
 
-def compile(outputs: Any) -> Compiled:
+def compile(outputs: Any) -> SymbolicPlan:
     """A plan for tensors that were computed from placeholders: `plan({p: array})`.
 
     It reads the variables in the graph anew at each call.
     """
-    return Compiled(outputs)
+    return SymbolicPlan(outputs)
 
 
 def evaluate(outputs: Any, feeds: Mapping[Tensor, Any] | None = None) -> Any:
     """Compile, and call once."""
-    return Compiled(outputs)(feeds)
+    return SymbolicPlan(outputs)(feeds)

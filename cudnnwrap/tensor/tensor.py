@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from cudnnwrap.core.arguments import converted
-from cudnnwrap.core.cache import Cache
-from cudnnwrap.core.descriptors import Array, Shape, dense
-from cudnnwrap.core.dlpack import CUDA
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
-from cudnnwrap.core.exchange import View
-from cudnnwrap.core.expr.operand import Operand, apply
-from cudnnwrap.core.expr.promotion import (
+from cudnnwrap.base.arguments import converted
+from cudnnwrap.base.cache import Cache
+from cudnnwrap.base.descriptors import Array, Shape, dense
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from cudnnwrap.graph.composed import basic
+from cudnnwrap.graph.ops import layout
+from cudnnwrap.graph.ops.reduction import broadcast_to
+from cudnnwrap.handler import Handler
+from cudnnwrap.ir.expr.operand import Operand, apply
+from cudnnwrap.ir.expr.promotion import (
     NUMBERS,
     Scalar,
     Symbol,
@@ -22,16 +24,14 @@ from cudnnwrap.core.expr.promotion import (
     operand_types,
     plain,
 )
-from cudnnwrap.core.expr.table import TABLE
-from cudnnwrap.graph.composed import basic
-from cudnnwrap.graph.ops import layout
-from cudnnwrap.graph.ops.reduction import broadcast_to
-from cudnnwrap.handler import Handler
-from cudnnwrap.tensor import tape
+from cudnnwrap.ir.expr.table import TABLE
+from cudnnwrap.runtime.dlpack import CUDA
+from cudnnwrap.runtime.exchange import ExportedArray
+from cudnnwrap.tensor.autograd import tape
+from cudnnwrap.tensor.context import Storage, TensorContext, current_context
+from cudnnwrap.tensor.impl import Function, Options, Stored, call, check_context
 from cudnnwrap.tensor.methods import ArrayMethods
 from cudnnwrap.tensor.modes import modes, no_grad
-from cudnnwrap.tensor.session import Session, Storage, current_session
-from cudnnwrap.tensor.value import Function, Options, Stored, call, check_session
 
 
 class Tensor(ArrayMethods["Tensor"], Operand):
@@ -52,12 +52,12 @@ class Tensor(ArrayMethods["Tensor"], Operand):
     @property
     def handler(self) -> Handler:
         """The handler whose memory holds it."""
-        return self.session.handler
+        return self._context.handler
 
     @property
     def requires_grad(self) -> bool:
         """Whether derivatives can flow back through it."""
-        return self.origin is not None
+        return self._grad_edge is not None
 
     @property
     def data(self) -> "Tensor":
@@ -70,7 +70,7 @@ class Tensor(ArrayMethods["Tensor"], Operand):
 
     def numpy(self) -> Array:
         """A copy of the values. Waits for the device."""
-        return self.current().read()
+        return self.current()._read()
 
     def item(self) -> Any:
         """The one value, as a Python number."""
@@ -105,24 +105,24 @@ class Tensor(ArrayMethods["Tensor"], Operand):
     def __reduce__(self) -> tuple[Any, ...]:
         return _on_current_handler, (self.numpy(),)
 
-    def _view(self) -> View:
+    def _view(self) -> ExportedArray:
         """For other libraries. What cannot be lent as it lies moves to new memory first."""
-        self.check_readable()
-        assert isinstance(self.content, Stored)
-        layout_is_odd = self.descriptor.origin or 0 in self.descriptor.strides
-        if self.content.storage.number is not None or layout_is_odd:
+        self._check_readable()
+        assert isinstance(self._content, Stored)
+        layout_is_odd = self._descriptor.origin or 0 in self._descriptor.strides
+        if self._content.storage.number is not None or layout_is_odd:
             own = run(layout.copy, self.detach())
-            self.content, self.descriptor = own.content, own.descriptor
+            self._content, self._descriptor = own._content, own._descriptor
         else:
-            self.content.storage.stop_borrowing(self.handler)
-        return self.buffer().view(self.descriptor)
+            self._content.storage.stop_borrowing(self.handler)
+        return self._buffer().view(self._descriptor)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
         """Shares the memory: the one way to change a tensor, which the consumer should not."""
         return (run(layout.copy, self) if copy else self)._view().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.session.flag.runtime.memory.device
+        return self._context.flag.runtime.memory.device
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -161,7 +161,7 @@ class Tensor(ArrayMethods["Tensor"], Operand):
         facts = f"{self.dtype}, {self.handler.device}" + (
             f", name={self.name!r}" if self.name else ""
         )
-        if modes.recording is not None or not isinstance(value.content, Stored):
+        if modes.tracer is not None or not isinstance(value._content, Stored):
             state = "symbolic" if self.is_symbolic else "recorded"
             return f"{title}({state}, shape {self.shape}, {facts})"
         values = self.numpy().astype(self.dtype.widened.dtype)
@@ -171,7 +171,7 @@ class Tensor(ArrayMethods["Tensor"], Operand):
         text = np.array2string(values, separator=", ", prefix=title + "(")
         return f"{title}({text}, {shape}{facts})"
 
-    def apply(self, name: str, *operands: Any) -> "Tensor":
+    def _apply(self, name: str, *operands: Any) -> "Tensor":
         return elementwise(name, *operands)
 
     def __eq__(self, other: object) -> "Tensor":  # type: ignore[override]
@@ -201,7 +201,7 @@ class Tensor(ArrayMethods["Tensor"], Operand):
 
     def detach(self) -> "Tensor":
         """The same values, through which no derivative flows."""
-        return Tensor.make(self.session, (value := self.current()).descriptor, value.content)
+        return Tensor._make(self._context, (value := self.current())._descriptor, value._content)
 
     @property
     def T(self) -> "Tensor":
@@ -211,9 +211,8 @@ class Tensor(ArrayMethods["Tensor"], Operand):
     def __setitem__(self, key: Any, value: Any) -> None:
         raise ArgumentTypeError("a Tensor never changes; only a cw.Variable can be written to")
 
-    def reduce(self, kind: str, axes: tuple[int, ...]) -> "Tensor":
-        result: Tensor = getattr(self, kind)(axes, keepdims=True)
-        return result
+    def _sum(self, axes: tuple[int, ...]) -> "Tensor":
+        return self.sum(axes, keepdims=True)
 
     def conj(self) -> "Tensor":
         """The complex conjugate; of a real tensor, itself."""
@@ -221,8 +220,8 @@ class Tensor(ArrayMethods["Tensor"], Operand):
 
     def gradient_passes(self, dtype: DataType) -> bool:
         """Whether `backward()` on this would take a gradient through a value of type `dtype`."""
-        calls = tape.calls_behind(self.current()) if self.requires_grad else ()
-        return any(x.dtype is dtype and x.origin for call in calls for x in call.inputs)
+        calls = tape.entries_behind(self.current()) if self.requires_grad else ()
+        return any(x.dtype is dtype and x._grad_edge for call in calls for x in call.inputs)
 
     def backward(self, cotangent: Any = None, inputs: Iterable["Tensor"] | None = None) -> None:
         """Add this tensor's gradient to the `.grad` of each variable that it depends on.
@@ -232,7 +231,7 @@ class Tensor(ArrayMethods["Tensor"], Operand):
             inputs: the only variables to add to.
         """
         root = self.current()
-        if root.origin is None:
+        if root._grad_edge is None:
             raise StateError(
                 "backward() on a tensor that depends on no variable with requires_grad; "
                 "was it computed under no_grad(), detached, or are all layers frozen?"
@@ -245,23 +244,23 @@ class Tensor(ArrayMethods["Tensor"], Operand):
                 "or one real number"
             )
         with no_grad():
-            seed = filled(self.session, self.shape, 1, self.dtype)
+            seed = filled(self._context, self.shape, 1, self.dtype)
             if cotangent is not None:
-                seed = as_tensor(cotangent, self.session, self.dtype).detach().astype(self.dtype)
-                check_session(self.session, [seed])
+                seed = as_tensor(cotangent, self._context, self.dtype).detach().astype(self.dtype)
+                check_context(self._context, [seed])
             if seed.shape != self.shape:
                 raise ShapeError(f"backward: a cotangent {seed.shape} for a tensor {self.shape}")
             variables = tape.variables_behind(root) if inputs is None else _variables(inputs)
             found = tape.cotangents([root], [seed], [(variable, 0) for variable in variables])
             gradients = {x: g for x, g in zip(variables, found) if g is not None}
-            with self.session.lock:
+            with self._context.lock:
                 sources = tape.accumulate(gradients)
         if inputs is None:
             sources[0].remember(root)
 
 
 def _on_current_handler(array: Array) -> Tensor:
-    return upload(current_session(), array)
+    return upload(current_context(), array)
 
 
 def _variables(inputs: Iterable[Tensor]) -> list[Tensor]:
@@ -290,10 +289,10 @@ def host_array(data: Any, dtype: DataType | None = None) -> Array:
     return converted(array, dtype)
 
 
-def upload(session: Session, array: Array, number: Scalar | None = None) -> Tensor:
+def upload(context: TensorContext, array: Array, number: Scalar | None = None) -> Tensor:
     descriptor = dense(array.shape, DataType.of(array.dtype))
-    storage = Storage(session.handler.buffer(array, descriptor), number=number)
-    return Tensor.make(session, descriptor, Stored(storage))
+    storage = Storage(context.handler.buffer(array, descriptor), number=number)
+    return Tensor._make(context, descriptor, Stored(storage))
 
 
 def _holds_tensors(data: Any) -> bool:
@@ -302,7 +301,7 @@ def _holds_tensors(data: Any) -> bool:
     )
 
 
-def as_tensor(data: Any, session: Session, dtype: DataType | None = None) -> Tensor:
+def as_tensor(data: Any, context: TensorContext, dtype: DataType | None = None) -> Tensor:
     """A tensor's current value, or a copy of anything else, in `dtype` if that is given."""
     if isinstance(data, Tensor):
         return data.current()
@@ -311,58 +310,58 @@ def as_tensor(data: Any, session: Session, dtype: DataType | None = None) -> Ten
             "a list of tensors is no tensor, and would lose their history; use cw.stack"
         )
     array = host_array(data, dtype)
-    if (recording := modes.recording) is None:
-        return upload(session, array)
-    tensor: Tensor = recording.tensor(recording.array(array))
+    if (tracer := modes.tracer) is None:
+        return upload(context, array)
+    tensor: Tensor = tracer.tensor(tracer.array(array))
     return tensor
 
 
-def as_scalar(value: Scalar, session: Session, dtype: DataType) -> Tensor:
+def as_scalar(value: Scalar, context: TensorContext, dtype: DataType) -> Tensor:
     """A number is an operand, so that one kernel serves all values."""
-    if (recording := modes.recording) is not None:
-        recorded: Tensor = recording.tensor(recording.scalar(value, dtype))
+    if (tracer := modes.tracer) is not None:
+        recorded: Tensor = tracer.tensor(tracer.scalar(value, dtype))
         return recorded
-    scalar: Tensor = session.scalars.get(
+    scalar: Tensor = context.scalars.get(
         (repr(value), dtype),
-        lambda: upload(session, np.array(exactly(value, dtype), dtype.dtype), number=value),
+        lambda: upload(context, np.array(exactly(value, dtype), dtype.dtype), number=value),
     )
     return scalar
 
 
-def filled(session: Session, shape: Shape, value: Scalar, dtype: DataType) -> Tensor:
-    return run(broadcast_to, as_scalar(value, session, dtype), shape=shape)
+def filled(context: TensorContext, shape: Shape, value: Scalar, dtype: DataType) -> Tensor:
+    return run(broadcast_to, as_scalar(value, context, dtype), shape=shape)
 
 
-def session_of(operands: Sequence[Any]) -> Session:
+def context_of(operands: Sequence[Any]) -> TensorContext:
     for operand in operands:
         if isinstance(operand, Tensor):
-            return operand.session
-    return current_session()
+            return operand._context
+    return current_context()
 
 
 def run_all(function: Function, *operands: Any, **options: Any) -> list[Tensor]:
     """A function of nodes, on tensors or arrays. The options must be hashable."""
-    session = session_of(operands)
-    tensors = [as_tensor(operand, session) for operand in operands]
-    return call(Tensor, session, function, tensors, tuple(options.items()))
+    context = context_of(operands)
+    tensors = [as_tensor(operand, context) for operand in operands]
+    return call(Tensor, context, function, tensors, tuple(options.items()))
 
 
 def run(function: Function, *operands: Any, **options: Any) -> Tensor:
-    session = session_of(operands)
-    tensors = [x if type(x) is Tensor else as_tensor(x, session) for x in operands]
-    return call(Tensor, session, function, tensors, tuple(options.items()))[0]
+    context = context_of(operands)
+    tensors = [x if type(x) is Tensor else as_tensor(x, context) for x in operands]
+    return call(Tensor, context, function, tensors, tuple(options.items()))[0]
 
 
 def elementwise(name: str, *operands: Any) -> Tensor:
     """A row of the elementwise table. Within a formula or a kernel, it works on their symbols."""
     values: list[Any] = []
     kinds: list[Any] = [name]
-    session, numbers = None, False
+    context, numbers = None, False
     for x in operands:
         if isinstance(x, Tensor):
             values.append(x.current())
             kinds.append(x.dtype)
-            session = session or x.session
+            context = context or x._context
         elif isinstance(x, NUMBERS):
             values.append(number := plain(x))
             kinds.append((type(number), type(number) is int and number))
@@ -370,17 +369,17 @@ def elementwise(name: str, *operands: Any) -> Tensor:
         elif any(isinstance(each, Symbol) for each in operands):
             return apply(name, *operands)  # type: ignore[no-any-return]
         else:
-            session = session_of(operands)
+            context = context_of(operands)
             return elementwise(
-                name, *[y if isinstance(y, NUMBERS) else as_tensor(y, session) for y in operands]
+                name, *[y if isinstance(y, NUMBERS) else as_tensor(y, context) for y in operands]
             )
-    session, key = session or current_session(), tuple(kinds)
+    context, key = context or current_context(), tuple(kinds)
     options, dtypes = _typings.find(key) or _typings.put(key, _typing(name, values))
     if numbers:
         values = [
-            x if isinstance(x, Tensor) else as_scalar(x, session, d) for x, d in zip(values, dtypes)
+            x if isinstance(x, Tensor) else as_scalar(x, context, d) for x, d in zip(values, dtypes)
         ]
-    return call(Tensor, session, basic.elementwise, values, options)[0]
+    return call(Tensor, context, basic.elementwise, values, options)[0]
 
 
 def _typing(name: str, values: Sequence[Any]) -> tuple[Options, list[DataType]]:

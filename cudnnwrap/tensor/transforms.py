@@ -7,13 +7,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cudnnwrap.core.arguments import Ints, integers
-from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from cudnnwrap.tensor import tape, tree
+from cudnnwrap.base.arguments import Ints, integers
+from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError
+from cudnnwrap.tensor import tree
+from cudnnwrap.tensor.autograd import tape
 from cudnnwrap.tensor.functions.creation import arange, ones_like, zeros_like
 from cudnnwrap.tensor.functions.shaping import stack
 from cudnnwrap.tensor.modes import modes, setting
-from cudnnwrap.tensor.tensor import Tensor, as_tensor, session_of
+from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of
 
 Function = Callable[..., Any]
 
@@ -21,7 +22,7 @@ Function = Callable[..., Any]
 def _tensors(nested: Any) -> tuple[list[Tensor], tree.Structure]:
     leaves: list[Any] = []
     structure = tree.flatten(nested, leaves)
-    return [as_tensor(leaf, session_of(leaves)) for leaf in leaves], structure
+    return [as_tensor(leaf, context_of(leaves)) for leaf in leaves], structure
 
 
 def _like(
@@ -31,7 +32,7 @@ def _like(
     leaves: list[Any] = [given]
     if structure is not None and tree.flatten(given, leaves := []) != structure:
         raise ArgumentError(f"the {what}s are not nested like the values that they belong to")
-    tensors = [as_tensor(x, model.session, model.dtype) for x, model in zip(leaves, models)]
+    tensors = [as_tensor(x, model._context, model.dtype) for x, model in zip(leaves, models)]
     for tensor, model in zip(tensors, models):
         if tensor.shape != model.shape:
             raise ShapeError(f"a {what} of shape {tensor.shape} for a value of {model.shape}")
@@ -40,9 +41,9 @@ def _like(
 
 def _settled(value: Any) -> Any:
     """Without its history, if no variable and no running transform can still want that."""
-    if not isinstance(value, Tensor) or not value.origin:
+    if not isinstance(value, Tensor) or not value._grad_edge:
         return value
-    return value if modes.gradients and tape.is_wanted(value.origin[0]) else value.detach()
+    return value if modes.gradients and tape.is_wanted(value._grad_edge[0]) else value.detach()
 
 
 def vjp(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -68,7 +69,7 @@ def vjp(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, 
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:
         seeds = _like(outputs, output_structure, cotangent, "cotangent")
-        found = tape.cotangents(outputs, seeds, [x.origin for x in inputs], since=level.serial)
+        found = tape.cotangents(outputs, seeds, [x._grad_edge for x in inputs], since=level.serial)
         results = (zeros_like(x) if g is None else _settled(g) for x, g in zip(inputs, found))
         return tuple(tree.rebuild(structure, results))
 
@@ -197,5 +198,5 @@ def gradients(ys: Any, xs: Sequence[Tensor], cotangents: Any = None) -> list[Ten
         if cotangents is None
         else _like(outputs, structure, cotangents, "cotangent")
     )
-    found = tape.cotangents(outputs, seeds, [x.origin or (x, 0) for x in xs])
+    found = tape.cotangents(outputs, seeds, [x._grad_edge or (x, 0) for x in xs])
     return [zeros_like(x) if g is None else g for x, g in zip(xs, found)]

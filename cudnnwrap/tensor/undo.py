@@ -12,18 +12,19 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from cudnnwrap.core.enums import DataType
+from cudnnwrap.base.enums import DataType
 from cudnnwrap.handler import Handler
-from cudnnwrap.tensor import tape, tree
+from cudnnwrap.tensor import tree
+from cudnnwrap.tensor.autograd import tape
+from cudnnwrap.tensor.context import TensorContext, context_for
 from cudnnwrap.tensor.modes import modes, setting
-from cudnnwrap.tensor.session import Session, session_for
 from cudnnwrap.tensor.tensor import Tensor
 from cudnnwrap.tensor.variable import Variable
 
 __all__ = ["back_up", "enable", "is_enabled", "note", "values"]
 
 T = TypeVar("T")
-_enabled = weakref.WeakSet[Session]()
+_enabled = weakref.WeakSet[TensorContext]()
 _serials = itertools.count()
 
 
@@ -35,9 +36,9 @@ class _Earlier(NamedTuple):
     serial: int
 
     def is_outdated(self) -> bool:
-        if modes.recording is not None:
-            return bool(modes.recording.assigned.get(self.variable) != self.recorded)
-        return self.variable.current().buffer() is not self.value.buffer()
+        if modes.tracer is not None:
+            return bool(modes.tracer.assigned.get(self.variable) != self.recorded)
+        return self.variable.current()._buffer() is not self.value._buffer()
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +53,8 @@ class _Note:
 
 def enable(handler: Handler) -> None:
     """Keep earlier values on `handler` from now on. In a plain call each costs a copy."""
-    _enabled.add(session := session_for(handler))
-    session.keeps_earlier_values = True
+    _enabled.add(context := context_for(handler))
+    context.keeps_earlier_values = True
 
 
 def is_enabled() -> bool:
@@ -65,12 +66,12 @@ def values(variables: Iterable[object]) -> list[_Earlier]:
     """The present values of those of `variables` that are Variables, for a later `note`."""
     if not is_enabled():
         return []
-    assigned = {} if modes.recording is None else modes.recording.assigned
+    assigned = {} if modes.tracer is None else modes.tracer.assigned
     return [
         _Earlier(x, x.detach(), assigned.get(x), next(_serials))
         for x in variables
         if isinstance(x, Variable)
-        and (modes.autocast is DataType.FLOAT16 or x.session.keeps_earlier_values)
+        and (modes.autocast is DataType.FLOAT16 or x._context.keeps_earlier_values)
     ]
 
 
@@ -83,8 +84,8 @@ def note(output: T, earlier: Sequence[_Earlier]) -> T:
         if type(leaf) is not Tensor or not leaf.dtype.is_inexact or leaf.is_symbolic:
             return leaf
         result = leaf.detach()
-        result.origin = tape.Call([leaf], 1, _Note(outdated), (lambda same: same, ())), 0
-        result.readings = leaf.readings
+        result._grad_edge = tape.TapeEntry([leaf], 1, _Note(outdated), (lambda same: same, ())), 0
+        result._versions = leaf._versions
         return result
 
     result: T = tree.mapped(noted, output)
@@ -96,13 +97,13 @@ def back_up(loss: Tensor, done: Iterable[Variable] = ()) -> tuple[Variable, ...]
 
     The `backup` of each is then a Variable with its value before the first of these writes.
     """
-    pulls = [call.pull for call in tape.calls_behind(loss.current())]
+    pulls = [call.pull for call in tape.entries_behind(loss.current())]
     earlier = [each for pull in pulls if isinstance(pull, _Note) for each in pull.earlier]
     seen, found = set(done), []
     for variable, value, _, _ in sorted(earlier, key=lambda each: each.serial):
         if variable not in seen:
             if variable.backup is None:
-                with setting("recording", None):
+                with setting("tracer", None):
                     zeros = np.zeros(variable.shape, variable.dtype)
                     variable.backup = Variable(zeros, None, False, handler=variable.handler)
             variable.backup.assign(value)

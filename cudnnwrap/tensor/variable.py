@@ -7,24 +7,24 @@ from typing import Any, Self
 
 import numpy as np
 
-from cudnnwrap.core.buffer import require_buffer
-from cudnnwrap.core.descriptors import channels_last, dense
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
-from cudnnwrap.core.exchange import View
+from cudnnwrap.base.descriptors import TensorDescriptor, channels_last, dense
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from cudnnwrap.graph.composed import indexing
 from cudnnwrap.graph.defaults import defaults
 from cudnnwrap.graph.node import Node, placeholder
 from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.graph.program import Program
 from cudnnwrap.handler import Handler
+from cudnnwrap.runtime.buffer import require_buffer
+from cudnnwrap.runtime.exchange import ExportedArray
+from cudnnwrap.tensor.autograd.tape import Gradient
+from cudnnwrap.tensor.context import Storage, context_for
+from cudnnwrap.tensor.impl import Function, Options, Stored, as_tuple, check_context
 from cudnnwrap.tensor.indexing import resolve_key
 from cudnnwrap.tensor.modes import modes, no_grad
-from cudnnwrap.tensor.readings import NO_READINGS, Reading
-from cudnnwrap.tensor.session import Storage, session_for
-from cudnnwrap.tensor.tape import Gradient
-from cudnnwrap.tensor.tensor import Tensor, as_tensor, host_array, session_of
-from cudnnwrap.tensor.value import Function, Options, Stored, as_tuple, check_session
+from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of, host_array
+from cudnnwrap.tensor.versions import NO_VERSIONS, VariableVersion
 
 flags_version = ctypes.c_uint64()
 """Counts the writes to any variable's flags, so that `jit` need not read them at every call."""
@@ -32,8 +32,8 @@ flags_version = ctypes.c_uint64()
 
 def _in_place(name: str) -> Any:
     def operator(self: "Variable", other: Any) -> "Variable":
-        with no_grad(), self.session.lock:
-            return self.assign(self.apply(name, self, other))
+        with no_grad(), self._context.lock:
+            return self.assign(self._apply(name, self, other))
 
     return operator
 
@@ -46,7 +46,15 @@ class Variable(Tensor):
     current one.
     """
 
-    __slots__ = ("_frozen", "_gradient", "_requires_grad", "_retired", "backup", "lent", "memory")
+    __slots__ = (
+        "_frozen",
+        "_gradient",
+        "_memory",
+        "_requires_grad",
+        "_retired",
+        "_shared_storage",
+        "backup",
+    )
 
     def __init__(
         self,
@@ -57,36 +65,41 @@ class Variable(Tensor):
         name: str | None = None,
         handler: Handler | None = None,
     ) -> None:
-        if modes.recording is not None:
+        if modes.tracer is not None:
             raise StateError(
                 "a Variable, layer or trainer cannot be made while jit records, since later calls "
                 "would not make a new one; make it outside the function"
             )
         with no_grad():  # a new variable has no history, so a tensor may become an array
             array = host_array(data, None if dtype is None else DataType.of(dtype))
-        self.session = session_for(handler) if handler else session_of([data])
-        self.origin = None
+        self._context = context_for(handler) if handler else context_of([data])
+        self._grad_edge = None
         # Variables of many dimensions are filters, which the convolutions want channels-last.
         order = channels_last(array.ndim) if array.ndim > 3 else None
-        self.descriptor = dense(array.shape, DataType.of(array.dtype), order)
-        nbytes = self.descriptor.nbytes
+        self._descriptor = dense(array.shape, DataType.of(array.dtype), order)
+        nbytes = self._descriptor.nbytes
         memory = defaults.now.variable_allocator(self.handler, nbytes)
-        require_buffer(memory, self.session.flag.runtime, nbytes, "the allocator's result")
-        self.memory, self.name, self.variable = memory.slice(0, nbytes), name, None
-        self.memory.write(array, self.descriptor)
+        require_buffer(memory, self._context.flag.runtime, nbytes, "the allocator's result")
+        self._memory, self.name, self._variable = memory.slice(0, nbytes), name, None
+        self._memory.write(array, self._descriptor)
         self.backup: Variable | None = None
         """An earlier value, which `cw.undo.back_up` keeps for a step that may be skipped."""
-        self.lent: weakref.ref[Storage] | None = None
+        self._shared_storage: weakref.ref[Storage] | None = None
         """The storage of the tensors that still share this variable's memory."""
-        self.readings = NO_READINGS
+        self._versions = NO_VERSIONS
         self._gradient, self._retired, self._frozen = Gradient(), False, False
-        self.session.gradients.add(self._gradient)
+        self._context.gradients.add(self._gradient)
         self.requires_grad = self.dtype.is_inexact if requires_grad is None else requires_grad
 
     @property
     def dtype(self) -> DataType:  # type: ignore[override]
         """It cannot be set; `copy(dtype)` makes a variable of another type."""
-        return self.descriptor.dtype
+        return self._descriptor.dtype
+
+    @property
+    def descriptor(self) -> TensorDescriptor:
+        """How it lies in memory. With four or more dimensions that is channels-last."""
+        return self._descriptor
 
     @Tensor.data.setter  # type: ignore[attr-defined,untyped-decorator]
     def data(self, value: Any) -> None:
@@ -130,8 +143,8 @@ class Variable(Tensor):
     @property
     def gradient(self) -> Gradient:
         """For trainers: the slot that holds `grad`, and the calls of `backward()` behind it."""
-        recording = modes.recording
-        return self._gradient if recording is None else recording.gradient(self, self._gradient)
+        tracer = modes.tracer
+        return self._gradient if tracer is None else tracer.gradient(self, self._gradient)
 
     @property
     def grad(self) -> Tensor | None:
@@ -145,8 +158,8 @@ class Variable(Tensor):
         if value is None:
             slot.tensor, slot.sources = None, ()
             return
-        tensor = as_tensor(value, self.session, self.dtype).detach().astype(self.dtype)
-        check_session(self.session, [tensor])
+        tensor = as_tensor(value, self._context, self.dtype).detach().astype(self.dtype)
+        check_context(self._context, [tensor])
         if tensor.shape != self.shape:
             raise ShapeError(f"a gradient of shape {tensor.shape} for a variable of {self.shape}")
         slot.tensor = tensor
@@ -161,19 +174,21 @@ class Variable(Tensor):
         return tensor
 
     def current(self) -> Tensor:
-        if (recording := modes.recording) is not None:
-            value: Tensor = recording.tensor(recording.value(self))
+        if (tracer := modes.tracer) is not None:
+            value: Tensor = tracer.tensor(tracer.value(self))
         else:
-            with self.session.lock:
-                storage = self.lent() if self.lent else None
+            with self._context.lock:
+                storage = self._shared_storage() if self._shared_storage else None
                 if storage is None or not storage.borrowed:
-                    self.lent = weakref.ref(storage := Storage(self.memory, borrowed=True))
-                self.readings = self.readings or frozenset([Reading(self.name)])
-            value = Tensor.make(self.session, self.descriptor, Stored(storage))
-            value.readings = self.readings
-        value.variable = self
+                    self._shared_storage = weakref.ref(
+                        storage := Storage(self._memory, borrowed=True)
+                    )
+                self._versions = self._versions or frozenset([VariableVersion(self.name)])
+            value = Tensor._make(self._context, self._descriptor, Stored(storage))
+            value._versions = self._versions
+        value._variable = self
         if self._requires_grad and modes.gradients:
-            value.origin = self, 0
+            value._grad_edge = self, 0
         return value
 
     def __pos__(self) -> Any:
@@ -191,28 +206,28 @@ class Variable(Tensor):
         slots = {"_frozen": self._frozen}
         return Variable, (self.numpy(), None, self.requires_grad), (None, slots)
 
-    def _view(self) -> View:
-        self.current().check_readable()
-        self.reclaim()
-        return self.memory.view(self.descriptor)
+    def _view(self) -> ExportedArray:
+        self.current()._check_readable()
+        self._before_write()
+        return self._memory.view(self._descriptor)
 
-    def reclaim(self) -> None:
+    def _before_write(self) -> None:
         """Before a write: whatever shares this variable's memory moves to a copy."""
         for source in self._gradient.sources:
             source.release()
-        if (storage := self.lent() if self.lent else None) is not None:
+        if (storage := self._shared_storage() if self._shared_storage else None) is not None:
             storage.stop_borrowing(self.handler)
-        for reading in self.readings:
+        for reading in self._versions:
             reading.outdated = True
-        self.lent, self.readings = None, NO_READINGS
+        self._shared_storage, self._versions = None, NO_VERSIONS
 
     def assign(self, value: Any) -> Self:
         """Write a value of this shape, or a single number. No derivative flows through this."""
-        if isinstance(value, np.ndarray) and value.shape == self.shape and modes.recording is None:
+        if isinstance(value, np.ndarray) and value.shape == self.shape and modes.tracer is None:
             array = host_array(value, self.dtype)  # a plain copy, for which no kernel is compiled
-            self.session.raise_fault()
-            self.reclaim()
-            self.memory.write(array, self.descriptor)
+            self._context.raise_fault()
+            self._before_write()
+            self._memory.write(array, self._descriptor)
             return self
         tensor = self._operand(value)
         if tensor.shape not in (self.shape, ()):
@@ -225,7 +240,7 @@ class Variable(Tensor):
         update(indexing.put, [self], self._operand(value), *indices, key=resolved)
 
     def _operand(self, value: Any) -> Tensor:
-        tensor = as_tensor(value, self.session, self.dtype)
+        tensor = as_tensor(value, self._context, self.dtype)
         if (tensor.dtype.is_inexact, tensor.dtype.is_complex) > (
             self.dtype.is_inexact,
             self.dtype.is_complex,
@@ -263,25 +278,25 @@ def update(
         raise ArgumentTypeError("update writes to one or more Variables")
     if len(set(map(id, variables))) < len(variables):
         raise ArgumentError("update was given the same variable twice")
-    session = variables[0].session
-    tensors = [as_tensor(operand, session) for operand in operands]
-    check_session(session, [*variables, *tensors])
+    context = variables[0]._context
+    tensors = [as_tensor(operand, context) for operand in operands]
+    check_context(context, [*variables, *tensors])
 
     count, given = len(variables), tuple(options.items())
-    if (recording := modes.recording) is not None:
+    if (tracer := modes.tracer) is not None:
         settings = ("formula", formula), ("count", count), ("options", given)
-        numbers = [*map(recording.value, variables), *map(recording.number_of, tensors)]
-        recording.assigned.update(zip(variables, recording.apply(_new_values, numbers, settings)))
+        numbers = [*map(tracer.value, variables), *map(tracer.number_of, tensors)]
+        tracer.assigned.update(zip(variables, tracer.apply(_new_values, numbers, settings)))
         return
 
     def compile() -> Program:
         inputs = [placeholder(descriptor) for descriptor in descriptors]
         values = _new_values(*inputs, formula=formula, count=count, options=given)
-        return Program(session.handler, inputs, (), list(zip(inputs, values)))
+        return Program(context.handler, inputs, (), list(zip(inputs, values)))
 
-    descriptors = tuple([x.descriptor for x in (*variables, *tensors)])
+    descriptors = tuple([x._descriptor for x in (*variables, *tensors)])
     key = formula, count, given, descriptors
-    program = session.programs.get(key, compile)
+    program = context.programs.get(key, compile)
     for variable in variables:
-        variable.reclaim()
-    session.run(program, [*(x.memory for x in variables), *(x.buffer() for x in tensors)])
+        variable._before_write()
+    context.run(program, [*(x._memory for x in variables), *(x._buffer() for x in tensors)])

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import cudnnwrap as cw
 from layers.cli import doctor, inspect, predict, train
-from layers.stopping import Terminated
+from layers.training.stopping import Terminated
 
 
 def main(argv: Sequence[str] | None = None) -> int:

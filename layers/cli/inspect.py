@@ -5,7 +5,7 @@ from pathlib import Path
 
 import cudnnwrap as cw
 from layers.cli import pictures, results, runs
-from layers.inspection import activations
+from layers.nn.inspection import activations
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,8 +7,8 @@ from PIL import Image, ImageDraw
 
 import cudnnwrap as cw
 from layers.data import Dataset
-from layers.evaluation import predict
-from layers.layer import Layer
+from layers.nn.layer import Layer
+from layers.training.evaluation import predict
 
 _COLUMNS, _ROWS, _TILE, _MARGIN, _CAPTION = 8, 4, 84, 6, 28
 _RIGHT, _WRONG = (0, 110, 50), (200, 0, 0)

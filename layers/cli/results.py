@@ -12,8 +12,8 @@ from PIL import Image
 import cudnnwrap as cw
 from layers.cli import pictures, runs
 from layers.data import Dataset
-from layers.layer import Layer
-from layers.outputs import CHECKPOINT, Outputs, recorded_in
+from layers.files.outputs import CHECKPOINT, Outputs, recorded_in
+from layers.nn.layer import Layer
 
 METRICS = "metrics.json"
 SHEETS: dict[str, Callable[[Layer, Dataset], Image.Image]] = {

@@ -10,10 +10,10 @@ import safetensors
 
 import cudnnwrap as cw
 from layers import data, models
-from layers.checkpoints import CheckpointError, load
-from layers.layer import Layer
-from layers.outputs import CHECKPOINT
+from layers.files.outputs import CHECKPOINT
+from layers.nn.layer import Layer
 from layers.state import Array
+from layers.training.checkpoints import CheckpointError, load
 
 MAPS, HIDDEN_MAPS = "maps", ".maps"
 _BY_CHANNELS: dict[str, Callable[[int, int], Layer]] = {

@@ -11,18 +11,18 @@ from typing import Any
 
 import cudnnwrap as cw
 from layers import data, models
-from layers.checkpoints import CheckpointError, load, require_writable
 from layers.cli import results, runs
 from layers.data import first_release
-from layers.fitting import fit
-from layers.layer import Layer
-from layers.linear import Linear
-from layers.outputs import CHECKPOINT
-from layers.parallel import DataParallel
+from layers.files.outputs import CHECKPOINT
+from layers.nn.layer import Layer
+from layers.nn.linear import Linear
 from layers.state import StateMismatchError
-from layers.team import Team
 from layers.trainers.adam import Adam
 from layers.trainers.schedules import OneCycleLR
+from layers.training.checkpoints import CheckpointError, load, require_writable
+from layers.training.fit import fit
+from layers.training.parallel import DataParallel
+from layers.training.process_group import ProcessGroup
 
 _DEFAULTS: dict[str, Any] = {
     **{"data": None, "model": "cnn", "weights": None, "freeze": False, "size": None},
@@ -82,7 +82,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     started = time.perf_counter()
-    team = Team(world := cw.distributed.init())
+    process_group = ProcessGroup(world := cw.distributed.init())
     resumed = _resumed_folder(arguments)
     options, reading = _options(arguments, resumed)
     reading |= {"augment": options.augment, "splits": options.splits, "seed": options.seed}
@@ -90,26 +90,26 @@ def run(arguments: argparse.Namespace) -> int:
         train, test = data.load(options.data, **reading) if options.data else data.sample(**reading)
         shape = train.images.shape[1:]
         if options.batch_size is None:
-            options.batch_size = _batch_size(train, bool(options.weights), team.size)
+            options.batch_size = _batch_size(train, bool(options.weights), process_group.size)
         stored = resumed or (Path(options.weights) if options.weights else None)
         net = runs.build(options.model, shape, len(train.classes), stored)
         if options.weights and not resumed:
             _take_weights(net, Path(options.weights), options.freeze, shape)
-        out = resumed or team.leader(
+        out = resumed or process_group.leader(
             lambda: _output_folder(arguments.out, arguments.overwrite, options.weights)
         )
-        team.leader(lambda: results.adopt_unrecorded(out, test, handler.device))
+        process_group.leader(lambda: results.adopt_unrecorded(out, test, handler.device))
         checkpoint, half = out / CHECKPOINT, runs.half_type(handler)
-        if team.leads:
+        if process_group.leads:
             print(
                 f"Training on {handler.device} ({handler.info.name}) in {half or 'float32'}"
-                + f", as one of {team.size} ranks" * (team.size > 1)
+                + f", as one of {process_group.size} ranks" * (process_group.size > 1)
                 + f": {options.model}, {len(train):,} images of {shape[1]} x {shape[2]}, "
                 f"{len(train.classes)} classes",
                 flush=True,
             )
         adam = Adam(net.parameters())
-        trainer = DataParallel(adam, world) if team.size > 1 else adam
+        trainer = DataParallel(adam, world) if process_group.size > 1 else adam
         steps = options.epochs * train.batch_count(options.batch_size)
         written_before = _written(checkpoint)
         with cw.autocast(half):
@@ -117,16 +117,16 @@ def run(arguments: argparse.Namespace) -> int:
                 history = fit(
                     *(net, trainer, train, options.epochs, options.batch_size, test),
                     schedule=OneCycleLR(trainer, options.lr, steps),
-                    callbacks=[lambda _: results.remove(out)] if team.leads else [],
+                    callbacks=[lambda _: results.remove(out)] if process_group.leads else [],
                     checkpoint=checkpoint,
                     resume=bool(resumed),
                     extra={"options": vars(options), "shape": shape},
                 )
             except KeyboardInterrupt:
-                if team.leads:
+                if process_group.leads:
                     _after_interrupt(out, _written(checkpoint) != written_before, bool(resumed))
                 raise
-            if not team.leads:
+            if not process_group.leads:
                 return 0
             sheets = {name: draw(net, test) for name, draw in results.SHEETS.items()}
 
@@ -134,7 +134,7 @@ def run(arguments: argparse.Namespace) -> int:
         "test_accuracy": history.accuracy[-1],
         "device": handler.device,
         "device_name": handler.info.name,
-        "ranks": team.size,
+        "ranks": process_group.size,
         "seconds": time.perf_counter() - started,
         "train_loss": history.loss,
         **vars(options),

@@ -10,7 +10,7 @@ from pathlib import Path
 from PIL import Image, UnidentifiedImageError
 
 from layers.data.errors import DataError, reading
-from layers.outputs import CHECKPOINT, recorded_in
+from layers.files.outputs import CHECKPOINT, recorded_in
 
 # Some need a Pillow plugin. They are listed so that they raise, and do not go missing unseen.
 _SUFFIXES = (

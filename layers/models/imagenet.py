@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from layers.convolution import Conv2d
 from layers.init import kaiming_normal_
+from layers.nn.convolution import Conv2d
 
 
 def imagenet_preprocessing() -> dict[str, Any]:

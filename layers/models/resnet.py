@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import cudnnwrap as cw
-from layers.containers import Sequential
-from layers.layer import Layer
-from layers.linear import Linear
 from layers.models.imagenet import he_convolution, imagenet_preprocessing
-from layers.normalization import BatchNorm2d
-from layers.pooling import MaxPool2d
+from layers.nn.containers import Sequential
+from layers.nn.layer import Layer
+from layers.nn.linear import Linear
+from layers.nn.normalization import BatchNorm2d
+from layers.nn.pooling import MaxPool2d
 
 
 class Block(Layer):

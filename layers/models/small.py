@@ -3,15 +3,15 @@
 import numpy as np
 
 import cudnnwrap as cw
-from layers.activation import ReLU
-from layers.containers import Sequential
-from layers.convolution import Conv2d
-from layers.dropout import Dropout
-from layers.layer import Layer
-from layers.linear import Linear
-from layers.normalization import BatchNorm2d
-from layers.pooling import AdaptiveAvgPool2d, MaxPool2d
-from layers.shaping import Flatten
+from layers.nn.activation import ReLU
+from layers.nn.containers import Sequential
+from layers.nn.convolution import Conv2d
+from layers.nn.dropout import Dropout
+from layers.nn.layer import Layer
+from layers.nn.linear import Linear
+from layers.nn.normalization import BatchNorm2d
+from layers.nn.pooling import AdaptiveAvgPool2d, MaxPool2d
+from layers.nn.shaping import Flatten
 
 _MOST_CELLS = 32 * 32
 """Of the last feature map, for a picture of 128 x 128. Each costs 8,192 weights."""

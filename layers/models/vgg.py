@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from layers.activation import ReLU
-from layers.containers import Sequential
-from layers.dropout import Dropout
-from layers.layer import Layer
-from layers.linear import Linear
 from layers.models.imagenet import he_convolution, imagenet_preprocessing
-from layers.pooling import AdaptiveAvgPool2d, MaxPool2d
-from layers.shaping import Flatten
+from layers.nn.activation import ReLU
+from layers.nn.containers import Sequential
+from layers.nn.dropout import Dropout
+from layers.nn.layer import Layer
+from layers.nn.linear import Linear
+from layers.nn.pooling import AdaptiveAvgPool2d, MaxPool2d
+from layers.nn.shaping import Flatten
 
 
 class VGG(Layer):

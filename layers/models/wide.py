@@ -1,15 +1,15 @@
 """Wide residual networks for small pictures (Zagoruyko and Komodakis, 2016)."""
 
 import cudnnwrap as cw
-from layers.activation import ReLU
-from layers.containers import Residual, Sequential
-from layers.dropout import Dropout
-from layers.layer import Layer
-from layers.linear import Linear
 from layers.models.imagenet import he_convolution
-from layers.normalization import BatchNorm2d
-from layers.pooling import AdaptiveAvgPool2d
-from layers.shaping import Flatten
+from layers.nn.activation import ReLU
+from layers.nn.containers import Residual, Sequential
+from layers.nn.dropout import Dropout
+from layers.nn.layer import Layer
+from layers.nn.linear import Linear
+from layers.nn.normalization import BatchNorm2d
+from layers.nn.pooling import AdaptiveAvgPool2d
+from layers.nn.shaping import Flatten
 
 
 def wide_resnet(

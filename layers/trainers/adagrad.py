@@ -3,7 +3,7 @@
 from typing import Unpack
 
 import cudnnwrap as cw
-from layers.trainers.group import Group, Parameters
+from layers.trainers.group import Parameters, ParamGroup
 from layers.trainers.settings import Options
 from layers.trainers.trainer import Trainer
 from layers.trainers.update import Rule
@@ -31,10 +31,10 @@ class Adagrad(Trainer):
         }
         super().__init__(params, settings, options)
 
-    def _prepare(self, group: Group) -> None:
+    def _prepare(self, group: ParamGroup) -> None:
         group.keep_moments("sum", start=group["initial_accumulator_value"])
 
-    def _rule(self, group: Group) -> Rule:
+    def _rule(self, group: ParamGroup) -> Rule:
         rate = cw.updates.adagrad_rate(group.steps, group.learning_rate, group["lr_decay"])
         return Rule(cw.updates.adagrad, (rate,), ("eps",))
 
@@ -54,8 +54,8 @@ class Adadelta(Trainer):
         settings = {"lr": lr, "rho": rho, "eps": eps, "weight_decay": weight_decay}
         super().__init__(params, settings, options)
 
-    def _prepare(self, group: Group) -> None:
+    def _prepare(self, group: ParamGroup) -> None:
         group.keep_moments("square_avg", "acc_delta")
 
-    def _rule(self, group: Group) -> Rule:
+    def _rule(self, group: ParamGroup) -> Rule:
         return Rule(cw.updates.adadelta, (group.learning_rate,), ("rho", "eps"))

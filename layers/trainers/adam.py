@@ -3,7 +3,7 @@
 from typing import Unpack
 
 import cudnnwrap as cw
-from layers.trainers.group import Group, Parameters
+from layers.trainers.group import Parameters, ParamGroup
 from layers.trainers.settings import Options
 from layers.trainers.trainer import Trainer
 from layers.trainers.update import Rule
@@ -31,10 +31,10 @@ class Adam(Trainer):
         }
         super().__init__(params, settings, options)
 
-    def _prepare(self, group: Group) -> None:
+    def _prepare(self, group: ParamGroup) -> None:
         group.keep_moments("exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * group["amsgrad"])
 
-    def _rule(self, group: Group) -> Rule:
+    def _rule(self, group: ParamGroup) -> Rule:
         betas = group.settings["beta1"], group.settings["beta2"]
         scales = cw.updates.adam_scales(group.steps, group.learning_rate, *betas)
         formula = cw.updates.amsgrad if "max_exp_avg_sq" in group.moment_names else cw.updates.adam
@@ -56,5 +56,5 @@ class AdamW(Adam):
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, **options)
 
-    def _rule(self, group: Group) -> Rule:
+    def _rule(self, group: ParamGroup) -> Rule:
         return super()._rule(group)._replace(decoupled=True)

@@ -17,7 +17,7 @@ _ON_DEVICE = "lr", "momentum", "beta1", "beta2"
 _FOR_GOOD = "params", "amsgrad", "nesterov", "initial_accumulator_value"
 
 
-class Group:
+class ParamGroup:
     """Parameters that share their settings, which are read and set as `group["lr"]`."""
 
     def __init__(
@@ -98,7 +98,7 @@ class Group:
             raise cw.ArgumentError(f"a group has {', '.join(self.names)}; got {name!r}")
 
 
-def groups_of(params: Parameters, defaults: Mapping[str, Any]) -> tuple[Group, ...]:
+def groups_of(params: Parameters, defaults: Mapping[str, Any]) -> tuple[ParamGroup, ...]:
     given = _listed(params)
     entries = given if given and all(isinstance(x, Mapping) for x in given) else [{"params": given}]
     members: list[tuple[cw.Variable, ...]] = []
@@ -121,7 +121,9 @@ def groups_of(params: Parameters, defaults: Mapping[str, Any]) -> tuple[Group, .
     if len(set(handlers)) > 1:
         raise cw.ArgumentError("these parameters are on two handlers; give each its own trainer")
     return tuple(
-        Group(variables, {name: entry.get(name, x) for name, x in defaults.items()}, handlers[0])
+        ParamGroup(
+            variables, {name: entry.get(name, x) for name, x in defaults.items()}, handlers[0]
+        )
         for variables, entry in zip(members, entries)
     )
 

@@ -3,7 +3,7 @@
 from typing import Unpack
 
 import cudnnwrap as cw
-from layers.trainers.group import Group, Parameters
+from layers.trainers.group import Parameters, ParamGroup
 from layers.trainers.settings import Options
 from layers.trainers.trainer import Trainer
 from layers.trainers.update import Rule
@@ -31,13 +31,13 @@ class SGD(Trainer):
         }
         super().__init__(params, settings, options)
 
-    def _prepare(self, group: Group) -> None:
+    def _prepare(self, group: ParamGroup) -> None:
         if group["nesterov"] and (group["dampening"] or not group["momentum"]):
             raise cw.ArgumentError("nesterov needs a momentum, and no dampening")
         if group["momentum"]:
             group.momentum()
 
-    def _rule(self, group: Group) -> Rule:
+    def _rule(self, group: ParamGroup) -> Rule:
         if not group.moment_names:
             return Rule(cw.updates.sgd, (group.learning_rate,))
         rates = group.learning_rate, group.settings["momentum"], group.steps

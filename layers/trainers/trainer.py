@@ -8,7 +8,7 @@ import numpy as np
 import cudnnwrap as cw
 from layers.state import Stateful
 from layers.trainers.accumulation import Accumulator, Wanted
-from layers.trainers.group import Group, Parameters, groups_of
+from layers.trainers.group import Parameters, ParamGroup, groups_of
 from layers.trainers.limits import Gradients, clipped_by_norm, clipped_by_value
 from layers.trainers.loss_scale import LossScale
 from layers.trainers.settings import Options, flag, positive, widened
@@ -60,11 +60,11 @@ class Trainer(Stateful):
         """What the forward passes of the coming step wrote, such as running statistics."""
         self._prepare_for_skips()
 
-    def _prepare(self, group: Group) -> None:
+    def _prepare(self, group: ParamGroup) -> None:
         """Check the group's settings, and make the moments that they need."""
         raise NotImplementedError
 
-    def _rule(self, group: Group) -> Rule:
+    def _rule(self, group: ParamGroup) -> Rule:
         """The rule for this step, which `group.steps` already counts."""
         raise NotImplementedError
 
@@ -209,7 +209,7 @@ class Trainer(Stateful):
         taken = {parameter: parameter.take_grad() for parameter in self.parameters}
         return {x: g for x, g in taken.items() if g is not None and x.requires_grad}
 
-    def _apply(self, group: Group, gradients: Gradients, wanted: Wanted) -> None:
+    def _apply(self, group: ParamGroup, gradients: Gradients, wanted: Wanted) -> None:
         moving = np.array([x in gradients for x in group.parameters], bool)
         if not moving.any():
             return

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import cudnnwrap as cw
-from layers.trainers.group import Group
+from layers.trainers.group import ParamGroup
 from layers.trainers.settings import Projection, widened
 
 
@@ -20,7 +20,7 @@ class Rule(NamedTuple):
 
 
 def update(
-    group: Group, index: int, rule: Rule, gradient: cw.Tensor, wanted: cw.Tensor | None
+    group: ParamGroup, index: int, rule: Rule, gradient: cw.Tensor, wanted: cw.Tensor | None
 ) -> None:
     """If `wanted` is given, the device decides by it whether anything changes."""
     parameter, master = group.parameters[index], group.masters[index]

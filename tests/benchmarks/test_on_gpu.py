@@ -17,7 +17,7 @@ from benchmarks.on_gpu import plugin, runner, suite, timings
 from benchmarks.on_gpu.report import Report
 from benchmarks.on_gpu.runner import Runner, Status
 from benchmarks.workloads import WORKLOADS
-from tests.checks.tools import need_compiler, need_cuda_wheels
+from tests.tools import need_compiler, need_cuda_wheels
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="on_gpu needs Linux")
 
@@ -185,12 +185,12 @@ def test_every_file_starts_before_any_has_its_second_part():
 
 
 def test_the_tests_that_stay_on_the_cpu_exist():
-    source = "".join(path.read_text() for path in ROOT.glob("tests/t*/test_*.py"))
+    source = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
     assert set(re.findall(r"def (test_\w+)", source)) >= plugin.STAY_ON_THE_CPU
 
 
 def test_the_headline_is_timed_first_and_every_row_once():
-    headline, rest = timings.in_order("cuda")
+    headline, rest = timings.toposort("cuda")
     assert [timing.name for timing in headline] == [
         f"timing resnet50, bfloat16, {side}" for side in ("cudnnwrap jit", "PyTorch eager")
     ]
@@ -209,11 +209,11 @@ def test_a_rehearsal_in_the_background_names_a_fault_and_a_hang(tmp_path):
     # These two have the `cpu` fixture, so the plants also show that they have moved to the card.
     faulty, hanging = "test_nested_arguments_and_results", "test_an_object_as_argument"
     later = "test_a_failed_recording_changes_nothing"
-    command = [sys.executable, "-m", "tests.standin"]
+    command = [sys.executable, "-m", "tests.fake_gpu"]
     command += ["--plant", f"cuLaunchKernel:1:fault@{faulty}"]
     command += ["--plant", f"cuLaunchKernel:1:hang@{hanging}"]
     command += [sys.executable, "-m", "benchmarks.on_gpu", "--device", "cuda", "--out", tmp_path]
-    command += ["--patience", "25", "--only", "tests/tensors/test_jit.py", "device properties"]
+    command += ["--patience", "25", "--only", "tests/tensor/jit/test_jit.py", "device properties"]
     environment = os.environ | {"PYTEST_ADDOPTS": f"-k '{faulty} or {hanging} or {later}'"}
     in_the_background = ["sh", "-c", 'nohup "$@" & wait $!', "sh", *command]
     assert subprocess.call(in_the_background, cwd=ROOT, env=environment) == 1
@@ -222,9 +222,9 @@ def test_a_rehearsal_in_the_background_names_a_fault_and_a_hang(tmp_path):
     assert report.startswith("# A rehearsal, and no GPU result")
     assert "The run has ended. Failures: 2." in report and "1 failed, 1 hung, 1 passed" in report
     sections = dict(text.split("\n", 1) for text in report.split("\n### ")[1:])
-    fault = sections[f"FAILED: tests/tensors/test_jit.py::{faulty}"]
+    fault = sections[f"FAILED: tests/tensor/jit/test_jit.py::{faulty}"]
     assert f"in {faulty}" in fault and "cuLaunchKernel failed: CUDA_ERROR_ILLEGAL_ADDRESS" in fault
-    hang = sections[f"HUNG: tests/tensors/test_jit.py::{hanging}"]
+    hang = sections[f"HUNG: tests/tensor/jit/test_jit.py::{hanging}"]
     assert f"in {hanging}" in hang and re.search(r'cudnnwrap/cuda/\w+\.py", line \d+ in ', hang)
     assert "ILLEGAL_ADDRESS" in log_of(tmp_path) and f"in {hanging}" in log_of(tmp_path)
     assert sorted(os.listdir(tmp_path)) == ["device-properties.json", "log-1.txt", "report.md"]

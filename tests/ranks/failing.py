@@ -9,7 +9,7 @@ import layers
 from tests.ranks.training import network, pictures
 
 how, path = sys.argv[1:]
-world, advance, epochs = cw.distributed.init(), layers.progress.Progress.advance, []
+world, advance, epochs = cw.distributed.init(), layers.training.progress.Progress.advance, []
 
 
 def failing(*arguments):
@@ -20,7 +20,7 @@ def failing(*arguments):
     advance(*arguments)
 
 
-layers.progress.Progress.advance = failing
+layers.training.progress.Progress.advance = failing
 with cw.Handler("cpu"):
     net = network(0)
     trainer = layers.DataParallel(layers.SGD(net.parameters()), world)

@@ -21,11 +21,11 @@ CHECKS = {
 
 
 @contextlib.contextmanager
-def standing_in(card):
-    from tests.standin import StandIn  # noqa: PLC0415  (slow, and most jobs need none)
+def fake_gpug_in(card):
+    from tests.fake_gpu import FakeGPU  # noqa: PLC0415  (slow, and most jobs need none)
 
     os.environ["CUDA_VISIBLE_DEVICES"] = str(card)  # as Slurm gives each rank one card
-    with StandIn().installed() as device:
+    with FakeGPU().installed() as device:
         try:
             yield device
         finally:
@@ -50,7 +50,7 @@ def run_checks(world, device, names):
 def main(device, *names):
     warnings.simplefilter("error")
     world = cw.distributed.init()
-    with standing_in(world.rank) if device == "standin" else contextlib.nullcontext():
+    with fake_gpug_in(world.rank) if device == "fake_gpu" else contextlib.nullcontext():
         run_checks(world, "cpu" if device == "cpu" else "cuda", names or CHECKS)
 
 

@@ -33,14 +33,14 @@ def on_the_cpu(world):
         print("raised twice", flush=True)
 
 
-def on_the_stand_in(world):
-    from tests.ranks.job import standing_in  # noqa: PLC0415  (slow, and the CPU needs none)
+def on_the_fake_gpu(world):
+    from tests.ranks.job import fake_gpug_in  # noqa: PLC0415  (slow, and the CPU needs none)
 
     def before_call(name):
         if name == where:
             hang() if world.rank else cw.distributed.init(timeout=2)
 
-    with standing_in(world.rank) as device, cw.Handler("cuda"):
+    with fake_gpug_in(world.rank) as device, cw.Handler("cuda"):
         device._ledger.before_call = before_call
         total = cw.jit(world.all_reduce)
         for _ in range(3):
@@ -55,4 +55,4 @@ elif where in ("collective", "exit"):
     with cw.Handler("cpu"):
         on_the_cpu(world)
 else:
-    on_the_stand_in(cw.distributed.init())
+    on_the_fake_gpu(cw.distributed.init())

@@ -8,11 +8,11 @@ import pytest
 
 import layers
 from layers.cli import main
-from tests.checks import tools
+from tests import tools
+from tests.layers.data.idx_files import write_folder
 from tests.ranks import launch
 from tests.ranks.job import CHECKS
 from tests.ranks.training import network
-from tests.training.idx_files import write_folder
 
 
 @pytest.fixture(autouse=True)
@@ -37,10 +37,10 @@ def test_two_ranks_train_as_one_process():
     check(2, "cpu", ["plain_steps", "jitted_steps", "fit"])
 
 
-def test_two_ranks_on_stand_ins(standin):
+def test_two_ranks_on_fake_gpus(fake_gpu):
     names = """values plans_keep_every_collective ranks_compile_at_different_times level_one
     ranks_out_of_step_raise running_statistics_and_small_batches"""
-    assert "NCCL" in check(2, "standin", names.split())
+    assert "NCCL" in check(2, "fake_gpu", names.split())
 
 
 @pytest.mark.parametrize(
@@ -81,14 +81,14 @@ def test_a_silent_rank_times_out(where, words):
         ("ncclCommDestroy", "the closing of its handler"),
     ],
 )
-def test_a_rank_that_stops_inside_nccl_times_out(standin, call, words):
+def test_a_rank_that_stops_inside_nccl_times_out(fake_gpu, call, words):
     status, output = launch.finish(launch.start(2, "-m", "tests.ranks.silent", call), 100)
     assert status != 0 and "RankTimeoutError: rank 0" in output and words in output, output
 
 
 @pytest.mark.long
-def test_batch_norm_spans_two_stand_ins(standin):
-    check(2, "standin", ["fit_with_batch_norm"])
+def test_batch_norm_spans_two_fake_gpus(fake_gpu):
+    check(2, "fake_gpu", ["fit_with_batch_norm"])
 
 
 @pytest.mark.long

@@ -132,7 +132,7 @@ def check_stopping_and_resuming(world, folder):
     if not world.rank:
         fitted(None, 1, checkpoint=path)
     world.barrier()
-    advance = layers.progress.Progress.advance
+    advance = layers.training.progress.Progress.advance
 
     def interrupt(*arguments):
         if is_last:
@@ -140,8 +140,8 @@ def check_stopping_and_resuming(world, folder):
         advance(*arguments)
 
     with (
-        mock.patch.object(layers.progress.Progress, "advance", interrupt),
-        mock.patch.object(layers.checkpoints, "save", wraps=layers.save) as save,
+        mock.patch.object(layers.training.progress.Progress, "advance", interrupt),
+        mock.patch.object(layers.training.checkpoints, "save", wraps=layers.save) as save,
         pytest.raises(layers.Terminated, match="143"),
     ):
         fitted(world, 3, seed=7, checkpoint=path, resume=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from tests.checks.launched import launched
+from tests.fake_gpu.tests.launched import launched
 
 PROGRAM = """
 import atexit, contextlib, sys, threading
@@ -17,9 +17,9 @@ def work():
     import numpy as np
     import cudnnwrap as cw
     import layers
-    from tests.standin import StandIn
+    from tests.fake_gpu import FakeGPU
 
-    card = StandIn().installed() if device == "standin" else contextlib.nullcontext()
+    card = FakeGPU().installed() if device == "fake_gpu" else contextlib.nullcontext()
     with card, cw.Handler("cpu" if device == "cpu" else "cuda") as h:
         tripled = (cw.tensor(np.ones((1024, 1024), np.float32)) * 3).max().item()
         on_worker = h.worker.submit(lambda: cw.jit(lambda x: x + 2)(cw.ones(())).item()).result()
@@ -72,7 +72,7 @@ weakref.finalize(work, int)  # the first adds an atexit function that turns all 
 """
 
 
-@pytest.mark.usefixtures("standin")
+@pytest.mark.usefixtures("fake_gpu")
 def test_device_memory_is_still_freed_in_an_atexit_function():
     job = launched("-c", FREEING, options=["--memory", 100_000_000])
     assert (job.stdout, job.stderr) == ("done\n", "")

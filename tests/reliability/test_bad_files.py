@@ -15,9 +15,9 @@ from PIL import Image
 
 import cudnnwrap as cw
 from layers.data import DataError, load, preprocess
+from tests.layers.data.idx_files import write_folder
 from tests.reliability.children import cap_memory, in_child
 from tests.reliability.damage import damaged
-from tests.training.idx_files import write_folder
 
 IMAGES = "train-images-idx3-ubyte"
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 8, 8), np.uint8)

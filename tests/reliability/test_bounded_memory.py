@@ -16,7 +16,7 @@ pytestmark = pytest.mark.long
 
 @pytest.fixture
 def scaled(device):
-    """The stand-in is slow, and a card compiles each kernel, so these run a part of the count."""
+    """The fake GPU is slow, and a card compiles each kernel, so these run a part of the count."""
     return lambda count: count if device == "cpu" else count // 25
 
 
@@ -62,8 +62,8 @@ def test_1_000_handlers(make_handler, device, scaled):
 
     early, late = after(100), after(900)
     assert not handlers and threading.active_count() <= threads
-    # The stand-in keeps a record of what was freed. Its fixture counts the native objects.
-    assert device == "standin" or late - early < 300
+    # The fake GPU keeps a record of what was freed. Its fixture counts the native objects.
+    assert device == "fake_gpu" or late - early < 300
 
 
 def test_1_000_shapes(h, scaled):

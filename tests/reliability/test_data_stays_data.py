@@ -45,7 +45,7 @@ def test_postscript_under_a_pictures_name_is_not_run(tmp_path):
         cw.open_image(tmp_path / "cat.jpg")
 
 
-def test_no_name_reaches_a_kernel(standin):
+def test_no_name_reaches_a_kernel(fake_gpu):
     name = "marker */ \n#error marker"
     with cw.Handler("cuda") as h:
         net, w = type(name, (layers.Sequential,), {})(), cw.Variable([1.0, 2.0], name=name)
@@ -63,7 +63,7 @@ def test_no_name_reaches_a_kernel(standin):
         assert cw.evaluate(p * w, {p: [2, 2]}).tolist() == [2, 4]
         with pytest.raises(cw.ArgumentError, match="kernel's name"):
             h.kernels.raw("", name, [])
-    assert standin.sources and not any("marker" in source for source in standin.sources)
+    assert fake_gpu.sources and not any("marker" in source for source in fake_gpu.sources)
 
 
 def test_no_label_becomes_a_path(tmp_path, monkeypatch, capsys):

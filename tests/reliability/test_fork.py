@@ -14,7 +14,7 @@ from tests.reliability.children import in_child
 LAYOUT = cw.TensorDescriptor((2,))
 
 
-def test_a_gpu_handler_raises_before_any_native_call(standin):
+def test_a_gpu_handler_raises_before_any_native_call(fake_gpu):
     with cw.Handler("cuda") as h:
         x, w, double = cw.tensor([1.0, 2.0]), cw.Variable(1.0), cw.jit(lambda x: x * 2)
         buffer, event = h.buffer([1, 2], LAYOUT), h.stream.record()
@@ -32,12 +32,12 @@ def test_a_gpu_handler_raises_before_any_native_call(standin):
         ]
 
         def child():
-            before = standin.calls.copy()
+            before = fake_gpu.calls.copy()
             for use in uses:
                 with pytest.raises(cw.DeviceError, match=r"after fork.*'spawn'"):
                     use()
             # Descriptors are host memory.
-            return [name for name in standin.calls - before if "Desc" not in name]
+            return [name for name in fake_gpu.calls - before if "Desc" not in name]
 
         assert in_child(child) == []
         assert double(x).tolist() == [2, 4]

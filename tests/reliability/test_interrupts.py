@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import cudnnwrap as cw
-from cudnnwrap.cpu.native import machine
+from cudnnwrap.cpu.llvm import machine
 from tests.reliability.children import in_child
 
 

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 
 import cudnnwrap as cw
 import layers
+from tests.layers.nn.test_layers import state_of
 from tests.reliability.children import cap_memory, child_running, in_child
 from tests.reliability.damage import damaged
 from tests.reliability.test_format_1 import FILE, objects
-from tests.training.test_layers import state_of
 
 pytestmark = pytest.mark.usefixtures("cpu")
 

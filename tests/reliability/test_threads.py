@@ -10,8 +10,8 @@ import pytest
 
 import cudnnwrap as cw
 import layers
-from cudnnwrap.core.cache import Cache
-from cudnnwrap.core.collector import collector_paused
+from cudnnwrap.base.cache import Cache
+from cudnnwrap.base.gc_pause import collector_paused
 from tests.reference import sample
 
 THREADS = 8

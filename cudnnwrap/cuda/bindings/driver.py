@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from cudnnwrap.core.errors import LibraryError, NoDeviceError
+from cudnnwrap.base.errors import LibraryError, NoDeviceError
 from cudnnwrap.cuda.bindings.library import import_extra
 
 OUT_OF_MEMORY = 2

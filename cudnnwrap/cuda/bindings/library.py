@@ -9,7 +9,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
-from cudnnwrap.core.errors import LibraryError, MissingLibraryError
+from cudnnwrap.base.errors import LibraryError, MissingLibraryError
 
 INSTALL_HINT = (
     'install the CUDA libraries with: pip install ".[cuda12]" in a checkout of cudnnwrap '

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentTypeError, ShapeError
-from cudnnwrap.core.expr.promotion import promote
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentTypeError, ShapeError
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops import matmul as products
 from cudnnwrap.graph.ops.layout import part, reshape
 from cudnnwrap.graph.ops.reduction import broadcast_to, drop_axes
+from cudnnwrap.ir.expr.promotion import promote
 
 
 def elementwise(*operands: Node, name: str, common: DataType) -> Node:

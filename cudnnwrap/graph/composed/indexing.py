@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cudnnwrap.core.descriptors import Shape
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import BadIndexError
-from cudnnwrap.core.expr.operand import apply, where
+from cudnnwrap.base.descriptors import Shape
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import BadIndexError
 from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.elementwise import Checked, checked, positions
+from cudnnwrap.graph.ops.elementwise import CheckIndices, checked, positions
 from cudnnwrap.graph.ops.gather import flat, gather, scatter
 from cudnnwrap.graph.ops.layout import move_axes, reshape, transpose
 from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.graph.ops.slicing import Ranges, replace_slice, take_slice
+from cudnnwrap.ir.expr.operand import apply, where
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Key:
         except ValueError:
             listed = " and ".join(str(each.shape) for each in indices)
             raise BadIndexError(f"indices of shapes {listed} do not broadcast") from None
-        checks = (Checked(self.shape[axis], wraps=True) for axis in self.axes)
+        checks = (CheckIndices(self.shape[axis], wraps=True) for axis in self.axes)
         return [broadcast_to(each, shape) for each in map(checked, indices, checks)]
 
 

@@ -2,16 +2,16 @@
 
 import math
 
-from cudnnwrap.core.descriptors import Shape
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ShapeError
-from cudnnwrap.core.expr.operand import apply
+from cudnnwrap.base.descriptors import Shape
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ShapeError
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.elementwise import positions
 from cudnnwrap.graph.ops.gather import gather
 from cudnnwrap.graph.ops.layout import reshape
 from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.graph.ops.slicing import replace_slice
+from cudnnwrap.ir.expr.operand import apply
 
 Widths = tuple[tuple[int, int], ...]
 PAD_MODES = "constant", "edge", "reflect", "symmetric", "wrap"

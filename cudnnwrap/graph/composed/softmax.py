@@ -1,9 +1,9 @@
 """log_softmax, with a derivative that stays accurate where one probability is nearly 1."""
 
-from cudnnwrap.core.expr.operand import apply, times_mask, where
-from cudnnwrap.core.formulas import softmax as formulas
 from cudnnwrap.graph.derivatives import with_derivative
 from cudnnwrap.graph.node import Node
+from cudnnwrap.ir.expr.operand import apply, times_mask, where
+from cudnnwrap.ir.formulas import softmax as formulas
 
 
 def log_softmax(x: Node, axes: tuple[int, ...]) -> Node:

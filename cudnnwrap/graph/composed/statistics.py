@@ -6,11 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentTypeError
-from cudnnwrap.core.expr.operand import apply, times_mask, where, widened
-from cudnnwrap.core.formulas.exponents import exponent_of, scaled, split
-from cudnnwrap.core.formulas.pooling import first_maximum
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentTypeError
 from cudnnwrap.graph.composed.basic import floating
 from cudnnwrap.graph.derivatives import pull_back, with_derivative
 from cudnnwrap.graph.node import Node
@@ -19,6 +16,9 @@ from cudnnwrap.graph.ops.elementwise import positions
 from cudnnwrap.graph.ops.layout import part, reshape
 from cudnnwrap.graph.ops.reduction import broadcast_to, counting_type, drop_axes
 from cudnnwrap.graph.ops.slicing import along, concatenate
+from cudnnwrap.ir.expr.operand import apply, times_mask, where, widened
+from cudnnwrap.ir.formulas.exponents import exponent_of, scaled, split
+from cudnnwrap.ir.formulas.pooling import first_maximum
 
 Axes = tuple[int, ...]
 _MOST_FACTORS = 32
@@ -65,7 +65,7 @@ def variance(x: Node, axes: Axes, ddof: float, root: bool) -> Any:
         limit = -int(np.finfo(parts[0].dtype.dtype).minexp)
         exponent = exponent_of(apply("maximum", sizes[0], sizes[-1]))
         scale = apply("exp2", -apply("minimum", apply("maximum", exponent, -limit), limit))
-    first, *others = ((each * scale).reduce("spread", axes) for each in parts)
+    first, *others = ((each * scale).reduce("m2", axes) for each in parts)
     squares, divisor = sum(others, first), max(_count(x, axes) - ddof, 0)
     if not root:
         return (squares / scale / divisor / scale).astype(x.dtype.real)

@@ -8,11 +8,11 @@ turn is assigned to that variable.
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from cudnnwrap.core.handles.communicator import TURN, Collective
-from cudnnwrap.core.operation import Operation
 from cudnnwrap.graph.node import LibraryCall, Node, View
 from cudnnwrap.graph.ops.layout import packed
 from cudnnwrap.handler import Handler
+from cudnnwrap.library.handles.communicator import TOKEN, Collective
+from cudnnwrap.library.operation import Operation
 
 
 @dataclass(frozen=True)
@@ -25,17 +25,17 @@ class Exchange(LibraryCall):
         return self.call.name
 
     def prepare(self, node: Node, handler: Handler) -> Operation:
-        return handler.communicator.prepare(self.call, takes_turn=len(node.inputs) > 1)
+        return handler.communicator.prepare(self.call, takes_token=len(node.inputs) > 1)
 
 
 @dataclass(frozen=True)
-class Turn(View):
+class Token(View):
     """The first byte of a collective's result."""
 
 
-def exchange(x: Node, *turn: Node, name: str, **settings: Any) -> tuple[Node, Node]:
+def exchange(x: Node, *token: Node, name: str, **settings: Any) -> tuple[Node, Node]:
     """The result, and the next turn. A collective that runs at once needs none."""
     x = packed(x)  # the ranks may lay out the same value differently
     call = Collective(name, x.descriptor, **settings)
-    result = Node(Exchange(call), (x, *turn), call.output)
-    return result, Node(Turn(), (result,), TURN)
+    result = Node(Exchange(call), (x, *token), call.output)
+    return result, Node(Token(), (result,), TOKEN)

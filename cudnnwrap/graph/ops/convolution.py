@@ -3,15 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cudnnwrap.core.calls.activation import ActivationDescriptor
-from cudnnwrap.core.calls.convolution import Convolution, ConvolutionDescriptor, Direction, Wishes
-from cudnnwrap.core.descriptors import Shape, channels_last, dense
-from cudnnwrap.core.enums import ActivationMode
-from cudnnwrap.core.operation import Operation
+from cudnnwrap.base.descriptors import Shape, channels_last, dense
+from cudnnwrap.base.enums import ActivationMode
 from cudnnwrap.graph.node import Cotangents, Node, Product
 from cudnnwrap.graph.ops.layout import packed
 from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.handler import Handler
+from cudnnwrap.library.calls.activation import ActivationDescriptor
+from cudnnwrap.library.calls.convolution import (
+    AlgorithmRequest,
+    Convolution,
+    ConvolutionDescriptor,
+    Direction,
+)
+from cudnnwrap.library.operation import Operation
 
 _COMPUTING = {direction.value[-1]: direction for direction in Direction}
 
@@ -41,7 +46,7 @@ class Convolve(Product):
         layouts = {name: dense(x.shape, x.dtype, order) for name, x in named}
         activation = self.epilogue and ActivationDescriptor(self.epilogue)
         problem = Convolution(self.direction, self.settings, **layouts, activation=activation)
-        return handler.cudnn.convolution(problem, Wishes())
+        return handler.cudnn.convolution(problem, AlgorithmRequest())
 
     def vjp(self, node: Node, g: Node) -> Cotangents:
         named = dict(zip(self.direction.value, (*node.inputs, _channels_last(g))))
@@ -66,9 +71,11 @@ def _convolve(
 
 def convolution(x: Node, w: Node, settings: ConvolutionDescriptor) -> Node:
     shape = settings.output_shape(x.shape, w.shape)
-    return _convolve(Direction.FORWARD, settings.spread(x.ndim - 2), {"x": x, "w": w}, shape)
+    return _convolve(Direction.FORWARD, settings.per_axis(x.ndim - 2), {"x": x, "w": w}, shape)
 
 
 def transposed_convolution(y: Node, w: Node, settings: ConvolutionDescriptor, shape: Shape) -> Node:
     """The adjoint of a convolution of an input of `shape`."""
-    return _convolve(Direction.BACKWARD_DATA, settings.spread(y.ndim - 2), {"y": y, "w": w}, shape)
+    return _convolve(
+        Direction.BACKWARD_DATA, settings.per_axis(y.ndim - 2), {"y": y, "w": w}, shape
+    )

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from cudnnwrap.core.descriptors import Array, Shape, dense, preferred_order
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentTypeError, BadIndexError, ShapeError
-from cudnnwrap.core.expr import scalar, table
-from cudnnwrap.core.expr.operand import apply, where
-from cudnnwrap.core.expr.promotion import Scalar, exactly
-from cudnnwrap.core.expr.scalar import Expr
-from cudnnwrap.graph.node import Cotangents, Index, Loop, Node, Op, Read, primitive
+from cudnnwrap.base.descriptors import Array, Shape, dense, preferred_order
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentTypeError, BadIndexError, ShapeError
+from cudnnwrap.graph.node import Cotangents, FusibleOp, Index, Node, Op, Read, primitive
 from cudnnwrap.graph.ops.reduction import broadcast_to
+from cudnnwrap.ir.expr import scalar, table
+from cudnnwrap.ir.expr.operand import apply, where
+from cudnnwrap.ir.expr.promotion import Scalar, exactly
+from cudnnwrap.ir.expr.scalar import Expr
 
 _PASSING_ON = {"add", "subtract", "negative", "where", "maximum", "minimum", "conj"}
 _PASSING_ON |= {"_at_least", "_keep_zero"}
@@ -27,8 +27,8 @@ def _pointwise(op: Op, inputs: Sequence[Node], dtype: DataType) -> Node:
 
 
 @dataclass(frozen=True)
-class Elementwise(Loop):
-    row: table.Elementwise
+class Elementwise(FusibleOp):
+    row: table.ElementwiseRow
 
     @property
     def name(self) -> str:
@@ -53,7 +53,7 @@ class Elementwise(Loop):
 
 
 @primitive
-def elementwise(row: table.Elementwise, operands: Sequence[Node], dtype: DataType) -> Node:
+def elementwise(row: table.ElementwiseRow, operands: Sequence[Node], dtype: DataType) -> Node:
     shapes = [x.shape for x in operands]
     try:
         shape = shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
@@ -64,7 +64,7 @@ def elementwise(row: table.Elementwise, operands: Sequence[Node], dtype: DataTyp
 
 
 @dataclass(frozen=True)
-class Cast(Loop):
+class Cast(FusibleOp):
     def element(self, node: Node, index: Index, read: Read) -> Expr:
         return read(node.inputs[0], index).astype(node.dtype)
 
@@ -78,7 +78,7 @@ def cast(x: Node, dtype: DataType) -> Node:
 
 
 @dataclass(frozen=True)
-class Constant(Loop):
+class Constant(FusibleOp):
     text: str
     """Compared in place of the value, since NaN differs from itself and 0.0 equals -0.0."""
     value: Scalar = field(compare=False)
@@ -98,7 +98,7 @@ def constant(value: Scalar, dtype: DataType) -> Node:
 
 
 @dataclass(frozen=True)
-class Position(Loop):
+class Position(FusibleOp):
     axis: int
 
     def element(self, node: Node, index: Index, read: Read) -> Expr:
@@ -116,7 +116,7 @@ def positions(shape: Shape, axes: Sequence[int], dtype: DataType) -> Node:
 
 
 @dataclass(frozen=True)
-class Checked(Op):
+class CheckIndices(Op):
     """Indices as int64. One that is not from 0 to below `limit` sets the fault flag."""
 
     limit: int
@@ -152,7 +152,7 @@ def bad_index(code: int, index: int, consequence: str = "") -> BadIndexError:
     return BadIndexError(f"label {index} is out of range for {code - 1} classes{consequence}")
 
 
-def checked(indices: Node, check: Checked) -> Node:
+def checked(indices: Node, check: CheckIndices) -> Node:
     if indices.dtype.is_inexact or indices.dtype is DataType.BOOL:
         raise ArgumentTypeError(
             f"expected integer {'labels' if check.are_labels else 'indices'}; got {indices.dtype}"

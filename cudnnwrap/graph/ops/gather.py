@@ -4,19 +4,19 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from cudnnwrap.core.descriptors import Shape, dense, preferred_order
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.expr.operand import widened
-from cudnnwrap.core.expr.scalar import Expr
-from cudnnwrap.core.operation import Operation
-from cudnnwrap.graph.node import Cotangents, Index, LibraryCall, Loop, Node, Read
+from cudnnwrap.base.descriptors import Shape, dense, preferred_order
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.graph.node import Cotangents, FusibleOp, Index, LibraryCall, Node, Read
 from cudnnwrap.graph.ops.layout import move_axes, packed, part, reshape
 from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.handler import Handler
+from cudnnwrap.ir.expr.operand import widened
+from cudnnwrap.ir.expr.scalar import Expr
+from cudnnwrap.library.operation import Operation
 
 
 @dataclass(frozen=True)
-class Gather(Loop):
+class Gather(FusibleOp):
     axis: int
     pointwise = False
 

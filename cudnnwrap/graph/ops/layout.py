@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from cudnnwrap.core.descriptors import (
+from cudnnwrap.base.descriptors import (
     Order,
     Shape,
     TensorDescriptor,
@@ -12,13 +12,13 @@ from cudnnwrap.core.descriptors import (
     squeezed,
     strided,
 )
-from cudnnwrap.core.errors import ShapeError
-from cudnnwrap.core.expr.scalar import ZERO, Expr
-from cudnnwrap.graph.node import Cotangents, Index, Loop, Node, Read, View
+from cudnnwrap.base.errors import ShapeError
+from cudnnwrap.graph.node import Cotangents, FusibleOp, Index, Node, Read, View
+from cudnnwrap.ir.expr.scalar import ZERO, Expr
 
 
 @dataclass(frozen=True)
-class Copy(Loop):
+class Copy(FusibleOp):
     def element(self, node: Node, index: Index, read: Read) -> Expr:
         return read(node.inputs[0], index)
 

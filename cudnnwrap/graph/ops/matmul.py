@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cudnnwrap.core.calls.matmul import blas_can_read, leading_dimension, product_shape
-from cudnnwrap.core.descriptors import dense
-from cudnnwrap.core.enums import ActivationMode
-from cudnnwrap.core.operation import Operation
+from cudnnwrap.base.descriptors import dense
+from cudnnwrap.base.enums import ActivationMode
 from cudnnwrap.graph.node import Cotangents, Node, Product
 from cudnnwrap.graph.ops.layout import copy, transpose
 from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.handler import Handler
+from cudnnwrap.library.calls.matmul import blas_can_read, leading_dimension, product_shape
+from cudnnwrap.library.operation import Operation
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError
-from cudnnwrap.core.operation import Operation
+from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError
 from cudnnwrap.graph.node import LibraryCall, Node
 from cudnnwrap.graph.ops.layout import packed
 from cudnnwrap.handler import Handler
+from cudnnwrap.library.operation import Operation
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass
 
-from cudnnwrap.core.descriptors import Shape, dense, preferred_order, strided
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ShapeError
-from cudnnwrap.core.expr.operand import apply, where, widened
-from cudnnwrap.core.expr.scalar import ZERO
+from cudnnwrap.base.descriptors import Shape, dense, preferred_order, strided
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ShapeError
 from cudnnwrap.graph.node import Cotangents, Index, Node, Op, View, primitive
 from cudnnwrap.graph.ops.layout import reshape
+from cudnnwrap.ir.expr.operand import apply, where, widened
+from cudnnwrap.ir.expr.scalar import ZERO
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Reduce(Op):
         (x,) = node.inputs
         if self.kind == "sum":
             return [broadcast_to(g, x.shape)]
-        if self.kind == "spread":
+        if self.kind == "m2":
             return [(x - reduce(x, "sum", self.axes) / (x.size // max(node.size, 1))) * (g + g)]
         ties = apply("equal", x, node) | apply("not_equal", x, x)  # they share the cotangent
         return [where(ties, g / reduce(ties.astype(g.dtype), "sum", self.axes), 0)]
@@ -64,7 +64,7 @@ class Reduce(Op):
 def reduce(x: Node, kind: str, axes: tuple[int, ...]) -> Node:
     axes = tuple(axis for axis in axes if x.shape[axis] != 1)
     if not axes:
-        return x - x if kind == "spread" else x
+        return x - x if kind == "m2" else x
     shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
     if not math.prod(x.shape[axis] for axis in axes):
         if kind in ("max", "min"):

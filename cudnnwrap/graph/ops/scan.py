@@ -3,14 +3,14 @@
 import math
 from dataclasses import dataclass
 
-from cudnnwrap.core.descriptors import dense
-from cudnnwrap.core.operation import Operation
+from cudnnwrap.base.descriptors import dense
 from cudnnwrap.graph.node import Cotangents, LibraryCall, Node
 from cudnnwrap.graph.ops.gather import by_parts
 from cudnnwrap.graph.ops.layout import packed, reshape
 from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.graph.ops.slicing import along, concatenate
 from cudnnwrap.handler import Handler
+from cudnnwrap.library.operation import Operation
 
 _LONGEST_LINE = 1024
 """One thread adds up a line. Longer ones go in two levels, which also keeps the rounding small."""

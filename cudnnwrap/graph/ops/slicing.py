@@ -6,15 +6,15 @@ import math
 import operator
 from dataclasses import dataclass
 
-from cudnnwrap.core.descriptors import TensorDescriptor, dense, preferred_order, strided
-from cudnnwrap.core.errors import ShapeError
-from cudnnwrap.core.expr.operand import apply, where
-from cudnnwrap.core.expr.promotion import promote
-from cudnnwrap.core.expr.scalar import ZERO, Expr
-from cudnnwrap.core.operation import Operation
-from cudnnwrap.graph.node import Cotangents, Index, LibraryCall, Loop, Node, Read, View
+from cudnnwrap.base.descriptors import TensorDescriptor, dense, preferred_order, strided
+from cudnnwrap.base.errors import ShapeError
+from cudnnwrap.graph.node import Cotangents, FusibleOp, Index, LibraryCall, Node, Read, View
 from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.handler import Handler
+from cudnnwrap.ir.expr.operand import apply, where
+from cudnnwrap.ir.expr.promotion import promote
+from cudnnwrap.ir.expr.scalar import ZERO, Expr
+from cudnnwrap.library.operation import Operation
 
 Ranges = tuple[range, ...]
 """The positions taken along each axis."""
@@ -63,7 +63,7 @@ def first_along(x: Node, axes: tuple[int, ...]) -> Node:
 
 
 @dataclass(frozen=True)
-class ReplaceSlice(Loop):
+class ReplaceSlice(FusibleOp):
     ranges: Ranges
     pointwise = False
 

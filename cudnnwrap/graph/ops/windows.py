@@ -4,14 +4,14 @@ import math
 from dataclasses import dataclass
 from functools import partial
 
-from cudnnwrap.core.descriptors import Order, dense
-from cudnnwrap.core.expr.scalar import Expr
-from cudnnwrap.core.formulas.pooling import Slide, overlap_sum, window_value, windows_layout
-from cudnnwrap.graph.node import Cotangents, Index, Loop, Node, Read
+from cudnnwrap.base.descriptors import Order, dense
+from cudnnwrap.graph.node import Cotangents, FusibleOp, Index, Node, Read
+from cudnnwrap.ir.expr.scalar import Expr
+from cudnnwrap.ir.formulas.pooling import Slide, overlap_sum, window_value, windows_layout
 
 
 @dataclass(frozen=True)
-class Windows(Loop):
+class Windows(FusibleOp):
     slides: tuple[Slide, ...]
     fill: float
     pointwise = False
@@ -30,7 +30,7 @@ def windows(x: Node, slides: tuple[Slide, ...], fill: float) -> Node:
 
 
 @dataclass(frozen=True)
-class OverlapAdd(Loop):
+class OverlapAdd(FusibleOp):
     slides: tuple[Slide, ...]
     pointwise = False
 

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cudnnwrap.core.backend import Info
-from cudnnwrap.core.expr.scalar import ZERO
-from cudnnwrap.graph.node import LibraryCall, Loop, Node, View, ancestry
+from cudnnwrap.graph.node import FusibleOp, LibraryCall, Node, View, ancestry
 from cudnnwrap.graph.ops.elementwise import Cast, Elementwise
 from cudnnwrap.graph.ops.reduction import Reduce
+from cudnnwrap.ir.expr.scalar import ZERO
+from cudnnwrap.library.backend import Info
 
 _MOST_INLINED = 48
 _MOST_REPEATED = 24
@@ -56,7 +56,7 @@ def choose_anchors(
     # What only feeds assignments belongs in their kernel, which computes it once anyway.
     late: set[Node] = set()
     for node in reversed(nodes):
-        pointwise = isinstance(node.op, Loop) and node.op.pointwise
+        pointwise = isinstance(node.op, FusibleOp) and node.op.pointwise
         if pointwise and node not in in_memory and node not in broadcast and users[node] <= late:
             late.add(node)
 
@@ -68,7 +68,7 @@ def choose_anchors(
         bases = [x.base for x in node.inputs]
         reads = frozenset().union(*(anchors.reads[x] if x in inlined else {x} for x in bases))
         anchors.reads[node] = reads
-        if isinstance(node.op, Loop) and node not in in_memory:
+        if isinstance(node.op, FusibleOp) and node not in in_memory:
             ops = frozenset([node] if bases else []).union(*(inlined.get(x, ()) for x in bases))
             shared = len(users[node]) + (node in assigned_bases) > 1 and node not in late
             cheap = info.cheap_functions or (info.cheap_arithmetic and not any(map(_calls, ops)))
@@ -88,7 +88,7 @@ def _calls(node: Node) -> bool:
 def _worth_keeping(
     node: Node, reads: frozenset[Node], ops: int, broadcast: bool, shared: bool, cheap: bool
 ) -> bool:
-    assert isinstance(node.op, Loop)
+    assert isinstance(node.op, FusibleOp)
     if ops > _MOST_INLINED:
         return True
     if not reads:

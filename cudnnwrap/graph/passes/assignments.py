@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from cudnnwrap.core.kernel import Kernel, Nest
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.layout import copy
 from cudnnwrap.graph.passes.anchors import Anchors
 from cudnnwrap.graph.passes.fusion import MOST_OPERANDS, SMALL, Step, describe
 from cudnnwrap.graph.passes.lowering import Lowering, Place, build_kernel
+from cudnnwrap.ir.kernel import Kernel, Nest
 
 Assignment = tuple[Node, Node]
 """A variable's input node, and its new value."""

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from cudnnwrap.core.stream import Turn
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.passes.fusion import Step
+from cudnnwrap.runtime.stream import BranchPlacement
 
 Span = tuple[int, int, int]
 """The number of a memory, an offset in it, and a size."""
@@ -14,22 +14,26 @@ _SOON = 2
 def choose_branch(steps: Sequence[Step]) -> list[bool]:
     """For each step, whether it runs on the side branch."""
     first_read: dict[Node, int] = {}
-    aside = []
+    on_side_branch = []
     for time, step in reversed(list(enumerate(steps))):
         call = step.what
         may_move = isinstance(call, Node) and not call.op.ordered
-        aside.append(may_move and first_read.get(step.places[-1].base, len(steps)) > time + _SOON)
+        on_side_branch.append(
+            may_move and first_read.get(step.places[-1].base, len(steps)) > time + _SOON
+        )
         first_read.update((place.base, time) for place in step.places)
-    return aside[::-1]
+    return on_side_branch[::-1]
 
 
 def order_branches(
-    aside: Sequence[bool], reads: Sequence[Sequence[Span]], writes: Sequence[Sequence[Span]]
-) -> list[Turn]:
+    on_side_branch: Sequence[bool],
+    reads: Sequence[Sequence[Span]],
+    writes: Sequence[Sequence[Span]],
+) -> list[BranchPlacement]:
     """Each step waits for the last one of the other branch that it must not run beside."""
-    turns = []
+    placements = []
     unawaited: tuple[list[int], list[int]] = ([], [])
-    for time, branch in enumerate(aside):
+    for time, branch in enumerate(on_side_branch):
         others, after = unawaited[not branch], None
         for position, other in reversed(list(enumerate(others))):
             if _meet(writes[other], [*reads[time], *writes[time]]) or _meet(
@@ -38,8 +42,8 @@ def order_branches(
                 after, others[:] = other, others[position + 1 :]
                 break
         unawaited[branch].append(time)
-        turns.append(Turn(branch, after))
-    return turns
+        placements.append(BranchPlacement(branch, after))
+    return placements
 
 
 def _meet(these: Sequence[Span], those: Sequence[Span]) -> bool:

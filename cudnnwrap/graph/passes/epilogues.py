@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from cudnnwrap.core.enums import ActivationMode
-from cudnnwrap.core.formulas.activation import activation
+from cudnnwrap.base.enums import ActivationMode
 from cudnnwrap.graph.node import LibraryCall, Node, Product, View, ancestry
 from cudnnwrap.graph.ops.layout import packed, reshape
 from cudnnwrap.graph.ops.reduction import along_axis
 from cudnnwrap.graph.passes.rewriting import Users, rewrite, sole_readers, users_of
 from cudnnwrap.graph.passes.simplify import simplify
 from cudnnwrap.handler import Handler
+from cudnnwrap.ir.formulas.activation import activation
 
 
 class _Epilogue(NamedTuple):

@@ -5,9 +5,7 @@ import math
 import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from cudnnwrap.core.calls.convolution import Direction
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.expr.operand import widened
+from cudnnwrap.base.enums import DataType
 from cudnnwrap.graph.node import Node, ancestry
 from cudnnwrap.graph.ops.convolution import Convolve
 from cudnnwrap.graph.ops.elementwise import Cast, Elementwise
@@ -15,6 +13,8 @@ from cudnnwrap.graph.ops.layout import packed, reshape
 from cudnnwrap.graph.ops.reduction import along_axis
 from cudnnwrap.graph.passes.hoisting import steady_values
 from cudnnwrap.graph.passes.rewriting import Users, rewrite, sole_readers, users_of
+from cudnnwrap.ir.expr.operand import widened
+from cudnnwrap.library.calls.convolution import Direction
 
 Link = tuple[Node, Node | None]
 """An op on a convolution's result, with the vector that it adds, subtracts or multiplies by."""

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cudnnwrap.core.expr.scalar import Expr, bits
-from cudnnwrap.core.kernel import Kernel, Nest
 from cudnnwrap.graph.node import Index, Input, LibraryCall, Node
 from cudnnwrap.graph.ops.reduction import Reduce
 from cudnnwrap.graph.passes.anchors import Anchors
 from cudnnwrap.graph.passes.lowering import Lowering, Misaligned, Place, build_kernel
+from cudnnwrap.ir.expr.scalar import Expr, bits
+from cudnnwrap.ir.kernel import Kernel, Nest
 
 MOST_OPERANDS = 64
 _MOST_MEMBERS = 24

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from cudnnwrap.graph.node import Input, LibraryCall, Node, View, ancestry, placeholder
-from cudnnwrap.graph.ops.elementwise import Cast, Checked
+from cudnnwrap.graph.ops.elementwise import Cast, CheckIndices
 from cudnnwrap.graph.ops.layout import copy
 from cudnnwrap.graph.passes.assignments import Assignment
 from cudnnwrap.graph.passes.rewriting import rewrite
@@ -21,7 +21,7 @@ def steady_values(nodes: Sequence[Node], inputs: Collection[Node]) -> dict[Node,
     """The nodes that depend on `inputs` alone, each with the size of its largest source."""
     largest: dict[Node, int] = {}
     for node in nodes:
-        must_run = node.op.ordered or isinstance(node.op, (Input, Checked))
+        must_run = node.op.ordered or isinstance(node.op, (Input, CheckIndices))
         if node in inputs:
             largest[node] = node.size
         elif not must_run and all(x in largest for x in node.inputs):

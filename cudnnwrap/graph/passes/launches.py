@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from cudnnwrap.core.kernel import Kernel
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.passes.fusion import Step
 from cudnnwrap.graph.passes.lowering import Place
+from cudnnwrap.ir.kernel import Kernel
 
 _MOST_TO_MOVE = 1 << 20
 """A kernel on more elements passes no other step, since its values would live longer."""

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from cudnnwrap.core.descriptors import Shape, TensorDescriptor
-from cudnnwrap.core.expr import scalar
-from cudnnwrap.core.expr.scalar import ZERO, Expr, bits
-from cudnnwrap.core.kernel import Kernel, Nest, Store
-from cudnnwrap.graph.node import Index, Loop, Node, View
-from cudnnwrap.graph.ops.elementwise import Checked
+from cudnnwrap.base.descriptors import Shape, TensorDescriptor
+from cudnnwrap.graph.node import FusibleOp, Index, Node, View
+from cudnnwrap.graph.ops.elementwise import CheckIndices
 from cudnnwrap.graph.ops.reduction import Reduce
+from cudnnwrap.ir.expr import scalar
+from cudnnwrap.ir.expr.scalar import ZERO, Expr, bits
+from cudnnwrap.ir.kernel import Kernel, Nest, Store
 
 
 class Place(NamedTuple):
@@ -56,12 +56,12 @@ class Lowering:
             value = self.read(node.inputs[0], index)
             kept = tuple(ZERO if axis in op.axes else at for axis, at in enumerate(index))
             return kept, value.reduce(op.kind, tuple(index[axis].detail for axis in op.axes))
-        if isinstance(op, Checked):
+        if isinstance(op, CheckIndices):
             detail = self._slot(Place.of(self._flag)), op.limit, op.code
             return index, scalar.make(
                 "checked", node.dtype, (op.lenient(self.read(node.inputs[0], index)),), detail
             )
-        assert isinstance(op, Loop)
+        assert isinstance(op, FusibleOp)
         return index, op.element(node, index, self.read)
 
     def read(self, node: Node, index: Index) -> Expr:
@@ -82,7 +82,7 @@ class Lowering:
                     raise Misaligned
                 return value
             else:
-                assert isinstance(node.op, Loop)
+                assert isinstance(node.op, FusibleOp)
                 return node.op.element(node, index, self.read)
         here = self._nest.index(node.shape) if self._assigning else None
         moved = here is not None and _differ(here, index, node.shape)
@@ -105,7 +105,7 @@ def build_kernel(
 ) -> tuple[Kernel, list[Place]]:
     """The kernel that stores each (target, value) of `outputs`, and its operands' places."""
     written = [Place.of(target) for target, _ in outputs]
-    written += [Place.of(flag)] * any(isinstance(node.op, Checked) for node, _ in members)
+    written += [Place.of(flag)] * any(isinstance(node.op, CheckIndices) for node, _ in members)
     places = [place for place in loaded if place not in written]
     places += [Place.of(flag)] * guarded + written
     lowering = Lowering(nest, anchors, flag, places.index, assigning=guarded)

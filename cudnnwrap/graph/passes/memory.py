@@ -3,9 +3,9 @@
 import bisect
 from collections.abc import Sequence
 
-from cudnnwrap.core.pool import padded
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.passes.fusion import Step
+from cudnnwrap.runtime.pool import padded
 
 _OVERLAP = 2
 """In steps."""
@@ -13,7 +13,7 @@ _SMALLER = 64
 
 
 def place_temporaries(
-    steps: Sequence[Step], lasting: set[Node], aside: Sequence[bool]
+    steps: Sequence[Step], lasting: set[Node], on_side_branch: Sequence[bool]
 ) -> tuple[dict[Node, int], int]:
     """The offset of each value that is not among the `lasting`, and the arena's size.
 
@@ -23,7 +23,7 @@ def place_temporaries(
     for time, step in enumerate(steps):
         for value in (place.base for place in step.places if place.base not in lasting):
             first, last = lives.get(value, (time, time))
-            lives[value] = first, max(time + _OVERLAP * aside[time], last)
+            lives[value] = first, max(time + _OVERLAP * on_side_branch[time], last)
     # Among large values, small ones that live long would keep the gaps from joining.
     least = max((value.descriptor.nbytes for value in lives), default=0) // _SMALLER
     offsets: dict[Node, int] = {}

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from cudnnwrap.core.descriptors import channels_last, dense
-from cudnnwrap.core.enums import DataType
+from cudnnwrap.base.descriptors import channels_last, dense
+from cudnnwrap.base.enums import DataType
 from cudnnwrap.graph.node import Node, ancestry
 from cudnnwrap.graph.ops.convolution import Convolve
 from cudnnwrap.graph.ops.layout import Copy, packed

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from cudnnwrap.core.descriptors import TensorDescriptor, dense
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.expr import routines
+from cudnnwrap.base.descriptors import TensorDescriptor, dense
+from cudnnwrap.base.enums import DataType
 from cudnnwrap.graph.derivatives import Derivative
 from cudnnwrap.graph.node import Input, Node, Op, ancestry
 from cudnnwrap.graph.ops.elementwise import Cast, Constant, Elementwise, constant
 from cudnnwrap.graph.ops.layout import Transpose
+from cudnnwrap.ir.expr import routines
 
 
 def simplify(roots: Sequence[Node]) -> list[Node]:

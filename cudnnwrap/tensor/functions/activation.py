@@ -4,16 +4,16 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from cudnnwrap.core.arguments import number
-from cudnnwrap.core.enums import ActivationMode
-from cudnnwrap.core.errors import ArgumentError, ShapeError
-from cudnnwrap.core.expr.operand import apply, where, widened
-from cudnnwrap.core.expr.promotion import Symbol
-from cudnnwrap.core.formulas import activation as activations
+from cudnnwrap.base.arguments import number
+from cudnnwrap.base.enums import ActivationMode
+from cudnnwrap.base.errors import ArgumentError, ShapeError
 from cudnnwrap.graph.composed.basic import real_floating
 from cudnnwrap.graph.composed.softmax import log_softmax as log_softmax_of
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.layout import reshape
+from cudnnwrap.ir.expr.operand import apply, where, widened
+from cudnnwrap.ir.expr.promotion import Symbol
+from cudnnwrap.ir.formulas import activation as activations
 from cudnnwrap.tensor.indexing import resolve_axis
 from cudnnwrap.tensor.tensor import Tensor, run
 
@@ -130,4 +130,4 @@ def softmax(input: Any, dim: int = -1) -> Tensor:
 def _softmax(x: Node, *, dim: int, logarithm: bool) -> Node:
     x, axis = real_floating(x, "softmax"), resolve_axis(dim, max(x.ndim, 1))
     y = log_softmax_of(widened(x), (axis,) * bool(x.ndim and x.size))
-    return (y if logarithm else y.apply("exp", y)).astype(x.dtype)
+    return (y if logarithm else y._apply("exp", y)).astype(x.dtype)

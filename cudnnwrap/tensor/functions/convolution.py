@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-from cudnnwrap.core.arguments import Ints, integers, per_axis
-from cudnnwrap.core.calls.convolution import ConvolutionDescriptor
-from cudnnwrap.core.descriptors import Shape
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentError, ShapeError
+from cudnnwrap.base.arguments import Ints, integers, per_axis
+from cudnnwrap.base.descriptors import Shape
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentError, ShapeError
 from cudnnwrap.graph.composed.basic import for_product, real_floating
 from cudnnwrap.graph.composed.shaping import pad_with
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.convolution import convolution, transposed_convolution
 from cudnnwrap.graph.ops.layout import reshape
+from cudnnwrap.library.calls.convolution import ConvolutionDescriptor
 from cudnnwrap.tensor.functions.linear import if_given, with_bias
 from cudnnwrap.tensor.modes import modes
 from cudnnwrap.tensor.tensor import Tensor, run
@@ -69,7 +69,7 @@ def _transposed(count: int) -> Callable[..., Tensor]:
         dilation: Ints = 1,
     ) -> Tensor:
         """The adjoint of a convolution, with filters of shape (C, K / groups, ...)."""
-        settings = ConvolutionDescriptor(padding, stride, dilation, groups).spread(count)
+        settings = ConvolutionDescriptor(padding, stride, dilation, groups).per_axis(count)
         extra = per_axis(
             integers(output_padding, "output_padding", least=0), count, "output_padding"
         )
@@ -117,7 +117,7 @@ def _convolve(
 ) -> Node:
     batch, weight = _batch(f"conv{count}d", x, weight, count, autocast)
     if same:
-        gaps = settings.spread(count).dilation
+        gaps = settings.per_axis(count).dilation
         reaches = [(taps - 1) * gap for taps, gap in zip(weight.shape[2:], gaps)]
         settings = ConvolutionDescriptor(
             [(n // 2, n - n // 2) for n in reaches], 1, gaps, settings.groups

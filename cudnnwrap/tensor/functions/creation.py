@@ -5,36 +5,36 @@ from typing import Any
 
 import numpy as np
 
-from cudnnwrap.core.arguments import Ints, integer, integers, number
-from cudnnwrap.core.descriptors import Shape
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentError, StateError
-from cudnnwrap.core.expr.operand import apply, where
-from cudnnwrap.core.expr.promotion import plain
+from cudnnwrap.base.arguments import Ints, integer, integers, number
+from cudnnwrap.base.descriptors import Shape
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentError, StateError
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.elementwise import positions
 from cudnnwrap.handler import Handler, current_handler
+from cudnnwrap.ir.expr.operand import apply, where
+from cudnnwrap.ir.expr.promotion import plain
+from cudnnwrap.tensor.context import Storage, context_for, current_context
+from cudnnwrap.tensor.impl import Stored
 from cudnnwrap.tensor.modes import modes
-from cudnnwrap.tensor.session import Storage, current_session, session_for
 from cudnnwrap.tensor.tensor import (
     Tensor,
     as_scalar,
     as_tensor,
+    context_of,
     filled,
     host_array,
     run,
-    session_of,
 )
-from cudnnwrap.tensor.value import Stored
 
 
 def tensor(data: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     """A copy of `data`, with no history. An array keeps its type."""
-    wanted, session = None if dtype is None else DataType.of(dtype), current_session()
-    if isinstance(data, Tensor) and data.session is session:
+    wanted, context = None if dtype is None else DataType.of(dtype), current_context()
+    if isinstance(data, Tensor) and data._context is context:
         result = data.detach().astype(wanted or data.dtype)
     else:
-        result = as_tensor(data.numpy() if isinstance(data, Tensor) else data, session, wanted)
+        result = as_tensor(data.numpy() if isinstance(data, Tensor) else data, context, wanted)
     result.name = name
     return result
 
@@ -44,17 +44,17 @@ def from_dlpack(array: Any) -> Tensor:
 
     The two share their memory, so a write by the other library changes the tensor.
     """
-    if modes.recording is not None:
+    if modes.tracer is not None:
         raise StateError("from_dlpack cannot be called while jit records; pass its result in")
-    session = current_session()
-    buffer = session.handler.borrow(array)
-    return Tensor.make(session, buffer.descriptor, Stored(Storage(buffer)))
+    context = current_context()
+    buffer = context.handler.borrow(array)
+    return Tensor._make(context, buffer.descriptor, Stored(Storage(buffer)))
 
 
 def full(shape: Ints, fill_value: complex, dtype: Any = None) -> Tensor:
     """The dtype is by default that of `fill_value`, where a Python float is float32."""
     value, extents = plain(fill_value), integers(shape, "shape", least=0)
-    return filled(current_session(), extents, value, DataType.of(dtype or host_array(value).dtype))
+    return filled(current_context(), extents, value, DataType.of(dtype or host_array(value).dtype))
 
 
 def zeros(shape: Ints, dtype: Any = DataType.FLOAT32) -> Tensor:
@@ -71,7 +71,7 @@ def full_like(a: Any, fill_value: complex, dtype: Any = None) -> Tensor:
     """With the shape, the handler and by default the dtype of `a`, a tensor or an array."""
     model = a if isinstance(a, Tensor) else host_array(a)
     return filled(
-        session_of([a]), model.shape, plain(fill_value), DataType.of(dtype or model.dtype)
+        context_of([a]), model.shape, plain(fill_value), DataType.of(dtype or model.dtype)
     )
 
 
@@ -102,11 +102,11 @@ def arange(
     ):
         raise ArgumentError(f"arange cannot go from {start} to {stop} in steps of {step}")
     count = max(int(-((start - stop) // step)) if whole else math.ceil((stop - start) / step), 0)
-    exact, session = (
+    exact, context = (
         DataType.INT64 if whole else DataType.FLOAT64,
-        session_for(handler or current_handler()),
+        context_for(handler or current_handler()),
     )
-    numbers = [as_scalar(plain(x), session, exact) for x in (start, step)]
+    numbers = [as_scalar(plain(x), context, exact) for x in (start, step)]
     return run(
         _steps, *numbers, count=count, dtype=DataType.of(dtype or (exact if whole else "float32"))
     )
@@ -118,11 +118,11 @@ def linspace(
     """`num` evenly spaced values between two numbers. An integer dtype rounds them down."""
     start, stop, num = number(start, "start"), number(stop, "stop"), integer(num, "num", least=0)
     ends = [start, (stop - start) / max(num - endpoint, 1), *[stop] * (endpoint and num > 1)]
-    numbers = [as_scalar(x, current_session(), DataType.FLOAT64) for x in ends]
+    numbers = [as_scalar(x, current_context(), DataType.FLOAT64) for x in ends]
     if (dtype := DataType.of(dtype)).is_inexact:
         return run(_steps, *numbers, count=num, dtype=dtype)
     exact = run(_steps, *numbers, count=num, dtype=DataType.FLOAT64)
-    return exact.apply("floor", exact).astype(dtype)
+    return exact._apply("floor", exact).astype(dtype)
 
 
 def _steps(start: Node, step: Node, *last: Node, count: int, dtype: DataType) -> Any:

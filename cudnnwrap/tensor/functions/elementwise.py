@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from cudnnwrap.core.arguments import integer
-from cudnnwrap.core.errors import ArgumentTypeError
-from cudnnwrap.core.expr.operand import Operand
-from cudnnwrap.core.expr.table import TABLE, Elementwise, Typing
-from cudnnwrap.tensor.tensor import Tensor, as_tensor, elementwise, session_of
+from cudnnwrap.base.arguments import integer
+from cudnnwrap.base.errors import ArgumentTypeError
+from cudnnwrap.ir.expr.operand import Operand
+from cudnnwrap.ir.expr.table import TABLE, ElementwiseRow, Typing
+from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of, elementwise
 
 _TYPES = {
     Typing.ANY: "It takes truth values too.",
@@ -22,12 +22,12 @@ _TYPES = {
 }
 
 
-def _described(row: Elementwise) -> str:
+def _described(row: ElementwiseRow) -> str:
     notes = ["Of each element." + " Operands broadcast." * (row.arity > 1), _TYPES[row.typing]]
     return " ".join(notes + ["No derivative flows through it."] * (row.derivative is None))
 
 
-def _function_of(row: Elementwise) -> Callable[..., Tensor]:
+def _function_of(row: ElementwiseRow) -> Callable[..., Tensor]:
     def function(*operands: Any) -> Tensor:
         if len(operands) != arity:
             raise ArgumentTypeError(f"{row.name} takes {arity} operand(s); got {len(operands)}")
@@ -44,7 +44,7 @@ where, rint = FROM_TABLE["where"], FROM_TABLE["rint"]
 
 
 def _operand(x: Any) -> Any:
-    return x if isinstance(x, Operand) else as_tensor(x, session_of([]))
+    return x if isinstance(x, Operand) else as_tensor(x, context_of([]))
 
 
 def square(x: Any) -> Any:

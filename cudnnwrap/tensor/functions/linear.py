@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from cudnnwrap.core.arguments import integer
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ShapeError
-from cudnnwrap.core.expr.operand import apply, where
+from cudnnwrap.base.arguments import integer
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ShapeError
 from cudnnwrap.graph.composed.basic import matmul
 from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.elementwise import Checked, checked
+from cudnnwrap.graph.ops.elementwise import CheckIndices, checked
 from cudnnwrap.graph.ops.gather import gather
 from cudnnwrap.graph.ops.layout import reshape, transpose
+from cudnnwrap.ir.expr.operand import apply, where
 from cudnnwrap.tensor.modes import modes
-from cudnnwrap.tensor.tensor import Tensor, as_tensor, host_array, run, session_of
+from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of, host_array, run
 
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Tensor:
@@ -46,12 +46,12 @@ def with_bias(name: str, y: Node, given: tuple[Node, ...], axis: int) -> Node:
 
 def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Tensor:
     """The rows of `weight` that `input` names. The row `padding_idx` gets no gradient."""
-    table = as_tensor(weight, session_of([input, weight]))
+    table = as_tensor(weight, context_of([input, weight]))
     if table.ndim != 2:
         raise ShapeError(f"embedding: the weight must be (rows, features); got {table.shape}")
     rows = table.shape[0]
     if not isinstance(input, Tensor):
-        Checked(rows).check_on_host(host_array(input))
+        CheckIndices(rows).check_on_host(host_array(input))
     padding = (
         None if padding_idx is None else integer(padding_idx, "padding_idx", -rows, rows) % rows
     )
@@ -59,7 +59,7 @@ def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Tensor
 
 
 def _embedding(indices: Node, table: Node, *, padding: int | None) -> Any:
-    indices = checked(indices, Checked(table.shape[0]))
+    indices = checked(indices, CheckIndices(table.shape[0]))
     rows = gather(table, 0, [indices])
     if padding is None:
         return rows

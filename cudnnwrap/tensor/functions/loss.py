@@ -7,20 +7,20 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from cudnnwrap.core.arguments import integer, number
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentError, ShapeError
-from cudnnwrap.core.expr.operand import apply, times_mask, where, widened
+from cudnnwrap.base.arguments import integer, number
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentError, ShapeError
 from cudnnwrap.graph.composed import statistics
 from cudnnwrap.graph.composed.basic import floating, real_floating
 from cudnnwrap.graph.composed.softmax import log_softmax
 from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.elementwise import Checked, checked, positions
+from cudnnwrap.graph.ops.elementwise import CheckIndices, checked, positions
 from cudnnwrap.graph.ops.layout import reshape
 from cudnnwrap.graph.ops.reduction import broadcast_to, drop_axes
+from cudnnwrap.ir.expr.operand import apply, times_mask, where, widened
 from cudnnwrap.tensor.functions.activation import log_one_plus_exp
 from cudnnwrap.tensor.functions.linear import if_given
-from cudnnwrap.tensor.tensor import Tensor, as_tensor, host_array, run, session_of
+from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of, host_array, run
 
 
 def cross_entropy(
@@ -55,10 +55,10 @@ def nll_loss(
 def _by_class(
     name: str, input: Any, target: Any, weight: Any, ignored: int, reduction: str, smoothing: float
 ) -> Tensor:
-    scores = as_tensor(input, session_of([input, target, weight]))
+    scores = as_tensor(input, context_of([input, target, weight]))
     if not scores.ndim:
         raise ShapeError(f"{name} takes shape (N, C, ...) or (C,); got ()")
-    check = Checked(
+    check = CheckIndices(
         scores.shape[scores.ndim > 1], are_labels=True, ignored=integer(ignored, "ignore_index")
     )
     if not isinstance(target, Tensor) and (labels := host_array(target)).dtype.kind in "iu":
@@ -80,7 +80,7 @@ def _class_loss(
     target: Node,
     *given: Node,
     name: str,
-    check: Checked,
+    check: CheckIndices,
     reduction: str,
     smoothing: float,
 ) -> Any:

@@ -3,21 +3,21 @@
 import math
 from typing import Any
 
-from cudnnwrap.core.arguments import Ints, integer, integers, number
-from cudnnwrap.core.descriptors import Shape
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from cudnnwrap.core.expr.operand import where, widened
-from cudnnwrap.core.formulas import normalization as formulas
+from cudnnwrap.base.arguments import Ints, integer, integers, number
+from cudnnwrap.base.descriptors import Shape
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError
 from cudnnwrap.graph.composed.basic import real_floating
 from cudnnwrap.graph.derivatives import with_derivative
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.layout import reshape
 from cudnnwrap.graph.ops.slicing import first_along
+from cudnnwrap.ir.expr.operand import where, widened
+from cudnnwrap.ir.formulas import normalization as formulas
 from cudnnwrap.tensor import undo
 from cudnnwrap.tensor.functions.elementwise import clip
 from cudnnwrap.tensor.modes import modes
-from cudnnwrap.tensor.tensor import Tensor, as_tensor, filled, run, run_all, session_of
+from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of, filled, run, run_all
 from cudnnwrap.tensor.variable import Variable, update
 
 
@@ -37,8 +37,8 @@ def batch_norm(
     or None; otherwise it uses the running ones. Within `World.sync_batch_norm`, the batch is that
     of all ranks.
     """
-    session = session_of([input, running_mean, running_var, weight, bias])
-    x, running = as_tensor(input, session), [running_mean, running_var]
+    context = context_of([input, running_mean, running_var, weight, bias])
+    x, running = as_tensor(input, context), [running_mean, running_var]
     eps, momentum = number(eps, "eps", least=0), number(momentum, "momentum", 0, 1)
     if x.ndim < 2:
         raise ShapeError(f"batch_norm takes shape (N, C, ...); got {x.shape}")
@@ -152,7 +152,7 @@ def layer_norm(
 ) -> Tensor:
     """Normalises over the last axes, which have `normalized_shape`, as do weight and bias."""
     x, shape = (
-        as_tensor(input, session_of([input, weight, bias])),
+        as_tensor(input, context_of([input, weight, bias])),
         integers(normalized_shape, "normalized_shape", 1),
     )
     if not shape or x.shape[-len(shape) :] != shape:
@@ -173,7 +173,7 @@ def group_norm(
 ) -> Tensor:
     """Normalises each sample's groups of channels. Weight and bias have one value a channel."""
     x, groups = (
-        as_tensor(input, session_of([input, weight, bias])),
+        as_tensor(input, context_of([input, weight, bias])),
         integer(num_groups, "num_groups", 1),
     )
     if x.ndim < 2 or x.shape[1] % groups:
@@ -199,7 +199,7 @@ def _within_samples(
 def _affine(call: str, x: Tensor, shape: Shape, weight: Any, bias: Any) -> list[Tensor]:
     """The weight and the bias, or ones and zeros."""
     return [
-        filled(x.session, shape, int(name == "weight"), x.dtype)
+        filled(x._context, shape, int(name == "weight"), x.dtype)
         if given is None
         else _of_shape(call, name, given, x, shape)
         for name, given in (("weight", weight), ("bias", bias))
@@ -207,6 +207,6 @@ def _affine(call: str, x: Tensor, shape: Shape, weight: Any, bias: Any) -> list[
 
 
 def _of_shape(call: str, name: str, given: Any, x: Tensor, shape: Shape) -> Tensor:
-    if (tensor := as_tensor(given, x.session)).shape != shape:
+    if (tensor := as_tensor(given, x._context)).shape != shape:
         raise ShapeError(f"{call}: {name} has shape {tensor.shape}, for an input of {x.shape}")
     return tensor

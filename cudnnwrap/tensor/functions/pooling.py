@@ -4,11 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from cudnnwrap.core.arguments import Ints, integer, integers, per_axis
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ShapeError
-from cudnnwrap.core.expr.operand import apply, where, widened
-from cudnnwrap.core.formulas.pooling import Slide, first_maximum, unless_padding
+from cudnnwrap.base.arguments import Ints, integer, integers, per_axis
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ShapeError
 from cudnnwrap.graph.composed.basic import floating, real_floating
 from cudnnwrap.graph.composed.statistics import mean
 from cudnnwrap.graph.derivatives import with_derivative
@@ -18,6 +16,8 @@ from cudnnwrap.graph.ops.gather import gather
 from cudnnwrap.graph.ops.layout import reshape
 from cudnnwrap.graph.ops.reduction import counting_type, drop_axes
 from cudnnwrap.graph.ops.windows import windows
+from cudnnwrap.ir.expr.operand import apply, where, widened
+from cudnnwrap.ir.formulas.pooling import Slide, first_maximum, unless_padding
 from cudnnwrap.tensor.tensor import Tensor, run
 
 Settings = tuple[tuple[int, int, int, int], ...]

@@ -6,19 +6,19 @@ backends draw the same. The ranks of a job share that state, and each draws valu
 
 from typing import Any
 
-from cudnnwrap.core.arguments import Ints, converted, integer, integers, number
-from cudnnwrap.core.descriptors import Shape
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentTypeError, StateError
-from cudnnwrap.core.formulas import random as formulas
-from cudnnwrap.core.ranks import current_ranks
+from cudnnwrap.base.arguments import Ints, converted, integer, integers, number
+from cudnnwrap.base.descriptors import Shape
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentTypeError, StateError
 from cudnnwrap.graph.composed.basic import floating
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.elementwise import positions
 from cudnnwrap.handler import Handler, current_handler
+from cudnnwrap.ir.formulas import random as formulas
+from cudnnwrap.runtime.ranks import current_ranks
+from cudnnwrap.tensor.context import TensorContext, context_for, current_context
 from cudnnwrap.tensor.modes import modes, setting
-from cudnnwrap.tensor.session import Session, current_session, session_for
-from cudnnwrap.tensor.tensor import Tensor, as_scalar, as_tensor, run, session_of
+from cudnnwrap.tensor.tensor import Tensor, as_scalar, as_tensor, context_of, run
 from cudnnwrap.tensor.variable import Variable, update
 
 _DRAWS_OF_A_RANK = 1 << 44
@@ -26,17 +26,17 @@ _DRAWS_OF_A_RANK = 1 << 44
 
 def random_state(handler: Handler | None = None) -> dict[str, Variable]:
     """The "seed" and the "counter" of a handler, by default the current one."""
-    session = session_for(handler or current_handler())
-    with session.lock, setting("recording", None):
-        if not session.random_state:
-            for name, value in (("seed", session.handler.seed), ("counter", 0)):
-                session.random_state[name] = Variable(value, handler=session.handler)
-    return dict(session.random_state)
+    context = context_for(handler or current_handler())
+    with context.lock, setting("tracer", None):
+        if not context.random_state:
+            for name, value in (("seed", context.handler.seed), ("counter", 0)):
+                context.random_state[name] = Variable(value, handler=context.handler)
+    return dict(context.random_state)
 
 
 def seed(value: int) -> None:
     """Restart the current handler's random values, initial weights included, from `value`."""
-    if modes.recording is not None:
+    if modes.tracer is not None:
         raise StateError("seed() cannot be called while jit records; call it before")
     handler = current_handler()
     handler.seed = integer(value, "seed", least=0, below=1 << 63)
@@ -46,10 +46,10 @@ def seed(value: int) -> None:
         variable.assign(start)
 
 
-def _draw(session: Session, function: Any, *operands: Any, **options: Any) -> Tensor:
-    key, counter = random_state(session.handler).values()
+def _draw(context: TensorContext, function: Any, *operands: Any, **options: Any) -> Tensor:
+    key, counter = random_state(context.handler).values()
     rank = current_ranks().rank
-    with session.lock:
+    with context.lock:
         own = counter + rank * _DRAWS_OF_A_RANK if rank else counter
         result = run(function, key.detach(), own.detach(), *operands, **options)
         if result.is_symbolic:
@@ -74,7 +74,7 @@ def _sample(formula: Any, shape: Ints, dtype: Any) -> Tensor:
     if not (dtype := DataType.of(dtype)).is_float:
         raise ArgumentTypeError(f"{formula.__name__} draws floating-point values; got {dtype}")
     shape = integers(shape, "shape", least=0)
-    return _draw(current_session(), _values, formula=formula, shape=shape, dtype=dtype)
+    return _draw(current_context(), _values, formula=formula, shape=shape, dtype=dtype)
 
 
 def uniform(
@@ -100,11 +100,11 @@ def randint(
 ) -> Tensor:
     """Integers from `low` to below `high`, or from 0 to below `low`. They span at most 2**48."""
     low, high = (0, low) if high is None else (low, high)
-    low, session, dtype = integer(low, "low"), current_session(), DataType.of(dtype)
+    low, context, dtype = integer(low, "low"), current_context(), DataType.of(dtype)
     span = integer(high, "high", least=low + 1, below=low + (1 << 48) + 1) - low
     converted([low, low + span - 1], dtype)
-    numbers = [as_scalar(x, session, DataType.INT64) for x in (low, span)]
-    return _draw(session, _integers, *numbers, shape=integers(shape, "shape", least=0), dtype=dtype)
+    numbers = [as_scalar(x, context, DataType.INT64) for x in (low, span)]
+    return _draw(context, _integers, *numbers, shape=integers(shape, "shape", least=0), dtype=dtype)
 
 
 def _integers(
@@ -115,8 +115,8 @@ def _integers(
 
 def dropout(input: Any, p: float = 0.5, training: bool = True) -> Tensor:
     """In training, zeroes each value with probability `p` and scales the rest by 1 / (1 - p)."""
-    x, p = as_tensor(input, session_of([input])), number(p, "p", 0, 1)
-    return _draw(x.session, _dropout, x, p=p) if training and p else x
+    x, p = as_tensor(input, context_of([input])), number(p, "p", 0, 1)
+    return _draw(x._context, _dropout, x, p=p) if training and p else x
 
 
 def _dropout(key: Node, counter: Node, x: Node, *, p: float) -> Node:

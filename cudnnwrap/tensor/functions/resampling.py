@@ -3,11 +3,10 @@
 import math
 from typing import Any
 
-from cudnnwrap.core.arguments import integer, integers, number, per_axis
-from cudnnwrap.core.descriptors import Shape
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentError, ShapeError
-from cudnnwrap.core.expr.operand import apply, where, widened
+from cudnnwrap.base.arguments import integer, integers, number, per_axis
+from cudnnwrap.base.descriptors import Shape
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentError, ShapeError
 from cudnnwrap.graph.composed.basic import floating
 from cudnnwrap.graph.composed.shaping import repeated
 from cudnnwrap.graph.derivatives import with_derivative
@@ -15,7 +14,8 @@ from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.elementwise import positions
 from cudnnwrap.graph.ops.gather import gather
 from cudnnwrap.graph.ops.layout import reshape
-from cudnnwrap.tensor.tensor import Tensor, as_tensor, run, session_of
+from cudnnwrap.ir.expr.operand import apply, where, widened
+from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of, run
 
 _LINEAR = {"linear": 3, "bilinear": 4, "trilinear": 5}
 """The dimensions of the input that each mode takes."""
@@ -33,7 +33,7 @@ def interpolate(
     align_corners: bool | None = None,
 ) -> Tensor:
     """Resizes (N, C, ...) by "nearest", "linear", "bilinear" or "trilinear", as PyTorch does."""
-    x = as_tensor(input, session_of([input]))
+    x = as_tensor(input, context_of([input]))
     if mode not in ("nearest", *_LINEAR) or (mode == "nearest" and align_corners):
         raise ArgumentError(
             f"mode is nearest, with no align_corners, or one of {', '.join(_LINEAR)}; got {mode!r}"
@@ -121,7 +121,7 @@ def _blended(x: Node, axis: int, size: int, step: float, half: float) -> Node:
 
 def pixel_shuffle(input: Any, upscale_factor: int) -> Tensor:
     """From (..., C * r * r, H, W) to (..., C, H * r, W * r)."""
-    x, r = as_tensor(input, session_of([input])), integer(upscale_factor, "upscale_factor", least=1)
+    x, r = as_tensor(input, context_of([input])), integer(upscale_factor, "upscale_factor", least=1)
     if x.ndim < 3 or x.shape[-3] % (r * r):
         raise ShapeError(f"pixel_shuffle by {r} takes (..., C * {r * r}, H, W); got {x.shape}")
     *leading, channels, height, width = x.shape

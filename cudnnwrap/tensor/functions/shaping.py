@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from cudnnwrap.core.arguments import Ints, integer, integers
-from cudnnwrap.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from cudnnwrap.base.arguments import Ints, integer, integers
+from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError
 from cudnnwrap.graph.composed import basic, shaping
 from cudnnwrap.graph.ops import slicing
 from cudnnwrap.tensor.indexing import resolve_axis
 from cudnnwrap.tensor.modes import modes
-from cudnnwrap.tensor.tensor import Tensor, as_tensor, run, session_of
+from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of, run
 
 
 def _tensor(x: Any) -> Tensor:
-    return as_tensor(x, session_of([x]))
+    return as_tensor(x, context_of([x]))
 
 
 def _as_function(name: str) -> Callable[..., Tensor]:
@@ -65,8 +65,8 @@ def _all_of(arrays: Iterable[Any], call: str) -> list[Tensor]:
     given = list(arrays)
     if not given:
         raise ArgumentError(f"{call} needs at least one tensor")
-    session = session_of(given)
-    return [as_tensor(x, session) for x in given]
+    context = context_of(given)
+    return [as_tensor(x, context) for x in given]
 
 
 def concatenate(arrays: Iterable[Any], axis: int | None = 0) -> Tensor:
@@ -112,7 +112,7 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", constant_values: Any
         )
     if mode != "constant":
         return run(shaping.pad_from_itself, x, widths=widths, mode=mode)
-    if (value := as_tensor(constant_values, x.session, x.dtype)).shape:
+    if (value := as_tensor(constant_values, x._context, x.dtype)).shape:
         raise ShapeError(f"pad: constant_values must be one number; got shape {value.shape}")
     return run(shaping.pad_with, x, value, widths=widths)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from cudnnwrap.core.expr.operand import where
+from cudnnwrap.ir.expr.operand import where
 from cudnnwrap.tensor.custom import custom_op
 from cudnnwrap.tensor.functions.creation import full_like
 from cudnnwrap.tensor.functions.shaping import stack
@@ -30,7 +30,7 @@ class SharedBatch:
     def moments(self, mean: Tensor, variance: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
         """The whole batch's mean, biased variance and count, from those of this rank's share."""
         assert self._all_gather is not None
-        weight = as_tensor(self._weight, mean.session, mean.dtype)
+        weight = as_tensor(self._weight, mean._context, mean.dtype)
         weight = weight.detach().reshape(()).astype(mean.dtype)
 
         def scaled_in_backward(x: Tensor, factor: Tensor) -> Tensor:

@@ -12,20 +12,20 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from cudnnwrap.core.collector import without_collector
-from cudnnwrap.core.errors import ArgumentTypeError, StateError
+from cudnnwrap.base.errors import ArgumentTypeError, StateError
+from cudnnwrap.base.gc_pause import without_collector
 from cudnnwrap.graph.defaults import defaults
 from cudnnwrap.graph.plan import Plan
 from cudnnwrap.tensor import tree
-from cudnnwrap.tensor.jit.guards import Guard
-from cudnnwrap.tensor.jit.observer import Observer, is_traced
-from cudnnwrap.tensor.jit.plans import MOST_PLANS, History, Plans
-from cudnnwrap.tensor.jit.recording import Layouts, Recording
+from cudnnwrap.tensor.context import TensorContext, current_context
+from cudnnwrap.tensor.impl import Deferred, check_context
+from cudnnwrap.tensor.jit.guards.guard_set import Guard
+from cudnnwrap.tensor.jit.guards.observer import Observer, is_traced
+from cudnnwrap.tensor.jit.plans import MOST_PLANS, CallHistory, Plans
 from cudnnwrap.tensor.jit.trace import Trace, is_data, layout_of
+from cudnnwrap.tensor.jit.tracer import Layouts, Tracer
 from cudnnwrap.tensor.modes import modes
-from cudnnwrap.tensor.session import Session, current_session
 from cudnnwrap.tensor.tensor import Tensor, as_tensor
-from cudnnwrap.tensor.value import Deferred, check_session
 
 _MOST_TRACES = 8
 """For one set of arguments."""
@@ -49,7 +49,7 @@ class Jitted(Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self._function, self._check = function, check
         self._name = getattr(function, "__qualname__", type(function).__name__)
-        self._plans = weakref.WeakKeyDictionary[Session, Plans]()
+        self._plans = weakref.WeakKeyDictionary[TensorContext, Plans]()
         self._compilations, self._has_warned = Counter[str](), False
         self._plan: weakref.ref[Plan] | None = None
         self._last_key: Key = ()
@@ -63,31 +63,31 @@ class Jitted(Generic[P, R]):
         return self._plan() if self._plan else None
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        if modes.recording is not None or modes.transforming:
+        if modes.tracer is not None or modes.transforming:
             return self._function(*args, **kwargs)
         leaves: list[Any] = []
-        structure, session = tree.flatten_call(args, kwargs, leaves), None
+        structure, context = tree.flatten_call(args, kwargs, leaves), None
         parts: list[Hashable] = [structure, modes.gradients, modes.autocast, defaults.now]
         for leaf in leaves:
             if type(leaf) is Tensor:
-                if type(leaf.content) is Deferred:
+                if type(leaf._content) is Deferred:
                     return self._function(*args, **kwargs)
-                parts.append((leaf.descriptor, leaf.origin is None, leaf.name))
+                parts.append((leaf._descriptor, leaf._grad_edge is None, leaf.name))
             elif isinstance(leaf, np.ndarray):
                 parts.append((layout_of(leaf), True, None))
             else:
                 parts.append(tree.identity(leaf))
-            if isinstance(leaf, Tensor) and leaf.session is not session:
-                if session:
-                    check_session(session, [leaf])
-                session = leaf.session
+            if isinstance(leaf, Tensor) and leaf._context is not context:
+                if context:
+                    check_context(context, [leaf])
+                context = leaf._context
         if len(leaves) > 1 and len({*map(id, leaves)}) < len(leaves):
             parts += _repeated(leaves)
-        session, key, broken = session or current_session(), tuple(parts), None
-        plans = self._plans.get(session) or self._start_on(session)
+        context, key, broken = context or current_context(), tuple(parts), None
+        plans = self._plans.get(context) or self._start_on(context)
         result: R
         if plans.compared and not plans.compared.keys().isdisjoint(map(id, leaves)):
-            result = self._plain_call(session, structure, leaves)
+            result = self._plain_call(context, structure, leaves)
             return result
         known = () if is_traced() else plans.traces.find(key) or ()
         for pair in known:
@@ -96,46 +96,51 @@ class Jitted(Generic[P, R]):
                 if broken:
                     plans.traces.put(key, (pair, *(x for x in known if x is not pair)))
                 if self._check:
-                    self._verify(session, plans, key, leaves, trace)
+                    self._verify(context, plans, key, leaves, trace)
                 plans.replays += 1
                 self._plan, executable.cause = executable.reference, None
                 result = executable.call(trace, leaves)
                 return result
             broken = broken or guard
-        result = self._run_python(session, plans, key, leaves, broken)
+        result = self._run_python(context, plans, key, leaves, broken)
         return result
 
-    def _start_on(self, session: Session) -> Plans:
-        plans = self._plans.setdefault(session, Plans())
-        session.caches.add(plans)
+    def _start_on(self, context: TensorContext) -> Plans:
+        plans = self._plans.setdefault(context, Plans())
+        context.caches.add(plans)
         return plans
 
     def _run_python(
-        self, session: Session, plans: Plans, key: Key, leaves: list[Any], broken: Guard | None
+        self,
+        context: TensorContext,
+        plans: Plans,
+        key: Key,
+        leaves: list[Any],
+        broken: Guard | None,
     ) -> Any:
         """Records the call, and finds its plan by the graph."""
         structure, last_key, self._last_key = key[0], self._last_key, key
         parts = zip(key[len(_MODES) :], leaves)
         types: list[Any] = [part[:2] if is_data(leaf) else type(leaf) for part, leaf in parts]
         history = plans.histories.get(
-            (*key[: len(_MODES)], *types), lambda: History(self._names(structure))
+            (*key[: len(_MODES)], *types), lambda: CallHistory(self._names(structure))
         )
         if history.takes_id:
-            return self._plain_call(session, structure, leaves)
+            return self._plain_call(context, structure, leaves)
         change = f"{broken.name} (used at {broken.where})" if broken else None
         change = change or _changed_argument(key, last_key, history.names)
         observer, cause = None, None
         if is_traced():  # that is meant to be slow, so it needs no warning
             cause = "a debugger or coverage tool is tracing it"
         elif plans.may_observe(history):
-            observer = Observer(session.handler)
+            observer = Observer(context.handler)
         else:
             cause = history.cause or f"{change or 'what it depends on'} keeps changing"
             self._warn(f"runs the Python of {self._name} at every call, since {cause}")
         if not observer and history.compilations >= MOST_PLANS:  # its graph keeps changing
-            return self._plain_call(session, structure, leaves)
+            return self._plain_call(context, structure, leaves)
 
-        trace = self._trace(session, plans, structure, leaves, history.names, observer)
+        trace = self._trace(context, plans, structure, leaves, history.names, observer)
         if observer:
             history.cause = cause = observer.cause
             history.observations += _COST_OF_FAILING if cause else 1
@@ -145,9 +150,9 @@ class Jitted(Generic[P, R]):
                 if observer.takes_id:
                     history.takes_id = True
                     self._warn(f"does not compile {self._name}, since {observer.takes_id}")
-                return self._plain_call(session, structure, leaves)
+                return self._plain_call(context, structure, leaves)
 
-        executable, is_new = without_collector(plans.executable, session, trace)
+        executable, is_new = without_collector(plans.executable, context, trace)
         if observer and not cause:
             earlier = plans.traces.find(key) or ()
             plans.traces.put(key, ((trace, executable), *earlier[: _MOST_TRACES - 1]))
@@ -158,7 +163,7 @@ class Jitted(Generic[P, R]):
 
     def _trace(
         self,
-        session: Session,
+        context: TensorContext,
         plans: Plans,
         structure: tree.Structure,
         leaves: list[Any],
@@ -166,18 +171,20 @@ class Jitted(Generic[P, R]):
         observer: Observer | None,
     ) -> Trace:
         layouts: Layouts | None = None if observer or self._check else plans.layouts
-        recording = Recording(session, observer, layouts)
+        tracer = Tracer(context, observer, layouts)
         trace = without_collector(  # whose callbacks would seem to be part of the function
-            Trace, recording, self._function, structure, leaves, names, plans.graph_of
+            Trace, tracer, self._function, structure, leaves, names, plans.graph_of
         )
         # The function has caught the error, and so gone another way than the plain call. Under a
         # debugger, it is more likely that someone has tried to look at a tensor.
-        if recording.refusal and not is_traced():
-            raise recording.refusal
+        if tracer.refusal and not is_traced():
+            raise tracer.refusal
         return trace
 
-    def _plain_call(self, session: Session, structure: tree.Structure, leaves: list[Any]) -> Any:
-        arrays = {id(x): as_tensor(x, session) for x in leaves if isinstance(x, np.ndarray)}
+    def _plain_call(
+        self, context: TensorContext, structure: tree.Structure, leaves: list[Any]
+    ) -> Any:
+        arrays = {id(x): as_tensor(x, context) for x in leaves if isinstance(x, np.ndarray)}
         args, kwargs = tree.rebuild(structure, (arrays.get(id(x), x) for x in leaves))
         return self._function(*args, **kwargs)
 
@@ -194,9 +201,9 @@ class Jitted(Generic[P, R]):
         return [path for name, part in named for path in tree.paths(part, name)]
 
     def _verify(
-        self, session: Session, plans: Plans, key: Key, leaves: list[Any], earlier: Trace
+        self, context: TensorContext, plans: Plans, key: Key, leaves: list[Any], earlier: Trace
     ) -> None:
-        trace = self._trace(session, plans, key[0], leaves, self._names(key[0]), None)
+        trace = self._trace(context, plans, key[0], leaves, self._names(key[0]), None)
         if difference := trace.difference(earlier):
             plans.traces.put(key, ())
             raise StateError(
@@ -204,7 +211,9 @@ class Jitted(Generic[P, R]):
                 f"it depends on seems to have changed: {difference}"
             )
 
-    def _count_compilation(self, history: History, cause: str | None, change: str | None) -> None:
+    def _count_compilation(
+        self, history: CallHistory, cause: str | None, change: str | None
+    ) -> None:
         if cause:
             history.compilations += 1
         elif change:

@@ -8,21 +8,23 @@ from cudnnwrap.graph.ops.layout import copy
 from cudnnwrap.graph.passes.assignments import Assignment
 from cudnnwrap.graph.passes.rewriting import rewrite
 from cudnnwrap.graph.passes.simplify import simplify
-from cudnnwrap.tensor.jit.recording import CONSTANTS, Kind, Recording, Source
+from cudnnwrap.tensor.jit.tracer import CONSTANTS, Source, SourceKind, Tracer
 
 
-class Graph:
-    def __init__(self, recording: Recording, roots: Sequence[int], results: int) -> None:
+class TracedGraph:
+    def __init__(self, tracer: Tracer, roots: Sequence[int], results: int) -> None:
         """`roots` are the `results`, then the variables that are written, then their values."""
-        made = recording.nodes()
+        made = tracer.nodes()
         self._roots, self._results = simplify([made[number] for number in roots]), results
-        numbers = {made[number]: number for number in recording.sources}
+        numbers = {made[number]: number for number in tracer.sources}
         self._nodes = ancestry(self._roots)
         self._inputs = [node for node in self._nodes if node in numbers]
         self.numbers = [numbers[node] for node in self._inputs]
         """Those of its inputs in the recording."""
-        sources = {node: recording.sources[numbers[node]] for node in self._inputs}
-        self._kept = [x.thing for x in sources.values() if x.kind not in CONSTANTS]  # for their ids
+        sources = {node: tracer.sources[numbers[node]] for node in self._inputs}
+        self._hoisted_values = [
+            x.thing for x in sources.values() if x.kind not in CONSTANTS
+        ]  # for their ids
         position = {node: at for at, node in enumerate(self._nodes)}
         lines: list[Hashable] = []
         for node in self._nodes:
@@ -34,7 +36,7 @@ class Graph:
         self.fingerprint = (*lines, (results, *(position[x] for x in self._roots)))
         """Equal for graphs that one plan can serve."""
 
-    def difference(self, earlier: "Graph") -> str | None:
+    def difference(self, earlier: "TracedGraph") -> str | None:
         if self.fingerprint == earlier.fingerprint:
             return None
         lines = zip(self.fingerprint, earlier.fingerprint, self._nodes, earlier._nodes)
@@ -52,9 +54,9 @@ class Graph:
         built_in: dict[Node, Node] = {}
         arrays: dict[Hashable, Node] = {}
         for at, (node, source) in enumerate(zip(self._inputs, sources)):
-            if at not in varying and source.kind is Kind.NUMBER:
+            if at not in varying and source.kind is SourceKind.NUMBER:
                 built_in[node] = constant(source.thing, node.dtype)
-            elif at not in varying and source.kind is Kind.ARRAY:
+            elif at not in varying and source.kind is SourceKind.ARRAY:
                 built_in[node] = arrays.setdefault((source.key, node.descriptor), node)
         roots = self._roots
         if built_in:

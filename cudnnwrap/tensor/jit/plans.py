@@ -2,24 +2,24 @@
 
 from dataclasses import dataclass
 
-from cudnnwrap.core.cache import Cache
+from cudnnwrap.base.cache import Cache
 from cudnnwrap.graph.defaults import defaults
-from cudnnwrap.tensor.jit.executable import Executable
-from cudnnwrap.tensor.jit.graph import Graph
-from cudnnwrap.tensor.jit.recording import Kind, Layouts, Recording
+from cudnnwrap.tensor.context import TensorContext
+from cudnnwrap.tensor.jit.graph import TracedGraph
+from cudnnwrap.tensor.jit.jit_plan import JitPlan
 from cudnnwrap.tensor.jit.trace import Trace
-from cudnnwrap.tensor.session import Session
+from cudnnwrap.tensor.jit.tracer import Layouts, SourceKind, Tracer
 from cudnnwrap.tensor.tensor import Tensor
 
 MOST_PLANS = 16
 _REPLAYS_PER_OBSERVATION = 32
 
-Known = tuple[tuple[Trace, Executable], ...]
+Known = tuple[tuple[Trace, JitPlan], ...]
 """The traces for one set of arguments, the latest first."""
 
 
 @dataclass
-class History:
+class CallHistory:
     """Of the calls that ran their Python, for arguments of one structure, layout and type."""
 
     names: list[str]
@@ -36,19 +36,19 @@ class History:
 class Plans:
     def __init__(self) -> None:
         self.traces = Cache[Known](limit=MOST_PLANS)
-        self.histories = Cache[History](limit=4 * MOST_PLANS)
+        self.histories = Cache[CallHistory](limit=4 * MOST_PLANS)
         self.layouts = Layouts(limit=2048)
         self.compared: dict[int, Tensor] = {}
         """By id, tensors that the function may tell from an argument by their identity."""
         self.replays = 0
-        self._graphs = Cache[Graph](limit=MOST_PLANS)
-        self._executables = Cache[Executable](limit=MOST_PLANS)
-        self._by_steps = Cache[tuple[Graph, list[int]]](limit=MOST_PLANS)
+        self._graphs = Cache[TracedGraph](limit=MOST_PLANS)
+        self._executables = Cache[JitPlan](limit=MOST_PLANS)
+        self._by_steps = Cache[tuple[TracedGraph, list[int]]](limit=MOST_PLANS)
 
     def clear(self) -> None:
         self.__init__()  # type: ignore[misc]
 
-    def may_observe(self, history: History) -> bool:
+    def may_observe(self, history: CallHistory) -> bool:
         """Observing costs several plain calls, so where it does not pay, it becomes ever rarer."""
         history.runs += 1
         earned, self.replays = divmod(self.replays, _REPLAYS_PER_OBSERVATION)
@@ -56,19 +56,19 @@ class Plans:
         return history.observations < 4 + 2 * history.runs.bit_length()
 
     def graph_of(
-        self, recording: Recording, roots: list[int], results: int
-    ) -> tuple[Graph, list[int]]:
+        self, tracer: Tracer, roots: list[int], results: int
+    ) -> tuple[TracedGraph, list[int]]:
         """The same object for equal graphs. Steps that were met before need no nodes."""
 
-        def make() -> tuple[Graph, list[int]]:
-            graph = Graph(recording, roots, results)
+        def make() -> tuple[TracedGraph, list[int]]:
+            graph = TracedGraph(tracer, roots, results)
             return self._graphs.get(graph.fingerprint, lambda: graph), graph.numbers
 
-        if not recording.is_lazy:
+        if not tracer.is_lazy:
             return make()
-        return self._by_steps.get((*recording.steps, results, *roots), make)
+        return self._by_steps.get((*tracer.steps, results, *roots), make)
 
-    def executable(self, session: Session, trace: Trace) -> tuple[Executable, bool]:
+    def executable(self, context: TensorContext, trace: Trace) -> tuple[JitPlan, bool]:
         """And whether it is new. A value that differs from the one in the plan becomes an input."""
         key = trace.graph, defaults.now
         varying: set[int] = set()
@@ -76,6 +76,8 @@ class Plans:
             if not (changed := old.changed(trace)):
                 return old, False
             varying = old.varying | changed
-            if any(trace.inputs[at].kind is Kind.NUMBER for at in old.varying):  # more may follow
-                varying |= {at for at, x in enumerate(trace.inputs) if x.kind is Kind.NUMBER}
-        return self._executables.put(key, Executable(session, trace, varying)), True
+            if any(
+                trace.inputs[at].kind is SourceKind.NUMBER for at in old.varying
+            ):  # more may follow
+                varying |= {at for at, x in enumerate(trace.inputs) if x.kind is SourceKind.NUMBER}
+        return self._executables.put(key, JitPlan(context, trace, varying)), True

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cudnnwrap.core.descriptors import Array, TensorDescriptor, dense
-from cudnnwrap.core.enums import DataType
-from cudnnwrap.core.errors import ArgumentTypeError, StateError
+from cudnnwrap.base.descriptors import Array, TensorDescriptor, dense
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentTypeError, StateError
 from cudnnwrap.tensor import tree
-from cudnnwrap.tensor.jit.graph import Graph
-from cudnnwrap.tensor.jit.guards import UNEQUAL, Guards
-from cudnnwrap.tensor.jit.observer import Observer
-from cudnnwrap.tensor.jit.recording import CONSTANTS, Kind, Recording
+from cudnnwrap.tensor.autograd.tape import Backward, Barrier, Gradient
+from cudnnwrap.tensor.jit.graph import TracedGraph
+from cudnnwrap.tensor.jit.guards.guard_set import UNEQUAL, Guards
+from cudnnwrap.tensor.jit.guards.observer import Observer
+from cudnnwrap.tensor.jit.tracer import CONSTANTS, SourceKind, Tracer
 from cudnnwrap.tensor.modes import modes
-from cudnnwrap.tensor.tape import Backward, Barrier, Gradient
 from cudnnwrap.tensor.tensor import Tensor
 from cudnnwrap.tensor.variable import Variable
 
@@ -32,13 +32,13 @@ _OUT_OF_CALL = (
     0,
 )
 
-Graphs = Callable[[Recording, list[int], int], tuple[Graph, list[int]]]
+Graphs = Callable[[Tracer, list[int], int], tuple[TracedGraph, list[int]]]
 """From what `Graph` takes, to a graph and the numbers of its inputs in that recording."""
 
 
 def layout_of(value: Tensor | Array) -> TensorDescriptor:
     if isinstance(value, Tensor):
-        return value.descriptor
+        return value._descriptor
     return dense(value.shape, DataType.of(value.dtype))
 
 
@@ -47,8 +47,8 @@ def is_data(leaf: object) -> bool:
     return type(leaf) is Tensor or isinstance(leaf, np.ndarray)
 
 
-def new_graph(recording: Recording, roots: list[int], results: int) -> tuple[Graph, list[int]]:
-    graph = Graph(recording, roots, results)
+def new_graph(tracer: Tracer, roots: list[int], results: int) -> tuple[TracedGraph, list[int]]:
+    graph = TracedGraph(tracer, roots, results)
     return graph, graph.numbers
 
 
@@ -56,7 +56,7 @@ class Computed(NamedTuple):
     """Stands for the plan's result `number`."""
 
     number: int
-    origin: tuple[Barrier, int] | None
+    grad_edge: tuple[Barrier, int] | None
 
 
 class Trace:
@@ -64,7 +64,7 @@ class Trace:
 
     def __init__(
         self,
-        recording: Recording,
+        tracer: Tracer,
         function: Callable[..., Any],
         structure: tree.Structure,
         leaves: Sequence[Any],
@@ -72,7 +72,7 @@ class Trace:
         graphs: Graphs = new_graph,
     ) -> None:
         returns: list[Any] = []
-        returned = _record(recording, function, structure, leaves, names)
+        returned = _record(tracer, function, structure, leaves, names)
         self._structure = tree.flatten(returned, returns)
         self._arguments = [leaf for leaf in leaves if not is_data(leaf)]  # their ids are keys
         self.guards = Guards([])
@@ -81,40 +81,40 @@ class Trace:
         results: list[int] = []
 
         def computed(tensor: Tensor) -> Computed:
-            results.append(recording.number_of(tensor))
-            return Computed(len(results) - 1, _OUT_OF_CALL if tensor.origin else None)
+            results.append(tracer.number_of(tensor))
+            return Computed(len(results) - 1, _OUT_OF_CALL if tensor._grad_edge else None)
 
         self._returns = [computed(x) if type(x) is Tensor else _static(x) for x in returns]
-        self._note_gradients(recording, computed)
-        self.written = list(recording.assigned)
-        roots = [*results, *map(recording.initial, self.written), *recording.assigned.values()]
-        if recording.observer:
-            self._note_guards(recording, recording.observer)
-        self.graph, numbers = graphs(recording, roots, len(results))
-        self.inputs = [recording.sources[number] for number in numbers]
-        recording.gradients.clear()  # they would hold its tensors until the next collection
+        self._note_gradients(tracer, computed)
+        self.written = list(tracer.assigned)
+        roots = [*results, *map(tracer.initial, self.written), *tracer.assigned.values()]
+        if tracer.observer:
+            self._note_guards(tracer, tracer.observer)
+        self.graph, numbers = graphs(tracer, roots, len(results))
+        self.inputs = [tracer.sources[number] for number in numbers]
+        tracer.gradients.clear()  # they would hold its tensors until the next collection
 
-    def _note_gradients(self, recording: Recording, computed: Callable[[Tensor], Computed]) -> None:
+    def _note_gradients(self, tracer: Tracer, computed: Callable[[Tensor], Computed]) -> None:
         """Keeps the net effect on gradients, and on the record of which have been stepped on."""
-        carriers = dict(recording.stand_ins.values())
+        carriers = dict(tracer.stand_ins.values())
         self._stepped_on = [real for source, real in carriers.items() if source.applied]
         self._gradients: list[tuple[Gradient, Computed | None, list[Gradient | Backward]]] = []
-        for real, first, last in recording.gradients.values():
+        for real, first, last in tracer.gradients.values():
             if last.tensor is not first:
                 result = None if last.tensor is None else computed(last.tensor)
                 self._gradients.append((real, result, [carriers.get(s, s) for s in last.sources]))
 
-    def _note_guards(self, recording: Recording, observer: Observer) -> None:
-        for real, first, _ in recording.gradients.values():
+    def _note_guards(self, tracer: Tracer, observer: Observer) -> None:
+        for real, first, _ in tracer.gradients.values():
             if first is None:
                 observer.guard("which gradients exist", "{0}.tensor", real)
             else:
                 observer.guard("which gradients exist", "{0}.signature()", real, differs=UNEQUAL)
-        sources = recording.sources
-        uses = [(array, sources[number].key) for number, array in recording.arrays.items()]
+        sources = tracer.sources
+        uses = [(array, sources[number].key) for number, array in tracer.arrays.items()]
         guards, self.writes, read_anew = observer.finish(uses)
         self.guards = Guards(guards)
-        for number, array in recording.arrays.items():
+        for number, array in tracer.arrays.items():
             if id(array) in read_anew:
                 sources[number] = sources[number]._replace(key=None, thing=array)
 
@@ -141,7 +141,7 @@ class Trace:
         leaves: list[Any] = []
         for leaf in self._returns:
             if type(leaf) is Computed:
-                results[leaf.number].origin = leaf.origin
+                results[leaf.number]._grad_edge = leaf.grad_edge
                 leaves.append(results[leaf.number])
             else:
                 leaves.append(leaf.copy() if isinstance(leaf, np.ndarray) else leaf)
@@ -163,7 +163,7 @@ class Trace:
 
 
 def _record(
-    recording: Recording,
+    tracer: Tracer,
     function: Callable[..., Any],
     structure: tree.Structure,
     leaves: Sequence[Any],
@@ -172,24 +172,27 @@ def _record(
     tensors: dict[int, Tensor] = {}
     for position, (leaf, name) in enumerate(zip(leaves, names)):
         if is_data(leaf) and id(leaf) not in tensors:
-            number = recording.input(Kind.ARGUMENT, position, position, layout_of(leaf), name)
-            tensors[id(leaf)] = tensor = recording.tensor(number)
+            number = tracer.input(SourceKind.ARGUMENT, position, position, layout_of(leaf), name)
+            tensors[id(leaf)] = tensor = tracer.tensor(number)
             if type(leaf) is Tensor:
-                tensor.name, tensor.origin = leaf.name, (_INTO_CALL, 0) if leaf.origin else None
+                tensor.name, tensor._grad_edge = (
+                    leaf.name,
+                    (_INTO_CALL, 0) if leaf._grad_edge else None,
+                )
     given = [tensors.get(id(leaf), leaf) for leaf in leaves]
     arguments = args, kwargs = tree.rebuild(structure, iter(given))
     call = function
-    if observer := recording.observer:
+    if observer := tracer.observer:
         observer.start(function, structure, list(zip(given, names)))
         call = partial(observer.run, function)
-    before = modes.recording, modes.gradients, modes.autocast, modes.transforming
+    before = modes.tracer, modes.gradients, modes.autocast, modes.transforming
     try:  # not `with`, since Ctrl-C may come as any `__exit__` starts, the function's own too
-        modes.recording = recording
+        modes.tracer = tracer
         returned = call(*args, **kwargs)
     except BaseException:
-        modes.recording, modes.gradients, modes.autocast, modes.transforming = before
+        modes.tracer, modes.gradients, modes.autocast, modes.transforming = before
         raise
-    modes.recording = before[0]
+    modes.tracer = before[0]
     after: list[Any] = []
     if tree.flatten(arguments, after) != structure or any(map(operator.is_not, after, given)):
         raise StateError(

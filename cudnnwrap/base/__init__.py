@@ -1,0 +1,1 @@
+"""Enums, errors, descriptors and small utilities. Nothing here knows of a device."""

@@ -1,0 +1,232 @@
+"""Descriptors: immutable, hashable values that say how a tensor lies in a buffer."""
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cudnnwrap.base.arguments import integer, integers
+from cudnnwrap.base.enums import DataType, TensorFormat
+from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError
+
+Array = np.ndarray[Any, np.dtype[Any]]
+Shape = tuple[int, ...]
+Order = tuple[int, ...]
+"""Axes from the slowest in memory to the fastest."""
+
+ALIGNMENT = 16
+
+
+def volume(dims: Iterable[int]) -> int:
+    """The number of elements of a tensor of shape `dims`."""
+    return math.prod(integers(tuple(dims), "dims", least=0))
+
+
+def channels_last(ndim: int) -> Order:
+    return (0, *range(2, ndim), 1) if ndim > 2 else tuple(range(ndim))
+
+
+def dense_strides(shape: Shape, order: Order) -> Shape:
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis] = step
+        step *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class TensorDescriptor:
+    """A shape in N, C, H, W order, a data type, and a layout in memory.
+
+    `strides`, in elements, describe any other layout than a `format`'s. `alignment` promises
+    that the buffer's address is a multiple of it; lower it to use a slice that starts elsewhere.
+    """
+
+    shape: Shape
+    dtype: DataType
+    strides: Shape
+    alignment: int
+    size: int = field(init=False)
+    nbytes: int = field(init=False)
+    origin: int = field(init=False)
+    """Where the first element is, in elements: not at 0 only if a stride is negative."""
+    _hash: int = field(init=False)
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        dtype: DataType = DataType.FLOAT32,
+        format: TensorFormat = TensorFormat.NCHW,
+        *,
+        strides: Sequence[int] | None = None,
+        alignment: int = ALIGNMENT,
+    ) -> None:
+        shape = integers(shape, "shape", least=1)
+        DataType.require(dtype, "dtype")
+        last = TensorFormat.require(format, "format") is TensorFormat.NHWC
+        order = channels_last(len(shape)) if last else tuple(range(len(shape)))
+        strides = dense_strides(shape, order) if strides is None else integers(strides, "strides")
+        if len(strides) != len(shape):
+            raise ShapeError(f"strides {strides} do not fit shape {shape}")
+        if integer(alignment, "alignment") not in (1, 2, 4, 8, 16) or alignment < dtype.itemsize:
+            raise ArgumentError(
+                f"alignment must be a power of two from {dtype.itemsize} to 16; got {alignment}"
+            )
+        self._fill(shape, dtype, strides, alignment)
+        if self.nbytes >= 1 << 63:
+            raise ShapeError(f"shape {shape} of {dtype} needs more than 2**63 bytes")
+
+    def _fill(self, shape: Shape, dtype: DataType, strides: Shape, alignment: int) -> None:
+        reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides)]
+        size, key = math.prod(shape), (shape, dtype, strides, alignment)
+        vars(self).update(
+            shape=shape,
+            dtype=dtype,
+            strides=strides,
+            alignment=alignment,
+            size=size,
+            nbytes=size and (1 + sum(map(abs, reaches))) * dtype.itemsize,
+            origin=size and -sum(reach for reach in reaches if reach < 0),
+            _key=key,
+            _hash=hash(key),
+        )
+
+    @property
+    def ndim(self) -> int:
+        """The length of `shape`; 0 for a single number."""
+        return len(self.shape)
+
+    @functools.cached_property
+    def order(self) -> Order:
+        """The axes from the slowest in memory to the fastest."""
+        if self.lies_in(tuple(range(self.ndim))):
+            return tuple(range(self.ndim))
+        if self.lies_in(channels_last(self.ndim)):
+            return channels_last(self.ndim)
+        return tuple(sorted(range(self.ndim), key=lambda axis: -abs(self.strides[axis])))
+
+    @functools.cached_property
+    def is_dense(self) -> bool:
+        """Whether the elements fill their bytes, with no gap, overlap or reversal."""
+        return self.lies_in(self.order)
+
+    @property
+    def format(self) -> TensorFormat | None:
+        """The format that gives this layout, if one does."""
+        if self.ndim > 2 and self.strides == dense_strides(self.shape, channels_last(self.ndim)):
+            return TensorFormat.NHWC
+        return TensorFormat.NCHW if self.lies_in(tuple(range(self.ndim))) else None
+
+    def lies_in(self, order: Order) -> bool:
+        """Whether this is dense in `order`. The stride of an axis of one element is moot."""
+        wanted = zip(self.shape, self.strides, dense_strides(self.shape, order))
+        return not self.size or all(extent == 1 or a == b for extent, a, b in wanted)
+
+    def like(self, shape: Shape) -> "TensorDescriptor":
+        """A dense tensor of another shape in the same type: NHWC if this is, or else NCHW."""
+        last = self.ndim > 2 and (self.format is TensorFormat.NHWC or self.order[-1] == 1)
+        return dense(shape, self.dtype, channels_last(len(shape)) if last else None)
+
+    def transpose(self, *axes: int) -> "TensorDescriptor":
+        """The same memory with its axes permuted; by default, the last two are swapped."""
+        axes = axes or (*range(self.ndim - 2), self.ndim - 1, self.ndim - 2)
+        if sorted(axes) != list(range(self.ndim)):
+            raise ShapeError(f"axes {axes} are no permutation of the axes of shape {self.shape}")
+        shape, strides = zip(*((self.shape[axis], self.strides[axis]) for axis in axes))
+        return strided(shape, self.dtype, strides, self.alignment)
+
+    def view(self, memory: Array) -> Array:
+        """The described tensor in an array of bytes, with no copy."""
+        itemsize = self.dtype.itemsize
+        strides = [stride * itemsize for stride in self.strides]
+        return np.ndarray(self.shape, self.dtype.dtype, memory, self.origin * itemsize, strides)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TensorDescriptor) and vars(self)["_key"] == vars(other)["_key"]
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return strided, vars(self)["_key"]
+
+    def __repr__(self) -> str:
+        layout = repr(self.format) if self.format else f"strides={self.strides}"
+        layout += "" if self.alignment == ALIGNMENT else f", alignment={self.alignment}"
+        return f"{type(self).__name__}({self.shape}, {self.dtype!r}, {layout})"
+
+
+class FilterDescriptor(TensorDescriptor):
+    """A bank of filters: output channels, input channels per group, then the window."""
+
+    def _fill(self, shape: Shape, dtype: DataType, strides: Shape, alignment: int) -> None:
+        if not 3 <= len(shape) <= 5:
+            raise ShapeError(f"a filter has 3 to 5 dimensions (K, C, then the window); got {shape}")
+        super()._fill(shape, dtype, strides, alignment)
+
+
+@functools.lru_cache(maxsize=4096)
+def strided(
+    shape: Shape, dtype: DataType, strides: Shape, alignment: int = ALIGNMENT
+) -> TensorDescriptor:
+    """A descriptor from values that need no check. It may be empty."""
+    descriptor = object.__new__(TensorDescriptor)
+    descriptor._fill(shape, dtype, strides, alignment)
+    return descriptor
+
+
+@functools.lru_cache(maxsize=4096)
+def dense(shape: Shape, dtype: DataType, order: Order | None = None) -> TensorDescriptor:
+    """Like `strided`, for a dense tensor that is row-major unless `order` is given."""
+    return strided(shape, dtype, dense_strides(shape, order or tuple(range(len(shape)))))
+
+
+def require_descriptor(value: object, argument: str) -> TensorDescriptor:
+    if not isinstance(value, TensorDescriptor):
+        raise ArgumentTypeError(f"{argument} must be a TensorDescriptor; got {value!r:.80}")
+    return value
+
+
+def shared_float_type(call: str, **operands: TensorDescriptor) -> DataType:
+    """The one floating-point type of a library call's operands."""
+    types = {require_descriptor(d, f"{call}: {name}").dtype for name, d in operands.items()}
+    if len(types) > 1 or not next(iter(types)).is_float:
+        found = ", ".join(f"{name} is {d.dtype}" for name, d in operands.items())
+        raise ArgumentTypeError(f"{call} needs one floating-point type, but {found}")
+    return types.pop()
+
+
+def squeezed(shape: Shape) -> Shape:
+    return tuple(extent for extent in shape if extent != 1)
+
+
+def preferred_order(descriptors: Iterable[TensorDescriptor]) -> Order | None:
+    """The first order that is not row-major, which somebody must have chosen for a reason."""
+    for descriptor in descriptors:
+        repeats = any(n > 1 and not step for n, step in zip(descriptor.shape, descriptor.strides))
+        wide = [axis for axis in descriptor.order if descriptor.shape[axis] > 1]
+        if not repeats and wide != sorted(wide):
+            return descriptor.order
+    return None
+
+
+def require_dense(call: str, **operands: TensorDescriptor) -> DataType:
+    """Like `shared_float_type`, for operands that must also have no gaps."""
+    dtype = shared_float_type(call, **operands)
+    for name, operand in operands.items():
+        if not operand.is_dense:
+            raise ArgumentError(f"{call}: {name} must lie with no gaps or overlaps; got {operand}")
+    return dtype
+
+
+def require_writable(call: str, output: TensorDescriptor) -> TensorDescriptor:
+    """Refuses a layout in which two elements could share their bytes."""
+    reach = 1
+    for step, extent in sorted((abs(s), n) for s, n in zip(output.strides, output.shape) if n > 1):
+        if step < reach:
+            raise ArgumentError(f"{call}: the elements of the output overlap in {output}")
+        reach += step * (extent - 1)
+    return output

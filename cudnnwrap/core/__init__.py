@@ -1,1 +1,0 @@
-"""Floor 0: the vocabulary and the logic that both backends share."""

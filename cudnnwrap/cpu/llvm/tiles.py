@@ -1,0 +1,73 @@
+"""The innermost work of every product: a tile of the result, held in registers."""
+
+from collections.abc import Callable, Sequence
+
+from cudnnwrap.cpu.llvm.builder import SIZES, Cell, Code, IRValue, Pointer
+from cudnnwrap.cpu.llvm.machine import machine
+
+
+def lanes_of(kind: str) -> int:
+    return machine().vector_bytes // SIZES[kind]
+
+
+def widest() -> int:
+    """The most vectors in a row of a tile."""
+    return machine().registers // 8
+
+
+def tile_rows(rows: int, vectors: int) -> int:
+    """As many as the registers hold, or a few less if that leaves less over."""
+    most = min((machine().registers - 2 - vectors) // vectors, 8, rows)
+    return min(range(most, max(most - 3, 0), -1), key=lambda n: -(-rows // n) * (n + 0.5))
+
+
+def rows_from(top: IRValue, height: int, count: int) -> list[IRValue]:
+    """The numbers of a tile's rows. Those beyond the last of `count` repeat it."""
+    rows = [top + n for n in range(height)]
+    return [row.at_most(count - 1) for row in rows] if count % height else rows
+
+
+def below(code: Code, count: IRValue | int, lanes: int) -> IRValue:
+    """The mask of the first `count` lanes."""
+    return code.vector("i32", range(lanes)) < code.alike(count)[0].to("trunc", "i32")
+
+
+def multiply(
+    rows: Sequence[Pointer],
+    panel: Pointer,
+    vectors: int,
+    depth: IRValue | int,
+    offset: Callable[[IRValue], IRValue],
+    ahead: int = 0,
+) -> list[list[IRValue]]:
+    """The sums over d of `row[offset(d)]` times row d of the panel, which is `vectors` wide.
+
+    What lies `ahead` of the first row is fetched meanwhile, for a later tile.
+    """
+    code, lanes = panel.address.code, lanes_of(panel.kind)
+    totals = [[Cell(code.constant(0, panel.kind, lanes)) for _ in range(vectors)] for _ in rows]
+    with code.loop(0, depth) as d:
+        line, at = panel + d * (vectors * lanes), offset(d)
+        b = [(line + n * lanes).load(lanes) for n in range(vectors)]
+        if ahead:
+            (rows[0] + at + ahead).prefetch()
+        for row, cells in zip(rows, totals):
+            a = (row + at).load().spread(lanes)
+            for vector, cell in zip(b, cells):
+                cell.set(code.multiply_add(a, vector, cell.get()))
+    return [[cell.get() for cell in cells] for cells in totals]
+
+
+def transposed(vectors: Sequence[IRValue]) -> list[IRValue]:
+    """Of a square, by swapping ever smaller blocks."""
+    rows, size = list(vectors), len(vectors)
+    block = size // 2
+    while block:
+        for upper in (n for n in range(size) if not n & block):
+            a, b = rows[upper], rows[upper + block]
+            rows[upper] = a.shuffled([size + n - block if n & block else n for n in range(size)], b)
+            rows[upper + block] = a.shuffled(
+                [size + n if n & block else n + block for n in range(size)], b
+            )
+        block //= 2
+    return rows

@@ -1,0 +1,1 @@
+"""Kernels and products as NumPy calls, which need no compiler."""

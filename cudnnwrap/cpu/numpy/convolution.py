@@ -1,0 +1,202 @@
+"""Convolution as matrix products on windows, in blocks that stay in the cache.
+
+Arrays are channels-last here. A block's windows are unfolded into a matrix for each group, with
+a row for each output position and a column for each tap and channel.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from cudnnwrap.base.descriptors import Array, channels_last, dense
+from cudnnwrap.base.enums import ConvolutionMode
+from cudnnwrap.cpu import threads
+from cudnnwrap.cpu.operation import BlasOperation
+from cudnnwrap.cpu.threads import Job
+from cudnnwrap.library.calls.convolution import Convolution, ConvolutionDescriptor, Direction
+from cudnnwrap.runtime.runtime import Runtime
+
+_BLOCK_BYTES = 1 << 19
+_FEWEST_ROWS = 384
+"""Each product packs the filters anew, which only enough rows repay."""
+_WORTH_A_THREAD = 1 << 21
+
+
+def _as_forward(problem: Convolution) -> Convolution | None:
+    """At stride 1 the data gradient is a convolution by turned filters, which need not scatter."""
+    settings, (filters, channels, *taps) = problem.settings, problem.w.shape
+    if problem.direction is not Direction.BACKWARD_DATA or set(settings.stride) != {1}:
+        return None
+    padding = [
+        [(count - 1) * gap - side for side in sides]
+        for count, gap, sides in zip(taps, settings.dilation, settings.padding)
+    ]
+    groups = settings.groups
+    if min(map(min, padding)) < 0 or 4 * channels < filters // groups:  # unfolds far more, then
+        return None
+    turned = ConvolutionDescriptor(padding, 1, settings.dilation, groups, settings.mode)
+    w = dense((channels * groups, filters // groups, *taps), problem.w.dtype)
+    return Convolution(Direction.FORWARD, turned.per_axis(len(taps)), problem.y, w, problem.x)
+
+
+class CpuConvolution(BlasOperation):
+    """`frugal` unfolds a line at a time on one thread, into scratch of its own: no workspace."""
+
+    def __init__(self, runtime: Runtime, problem: Convolution, frugal: bool) -> None:
+        self.method, self.own_scratch = "im2col by lines" if frugal else "im2col", frugal
+        order = channels_last(problem.x.ndim)
+        super().__init__(runtime, problem.direction.call, problem.operands, order)
+        self._turned = None
+        if forward := _as_forward(problem):
+            problem, self._turned = (
+                forward,
+                self.workspace.reserve(forward.w.shape, self.dtype, order),
+            )
+        x, w, y, settings = problem.x, problem.w, problem.y, problem.settings
+        self._problem, self._groups, self._taps = problem, settings.groups, w.shape[2:]
+        self._depth = w.size // w.shape[0]
+        # With few channels, copies run faster along the image's rows than along a window's.
+        self._by_columns = w.shape[1] * w.shape[-1] < min(y.shape[-1], 16)
+
+        samples, lines, *rest = y.shape[0], *y.shape[2:]
+        row_bytes = self._groups * self._depth * self.dtype.itemsize
+        wanted = max(max(_BLOCK_BYTES // row_bytes, _FEWEST_ROWS) // math.prod(rest), 1)
+        lanes = max(min(threads.count(), y.size * self._depth // _WORTH_A_THREAD), 1)
+        if frugal:
+            wanted = lanes = 1
+        self._samples = min(max(wanted // lines, 1), -(-samples // lanes))
+        bands = threads.shares(lines, -(-lines // wanted))
+        if samples < lanes and problem.direction is not Direction.BACKWARD_DATA:
+            # Windows overlap, so the data gradient cannot share a sample between threads.
+            bands = threads.shares(lines, -(-len(bands) // lanes) * lanes)
+            self._lanes = [(slice(0, samples), bands[s]) for s in threads.shares(len(bands), lanes)]
+        else:
+            self._lanes = [(share, bands) for share in threads.shares(samples, lanes)]
+
+        lanes, reserve = len(self._lanes), partial(self.workspace.reserve, dtype=self.dtype)
+        padded = [extent + sum(sides) for extent, sides in zip(x.shape[2:], settings.padding)]
+        rows = self._samples * max(band.stop - band.start for band in bands) * math.prod(rest)
+        self._padded = reserve((lanes, self._samples, *padded, x.shape[1]))
+        self._unfolded = reserve((lanes, rows * self._groups * self._depth))
+        if problem.direction is Direction.BACKWARD_FILTER:
+            self._sums = reserve((2, lanes, self._groups, w.shape[0] // self._groups, self._depth))
+
+    def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
+        order = channels_last(arrays[0].ndim)
+        steps: list[Job] = []
+        if self._turned:
+            w, turned = arrays[1], self._turned.within(workspace)
+            source = (
+                np.flip(w, tuple(range(2, w.ndim)))
+                .reshape(self._groups, -1, *w.shape[1:])
+                .swapaxes(1, 2)
+            )
+            steps.append(partial(np.copyto, turned.reshape(source.shape, copy=False), source))
+            arrays = [arrays[0], turned, arrays[2]]
+        named = {name: x.transpose(order) for name, x in zip(self._problem.operands, arrays)}
+        x, y = named["x"], named["y"]
+        filters = named["w"].reshape(self._groups, -1, self._depth)
+        build = {
+            Direction.FORWARD: self._forward,
+            Direction.BACKWARD_DATA: self._backward_data,
+            Direction.BACKWARD_FILTER: self._backward_filter,
+        }[self._problem.direction]
+        lanes = [list(build(x, filters, y, lane, workspace)) for lane in range(len(self._lanes))]
+        steps.append(partial(threads.launch_together, lanes))
+        if self._problem.direction is Direction.BACKWARD_FILTER:
+            steps.append(partial(np.sum, self._sums.within(workspace)[0], axis=0, out=filters))
+        return steps
+
+    def _forward(
+        self, x: Array, filters: Array, y: Array, lane: int, workspace: Array
+    ) -> Iterator[Job]:
+        for unfold, matrix, outputs in self._unfolding(x, y, lane, workspace):
+            yield from unfold
+            yield partial(np.matmul, matrix, filters.mT, out=outputs)
+
+    def _backward_filter(
+        self, x: Array, filters: Array, y: Array, lane: int, workspace: Array
+    ) -> Iterator[Job]:
+        total, term = self._sums.within(workspace)[:, lane]
+        for number, (unfold, matrix, outputs) in enumerate(self._unfolding(x, y, lane, workspace)):
+            yield from unfold
+            yield partial(np.matmul, outputs.mT, matrix, out=term if number else total)
+            if number:
+                yield partial(np.add, total, term, out=total)
+
+    def _backward_data(
+        self, x: Array, filters: Array, y: Array, lane: int, workspace: Array
+    ) -> Iterator[Job]:
+        for samples, padded, inside in self._batches(lane, workspace):
+            yield partial(padded.fill, 0)
+            for windows, unfolded, matrix, outputs in self._bands(
+                padded, y[samples], lane, workspace
+            ):
+                yield partial(np.matmul, outputs, filters, out=matrix)
+                for tap in itertools.product(*map(range, self._taps)):
+                    at: Any = ..., *tap, slice(None)
+                    yield partial(np.add, windows[at], unfolded[at], out=windows[at])
+            yield partial(np.copyto, x[samples], inside)
+
+    def _unfolding(
+        self, x: Array, y: Array, lane: int, workspace: Array
+    ) -> Iterator[tuple[list[Job], Array, Array]]:
+        """For each block: the steps that unfold it, its matrices, and its rows of y."""
+        steps: list[Job] = []
+        pads = any(map(any, self._problem.settings.padding))
+        if pads:
+            steps.append(partial(self._padded.within(workspace)[lane].fill, 0))
+        for samples, padded, inside in self._batches(lane, workspace):
+            if pads:
+                steps.append(partial(np.copyto, inside, x[samples]))
+            source = padded if pads else x[samples]
+            for windows, unfolded, matrix, outputs in self._bands(
+                source, y[samples], lane, workspace
+            ):
+                yield [*steps, partial(np.copyto, unfolded, windows)], matrix, outputs
+                steps = []
+
+    def _batches(self, lane: int, workspace: Array) -> Iterator[tuple[slice, Array, Array]]:
+        """For each run of samples: the run, its padded scratch, and that without the padding."""
+        share, scratch = self._lanes[lane][0], self._padded.within(workspace)[lane]
+        sides = zip(self._problem.settings.padding, self._problem.x.shape[2:])
+        inside = [slice(before, before + extent) for (before, _), extent in sides]
+        for start in range(share.start, share.stop, self._samples):
+            count = min(self._samples, share.stop - start)
+            yield slice(start, start + count), scratch[:count], scratch[:count, *inside]
+
+    def _bands(
+        self, padded: Array, y: Array, lane: int, workspace: Array
+    ) -> Iterator[tuple[Array, Array, Array, Array]]:
+        """For each band of lines: its windows, scratch like them, that as matrices, and y's."""
+        windows, scratch = self._windows(padded), self._unfolded.within(workspace)[lane]
+        for band in self._lanes[lane][1]:
+            block = windows[:, :, band]
+            matrix = scratch[: block.size].reshape(self._groups, -1, self._depth)
+            if self._by_columns:
+                matrix = matrix.reshape(self._groups, self._depth, -1).mT
+            outputs = y[:, band].reshape(matrix.shape[1], self._groups, -1, copy=False)
+            yield block, matrix.reshape(block.shape, copy=False), matrix, outputs.swapaxes(0, 1)
+
+    def _windows(self, padded: Array) -> Array:
+        """A view with the axes: group, sample, output positions, taps, channel."""
+        settings, channels = self._problem.settings, self._problem.w.shape[1]
+        sample, *cell, channel = padded.strides
+        windows = as_strided(
+            padded,
+            (self._groups, len(padded), *self._problem.y.shape[2:], *self._taps, channels),
+            (
+                channels * channel,
+                sample,
+                *(step * stride for step, stride in zip(cell, settings.stride)),
+                *(step * gap for step, gap in zip(cell, settings.dilation)),
+                channel,
+            ),
+        )
+        flipped = settings.mode is ConvolutionMode.CONVOLUTION
+        return np.flip(windows, tuple(range(-1 - len(cell), -1))) if flipped else windows

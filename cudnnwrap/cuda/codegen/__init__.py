@@ -1,0 +1,1 @@
+"""Renders kernels as CUDA C."""

@@ -1,0 +1,81 @@
+"""Renders kernels as functions of CUDA C, in a source that needs no header."""
+
+from collections.abc import Sequence
+
+from cudnnwrap.cuda.codegen import complex
+from cudnnwrap.cuda.codegen.geometry import THREADS, Geometry
+from cudnnwrap.cuda.codegen.statements import C_TYPES, Body
+from cudnnwrap.ir.kernel import Kernel
+
+PRELUDE = r"""template <class T, int N> struct alignas(sizeof(T) * N) cw_pack { T at[N]; };
+__device__ __forceinline__ float cw_from_bfloat16(unsigned short h) {
+  return __uint_as_float((unsigned)h << 16);
+}
+__device__ __forceinline__ unsigned short cw_to_bfloat16(float x) {
+#if __CUDA_ARCH__ >= 800
+  unsigned short h; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(h) : "f"(x)); return h;
+#else
+  const unsigned u = __float_as_uint(x);
+  return x != x ? 0x7fff : (u + 0x7fff + (u >> 16 & 1)) >> 16;
+#endif
+}
+__device__ __forceinline__ float cw_from_float16(unsigned short h) {
+  float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(h)); return x;
+}
+__device__ __forceinline__ unsigned short cw_to_float16(float x) {
+  unsigned short h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(x)); return h;
+}
+__device__ __forceinline__ long long cw_checked(long long index, long long limit, long long code,
+                                                long long* flag) {
+  if (index >= 0 && index < limit) return index;
+  flag[0] = code; flag[1] = index;
+  return 0;
+}"""
+# With a least number of blocks, the assembler does not spill just to fit in one more.
+_ENTRY = f'extern "C" __global__ void __launch_bounds__({THREADS}, 1)'
+
+
+def render(kernel: Kernel, geometry: Geometry, name: str) -> str:
+    """One `extern "C"` function, which takes a pointer for each operand."""
+    body = "\n".join(Body(kernel, geometry, "blockIdx.x").lines)
+    return f"{_ENTRY} {name}({', '.join(_pointers(kernel, 'p'))}) {{\n{body}\n}}"
+
+
+def render_side_by_side(parts: Sequence[tuple[Kernel, Geometry]], name: str) -> str:
+    """One function whose blocks are shared out among kernels. It takes all inputs, then outputs."""
+    functions, branches, first_block = [], [], 0
+    inputs: list[str] = []
+    outputs: list[str] = []
+    for number, (kernel, geometry) in enumerate(parts):
+        parameters = ", ".join(["unsigned block", *_pointers(kernel, "p")])
+        body = "\n".join(Body(kernel, geometry, "block").lines)
+        functions.append(
+            f"__device__ __forceinline__ void part{number}({parameters}) {{\n{body}\n}}"
+        )
+        own = _pointers(kernel, f"p{number}_")
+        inputs += own[: -kernel.outputs]
+        outputs += own[-kernel.outputs :]
+        arguments = [f"blockIdx.x - {first_block}", *(f"p{number}_{n}" for n in range(len(own)))]
+        first_block += geometry.grid[0]
+        branches.append(f"if (blockIdx.x < {first_block}) part{number}({', '.join(arguments)});")
+    choice = "\n  else ".join(branches)
+    return "\n".join(
+        [*functions, f"{_ENTRY} {name}({', '.join(inputs + outputs)}) {{\n  {choice}\n}}"]
+    )
+
+
+def _pointers(kernel: Kernel, prefix: str) -> list[str]:
+    inputs = len(kernel.operands) - kernel.outputs
+    return [
+        f"{'const ' if slot < inputs else ''}{C_TYPES[operand.dtype]}* __restrict__ {prefix}{slot}"
+        for slot, operand in enumerate(kernel.operands)
+    ]
+
+
+def translation_unit(kernels: Sequence[Kernel], functions: Sequence[str]) -> str:
+    expressions = [expr for kernel in kernels for expr in kernel.expressions]
+    helpers = dict.fromkeys(e.detail.c_helper for e in expressions if e.op == "apply")
+    types = [x.dtype for x in expressions] + [x.dtype for k in kernels for x in k.operands]
+    if any(dtype.is_complex for dtype in types):
+        helpers = {complex.C_SOURCE: None} | helpers
+    return "\n".join([PRELUDE, *filter(None, helpers), *functions, ""])

@@ -1,0 +1,1 @@
+"""The `cublas` handle on cuBLAS and cuBLASLt."""

@@ -1,0 +1,1 @@
+"""The `cudnn` handle on cuDNN."""

@@ -1,0 +1,148 @@
+"""Opens pictures with Pillow, upright and in a plain mode, and refuses what it would misread."""
+
+import os
+import re
+import struct
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError
+
+_DECODING_ERRORS = (
+    *(OSError, EOFError, RuntimeError, SyntaxError, TypeError, ValueError),
+    *(AttributeError, LookupError, struct.error, Image.DecompressionBombError),
+)
+"""Each of Pillow's decoders has its own way to report damage."""
+_PROGRAMS = "EPS", "IPTC"
+"""Pillow hands EPS to Ghostscript, and IPTC may wrap any format."""
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+"""By EXIF orientation."""
+_HOLD_ORIENTATION = "exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"
+_DEEP_JPEG2000 = re.compile(rb"\xff\x4f\xff\x51.{38}[\x08-\x25\x88-\xa5]", re.DOTALL)
+"""A SIZ marker whose Ssiz is above 8 bits. Pillow does not tell this format's depth."""
+_HEADER_BYTES = 1 << 16
+
+
+def open_image(
+    image: Image.Image | str | os.PathLike[str], *, depth: int | None = None
+) -> Image.Image:
+    """A picture, or the one in a file, decoded and the right way up. It needs no handler.
+
+    The mode is L, RGB, RGBA where there is transparency, or F (0 to 1) for deeper grey.
+
+    Args:
+        image: a PIL image or a path.
+        depth: 8 reduces a deeper picture to 8 bits a channel. Without it, deeper colour is
+            refused, since Pillow would drop its lower bits.
+    """
+    if not isinstance(image, (Image.Image, str, os.PathLike)):
+        raise ArgumentTypeError(f"a picture must be a PIL image or a path; got {type(image)}")
+    if depth not in (None, 8):
+        raise ArgumentError(f"open_image: depth must be 8 or None; got {depth!r}")
+    try:
+        if isinstance(image, Image.Image):
+            return _in_plain_mode(_decoded(image, depth), depth)
+        with Image.open(image) as opened:
+            if opened.format in _PROGRAMS:
+                raise ValueError(f"it is {opened.format}, which could run a program; convert it")
+            return _in_plain_mode(_decoded(opened, depth), depth)
+    except (MemoryError, *_DECODING_ERRORS) as error:
+        name = getattr(image, "filename", "") or image
+        reason = "it does not fit in memory" if isinstance(error, MemoryError) else error
+        raise ArgumentError(f"cannot read the picture {name}: {reason}") from error
+
+
+def _decoded(image: Any, depth: int | None) -> Image.Image:
+    """An upright copy."""
+    if getattr(image, "tile", None):  # a file that is not yet loaded
+        if mode := _misread_mode(image):
+            raise ValueError(f"Pillow misreads {mode}; save it as PNG or as a plain unsigned TIFF")
+        if depth is None and _loses_bits(image):
+            raise ValueError(
+                f"it is {image.format} of mode {image.mode} with more than 8 bits a channel (such "
+                "as 16-bit colour), of which Pillow reads only the upper 8; save it as 16-bit "
+                "grey, or accept the loss with depth=8 (--depth 8)"
+            )
+        # Given a name, Pillow maps the file into memory, with the wrong width for a turned TIFF.
+        name, image.filename = image.filename, ""
+        try:
+            image.load()
+        finally:
+            image.filename = name
+    # Not `exif_transpose`, which writes all EXIF data anew, and fails at any odd entry.
+    try:
+        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation))
+    except (SyntaxError, ValueError, struct.error):  # viewers too show it as it is stored
+        turn = None
+    upright: Image.Image = image.copy() if turn is None else image.transpose(turn)
+    for key in _HOLD_ORIENTATION if turn is not None else ():
+        upright.info.pop(key, None)
+    return upright
+
+
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode == "F" or image.mode.startswith("I")
+
+
+def _misread_mode(image: Any) -> str | None:
+    """The name of the file's mode, if Pillow would give wrong values for it."""
+    if image.format == "FITS" and _is_deep(image):
+        return "FITS of more than 8 bits"
+    if image.format != "TIFF":
+        return None
+    tag, tags = ExifTags.Base, image.tag_v2
+    bits, is_compressed = max(tags.get(tag.BitsPerSample, [1])), tags.get(tag.Compression, 1) != 1
+    if bits == 8 and 2 in tags.get(tag.SampleFormat, ()):
+        return "signed 8-bit TIFF"
+    if bits > 8 and tags.get(tag.PhotometricInterpretation) == 0:
+        return f"{bits}-bit WhiteIsZero TIFF"
+    if bits > 8 and tags.get(tag.PlanarConfiguration) == 2 and not is_compressed:
+        return f"{bits}-bit planar TIFF"
+    if image.mode in ("I", "F") and tags.prefix == b"MM" and is_compressed:
+        return f"compressed big-endian {bits}-bit {'float' if image.mode == 'F' else 'signed'} TIFF"
+    return None
+
+
+def _loses_bits(image: Any) -> bool:
+    """Whether the file has more than 8 bits a channel, and Pillow's mode for it has not."""
+    if _is_deep(image):
+        return False
+    decoder, _, _, arguments = image.tile[0]
+    match image.format:
+        case "JPEG2000":
+            image.fp.seek(0)
+            return bool(_DEEP_JPEG2000.search(image.fp.read(_HEADER_BYTES)))
+        case "PNG":
+            return ";16" in str(arguments)
+        case "SGI":
+            return bool(decoder == "SGI16" or (decoder == "sgi_rle" and arguments[-1] == 2))
+        case "TIFF":
+            return bool(max(image.tag_v2.get(ExifTags.Base.BitsPerSample, [1])) > 8)
+        case "PPM":
+            return bool(decoder != "raw" and image.mode != "1" and arguments[-1] > 255)
+    return False
+
+
+def _in_plain_mode(image: Image.Image, depth: int | None) -> Image.Image:
+    if not _is_deep(image):
+        grey = Image.getmodebase(image.mode) == "L"
+        mode = "RGBA" if image.has_transparency_data else "L" if grey else "RGB"
+        return image if image.mode == mode else image.convert(mode)
+    pixels, white = np.asarray(image), 1 if image.mode == "F" else 65535
+    if not 0 <= pixels.min() <= pixels.max() <= white:
+        raise ArgumentError(
+            f"this picture of mode {image.mode} has values outside 0 to {white}, so its scale "
+            "is unknown; scale np.asarray(image) yourself"
+        )
+    shares = np.divide(pixels, white, dtype=np.float32)
+    return Image.fromarray(np.rint(shares * 255).astype(np.uint8) if depth == 8 else shares)

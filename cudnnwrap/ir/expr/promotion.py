@@ -1,0 +1,155 @@
+"""The types in which an elementwise op computes and answers."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError
+from cudnnwrap.ir.expr.operand import Operand
+from cudnnwrap.ir.expr.table import TABLE, ElementwiseRow, Typing
+
+Scalar = bool | int | float | complex
+NUMBERS = bool, int, float, complex, np.bool_, np.number
+
+_WIDTH = {member: rank for rank, member in enumerate(DataType)}
+
+
+def promote(dtypes: Iterable[DataType]) -> DataType:
+    """The widest of the types. Any float is wider than any integer."""
+    present = set(dtypes)
+    widest = max(present, key=_WIDTH.__getitem__, default=DataType.BOOL)
+    if widest is DataType.COMPLEX64 and DataType.FLOAT64 in present:
+        return DataType.COMPLEX128
+    mixed_halves = widest is DataType.BFLOAT16 and DataType.FLOAT16 in present
+    return DataType.FLOAT32 if mixed_halves else widest
+
+
+def common_type(op: ElementwiseRow, operands: Sequence[Any]) -> DataType:
+    """The type of the op's operands. A plain number changes it only to be of its own kind."""
+    values = operands[1:] if op.typing is Typing.SELECTION else operands
+    common = promote(x.dtype for x in values if isinstance(x, Operand))
+    if any(isinstance(x, complex) for x in values):
+        common = promote([common, DataType.COMPLEX64])
+    if not common.is_inexact:
+        if op.typing in (Typing.FLOAT, Typing.PART) or any(isinstance(x, float) for x in values):
+            common = DataType.FLOAT32
+        elif any(type(x) is int and _needs_int64(op, x, common) for x in values):
+            common = DataType.INT64
+    refused = {
+        Typing.BITS: common.is_float or (common is DataType.BOOL and "shift" in op.name),
+        Typing.NUMBER: common is DataType.BOOL,
+    }
+    if refused.get(op.typing) or (common.is_complex and not op.complex and op.name != "abs"):
+        raise ArgumentTypeError(f"{op.name} is not defined for {common}; convert with astype()")
+    return common
+
+
+def _needs_int64(op: ElementwiseRow, number: int, dtype: DataType) -> bool:
+    if dtype is DataType.BOOL or op.typing is not Typing.COMPARISON:
+        return dtype is DataType.BOOL
+    limits = np.iinfo(dtype.dtype)
+    return not limits.min <= number <= limits.max
+
+
+def operand_types(op: ElementwiseRow, common: DataType, count: int) -> list[DataType]:
+    """The type in which each operand, if it is a plain number, enters the op."""
+    if op.typing is Typing.COMPARISON:  # rounded first, so that a half's 0.1 equals 0.1
+        return [common] * count
+    first = DataType.BOOL if op.typing is Typing.SELECTION else common.widened
+    return [first, *[common.widened] * (count - 1)]
+
+
+def plain(number: Any) -> Scalar:
+    """A NumPy scalar as Python's, so that it widens no tensor either."""
+    if type(number) is float or type(number) is int:
+        return number
+    if isinstance(number, (bool, np.bool_)):
+        return bool(number)
+    if not isinstance(number, NUMBERS):
+        raise ArgumentTypeError(f"only numbers can stand here; got {type(number).__name__}")
+    if isinstance(number, (complex, np.complexfloating)):
+        return complex(number)
+    return int(number) if isinstance(number, (int, np.integer)) else float(number)
+
+
+def exactly(value: Scalar, dtype: DataType) -> Scalar:
+    """The number as `dtype` holds it."""
+    try:
+        with np.errstate(over="ignore"):
+            held = np.array(value, dtype.dtype)
+    except (OverflowError, ValueError, TypeError):
+        raise ArgumentError(f"{value} does not fit {dtype}; convert with astype()") from None
+    return float(held) if dtype.is_float else held.item()
+
+
+class Symbol(Operand):
+    """An operand that stands for a value. Its primitives never compute in half precision."""
+
+    __slots__ = ()
+
+    def constant(self, value: Scalar, dtype: DataType) -> Self:
+        raise NotImplementedError
+
+    def reduce(self, kind: str, axes: tuple[int, ...]) -> Self:
+        """The "sum", "max", "min" or "m2" over `axes`, which stay with one element each.
+
+        "m2" is the sum of the squared distances from the mean.
+        """
+        raise NotImplementedError
+
+    def _sum(self, axes: tuple[int, ...]) -> Self:
+        return self.reduce("sum", axes)
+
+    def _cast(self, dtype: DataType) -> Self:
+        raise NotImplementedError
+
+    def _elementwise(self, op: ElementwiseRow, operands: list[Self], dtype: DataType) -> Self:
+        raise NotImplementedError
+
+    def astype(self, dtype: DataType) -> Self:
+        if dtype is self.dtype:
+            return self
+        if self.dtype.is_complex and not dtype.is_complex:
+            is_truth = dtype is DataType.BOOL
+            return (
+                self._apply("not_equal", self, 0)
+                if is_truth
+                else self._apply("_real", self).astype(dtype)
+            )
+        direct = DataType.FLOAT32 in {self.dtype, dtype} or not (
+            self.dtype.is_half or dtype.is_half
+        )
+        return (self if direct else self._cast(DataType.FLOAT32))._cast(dtype)
+
+    def _apply(self, name: str, *operands: Any) -> Self:
+        given = [x if isinstance(x, Symbol) else plain(x) for x in operands]
+        return self.apply_in(common_type(TABLE[name], given), name, *given)
+
+    def apply_in(self, common: DataType, name: str, *operands: Any) -> Self:
+        op = TABLE["_modulus" if name == "abs" and common.is_complex else name]
+        is_moot = op.typing is Typing.ROUNDING and not common.is_float
+        if is_moot or (name in ("conj", "_real") and not common.is_complex):
+            return self
+        if op.typing is Typing.PART:
+            wide = self.astype(promote([common, DataType.COMPLEX64]))
+            return self._elementwise(op, [wide], wide.dtype.real).astype(common.real)
+        typed = [
+            (x if isinstance(x, Symbol) else self.constant(x, dtype)).astype(dtype.widened)
+            for x, dtype in zip(operands, operand_types(op, common, len(operands)))
+        ]
+        if op.typing is Typing.COMPARISON:
+            return self._elementwise(op, typed, DataType.BOOL)  # type: ignore[arg-type]
+        return self._elementwise(op, typed, common.widened).astype(common)  # type: ignore[arg-type]
+
+    def __eq__(self, other: object) -> bool:
+        """Symbols are keys, and so compare by identity, which a formula would never mean."""
+        if isinstance(other, NUMBERS):
+            raise ArgumentTypeError("in a formula, write cw.equal(a, b) for a == b")
+        return self is other
+
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        raise ArgumentTypeError("a formula cannot branch on its operands; use where()")

@@ -1,0 +1,142 @@
+"""For the table's rows: the functions that NumPy or C lacks, or has only in a slow form."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cudnnwrap.base.descriptors import Array
+
+_STEPS = 128
+_SERIES: dict[tuple[object, int], tuple[int, int]] = {
+    (math.erf, 4): (6, 3),
+    (math.erf, 8): (6, 7),
+    (math.erfc, 4): (11, 5),
+    (math.erfc, 8): (28, 11),
+}
+"""By function and size of a float: from where it is constant, and the degree of its series."""
+
+
+@functools.cache
+def _erf_series(function: Callable[[float], float], dtype: Any) -> Array:
+    """Taylor coefficients of erf or erfc about each point of a grid, the highest first."""
+    end, degree = _SERIES[function, dtype.itemsize]
+    x = np.arange(end * _STEPS + 1) / _STEPS
+    terms = [np.array([function(point) for point in x])]
+    slope = np.exp(-x * x) * (2 if function is math.erf else -2) / math.sqrt(math.pi)
+    before, hermite = np.zeros_like(x), np.ones_like(x)
+    for n in range(degree):
+        terms.append((-1) ** n * hermite * slope / math.factorial(n + 1))
+        before, hermite = hermite, 2 * x * hermite - 2 * n * before
+    return np.array(terms[::-1], dtype)
+
+
+def _by_series(function: Callable[[float], float], x: Array) -> Any:
+    """erf or erfc of `abs(x)`."""
+    size = np.minimum(np.abs(x), _SERIES[function, x.itemsize][0])
+    nearest = np.rint(size * _STEPS)
+    distance, points = size - nearest / _STEPS, nearest.astype(np.intp)
+    highest, *others = _erf_series(function, x.dtype)
+    total = highest.take(points, mode="clip")
+    for coefficients in others:
+        total = total * distance + coefficients.take(points, mode="clip")
+    return total
+
+
+def erf(x: Array, out: Array) -> None:
+    np.copysign(_by_series(math.erf, x), x, out=out)
+
+
+def erfc(x: Array, out: Array) -> None:
+    tail = _by_series(math.erfc, x)
+    select(x < 0, 2 - tail, tail, out)
+
+
+def keep_zero(factor: Array, product: Array, out: Array) -> None:
+    out[...] = product
+    if math.isnan(product.min(initial=0)):
+        np.copyto(out, 0, where=(factor == 0) & (product != product))
+
+
+def select(condition: Array, a: Array, b: Array, out: Array) -> None:
+    """np.where branches, and is ten times slower on an irregular mask than these bit tricks."""
+    if out.size < 512 or out.itemsize > 8:
+        out[...] = np.where(condition, a, b)
+        return
+    if b.size == 1 and condition.size * 8 <= out.size:  # long runs, such as an image's border
+        np.copyto(out, a)
+        np.copyto(out, b, where=~condition)
+        return
+    a, b, bits = (x.view(f"u{out.itemsize}") for x in (a, b, out))
+    if b.size == 1 and not b.item():
+        np.multiply(a, condition, out=bits)
+    elif a.size == 1 and not a.item():
+        np.multiply(b, ~condition, out=bits)
+    else:
+        np.bitwise_xor(np.multiply(a ^ b, condition), b, out=bits)
+
+
+def sigmoid(x: Array, out: Array) -> None:
+    np.reciprocal(np.exp(-x) + 1, out=out)
+
+
+def power(a: Array, b: Array, out: Array) -> None:
+    """An integer to a negative power is the exact value cut to an integer, where NumPy raises."""
+    if out.dtype.kind == "i":
+        out[...] = np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
+    elif out.dtype.kind == "f" and b.size == 1 and b.item() == 0.5:
+        np.sqrt(np.where(a == -np.inf, np.inf, a + 0), out=out)  # NumPy's own differs from C's
+    else:
+        np.power(a, b, out=out)
+
+
+def cast(x: Array, out: Array) -> None:
+    """Where an integer type cannot hold a float, NumPy's result depends on the processor."""
+    np.copyto(out, x, "unsafe")
+    if x.dtype.kind == "f" and out.dtype.kind in "iu":
+        limits = np.iinfo(out.dtype)
+        low, high = float(limits.min), float(limits.max + 1)
+        if not (low <= x.min(initial=0) and x.max(initial=0) < high):
+            for value, where in (limits.min, x < low), (limits.max, x >= high), (0, x != x):
+                np.copyto(out, value, where=where)
+
+
+def part(name: str) -> Any:
+    return lambda z, out: np.copyto(out, getattr(np, name)(z))
+
+
+_INLINE = "__device__ __forceinline__"
+
+C_POWER = f"""\
+{_INLINE} float cw_power(float a, float b) {{ return powf(a, b); }}
+{_INLINE} double cw_power(double a, double b) {{ return pow(a, b); }}
+template <class T> {_INLINE} T cw_power(T a, T b) {{
+  if (b < 0 && a != 1 && a != (T)-1) return 0;
+  unsigned long long result = 1, square = a;  // unsigned, so that an overflow wraps
+  for (b = b < 0 ? b & 1 : b; b; b >>= 1, square *= square) if (b & 1) result *= square;
+  return (T)result;
+}}"""
+
+C_DIVISION = f"""\
+// As in NumPy: the quotient rounds down, and an integer divided by 0 gives 0.
+{_INLINE} float cw_cut(float a, float b) {{ return fmodf(a, b); }}
+{_INLINE} double cw_cut(double a, double b) {{ return fmod(a, b); }}
+template <class T> {_INLINE} T cw_cut(T a, T b) {{ return b == 0 || b == -1 ? 0 : a % b; }}
+template <class T> {_INLINE} T cw_remainder(T a, T b) {{
+  const T rest = cw_cut(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}}
+template <class T> {_INLINE} T cw_floor_divide(T a, T b) {{
+  const bool whole = (T)0.5 == 0;
+  if (b == 0) return whole ? 0 : a / b;
+  if (whole && b == -1) return (T)(0 - (unsigned long long)a);  // the least value wraps
+  const T rest = cw_cut(a, b), exact = (a - rest) / b;
+  return (whole ? exact : (T)rint((double)exact)) - (rest != 0 && (rest < 0) != (b < 0));
+}}"""
+
+C_BITS = f"""\
+template <class T> {_INLINE} T cw_invert(T x) {{ return ~x; }}
+{_INLINE} bool cw_invert(bool x) {{ return !x; }}
+template <class T> {_INLINE} bool cw_shifts(T n) {{ return n >= 0 && n < 8 * sizeof(T); }}"""

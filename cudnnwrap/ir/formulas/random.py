@@ -1,0 +1,52 @@
+"""Random values from a seed, the number of the draw, and an element's row-major index."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.ir.expr.operand import Operand, X, apply, where, widened
+
+
+def _word(seed: Operand, draw: Operand, index: Operand) -> Any:
+    return apply("_philox", seed, draw, index)
+
+
+def uniform(seed: Operand, draw: Operand, index: Operand, dtype: DataType) -> Any:
+    """In [0, 1). Only as many bits are taken as `dtype` holds, so nothing rounds up to 1."""
+    bits = {DataType.BFLOAT16: 8, DataType.FLOAT16: 11, DataType.FLOAT32: 24}.get(dtype, 32)
+    whole = apply("_quotient", _word(seed, draw, index), 1 << (32 - bits))
+    return (whole.astype(dtype.widened) * 2.0**-bits).astype(dtype)
+
+
+def spread(fractions: X, low: float, high: float) -> X:
+    """From [0, 1) to [low, high), which rounding alone would leave at its upper end."""
+    with np.errstate(over="ignore"):
+        start, end = np.array([low, high], fractions.dtype.dtype)
+        last = float(np.nextafter(end, start))
+    result: X = apply("minimum", widened(fractions) * (high - low) + low, last)
+    return result.astype(fractions.dtype)
+
+
+def normal(seed: Operand, draw: Operand, index: Operand, dtype: DataType) -> Any:
+    """Standard normal, by the Box-Muller transform."""
+    u, v = (uniform(seed, draw, index * 2 + half, dtype.widened) for half in (0, 1))
+    radius = apply("sqrt", -2 * apply("log", 1 - u))
+    return (radius * apply("cos", v * math.tau)).astype(dtype)
+
+
+def kept(seed: Operand, draw: Operand, index: Operand, p: float) -> Any:
+    """False with probability `p`."""
+    return _word(seed, draw, index) >= round(p * 2**32)
+
+
+def masked(x: X, kept: Operand, p: float) -> X:
+    """Dropout: what is kept is scaled, so that the mean stays."""
+    result: X = where(kept, widened(x) * (1 / (1 - p) if p < 1 else 0), 0).astype(x.dtype)
+    return result
+
+
+def below(seed: Operand, draw: Operand, index: Operand, span: Operand) -> Any:
+    """An integer from 0 to below `span`, from 63 bits."""
+    return (_word(seed, draw, index * 2) >> 1 << 32 | _word(seed, draw, index * 2 + 1)) % span

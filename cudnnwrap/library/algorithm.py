@@ -1,0 +1,26 @@
+"""Algorithm: one way in which a library can do a call."""
+
+from dataclasses import dataclass, field
+
+from cudnnwrap.base.enums import NumericalNote
+from cudnnwrap.base.errors import LibraryError
+
+
+class RefusedError(LibraryError):
+    """A library will not do a call in this way. The device is sound, and another way may work."""
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """To ask for it again later, keep it whole, or only its `name`."""
+
+    name: str
+    workspace_size: int
+    notes: frozenset[NumericalNote] = frozenset()
+    seconds: float | None = field(default=None, compare=False)
+    """Of one call, if it has been timed."""
+
+    def __str__(self) -> str:
+        notes = "".join(f", {name}" for name in sorted(note.name for note in self.notes))
+        time = "" if self.seconds is None else f", {self.seconds * 1e3:.3f} ms"
+        return f"{self.name}: {self.workspace_size:,} bytes of workspace{notes}{time}"

@@ -1,0 +1,76 @@
+"""What a matrix product is: its shape rule, and the layouts that BLAS can read."""
+
+from dataclasses import dataclass
+
+from cudnnwrap.base.descriptors import Shape, TensorDescriptor, dense, shared_float_type, strided
+from cudnnwrap.base.enums import ActivationMode
+from cudnnwrap.base.errors import ArgumentError, ShapeError
+from cudnnwrap.library.calls.activation import ActivationDescriptor
+
+
+def product_shape(a: Shape, b: Shape) -> Shape:
+    operands = f"matmul of shapes {a} and {b}"
+    if len(a) not in (2, 3) or len(b) not in (2, 3):
+        raise ShapeError(f"{operands}: each must be a matrix or a batch of matrices")
+    if a[-1] != b[-2]:
+        raise ShapeError(f"{operands}: {a[-1]} columns do not match {b[-2]} rows")
+    if len(a) == len(b) and a[:-2] != b[:-2]:
+        raise ShapeError(f"{operands}: the batches differ")
+    return (*(a[:-2] or b[:-2]), a[-2], b[-1])
+
+
+def leading_dimension(matrix: TensorDescriptor) -> int | None:
+    """The distance between rows, if rows are contiguous and do not overlap."""
+    (rows, columns), (down, across) = matrix.shape[-2:], matrix.strides[-2:]
+    if (columns > 1 and across != 1) or (rows > 1 and down < columns) or matrix.origin:
+        return None
+    return down if rows > 1 else columns
+
+
+def blas_can_read(matrix: TensorDescriptor) -> bool:
+    return bool(leading_dimension(matrix) or leading_dimension(matrix.transpose()))
+
+
+@dataclass(frozen=True)
+class Matmul:
+    """One checked product, c = a @ b."""
+
+    a: TensorDescriptor
+    b: TensorDescriptor
+    c: TensorDescriptor
+    bias: TensorDescriptor | None = None
+    activation: ActivationDescriptor | None = None
+
+    @classmethod
+    def checked(
+        cls,
+        a: TensorDescriptor,
+        b: TensorDescriptor,
+        bias: TensorDescriptor | None = None,
+        activation: ActivationDescriptor | None = None,
+    ) -> "Matmul":
+        dtype = shared_float_type("matmul", a=a, b=b, **{} if bias is None else {"bias": bias})
+        c = dense(product_shape(a.shape, b.shape), dtype)
+        for name, matrix in (("a", a), ("b", b)):
+            if not blas_can_read(matrix):
+                raise ArgumentError(
+                    f"matmul: {name} needs contiguous rows or columns that do not overlap; "
+                    f"got {matrix}"
+                )
+        if bias is not None and not (bias.shape == c.shape[-1:] and bias.is_dense):
+            raise ShapeError(
+                f"matmul: the bias must be {c.shape[-1]} contiguous values; got {bias}"
+            )
+        acts = activation and activation.mode is not ActivationMode.IDENTITY
+        return cls(a, b, c, bias, activation if acts else None)
+
+    @classmethod
+    def with_vector(cls, a: TensorDescriptor, x: TensorDescriptor) -> "Matmul":
+        shared_float_type("gemv", a=a, x=x)
+        if a.ndim != 2 or x.shape != a.shape[1:]:
+            raise ShapeError(f"gemv: a matrix of shape {a.shape} does not fit a vector {x.shape}")
+        return cls.checked(a, strided((x.size, 1), x.dtype, (*x.strides, 1), x.alignment))
+
+    @property
+    def operands(self) -> dict[str, TensorDescriptor]:
+        return {"a": self.a, "b": self.b, **({"bias": self.bias} if self.bias else {}), "c": self.c}

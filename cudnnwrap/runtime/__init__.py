@@ -1,0 +1,1 @@
+"""Memory, streams and processes, as every backend offers them."""

@@ -1,0 +1,43 @@
+"""Ends this process when it has waited too long for other ranks, in a call that cannot raise."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from cudnnwrap.runtime.ranks import Ranks
+
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+class Watchdog:
+    """A thread that watches the blocks of `waiting`, until `close`."""
+
+    def __init__(self, ranks: Ranks) -> None:
+        self._ranks, self._closed = ranks, threading.Event()
+        self._waits: dict[object, tuple[float, str]] = {}
+        threading.Thread(target=self._watch, name="cudnnwrap-watchdog", daemon=True).start()
+
+    @contextmanager
+    def waiting(self, purpose: str) -> Iterator[None]:
+        self._waits[key := object()] = time.monotonic(), purpose
+        try:
+            yield
+        finally:
+            del self._waits[key]
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _watch(self) -> None:
+        while not self._closed.wait(_SECONDS_BETWEEN_LOOKS):
+            for started, purpose in self._waits.copy().values():
+                if time.monotonic() - started > self._ranks.timeout:
+                    error = self._ranks.timed_out(purpose)
+                    with suppress(OSError, ValueError):
+                        sys.stdout.flush()
+                        print(f"{type(error).__name__}: {error}", file=sys.stderr, flush=True)
+                    # Aborting only the collective would let the program go on with its garbage.
+                    os._exit(1)

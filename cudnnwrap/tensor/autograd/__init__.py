@@ -1,0 +1,1 @@
+"""Reverse-mode derivatives of tensors: the tape, and the gradients of variables."""

@@ -1,0 +1,98 @@
+"""What the tensors of one handler share."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cudnnwrap.base.cache import Cache
+from cudnnwrap.base.forking import process_lock, refuse_if_held_at_fork
+from cudnnwrap.graph.ops.elementwise import bad_index
+from cudnnwrap.graph.program import FAULT_FLAG, Program
+from cudnnwrap.handler import Handler, current_handler
+from cudnnwrap.runtime.buffer import Buffer
+
+_starting = process_lock()
+
+
+class Storage:
+    """The memory of a tensor and its views. It may be a variable's, until that is written."""
+
+    __slots__ = ("__weakref__", "borrowed", "buffer", "number")
+
+    def __init__(self, buffer: Buffer, borrowed: bool = False, number: Any = None) -> None:
+        self.buffer, self.borrowed = buffer, borrowed
+        self.number = number
+        """What it holds, if it is kept for every op that needs that number."""
+
+    def stop_borrowing(self, handler: Handler) -> None:
+        if self.borrowed:
+            own = handler.allocate(self.buffer.nbytes)
+            own.copy_from(self.buffer)
+            self.buffer, self.borrowed = own, False
+
+
+class TensorContext:
+    def __init__(self, handler: Handler) -> None:
+        self.handler = handler
+        self.programs = Cache[Program](limit=1024)
+        self.scalars = Cache[Any](limit=256)
+        self.caches = weakref.WeakSet[Any]([self.programs, self.scalars])
+        """Whatever holds memory only to save time; closing the handler clears it."""
+        self.gradients = weakref.WeakSet[Any]()
+        self.random_state: dict[str, Any] = {}
+        self.keeps_earlier_values = False
+        """Whether `cw.undo.enable` has been called for it."""
+        self.flag = handler.buffer(np.zeros(FAULT_FLAG.shape, np.int64), FAULT_FLAG)
+        self.lock = self.flag.runtime.lock
+        """Held from reading a variable or gradient to writing what follows from it."""
+        refuse_if_held_at_fork(self, "lock")
+        self._may_have_faulted = False
+        self._flag_on_host = None if handler.info.asynchronous else self.flag.host.data.cast("q")
+
+    def run(self, program: Program, inputs: Sequence[Buffer]) -> list[Buffer]:
+        """Returns the memories of the program's results."""
+        fresh = program.run([*inputs, self.flag])
+        if program.can_fault:
+            self.ran(program)
+        return fresh
+
+    def ran(self, program: Program) -> None:
+        flag = self._flag_on_host
+        if program.can_fault and (flag is None or flag[0] or self.flag.runtime.capturing):
+            self._may_have_faulted = True
+            if flag is not None:
+                self.raise_fault()
+
+    def raise_fault(self) -> None:
+        """Raises, once, if a kernel has met a bad index. Variables can then be written again."""
+        if not self._may_have_faulted:
+            return
+        code, index = self.flag.read(FAULT_FLAG)
+        self._may_have_faulted = False
+        if code:
+            if not self.handler.closed:
+                self.flag.write(np.zeros(FAULT_FLAG.shape, np.int64), FAULT_FLAG)
+            if not self.handler.info.asynchronous:
+                raise bad_index(code, index)
+            for gradient in list(self.gradients):  # the work went on, and may have added to them
+                gradient.tensor, gradient.sources = None, ()
+            raise bad_index(code, index, "; variables are as before, and gradients None")
+
+    def close(self) -> None:
+        for cache in list(self.caches):
+            cache.clear()
+        self.random_state.clear()
+
+
+def current_context() -> TensorContext:
+    return context_for(current_handler())
+
+
+def context_for(handler: Handler) -> TensorContext:
+    if handler.tensor_state is None:
+        with _starting:
+            handler.tensor_state = handler.tensor_state or TensorContext(handler)
+    context: TensorContext = handler.tensor_state
+    return context

@@ -1,0 +1,30 @@
+"""Which values of variables a tensor came from, so that a plan never holds a stale one unseen."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+_MOST = 256
+"""A sum over many steps would collect them without end; some of its first are outdated anyway."""
+
+
+@dataclass(eq=False, slots=True)
+class VariableVersion:
+    """Stands for a variable's value from one write to the next."""
+
+    name: str | None
+    outdated: bool = False
+
+
+NO_VERSIONS: frozenset[VariableVersion] = frozenset()
+
+
+def versions_of(operands: Iterable[Any]) -> frozenset[VariableVersion]:
+    versions = NO_VERSIONS
+    for x in operands:
+        if not versions:
+            versions = x._versions
+        elif not x._versions <= versions:
+            fits = len(versions) + len(x._versions) <= _MOST
+            versions = versions | x._versions if fits else max(versions, x._versions, key=len)
+    return versions

@@ -1,0 +1,1 @@
+"""`fit`, and what it needs: evaluation, checkpoints, progress and several ranks."""

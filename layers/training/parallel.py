@@ -1,0 +1,186 @@
+"""Data-parallel training: each rank has the whole network, and a share of each batch."""
+
+import itertools
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import cudnnwrap as cw
+from layers.nn.layer import Layer
+from layers.state import Stateful
+from layers.trainers.trainer import Elsewhere, Trainer
+from layers.training.process_group import require_world
+
+_OWN = "trainer", "world", "bucket_bytes"
+
+
+class DataParallel(Trainer):
+    """A trainer whose `step` uses the mean of all ranks' gradients.
+
+    Every rank starts from rank 0's parameters and state. Settings and checkpoints are those of the
+    wrapped `trainer`. Gradients travel together, in buckets of about `bucket_bytes`.
+    """
+
+    def __init__(
+        self, trainer: Trainer, world: cw.distributed.World, *, bucket_bytes: int = 25 << 20
+    ) -> None:
+        if not isinstance(trainer, Trainer) or isinstance(trainer, DataParallel):
+            raise cw.ArgumentTypeError(
+                "DataParallel wraps a plain trainer, such as Adam(net.parameters()); "
+                f"got {type(trainer).__name__}"
+            )
+        self.trainer, self.world = trainer, require_world(world)
+        self.bucket_bytes = cw.arguments.integer(bucket_bytes, "bucket_bytes", least=1)
+        world.synchronize(trainer.parameters)
+        self.synchronize(trainer)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _OWN:
+            raise AttributeError(name)
+        return getattr(self.trainer, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _OWN:
+            super().__setattr__(name, value)
+        else:
+            setattr(self.trainer, name, value)
+
+    def variables(self) -> Mapping[str, cw.Variable]:
+        return self.trainer.variables()
+
+    def adapted(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        return self.trainer.adapted(state)
+
+    def restored(self) -> None:
+        self.trainer.restored()
+
+    def zero_grad(self) -> None:
+        self.trainer.zero_grad()
+
+    def backward(self, loss: cw.Tensor) -> None:
+        self.trainer.backward(loss)
+
+    def synchronize(self, *objects: Stateful) -> None:
+        """Give networks, trainers and schedules, and the random state, rank 0's values."""
+        if not all(isinstance(each, Stateful) for each in objects):
+            raise cw.ArgumentTypeError("synchronize takes layers, trainers and schedules")
+        self.world.synchronize(cw.random_state(self.learning_rate.handler).values())
+        for each in objects:
+            self.world.synchronize(each.variables().values())
+        for each in (each for each in objects if isinstance(each, Trainer)):
+            each.restored()
+
+    def step(self, weight: float | cw.Tensor = 1.0) -> None:
+        """Average the gradients over the ranks, and apply them.
+
+        Args:
+            weight: the denominator of this rank's loss, such as its number of samples. A rank
+                without any gives 0, and needs no `backward` before.
+        """
+        trainer = self.trainer
+        moving = [x for x in trainer.parameters if x.requires_grad]
+        # A retired parameter stays without a gradient, which the trainer then refuses.
+        moving = [x for x in moving if x.grad is not None or not x.retired]
+        computed = [x.grad is not None for x in moving]
+        own = self._checked(weight)
+        facts = np.array([*computed, trainer._was_scaled], np.float64)
+        totals = self.world.all_reduce(cw.concatenate([facts, own.reshape(1)]))
+        is_idle = not isinstance(weight, cw.Tensor) and not weight
+        # Backwards, since the last layers' gradients are ready first.
+        for bucket in _buckets(moving[::-1], self.bucket_bytes):
+            flat = cw.concatenate([_flat_gradient(x, is_idle) for x in bucket])
+            # Selected, not multiplied: a loss with a denominator of 0 is NaN.
+            part = cw.where(own > 0, flat * (own / totals[-1]).astype(flat.dtype), 0)
+            _set_gradients(bucket, self.world.all_reduce(part))
+        if all(computed):
+            return trainer.step()
+        exist = {x: totals[n] > 0 for n, x in enumerate(moving) if not computed[n]}
+        trainer._elsewhere = Elsewhere(exist, None if any(computed) else totals[-2] > 0)
+        try:
+            return trainer.step()
+        finally:
+            trainer._elsewhere = None
+
+    def _checked(self, weight: float | cw.Tensor) -> cw.Tensor:
+        if not isinstance(weight, cw.Tensor):
+            number = cw.arguments.number(weight, "weight", 0, sys.float_info.max)
+            return cw.full_like(self.learning_rate, number)
+        if weight.size != 1:
+            raise cw.ShapeError(f"step: the weight is one number; got shape {weight.shape}")
+        return weight.detach().reshape(()).astype(cw.DataType.FLOAT64)
+
+
+def _buckets(parameters: Sequence[cw.Variable], most_bytes: int) -> Iterator[list[cw.Variable]]:
+    """They follow from the parameters alone, so they are the same on all ranks."""
+    for dtype in dict.fromkeys(x.dtype.widened for x in parameters):
+        bucket: list[cw.Variable] = []
+        filled = 0
+        for x in (x for x in parameters if x.dtype.widened is dtype and x.size):
+            if bucket and filled + x.size * dtype.itemsize > most_bytes:
+                yield bucket
+                bucket, filled = [], 0
+            bucket.append(x)
+            filled += x.size * dtype.itemsize
+        if bucket:
+            yield bucket
+
+
+def _flat_gradient(parameter: cw.Variable, is_idle: bool) -> cw.Tensor:
+    """In the order of the parameter's memory, which costs no copy."""
+    gradient = cw.zeros_like(parameter) if is_idle or parameter.grad is None else parameter.grad
+    flat = gradient.transpose(parameter.descriptor.order).reshape(-1)
+    return flat.astype(parameter.dtype.widened)
+
+
+def _set_gradients(bucket: Sequence[cw.Variable], flat: cw.Tensor) -> None:
+    for x, end in zip(bucket, itertools.accumulate(x.size for x in bucket)):
+        order = x.descriptor.order
+        laid_out = flat[end - x.size : end].reshape(tuple(x.shape[axis] for axis in order))
+        x.gradient.tensor = laid_out.transpose(tuple(map(order.index, range(x.ndim))))
+
+
+def forward_on_share(
+    net: Layer,
+    images: cw.Tensor,
+    own: slice,
+    count: int,
+    world: cw.distributed.World,
+    sync_batch_norm: bool,
+) -> Any:
+    """The outputs for a whole batch of `count`, of which this rank has the `images` at `own`.
+
+    Every rank then computes the whole loss, so its denominator is right whatever it is. Gradients
+    come out as those of one process once each rank's are weighted by its number of images.
+    With `sync_batch_norm`, that also holds for a network with batch norm.
+    """
+    if not (length := len(images)):  # it still needs the shapes, and must draw as the others do
+        images = cw.pad(images, ((0, 2), *[(0, 0)] * (images.ndim - 1)))
+
+    def join(y: cw.Tensor) -> cw.Tensor:
+        widths = (own.start, count - own.stop), *[(0, 0)] * (y.ndim - 1)
+        return world.all_reduce(cw.pad(y[:length], widths)).astype(y.dtype)
+
+    def derivative(g: cw.Tensor, whole: cw.Tensor, y: cw.Tensor) -> Any:
+        return g[own] * (count / length) if length else None
+
+    def joined(y: Any) -> Any:
+        if isinstance(y, dict):
+            return {key: joined(item) for key, item in y.items()}
+        if isinstance(y, (tuple, list)):
+            return getattr(y, "_make", type(y))(map(joined, y))
+        if not isinstance(y, cw.Tensor) or not y.ndim:
+            return y
+        if len(y) != len(images):
+            raise cw.ShapeError(
+                "on several ranks, each output of the network is one number or has a row for each "
+                f"sample; got shape {y.shape} for {len(images)} samples"
+            )
+        return cw.custom_op(join, derivative)(y)
+
+    if not sync_batch_norm or count == 1:  # a lone sample must fail as it does in one process
+        return joined(net(images))
+    with world.sync_batch_norm(length / count):
+        outputs = net(images)
+    return joined(outputs)

@@ -1,0 +1,120 @@
+"""The real cuDNN judges the product's plain calls, at sizes too large for the fake GPU.
+
+It checks a call's arguments against the card's limits before it launches anything. So with a
+handle that holds an H100's properties and no card, a call is either refused or fails to launch.
+That handle is not cuDNN's own, so all this happens in a process that may crash.
+"""
+
+import ctypes
+import itertools
+import json
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from types import SimpleNamespace
+
+import pytest
+
+import cudnnwrap as cw
+from cudnnwrap.cuda.bindings import cudnn
+from cudnnwrap.cuda.bindings.library import Library
+from cudnnwrap.cuda.cudnn import legacy as cudnn_plain
+from cudnnwrap.cuda.cudnn.descriptor import Descriptor
+from cudnnwrap.cuda.ownership import Owned
+from cudnnwrap.library.calls import activation, batch_norm, dropout, lrn, pooling, softmax, tensors
+from tests.fake_gpu import card
+from tests.tools import need_cuda_wheels
+
+EXECUTION_FAILED = 5  # the thousands of a status
+MANY = 70_000  # more than a grid's second and third axes hold
+SHAPES = [
+    *[(5,), (4, 6), (4, 3, 7), (2, 3, 8, 9), (2, 1, 8, 8), (3, 4, 1, 1), (2, 3, 4, 5, 6)],
+    *[(65535, 4), (MANY, 4, 3, 3), (2, MANY, 3, 3), (2, 4, MANY, 3), (2, 4, 3, MANY)],
+    *[(MANY, 2, 3, 3, 3), (2, MANY, 3, 3, 3), (8, 64, 2000, 2000), (2**31 - 1,)],
+]
+TYPES = cw.DataType.FLOAT16, cw.DataType.FLOAT32, cw.DataType.FLOAT64
+
+
+def handle_of_an_h100(library):
+    """Words that hold their own numbers make cuDNN say where a handle keeps each property."""
+    first = 1000  # each number must also pass for an architecture's
+    words = (ctypes.c_int * 65536)(*range(first, first + 48))
+    handle = Owned(ctypes.addressof(words), int, words)
+    properties = Descriptor(library, cudnn.Kind.DEVICEPROP_DESCRIPTOR)
+    properties.set(cudnn.Attribute.DEVICEPROP_HANDLE, cudnn.Type.HANDLE, handle)
+    attribute = cudnn.Attribute.DEVICEPROP_JSON_REPRESENTATION
+    places = json.loads(properties.finalize().get(attribute, cudnn.Type.CHAR, 4096).rstrip(b"\0"))
+    words[:48] = [0] * 48
+    for name in places.keys() & card.H100.properties.keys() - {"deviceName", "totalGlobalMem"}:
+        place, value = places[name], card.H100.properties[name]
+        for at, word in zip(place, value) if isinstance(value, list) else [(place, value)]:
+            words[at - first] = word
+    return handle
+
+
+def calls_on(x):
+    windows = (2, 2, 0), (3, 2, 1), (x.shape[2:] or 1, 1, 0)
+    families = {
+        activation: map(cw.ActivationDescriptor, cw.ActivationMode),
+        batch_norm: map(cw.BatchNormDescriptor, cw.BatchNormMode),
+        dropout: map(cw.DropoutDescriptor, (0, 0.5)),
+        lrn: map(cw.LRNDescriptor, (1, 4, 5, 16)),
+        pooling: (cw.PoolingDescriptor(mode, *each) for mode in cw.PoolingMode for each in windows),
+    }
+    for family, all_settings in families.items():
+        for settings, way in itertools.product(all_settings, ("forward", "backward", "inference")):
+            if hasattr(family, way):
+                with suppress(cw.ShapeError):
+                    yield getattr(family, way)(settings, x)
+    with suppress(cw.ShapeError):
+        for settings in itertools.product(cw.SoftmaxMode, cw.SoftmaxAlgorithm):
+            yield from (softmax.forward(x, *settings), softmax.backward(x, *settings))
+    yield tensors.add(x, x)
+    yield tensors.add(x.like(tuple(n if axis == 1 else 1 for axis, n in enumerate(x.shape))), x)
+    for format in cw.TensorFormat:
+        yield tensors.transform(x, cw.TensorDescriptor(x.shape, x.dtype, format))
+
+
+def verdicts(most_samples):
+    """The functions that got as far as a launch, and the calls that were refused."""
+    cudnn_plain._MOST_SAMPLES = most_samples
+    library = Library(cudnn.TABLE)
+    library.cudnnSetStream = lambda handle, stream: None
+    plain = cudnn_plain.PlainCalls(None, library, handle := handle_of_an_h100(library))
+    library.cudnnDropoutGetStatesSize(handle, size := ctypes.c_size_t())
+    buffers = [SimpleNamespace(address=n << 40, nbytes=size.value) for n in range(1, 10)]
+    plain._states = buffers.pop()
+    launched, refused = set(), []
+    for x in itertools.starmap(
+        cw.TensorDescriptor, itertools.product(SHAPES, TYPES, cw.TensorFormat)
+    ):
+        for operation in filter(None, map(plain.prepare, calls_on(x))):
+            for beta in (0, 0.5):
+                with pytest.raises(cw.LibraryError) as failure:
+                    operation.task(buffers, None, 1, beta)(SimpleNamespace(handle=0))
+                if failure.value.status // 1000 == EXECUTION_FAILED:
+                    launched.add(operation.method)
+                else:
+                    refused.append(f"{failure.value}, for {operation.call.settings} on {x}")
+    return launched, refused
+
+
+@pytest.fixture
+def ask_cudnn(monkeypatch):
+    need_cuda_wheels()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        yield lambda most_samples: process.submit(verdicts, most_samples).result()
+
+
+def test_every_call_gets_as_far_as_its_launch(ask_cudnn):
+    launched, refused = ask_cudnn(cudnn_plain._MOST_SAMPLES)
+    assert not refused
+    assert launched == {"cudnnAddTensor", "cudnnTransformTensor"} | {
+        name for name in cudnn.TABLE.calls if "Forward" in name or "Backward" in name
+    }
+
+
+def test_a_planted_wrong_limit_is_caught(ask_cudnn):
+    refused = ask_cudnn(MANY)[1]
+    assert any("Inference failed: CUDNN_STATUS_NOT_SUPPORTED" in each for each in refused)

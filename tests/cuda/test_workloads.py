@@ -1,0 +1,59 @@
+"""The benchmarks' workloads at full size, as plans for an H100. These are counts, not times."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from benchmarks.workloads import WORKLOADS
+from cudnnwrap.cuda.nvrtc import Nvrtc
+from tests.cuda.plans import planned
+from tests.tools import need_cuda_wheels
+
+
+def figure(name, words):
+    return int(re.search(rf"([\d,]+) {words}", planned(name).text)[1].replace(",", ""))
+
+
+@pytest.mark.parametrize(("name", "most"), [("tiny", 15), ("cnn", 32)])
+def test_launches_in_a_step(name, most):
+    assert figure(name, "launches") <= most
+    assert sum("in place" in line for line in planned(name).text.splitlines()) == 1
+
+
+def test_the_traffic_and_the_activations_of_resnet50():
+    assert 150e6 < figure("resnet50", "bytes moved") / 256 <= 220e6
+    assert 9e9 < figure("resnet50", "temporary") <= 11.2e9
+    assert figure("resnet50", "multiplications") / 256 == pytest.approx(3 * 4.1e9, rel=0.03)
+
+
+def test_resnet50_only_casts_its_input_and_has_filter_gradients_on_a_branch():
+    text = planned("resnet50").text
+    assert ": copy" not in text
+    assert len(re.findall("aside: .* convolution_backward_filter", text)) == 52
+
+
+def test_inference_folds_batch_norm_into_epilogues():
+    text = planned("resnet18-infer").text
+    assert "sqrt" not in text and text.count("convolution_forward: bias relu") == 8
+    assert "matmul: bias" in text
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_no_kernel_spills(name, capability):
+    sources, compiler = planned(name).sources, Nvrtc(capability)
+    with ThreadPoolExecutor(2) as pool:
+        for source, report in zip(sources, pool.map(compiler.resources, sources)):
+            spills = re.findall(r"(\d+) bytes spill stores", report)
+            assert len(spills) >= source.count("__global__") and set(spills) == {"0"}, report
+
+
+def test_a_planted_spill_is_seen():
+    need_cuda_wheels()
+    loads = "".join(f"float v{n} = x[{n}];" for n in range(200))
+    stores = "".join(f"x[{n}] = v{199 - n};" for n in range(200))
+    source = 'extern "C" __global__ void __launch_bounds__(1024) f(volatile float* x)'
+    source += f"{{ {loads} {stores} }}"
+    assert re.search(r"[1-9]\d* bytes spill stores", Nvrtc(90).resources(source))

@@ -1,0 +1,115 @@
+"""The cases of `cudnnwrap doctor --full`, on every device, and whether they cover the product."""
+
+import inspect
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+import cudnnwrap as cw
+from cudnnwrap.cpu.llvm import machine
+from cudnnwrap.ir.expr.table import TABLE
+from layers.selftest.case import TF32, Case, Skipped
+from layers.selftest.cases import CASES, elementwise
+from layers.selftest.comparison import compare
+
+# The first case of each family. The others mostly repeat its calls in other types and shapes.
+FIRST = {case.name.split()[0]: case for case in reversed(CASES)}
+QUICK = [case for family, case in FIRST.items() if family != "training"]
+NEVER_COMPILED = "copy", "fill", "collectives", "curand", "raw"
+"""On the CPU, these families have no code to compile."""
+LEFT_TO_NUMPY = "division", "complex64", "algorithms"
+"""Nor does it compile these, a small convolution by a named algorithm, or a narrow scatter."""
+
+
+def can_compile(case):
+    words = case.name.split()
+    if words[0] in NEVER_COMPILED or set(words) & set(LEFT_TO_NUMPY):
+        return False
+    if case.dtype is cw.DataType.FLOAT16 and not machine.machine().has_float16:
+        return False
+    return words[0] != "scatter" or case.dtype.itemsize >= 4
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case if case in QUICK else pytest.param(case, marks=pytest.mark.long) for case in CASES],
+    ids=repr,
+)
+def test_case(device, case, request, monkeypatch):
+    if device == "fake_gpu":
+        request.getfixturevalue("fake_gpu")
+    compiled, compile = [], machine.Machine.compile
+    monkeypatch.setattr(machine.Machine, "compile", lambda *a: compiled.append(a) or compile(*a))
+    try:
+        verdict = case.run("cpu" if device == "cpu" else "cuda")
+    except Skipped as reason:
+        pytest.skip(str(reason))
+    assert not verdict.failures, "\n".join(map(str, verdict.failures))
+    if device != "cpu":
+        assert not compiled, "the reference is NumPy alone"
+    elif machine.available() and can_compile(case):
+        assert compiled, "it would compare NumPy with itself; make it larger"
+
+
+def test_each_method_of_each_handle_has_a_case(fake_gpu, monkeypatch):
+    uncalled = set()
+
+    def watch(handle, name, method):
+        def watched(*arguments, **options):
+            uncalled.discard(label)
+            return method(*arguments, **options)
+
+        uncalled.add(label := f"{handle.__name__}.{name}")
+        monkeypatch.setattr(handle, name, watched)
+
+    with cw.Handler("cuda") as h:
+        handles = list(map(type, (h.cudnn, h.cublas, h.curand, h.kernels, h.communicator)))
+    for handle in handles:
+        for name, method in inspect.getmembers(handle, inspect.isfunction):
+            if not name.startswith("_") and name != "device_properties":  # which computes nothing
+                watch(handle, name, method)
+    for case in QUICK:
+        with suppress(Skipped):
+            case.run("cuda")
+    assert not uncalled
+
+
+def test_each_elementwise_function_has_a_case():
+    covered = " ".join(elementwise.FUNCTIONS.values()).split()
+    assert not {name for name in TABLE if not name.startswith("_")} - set(covered)
+
+
+def test_no_two_cases_have_one_name():
+    assert len({case.name for case in CASES}) == len(CASES)
+
+
+@pytest.mark.parametrize(("handler", "passes"), [({}, False), (TF32, True)])
+def test_tf32_passes_only_where_it_was_asked_for(handler, passes):
+    def product(t):
+        a, b = t.sample((64, 256)), t.sample((256, 64))
+        if not t.is_reference:
+            a, b = ((x.view(np.int32) & -(1 << 13)).view(np.float32) for x in (a, b))
+        t.check("c", a @ b)
+
+    assert (not Case("product", product, handler=handler).run("cpu").failures) == passes
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "tolerance", "passes"),
+    [
+        ([1, np.nan, np.inf], [1.001, np.nan, np.inf], 1e-2, True),
+        ([1, np.nan], [1.0, 2], 1e-2, False),
+        ([1.0, 2], [1, np.nan], 1e-2, False),
+        ([1, np.inf], [1, -np.inf], 1e-2, False),
+        ([1.5, np.inf], [1, np.inf], 1e-2, False),
+        ([1e-9, 0], [0.0, 0], 1e-2, False),
+        ([1 + 1j], [1 - 1j], 1e-2, False),
+        ([2**62 + 1], [2**62], 0, False),
+        ([2**62 + 1], [2**62], 1e-2, False),
+        ([1, 1], [1], 1e-2, False),
+    ],
+)
+@pytest.mark.parametrize("by_norm", [False, True])
+def test_a_comparison_overlooks_nothing(actual, expected, tolerance, passes, by_norm):
+    assert compare("y", np.array(actual), np.array(expected), tolerance, by_norm).passed == passes

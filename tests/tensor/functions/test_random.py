@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+import cudnnwrap as cw
+from cudnnwrap.ir.expr import philox
+
+
+def test_philox_gives_the_published_answer():
+    """Random123's known answer for a counter and key of zeros."""
+    out = np.empty(4, np.int64)
+    philox.words(np.array(0), np.array(0), np.arange(4), out)
+    assert out.tolist() == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
+
+
+def draws():
+    cw.seed((1 << 40) + 7)
+    images = cw.Variable(np.ones((3, 100, 30, 31), np.float32))  # channels-last, in several blocks
+    return [x.numpy() for x in (cw.uniform((5, 7)), cw.dropout(images, 0.25), cw.normal(20_001))]
+
+
+def test_every_device_and_layout_draws_the_same(h):
+    uniform, dropped, normal = draws()
+    with cw.Handler("cpu"):
+        expected = draws()
+        cw.random_state()["counter"].assign(1)
+        row_major = cw.dropout(np.ones(dropped.shape, np.float32), 0.25).numpy()
+    np.testing.assert_array_equal(uniform, expected[0])
+    np.testing.assert_array_equal(dropped, row_major)
+    np.testing.assert_allclose(normal, expected[2], atol=1e-5)
+    assert set(np.unique(dropped)) == {0, np.float32(4 / 3)}
+    assert (dropped.mean(), normal.mean(), normal.std()) == pytest.approx((1, 0, 1), abs=0.02)
+
+
+def test_randint(h):
+    values = cw.randint(-2, 3, (5000,), np.int32).numpy()
+    assert values.dtype == np.int32 and np.bincount(values + 2) == pytest.approx(
+        [1000] * 5, rel=0.1
+    )
+    assert 2**46 < cw.randint(2**48, shape=100).numpy().mean() < 2**48
+    with pytest.raises(TypeError, match="uint8 cannot hold"):
+        cw.randint(300, dtype=np.uint8)
+
+
+def test_dropout_uses_one_mask_both_ways_jitted_or_not(h):
+    x = cw.Variable(np.ones(64, np.float32))
+
+    def masks():
+        y = cw.dropout(x)
+        y.sum().backward()
+        return y, x.take_grad()
+
+    results = []
+    for function in (masks, cw.jit(masks)):
+        cw.seed(3)
+        results.append([[part.numpy().tolist() for part in function()] for _ in range(3)])
+    assert results[0] == results[1]
+    assert all(y == gradient for y, gradient in results[0])
+    assert len({tuple(y) for y, _ in results[0]}) == 3
