@@ -58,7 +58,7 @@ def custom_op(forward: Callable[..., Any], derivative: Callable[..., Any]) -> Ca
             raise ArgumentTypeError(
                 f"{op.__name__} must return one tensor; got {type(result).__name__}"
             )
-        if result.current()._grad_edge:
+        if result._current()._grad_edge:
             raise StateError(
                 f"{op.__name__} uses a variable that is not among its inputs, which would get no "
                 "gradient; pass it in, or use its detach()"

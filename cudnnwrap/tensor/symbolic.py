@@ -54,7 +54,7 @@ class SymbolicPlan(JitPlan):
             raise ArgumentTypeError("compile and evaluate take a tensor, or a list or dict of them")
         if modes.tracer is not None:
             raise StateError("compile and evaluate cannot be called while jit records")
-        roots = [leaf.current() for leaf in leaves]
+        roots = [leaf._current() for leaf in leaves]
         graph = toposort(roots, lambda x: (_recipe(x) or (None, ()))[1])
         # By their data, which a detached placeholder shares.
         fed = {id(x._content): x for x in graph if x.is_symbolic and not _recipe(x)}
@@ -76,7 +76,7 @@ class SymbolicPlan(JitPlan):
                     )
                 else:
                     values[id(x)] = (
-                        x._variable.current()
+                        x._variable._current()
                         if x._variable is not None
                         else given.get(id(x._content), x)
                     )

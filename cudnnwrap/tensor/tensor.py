@@ -42,7 +42,7 @@ class Tensor(ArrayMethods["Tensor"], Operand):
     def __init__(self, *arguments: object) -> None:
         raise ArgumentTypeError("make a tensor with cw.tensor(array), or a cw.Variable(array)")
 
-    def current(self) -> "Tensor":
+    def _current(self) -> "Tensor":
         """The value as it is now, which for a plain tensor is itself."""
         return self
 
@@ -70,7 +70,7 @@ class Tensor(ArrayMethods["Tensor"], Operand):
 
     def numpy(self) -> Array:
         """A copy of the values. Waits for the device."""
-        return self.current()._read()
+        return self._current()._read()
 
     def item(self) -> Any:
         """The one value, as a Python number."""
@@ -157,7 +157,7 @@ class Tensor(ArrayMethods["Tensor"], Operand):
         return format(self.item(), spec) if spec else str(self)
 
     def __repr__(self) -> str:
-        title, value = type(self).__name__, self.current()
+        title, value = type(self).__name__, self._current()
         facts = f"{self.dtype}, {self.handler.device}" + (
             f", name={self.name!r}" if self.name else ""
         )
@@ -197,11 +197,11 @@ class Tensor(ArrayMethods["Tensor"], Operand):
     def astype(self, dtype: Any) -> "Tensor":
         """In another type, given as a `DataType` or as NumPy takes it. Derivatives flow through."""
         dtype = DataType.of(dtype)
-        return self.current() if dtype is self.dtype else run(basic.astype, self, dtype=dtype)
+        return self._current() if dtype is self.dtype else run(basic.astype, self, dtype=dtype)
 
     def detach(self) -> "Tensor":
         """The same values, through which no derivative flows."""
-        return Tensor._make(self._context, (value := self.current())._descriptor, value._content)
+        return Tensor._make(self._context, (value := self._current())._descriptor, value._content)
 
     @property
     def T(self) -> "Tensor":
@@ -220,7 +220,7 @@ class Tensor(ArrayMethods["Tensor"], Operand):
 
     def gradient_passes(self, dtype: DataType) -> bool:
         """Whether `backward()` on this would take a gradient through a value of type `dtype`."""
-        calls = tape.entries_behind(self.current()) if self.requires_grad else ()
+        calls = tape.entries_behind(self._current()) if self.requires_grad else ()
         return any(x.dtype is dtype and x._grad_edge for call in calls for x in call.inputs)
 
     def backward(self, cotangent: Any = None, inputs: Iterable["Tensor"] | None = None) -> None:
@@ -230,7 +230,7 @@ class Tensor(ArrayMethods["Tensor"], Operand):
             cotangent: the weight of each element, needed unless there is only one.
             inputs: the only variables to add to.
         """
-        root = self.current()
+        root = self._current()
         if root._grad_edge is None:
             raise StateError(
                 "backward() on a tensor that depends on no variable with requires_grad; "
@@ -304,7 +304,7 @@ def _holds_tensors(data: Any) -> bool:
 def as_tensor(data: Any, context: TensorContext, dtype: DataType | None = None) -> Tensor:
     """A tensor's current value, or a copy of anything else, in `dtype` if that is given."""
     if isinstance(data, Tensor):
-        return data.current()
+        return data._current()
     if _holds_tensors(data):
         raise ArgumentTypeError(
             "a list of tensors is no tensor, and would lose their history; use cw.stack"
@@ -359,7 +359,7 @@ def elementwise(name: str, *operands: Any) -> Tensor:
     context, numbers = None, False
     for x in operands:
         if isinstance(x, Tensor):
-            values.append(x.current())
+            values.append(x._current())
             kinds.append(x.dtype)
             context = context or x._context
         elif isinstance(x, NUMBERS):

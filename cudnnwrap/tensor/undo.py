@@ -38,7 +38,7 @@ class _Earlier(NamedTuple):
     def is_outdated(self) -> bool:
         if modes.tracer is not None:
             return bool(modes.tracer.assigned.get(self.variable) != self.recorded)
-        return self.variable.current()._buffer() is not self.value._buffer()
+        return self.variable._current()._buffer() is not self.value._buffer()
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +97,7 @@ def back_up(loss: Tensor, done: Iterable[Variable] = ()) -> tuple[Variable, ...]
 
     The `backup` of each is then a Variable with its value before the first of these writes.
     """
-    pulls = [call.pull for call in tape.entries_behind(loss.current())]
+    pulls = [call.pull for call in tape.entries_behind(loss._current())]
     earlier = [each for pull in pulls if isinstance(pull, _Note) for each in pull.earlier]
     seen, found = set(done), []
     for variable, value, _, _ in sorted(earlier, key=lambda each: each.serial):

@@ -173,7 +173,7 @@ class Variable(Tensor):
         tensor, self.grad = self.grad, None
         return tensor
 
-    def current(self) -> Tensor:
+    def _current(self) -> Tensor:
         if (tracer := modes.tracer) is not None:
             value: Tensor = tracer.tensor(tracer.value(self))
         else:
@@ -192,7 +192,7 @@ class Variable(Tensor):
         return value
 
     def __pos__(self) -> Any:
-        return self.current()
+        return self._current()
 
     def copy(self, dtype: Any = None) -> "Variable":
         """A new variable with these values and settings, in `dtype` if that is given."""
@@ -207,7 +207,7 @@ class Variable(Tensor):
         return Variable, (self.numpy(), None, self.requires_grad), (None, slots)
 
     def _view(self) -> ExportedArray:
-        self.current()._check_readable()
+        self._current()._check_readable()
         self._before_write()
         return self._memory.view(self._descriptor)
 

@@ -146,3 +146,14 @@ def test_logging_that_is_enabled_later(caplog):
         with caplog.at_level(level, log.name):
             jitted(x), jitted(x)
     assert caplog.messages == ["step"] * 2
+
+
+def test_a_closed_over_loss_whose_history_is_freed_later():
+    w = cw.Variable(3.0)
+    loss = w * w
+    slope = cw.jit(lambda: cw.gradients(loss, [w])[0])
+    assert slope().item() == slope().item() == 6
+    loss.backward()
+    w.take_grad()
+    with pytest.raises(cw.StateError, match="history was freed"):
+        slope()

@@ -124,8 +124,8 @@ class Objects(GuardBuilder):
             for flag in ("frozen", "retired"):
                 self.defer(tensor, flag, partial(self.attribute, name, tensor, f"_{flag}"))
         else:
-            self.follow(*self.attribute(name, tensor, "origin"))
-            self.attribute(name, tensor, "content")
+            self.follow(*self.attribute(name, tensor, "_grad_edge"))
+            self.attribute(name, tensor, "_content")
         self.defer(tensor, "name", partial(self.attribute, name, tensor, "name"))
         if type(tensor) not in (Tensor, Variable):
             self._inspect_instance(tensor, name, is_own=False)
