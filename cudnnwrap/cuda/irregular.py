@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from cudnnwrap.base.descriptors import TensorDescriptor, dense
 from cudnnwrap.base.enums import DataType
-from cudnnwrap.cuda.codegen import complex
+from cudnnwrap.cuda.codegen import arithmetic, complex
 from cudnnwrap.cuda.codegen.geometry import THREADS
 from cudnnwrap.cuda.codegen.source import PRELUDE
 from cudnnwrap.cuda.codegen.statements import C_TYPES, cast
@@ -111,7 +111,7 @@ def _source(kind: str, dtype: DataType, kernel: str) -> str:
         wide=C_TYPES[wide],
         a=cast("first", dtype, wide),
         b=cast("second", dtype, wide),
-        result=REDUCTIONS[kind].in_c(wide, "a", "b"),
+        result=arithmetic.expression(REDUCTIONS[kind], wide, "a", "b"),
         narrowed=cast("result", wide, dtype),
     )
     return "\n".join([PRELUDE, complex.C_SOURCE if dtype.is_complex else "", combine, kernel])

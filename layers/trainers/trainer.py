@@ -186,6 +186,7 @@ class Trainer(Stateful):
         judged = was_scaled or scaled is not None
         finite = self.loss_scale.judge(gradients, scaled) if judged else None
         for variable in backed_up:
+            assert finite is not None and variable.backup is not None
             variable.assign(cw.where(finite, variable, variable.backup))
         wanted: Wanted = exist
         if self._accumulator:

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import cudnnwrap as cw
 from cudnnwrap.cpu.llvm import machine
 from cudnnwrap.ir.expr.table import TABLE, Typing
+from cudnnwrap.ir.expr.terms import Builtin, Libm, X
 from tests.reference import sample
 
 pytestmark = pytest.mark.skipif(not machine.available(), reason="needs the cpu extra")
@@ -148,6 +149,10 @@ def test_any_reduction(any_processor, data):
     check(function, sample(shape, np.float32), tolerance=1e-5)
 
 
+def uses_builtin(row):
+    return any(isinstance(term, Builtin) for term in row.term.walk())
+
+
 @pytest.mark.parametrize(
     "dtype", ["bool", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
 )
@@ -164,7 +169,7 @@ def test_every_row_on_special_values(dtype):
     names = [
         n
         for n, row in TABLE.items()
-        if not (refused.get(row.typing) or row.c_helper or n == "conj" or n.startswith("_"))
+        if not (refused.get(row.typing) or uses_builtin(row) or n == "conj" or n.startswith("_"))
     ]
 
     def function(a, b):
@@ -234,16 +239,8 @@ def test_callers_on_many_threads_share_the_team():
     np.testing.assert_allclose(results[0], np.maximum(a @ a, 0).sum(0), rtol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("text", "function"),
-    [
-        ("{0} * 0.25", lambda x, out: np.multiply(x, 0.25, out=out)),
-        ("{0} > 0 && {0} < 1", lambda x, out: np.copyto(out, (x > 0) & (x < 1))),
-        ("unheard_of{f}({0})", np.sin),
-    ],
-)
-def test_a_row_whose_c_cannot_be_read_stays_on_numpy(cpu, monkeypatch, text, function):
-    monkeypatch.setitem(TABLE, text, dataclasses.replace(TABLE["sin"], c=text, numpy=function))
-    x = sample((100,), np.float32)
-    function(x, out=(expected := np.empty_like(x)))
-    np.testing.assert_array_equal(cw.jit(lambda x: x._apply(text, x))(x).numpy(), expected)
+@pytest.mark.parametrize("term", [Libm("unheard_of", X), Builtin("unheard_of", X)])
+def test_a_row_that_llvm_cannot_render_stays_on_numpy(cpu, monkeypatch, term):
+    monkeypatch.setitem(TABLE, "new", dataclasses.replace(TABLE["sin"], term=term))
+    x = sample((1 << 16,), np.float32)
+    np.testing.assert_array_equal(cw.jit(lambda x: x._apply("new", x))(x).numpy(), np.sin(x))

@@ -1,9 +1,8 @@
-"""Scalar expressions as LLVM's. A row of the elementwise table is read from its C expression."""
+"""Renders casts, and the rows of the elementwise table, as LLVM's instructions."""
 
 import ctypes
 import functools
 import operator
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from cudnnwrap.cpu.llvm.machine import machine
 from cudnnwrap.ir.expr import philox
 from cudnnwrap.ir.expr.scalar import Expr
 from cudnnwrap.ir.expr.table import ElementwiseRow
+from cudnnwrap.ir.expr.terms import Argument, Builtin, Libm, Term
 
 KINDS = {
     DataType.BOOL: "i1",
@@ -24,41 +24,50 @@ KINDS = {
     DataType.FLOAT32: "float",
     DataType.FLOAT64: "double",
 }
-_INSTRUCTIONS = {"sqrt", "floor", "ceil", "trunc", "rint"}
-_TOKEN = re.compile(r"\{\d\}|\w+(?:\{f\})?|[<>=!]=|\|\||\S")
-_OPERATORS: list[dict[str, Callable[[Any, Any], IRValue]]] = [  # by C's precedence
-    {"||": operator.or_},
-    {"|": operator.or_},
-    {"^": operator.xor},
-    {"&": operator.and_},
-    {"==": IRValue.equals, "!=": IRValue.differs},
-    {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
-    {"+": operator.add, "-": operator.sub},
-    {"*": operator.mul, "/": operator.truediv},
-]
-_FIRST_NUMERIC = 5
+_INTRINSICS = {"sqrt", "floor", "ceil", "trunc", "rint"}
+"""The functions of libm for which processors have an instruction."""
+
+_Binary = Callable[[Any, Any], IRValue]
+_ON_BITS: dict[str, _Binary] = {
+    "||": operator.or_,
+    "|": operator.or_,
+    "^": operator.xor,
+    "&": operator.and_,
+    "==": IRValue.equals,
+    "!=": IRValue.differs,
+}
+_ON_NUMBERS: dict[str, _Binary] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+}
+"""These are signed instructions, so bool and uint8 must be widened for them."""
+_OPERATORS = _ON_BITS | _ON_NUMBERS
 
 
 def can_compute(expr: Expr) -> bool:
+    """Whether this module can render the expression's own op. If not, NumPy runs the kernel."""
     if expr.dtype not in KINDS or (expr.dtype is DataType.FLOAT16 and not machine().has_float16):
         return False
-    return expr.op != "apply" or _is_readable(_text(expr.detail), expr.dtype.is_float)
-
-
-def _text(row: ElementwiseRow) -> str:
-    return row.c.replace("{u}", "")  # LLVM's integers wrap without a cast
+    return expr.op != "apply" or _supports_row(expr.detail, expr.dtype.is_float)
 
 
 @functools.cache
-def _is_readable(text: str, is_float: bool) -> bool:
-    """Whether `_Reader` knows all of it. NumPy computes any other row."""
-    known = {*"?:(),", "cw_invert", "cw_philox", *["cw_power"] * is_float}.union(*_OPERATORS)
-    return not re.search(r"&&|<<|>>", text) and all(
-        token in known
-        or re.fullmatch(r"\d+|\{\d\}", token)
-        or (token.endswith("{f}") and hasattr(ctypes.CDLL(None), token.removesuffix("{f}")))
-        for token in _TOKEN.findall(text)
-    )
+def _supports_row(row: ElementwiseRow, is_float: bool) -> bool:
+    return all(_supports_term(term, is_float) for term in row.term.walk())
+
+
+def _supports_term(term: Term, is_float: bool) -> bool:
+    if isinstance(term, Libm):
+        return hasattr(ctypes.CDLL(None), term.name)
+    if isinstance(term, Builtin):
+        return term.name in (_FLOAT_BUILTINS if is_float else _INTEGER_BUILTINS)
+    return isinstance(term, Argument) or term.name in {*_OPERATORS, "select", "negative"}
 
 
 def convert(x: IRValue, kind: str) -> IRValue:
@@ -94,87 +103,80 @@ def _saturated(x: IRValue, kind: str) -> IRValue:
 
 
 def apply(row: ElementwiseRow, operands: Sequence[IRValue], kind: str) -> IRValue:
-    return convert(_Reader(_text(row), operands).choice(), kind)
+    """Emits the row on these operands, and returns its result as `kind`."""
+    return convert(_emit(row.term, operands), kind)
 
 
-class _Reader:
-    """Evaluates a C expression as it reads it. Whole numbers in it stay Python's."""
-
-    def __init__(self, text: str, operands: Sequence[IRValue]) -> None:
-        self._tokens, self._operands = ["", *reversed(_TOKEN.findall(text))], operands
-
-    def _takes(self, token: str) -> bool:
-        return self._tokens[-1] == token and bool(self._tokens.pop())
-
-    def choice(self) -> Any:
-        condition = self._binary(0)
-        if not self._takes("?"):
-            return condition
-        a, _, b = self.choice(), self._takes(":"), self.choice()
-        return condition.select(*_common(a, b))
-
-    def _binary(self, level: int) -> Any:
-        if level == len(_OPERATORS):
-            return self._unary()
-        left = self._binary(level + 1)
-        while self._tokens[-1] in _OPERATORS[level]:
-            function, right = _OPERATORS[level][self._tokens.pop()], self._binary(level + 1)
-            if level >= _FIRST_NUMERIC:
-                left, right = _promoted(left), _promoted(right)
-            left = function(*self._operands[0].code.alike(*_common(left, right)))
-        return left
-
-    def _unary(self) -> Any:
-        token = self._tokens.pop()
-        if token == "-":
-            x = _promoted(self._unary())
-            return x.code.value(x.kind, x.lanes, f"fneg {x}") if x.kind in FLOATS else 0 - x
-        if token.isdigit() or token.startswith("{"):
-            return int(token) if token.isdigit() else self._operands[int(token[1])]
-        if token != "(":
-            self._takes("(")
-        arguments = [self.choice()]
-        while self._takes(","):
-            arguments.append(self.choice())
-        self._takes(")")
-        return arguments[0] if token == "(" else _function(token.removesuffix("{f}"), arguments)
+def _emit(term: Term | float, operands: Sequence[IRValue]) -> Any:
+    """The term's value. A Python integer stays one, and takes the type of what it meets."""
+    code = operands[0].code
+    if isinstance(term, Argument):
+        return operands[term.position]
+    if not isinstance(term, Term):
+        return code.constant(term, operands[-1].kind) if isinstance(term, float) else term
+    args = [_emit(arg, operands) for arg in term.args]
+    if isinstance(term, Libm):
+        return _call_libm(term.name, code.alike(*args))
+    if isinstance(term, Builtin):
+        return (_FLOAT_BUILTINS | _INTEGER_BUILTINS)[term.name](*args)
+    if term.name == "select":
+        condition, a, b = args
+        return convert(condition, "i1").select(*_in_common_type(a, b))
+    if term.name == "negative":
+        x = _promoted(args[0])
+        return code.value(x.kind, x.lanes, f"fneg {x}") if x.kind in FLOATS else 0 - x
+    if term.name in _ON_NUMBERS:
+        args = [_promoted(x) for x in args]
+    return _OPERATORS[term.name](*code.alike(*_in_common_type(*args)))
 
 
 def _promoted(x: Any) -> Any:
+    """C's integer promotion: bool and uint8 compute as int32."""
     return convert(x, "i32") if isinstance(x, IRValue) and x.kind in ("i1", "i8") else x
 
 
-def _common(a: Any, b: Any) -> tuple[Any, Any]:
+def _in_common_type(a: Any, b: Any) -> tuple[Any, Any]:
     if not (isinstance(a, IRValue) and isinstance(b, IRValue)):
         return a, b
     kind = max(a.kind, b.kind, key=list(SIZES).index)
     return convert(a, kind), convert(b, kind)
 
 
-def _function(name: str, arguments: list[IRValue]) -> IRValue:
-    x, code = arguments[0], arguments[0].code
-    if name == "cw_invert":
-        return x ^ -1
-    if name == "cw_philox":
-        seed, draw, index = arguments
-        words = philox.block_words(seed, draw, index >> 2)
-        odd, late = (index & 1).differs(0), (index & 2).differs(0)
-        return late.select(odd.select(words[3], words[2]), odd.select(words[1], words[0]))
-    if name in _INSTRUCTIONS:
-        return code.call(f"llvm.{name}.{x.suffix}", x.kind, x.lanes, x)
-    name = ("pow" if name == "cw_power" else name) + "f" * (x.kind == "float")
-    arguments, size = code.alike(*arguments), SIZES[x.kind]
-    if not (lanes := arguments[0].lanes):
-        return code.call(name, x.kind, 0, *arguments)
-    whole = machine().vector_function(name, len(arguments), size)
-    width = machine().vector_bytes // size if whole else 1
-    result = code.constant(0, x.kind, lanes)
+def _call_libm(name: str, arguments: Sequence[IRValue]) -> IRValue:
+    """Calls a function of libm on each lane, a whole register at a time where glibc can."""
+    x = arguments[0]
+    code, kind, lanes = x.code, x.kind, x.lanes
+    if name in _INTRINSICS:
+        return code.call(f"llvm.{name}.{x.suffix}", kind, lanes, x)
+    if kind == "float":
+        name += "f"
+    if not lanes:
+        return code.call(name, kind, 0, *arguments)
+    vectorized = machine().vector_function(name, len(arguments), SIZES[kind])
+    width = machine().vector_bytes // SIZES[kind] if vectorized else 1
+    result = code.constant(0, kind, lanes)
     for start in range(0, lanes, width):
-        if whole:
+        if vectorized:
             order = [min(start + lane, lanes - 1) for lane in range(width)]
-            part = code.call(whole, x.kind, width, *(each.shuffled(order) for each in arguments))
+            part = code.call(vectorized, kind, width, *(each.shuffled(order) for each in arguments))
         else:
-            part = code.call(name, x.kind, 0, *(each.lane(start) for each in arguments)).spread(1)
-        order = [n + lanes * (start <= n < start + width) for n in range(lanes)]
+            part = code.call(name, kind, 0, *(each.lane(start) for each in arguments)).spread(1)
+        # Lanes from `start` on are replaced by the part, which is the shuffle's second vector.
+        order = [lanes + n if start <= n < start + width else n for n in range(lanes)]
         result = result.shuffled(order, part.shuffled([n % width for n in range(lanes)]))
     return result
+
+
+def _philox(seed: IRValue, draw: IRValue, index: IRValue) -> IRValue:
+    words = philox.block_words(seed, draw, index >> 2)
+    is_odd, is_upper = (index & 1).differs(0), (index & 2).differs(0)
+    return is_upper.select(is_odd.select(words[3], words[2]), is_odd.select(words[1], words[0]))
+
+
+_FLOAT_BUILTINS: dict[str, Callable[..., IRValue]] = {
+    "power": lambda a, b: _call_libm("pow", a.code.alike(a, b)),
+}
+_INTEGER_BUILTINS: dict[str, Callable[..., IRValue]] = {
+    "invert": lambda x: x ^ -1,
+    "philox": _philox,
+}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cudnnwrap.cuda.codegen import complex
+from cudnnwrap.cuda.codegen import builtins, complex
 from cudnnwrap.cuda.codegen.geometry import THREADS, Geometry
 from cudnnwrap.cuda.codegen.statements import C_TYPES, Body
 from cudnnwrap.ir.kernel import Kernel
@@ -74,8 +74,9 @@ def _pointers(kernel: Kernel, prefix: str) -> list[str]:
 
 def translation_unit(kernels: Sequence[Kernel], functions: Sequence[str]) -> str:
     expressions = [expr for kernel in kernels for expr in kernel.expressions]
-    helpers = dict.fromkeys(e.detail.c_helper for e in expressions if e.op == "apply")
+    rows = dict.fromkeys(expr.detail for expr in expressions if expr.op == "apply")
+    helpers = dict.fromkeys(source for row in rows for source in builtins.sources(row))
     types = [x.dtype for x in expressions] + [x.dtype for k in kernels for x in k.operands]
     if any(dtype.is_complex for dtype in types):
         helpers = {complex.C_SOURCE: None} | helpers
-    return "\n".join([PRELUDE, *filter(None, helpers), *functions, ""])
+    return "\n".join([PRELUDE, *helpers, *functions, ""])

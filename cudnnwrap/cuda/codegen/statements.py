@@ -10,6 +10,7 @@ import numpy as np
 
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.toposort import toposort
+from cudnnwrap.cuda.codegen import arithmetic
 from cudnnwrap.cuda.codegen.geometry import THREADS, Geometry
 from cudnnwrap.ir.expr.m2 import Recurrence
 from cudnnwrap.ir.expr.scalar import Access, Expr, walk
@@ -175,7 +176,8 @@ class Body:
                 self._combine(reduction, total, total, self._lane(reduction.args[0], lane))
 
     def _combine(self, reduction: Expr, target: str, a: str, b: str) -> None:
-        self._emit(f"{target} = {REDUCTIONS[reduction.detail[0]].in_c(reduction.dtype, a, b)};")
+        row = REDUCTIONS[reduction.detail[0]]
+        self._emit(f"{target} = {arithmetic.expression(row, reduction.dtype, a, b)};")
 
     def _join(self, totals: dict[Expr, list[str]]) -> None:
         """Each team combines its totals in a fixed order, and all its threads get the result."""
@@ -234,7 +236,8 @@ class Body:
                 args[0], *expr.detail[1:], slot=expr.detail[0]
             )
         if expr.op == "apply":
-            return str(expr.detail.in_c(expr.dtype, *args))
+            dtype = expr.args[-1].dtype if expr.dtype is DataType.BOOL else expr.dtype
+            return arithmetic.expression(expr.detail, dtype, *args)
         return cast(args[0], expr.args[0].dtype, expr.dtype)
 
     def _element(self, access: Access, computed: Sequence[Expr], lane: int, reduced: bool) -> str:

@@ -9,34 +9,20 @@ import numpy as np
 
 from cudnnwrap.base.descriptors import Array
 
-_MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
-_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
-_ROUNDS = 10
+MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
+KEY_STEPS = 0x9E3779B9, 0xBB67AE85
+ROUNDS = 10
 _LOW = 0xFFFFFFFF
-
-C_SOURCE = f"""\
-__device__ __forceinline__ long long cw_philox(long long seed, long long draw, long long index) {{
-  unsigned k0 = seed, k1 = seed >> 32;
-  unsigned c0 = index >> 2, c1 = index >> 34, c2 = draw, c3 = draw >> 32;
-  #pragma unroll
-  for (int round = 0; round < {_ROUNDS}; ++round) {{
-    const unsigned high0 = __umulhi({_MULTIPLIERS[0]}u, c0), low0 = {_MULTIPLIERS[0]}u * c0;
-    const unsigned high1 = __umulhi({_MULTIPLIERS[1]}u, c2), low1 = {_MULTIPLIERS[1]}u * c2;
-    c0 = high1 ^ c1 ^ k0; c1 = low1; c2 = high0 ^ c3 ^ k1; c3 = low0;
-    k0 += {_KEY_STEPS[0]}u; k1 += {_KEY_STEPS[1]}u;
-  }}
-  return index & 2 ? (index & 1 ? c3 : c2) : (index & 1 ? c1 : c0);
-}}"""
 
 
 def block_words(seed: Any, draw: Any, block: Any) -> tuple[Any, ...]:
     """The four words of a block, from anything that computes like unsigned 64-bit integers."""
     k0, k1 = seed & _LOW, seed >> 32
     c0, c1, c2, c3 = block & _LOW, block >> 32, draw & _LOW, draw >> 32
-    for _ in range(_ROUNDS):
-        p0, p1 = c0 * _MULTIPLIERS[0], c2 * _MULTIPLIERS[1]
+    for _ in range(ROUNDS):
+        p0, p1 = c0 * MULTIPLIERS[0], c2 * MULTIPLIERS[1]
         c0, c1, c2, c3 = (p1 >> 32) ^ c1 ^ k0, p1 & _LOW, (p0 >> 32) ^ (c3 ^ k1), p0 & _LOW
-        k0, k1 = (k0 + _KEY_STEPS[0]) & _LOW, (k1 + _KEY_STEPS[1]) & _LOW
+        k0, k1 = (k0 + KEY_STEPS[0]) & _LOW, (k1 + KEY_STEPS[1]) & _LOW
     return c0, c1, c2, c3
 
 

@@ -1,4 +1,4 @@
-"""For the table's rows: the functions that NumPy or C lacks, or has only in a slow form."""
+"""For the table's rows: the functions that NumPy lacks, or has only in a slow form."""
 
 import functools
 import math
@@ -105,38 +105,3 @@ def cast(x: Array, out: Array) -> None:
 
 def part(name: str) -> Any:
     return lambda z, out: np.copyto(out, getattr(np, name)(z))
-
-
-_INLINE = "__device__ __forceinline__"
-
-C_POWER = f"""\
-{_INLINE} float cw_power(float a, float b) {{ return powf(a, b); }}
-{_INLINE} double cw_power(double a, double b) {{ return pow(a, b); }}
-template <class T> {_INLINE} T cw_power(T a, T b) {{
-  if (b < 0 && a != 1 && a != (T)-1) return 0;
-  unsigned long long result = 1, square = a;  // unsigned, so that an overflow wraps
-  for (b = b < 0 ? b & 1 : b; b; b >>= 1, square *= square) if (b & 1) result *= square;
-  return (T)result;
-}}"""
-
-C_DIVISION = f"""\
-// As in NumPy: the quotient rounds down, and an integer divided by 0 gives 0.
-{_INLINE} float cw_cut(float a, float b) {{ return fmodf(a, b); }}
-{_INLINE} double cw_cut(double a, double b) {{ return fmod(a, b); }}
-template <class T> {_INLINE} T cw_cut(T a, T b) {{ return b == 0 || b == -1 ? 0 : a % b; }}
-template <class T> {_INLINE} T cw_remainder(T a, T b) {{
-  const T rest = cw_cut(a, b);
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
-}}
-template <class T> {_INLINE} T cw_floor_divide(T a, T b) {{
-  const bool whole = (T)0.5 == 0;
-  if (b == 0) return whole ? 0 : a / b;
-  if (whole && b == -1) return (T)(0 - (unsigned long long)a);  // the least value wraps
-  const T rest = cw_cut(a, b), exact = (a - rest) / b;
-  return (whole ? exact : (T)rint((double)exact)) - (rest != 0 && (rest < 0) != (b < 0));
-}}"""
-
-C_BITS = f"""\
-template <class T> {_INLINE} T cw_invert(T x) {{ return ~x; }}
-{_INLINE} bool cw_invert(bool x) {{ return !x; }}
-template <class T> {_INLINE} bool cw_shifts(T n) {{ return n >= 0 && n < 8 * sizeof(T); }}"""

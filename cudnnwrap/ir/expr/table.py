@@ -1,24 +1,44 @@
-"""The elementwise table: one row gives an op's NumPy function, C expression and derivative."""
+"""The elementwise table: one row gives an op's types, computation, derivative and documentation.
+
+After a change to a public row, run `python scripts/write_ufuncs_stub.py`.
+"""
 
 import enum
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from cudnnwrap.base.enums import DataType
-from cudnnwrap.ir.expr import philox, routines
+from cudnnwrap.base.errors import ArgumentError
+from cudnnwrap.ir.expr import derivatives, philox, routines
 from cudnnwrap.ir.expr.operand import apply, where
-
-_TO_UNSIGNED = {DataType.INT32: "(unsigned)", DataType.INT64: "(unsigned long long)"}
+from cudnnwrap.ir.expr.terms import (
+    Argument,
+    Builtin,
+    Libm,
+    Operator,
+    Term,
+    X,
+    Y,
+    Z,
+    either,
+    equal,
+    imag,
+    is_nan,
+    not_equal,
+    real,
+    select,
+)
 
 
 class Typing(enum.Enum):
     """What an op does with the common type of its operands."""
 
     ANY = enum.auto()
+    """Keeps it."""
     NUMBER = enum.auto()
     """Refuses bool."""
     FLOAT = enum.auto()
@@ -28,196 +48,251 @@ class Typing(enum.Enum):
     ROUNDING = enum.auto()
     """Leaves integers as they are."""
     PART = enum.auto()
-    """From a complex number to a real one."""
+    """Takes a complex number, and gives a real one."""
     COMPARISON = enum.auto()
+    """Gives bool."""
     SELECTION = enum.auto()
-    """The first operand is a condition."""
+    """Leaves the first operand out of it, since that is a condition."""
+
+
+Derivative = Callable[..., Sequence[Any]]
+"""Takes the result's cotangent, the result and the operands. Gives each operand's cotangent."""
+
+PIECEWISE_CONSTANT = None
+"""The derivative of a row such as `floor` or `less`: zero wherever it exists."""
+
+
+def not_differentiable(name: str) -> Derivative:
+    """The derivative of a row that has none. Asking for it raises."""
+
+    def refuse(*arguments: Any) -> NoReturn:
+        raise ArgumentError(f"{name} has no derivative; detach() its operands or its result")
+
+    return refuse
 
 
 @dataclass(frozen=True, eq=False)
 class ElementwiseRow:
     name: str
+    """Also that of a public function, unless it starts with an underscore."""
     typing: Typing
     numpy: Callable[..., Any]
-    """Takes the operands and `out=`."""
-    c: str
-    """`{0}`, `{1}` are the operands; `{f}` is the suffix of C's float functions.
-
-    `{u}` casts a signed integer to unsigned, whose overflow wraps where C leaves it undefined.
-    """
-    derivative: Callable[..., Sequence[Any]] | None
-    """From the cotangent, the result and the operands to each operand's cotangent."""
-    c_helper: str
-    complex: bool
+    """The computation on NumPy. Takes the operands and `out=`."""
+    term: Term
+    """The computation on CUDA and LLVM."""
+    derivative: Derivative | None
+    """A function, `PIECEWISE_CONSTANT` or `not_differentiable(name)`."""
+    doc: str
+    """What it computes, and then its derivative unless that is zero."""
+    example: tuple[str, str] | None = None
+    """For the docstring: the text of some arguments, and of the result as a list."""
+    complex: bool = False
     """Whether it takes complex numbers. Unless it is a PART or conj, it is then holomorphic."""
+    masks_cotangent: bool = True
+    """Whether its cotangents must be forced to 0 wherever the result's cotangent is 0.
 
-    @property
+    That keeps `0 * inf` from giving NaN. It can be False if the derivative multiplies the
+    cotangent by nothing that can be infinite.
+    """
+
+    @functools.cached_property
     def calls_function(self) -> bool:
-        """Whether it is more than a few operators."""
-        return "{f}(" in self.c or bool(self.c_helper)
+        """Whether it costs more than a few operators."""
+        return any(isinstance(term, Libm | Builtin) for term in self.term.walk())
 
-    def in_c(self, dtype: DataType, *operands: str) -> str:
-        """The C expression on these operands, for a result of type `dtype`."""
-        suffix = "f" if dtype is DataType.FLOAT32 else ""
-        return self.c.format(*operands, f=suffix, u=_TO_UNSIGNED.get(dtype, ""))
-
-    @property
+    @functools.cached_property
     def arity(self) -> int:
-        return sum(f"{{{position}}}" in self.c for position in range(3))
-
-
-TABLE: dict[str, ElementwiseRow] = {}
-
-
-def row(
-    name: str,
-    typing: Typing,
-    numpy: Callable[..., Any],
-    c: str,
-    derivative: Callable[..., Sequence[Any]] | None = None,
-    c_helper: str = "",
-    complex: bool = False,
-) -> None:
-    TABLE[name] = ElementwiseRow(name, typing, numpy, c, derivative, c_helper, complex)
-
-
-def _extremum_derivative(g: Any, y: Any, a: Any, b: Any) -> Sequence[Any]:
-    share = where(apply("equal", a, b), g * 0.5, g)
-    return [where(apply("equal", x, y) | apply("not_equal", x, x), share, 0) for x in (a, b)]
-
-
-def _power_derivative(g: Any, y: Any, a: Any, b: Any) -> Sequence[Any]:
-    # Both are 0 where the plain formulas give 0 * inf. Elsewhere b - 1 must stay even at b = 0,
-    # for the derivative of this by b.
-    flat = apply("equal", b, 0) & ~(abs(a) > 1e-12)
-    at_zero = apply("equal", a, 0) & (apply("_real", b) >= 0)
-    return g * (b * a ** where(flat, 0, b - 1)), g * (y * apply("log", where(at_zero, 1, a)))
-
-
-def _quotient_derivative(g: Any, y: Any, a: Any, b: Any) -> Sequence[Any]:
-    # Of g and y, the one that stays in range is divided by b first.
-    g_first = apply("equal", abs(g) < abs(y), abs(b) < 1)
-    return g / b, -(where(g_first, g, y) / b) * where(g_first, y, g)
-
-
-def _sigmoid_slope(a: Any) -> Any:
-    """From the side of 0 where the sigmoid is small, since near 1, `1 - sigmoid` cancels."""
-    small = apply("sigmoid", where(a > 0, -a, a))
-    return small * (1 - small)
-
-
-def _one_less_square(a: Any) -> Any:
-    """`1 - a * a`, which cancels near 1, as the derivative of its factors does near 0."""
-    return where(abs(a) < 0.5, 1 - a * a, (1 - a) * (1 + a))
-
-
-def _angle_derivative(g: Any, size: Any, *parts: Any) -> Sequence[Any]:
-    """`g * part / size**2` for each part, without the square, which could overflow."""
-    size = _unless_zero(size, size)
-    return [g / size * (part / size) for part in parts]
-
-
-def _erf_derivative(g: Any, a: Any) -> Any:
-    return g * apply("exp", -a * a) * (2 / math.sqrt(math.pi))
-
-
-def _unless_zero(a: Any, size: Any) -> Any:
-    """A divisor that is 1 where `a` is 0, for derivatives that count as 0 there."""
-    return where(apply("equal", a, 0), 1, size)
+        return 1 + max(term.position for term in self.term.walk() if isinstance(term, Argument))
 
 
 ANY, NUMBER, FLOAT, BITS, ROUNDING, PART, COMPARISON, SELECTION = Typing
+_Row = ElementwiseRow
 
-# Each row is also a public function, unless its name starts with an underscore.
+# In a derivative, g is the cotangent of the result y, and a and b are the operands.
 # fmt: off
-row("add", ANY, np.add, "{u}{0} + {1}", lambda g, y, a, b: (g, g), complex=True)
-row("subtract", NUMBER, np.subtract, "{u}{0} - {1}", lambda g, y, a, b: (g, -g), complex=True)
-row("multiply", ANY, np.multiply, "{u}{0} * {1}", lambda g, y, a, b: (g * b, g * a), complex=True)
-row("divide", FLOAT, np.divide, "{0} / {1}", _quotient_derivative, complex=True)
-row("negative", NUMBER, np.negative, "-{u}{0}", lambda g, y, a: (-g,), complex=True)
-row("power", NUMBER, routines.power, "cw_power({0}, {1})", _power_derivative, routines.C_POWER,
-    complex=True)
-row("floor_divide", NUMBER, np.floor_divide, "cw_floor_divide({0}, {1})", None, routines.C_DIVISION)
-row("remainder", NUMBER, np.remainder, "cw_remainder({0}, {1})",
-    lambda g, y, a, b: (g, -g * (a // b)), routines.C_DIVISION)
-row("abs", NUMBER, np.abs, "{0} <= 0 ? 0 - {u}{0} : {0}",
-    lambda g, y, a: (g * apply("sign", a),))
-row("sign", NUMBER, np.sign, "{0} != {0} ? {0} : ({0} > 0) - ({0} < 0)")
-row("maximum", ANY, np.maximum, "{0} > {1} || {0} != {0} ? {0} : {1}", _extremum_derivative)
-row("minimum", ANY, np.minimum, "{0} < {1} || {0} != {0} ? {0} : {1}", _extremum_derivative)
-row("floor", ROUNDING, np.floor, "floor{f}({0})")
-row("ceil", ROUNDING, np.ceil, "ceil{f}({0})")
-row("trunc", ROUNDING, np.trunc, "trunc{f}({0})")
-row("rint", ROUNDING, np.rint, "rint{f}({0})")
+_ROWS = [
+    # Arithmetic
+    _Row("add", ANY, np.add, X + Y, lambda g, y, a, b: (g, g),
+        "`x1 + x2`. Both derivatives are 1.",
+        example=("[1, 2], 10", "[11, 12]"), complex=True, masks_cotangent=False),
+    _Row("subtract", NUMBER, np.subtract, X - Y, lambda g, y, a, b: (g, -g),
+        "`x1 - x2`. The derivatives are 1 and -1.", complex=True, masks_cotangent=False),
+    _Row("multiply", ANY, np.multiply, X * Y, lambda g, y, a, b: (g * b, g * a),
+        "`x1 * x2`. The derivatives are `x2` and `x1`.",
+        example=("[[1], [2]], [3, 4]", "[[3, 4], [6, 8]]"), complex=True),
+    _Row("divide", FLOAT, np.divide, X / Y, derivatives.divide,
+        "`x1 / x2`. The derivatives are `1 / x2` and `-x1 / x2**2`.",
+        example=("[1, 3], 2", "[0.5, 1.5]"), complex=True),
+    _Row("negative", NUMBER, np.negative, -X, lambda g, y, a: (-g,),
+        "`-x`. The derivative is -1.", complex=True, masks_cotangent=False),
+    _Row("power", NUMBER, routines.power, Builtin("power", X, Y), derivatives.power,
+        "`x1 ** x2`. An integer to a negative integer power is cut towards 0, where NumPy raises. "
+        "The derivatives are `x2 * x1**(x2 - 1)` and `x1**x2 * log(x1)`.",
+        example=("[2, 3], 3", "[8, 27]"), complex=True),
+    _Row("floor_divide", NUMBER, np.floor_divide, Builtin("floor_divide", X, Y), PIECEWISE_CONSTANT,
+        "`x1 // x2`: the quotient, rounded down. An integer divided by 0 gives 0.",
+        example=("[7, -7], 2", "[3, -4]")),
+    _Row("remainder", NUMBER, np.remainder, Builtin("remainder", X, Y),
+        lambda g, y, a, b: (g, -g * (a // b)),
+        "`x1 % x2`, which has the sign of `x2`. The derivatives are 1 and `-(x1 // x2)`.",
+        example=("[7, -7], 3", "[1, 2]")),
+    _Row("abs", NUMBER, np.abs, select(X <= 0, 0 - X, X), lambda g, y, a: (g * apply("sign", a),),
+        "The absolute value. For a complex number it is the modulus, which is real. "
+        "The derivative is `x / abs(x)`, and 0 at 0.", example=("[-2, 3]", "[2, 3]")),
+    _Row("sign", NUMBER, np.sign, select(is_nan(X), X, (X > 0) - (X < 0)), PIECEWISE_CONSTANT,
+        "-1, 0 or 1, as `x` is negative, zero or positive. NaN stays NaN."),
+    _Row("maximum", ANY, np.maximum, select(either(X > Y, is_nan(X)), X, Y), derivatives.extremum,
+        "The larger of `x1` and `x2`, or NaN if either is NaN. "
+        "The derivative is 1 for the larger, and 1/2 for each where they are equal.",
+        example=("[-1, 5], 0", "[0, 5]"), masks_cotangent=False),
+    _Row("minimum", ANY, np.minimum, select(either(X < Y, is_nan(X)), X, Y), derivatives.extremum,
+        "The smaller of `x1` and `x2`, or NaN if either is NaN. "
+        "The derivative is 1 for the smaller, and 1/2 for each where they are equal.",
+        masks_cotangent=False),
 
-row("sqrt", FLOAT, np.sqrt, "sqrt{f}({0})", lambda g, y, a: (g / (y + y),), complex=True)
-row("cbrt", FLOAT, np.cbrt, "cbrt{f}({0})", lambda g, y, a: (g / (3 * y * y),))
-row("hypot", FLOAT, np.hypot, "hypot{f}({0}, {1})",
-    lambda g, y, a, b: [g * (x / _unless_zero(y, y)) for x in (a, b)])
-row("exp", FLOAT, np.exp, "exp{f}({0})", lambda g, y, a: (g * y,), complex=True)
-row("exp2", FLOAT, np.exp2, "exp2{f}({0})", lambda g, y, a: (g * math.log(2) * y,))
-row("expm1", FLOAT, np.expm1, "expm1{f}({0})", lambda g, y, a: (g * apply("exp", a),))
-row("log", FLOAT, np.log, "log{f}({0})", lambda g, y, a: (g / a,), complex=True)
-row("log2", FLOAT, np.log2, "log2{f}({0})", lambda g, y, a: (g / (a * math.log(2)),))
-row("log10", FLOAT, np.log10, "log10{f}({0})", lambda g, y, a: (g / math.log(10) / a,))
-row("log1p", FLOAT, np.log1p, "log1p{f}({0})", lambda g, y, a: (g / (a + 1),))
-row("sigmoid", FLOAT, routines.sigmoid, "1 / (1 + exp{f}(-{0}))",
-    lambda g, y, a: (g * _sigmoid_slope(a),))
-row("erf", FLOAT, routines.erf, "erf{f}({0})", lambda g, y, a: (_erf_derivative(g, a),))
-row("_erfc", FLOAT, routines.erfc, "erfc{f}({0})", lambda g, y, a: (_erf_derivative(-g, a),))
+    # Rounding
+    _Row("floor", ROUNDING, np.floor, Libm("floor", X), PIECEWISE_CONSTANT,
+        "`x` rounded down to a whole number.", example=("[-1.5, 1.5]", "[-2.0, 1.0]")),
+    _Row("ceil", ROUNDING, np.ceil, Libm("ceil", X), PIECEWISE_CONSTANT,
+        "`x` rounded up to a whole number."),
+    _Row("trunc", ROUNDING, np.trunc, Libm("trunc", X), PIECEWISE_CONSTANT,
+        "`x` rounded towards 0 to a whole number."),
+    _Row("rint", ROUNDING, np.rint, Libm("rint", X), PIECEWISE_CONSTANT,
+        "The whole number nearest to `x`. Halves go to the even neighbour."),
 
-row("sin", FLOAT, np.sin, "sin{f}({0})", lambda g, y, a: (g * apply("cos", a),), complex=True)
-row("cos", FLOAT, np.cos, "cos{f}({0})", lambda g, y, a: (-g * apply("sin", a),), complex=True)
-row("tan", FLOAT, np.tan, "tan{f}({0})", lambda g, y, a: (g * (1 + y * y),))
-row("arcsin", FLOAT, np.arcsin, "asin{f}({0})",
-    lambda g, y, a: (g / apply("sqrt", _one_less_square(a)),))
-row("arccos", FLOAT, np.arccos, "acos{f}({0})",
-    lambda g, y, a: (-g / apply("sqrt", _one_less_square(a)),))
-row("arctan", FLOAT, np.arctan, "atan{f}({0})",
-    lambda g, y, a: (g / apply("hypot", a, 1) / apply("hypot", a, 1),))
-row("arctan2", FLOAT, np.arctan2, "atan2{f}({0}, {1})",
-    lambda g, y, a, b: _angle_derivative(g, apply("hypot", a, b), b, -a))
-row("sinh", FLOAT, np.sinh, "sinh{f}({0})", lambda g, y, a: (g * apply("cosh", a),))
-row("cosh", FLOAT, np.cosh, "cosh{f}({0})", lambda g, y, a: (g * apply("sinh", a),))
-row("tanh", FLOAT, np.tanh, "tanh{f}({0})", lambda g, y, a: (g * (4 * _sigmoid_slope(a + a)),))
-row("arcsinh", FLOAT, np.arcsinh, "asinh{f}({0})", lambda g, y, a: (g / apply("hypot", a, 1),))
-row("arccosh", FLOAT, np.arccosh, "acosh{f}({0})",
-    lambda g, y, a: (g / apply("sqrt", a - 1) / apply("sqrt", a + 1),))
-row("arctanh", FLOAT, np.arctanh, "atanh{f}({0})", lambda g, y, a: (g / _one_less_square(a),))
+    # Roots, exponentials and logarithms
+    _Row("sqrt", FLOAT, np.sqrt, Libm("sqrt", X), lambda g, y, a: (g / (y + y),),
+        "The square root, which is NaN for a negative real. The derivative is `0.5 / sqrt(x)`.",
+        example=("[4, 9]", "[2.0, 3.0]"), complex=True),
+    _Row("cbrt", FLOAT, np.cbrt, Libm("cbrt", X), lambda g, y, a: (g / (3 * y * y),),
+        "The real cube root. The derivative is `1 / (3 * cbrt(x)**2)`."),
+    _Row("hypot", FLOAT, np.hypot, Libm("hypot", X, Y),
+        lambda g, y, a, b: [g * (x / derivatives.one_at_zero(y, y)) for x in (a, b)],
+        "`sqrt(x1**2 + x2**2)`, without overflow in the squares. "
+        "The derivatives are `x1` and `x2` divided by the result, and 0 at the origin."),
+    _Row("exp", FLOAT, np.exp, Libm("exp", X), lambda g, y, a: (g * y,),
+        "`e ** x`, which is its own derivative.",
+        example=("[0.0, -np.inf]", "[1.0, 0.0]"), complex=True),
+    _Row("exp2", FLOAT, np.exp2, Libm("exp2", X), lambda g, y, a: (g * math.log(2) * y,),
+        "`2 ** x`. The derivative is `log(2) * 2**x`."),
+    _Row("expm1", FLOAT, np.expm1, Libm("expm1", X), lambda g, y, a: (g * apply("exp", a),),
+        "`exp(x) - 1`, accurate also for `x` near 0. The derivative is `exp(x)`."),
+    _Row("log", FLOAT, np.log, Libm("log", X), lambda g, y, a: (g / a,),
+        "The natural logarithm, which is NaN for a negative real. The derivative is `1 / x`.",
+        example=("[1.0, 0.0]", "[0.0, -inf]"), complex=True),
+    _Row("log2", FLOAT, np.log2, Libm("log2", X), lambda g, y, a: (g / (a * math.log(2)),),
+        "The logarithm to base 2. The derivative is `1 / (x * log(2))`."),
+    _Row("log10", FLOAT, np.log10, Libm("log10", X), lambda g, y, a: (g / math.log(10) / a,),
+        "The logarithm to base 10. The derivative is `1 / (x * log(10))`."),
+    _Row("log1p", FLOAT, np.log1p, Libm("log1p", X), lambda g, y, a: (g / (a + 1),),
+        "`log(1 + x)`, accurate also for `x` near 0. The derivative is `1 / (1 + x)`."),
+    _Row("sigmoid", FLOAT, routines.sigmoid, 1 / (1 + Libm("exp", -X)),
+        lambda g, y, a: (g * derivatives.sigmoid_slope(a),),
+        "The logistic function, `1 / (1 + exp(-x))`. The derivative is `sigmoid(x) * sigmoid(-x)`.",
+        example=("[0.0, np.inf]", "[0.5, 1.0]")),
+    _Row("erf", FLOAT, routines.erf, Libm("erf", X), lambda g, y, a: (derivatives.erf(g, a),),
+        "Gauss's error function. The derivative is `2 / sqrt(pi) * exp(-x**2)`."),
+    _Row("_erfc", FLOAT, routines.erfc, Libm("erfc", X), lambda g, y, a: (derivatives.erf(-g, a),),
+        "`1 - erf(x)`, accurate also for large `x`."),
 
-row("equal", COMPARISON, np.equal, "{0} == {1}", complex=True)
-row("not_equal", COMPARISON, np.not_equal, "{0} != {1}", complex=True)
-row("less", COMPARISON, np.less, "{0} < {1}")
-row("less_equal", COMPARISON, np.less_equal, "{0} <= {1}")
-row("greater", COMPARISON, np.greater, "{0} > {1}")
-row("greater_equal", COMPARISON, np.greater_equal, "{0} >= {1}")
-row("bitwise_and", BITS, np.bitwise_and, "{0} & {1}")
-row("bitwise_or", BITS, np.bitwise_or, "{0} | {1}")
-row("bitwise_xor", BITS, np.bitwise_xor, "{0} ^ {1}")
-row("invert", BITS, np.invert, "cw_invert({0})", None, routines.C_BITS)
-row("left_shift", BITS, np.left_shift, "cw_shifts({1}) ? {u}{0} << {1} : 0", None,
-    routines.C_BITS)
-row("right_shift", BITS, np.right_shift, "cw_shifts({1}) ? {0} >> {1} : -({0} < 0)", None,
-    routines.C_BITS)
-row("where", SELECTION, routines.select, "{0} ? {1} : {2}",
-    lambda g, y, c, a, b: (None, where(c, g, 0), where(c, 0, g)), complex=True)
+    # Trigonometric and hyperbolic functions
+    _Row("sin", FLOAT, np.sin, Libm("sin", X), lambda g, y, a: (g * apply("cos", a),),
+        "The sine of `x`, in radians. The derivative is `cos(x)`.", complex=True),
+    _Row("cos", FLOAT, np.cos, Libm("cos", X), lambda g, y, a: (-g * apply("sin", a),),
+        "The cosine of `x`, in radians. The derivative is `-sin(x)`.", complex=True),
+    _Row("tan", FLOAT, np.tan, Libm("tan", X), lambda g, y, a: (g * (1 + y * y),),
+        "The tangent of `x`, in radians. The derivative is `1 + tan(x)**2`."),
+    _Row("arcsin", FLOAT, np.arcsin, Libm("asin", X),
+        lambda g, y, a: (g / apply("sqrt", derivatives.one_minus_square(a)),),
+        "The inverse sine, from -pi/2 to pi/2. The derivative is `1 / sqrt(1 - x**2)`."),
+    _Row("arccos", FLOAT, np.arccos, Libm("acos", X),
+        lambda g, y, a: (-g / apply("sqrt", derivatives.one_minus_square(a)),),
+        "The inverse cosine, from 0 to pi. The derivative is `-1 / sqrt(1 - x**2)`."),
+    _Row("arctan", FLOAT, np.arctan, Libm("atan", X),
+        lambda g, y, a: (g / apply("hypot", a, 1) / apply("hypot", a, 1),),
+        "The inverse tangent, from -pi/2 to pi/2. The derivative is `1 / (1 + x**2)`."),
+    _Row("arctan2", FLOAT, np.arctan2, Libm("atan2", X, Y),
+        lambda g, y, a, b: derivatives.angle(g, apply("hypot", a, b), b, -a),
+        "The angle of the point `(x2, x1)`, from -pi to pi. "
+        "The derivatives are `x2` and `-x1` divided by `x1**2 + x2**2`, and 0 at the origin."),
+    _Row("sinh", FLOAT, np.sinh, Libm("sinh", X), lambda g, y, a: (g * apply("cosh", a),),
+        "The hyperbolic sine. The derivative is `cosh(x)`."),
+    _Row("cosh", FLOAT, np.cosh, Libm("cosh", X), lambda g, y, a: (g * apply("sinh", a),),
+        "The hyperbolic cosine. The derivative is `sinh(x)`."),
+    _Row("tanh", FLOAT, np.tanh, Libm("tanh", X),
+        lambda g, y, a: (g * (4 * derivatives.sigmoid_slope(a + a)),),
+        "The hyperbolic tangent. The derivative is `1 - tanh(x)**2`.",
+        example=("[0.0, np.inf]", "[0.0, 1.0]")),
+    _Row("arcsinh", FLOAT, np.arcsinh, Libm("asinh", X),
+        lambda g, y, a: (g / apply("hypot", a, 1),),
+        "The inverse hyperbolic sine. The derivative is `1 / sqrt(x**2 + 1)`."),
+    _Row("arccosh", FLOAT, np.arccosh, Libm("acosh", X),
+        lambda g, y, a: (g / apply("sqrt", a - 1) / apply("sqrt", a + 1),),
+        "The inverse hyperbolic cosine. The derivative is `1 / sqrt(x**2 - 1)`."),
+    _Row("arctanh", FLOAT, np.arctanh, Libm("atanh", X),
+        lambda g, y, a: (g / derivatives.one_minus_square(a),),
+        "The inverse hyperbolic tangent. The derivative is `1 / (1 - x**2)`."),
 
-# Their derivatives follow PyTorch: the cotangent of z = x + iy is dL/dx + i dL/dy.
-row("conj", ANY, np.conjugate, "cw_conj({0})", lambda g, y, z: (apply("conj", g),), complex=True)
-row("angle", PART, routines.part("angle"), "atan2{f}({0}.im, {0}.re)", complex=True,
-    derivative=lambda g, y, z: _angle_derivative(g, abs(z), 1j * z))
-row("_modulus", PART, np.abs, "hypot{f}({0}.re, {0}.im)",
-    lambda g, y, z: (g * (z / _unless_zero(z, y)),), complex=True)
-row("_real", PART, routines.part("real"), "{0}.re",
-    lambda g, y, z: (g.astype(z.dtype),), complex=True)
+    # Comparisons, bits and selection
+    _Row("equal", COMPARISON, np.equal, equal(X, Y), PIECEWISE_CONSTANT,
+        "`x1 == x2`. NaN equals nothing.", example=("[1, 2], 2", "[False, True]"), complex=True),
+    _Row("not_equal", COMPARISON, np.not_equal, not_equal(X, Y), PIECEWISE_CONSTANT,
+        "`x1 != x2`. NaN differs from everything.", complex=True),
+    _Row("less", COMPARISON, np.less, X < Y, PIECEWISE_CONSTANT, "`x1 < x2`."),
+    _Row("less_equal", COMPARISON, np.less_equal, X <= Y, PIECEWISE_CONSTANT, "`x1 <= x2`."),
+    _Row("greater", COMPARISON, np.greater, X > Y, PIECEWISE_CONSTANT, "`x1 > x2`."),
+    _Row("greater_equal", COMPARISON, np.greater_equal, X >= Y, PIECEWISE_CONSTANT, "`x1 >= x2`."),
+    _Row("bitwise_and", BITS, np.bitwise_and, X & Y, PIECEWISE_CONSTANT,
+        "`x1 & x2`: the bits that are set in both.", example=("[5, 6], 3", "[1, 2]")),
+    _Row("bitwise_or", BITS, np.bitwise_or, X | Y, PIECEWISE_CONSTANT,
+        "`x1 | x2`: the bits that are set in either."),
+    _Row("bitwise_xor", BITS, np.bitwise_xor, X ^ Y, PIECEWISE_CONSTANT,
+        "`x1 ^ x2`: the bits that are set in just one."),
+    _Row("invert", BITS, np.invert, Builtin("invert", X), PIECEWISE_CONSTANT,
+        "`~x`: an integer with each bit flipped, or the opposite of a bool."),
+    _Row("left_shift", BITS, np.left_shift, select(Builtin("shifts", Y), X << Y, 0),
+        PIECEWISE_CONSTANT,
+        "`x1 << x2` for integers. A count that is negative, or the type's width or more, gives 0."),
+    _Row("right_shift", BITS, np.right_shift, select(Builtin("shifts", Y), X >> Y, -(X < 0)),
+        PIECEWISE_CONSTANT,
+        "`x1 >> x2` for integers, which keeps the sign. "
+        "A count that is negative, or the type's width or more, gives 0 or -1."),
+    _Row("where", SELECTION, routines.select, select(X, Y, Z),
+        lambda g, y, c, a, b: (None, where(c, g, 0), where(c, 0, g)),
+        "`x` where `condition` is true, and `y` elsewhere. "
+        "The derivative is 1 for the one that is chosen, and 0 for the other.",
+        example=("[True, False], [1, 2], 0", "[1, 0]"), complex=True, masks_cotangent=False),
 
-row("_at_least", NUMBER, np.maximum, "{0} <= {1} ? {1} : {0}",
-    lambda g, y, a, floor: (where(y <= floor, 0, g), None))
-# The second operand is a multiple of the first, and stays 0 where that is 0: see `times_mask`.
-row("_keep_zero", FLOAT, routines.keep_zero, "{1} == {1} || {0} != 0 ? {1} : 0",
-    lambda g, y, factor, product: (None, g))
-row("_quotient", BITS, np.floor_divide, "{0} / {1}")  # of indices, which are never negative
-row("_philox", BITS, philox.words, "cw_philox({0}, {1}, {2})", None, philox.C_SOURCE)
+    # Complex numbers. As in PyTorch, the cotangent of z = x + iy is dL/dx + i dL/dy.
+    _Row("conj", ANY, np.conjugate, Operator("conj", X), lambda g, y, z: (apply("conj", g),),
+        "The complex conjugate. A real number stays as it is. The gradient is conjugated too.",
+        complex=True, masks_cotangent=False),
+    _Row("angle", PART, routines.part("angle"), Libm("atan2", imag(X), real(X)),
+        lambda g, y, z: derivatives.angle(g, abs(z), 1j * z),
+        "The angle of a complex number, from -pi to pi. "
+        "The gradient is `1j * x / abs(x)**2`, and 0 at 0.", complex=True),
+    _Row("_modulus", PART, np.abs, Libm("hypot", real(X), imag(X)),
+        lambda g, y, z: (g * (z / derivatives.one_at_zero(z, y)),),
+        "`abs` of a complex number.", complex=True),
+    _Row("_real", PART, routines.part("real"), real(X), lambda g, y, z: (g.astype(z.dtype),),
+        "The real part.", complex=True),
+
+    # Parts of other functions
+    _Row("_at_least", NUMBER, np.maximum, select(X <= Y, Y, X),
+        lambda g, y, a, bound: (where(y <= bound, 0, g), None),
+        "`maximum` with a constant lower bound, whose derivative is 0 at the bound, as relu's is.",
+        masks_cotangent=False),
+    _Row("_keep_zero", FLOAT, routines.keep_zero,
+        select(either(equal(Y, Y), not_equal(X, 0)), Y, 0), lambda g, y, factor, product: (None, g),
+        "`x2`, which is a multiple of `x1`, but 0 instead of NaN where `x1` is 0.",
+        masks_cotangent=False),
+    _Row("_quotient", BITS, np.floor_divide, X / Y, PIECEWISE_CONSTANT,
+        "A cheaper `floor_divide` for indices, which are never negative."),
+    _Row("_philox", BITS, philox.words, Builtin("philox", X, Y, Z), PIECEWISE_CONSTANT,
+        "The random 32-bit word for a seed, a draw's number and an element's index."),
+]
 # fmt: on
 
+TABLE = {row.name: row for row in _ROWS}
 REDUCTIONS = {"sum": TABLE["add"], "max": TABLE["maximum"], "min": TABLE["minimum"]}
+"""The row that combines two values, by kind of reduction."""

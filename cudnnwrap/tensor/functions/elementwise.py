@@ -1,116 +1,212 @@
-"""Functions of each element, with NumPy's names. They also work on a kernel's symbols."""
+"""Elementwise functions that are composed of the table's rows. They also work on symbols."""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cudnnwrap.base.arguments import integer
-from cudnnwrap.base.errors import ArgumentTypeError
 from cudnnwrap.ir.expr.operand import Operand
-from cudnnwrap.ir.expr.table import TABLE, ElementwiseRow, Typing
+from cudnnwrap.tensor.functions.ufuncs import (
+    bitwise_and,
+    bitwise_or,
+    bitwise_xor,
+    divide,
+    rint,
+    where,
+)
 from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of, elementwise
 
-_TYPES = {
-    Typing.ANY: "It takes truth values too.",
-    Typing.NUMBER: "It takes numbers, not truth values alone.",
-    Typing.FLOAT: "Integers give float32.",
-    Typing.BITS: "It takes no floats.",
-    Typing.ROUNDING: "The dtype stays as it is.",
-    Typing.PART: "The result is real.",
-    Typing.COMPARISON: "The result is bool.",
-    Typing.SELECTION: "The second operand where the first is true, and the third elsewhere.",
-}
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 
-def _described(row: ElementwiseRow) -> str:
-    notes = ["Of each element." + " Operands broadcast." * (row.arity > 1), _TYPES[row.typing]]
-    return " ".join(notes + ["No derivative flows through it."] * (row.derivative is None))
+def _operand(x: Any) -> Tensor:
+    """`x` as a tensor. A formula's symbol passes, since it has the same operators."""
+    return x if isinstance(x, Operand) else as_tensor(x, context_of([]))  # type: ignore[return-value]
 
 
-def _function_of(row: ElementwiseRow) -> Callable[..., Tensor]:
-    def function(*operands: Any) -> Tensor:
-        if len(operands) != arity:
-            raise ArgumentTypeError(f"{row.name} takes {arity} operand(s); got {len(operands)}")
-        return elementwise(row.name, *operands)
+def square(x: ArrayLike) -> Tensor:
+    """`x ** 2` for each element.
 
-    arity = row.arity
-    function.__name__ = function.__qualname__ = row.name
-    function.__doc__ = _described(row)
-    return function
+    Args:
+        x: A tensor, or anything that `cw.tensor` takes.
 
-
-FROM_TABLE = {name: _function_of(row) for name, row in TABLE.items() if not name.startswith("_")}
-where, rint = FROM_TABLE["where"], FROM_TABLE["rint"]
-
-
-def _operand(x: Any) -> Any:
-    return x if isinstance(x, Operand) else as_tensor(x, context_of([]))
-
-
-def square(x: Any) -> Any:
-    """`x ** 2`. Integers stay integers."""
+    Returns:
+        A tensor of `x`'s shape and type. Integers stay integers.
+    """
     return _operand(x) ** 2
 
 
-def reciprocal(x: Any) -> Tensor:
-    """`1 / x`. Integers give float32, unlike NumPy's."""
+def reciprocal(x: ArrayLike) -> Tensor:
+    """`1 / x` for each element.
+
+    Args:
+        x: A tensor, or anything that `cw.tensor` takes.
+
+    Returns:
+        A tensor of `x`'s shape and type, but float32 for integers, unlike NumPy's.
+    """
     return elementwise("divide", 1, x)
 
 
-def rsqrt(x: Any) -> Tensor:
-    """`1 / sqrt(x)`, which is infinite at 0."""
+def rsqrt(x: ArrayLike) -> Tensor:
+    """`1 / sqrt(x)` for each element, which is infinite at 0.
+
+    Args:
+        x: A tensor, or anything that `cw.tensor` takes.
+
+    Returns:
+        A tensor of `x`'s shape and type, but float32 for integers.
+    """
     return reciprocal(elementwise("sqrt", x))
 
 
-def round(x: Any, decimals: int = 0) -> Any:
-    """Halves go to the even neighbour."""
-    x, scale = _operand(x), 10.0 ** integer(decimals, "decimals")
+def round(x: ArrayLike, decimals: int = 0) -> Tensor:
+    """Rounds each element. Halves go to the even neighbour, and no derivative flows.
+
+    Args:
+        x: A tensor, or anything that `cw.tensor` takes.
+        decimals: How many places to keep after the point. -1 rounds to tens.
+
+    Returns:
+        A tensor of `x`'s shape and type.
+
+    Example:
+        >>> cw.round([0.5, 1.5, 2.6]).tolist()
+        [0.0, 2.0, 3.0]
+    """
+    x = _operand(x)
+    scale = 10.0 ** integer(decimals, "decimals")
     if not decimals or (decimals > 0 and not x.dtype.is_float):
         return rint(x)
-    return (
-        rint(x.astype(x.dtype.widened if x.dtype.is_float else "float64") * scale) / scale
-    ).astype(x.dtype)
+    wide = x.astype(x.dtype.widened if x.dtype.is_float else "float64")
+    return divide(rint(wide * scale), scale).astype(x.dtype)
 
 
-def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    """A value on a limit keeps its gradient."""
-    x, low, high = _operand(x), min if a_min is None else a_min, max if a_max is None else a_max
-    x = x if low is None else where((x < low) | isnan(low), low, x)
-    return x if high is None else where((x > high) | isnan(high), high, x)
+def clip(
+    x: ArrayLike,
+    a_min: ArrayLike | None = None,
+    a_max: ArrayLike | None = None,
+    *,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
+) -> Tensor:
+    """Limits each element to a range: `minimum(maximum(x, a_min), a_max)`.
+
+    The gradient goes to `x` where it is within the range or on a limit, and to the limit elsewhere.
+
+    Args:
+        x: A tensor, or anything that `cw.tensor` takes.
+        a_min, a_max: The lower and the upper limit, which broadcast against `x`. None is no limit.
+        min, max: The array API standard's names for `a_min` and `a_max`.
+
+    Returns:
+        A tensor of the broadcast shape and common type.
+
+    Example:
+        >>> cw.clip([-2, 1, 5], 0, 3).tolist()
+        [0, 1, 3]
+    """
+    x = _operand(x)
+    low = min if a_min is None else a_min
+    high = max if a_max is None else a_max
+    if low is not None:
+        x = where((x < low) | isnan(low), low, x)
+    if high is not None:
+        x = where((x > high) | isnan(high), high, x)
+    return x
 
 
-def isnan(x: Any) -> Any:
-    """A bool for each element. A complex number is NaN if either part is."""
-    return x != x if isinstance(x, (int, float)) else elementwise("not_equal", x, x)
+def isnan(x: ArrayLike) -> Tensor:
+    """True for each element that is NaN. A complex number is NaN if either part is.
+
+    Args:
+        x: A tensor, or anything that `cw.tensor` takes.
+
+    Returns:
+        A bool tensor of `x`'s shape, or Python's bool for a Python int or float.
+
+    Example:
+        >>> cw.isnan([1.0, np.nan]).tolist()
+        [False, True]
+    """
+    if isinstance(x, (int, float)):
+        return x != x
+    return elementwise("not_equal", x, x)
 
 
-def isinf(x: Any) -> Any:
-    """True for either infinity, in either part of a complex number."""
-    if (x := _operand(x)).dtype.is_complex:
-        return isinf(x.real) | isinf(x.imag)
+def isinf(x: ArrayLike) -> Tensor:
+    """True for each element that is either infinity, in either part of a complex number.
+
+    Args:
+        x: A tensor, or anything that `cw.tensor` takes.
+
+    Returns:
+        A bool tensor of `x`'s shape.
+    """
+    x = _operand(x)
+    if x.dtype.is_complex:
+        return bitwise_or(isinf(x.real), isinf(x.imag))
     return elementwise("equal", abs(x * 1.0), math.inf)
 
 
-def isfinite(x: Any) -> Any:
-    """True where an element is neither infinite nor NaN."""
-    return ~(isinf(x := _operand(x)) | isnan(x))
+def isfinite(x: ArrayLike) -> Tensor:
+    """True for each element that is neither infinite nor NaN.
+
+    Args:
+        x: A tensor, or anything that `cw.tensor` takes.
+
+    Returns:
+        A bool tensor of `x`'s shape.
+    """
+    x = _operand(x)
+    return ~bitwise_or(isinf(x), isnan(x))
 
 
-def logical_not(x: Any) -> Tensor:
-    """True where `x` is 0, whatever its dtype. For the bits of integers, use `~`."""
+def logical_not(x: ArrayLike) -> Tensor:
+    """True for each element that is 0. For the bits of integers, use `~`.
+
+    Args:
+        x: A tensor of any type, or anything that `cw.tensor` takes.
+
+    Returns:
+        A bool tensor of `x`'s shape.
+    """
     return elementwise("equal", x, 0)
 
 
-def logical_and(x: Any, y: Any) -> Any:
-    """True where neither is 0, whatever their dtypes. Operands broadcast."""
-    return ~(logical_not(x) | logical_not(y))
+def logical_and(x: ArrayLike, y: ArrayLike) -> Tensor:
+    """True where neither `x` nor `y` is 0.
+
+    Args:
+        x, y: Tensors, arrays or numbers of any type, which broadcast against each other.
+
+    Returns:
+        A bool tensor of the broadcast shape.
+    """
+    return ~bitwise_or(logical_not(x), logical_not(y))
 
 
-def logical_or(x: Any, y: Any) -> Any:
-    """True where either is not 0, whatever their dtypes. Operands broadcast."""
-    return ~(logical_not(x) & logical_not(y))
+def logical_or(x: ArrayLike, y: ArrayLike) -> Tensor:
+    """True where `x` or `y` is not 0.
+
+    Args:
+        x, y: Tensors, arrays or numbers of any type, which broadcast against each other.
+
+    Returns:
+        A bool tensor of the broadcast shape.
+    """
+    return ~bitwise_and(logical_not(x), logical_not(y))
 
 
-def logical_xor(x: Any, y: Any) -> Any:
-    """True where just one is 0, whatever their dtypes. Operands broadcast."""
-    return logical_not(x) ^ logical_not(y)
+def logical_xor(x: ArrayLike, y: ArrayLike) -> Tensor:
+    """True where just one of `x` and `y` is 0.
+
+    Args:
+        x, y: Tensors, arrays or numbers of any type, which broadcast against each other.
+
+    Returns:
+        A bool tensor of the broadcast shape.
+    """
+    return bitwise_xor(logical_not(x), logical_not(y))
