@@ -10,11 +10,13 @@ import numpy as np
 from cudnnwrap.base.descriptors import Array, Shape, TensorDescriptor
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.compiling import Compiling
-from cudnnwrap.cpu.llvm import irregular as native
 from cudnnwrap.cpu.llvm.kernel import LlvmKernel, can_render
+from cudnnwrap.cpu.llvm.prefix_sum import cumsum as llvm_cumsum
+from cudnnwrap.cpu.llvm.scatter import scatter as llvm_scatter
 from cudnnwrap.cpu.numpy.instructions import Instruction, Instructions, Register, Rows
-from cudnnwrap.cpu.numpy.irregular import OnAddresses, OnArrays, cumsum, scatter
-from cudnnwrap.cpu.operation import NO_WORKSPACE, Scratch, Workspace
+from cudnnwrap.cpu.numpy.prefix_sum import cumsum
+from cudnnwrap.cpu.numpy.scatter import scatter
+from cudnnwrap.cpu.operation import NO_WORKSPACE, OnAddresses, OnArrays, Scratch, Workspace
 from cudnnwrap.cpu.steps import Steps
 from cudnnwrap.cpu.threads import Job
 from cudnnwrap.ir.expr.scalar import Access
@@ -48,11 +50,11 @@ class CpuKernels(Kernels):
 
     def _scatter(self, kind: str, operands: dict[str, TensorDescriptor]) -> Operation:
         values, rows = operands["values"], operands["out"].shape[0]
-        compile = partial(native.scatter, kind, values, rows)
+        compile = partial(llvm_scatter, kind, values, rows)
         return self._irregular("scatter", operands, values, partial(scatter, kind), compile)
 
     def _cumsum(self, x: TensorDescriptor) -> Operation:
-        return self._irregular("cumsum", {"x": x, "y": x}, x, cumsum, partial(native.cumsum, x))
+        return self._irregular("cumsum", {"x": x, "y": x}, x, cumsum, partial(llvm_cumsum, x))
 
     def _irregular(
         self,

@@ -2,8 +2,9 @@
 
 import dataclasses
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -104,6 +105,39 @@ class BlasOperation(Operation):
 
     @abstractmethod
     def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]: ...
+
+
+class OnArrays(Operation):
+    """Calls `function` with a NumPy view of each operand."""
+
+    default_beta, method = None, "numpy"
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        name: str,
+        operands: Mapping[str, TensorDescriptor],
+        function: Callable[..., Any],
+    ) -> None:
+        super().__init__(runtime, name, operands)
+        self._function = function
+
+    def task(
+        self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
+    ) -> Task:
+        arrays = [d.view(buffer.host) for d, buffer in zip(self.operands.values(), buffers)]
+        return lambda stream: self._function(*arrays)
+
+
+class OnAddresses(OnArrays):
+    """Runs the compiled job that `function` makes from the operands' addresses."""
+
+    method = "compiled"
+
+    def task(
+        self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
+    ) -> Task:
+        return Steps([self._function(*(buffer.address for buffer in buffers))])
 
 
 def blend(output: Array, result: Array, alpha: float, beta: float) -> None:

@@ -11,7 +11,7 @@ from cudnnwrap.base.cache import Cache
 from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.executor import ThreadExecutor
-from cudnnwrap.cuda import irregular
+from cudnnwrap.cuda import handwritten
 from cudnnwrap.cuda.codegen.geometry import THREADS, Geometry
 from cudnnwrap.cuda.codegen.source import render, render_side_by_side, translation_unit
 from cudnnwrap.cuda.codegen.statements import shared_bytes
@@ -68,10 +68,10 @@ class CudaKernels(Kernels):
         return self._raw.get(repr((source, name, parameters)), lambda: RawKernel(*arguments))
 
     def _scatter(self, kind: str, operands: dict[str, TensorDescriptor]) -> Operation:
-        return irregular.scatter(self._runtime, self.raw, kind, operands)
+        return handwritten.scatter(self._runtime, self.raw, kind, operands)
 
     def _cumsum(self, x: TensorDescriptor) -> Operation:
-        return irregular.cumsum(self.raw, x)
+        return handwritten.cumsum(self.raw, x)
 
     def close(self) -> None:
         super().close()
