@@ -30,20 +30,23 @@ def _per_axis(value, count):
 
 
 def taps(x, window, padding=0, stride=1, dilation=1, fill=0.0):
-    """For each tap: its position, and what it sees of x. Also x padded, which those view."""
+    """The strided view of padded x that each position of the window reads, with that position.
+
+    The second result is the view of x itself in the same padded array.
+    """
     count = len(window)
     sides = [_per_axis(side, 2) for side in _per_axis(padding, count)]
     padded = np.pad(np.asarray(x, np.float64), [(0, 0), (0, 0), *sides], constant_values=fill)
     steps, gaps = _per_axis(stride, count), _per_axis(dilation, count)
-    seen = []
+    views = []
     for tap in itertools.product(*map(range, window)):
-        cells = [
+        slices = [
             slice(t * gap, n - (k - 1 - t) * gap, step)
             for t, k, n, step, gap in zip(tap, window, padded.shape[2:], steps, gaps)
         ]
-        seen.append((tap, padded[:, :, *cells]))
+        views.append((tap, padded[:, :, *slices]))
     inside = [slice(before, before + n) for (before, _), n in zip(sides, np.shape(x)[2:])]
-    return seen, padded[:, :, *inside]
+    return views, padded[:, :, *inside]
 
 
 def convolution(x, w, dy=None, groups=1, flip=False, **geometry):
@@ -55,23 +58,23 @@ def convolution(x, w, dy=None, groups=1, flip=False, **geometry):
     def grouped(array):
         return np.asarray(array, np.float64).reshape(len(array), groups, -1, np.prod(size))
 
-    seen, _ = taps(x, w.shape[3:], **geometry)
-    size = seen[0][1].shape[2:]
-    y = sum(np.einsum("ngcp,gkc->ngkp", grouped(cells), w[..., *tap]) for tap, cells in seen)
+    views, _ = taps(x, w.shape[3:], **geometry)
+    size = views[0][1].shape[2:]
+    y = sum(np.einsum("ngcp,gkc->ngkp", grouped(view), w[..., *tap]) for tap, view in views)
     y = y.reshape(len(y), -1, *size)
     if dy is None:
         return y
     dw = np.zeros_like(w)
     targets, dx = taps(np.zeros(np.shape(x)), w.shape[3:], **geometry)
-    for (tap, cells), (_, target) in zip(seen, targets):
-        dw[..., *tap] = np.einsum("ngcp,ngkp->gkc", grouped(cells), grouped(dy))
+    for (tap, view), (_, target) in zip(views, targets):
+        dw[..., *tap] = np.einsum("ngcp,ngkp->gkc", grouped(view), grouped(dy))
         target += np.einsum("ngkp,gkc->ngcp", grouped(dy), w[..., *tap]).reshape(target.shape)
     dw = dw.reshape(-1, *dw.shape[2:])
     return y, dx, np.flip(dw, spatial) if flip else dw
 
 
 def max_pool(x, window, **geometry):
-    return np.max([cells for _, cells in taps(x, window, fill=-np.inf, **geometry)[0]], axis=0)
+    return np.max([view for _, view in taps(x, window, fill=-np.inf, **geometry)[0]], axis=0)
 
 
 def batch_norm(x, weight, bias, eps=1e-5):
@@ -87,14 +90,14 @@ def log_softmax(x, axis):
 
 
 def average_pool(x, window, count_padding, **geometry):
-    total = sum(cells for _, cells in taps(x, window, **geometry)[0])
-    inside = sum(cells for _, cells in taps(np.ones(x.shape), window, **geometry)[0])
+    total = sum(view for _, view in taps(x, window, **geometry)[0])
+    inside = sum(view for _, view in taps(np.ones(x.shape), window, **geometry)[0])
     return total / (np.prod(window) if count_padding else inside)
 
 
 def lrn(x, size, alpha, beta, k):
-    reaches = [slice(max(c - (size - 1) // 2, 0), c + size // 2 + 1) for c in range(x.shape[1])]
-    squares = np.stack([(x[:, reach] ** 2).sum(axis=1) for reach in reaches], axis=1)
+    windows = [slice(max(c - (size - 1) // 2, 0), c + size // 2 + 1) for c in range(x.shape[1])]
+    squares = np.stack([(x[:, window] ** 2).sum(axis=1) for window in windows], axis=1)
     return x / (k + alpha / size * squares) ** beta
 
 

@@ -1,4 +1,4 @@
-"""What the checks need of a machine. Without it they skip, except in CI, where they fail."""
+"""The tools that tests need. Without one they skip, except in CI, where they fail."""
 
 import functools
 import importlib
@@ -15,6 +15,7 @@ _HEADERS = ("cudnn.h", "cublasLt.h", "curand.h", "cuda_runtime.h", "crt/host_con
 
 
 def need_compiler():
+    """Skip unless g++, which builds the fake GPU's kernels, is installed."""
     if not shutil.which("g++"):
         missing("g++ is not installed")
 
@@ -49,7 +50,7 @@ def _absent_libraries():
 
 
 def _find(pattern):
-    """In any of NVIDIA's wheels."""
+    """The paths that match `pattern` in any of NVIDIA's wheels."""
     nvidia = importlib.util.find_spec("nvidia")
     roots = (nvidia and nvidia.submodule_search_locations) or []
     return sorted(path for root in roots for path in Path(root).glob(f"*/{pattern}"))

@@ -21,6 +21,10 @@ _MOVED_FOLDERS = (
     "tests/test_linear_context.py",
 )
 """Here the `cpu` fixture only saves time, so its tests move to the card."""
+FILES_THAT_STAY_ON_THE_CPU = (
+    "tests/layers/files/test_checkpoint_file.py",  # it forks, and a forked child has no GPU
+    "tests/layers/training/test_format_1.py",  # its expected values were computed on the CPU
+)
 STAY_ON_THE_CPU = {
     # About the CPU itself.
     "test_images_in_memory_need_no_thread_on_the_cpu",
@@ -48,6 +52,8 @@ def _uses_the_card(item: Any) -> bool:
         return False
     if "device" in item.fixturenames:
         return True
+    if item.nodeid.startswith(FILES_THAT_STAY_ON_THE_CPU):
+        return False
     movable = item.nodeid.startswith(_MOVED_FOLDERS) and item.originalname not in STAY_ON_THE_CPU
     return movable and "cpu" in item.fixturenames
 

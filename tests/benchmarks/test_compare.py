@@ -14,9 +14,9 @@ import atexit, ctypes, os, sys, types
 import numpy as np
 from benchmarks import side
 
-kind, device, limit, diary = sys.argv[1:]
+kind, device, limit, log = sys.argv[1:]
 def note(event):
-    with open(diary, "a") as file:
+    with open(log, "a") as file:
         print(event, kind, file=file)
 def stuck_in_native_code():
     ctypes.PyDLL(None).pause()
@@ -38,22 +38,22 @@ side.main("made_up", "", "tiny", device, "float32", "1" if kind == "stuck" else 
 
 @dataclass(frozen=True)
 class MadeUp(Comparison):
-    diary: Path
+    log: Path
 
     def command(self, side):
-        return [sys.executable, "-c", SIDE, side, self.device, str(self.limit), self.diary]
+        return [sys.executable, "-c", SIDE, side, self.device, str(self.limit), self.log]
 
 
 def compare(device, sides, tmp_path):
-    lines, problems = MadeUp("tiny", device, "float32", "", 60, tmp_path / "diary").run(sides, 1)
+    lines, problems = MadeUp("tiny", device, "float32", "", 60, tmp_path / "log").run(sides, 1)
     named = [line.split(" | ")[1] for line in lines]
-    return named, problems, (tmp_path / "diary").read_text().splitlines()
+    return named, problems, (tmp_path / "log").read_text().splitlines()
 
 
-def test_a_card_has_one_side_at_a_time_and_a_failure_costs_only_its_row(tmp_path):
-    named, problems, diary = compare("cuda", ["ours", "full", "stuck", "peer"], tmp_path)
+def test_a_gpu_has_one_side_at_a_time_and_a_failure_costs_only_its_row(tmp_path):
+    named, problems, log = compare("cuda", ["ours", "full", "stuck", "peer"], tmp_path)
     assert named == ["ours", "peer"]
-    assert [line for line in diary if "stuck" not in line] == [
+    assert [line for line in log if "stuck" not in line] == [
         f"{event} {side}" for side in ("ours", "full", "peer") for event in ("start", "end") * 2
     ]
     full, stuck = problems
@@ -62,9 +62,9 @@ def test_a_card_has_one_side_at_a_time_and_a_failure_costs_only_its_row(tmp_path
 
 
 def test_the_cpu_has_all_sides_at_once(tmp_path):
-    named, problems, diary = compare("cpu", ["ours", "peer"], tmp_path)
+    named, problems, log = compare("cpu", ["ours", "peer"], tmp_path)
     assert (named, problems) == (["ours", "peer"], [])
-    assert diary[-3:] == ["start peer", "end peer", "end ours"]
+    assert log[-3:] == ["start peer", "end peer", "end ours"]
 
 
 def measured(seconds, loss):

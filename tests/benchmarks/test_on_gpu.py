@@ -187,6 +187,7 @@ def test_every_file_starts_before_any_has_its_second_part():
 def test_the_tests_that_stay_on_the_cpu_exist():
     source = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
     assert set(re.findall(r"def (test_\w+)", source)) >= plugin.STAY_ON_THE_CPU
+    assert all((ROOT / file).exists() for file in plugin.FILES_THAT_STAY_ON_THE_CPU)
 
 
 def test_the_headline_is_timed_first_and_every_row_once():

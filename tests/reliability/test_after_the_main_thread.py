@@ -19,8 +19,8 @@ def work():
     import layers
     from tests.fake_gpu import FakeGPU
 
-    card = FakeGPU().installed() if device == "fake_gpu" else contextlib.nullcontext()
-    with card, cw.Handler("cpu" if device == "cpu" else "cuda") as h:
+    gpu = FakeGPU().installed() if device == "fake_gpu" else contextlib.nullcontext()
+    with gpu, cw.Handler("cpu" if device == "cpu" else "cuda") as h:
         tripled = (cw.tensor(np.ones((1024, 1024), np.float32)) * 3).max().item()
         on_worker = h.worker.submit(lambda: cw.jit(lambda x: x + 2)(cw.ones(())).item()).result()
         train = layers.data.load(folder)[0]
@@ -49,7 +49,7 @@ def test_kernels_workers_and_loaders(device, when, tmp_path):
     job = subprocess.run(
         [sys.executable, "-c", PROGRAM, device, when, tmp_path],
         cwd=Path(__file__).parents[2],
-        env=os.environ | {"CUDNNWRAP_NUMPY_ONLY": "1"},  # whose lanes run on a pool too
+        env=os.environ | {"CUDNNWRAP_NUMPY_ONLY": "1"},  # which has a thread pool of its own
         capture_output=True,
         text=True,
     )

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.long
 
 @pytest.fixture
 def scaled(device):
-    """The fake GPU is slow, and a card compiles each kernel, so these run a part of the count."""
+    """The fake GPU is slow, and a real one compiles each kernel, so both run part of the count."""
     return lambda count: count if device == "cpu" else count // 25
 
 

@@ -24,19 +24,19 @@ class Unpickled:
 
 
 def test_nothing_is_unpickled(cpu, tmp_path):
-    witness = Unpickled(tmp_path / "unpickled")
+    tripwire = Unpickled(tmp_path / "unpickled")
     (tmp_path / "cifar").mkdir()
     for name in ("model.safetensors", "model.pt", "set.npz", "cifar/data_batch_1"):
-        (tmp_path / name).write_bytes(pickle.dumps(witness))
+        (tmp_path / name).write_bytes(pickle.dumps(tripwire))
     sound = {"x": np.zeros((4, 8, 8), np.uint8), "y": [0, 1, 0, 1], "classes": ["a", "b"]}
     for key in sound:
-        np.savez(tmp_path / f"{key}.npz", **{**sound, key: np.array([witness] * 4)})
+        np.savez(tmp_path / f"{key}.npz", **{**sound, key: np.array([tripwire] * 4)})
     for path in list(tmp_path.iterdir()):
         for read in (layers.data.load, layers.load, cw.from_image):
             with pytest.raises(cw.Error, match=path.name):
                 read(path)
     assert main(["predict", str(tmp_path), "picture.png", "--device", "cpu"]) == 1
-    assert not os.path.exists(witness.folder)
+    assert not os.path.exists(tripwire.folder)
 
 
 def test_postscript_under_a_pictures_name_is_not_run(tmp_path):

@@ -1,4 +1,4 @@
-"""A forked child has its parent's handlers, but neither their threads nor their card."""
+"""A forked child has its parent's handlers, but neither their threads nor their GPU."""
 
 import gc
 import sys

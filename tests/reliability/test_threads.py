@@ -18,7 +18,7 @@ THREADS = 8
 
 
 def together(function):
-    """`function(number)` in eight threads, which start at once and take turns often."""
+    """`function(number)` in eight threads, which start at once and are switched often."""
     start, interval = threading.Barrier(THREADS), sys.getswitchinterval()
 
     def run(number):
@@ -154,6 +154,6 @@ def test_what_is_another_handlers_is_refused(h, make_handler, mix):
     assert (w.tolist(), w.grad) == ([1, 2], None)
 
 
-def test_a_recorded_tensor_cannot_go_to_another_thread(h):
+def test_a_traced_tensor_cannot_go_to_another_thread(h):
     with pytest.raises(cw.StateError, match="jitted function"):
         cw.jit(lambda x: h.worker.submit(cw.exp, x).result())(cw.ones(2))

@@ -132,7 +132,7 @@ def test_names_print_in_any_encoding(photos, tmp_path, capsys):
     assert r"\u732b" in capsys.readouterr().out
 
 
-def test_a_run_may_lie_in_its_data(photos, tmp_path, capsys):
+def test_a_run_may_be_inside_its_data(photos, tmp_path, capsys):
     assert train("--data", photos, "--size", 8, "--epochs", 1, "--out", photos) == 0
     assert main(["inspect", "--device", "cpu", str(photos), str(photos / "Öl/3.JPG")]) == 0
     assert list(photos.glob(".maps/*/*")) and layers.data.load(photos)[0].classes == ["Öl", "猫"]

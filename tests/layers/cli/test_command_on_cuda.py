@@ -1,4 +1,4 @@
-"""`cudnnwrap train --device cuda`, whole and unmodified, with the fake GPU as the card."""
+"""`cudnnwrap train --device cuda`, whole and unmodified, on the fake GPU."""
 
 import gzip
 import json
@@ -32,7 +32,7 @@ def write_part_of_the_sample(folder):
 
 
 def assert_kernels_ran_from_ptx(scratch, card):
-    """The fake GPU's folder holds NVRTC's PTX for this card, and a host library of each kernel."""
+    """The fake GPU's folder holds NVRTC's PTX for this GPU, and a host library of each kernel."""
     modules = [path.read_text() for path in scratch.glob("*/*.ptx")]
     assert all(f".target sm_{CARDS[card].architecture}" in ptx for ptx in modules)
     kernels = {name for ptx in modules for name in re.findall(r"\.entry (\w+)", ptx)}

@@ -5,7 +5,7 @@ from layers.cli import main
 from tests.test_handler import failing
 
 
-def test_a_healthy_card(fake_gpu, capsys):
+def test_a_healthy_gpu(fake_gpu, capsys):
     assert main(["doctor"]) == 0
     printed = capsys.readouterr().out
     for words in (
@@ -18,7 +18,7 @@ def test_a_healthy_card(fake_gpu, capsys):
         assert words in printed
 
 
-def test_no_card_is_no_problem(monkeypatch, capsys):
+def test_no_gpu_is_no_problem(monkeypatch, capsys):
     monkeypatch.setattr(
         driver, "import_driver", failing(cw.NoDeviceError("there is no NVIDIA driver"))
     )

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from layers.data import DataError, images, load, preprocess
-from tests.layers.data.test_folders import everything, write
+from tests.layers.data.picture_files import everything, write
 
 LEVELS = np.arange(4096, dtype=np.uint16).reshape(64, 64)
 

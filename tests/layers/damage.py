@@ -1,4 +1,4 @@
-"""Files as bad disks, broken downloads and liars leave them."""
+"""A Hypothesis strategy that damages a file as a bad disk or a broken download would."""
 
 from hypothesis import strategies as st
 

@@ -8,7 +8,7 @@ import safetensors.numpy
 
 import cudnnwrap as cw
 import layers
-from tests.reliability import format_1_runs as runs
+from tests.layers.training import format_1_runs as runs
 
 FILE = Path(__file__).with_name("format_1.safetensors")
 EXTRA = {"classes": ["Öl", "猫"], "epoch": 3, "best": {"loss": 0.25}}

@@ -1,4 +1,4 @@
-"""Damaged, lying and enormous data is refused by name, in little memory."""
+"""Damaged files, false headers and enormous data are refused by name, in little memory."""
 
 import gzip
 import io
@@ -15,9 +15,9 @@ from PIL import Image
 
 import cudnnwrap as cw
 from layers.data import DataError, load, preprocess
+from tests.layers.damage import damaged
 from tests.layers.data.idx_files import write_folder
 from tests.reliability.children import cap_memory, in_child
-from tests.reliability.damage import damaged
 
 IMAGES = "train-images-idx3-ubyte"
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 8, 8), np.uint8)
@@ -106,7 +106,7 @@ def test_a_file_cut_anywhere_is_refused(tmp_path, write):
 
 
 def sparse(path, start, size):
-    """A file of zeros that takes no room on the disk."""
+    """A file of zeros that takes no space on the disk."""
     path.write_bytes(start)
     os.truncate(path, size)
 
@@ -127,7 +127,7 @@ def npy_header(shape, kind="u1"):
 
 
 def npz_claiming(folder, size):
-    """The archive's own directory lies."""
+    """The archive's own directory states a false size."""
     with zipfile.ZipFile(folder / "set.npz", "a") as archive:
         archive.writestr("more.npy", b"")
         archive.getinfo("more.npy").file_size = size

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 
 import cudnnwrap as cw
 import layers
+from tests.layers.damage import damaged
 from tests.layers.nn.test_layers import state_of
+from tests.layers.training.test_format_1 import FILE, objects
 from tests.reliability.children import cap_memory, child_running, in_child
-from tests.reliability.damage import damaged
-from tests.reliability.test_format_1 import FILE, objects
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
@@ -74,7 +74,7 @@ def test_what_a_killed_save_left_is_cleared_away(path, net):
 
 @pytest.mark.parametrize("shape", [(8, 2048, 1024), (1, 64, 512, 512), (1 << 24,)])
 def test_a_save_takes_less_memory_than_one_tensor(path, shape):
-    def save_with_little_room():
+    def save_with_little_memory():
         net = layers.Layer()
         values = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
         net.first, net.second = cw.Variable(values), cw.Variable(-values)
@@ -82,22 +82,22 @@ def test_a_save_takes_less_memory_than_one_tensor(path, shape):
         cap_memory(values.nbytes // 2)
         layers.save(path, net)
 
-    in_child(save_with_little_room)
+    in_child(save_with_little_memory)
     saved = safetensors.numpy.load_file(path)
     assert np.array_equal(saved["first"], np.arange(np.prod(shape)).reshape(shape))
     assert np.array_equal(saved["second"], -saved["first"])
 
 
-@pytest.mark.parametrize("room", [0, 50, 1 << 19, 1 << 20])
-def test_the_disk_fills_under_a_save(path, net, room):
-    def save_without_room():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+@pytest.mark.parametrize("free_bytes", [0, 50, 1 << 19, 1 << 20])
+def test_the_disk_fills_under_a_save(path, net, free_bytes):
+    def save_without_space():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (free_bytes, free_bytes))
         with pytest.raises(layers.CheckpointError) as caught:
             save_number(path, net, 2)
         return str(caught.value)
 
     save_number(path, net, 1)
-    assert in_child(save_without_room) == f"cannot write {path}: File too large"
+    assert in_child(save_without_space) == f"cannot write {path}: File too large"
     assert saved_number(path, net) == 1 and os.listdir(path.parent) == [path.name]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from layers.data import DataError, Dataset, load
-from tests.layers.data.test_folders import write
+from tests.layers.data.picture_files import write
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (10, 8, 8), np.uint8)
 LABELS = np.arange(10) % 2

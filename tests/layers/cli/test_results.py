@@ -1,6 +1,5 @@
 """The command removes and replaces only what its run wrote."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -9,23 +8,15 @@ import pytest
 import safetensors.numpy
 from PIL import Image
 
-from layers.cli import main
 from layers.files.outputs import RECORD
+from tests.layers.cli.commands import command, epochs_in
 
 PICTURE = "maps/a/000-12-30.png"
 SHEET = Path("run/maps/000-12-30.png/000-0-Conv2d.png")
 
 
-def command(line):
-    return main([*line.split(), "--device", "cpu"])
-
-
 def files(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
-
-
-def epochs_in(metrics):
-    return len(json.loads(Path(metrics).read_text())["train_loss"])
 
 
 @pytest.fixture(autouse=True)
