@@ -23,18 +23,23 @@ class IncompatibleKeys(NamedTuple):
 
 
 class Stateful:
+    """What has state to save and load: a layer, a trainer or a schedule."""
+
     def variables(self) -> Mapping[str, cw.Variable]:
         """All variables that make up the state, by name."""
         raise NotImplementedError
 
     def state_dict(self) -> dict[str, cw.Tensor]:
-        """The present values, which later steps do not change."""
+        """A snapshot of `variables`, by the same names. Later steps do not change its tensors."""
         variables = self.variables()
         values = {variable: variable.detach() for variable in variables.values()}
         return {name: values[variable] for name, variable in variables.items()}
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
-        """Write values to the variables. If any does not fit, it lists those and writes none.
+        """Writes values to the variables: all of them or, if any does not fit, none.
+
+        Floats are rounded to each variable's type. Batch norm's `num_batches_tracked` may be
+        absent.
 
         Args:
             state: tensors or NumPy arrays by name. A variable with several names needs only one.
@@ -43,6 +48,16 @@ class Stateful:
 
         Returns:
             `missing_keys` and `unexpected_keys`, which are empty if `strict`.
+
+        Raises:
+            StateMismatchError: it lists each name, shape or type that does not fit.
+
+        Example:
+            >>> layer = layers.Linear(2, 1)
+            >>> layer.load_state_dict({"bias": [3.0]}, strict=False)
+            IncompatibleKeys(missing_keys=['weight'], unexpected_keys=[])
+            >>> layer.bias.tolist()
+            [3.0]
         """
         if not isinstance(state, Mapping):
             raise cw.ArgumentTypeError(
@@ -54,7 +69,11 @@ class Stateful:
         return keys
 
     def adapted(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Called before a load: `state` as this object takes it. It changes nothing itself."""
+        """Called before a load: returns the state to write. It changes nothing itself.
+
+        Args:
+            state: the saved values by name, which may be those of an object with other settings.
+        """
         return state
 
     def restored(self) -> None:
@@ -64,7 +83,7 @@ class Stateful:
 def restore(
     variables: Mapping[str, cw.Variable], state: Mapping[str, Any], strict: bool = True
 ) -> IncompatibleKeys:
-    """Assign all values, or else list all that does not fit and assign none."""
+    """Assigns all values, or else lists all that does not fit and assigns none."""
     names = defaultdict[cw.Variable, list[str]](list)  # a tied weight has several
     for name, variable in variables.items():
         if name in state:
@@ -80,17 +99,16 @@ def restore(
         problems += [f"{name} is missing" for name in keys.missing_keys]
         problems += [f"{name} has no place" for name in keys.unexpected_keys]
     elif any(keys) and not names:
-        problems.append(
-            f"no name matches: it has {_some(state)}, and {_some(variables)} are needed"
-        )
+        given, own = _first_names(state), _first_names(variables)
+        problems.append(f"no name matches: it has {given}, and {own} are needed")
     values = {}
     for variable, (name, *others) in names.items():
         try:
-            values[variable] = _fitted(name, state[name], variable)
-            for other in (other for other in others if state[other] is not state[name]):
-                _require_equal(
-                    name, values[variable], other, _fitted(other, state[other], variable)
-                )
+            values[variable] = _convert(name, state[name], variable)
+            for other in others:
+                if state[other] is not state[name]:
+                    other_value = _convert(other, state[other], variable)
+                    _require_equal(name, values[variable], other, other_value)
         except StateMismatchError as error:
             problems.append(str(error))
     if problems:
@@ -100,12 +118,13 @@ def restore(
     return keys
 
 
-def _some(names: Mapping[str, Any]) -> str:
+def _first_names(names: Mapping[str, Any]) -> str:
+    """The first three names, and a count of the rest, for a message."""
     listed = ", ".join(map(str, list(names)[:3])) or "none"
     return f"{listed} and {len(names) - 3} more" if len(names) > 3 else listed
 
 
-def _fitted(name: str, given: Any, variable: cw.Variable) -> cw.Tensor | Array:
+def _convert(name: str, given: Any, variable: cw.Variable) -> cw.Tensor | Array:
     """The value in the variable's type, to which it may be rounded."""
     value = given.detach() if isinstance(given, cw.Tensor) else np.asarray(given)
     if value.shape != variable.shape:
@@ -114,6 +133,7 @@ def _fitted(name: str, given: Any, variable: cw.Variable) -> cw.Tensor | Array:
     if on_device and value.dtype is variable.dtype:
         return value
     array = np.asarray(value)
+    # Whole numbers in a Python list are taken as floats; those in an integer array are not.
     if variable.dtype.is_inexact and array.dtype.kind in "biu" and hasattr(given, "dtype"):
         raise StateMismatchError(
             f"{name} holds {array.dtype}, not floats; quantised weights need their scales applied"
@@ -128,6 +148,7 @@ def _fitted(name: str, given: Any, variable: cw.Variable) -> cw.Tensor | Array:
 
 
 def _require_equal(name: str, value: Any, other_name: str, other: Any) -> None:
+    """Raises unless the values under two names of one variable are the same."""
     a, b = np.asarray(value), np.asarray(other)
     if not ((a == b) | (np.isnan(a) & np.isnan(b))).all():
         raise StateMismatchError(f"{name} and {other_name} are tied, and their values differ")

@@ -8,15 +8,26 @@ from layers.nn.layer import Layer
 
 
 class LayerList(Layer):
-    """Holds layers as its attributes "0", "1", ..."""
+    """A list of layers with no `forward` of its own, as PyTorch's `ModuleList`.
+
+    The layers are named by position: "0", "1" and so on. It has a length, and can be iterated,
+    indexed, sliced and assigned to by index. A slice shares its layers with the original.
+
+    Args:
+        layers: the first layers, in order.
+    """
 
     def __init__(self, layers: Iterable[Layer] = ()) -> None:
         for layer in layers:
             self.append(layer)
 
     def append(self, layer: Layer) -> Self:
-        """Adds a layer, named by its position, and returns this container."""
-        self._put(len(self), layer)
+        """Adds a layer at the end, and returns this container.
+
+        Args:
+            layer: the layer, which is named by its position.
+        """
+        self._set_layer(len(self), layer)
         return self
 
     def __iter__(self) -> Iterator[Layer]:
@@ -27,19 +38,20 @@ class LayerList(Layer):
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            part = LayerList(list(self)[index])
-            return Sequential(*part) if isinstance(self, Sequential) else part
+            chosen = list(self)[index]
+            return Sequential(*chosen) if isinstance(self, Sequential) else LayerList(chosen)
         return getattr(self, str(self._position(index)))
 
     def __setitem__(self, index: int, layer: Layer) -> None:
-        self._put(self._position(index), layer)
+        self._set_layer(self._position(index), layer)
 
     def _position(self, index: int) -> int:
+        """The index counted from the start, once it is known to be in range."""
         if not -len(self) <= cw.arguments.integer(index, "the index") < len(self):
             raise cw.BadIndexError(f"index {index} is out of range for {len(self)} layers")
         return index % len(self)
 
-    def _put(self, position: int, layer: Layer) -> None:
+    def _set_layer(self, position: int, layer: Layer) -> None:
         if not isinstance(layer, Layer):
             raise cw.ArgumentTypeError(
                 f"{type(self).__name__} holds instances of Layer; got {layer!r}"
@@ -48,7 +60,20 @@ class LayerList(Layer):
 
 
 class Sequential(LayerList):
-    """Applies its layers in order."""
+    """Applies its layers in order: each takes the output of the one before.
+
+    It is a `LayerList`, so `net[0]` is the first layer, and a slice is a `Sequential`.
+
+    Args:
+        *layers: the layers, which are named "0", "1" and so on.
+
+    Example:
+        >>> net = layers.Sequential(layers.Linear(4, 8), layers.ReLU(), layers.Linear(8, 3))
+        >>> net(cw.ones((2, 4))).shape, net[:2](cw.ones((2, 4))).shape
+        ((2, 3), (2, 8))
+        >>> list(net.state_dict())
+        ['0.weight', '0.bias', '2.weight', '2.bias']
+    """
 
     def __init__(self, *layers: Layer) -> None:
         super().__init__(layers)
@@ -60,14 +85,27 @@ class Sequential(LayerList):
 
 
 class Residual(Sequential):
-    """Applies its layers in order, and adds the input, or `shortcut` of it."""
+    """A `Sequential` with a skip connection: `y = layers(x) + shortcut(x)`.
+
+    Both terms must have the same shape, which is the output's; they are not broadcast.
+
+    Args:
+        *layers: applied in order, and named "0", "1" and so on.
+        shortcut: brings the input to the shape of their result, as a 1 x 1 convolution does. With
+            None, the input itself is added.
+
+    Example:
+        >>> layers.Residual(layers.ReLU())(cw.tensor([-1.0, 2.0])).tolist()
+        [-1.0, 4.0]
+    """
 
     def __init__(self, *layers: Layer, shortcut: Layer | None = None) -> None:
         super().__init__(*layers)
         self.shortcut = shortcut
 
     def forward(self, x: Any) -> Any:
-        y, skipped = super().forward(x), x if self.shortcut is None else self.shortcut(x)
+        y = super().forward(x)
+        skipped = x if self.shortcut is None else self.shortcut(x)
         if y.shape != skipped.shape:
             raise cw.ShapeError(
                 f"its layers give shape {y.shape}, and its shortcut {skipped.shape}; "
@@ -77,7 +115,17 @@ class Residual(Sequential):
 
 
 class Concat(LayerList):
-    """Gives each of its layers the input, and joins their outputs, by default as channels."""
+    """Gives each of its layers the same input, and concatenates their outputs.
+
+    Args:
+        *layers: the branches, named "0", "1" and so on. Their outputs must agree in all axes but
+            `dim`.
+        dim: the axis to join along. The default is the channels of (N, C, ...).
+
+    Example:
+        >>> layers.Concat(layers.Linear(4, 2), layers.Linear(4, 3))(cw.ones((1, 4))).shape
+        (1, 5)
+    """
 
     def __init__(self, *layers: Layer, dim: int = 1) -> None:
         super().__init__(layers)

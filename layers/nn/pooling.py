@@ -1,33 +1,31 @@
 """Pooling layers, over one to three spatial dimensions."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 import cudnnwrap as cw
-from layers.nn.layer import Layer
+from layers.nn.layer import Layer, TensorLike
 
 Ints = cw.arguments.Ints
 
 
-class _Windows(Layer):
+class _Pool(Layer):
+    """Pooling over windows of a fixed size. A subclass names the function for its dimensions."""
+
     _function: ClassVar[Callable[..., cw.Tensor]]
 
     def __init__(
         self, kernel_size: Ints, stride: Ints | None, padding: Ints, ceil_mode: bool
     ) -> None:
-        self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
+        self.kernel_size = kernel_size
+        self.stride = kernel_size if stride is None else stride
         self.padding, self.ceil_mode = padding, ceil_mode
-
-    def _pool(self, x: Any, **more: Any) -> cw.Tensor:
-        return type(self)._function(
-            x, self.kernel_size, self.stride, self.padding, ceil_mode=self.ceil_mode, **more
-        )
 
     def settings(self) -> str:
         return f"{self.kernel_size}, stride={self.stride}, padding={self.padding}"
 
 
-class _Max(_Windows):
+class _MaxPool(_Pool):
     def __init__(
         self,
         kernel_size: Ints,
@@ -40,11 +38,13 @@ class _Max(_Windows):
         super().__init__(kernel_size, stride, padding, ceil_mode)
         self.dilation = dilation
 
-    def forward(self, x: Any) -> cw.Tensor:
-        return self._pool(x, dilation=self.dilation)
+    def forward(self, x: TensorLike) -> cw.Tensor:
+        return type(self)._function(
+            x, self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
+        )
 
 
-class _Average(_Windows):
+class _AvgPool(_Pool):
     def __init__(
         self,
         kernel_size: Ints,
@@ -57,74 +57,203 @@ class _Average(_Windows):
         super().__init__(kernel_size, stride, padding, ceil_mode)
         self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
 
-    def forward(self, x: Any) -> cw.Tensor:
-        return self._pool(
-            x, count_include_pad=self.count_include_pad, divisor_override=self.divisor_override
+    def forward(self, x: TensorLike) -> cw.Tensor:
+        return type(self)._function(
+            x,
+            self.kernel_size,
+            self.stride,
+            self.padding,
+            self.ceil_mode,
+            self.count_include_pad,
+            self.divisor_override,
         )
 
 
-class _Adaptive(Layer):
+class _AdaptiveAvgPool(Layer):
+    """Pooling to a fixed output size. A subclass names the function for its dimensions."""
+
     _function: ClassVar[Callable[..., cw.Tensor]]
 
-    def __init__(self, output_size: Any) -> None:
+    def __init__(self, output_size: int | Sequence[int | None]) -> None:
         self.output_size = output_size
 
-    def forward(self, x: Any) -> cw.Tensor:
+    def forward(self, x: TensorLike) -> cw.Tensor:
         return type(self)._function(x, self.output_size)
 
     def settings(self) -> str:
         return str(self.output_size)
 
 
-class MaxPool1d(_Max):
-    """On (N, C, L). The stride is by default the window's size. It gives no indices."""
+class MaxPool1d(_MaxPool):
+    """1-D max pooling: the largest value of each window, in each channel.
+
+    It maps (N, C, L) to (N, C, L_out), and N may be left out.
+    `L_out = (L + 2 * padding - dilation * (kL - 1) - 1) // stride + 1`. Of equal values, the first
+    gets the gradient. It returns no indices.
+
+    Args:
+        kernel_size: the size of the window, kL.
+        stride: the step from one window to the next; None means `kernel_size`.
+        padding: the number of elements added on each side, which count as minus infinity.
+        dilation: the step between the elements of a window.
+        ceil_mode: whether to round the output's size up, which adds a partial window at the end.
+    """
 
     _function = cw.max_pool1d
 
 
-class MaxPool2d(_Max):
-    """On (N, C, H, W). The stride is by default the window's size. It gives no indices."""
+class MaxPool2d(_MaxPool):
+    """2-D max pooling: the largest value of each window, in each channel.
+
+    It maps (N, C, H, W) to (N, C, H_out, W_out), and N may be left out.
+    `H_out = (H + 2 * padding - dilation * (kH - 1) - 1) // stride + 1`, and likewise for W. Of
+    equal values, the first gets the gradient. It returns no indices.
+
+    `kernel_size`, `stride`, `padding` and `dilation` take one number for all spatial axes, or one
+    for each.
+
+    Args:
+        kernel_size: the size of the window, (kH, kW).
+        stride: the step from one window to the next; None means `kernel_size`.
+        padding: the number of elements added on each side, which count as minus infinity.
+        dilation: the step between the elements of a window.
+        ceil_mode: whether to round the output's size up, which adds a partial window at the end.
+
+    Example:
+        >>> x = cw.tensor([[[[1.0, 2.0, 5.0, 6.0], [3.0, 4.0, 7.0, 8.0]]]])
+        >>> layers.MaxPool2d(2)(x).tolist()
+        [[[[4.0, 8.0]]]]
+    """
 
     _function = cw.max_pool2d
 
 
-class MaxPool3d(_Max):
-    """On (N, C, D, H, W). The stride is by default the window's size. It gives no indices."""
+class MaxPool3d(_MaxPool):
+    """3-D max pooling: the largest value of each window, in each channel.
+
+    It maps (N, C, D, H, W) to (N, C, D_out, H_out, W_out), and N may be left out.
+    `D_out = (D + 2 * padding - dilation * (kD - 1) - 1) // stride + 1`, and likewise for H and W.
+    Of equal values, the first gets the gradient. It returns no indices.
+
+    `kernel_size`, `stride`, `padding` and `dilation` take one number for all spatial axes, or one
+    for each.
+
+    Args:
+        kernel_size: the size of the window, (kD, kH, kW).
+        stride: the step from one window to the next; None means `kernel_size`.
+        padding: the number of elements added on each side, which count as minus infinity.
+        dilation: the step between the elements of a window.
+        ceil_mode: whether to round the output's size up, which adds a partial window at the end.
+    """
 
     _function = cw.max_pool3d
 
 
-class AvgPool1d(_Average):
-    """On (N, C, L). By default the stride is the window's size, and padding counts."""
+class AvgPool1d(_AvgPool):
+    """1-D average pooling: the mean of each window, in each channel.
+
+    It maps (N, C, L) to (N, C, L_out), and N may be left out.
+    `L_out = (L + 2 * padding - kL) // stride + 1`.
+
+    Args:
+        kernel_size: the size of the window, kL.
+        stride: the step from one window to the next; None means `kernel_size`.
+        padding: the number of zeros added on each side.
+        ceil_mode: whether to round the output's size up, which adds a partial window at the end.
+        count_include_pad: whether those zeros count in the divisor of the mean.
+        divisor_override: divides each window's sum by this, instead of by its number of elements.
+    """
 
     _function = cw.avg_pool1d
 
 
-class AvgPool2d(_Average):
-    """On (N, C, H, W). By default the stride is the window's size, and padding counts."""
+class AvgPool2d(_AvgPool):
+    """2-D average pooling: the mean of each window, in each channel.
+
+    It maps (N, C, H, W) to (N, C, H_out, W_out), and N may be left out.
+    `H_out = (H + 2 * padding - kH) // stride + 1`, and likewise for W.
+
+    `kernel_size`, `stride` and `padding` take one number for all spatial axes, or one for each.
+
+    Args:
+        kernel_size: the size of the window, (kH, kW).
+        stride: the step from one window to the next; None means `kernel_size`.
+        padding: the number of zeros added on each side.
+        ceil_mode: whether to round the output's size up, which adds a partial window at the end.
+        count_include_pad: whether those zeros count in the divisor of the mean.
+        divisor_override: divides each window's sum by this, instead of by its number of elements.
+
+    Example:
+        >>> x = cw.tensor([[[[1.0, 2.0, 5.0, 6.0], [3.0, 4.0, 7.0, 8.0]]]])
+        >>> layers.AvgPool2d(2)(x).tolist()
+        [[[[2.5, 6.5]]]]
+    """
 
     _function = cw.avg_pool2d
 
 
-class AvgPool3d(_Average):
-    """On (N, C, D, H, W). By default the stride is the window's size, and padding counts."""
+class AvgPool3d(_AvgPool):
+    """3-D average pooling: the mean of each window, in each channel.
+
+    It maps (N, C, D, H, W) to (N, C, D_out, H_out, W_out), and N may be left out.
+    `D_out = (D + 2 * padding - kD) // stride + 1`, and likewise for H and W.
+
+    `kernel_size`, `stride` and `padding` take one number for all spatial axes, or one for each.
+
+    Args:
+        kernel_size: the size of the window, (kD, kH, kW).
+        stride: the step from one window to the next; None means `kernel_size`.
+        padding: the number of zeros added on each side.
+        ceil_mode: whether to round the output's size up, which adds a partial window at the end.
+        count_include_pad: whether those zeros count in the divisor of the mean.
+        divisor_override: divides each window's sum by this, instead of by its number of elements.
+    """
 
     _function = cw.avg_pool3d
 
 
-class AdaptiveAvgPool1d(_Adaptive):
-    """Averages (N, C, L) to the length `output_size`, whatever L is."""
+class AdaptiveAvgPool1d(_AdaptiveAvgPool):
+    """1-D average pooling to a fixed size, whatever the size of the input.
+
+    It maps (N, C, L) to (N, C, L_out), and N may be left out. Output `i` is the mean of the inputs
+    from `floor(i * L / L_out)` to below `ceil((i + 1) * L / L_out)`.
+
+    Args:
+        output_size: L_out.
+    """
 
     _function = cw.adaptive_avg_pool1d
 
 
-class AdaptiveAvgPool2d(_Adaptive):
-    """Averages (N, C, H, W) to `output_size`, one number or two, whatever H and W are."""
+class AdaptiveAvgPool2d(_AdaptiveAvgPool):
+    """2-D average pooling to a fixed size, whatever the size of the input.
+
+    It maps (N, C, H, W) to (N, C, H_out, W_out), and N may be left out. Output `i` is the mean of
+    the inputs from `floor(i * H / H_out)` to below `ceil((i + 1) * H / H_out)`, and likewise for W.
+
+    Args:
+        output_size: (H_out, W_out), or one number for all. None in place of a number keeps that
+            axis as it is.
+
+    Example:
+        >>> x = cw.tensor([[[[1.0, 2.0, 5.0, 6.0], [3.0, 4.0, 7.0, 8.0]]]])
+        >>> layers.AdaptiveAvgPool2d(1)(x).tolist()
+        [[[[4.5]]]]
+    """
 
     _function = cw.adaptive_avg_pool2d
 
 
-class AdaptiveAvgPool3d(_Adaptive):
-    """Averages (N, C, D, H, W) to `output_size`, one number or three."""
+class AdaptiveAvgPool3d(_AdaptiveAvgPool):
+    """3-D average pooling to a fixed size, whatever the size of the input.
+
+    It maps (N, C, D, H, W) to (N, C, D_out, H_out, W_out), and N may be left out. Output `i` is the
+    mean of the inputs from `floor(i * D / D_out)` to below `ceil((i + 1) * D / D_out)`, and
+    likewise for H and W.
+
+    Args:
+        output_size: (D_out, H_out, W_out), or one number for all. None in place of a number keeps
+            that axis as it is.
+    """
 
     _function = cw.adaptive_avg_pool3d

@@ -1,5 +1,6 @@
 """Trainers by `TrainMode`."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -20,5 +21,21 @@ _TRAINERS: dict[cw.TrainMode, Callable[..., Trainer]] = {
 
 
 def trainer(mode: cw.TrainMode, params: Parameters, **options: Any) -> Trainer:
-    """The trainer of `mode`, made with `options`."""
-    return _TRAINERS[cw.TrainMode.require(mode, "mode")](params, **options)
+    """Makes the trainer that a `cw.TrainMode` names.
+
+    Args:
+        mode: selects `SGD`, `Adam`, `AdamW`, `Adagrad` or `Adadelta`.
+        params: the variables to train, such as `net.parameters()`; or a list of groups, each a dict
+            with "params" and any settings of its own.
+        **options: the other arguments of that class, such as `lr`.
+
+    Example:
+        >>> trainer = layers.trainer(cw.TrainMode.ADAM, layers.Linear(2, 1).parameters(), lr=0.5)
+        >>> type(trainer).__name__, trainer.lr
+        ('Adam', 0.5)
+    """
+    kind = _TRAINERS[cw.TrainMode.require(mode, "mode")]
+    _, *names = inspect.signature(kind).parameters
+    if unknown := options.keys() - names:
+        raise cw.ArgumentTypeError(f"{kind.__name__} takes {', '.join(names)}; got {min(unknown)}")
+    return kind(params, **options)

@@ -7,100 +7,119 @@ import numpy as np
 
 import cudnnwrap as cw
 from layers.state import Stateful
-from layers.trainers.settings import FLAGS, Projection, checked, state, state_like
+from layers.trainers.settings import FLAGS, Projection, checked_setting, state, state_like
 
 Parameters = Iterable[cw.Variable] | Iterable[Mapping[str, Any]]
 """Variables, or dicts that have them under "params", beside settings of their own."""
 
 _ON_DEVICE = "lr", "momentum", "beta1", "beta2"
 """Kernels read these from their variables. All other settings are built into the kernels."""
-_FOR_GOOD = "params", "amsgrad", "nesterov", "initial_accumulator_value"
+_FIXED = "params", "amsgrad", "nesterov", "initial_accumulator_value"
+"""These cannot change once the trainer is made."""
 
 
 class ParamGroup:
-    """Parameters that share their settings, which are read and set as `group["lr"]`."""
+    """Parameters that share their settings, which are read and set as `group["lr"]`.
+
+    Its items are "params", the settings of the trainer's rule, "l1_decay", "maximize" and
+    "project".
+    """
 
     def __init__(
         self, parameters: tuple[cw.Variable, ...], settings: Mapping[str, Any], handler: cw.Handler
     ) -> None:
         numbers: dict[str, float] = {}
-        for name in (name for name in settings if name != "project"):
-            numbers |= checked(name, settings[name])
+        for name, value in settings.items():
+            if name != "project":
+                numbers |= checked_setting(name, value)
         self.parameters, self.names = parameters, ("params", *settings)
-        self.project = _projection(settings["project"])
+        self.project = _checked_projection(settings["project"])
         self.settings = {name: state(handler, float(x)) for name, x in numbers.items()}
-        self._built_in = tuple((name, x) for name, x in numbers.items() if name not in _ON_DEVICE)
+        self._constants = tuple((name, x) for name, x in numbers.items() if name not in _ON_DEVICE)
+        """The settings that are built into kernels, as numbers that need no read of the device."""
         self.learning_rate = self.settings["lr"]
         self.initial_lr, self.is_scheduled = state(handler, numbers["lr"]), False
         self.steps = state(handler, np.zeros(len(parameters)))
         """How often each parameter has been updated."""
-        self.masters = tuple(map(_master_of, parameters))
+        self.masters = tuple(map(_master_copy, parameters))
         """A float32 copy of each half parameter, in which small updates add up."""
         self.rate_replacement: tuple[float, float] | None = None
-        """A saved rate, and the one that a schedule resumed with other arguments has for it."""
+        """A saved rate and its replacement, after a schedule was loaded with other arguments."""
         self.moment_names: tuple[str, ...] = ()
         self.moments: tuple[tuple[cw.Variable, ...], ...] = ((),) * len(parameters)
 
-    def keep_moments(self, *names: str, start: float = 0.0) -> None:
+    def allocate_moments(self, *names: str, start: float = 0.0) -> None:
+        """Gives each parameter a state variable for each of `names`, full of `start`."""
         self.moments = tuple(tuple(state_like(x, start) for _ in names) for x in self.parameters)
         self.moment_names = names
 
-    def momentum(self) -> cw.Variable | None:
+    def momentum_variable(self) -> cw.Variable | None:
         """SGD's momentum or Adam's first beta, for a caller that is about to change it."""
         if "momentum" in self.names and not self.moment_names:  # plain SGD keeps no velocities
-            self.keep_moments("momentum_buffer")
+            self.allocate_moments("momentum_buffer")
             self.steps.assign(0)
         return self.settings.get("momentum", self.settings.get("beta1"))
 
     def keys(self) -> tuple[str, ...]:
+        """The names of the items, so that `dict(group)` works."""
         return self.names
+
+    def __dir__(self) -> list[str]:
+        """Hides the attributes, which are for trainers and schedules. Users have the items."""
+        return ["keys", *(name for name in super().__dir__() if name.startswith("__"))]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.names)
 
     def __getitem__(self, name: str) -> Any:
-        self._require(name)
-        if name in ("params", "project"):
-            return self.parameters if name == "params" else self.project
+        self._require_name(name)
+        if name == "params":
+            return self.parameters
+        if name == "project":
+            return self.project
         if name == "betas":
             return float(self.settings["beta1"]), float(self.settings["beta2"])
         if name in _ON_DEVICE:
             return float(self.settings[name])
-        return (bool if name in FLAGS else float)(dict(self._built_in)[name])
+        value = dict(self._constants)[name]
+        return bool(value) if name in FLAGS else float(value)
 
     def __setitem__(self, name: str, value: Any) -> None:
-        self._require(name)
-        if name in _FOR_GOOD:
+        self._require_name(name)
+        if name in _FIXED:
             raise cw.ArgumentError(f"{name} cannot change once the trainer is made")
         if name == "project":
-            self.project = _projection(value)
+            self.project = _checked_projection(value)
             return
         is_computed = name == "lr" and isinstance(value, cw.Tensor)
-        numbers = {name: value} if is_computed else checked(name, value)
+        numbers = {name: value} if is_computed else checked_setting(name, value)
         if name == "momentum" and value:
-            self.momentum()
+            self.momentum_variable()
         for key, number in numbers.items():
             self.settings[key].assign(number)
-        self._built_in = tuple((key, numbers.get(key, x)) for key, x in self._built_in)
+        self._constants = tuple((key, numbers.get(key, x)) for key, x in self._constants)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name != "project" and name in self.__dict__.get("names", ()):
             raise cw.ArgumentError(f"a group's settings are items: write group[{name!r}] = ...")
         super().__setattr__(name, value)
 
-    def restored(self) -> None:
-        self._built_in = tuple((key, type(x)(self.settings[key])) for key, x in self._built_in)
+    def reload_settings(self) -> None:
+        """Brings the Python copies of the settings, and the rate, up to date after a load."""
+        self._constants = tuple((key, type(x)(self.settings[key])) for key, x in self._constants)
         if self.rate_replacement and self["lr"] == self.rate_replacement[0]:
             self.learning_rate.assign(self.rate_replacement[1])
 
-    def _require(self, name: str) -> None:
+    def _require_name(self, name: str) -> None:
         if name not in self.names:
             raise cw.ArgumentError(f"a group has {', '.join(self.names)}; got {name!r}")
 
 
-def groups_of(params: Parameters, defaults: Mapping[str, Any]) -> tuple[ParamGroup, ...]:
-    given = _listed(params)
-    entries = given if given and all(isinstance(x, Mapping) for x in given) else [{"params": given}]
+def make_groups(params: Parameters, defaults: Mapping[str, Any]) -> tuple[ParamGroup, ...]:
+    """Checks a trainer's `params`, and makes its groups. `defaults` fill what a group omits."""
+    given = _as_list(params)
+    has_groups = given and all(isinstance(x, Mapping) for x in given)
+    entries = given if has_groups else [{"params": given}]
     members: list[tuple[cw.Variable, ...]] = []
     for number, entry in enumerate(entries):
         if "params" not in entry or entry.keys() - {"params", *defaults}:
@@ -108,16 +127,17 @@ def groups_of(params: Parameters, defaults: Mapping[str, Any]) -> tuple[ParamGro
                 f"group {number} must have params, and may have {', '.join(defaults)}; "
                 f"it has {', '.join(map(str, entry))}"
             )
-        variables = _listed(entry["params"], single=cw.Variable)
+        own = entry["params"]
+        variables = [own] if isinstance(own, cw.Variable) else _as_list(own)
         if not all(isinstance(x, cw.Variable) and x.dtype.is_float for x in variables):
-            raise _no_parameters()
+            raise _no_parameters_error()
         for earlier, others in enumerate(members):
             if not set(others).isdisjoint(variables):
                 raise cw.ArgumentError(f"groups {earlier} and {number} share a parameter")
         members.append(tuple(dict.fromkeys(variables)))
     handlers = [x.handler for variables in members for x in variables]
     if not handlers:
-        raise _no_parameters()
+        raise _no_parameters_error()
     if len(set(handlers)) > 1:
         raise cw.ArgumentError("these parameters are on two handlers; give each its own trainer")
     return tuple(
@@ -128,30 +148,29 @@ def groups_of(params: Parameters, defaults: Mapping[str, Any]) -> tuple[ParamGro
     )
 
 
-def _master_of(parameter: cw.Variable) -> cw.Variable | None:
+def _master_copy(parameter: cw.Variable) -> cw.Variable | None:
+    """A float32 copy of a half parameter, or None for any other."""
     if not parameter.dtype.is_half:
         return None
     return state(parameter.handler, parameter.numpy(), cw.DataType.FLOAT32)
 
 
-def _listed(params: Any, single: type | tuple[()] = ()) -> list[Any]:
-    if isinstance(params, single):
-        return [params]
+def _as_list(params: Any) -> list[Any]:
     if isinstance(params, (set, frozenset)):
         raise cw.ArgumentTypeError("a set has no order by which to save its state; give a list")
     if isinstance(params, (cw.Tensor, Stateful)) or not isinstance(params, Iterable):
-        raise _no_parameters()
+        raise _no_parameters_error()
     return list(params)
 
 
-def _no_parameters() -> cw.Error:
+def _no_parameters_error() -> cw.Error:
     return cw.ArgumentTypeError(
         "a trainer takes one or more float Variables, such as net.parameters(), "
         'or a list of dicts that have them under "params"'
     )
 
 
-def _projection(project: Projection | None) -> Projection | None:
+def _checked_projection(project: Projection | None) -> Projection | None:
     if project is not None and not callable(project):
         raise cw.ArgumentTypeError(
             f"project must be a function, such as MaxNorm(3); got {project!r}"

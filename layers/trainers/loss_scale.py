@@ -6,32 +6,40 @@ import cudnnwrap as cw
 from layers.trainers.limits import Gradients
 from layers.trainers.settings import state, widened
 
-_FIRST = 2.0**15  # the largest power of two that a float16 loss can take as its cotangent
-_LEAST, _MOST = 2.0**-14, 2.0**32
-_STEPS_TO_GROW = 2000
+_INITIAL_SCALE = 2.0**15  # the largest power of two that fits the gradient of a float16 loss
+_MIN_SCALE, _MAX_SCALE = 2.0**-14, 2.0**32
+_GROWTH_INTERVAL = 2000
 
 
 class LossScale:
-    """Halves after gradients that are not finite, and doubles after 2,000 steps without any."""
+    """A trainer's dynamic loss scale, as PyTorch's `GradScaler`.
+
+    It halves at a step whose gradients are not all finite, and doubles after 2,000 steps without
+    one.
+
+    Attributes:
+        scale: the factor on the loss, as a variable. It starts at 32,768.
+        skipped: the number of steps skipped so far, as a variable.
+    """
 
     def __init__(self, handler: cw.Handler) -> None:
-        self.scale = state(handler, _FIRST, cw.DataType.FLOAT32)
+        self.scale = state(handler, _INITIAL_SCALE, cw.DataType.FLOAT32)
         self.skipped = state(handler, 0, cw.DataType.INT64)
-        """The number of steps that were skipped."""
         self._good_steps = state(handler, 0, cw.DataType.INT64)
 
-    def variables(self) -> dict[str, cw.Variable]:
+    def _variables(self) -> dict[str, cw.Variable]:
         return {
             "loss_scale.scale": self.scale,
             "loss_scale.skipped": self.skipped,
             "loss_scale.good_steps": self._good_steps,
         }
 
-    def is_needed(self, parameters: Sequence[cw.Variable]) -> bool:
+    def _is_needed(self, parameters: Sequence[cw.Variable]) -> bool:
+        """Whether a parameter or the current autocast type is float16."""
         return cw.DataType.FLOAT16 in (cw.autocast_dtype(), *(x.dtype for x in parameters))
 
-    def backward(self, loss: cw.Tensor, parameters: Sequence[cw.Variable]) -> None:
-        """Adds true gradients, in float32 at least, so that they mix with any from elsewhere."""
+    def _backward(self, loss: cw.Tensor, parameters: Sequence[cw.Variable]) -> None:
+        """Adds unscaled gradients, in float32 or wider, so that they mix with any others."""
         slots = [x.gradient for x in parameters]
         earlier = [slot.tensor for slot in slots]
         for slot in slots:
@@ -46,14 +54,17 @@ class LossScale:
                     new = widened(slot.tensor) / self.scale
                     slot.tensor = new if old is None else old + new
 
-    def judge(self, gradients: Gradients, scaled: cw.Tensor | None = None) -> cw.Tensor:
-        """Whether all gradients are finite. The scale follows, unless they were not `scaled`."""
+    def _check_and_adjust(self, gradients: Gradients, scaled: cw.Tensor | None = None) -> cw.Tensor:
+        """Returns whether all gradients are finite, and adjusts the scale to that.
+
+        If `scaled` is given and false, the gradients pass unchecked, and the step does not count.
+        """
         finite: cw.Tensor = cw.stack([cw.isfinite(g).all() for g in gradients.values()]).all()
         finite = finite if scaled is None else finite | ~scaled
         good_steps = cw.where(finite, self._good_steps + (1 if scaled is None else scaled), 0)
-        grows = good_steps >= _STEPS_TO_GROW
+        grows = good_steps >= _GROWTH_INTERVAL
         factor = cw.where(finite, cw.where(grows, 2.0, 1.0), 0.5)
-        self.scale.assign(cw.clip(self.scale * factor, _LEAST, _MOST))
+        self.scale.assign(cw.clip(self.scale * factor, _MIN_SCALE, _MAX_SCALE))
         self._good_steps.assign(cw.where(grows, 0, good_steps))
         self.skipped.assign(self.skipped + ~finite)
         return finite

@@ -15,24 +15,26 @@ class Rule(NamedTuple):
     rates: tuple[cw.Tensor, ...]
     """Each is one number, or one for each parameter of the group."""
     settings: tuple[str, ...] = ()
+    """The names of the group's settings that the formula takes as keywords."""
     decoupled: bool = False
     """Whether weight decay shrinks the weight, rather than adding to the gradient."""
 
 
 def update(
-    group: ParamGroup, index: int, rule: Rule, gradient: cw.Tensor, wanted: cw.Tensor | None
+    group: ParamGroup, index: int, rule: Rule, gradient: cw.Tensor, mask: cw.Tensor | None
 ) -> None:
-    """If `wanted` is given, the device decides by it whether anything changes."""
+    """Updates the group's parameter at `index`, unless `mask` is false on the device."""
     parameter, master = group.parameters[index], group.masters[index]
     weights = (parameter,) if master is None else (parameter, master)
     variables = *weights, *group.moments[index]
+    operands = [gradient, group.learning_rate]
+    operands += [rate[index] if rate.ndim else rate for rate in rule.rates]
+    if mask is not None:
+        operands.append(mask)
     cw.update(
-        _new_values if wanted is None else _if_wanted,
+        _new_values if mask is None else _masked_values,
         variables,
-        gradient,
-        group.learning_rate,
-        *(rate[index] if rate.ndim else rate for rate in rule.rates),
-        *(() if wanted is None else (wanted,)),
+        *operands,
         count=len(variables),
         rule=rule.formula,
         decoupled=rule.decoupled,
@@ -41,11 +43,15 @@ def update(
     if group.project is not None:
         projected = _projected(group.project, weights[-1])
         for weight in weights:
-            weight.assign(projected if wanted is None else cw.where(wanted, projected, weight))
+            weight.assign(projected if mask is None else cw.where(mask, projected, weight))
 
 
 def _new_values(*values: Any, count: int, **options: Any) -> tuple[Any, ...]:
-    """`values` begin with the `count` variables. A half parameter is followed by its master."""
+    """The new values of the `count` variables with which `values` begin.
+
+    These are the parameter, its master copy if it has a half type, and its moments. The gradient,
+    the learning rate and the rule's rates follow.
+    """
     if not values[0].dtype.is_half:
         return _decayed_rule(*values, count=count, **options)
     half, master, *others = values
@@ -65,6 +71,7 @@ def _decayed_rule(
     weight_decay: float,
     **settings: float,
 ) -> tuple[Any, ...]:
+    """The new weight and moments: `rule` applied after `maximize` and the two decays."""
     weight, (gradient, lr, *rates) = values[0], values[count:]
     gradient = gradient.astype(weight.dtype)
     gradient = cw.updates.decayed(
@@ -75,12 +82,14 @@ def _decayed_rule(
     return rule(weight, *values[1:count], gradient, *rates, **settings)
 
 
-def _if_wanted(*values: Any, **options: Any) -> tuple[Any, ...]:
+def _masked_values(*values: Any, **options: Any) -> tuple[Any, ...]:
+    """As `_new_values`, but keeps the old values if the last of `values`, the mask, is false."""
     changes = zip(_new_values(*values[:-1], **options), values)
     return tuple(cw.where(values[-1], new, old) for new, old in changes)
 
 
 def _projected(project: Projection, parameter: cw.Variable) -> cw.Tensor:
+    """The result of the user's `project`, once it is known to fit the parameter."""
     result = project(parameter.detach())
     if not isinstance(result, cw.Tensor) or result.shape != parameter.shape:
         got = f"shape {result.shape}" if isinstance(result, cw.Tensor) else type(result).__name__

@@ -1,5 +1,6 @@
 """Trainers and schedules. tests/parity compares their numbers with PyTorch's."""
 
+import inspect
 import itertools
 import runpy
 from pathlib import Path
@@ -249,7 +250,10 @@ def stepped(trainer):
     [
         (lambda w, t: layers.SGD([w], nesterov=True), "needs a momentum"),
         (lambda w, t: layers.SGD([w], momentum=-1), "momentum must be"),
-        (lambda w, t: layers.Adam([w], momentum=0.9), "Adam takes lr, betas.*got momentum"),
+        (
+            lambda w, t: layers.trainer(cw.TrainMode.ADAM, [w], momentum=0.9),
+            "Adam takes lr, betas.*got momentum",
+        ),
         (lambda w, t: layers.Adam([w], amsgrad="no"), "True or False"),
         (lambda w, t: layers.Adam([w], clip_norm=0), "clip_norm must be above 0"),
         (lambda w, t: layers.Adam([w], accumulate=0), "accumulate must be at least 1"),
@@ -275,6 +279,24 @@ def test_mistakes_are_named(cpu, mistake, message):
     w = variable(1, 2)
     with pytest.raises(cw.Error, match=message):
         mistake(w, layers.Adam([w]))
+
+
+@pytest.mark.parametrize("kind", ["SGD", "Adam", "AdamW", "Adagrad", "Adadelta"])
+def test_each_trainer_shows_and_passes_on_the_shared_options(cpu, kind):
+    def keywords(owner):
+        parameters = inspect.signature(owner).parameters.values()
+        return [x for x in parameters if x.kind in (x.KEYWORD_ONLY, x.VAR_KEYWORD)]
+
+    make = getattr(layers, kind)
+    assert keywords(make) == keywords(layers.Trainer)
+    of_group = {"maximize": True, "l1_decay": 0.5, "project": abs}
+    of_trainer = {"clip_value": 2, "clip_norm": 3, "accumulate": 4, "loss_scaling": False}
+    assert {x.name for x in keywords(make)} == {*of_group, *of_trainer}
+    trainer = make([variable(1)], **of_group, **of_trainer)
+    assert {name: trainer.param_groups[0][name] for name in of_group} == of_group
+    assert {name: getattr(trainer, name) for name in of_trainer} == of_trainer
+    with pytest.raises(TypeError, match="clipnorm"):
+        make([variable(1)], clipnorm=1)
 
 
 def test_the_gan_example(cpu, tmp_path):
