@@ -7,7 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from cudnnwrap.base.arguments import integer
 from cudnnwrap.base.descriptors import TensorDescriptor, require_descriptor
@@ -27,52 +27,66 @@ from cudnnwrap.library.handles.curand import Curand
 from cudnnwrap.library.handles.kernels import Kernels
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.buffer import BorrowedBuffer, Buffer, allocate
-from cudnnwrap.runtime.exchange import UsersAllocator, borrow, stream_handle
+from cudnnwrap.runtime.exchange import UserAllocator, borrow, stream_handle
 from cudnnwrap.runtime.pool import MemoryStats
 from cudnnwrap.runtime.runtime import Graph, Options, Runtime
 from cudnnwrap.runtime.stream import Stream
 from cudnnwrap.runtime.worker import Worker
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
-def _backend(name: str) -> Any:
-    """Imported on first use, since `import cudnnwrap` should be quick."""
+
+def _backend_module(name: str) -> Any:
+    """Import a backend on first use, since `import cudnnwrap` should be quick."""
     return importlib.import_module(f"cudnnwrap.{name}.backend")
 
 
-def _open(device: str, options: Options) -> Any:
+def _open_backend(device: str, options: Options) -> Any:
     if device == "cpu":
-        return _backend("cpu").open_cpu(options)
+        return _backend_module("cpu").open_cpu(options)
     if isinstance(device, str) and (match := re.fullmatch(r"cuda(?::([0-9]+))?", device)):
-        return _backend("cuda").open_cuda(int(match[1]) if match[1] else None, options)
+        return _backend_module("cuda").open_cuda(int(match[1]) if match[1] else None, options)
     if device != "auto":
         raise ArgumentError(f'device must be "auto", "cpu", "cuda" or "cuda:N"; got {device!r}')
     try:
-        return _backend("cuda").open_cuda(None, options)
+        return _backend_module("cuda").open_cuda(None, options)
     except MissingLibraryError as error:
         warnings.warn(
             f"running on the CPU, though there is an NVIDIA driver: {error}", stacklevel=3
         )
     except NoDeviceError:
         pass
-    return _backend("cpu").open_cpu(options)
+    return _backend_module("cpu").open_cpu(options)
 
 
 class Handler:
     """A device with its library handles, streams and memory.
 
-    Entering a handler makes it the current one of this thread; leaving closes it.
+    Entering a handler makes it the current one of this thread, on which new tensors are made.
+    Leaving closes it.
 
     Args:
-        device: "auto", "cpu", "cuda" or "cuda:N". Only "auto" falls back to the CPU.
-        seed: of all random values; by default a fresh one.
+        device: "auto", "cpu", "cuda" or "cuda:N". "auto" and "cuda" mean GPU 0, or the local rank's
+            in a job of several ranks. Only "auto" falls back to the CPU.
+        seed: of all random values, from 0 to 2**63 - 1; by default a fresh one. It is also an
+            attribute.
         math: `MathType.TF32` lets float32 products round their inputs.
         deterministic: use only algorithms that give the same bits on every run.
         track_streams: order streams by the buffers that they use. Without it, use events.
         memory: `MemoryKind.UNIFIED` makes managed memory the default kind.
-        memory_limit: the most bytes that the pool may hold, pinned memory aside.
+        memory_limit: the most bytes that the pool may hold, not counting pinned memory.
         allocator: a function from a size to an array of that many bytes on this device, such as
             another library's `empty`, from which the pool then takes its device memory.
-        worker: another handler's, to share its thread.
+        worker: another handler's `worker`, to share its thread.
+
+    Example:
+        >>> with cw.Handler("cpu", seed=0) as h:
+        ...     x = cw.TensorDescriptor((3,))
+        ...     buffer = h.buffer([1, 2, 3], x)
+        ...     h.cublas.scal(x)(buffer, alpha=2)
+        ...     buffer.read(x).tolist()
+        [2.0, 4.0, 6.0]
     """
 
     def __init__(
@@ -95,16 +109,16 @@ class Handler:
             raise ArgumentTypeError(f"worker must be another handler's worker; got {worker!r}")
         limit = None if memory_limit is None else integer(memory_limit, "memory_limit", least=0)
         options = Options(MathType.require(math, "math"), deterministic, track_streams, limit)
-        self._backend: Backend = _open(device, options)
+        self._backend: Backend = _open_backend(device, options)
         self._runtime: Runtime = self._backend.runtime
         self.tensor_state: Any = None
-        """What the tensor floor keeps for this handler; it has a `close` method."""
+        """This handler's `TensorContext`, which the tensor package makes on first use."""
         self._runtime.default_kind = memory
         if allocator is not None:
-            self._runtime.pool.allocator = UsersAllocator(self._runtime, allocator)
+            self._runtime.pool.allocator = UserAllocator(self._runtime, allocator)
         self.curand.seed(self.seed)
         self.cudnn.seed(self.seed)
-        self._worker = worker and worker.serve(self)
+        self._worker = None if worker is None else worker._attach(self)
 
     @property
     def device(self) -> str:
@@ -152,32 +166,55 @@ class Handler:
         with self._runtime.lock:
             if self._worker is None:
                 self._runtime.check_open()
-                self._worker = Worker(self.device, _serving).serve(self)
+                self._worker = Worker(self.device, _job_context)._attach(self)
             return self._worker
 
     def set_device(self) -> None:
-        """Bind the calling thread to the device, for other libraries. Our own calls need not."""
+        """Make the device this thread's current one, for other libraries. Ours do not need it."""
         self._runtime.check_open()
         self._runtime.memory.bind()
 
     def create_stream(self, priority: StreamPriority = StreamPriority.NORMAL) -> Stream:
-        """A new stream, which is not made current: pass it to `use_stream` or `set_stream`."""
+        """Return a new stream. To make it current, pass it to `use_stream` or `set_stream`.
+
+        Args:
+            priority: which stream's waiting work a GPU starts first.
+        """
         self._runtime.check_open()
         stream = self._runtime.streams.create(StreamPriority.require(priority, "priority"))
-        return self._runtime.adopt(stream)
+        return self._runtime.add_stream(stream)
 
     def borrow_stream(self, stream: Any) -> Stream:
-        """Another library's or handler's stream, or a native handle, to use like one of ours."""
+        """Wrap a CUDA stream that belongs to others, to use like one from `create_stream`.
+
+        Args:
+            stream: a stream of PyTorch, CuPy, cuda.core or another handler, or a `CUstream` as an
+                integer. It must be on this GPU, and is never destroyed from here.
+        """
         self._runtime.check_open()
-        return self._runtime.adopt(self._runtime.streams.borrow(stream_handle(stream), stream))
+        return self._runtime.add_stream(self._runtime.streams.borrow(stream_handle(stream), stream))
 
     def set_stream(self, stream: Stream) -> None:
-        """Move this thread's work, on all four handles, to `stream`."""
+        """Send this thread's later work, on all handles, to a stream.
+
+        Args:
+            stream: one of this handler's.
+        """
         self._runtime.stream = stream
 
     @contextmanager
     def use_stream(self, stream: Stream) -> Iterator[Stream]:
-        """`set_stream` for the length of a block."""
+        """Make a stream the current one inside a `with` block, which receives it.
+
+        Args:
+            stream: one of this handler's.
+
+        Example:
+            >>> h = cw.current_handler()
+            >>> with h.use_stream(h.create_stream()) as side:
+            ...     h.stream is side
+            True
+        """
         previous = self.stream
         self.set_stream(stream)
         try:
@@ -186,29 +223,36 @@ class Handler:
             self.set_stream(previous)
 
     def sync(self) -> None:
-        """Wait for the current stream."""
+        """Block until the work on the current stream is done."""
         self._runtime.check_not_capturing("waiting for a stream")
         self.stream.sync()
 
     def sync_device(self) -> None:
-        """Wait for all work on the device."""
+        """Block until all work on the device is done, that of other libraries too."""
         self._runtime.check_not_capturing("waiting for the device")
         self._runtime.memory.drain()
 
     sync_context = sync_device  # a device has one primary context, which all libraries share
 
     def fastest(self, operation: Operation) -> Operation:
-        """The same call in the form that is fastest to repeat.
+        """Return the same call in the form that is fastest to repeat.
 
-        A card times its algorithms, unless the handler is deterministic, and keeps the choice on
-        disk. The CPU compiles the call, if it can.
+        A GPU times its algorithms, unless the handler is deterministic, and caches the choice on
+        disk. The CPU compiles the call, if it can. During a capture nothing changes.
+
+        Args:
+            operation: a call that one of this handler's handles has prepared.
         """
         self._runtime.check_open()
         tuner = self._backend.tuner
         return tuner.fastest(operation) if tuner and not self._runtime.capturing else operation
 
     def capture(self) -> AbstractContextManager[Graph]:
-        """Collect the operations and copies of a block, which do not run, into a graph."""
+        """Collect the operations, copies and fills of a `with` block into a `Graph`.
+
+        They do not run until `graph.replay()`. Reading, writing an array, waiting and `curand`
+        raise `StateError` inside the block.
+        """
         return self._runtime.capture()
 
     @property
@@ -221,26 +265,48 @@ class Handler:
         self._runtime.default_kind = MemoryKind.DEVICE
 
     def allocate(self, nbytes: int, memory: MemoryKind | None = None) -> Buffer:
-        """A buffer with undefined contents, by default in the handler's kind of memory."""
+        """Return a buffer with undefined contents, or raise `OutOfMemoryError`.
+
+        Args:
+            nbytes: its size.
+            memory: its kind; by default the handler's.
+        """
         kind = None if memory is None else MemoryKind.require(memory, "memory")
         return allocate(self._runtime, integer(nbytes, "nbytes", least=0), kind)
 
     def borrow(self, array: Any) -> BorrowedBuffer:
-        """Another library's array on this device as a buffer, with no copy. It stays alive."""
+        """Return a buffer that shares another library's array, and keeps it alive.
+
+        The buffer's `descriptor` has the array's shape, type and layout.
+
+        Args:
+            array: anything on this device with `__dlpack__` or `__cuda_array_interface__`.
+
+        Example:
+            >>> array = np.zeros(2, np.float32)
+            >>> cw.current_handler().borrow(array).fill(7, cw.DataType.FLOAT32)
+            >>> array.tolist()
+            [7.0, 7.0]
+        """
         return BorrowedBuffer(self._runtime, *borrow(self._runtime, array))
 
-    def buffer(self, array: Any, descriptor: TensorDescriptor) -> Buffer:
-        """A new buffer that holds a copy of `array`, laid out as described."""
+    def buffer(self, array: "ArrayLike", descriptor: TensorDescriptor) -> Buffer:
+        """Return a new buffer that holds a copy of an array.
+
+        Args:
+            array: values of the descriptor's shape, which are converted as by `Buffer.write`.
+            descriptor: their type, and a layout with no gaps or overlaps.
+        """
         buffer = self.allocate(require_descriptor(descriptor, "descriptor").nbytes)
         buffer.write(array, descriptor)
         return buffer
 
     def memory_stats(self) -> MemoryStats:
-        """Of device and unified memory, in bytes."""
+        """Return how many bytes of device and unified memory are in use and reserved."""
         return self._runtime.pool.stats()
 
     def trim(self) -> None:
-        """Give back the memory that the pool only caches, and the streams' workspaces."""
+        """Free the memory that the pool only caches, and the streams' workspaces."""
         self._runtime.trim()
 
     @property
@@ -252,7 +318,7 @@ class Handler:
         """Finish all work and free what is not in use. Buffers and tensors can still be read."""
         if not self.closed:
             if self._worker is not None:
-                self._worker.leave(self)
+                self._worker._detach(self)
             try:
                 self._backend.close()
             finally:
@@ -274,34 +340,40 @@ class Handler:
 
 
 class _Entered(threading.local):
+    """The handlers whose `with` blocks a thread is in, the innermost last."""
+
     def __init__(self) -> None:
         self.handlers: list[Handler] = []
 
 
 _entered = _Entered()
 _default: Handler | None = None
-_making_default = process_lock()
+_default_lock = process_lock()
 
 
 def current_handler() -> Handler:
-    """The handler that this thread has entered, or else the default, made on first use."""
+    """Return the handler of this thread's innermost `with` block, or else the default one.
+
+    The default is a `Handler()` made on first use, unless `set_default_handler` gave another.
+    """
     global _default
     if _entered.handlers:
         return _entered.handlers[-1]
-    with _making_default:
+    with _default_lock:
         if _default is None:
             _default = Handler()
         return _default
 
 
-def _serving(worker: Worker) -> AbstractContextManager[None]:
-    """Submitted work runs under the submitter's handler, if the worker is that one's."""
-    candidates = [*reversed(_entered.handlers), _default, *worker.handlers]
-    return _current(next(handler for handler in candidates if handler in worker.handlers))
+def _job_context(worker: Worker) -> AbstractContextManager[None]:
+    """Choose a job's handler: the submitter's if it uses this worker, or else one that does."""
+    candidates = [*reversed(_entered.handlers), _default, *worker._handlers]
+    return _as_current(next(handler for handler in candidates if handler in worker._handlers))
 
 
 @contextmanager
-def _current(handler: Any) -> Iterator[None]:
+def _as_current(handler: Handler) -> Iterator[None]:
+    """Make a handler the current one for a block, without closing it afterwards."""
     handler.set_device()
     _entered.handlers.append(handler)
     try:
@@ -311,7 +383,11 @@ def _current(handler: Any) -> Iterator[None]:
 
 
 def set_default_handler(handler: Handler | None) -> None:
-    """Replace the handler that serves outside `with` blocks. None makes a new one when needed."""
+    """Replace the handler that all threads use outside `with` blocks. The old one stays open.
+
+    Args:
+        handler: the new default. With None, a `Handler()` is made when one is next needed.
+    """
     global _default
     if not isinstance(handler, Handler | None):
         raise ArgumentTypeError(f"set_default_handler takes a Handler; got {handler!r}")

@@ -1,7 +1,7 @@
 """A pytest plugin, `-p tests.cycles`, under which all memory and native objects die in cycles.
 
-Each lease and each owner of a native object refers to itself, so only the garbage collector frees
-it, together with all that it alone holds. The collector runs wherever a test could tell.
+Each allocation and each owner of a native object refers to itself, so only the garbage collector
+frees it, together with all that it alone holds. The collector runs wherever a test could tell.
 """
 
 import gc
@@ -13,7 +13,7 @@ from cudnnwrap.runtime import exchange, pool
 from cudnnwrap.runtime.buffer import Buffer
 
 
-class CyclicLease(pool.Lease):
+class CyclicAllocation(pool.Allocation):
     __slots__ = ("cycle",)
 
     def __init__(self, *arguments):
@@ -46,7 +46,7 @@ def dying_in_cycles(monkeypatch):
 
     monkeypatch.setattr(Owned, "__init__", initialise_with_a_cycle)
     for module in (pool, exchange):
-        monkeypatch.setattr(module, "Lease", CyclicLease)
-    for owner, name in (pool.Pool, "take"), (pool.Pool, "stats"), (pool.Pool, "trim"):
+        monkeypatch.setattr(module, "Allocation", CyclicAllocation)
+    for owner, name in (pool.Pool, "allocate"), (pool.Pool, "stats"), (pool.Pool, "trim"):
         monkeypatch.setattr(owner, name, after_collecting(getattr(owner, name)))
     monkeypatch.setattr(Buffer, "read", after_collecting(Buffer.read))

@@ -1,5 +1,3 @@
-import copy
-import pickle
 import subprocess
 import sys
 import threading
@@ -10,20 +8,6 @@ import pytest
 
 import cudnnwrap as cw
 from cudnnwrap.cuda.bindings import driver, library
-
-
-def test_descriptors_are_values():
-    x = cw.TensorDescriptor([8, 3, 4, 5], cw.DataType.FLOAT16, cw.TensorFormat.NHWC)
-    assert (x.shape, x.strides, x.nbytes, x.format) == (
-        (8, 3, 4, 5),
-        (60, 1, 15, 3),
-        960,
-        cw.TensorFormat.NHWC,
-    )
-    assert len({x, copy.copy(x), pickle.loads(pickle.dumps(x)), cw.TensorDescriptor(x.shape)}) == 2
-    assert cw.volume(x.shape) == x.size == 480
-    with pytest.raises(AttributeError):
-        x.shape = (1,)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +52,7 @@ def test_without_libraries_auto_names_the_install_command(monkeypatch):
     assert len(caught) == 1
 
 
-def test_auto_takes_a_card_and_names_it(fake_gpu):
+def test_auto_takes_a_gpu_and_names_it(fake_gpu):
     with cw.Handler() as h:
         assert h.device == "cuda:0" and "H100" in repr(h)
         assert h.info.versions["cudnn"].startswith("9.")

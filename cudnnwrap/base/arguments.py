@@ -1,19 +1,40 @@
-"""Checks of plain arguments, which name the argument when they fail."""
+"""Checks of plain arguments, whose errors name the argument. Custom layers may use them too."""
 
 import numbers
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+_Item = TypeVar("_Item")
 Ints = int | Sequence[int]
+"""One integer for all axes, or one for each."""
 
 
 def integer(value: Any, name: str, least: int | None = None, below: int | None = None) -> int:
+    """Check that a value is an integer within bounds, and return it as an `int`.
+
+    Args:
+        value: anything that can be an index, such as a NumPy integer. A float is refused.
+        name: what an error calls the value.
+        least: the smallest value that is allowed.
+        below: the exclusive upper bound.
+
+    Raises:
+        ArgumentTypeError: it is not an integer.
+        ArgumentError: it is out of bounds.
+
+    Example:
+        >>> cw.arguments.integer(np.int64(3), "groups", least=1)
+        3
+    """
     try:
         result = operator.index(value)
     except TypeError:
@@ -26,7 +47,17 @@ def integer(value: Any, name: str, least: int | None = None, below: int | None =
 
 
 def integers(values: Any, name: str, least: int | None = None) -> tuple[int, ...]:
-    """One integer or a sequence of them, as a tuple."""
+    """Check one integer or a sequence of them, and return a tuple.
+
+    Args:
+        values: an integer, or a tuple, list or range of integers.
+        name: what an error calls them.
+        least: the smallest value that is allowed for each.
+
+    Example:
+        >>> cw.arguments.integers(2, "stride"), cw.arguments.integers([2, 1], "stride")
+        ((2,), (2, 1))
+    """
     items = values if isinstance(values, (tuple, list, range)) else (values,)
     return tuple(integer(item, f"each of {name} {values!r}", least) for item in items)
 
@@ -34,6 +65,18 @@ def integers(values: Any, name: str, least: int | None = None) -> tuple[int, ...
 def number(
     value: Any, name: str, least: float = -float("inf"), most: float = float("inf")
 ) -> float:
+    """Check that a value is a real number within bounds, and return it as a `float`.
+
+    Args:
+        value: a Python or NumPy number. NaN is refused.
+        name: what an error calls the value.
+        least: the smallest value that is allowed.
+        most: the largest value that is allowed.
+
+    Raises:
+        ArgumentTypeError: it is not a real number.
+        ArgumentError: it is out of bounds.
+    """
     if not isinstance(value, numbers.Real):
         raise ArgumentTypeError(f"{name} must be a number; got {value!r}")
     if not least <= float(value) <= most:
@@ -41,20 +84,40 @@ def number(
     return float(value)
 
 
-def per_axis(values: tuple[Any, ...], count: int, name: str) -> tuple[Any, ...]:
-    """One value for all spatial axes, or one for each."""
+def per_axis(values: tuple[_Item, ...], count: int, name: str) -> tuple[_Item, ...]:
+    """Return one value for each spatial axis, repeating a single one.
+
+    Args:
+        values: one value, or `count` of them.
+        count: the number of spatial axes.
+        name: what an error calls the values.
+
+    Example:
+        >>> cw.arguments.per_axis((3,), 2, "kernel_size")
+        (3, 3)
+    """
     if len(values) not in (1, count):
         raise ArgumentError(f"{name} {values} does not fit {count} spatial dimensions")
     return values * count if len(values) == 1 else values
 
 
-def converted(array: Any, dtype: DataType) -> np.ndarray[Any, np.dtype[Any]]:
-    """An array in `dtype`. Floating-point values may round; any others must stay exact."""
+def converted(array: "ArrayLike", dtype: DataType) -> np.ndarray[Any, np.dtype[Any]]:
+    """Return the values as a NumPy array of `dtype`; an array of that type is not copied.
+
+    Args:
+        array: an array, a tensor, a number or nested lists.
+        dtype: the result's type. A floating-point or complex type may round the values; any other
+            must hold them exactly.
+
+    Raises:
+        ArgumentTypeError: the values are not numbers, or `dtype` cannot hold them.
+    """
     # The caller asks for a copy of the values, so a tensor's history does not matter.
     values = np.asarray(array.detach() if hasattr(array, "detach") else array)
     if values.dtype == dtype.dtype:
         return values
-    if values.dtype.kind not in "biuf" + "c" * dtype.is_complex and values.dtype.name != "bfloat16":
+    allowed_kinds = "biufc" if dtype.is_complex else "biuf"
+    if values.dtype.kind not in allowed_kinds and values.dtype.name != "bfloat16":
         raise ArgumentTypeError(f"expected real numbers; got an array of {values.dtype}")
     with np.errstate(all="ignore"):
         result = values.astype(dtype.dtype)

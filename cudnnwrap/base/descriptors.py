@@ -1,4 +1,4 @@
-"""Descriptors: immutable, hashable values that say how a tensor lies in a buffer."""
+"""Descriptors: immutable, hashable values that say how a tensor is laid out in a buffer."""
 
 import functools
 import math
@@ -18,18 +18,29 @@ Order = tuple[int, ...]
 """Axes from the slowest in memory to the fastest."""
 
 ALIGNMENT = 16
+"""In bytes: what a GPU's widest vector load needs."""
 
 
 def volume(dims: Iterable[int]) -> int:
-    """The number of elements of a tensor of shape `dims`."""
+    """Return the number of elements of a shape.
+
+    Args:
+        dims: the extent of each axis.
+
+    Example:
+        >>> cw.volume((2, 3, 4))
+        24
+    """
     return math.prod(integers(tuple(dims), "dims", least=0))
 
 
 def channels_last(ndim: int) -> Order:
+    """Return the order with axis 1 last, such as N, H, W, C. Up to two axes, it is row-major."""
     return (0, *range(2, ndim), 1) if ndim > 2 else tuple(range(ndim))
 
 
 def dense_strides(shape: Shape, order: Order) -> Shape:
+    """Return the strides, in elements, that store `shape` in `order` with no gaps."""
     strides, step = [0] * len(shape), 1
     for axis in reversed(order):
         strides[axis] = step
@@ -39,10 +50,26 @@ def dense_strides(shape: Shape, order: Order) -> Shape:
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
 class TensorDescriptor:
-    """A shape in N, C, H, W order, a data type, and a layout in memory.
+    """A shape, a data type and a layout in memory, which give a buffer's bytes a meaning.
 
-    `strides`, in elements, describe any other layout than a `format`'s. `alignment` promises
-    that the buffer's address is a multiple of it; lower it to use a slice that starts elsewhere.
+    Args:
+        shape: the extents, each at least 1, in N, C, H, W order whatever the format.
+        dtype: the type of an element.
+        format: the order of the axes in memory.
+        strides: the step of each axis, in elements, for any other layout. They override `format`,
+            and may be zero or negative.
+        alignment: a promise that the buffer's address is a multiple of this many bytes: a power of
+            two from the size of an element to 16. Lower it to use a slice that starts elsewhere.
+
+    Attributes:
+        size: the number of elements.
+        nbytes: the size of buffer that it needs, gaps included.
+        origin: the offset of the first element, in elements. It is 0 unless a stride is negative.
+
+    Example:
+        >>> x = cw.TensorDescriptor((8, 3, 4, 5), cw.DataType.FLOAT16, cw.TensorFormat.NHWC)
+        >>> x.strides, x.nbytes
+        ((60, 1, 15, 3), 960)
     """
 
     shape: Shape
@@ -52,7 +79,6 @@ class TensorDescriptor:
     size: int = field(init=False)
     nbytes: int = field(init=False)
     origin: int = field(init=False)
-    """Where the first element is, in elements: not at 0 only if a stride is negative."""
     _hash: int = field(init=False)
 
     def __init__(
@@ -66,8 +92,8 @@ class TensorDescriptor:
     ) -> None:
         shape = integers(shape, "shape", least=1)
         DataType.require(dtype, "dtype")
-        last = TensorFormat.require(format, "format") is TensorFormat.NHWC
-        order = channels_last(len(shape)) if last else tuple(range(len(shape)))
+        is_nhwc = TensorFormat.require(format, "format") is TensorFormat.NHWC
+        order = channels_last(len(shape)) if is_nhwc else tuple(range(len(shape)))
         strides = dense_strides(shape, order) if strides is None else integers(strides, "strides")
         if len(strides) != len(shape):
             raise ShapeError(f"strides {strides} do not fit shape {shape}")
@@ -75,12 +101,12 @@ class TensorDescriptor:
             raise ArgumentError(
                 f"alignment must be a power of two from {dtype.itemsize} to 16; got {alignment}"
             )
-        self._fill(shape, dtype, strides, alignment)
+        self._set_fields(shape, dtype, strides, alignment)
         if self.nbytes >= 1 << 63:
             raise ShapeError(f"shape {shape} of {dtype} needs more than 2**63 bytes")
 
-    def _fill(self, shape: Shape, dtype: DataType, strides: Shape, alignment: int) -> None:
-        reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides)]
+    def _set_fields(self, shape: Shape, dtype: DataType, strides: Shape, alignment: int) -> None:
+        spans = [(extent - 1) * stride for extent, stride in zip(shape, strides)]
         size, key = math.prod(shape), (shape, dtype, strides, alignment)
         vars(self).update(
             shape=shape,
@@ -88,8 +114,8 @@ class TensorDescriptor:
             strides=strides,
             alignment=alignment,
             size=size,
-            nbytes=size and (1 + sum(map(abs, reaches))) * dtype.itemsize,
-            origin=size and -sum(reach for reach in reaches if reach < 0),
+            nbytes=(1 + sum(map(abs, spans))) * dtype.itemsize if size else 0,
+            origin=-sum(span for span in spans if span < 0) if size else 0,
             _key=key,
             _hash=hash(key),
         )
@@ -115,23 +141,41 @@ class TensorDescriptor:
 
     @property
     def format(self) -> TensorFormat | None:
-        """The format that gives this layout, if one does."""
+        """The format that gives this layout, or None if neither does."""
         if self.ndim > 2 and self.strides == dense_strides(self.shape, channels_last(self.ndim)):
             return TensorFormat.NHWC
         return TensorFormat.NCHW if self.lies_in(tuple(range(self.ndim))) else None
 
     def lies_in(self, order: Order) -> bool:
-        """Whether this is dense in `order`. The stride of an axis of one element is moot."""
+        """Return whether this is dense in an order. The stride of an axis of extent 1 is ignored.
+
+        Args:
+            order: the axes from the slowest in memory to the fastest.
+        """
         wanted = zip(self.shape, self.strides, dense_strides(self.shape, order))
         return not self.size or all(extent == 1 or a == b for extent, a, b in wanted)
 
     def like(self, shape: Shape) -> "TensorDescriptor":
-        """A dense tensor of another shape in the same type: NHWC if this is, or else NCHW."""
-        last = self.ndim > 2 and (self.format is TensorFormat.NHWC or self.order[-1] == 1)
-        return dense(shape, self.dtype, channels_last(len(shape)) if last else None)
+        """Return a dense descriptor of the same type: NHWC if this one is, or else NCHW.
+
+        Args:
+            shape: the result's shape.
+        """
+        is_nhwc = self.ndim > 2 and (self.format is TensorFormat.NHWC or self.order[-1] == 1)
+        return dense(shape, self.dtype, channels_last(len(shape)) if is_nhwc else None)
 
     def transpose(self, *axes: int) -> "TensorDescriptor":
-        """The same memory with its axes permuted; by default, the last two are swapped."""
+        """Return a descriptor of the same bytes with the axes permuted.
+
+        Args:
+            *axes: for each axis of the result, the axis of this one. With none, the last two are
+                swapped.
+
+        Example:
+            >>> transposed = cw.TensorDescriptor((2, 3)).transpose()
+            >>> transposed.shape, transposed.strides
+            ((3, 2), (1, 3))
+        """
         axes = axes or (*range(self.ndim - 2), self.ndim - 1, self.ndim - 2)
         if sorted(axes) != list(range(self.ndim)):
             raise ShapeError(f"axes {axes} are no permutation of the axes of shape {self.shape}")
@@ -139,7 +183,11 @@ class TensorDescriptor:
         return strided(shape, self.dtype, strides, self.alignment)
 
     def view(self, memory: Array) -> Array:
-        """The described tensor in an array of bytes, with no copy."""
+        """Return the described tensor as a NumPy array that shares `memory`.
+
+        Args:
+            memory: a contiguous NumPy array of at least `nbytes` bytes.
+        """
         itemsize = self.dtype.itemsize
         strides = [stride * itemsize for stride in self.strides]
         return np.ndarray(self.shape, self.dtype.dtype, memory, self.origin * itemsize, strides)
@@ -160,21 +208,34 @@ class TensorDescriptor:
 
 
 class FilterDescriptor(TensorDescriptor):
-    """A bank of filters: output channels, input channels per group, then the window."""
+    """A `TensorDescriptor` of convolution filters.
 
-    def _fill(self, shape: Shape, dtype: DataType, strides: Shape, alignment: int) -> None:
+    Args:
+        shape: the output channels K, the input channels per group C, then 1 to 3 extents of the
+            window.
+        dtype: the type of an element.
+        format: the order of the axes in memory; NHWC stores C last.
+        strides: the step of each axis, in elements, for any other layout.
+        alignment: a promise that the buffer's address is a multiple of this many bytes.
+
+    Example:
+        >>> cw.FilterDescriptor((16, 3, 5, 5)).size
+        1200
+    """
+
+    def _set_fields(self, shape: Shape, dtype: DataType, strides: Shape, alignment: int) -> None:
         if not 3 <= len(shape) <= 5:
             raise ShapeError(f"a filter has 3 to 5 dimensions (K, C, then the window); got {shape}")
-        super()._fill(shape, dtype, strides, alignment)
+        super()._set_fields(shape, dtype, strides, alignment)
 
 
 @functools.lru_cache(maxsize=4096)
 def strided(
     shape: Shape, dtype: DataType, strides: Shape, alignment: int = ALIGNMENT
 ) -> TensorDescriptor:
-    """A descriptor from values that need no check. It may be empty."""
+    """Return a descriptor without checking the arguments. Unlike a user's, it may be empty."""
     descriptor = object.__new__(TensorDescriptor)
-    descriptor._fill(shape, dtype, strides, alignment)
+    descriptor._set_fields(shape, dtype, strides, alignment)
     return descriptor
 
 
@@ -191,7 +252,7 @@ def require_descriptor(value: object, argument: str) -> TensorDescriptor:
 
 
 def shared_float_type(call: str, **operands: TensorDescriptor) -> DataType:
-    """The one floating-point type of a library call's operands."""
+    """Return the floating-point type that all operands of `call` have, or raise."""
     types = {require_descriptor(d, f"{call}: {name}").dtype for name, d in operands.items()}
     if len(types) > 1 or not next(iter(types)).is_float:
         found = ", ".join(f"{name} is {d.dtype}" for name, d in operands.items())
@@ -200,15 +261,21 @@ def shared_float_type(call: str, **operands: TensorDescriptor) -> DataType:
 
 
 def squeezed(shape: Shape) -> Shape:
+    """Return the shape without its axes of extent 1."""
     return tuple(extent for extent in shape if extent != 1)
 
 
 def preferred_order(descriptors: Iterable[TensorDescriptor]) -> Order | None:
-    """The first order that is not row-major, which somebody must have chosen for a reason."""
+    """Return the first operand's order that is not row-major, so that a result can keep it.
+
+    Broadcast operands do not count. None means row-major.
+    """
     for descriptor in descriptors:
-        repeats = any(n > 1 and not step for n, step in zip(descriptor.shape, descriptor.strides))
-        wide = [axis for axis in descriptor.order if descriptor.shape[axis] > 1]
-        if not repeats and wide != sorted(wide):
+        is_broadcast = any(
+            n > 1 and not step for n, step in zip(descriptor.shape, descriptor.strides)
+        )
+        long_axes = [axis for axis in descriptor.order if descriptor.shape[axis] > 1]
+        if not is_broadcast and long_axes != sorted(long_axes):
             return descriptor.order
     return None
 
@@ -218,15 +285,17 @@ def require_dense(call: str, **operands: TensorDescriptor) -> DataType:
     dtype = shared_float_type(call, **operands)
     for name, operand in operands.items():
         if not operand.is_dense:
-            raise ArgumentError(f"{call}: {name} must lie with no gaps or overlaps; got {operand}")
+            raise ArgumentError(
+                f"{call}: {name} must be stored with no gaps or overlaps; got {operand}"
+            )
     return dtype
 
 
 def require_writable(call: str, output: TensorDescriptor) -> TensorDescriptor:
     """Refuses a layout in which two elements could share their bytes."""
-    reach = 1
+    covered = 1
     for step, extent in sorted((abs(s), n) for s, n in zip(output.strides, output.shape) if n > 1):
-        if step < reach:
+        if step < covered:
             raise ArgumentError(f"{call}: the elements of the output overlap in {output}")
-        reach += step * (extent - 1)
+        covered += step * (extent - 1)
     return output

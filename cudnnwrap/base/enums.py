@@ -12,13 +12,18 @@ from cudnnwrap.base.errors import ArgumentTypeError
 
 
 class Option(enum.Enum):
-    """An enum that can insist on being given one of its own members."""
+    """The base of the library's enums, which can check an argument."""
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and these are cache keys
 
     @classmethod
     def require(cls, value: object, argument: str) -> Self:
-        """The value if it is a member; otherwise an error that names `argument` and lists them."""
+        """Return `value` if it is a member; otherwise raise an error that lists the members.
+
+        Args:
+            value: what the caller was given.
+            argument: what the error calls it.
+        """
         if isinstance(value, cls):
             return value
         members = ", ".join(map(repr, cls))
@@ -29,7 +34,23 @@ class Option(enum.Enum):
 
 
 class DataType(Option):
-    """The type of an element. NumPy accepts a member wherever it accepts a dtype."""
+    """The type of an element. NumPy accepts a member wherever it accepts a dtype.
+
+    Each member also has `itemsize`, in bytes, and the flags `is_integer`, `is_float`, `is_complex`,
+    `is_inexact` (float or complex) and `is_half` (a 16-bit float).
+
+    Attributes:
+        BOOL: true or false, in one byte.
+        UINT8: integers from 0 to 255.
+        INT32: signed 32-bit integers.
+        INT64: signed 64-bit integers.
+        FLOAT16: IEEE half precision: 11 significant bits, up to 65,504.
+        BFLOAT16: float32's range, with 8 significant bits.
+        FLOAT32: IEEE single precision.
+        FLOAT64: IEEE double precision.
+        COMPLEX64: a pair of float32.
+        COMPLEX128: a pair of float64.
+    """
 
     BOOL = "bool"
     UINT8 = "uint8"
@@ -52,13 +73,22 @@ class DataType(Option):
 
     @functools.cached_property
     def dtype(self) -> np.dtype[Any]:
-        if self is DataType.BFLOAT16:  # takes longer to import than all the rest together
+        """The NumPy dtype; that of BFLOAT16 comes from `ml_dtypes`."""
+        if self is DataType.BFLOAT16:  # imported late, since it is slow to import
             importlib.import_module("ml_dtypes")
         return np.dtype(self.value)
 
     @classmethod
     def of(cls, dtype: Any) -> "DataType":
-        """The member for a member, or for anything that NumPy takes as a dtype."""
+        """Return the member for a data type, or raise `ArgumentTypeError` if there is none.
+
+        Args:
+            dtype: a member, or anything that NumPy takes as a dtype.
+
+        Example:
+            >>> cw.DataType.of(np.float32), cw.DataType.of("bfloat16")
+            (DataType.FLOAT32, DataType.BFLOAT16)
+        """
         try:
             return dtype if isinstance(dtype, cls) else _member(dtype)
         except (TypeError, ValueError):
@@ -67,7 +97,7 @@ class DataType(Option):
 
     @property
     def widened(self) -> "DataType":
-        """The type in which arithmetic on this type is done."""
+        """The type in which arithmetic is done: FLOAT32 for a half type, or else this one."""
         return DataType.FLOAT32 if self.is_half else self
 
     @property
@@ -91,14 +121,25 @@ def _member(dtype: Any) -> DataType:
 
 
 class TensorFormat(Option):
-    """How a tensor lies in memory. Its shape is given as N, C, H, W either way."""
+    """How a tensor is laid out in memory. Its shape is given as N, C, H, W either way.
+
+    Attributes:
+        NCHW: row-major, so each channel is a contiguous plane.
+        NHWC: channels last, so the channels of a position are adjacent. Tensor cores prefer it.
+    """
 
     NCHW = enum.auto()
     NHWC = enum.auto()
 
 
 class MemoryKind(Option):
-    """The device's own memory, page-locked host memory for fast copies, or managed memory."""
+    """Where a buffer is stored. On the CPU all three are ordinary memory.
+
+    Attributes:
+        DEVICE: the device's own memory.
+        PINNED: page-locked host memory, which a GPU copies to and from asynchronously.
+        UNIFIED: CUDA's managed memory, which both the host and the GPU can address.
+    """
 
     DEVICE = enum.auto()
     PINNED = enum.auto()
@@ -106,28 +147,54 @@ class MemoryKind(Option):
 
 
 class StreamPriority(Option):
-    """On a GPU, waiting work of a HIGH stream starts first. Running work is not interrupted."""
+    """Which stream's waiting work a GPU starts first. Running work is never interrupted.
+
+    Attributes:
+        NORMAL: CUDA's default priority.
+        HIGH: the highest priority that the GPU has.
+    """
 
     NORMAL = enum.auto()
     HIGH = enum.auto()
 
 
 class MathType(Option):
-    """Whether float32 convolutions and matrix products may round their inputs to TF32."""
+    """The precision of float32 convolutions and matrix products on a GPU.
+
+    Attributes:
+        DEFAULT: full float32 precision.
+        TF32: the inputs may be rounded to TF32's 11 significant bits, to run on tensor cores.
+    """
 
     DEFAULT = enum.auto()
     TF32 = enum.auto()
 
 
 class ConvolutionMode(Option):
-    """`CONVOLUTION` flips the filter; `CROSS_CORRELATION`, which networks use, does not."""
+    """Whether a convolution flips its filters.
+
+    Attributes:
+        CROSS_CORRELATION: uses them as they are, as neural networks do.
+        CONVOLUTION: reverses them along each spatial axis, as in mathematics.
+    """
 
     CROSS_CORRELATION = enum.auto()
     CONVOLUTION = enum.auto()
 
 
 class ActivationMode(Option):
-    """By default CLIPPED_RELU stops at 6, ELU's alpha is 1, and SWISH is `x * sigmoid(x)`."""
+    """An activation function. `c` is the `coefficient` of an `ActivationDescriptor`.
+
+    Attributes:
+        IDENTITY: `x`.
+        RELU: `max(x, 0)`.
+        SIGMOID: `1 / (1 + exp(-x))`.
+        TANH: `tanh(x)`.
+        CLIPPED_RELU: `min(max(x, 0), c)`; `c` is 6 by default.
+        ELU: `x` where it is positive, or else `c * (exp(x) - 1)`; `c` is 1 by default.
+        SWISH: `x * sigmoid(c * x)`; `c` is 1 by default.
+        GELU_TANH: `x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3)))`.
+    """
 
     IDENTITY = enum.auto()
     RELU = enum.auto()
@@ -140,14 +207,26 @@ class ActivationMode(Option):
 
 
 class NanPropagation(Option):
-    """`NOT_PROPAGATE` lets ReLU and max pooling pass over NaN, which fused library calls do."""
+    """What ReLU, clipped ReLU and max pooling do with NaN.
+
+    Attributes:
+        PROPAGATE: the result is NaN.
+        NOT_PROPAGATE: ReLU gives 0, and max pooling ignores the value. The libraries' fused ReLU
+            behaves so, and can then be used.
+    """
 
     PROPAGATE = enum.auto()
     NOT_PROPAGATE = enum.auto()
 
 
 class PoolingMode(Option):
-    """The averages differ in whether padding counts towards the divisor."""
+    """What pooling computes from each window.
+
+    Attributes:
+        MAX: the largest value.
+        AVERAGE_INCLUDE_PADDING: the mean, in which padding counts as zeros.
+        AVERAGE_EXCLUDE_PADDING: the mean of the values that are inside the input.
+    """
 
     MAX = enum.auto()
     AVERAGE_INCLUDE_PADDING = enum.auto()
@@ -155,30 +234,52 @@ class PoolingMode(Option):
 
 
 class SoftmaxMode(Option):
-    """Over the channels at each position, or over all of each sample."""
+    """The axes over which a softmax sums to 1.
+
+    Attributes:
+        CHANNEL: C, for each sample and position.
+        INSTANCE: C, H and W together, for each sample.
+    """
 
     CHANNEL = enum.auto()
     INSTANCE = enum.auto()
 
 
 class SoftmaxAlgorithm(Option):
-    """LOG gives the logarithm of the softmax. Both subtract the maximum first."""
+    """What a softmax returns. Both subtract the maximum first, so that nothing overflows.
+
+    Attributes:
+        ACCURATE: `exp(x) / sum(exp(x))`.
+        LOG: its logarithm, `x - log(sum(exp(x)))`.
+    """
 
     ACCURATE = enum.auto()
     LOG = enum.auto()
 
 
 class BatchNormMode(Option):
-    """Statistics for each channel, or for each channel and position."""
+    """The axes over which batch norm takes its statistics.
+
+    Attributes:
+        SPATIAL: N, H and W, which gives a mean and a variance for each channel.
+        PER_ACTIVATION: N alone, which gives them for each channel and position.
+    """
 
     SPATIAL = enum.auto()
     PER_ACTIVATION = enum.auto()
 
 
 class NumericalNote(Option):
-    """What cuDNN says of an algorithm's arithmetic.
+    """A fact about an algorithm's arithmetic, as in `Algorithm.notes`. The terms are cuDNN's.
 
-    `FULL_PRECISION_MATH` reaches float32's accuracy on tensor cores, by several TF32 products.
+    Attributes:
+        TENSOR_CORE: it runs on tensor cores.
+        FFT: it convolves by Fourier transforms, which round more than a direct sum.
+        WINOGRAD: it convolves by Winograd's transforms, which round more than a direct sum.
+        NONDETERMINISTIC: the last bits of its result may differ from run to run.
+        STRICT_NAN_PROP: it propagates NaN, through a fused ReLU too.
+        FULL_PRECISION_MATH: it reaches float32's accuracy on tensor cores, by several TF32
+            products.
     """
 
     TENSOR_CORE = enum.auto()
@@ -190,7 +291,15 @@ class NumericalNote(Option):
 
 
 class GeneratorType(Option):
-    """cuRAND's generators. On the CPU each is another sequence of NumPy's PCG64."""
+    """cuRAND's pseudorandom generators. On the CPU each is another sequence of NumPy's PCG64.
+
+    Attributes:
+        PHILOX4_32_10: the counter-based Philox, with four 32-bit words and ten rounds.
+        XORWOW: Marsaglia's xorshift with a Weyl sequence added.
+        MRG32K3A: L'Ecuyer's combined multiple recursive generator.
+        MTGP32: the Mersenne Twister's variant for GPUs. It takes no offset.
+        MT19937: the Mersenne Twister. It takes no offset.
+    """
 
     PHILOX4_32_10 = enum.auto()
     XORWOW = enum.auto()
@@ -200,7 +309,15 @@ class GeneratorType(Option):
 
 
 class TrainMode(Option):
-    """The update rules, by which `layers.trainer` picks a trainer."""
+    """An update rule, for `layers.trainer` and `h.kernels.update`.
+
+    Attributes:
+        ADAM: divides a running mean of the gradient by the root of one of its square.
+        ADAGRAD: divides the gradient by the root of the sum of its squares so far.
+        ADADELTA: scales the gradient by the ratio of the running RMS of updates and of gradients.
+        SGD: gradient descent, with momentum if that is asked for.
+        ADAMW: Adam, with a weight decay that is applied to the weights and not to the gradient.
+    """
 
     ADAM = enum.auto()
     ADAGRAD = enum.auto()

@@ -22,7 +22,7 @@ class ArgumentTypeError(Error, TypeError):
 
 
 class StateError(Error, RuntimeError):
-    """The call is not possible now: something is closed, being captured or being recorded."""
+    """The call is not possible now: something is closed, or a capture or a trace is under way."""
 
 
 class ExchangeError(Error, BufferError):
@@ -38,7 +38,7 @@ class DeviceError(Error, RuntimeError):
 
 
 class NoDeviceError(DeviceError):
-    """There is no NVIDIA driver, or it sees no card."""
+    """There is no NVIDIA driver, or it sees no GPU."""
 
 
 class MissingLibraryError(DeviceError):
@@ -46,7 +46,12 @@ class MissingLibraryError(DeviceError):
 
 
 class LibraryError(DeviceError):
-    """A native call returned a failure, which `status` holds."""
+    """A call of the CUDA driver or of an NVIDIA library failed.
+
+    Args:
+        message: names the call and the failure.
+        status: the code that the native function returned, which is also an attribute.
+    """
 
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)

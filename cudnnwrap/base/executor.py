@@ -6,21 +6,29 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from cudnnwrap.base.errors import StateError
 
+P = ParamSpec("P")
 Result = TypeVar("Result")
 
 
 class ThreadExecutor(Executor):
-    """Like `ThreadPoolExecutor`, which refuses work in a thread that outlives the main one, and in
-    an `atexit` function. There, this does the work on the caller's thread instead.
+    """A `concurrent.futures` thread pool that still takes jobs while Python exits.
+
+    `ThreadPoolExecutor` refuses them in a thread that outlives the main one, and in an `atexit`
+    function. There, this runs them on the caller's thread instead.
 
     Args:
         count: the most threads that it starts.
-        name: the start of their names.
+        name: the prefix of their names.
         initializer: called on each of them, before its first job.
+
+    Example:
+        >>> with cw.ThreadExecutor(2, "loader") as pool:
+        ...     list(pool.map(abs, [-1, -2]))
+        [1, 2]
     """
 
     def __init__(
@@ -35,7 +43,7 @@ class ThreadExecutor(Executor):
             if initializer:
                 initializer()
 
-        with suppress(RuntimeError):  # by then it cannot even be imported
+        with suppress(RuntimeError):  # once Python is exiting, importing the class raises
             self._pool = concurrent.futures.ThreadPoolExecutor(count, name, start)
 
     @property
@@ -44,9 +52,15 @@ class ThreadExecutor(Executor):
         return hasattr(self._inside, "here")
 
     def submit(
-        self, function: Callable[..., Result], /, *args: Any, **kwargs: Any
+        self, function: Callable[P, Result], /, *args: P.args, **kwargs: P.kwargs
     ) -> Future[Result]:
-        """A future of `function(*args, **kwargs)`."""
+        """Schedule `function(*args, **kwargs)`, and return a future of its result or exception.
+
+        Args:
+            function: the job.
+            *args: its positional arguments.
+            **kwargs: its keyword arguments.
+        """
         if self._closed:
             raise StateError("these threads have been shut down")
         if self._pool is not None:
@@ -62,7 +76,7 @@ class ThreadExecutor(Executor):
         """Take no more jobs.
 
         Args:
-            wait: until the jobs that were submitted are done.
+            wait: block until the jobs that were submitted are done.
             cancel_futures: drop those that have not started.
         """
         self._closed = True
@@ -71,7 +85,7 @@ class ThreadExecutor(Executor):
 
 
 def run_here(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
-    """Calls it at once, and gives the result or the exception as a finished future."""
+    """Call the function on this thread, and return its result or exception as a future."""
     future: Future[Result] = Future()
     try:
         future.set_result(function(*args, **kwargs))
@@ -81,10 +95,10 @@ def run_here(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> F
 
 
 def uninterrupted(function: Callable[..., Result], /, *args: Any) -> Result:
-    """`function(*args)`, after which any Ctrl-C that came in between is raised.
+    """Return `function(*args)`, holding back any Ctrl-C until the call has finished.
 
-    Signal handlers run only on the main thread, so from there the call goes to a new thread. A
-    pool would not do, since its own bookkeeping is Python that a Ctrl-C can leave locked.
+    Signal handlers run only on the main thread, so from there the call goes to a new thread. A pool
+    would not do, since its own bookkeeping is Python that a Ctrl-C can leave locked.
     """
     if threading.current_thread() is not threading.main_thread():
         return function(*args)

@@ -1,4 +1,4 @@
-"""Keeps a forked child from waiting for a lock whose holder stayed behind in the parent."""
+"""Locks that survive `fork`: a child must not wait for a thread that only the parent has."""
 
 import functools
 import os
@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from cudnnwrap.base.errors import StateError
 
 _owners = weakref.WeakKeyDictionary[object, str]()
+"""Objects with a lock, and the name of the attribute that holds it."""
 
 
 def in_forked_child(action: Callable[[], object]) -> None:
@@ -20,7 +21,7 @@ def in_forked_child(action: Callable[[], object]) -> None:
 
 
 def process_lock() -> "threading.RLock":
-    """A lock that a forked child finds free, for a short step that is never left half done."""
+    """Return a lock that a forked child resets, for steps that a fork cannot leave half done."""
     lock: Any = threading.RLock()
 
     def free() -> None:
@@ -41,7 +42,9 @@ def refuse_if_held_at_fork(owner: object, lock: str) -> None:
     _owners[owner] = lock
 
 
-class _Abandoned:
+class _PoisonedLock:
+    """Replaces a lock that another thread held at the fork; entering it raises."""
+
     def __enter__(self) -> NoReturn:
         raise StateError(
             "another thread was using this handler or jitted function when the process was forked; "
@@ -54,16 +57,16 @@ class _Abandoned:
 def _after_fork() -> None:
     for owner, name in list(_owners.items()):
         lock = getattr(owner, name)
-        if not isinstance(lock, _Abandoned) and lock.acquire(blocking=False):
+        if not isinstance(lock, _PoisonedLock) and lock.acquire(blocking=False):
             lock.release()
         else:
-            setattr(owner, name, _Abandoned())
+            setattr(owner, name, _PoisonedLock())
     if sys.version_info < (3, 12):
         _unlock_cached_properties()
 
 
 def _unlock_cached_properties() -> None:
-    """Up to Python 3.11, each has one lock for all instances of its class."""
+    """Reset the lock that each `cached_property` has, up to Python 3.11, for all its instances."""
     modules = [x for name, x in list(sys.modules.items()) if name.startswith("cudnnwrap.")]
     classes = {x for module in modules for x in vars(module).values() if isinstance(x, type)}
     members: list[Any] = [member for cls in classes for member in vars(cls).values()]

@@ -1,7 +1,7 @@
 """Pauses the garbage collector.
 
-It would run other code in the middle of a recording or a capture, and make the time to build a
-graph grow faster than its size.
+It would run finalizers in the middle of a trace or a capture, and its repeated scans make the time
+to build a graph grow faster than the graph.
 """
 
 import gc
@@ -17,15 +17,16 @@ R = TypeVar("R")
 
 _lock = process_lock()
 _pauses: dict[object, int] = {}
-"""The thread of each pause that lasts."""
+"""The active pauses, each with the thread that began it."""
 _must_restart = False
+"""Whether the collector was enabled before the pauses."""
 
 
 def _pause() -> Generator[None, None, None]:
-    """All threads share the collector, so the last pause to end lets it run again."""
+    """Disable the collector around the `yield`; the last pause of all threads enables it again."""
     global _must_restart
     pause = object()
-    try:  # from the start, since Ctrl-C may come anywhere
+    try:  # it covers the set-up too, since Ctrl-C may come anywhere
         with _lock:
             _pauses[pause] = threading.get_ident()
             _must_restart = _must_restart or gc.isenabled()
@@ -40,11 +41,11 @@ def _pause() -> Generator[None, None, None]:
 
 
 collector_paused = contextmanager(_pause)
-"""For a block. After Ctrl-C, this pause may last as long as the traceback does."""
+"""A context manager. After Ctrl-C, this pause may last as long as the traceback does."""
 
 
 def without_collector(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-    """Calls the function in a pause, which has ended when this returns or raises."""
+    """Call the function with the collector paused. Even after Ctrl-C, the pause ends with it."""
     pause = _pause()
     try:
         next(pause)

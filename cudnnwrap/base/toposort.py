@@ -7,7 +7,7 @@ Item = TypeVar("Item")
 
 
 def toposort(roots: Iterable[Item], sources: Callable[[Item], Iterable[Item]]) -> list[Item]:
-    """All that `roots` depend on, each after its sources. No depth is too great."""
+    """Return `roots` and all that they depend on, each item after its `sources`."""
     seen: set[int] = set()
     ordered: list[Item] = []
     stack: list[tuple[Any, Iterable[Item]]] = [(None, iter(roots))]

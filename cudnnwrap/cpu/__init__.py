@@ -1,1 +1,1 @@
-"""The NumPy backend."""
+"""The CPU backend: NumPy, and machine code from LLVM where llvmlite is installed."""

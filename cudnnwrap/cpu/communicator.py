@@ -1,4 +1,4 @@
-"""Collectives on host memory, which the ranks carry themselves."""
+"""The communicator of the CPU: collectives on host memory, through MPI."""
 
 from cudnnwrap.library.handles.communicator import Collective, Communicator
 from cudnnwrap.runtime.buffer import Buffer
@@ -10,15 +10,15 @@ class CpuCommunicator(Communicator):
     library = "MPI"
 
     def _connect(self, ranks: Ranks) -> None:
-        """They are connected already."""
+        """MPI has connected the ranks already."""
 
     def task(self, call: Collective, source: Buffer, target: Buffer) -> Task:
-        ranks, purpose = current_ranks(), f"{call} on the CPU"
+        ranks, label = current_ranks(), f"{call} on the CPU"
         x = source.host[: call.x.nbytes].view(call.unit.dtype)
         y = target.host[: call.output.nbytes].view(call.unit.dtype)
 
         def exchange(stream: object) -> None:
-            ranks.meet(purpose)
+            ranks.rendezvous(label)
             if call.name == "all_reduce":
                 ranks.all_reduce(x, y, call.mode)
             elif call.name == "all_gather":

@@ -19,30 +19,36 @@ from cudnnwrap.runtime.ranks import (
     ReduceMode,
 )
 
-_SIZES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
+_SIZE_VARIABLES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
 """Where MPICH's and Open MPI's launchers, and srun, say how many processes they have started."""
-_SECONDS_AWAKE = 0.005
+_SPIN_SECONDS = 0.005
+"""How long a rank polls before it starts to sleep. Ranks that are in step arrive within it."""
+_MAX_SLEEP_SECONDS = 0.005
 _LONGEST_TIMER = 10**6
 """In seconds; the system's timers may not hold more."""
 _SECONDS_TO_FINALIZE = 30
 _STDERR = 2
-_give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
+_yield_core = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 
 def launched_ranks(timeout: float = DEFAULT_TIMEOUT) -> "MpiRanks | None":
-    """None for a process that is alone, which then needs no MPI."""
-    told = next((int(os.environ[name]) for name in _SIZES if name in os.environ), None)
-    if told == 1 or not (told or "PMIX_RANK" in os.environ or "mpi4py.MPI" in sys.modules):
+    """Start MPI and return the job's ranks, or None for a process that is alone and needs none."""
+    sizes = (int(os.environ[name]) for name in _SIZE_VARIABLES if name in os.environ)
+    announced_size = next(sizes, None)
+    if announced_size == 1 or not (
+        announced_size or "PMIX_RANK" in os.environ or "mpi4py.MPI" in sys.modules
+    ):
         return None
     # MPI's start blocks and may hold the GIL. This timer needs none: it prints the stack and exits.
     faulthandler.dump_traceback_later(min(timeout, _LONGEST_TIMER), file=_STDERR, exit=True)
     try:
-        return _wait_for_all_ranks_to_call_init(told)
+        return _wait_for_all_ranks_to_call_init(announced_size)
     finally:
         faulthandler.cancel_dump_traceback_later()
 
 
-def _wait_for_all_ranks_to_call_init(told: int | None) -> "MpiRanks | None":
+def _wait_for_all_ranks_to_call_init(announced_size: int | None) -> "MpiRanks | None":
+    """Import mpi4py, which starts MPI. The stack that a timeout prints shows this name."""
     try:
         mpi = importlib.import_module("mpi4py.MPI")
     except (ImportError, RuntimeError) as error:
@@ -52,23 +58,28 @@ def _wait_for_all_ranks_to_call_init(told: int | None) -> "MpiRanks | None":
         ) from error
     if mpi.COMM_WORLD.size > 1:
         return MpiRanks(mpi)
-    if told:
+    if announced_size:
         raise StateError(
-            f"{told} processes were started, but {mpi.get_vendor()[0]} sees each one alone; use "
-            "the mpiexec of the MPI that mpi4py loads, or give srun --mpi=pmi2 or --mpi=pmix"
+            f"{announced_size} processes were started, but {mpi.get_vendor()[0]} sees each one "
+            "alone; use the mpiexec of the MPI that mpi4py loads, or give srun --mpi=pmi2 or "
+            "--mpi=pmix"
         )
     return None
 
 
 class MpiRanks(Ranks):
+    """Collectives on host arrays through MPI's non-blocking calls, with a timeout."""
+
     def __init__(self, mpi: Any) -> None:
-        self._mpi, self._all = mpi, mpi.COMM_WORLD.Dup()  # apart from the user's own messages
-        self.rank, self.size = self._all.rank, self._all.size
-        local = self._all.Split_type(mpi.COMM_TYPE_SHARED, self.rank)
+        self._mpi = mpi
+        self._communicator = mpi.COMM_WORLD.Dup()  # apart from the user's own messages
+        self.rank, self.size = self._communicator.rank, self._communicator.size
+        local = self._communicator.Split_type(mpi.COMM_TYPE_SHARED, self.rank)
         self.local_rank, self.local_size = local.rank, local.size
-        known = hasattr(os, "sched_getaffinity")
-        own = os.sched_getaffinity(0) if known else set(range(os.cpu_count() or 1))
-        self.cores = max(len(own) // sum(bool(own & other) for other in local.allgather(own)), 1)
+        has_affinity = hasattr(os, "sched_getaffinity")
+        own = os.sched_getaffinity(0) if has_affinity else set(range(os.cpu_count() or 1))
+        sharing_ranks = [other for other in local.allgather(own) if own & other]
+        self.cores = max(len(own) // len(sharing_ranks), 1)
         """This rank's share of the cores that it may use."""
         local.Free()
         self._unfinished: list[Any] = []
@@ -76,16 +87,19 @@ class MpiRanks(Ranks):
 
     def all_reduce(self, source: Array, target: Array, mode: ReduceMode) -> None:
         sent = self._mpi.IN_PLACE if source.ctypes.data == target.ctypes.data else source
-        self._wait(self._all.Iallreduce, sent, target, getattr(self._mpi, mode.name))
+        self._wait(self._communicator.Iallreduce, sent, target, getattr(self._mpi, mode.name))
 
     def broadcast(self, array: Array, root: int) -> None:
-        self._wait(self._all.Ibcast, array, root)
+        self._wait(self._communicator.Ibcast, array, root)
 
-    def all_gather(self, source: Array, target: Array, patient: bool = False) -> None:
-        self._wait(self._all.Iallgather, source, target, patient=patient)
+    def all_gather(self, source: Array, target: Array, may_sleep: bool = False) -> None:
+        self._wait(self._communicator.Iallgather, source, target, may_sleep=may_sleep)
 
-    def _wait(self, start: Any, *arguments: object, patient: bool = False) -> None:
-        """MPI's own wait would spin on a core that a slower rank may need, and ignore Ctrl-C."""
+    def _wait(self, start: Any, *arguments: object, may_sleep: bool = False) -> None:
+        """Start a non-blocking call, and poll until it is done.
+
+        MPI's own wait would spin on a core that a slower rank may need, and ignore Ctrl-C.
+        """
         if self._failure:  # a late rank would pair this call with the one that was given up
             raise RankTimeoutError(self._failure)
         request = start(*arguments)
@@ -93,19 +107,20 @@ class MpiRanks(Ranks):
         started = time.perf_counter()
         while not request.Test():
             if (waited := time.perf_counter() - started) > self.timeout:
-                self._failure = str(error := self.timed_out(self._purpose))
+                error = self.timeout_error(self._label)
+                self._failure = str(error)
                 raise error
-            if patient and waited > _SECONDS_AWAKE:
-                time.sleep(min(waited / 100, 0.005))
+            if may_sleep and waited > _SPIN_SECONDS:
+                time.sleep(min(waited / 100, _MAX_SLEEP_SECONDS))  # adds about 1% to the wait
             else:
-                _give_way()
+                _yield_core()
         self._unfinished.pop()
 
     def leave(self) -> None:
-        """Until all have ended, tell any rank that still wants this one that it has gone."""
+        """Wait at exit for the other ranks. One that calls a collective meanwhile gets an error."""
         while not self._mpi.Is_finalized():
             try:
-                self.meet("the end of its program")
+                self.rendezvous("the end of its program")
             except OutOfStepError:
                 continue
             # MPI_Finalize waits for all ranks again, after Python's threads and timers are gone.

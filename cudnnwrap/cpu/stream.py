@@ -1,4 +1,4 @@
-"""Streams of the NumPy backend, which do their work as it is enqueued."""
+"""Streams of the CPU backend, which do their work as it is enqueued."""
 
 import contextvars
 import time
@@ -10,11 +10,11 @@ import numpy as np
 from cudnnwrap.base.enums import StreamPriority
 from cudnnwrap.base.errors import ArgumentError
 from cudnnwrap.cpu.steps import Steps
-from cudnnwrap.runtime.stream import BranchPlacement, Event, Stream, Streams, Task
+from cudnnwrap.runtime.stream import BranchPlacement, Event, Stream, StreamFactory, Task
 
-_QUIET = contextvars.Context()
-"""NaN and infinity are values here, as on a GPU. This is quicker to enter than `np.errstate`."""
-_QUIET.run(np.seterr, all="ignore")
+_NO_FLOAT_WARNINGS = contextvars.Context()
+"""NaN and infinity give no warning, as on a GPU. It is quicker to enter than `np.errstate`."""
+_NO_FLOAT_WARNINGS.run(np.seterr, all="ignore")
 
 
 class CpuEvent(Event):
@@ -35,12 +35,12 @@ class CpuEvent(Event):
 
 class CpuStream(Stream):
     def run(self, task: Task) -> None:
-        _QUIET.copy().run(task, self)
+        _NO_FLOAT_WARNINGS.copy().run(task, self)
 
     def mark(self, timed: bool = False) -> Event:
         return CpuEvent(self)
 
-    def chain(self, tasks: Sequence[Task], placements: Sequence[BranchPlacement] = ()) -> Task:
+    def _build_graph(self, tasks: Sequence[Task], placements: Sequence[BranchPlacement]) -> Task:
         jobs = (x.jobs if isinstance(x, Steps) else [partial(x, self)] for x in tasks)
         return Steps([job for each in jobs for job in each], tasks)
 
@@ -54,7 +54,7 @@ class CpuStream(Stream):
         pass
 
 
-class CpuStreams(Streams):
+class CpuStreams(StreamFactory):
     def create(self, priority: StreamPriority) -> Stream:
         return CpuStream(priority)
 

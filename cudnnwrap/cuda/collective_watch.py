@@ -1,4 +1,4 @@
-"""The timeout of NCCL's calls, and of the collectives that they leave running on the card."""
+"""The timeout of NCCL's calls, and of the collectives that they leave running on the GPU."""
 
 import threading
 from collections import deque
@@ -14,7 +14,10 @@ _SECONDS_BETWEEN_QUERIES = 0.1
 
 
 class CollectiveWatch(Watchdog):
-    """A collective whose partner has stopped spins for ever, and so does any wait for the card."""
+    """A watchdog that also times the latest collective on the GPU.
+
+    One whose partner has stopped spins for ever, and so does any wait for the GPU.
+    """
 
     def __init__(self, ranks: Ranks, context: Context) -> None:
         super().__init__(ranks)
@@ -24,12 +27,12 @@ class CollectiveWatch(Watchdog):
         self._thread = threading.Thread(target=self._query, name="cudnnwrap-nccl", daemon=True)
         self._thread.start()
 
-    def launch(self, task: Task, stream: Stream, purpose: str) -> None:
-        """Enqueues `task`, and sees to it that the card finishes it in time."""
-        with self.waiting(purpose):  # NCCL connects to the other ranks on first use
+    def launch(self, task: Task, stream: Stream, label: str) -> None:
+        """Enqueue `task`, and end the process if the GPU does not finish it in time."""
+        with self.waiting(label):  # NCCL connects to the other ranks on first use
             task(stream)
         if not self._context.pending.is_capturing(stream.handle):
-            self._latest.append((stream.mark(), f"{purpose} on the card"))
+            self._latest.append((stream.mark(), f"{label} on the GPU"))
 
     def close(self) -> None:
         super().close()
@@ -38,8 +41,8 @@ class CollectiveWatch(Watchdog):
 
     def _query(self) -> None:
         cu = self._context.driver
-        with suppress(LibraryError):  # the program's own next call reports a failed card
-            # Or a query would break another library's capture.
+        with suppress(LibraryError):  # the program's own next call reports a failed GPU
+            # In any other mode, a query would break another library's capture.
             cu.cuThreadExchangeStreamCaptureMode(
                 cu.module.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
             )
@@ -47,7 +50,7 @@ class CollectiveWatch(Watchdog):
             if self._latest:
                 self._await(*self._latest.pop())
 
-    def _await(self, event: Event, purpose: str) -> None:
-        with self.waiting(purpose), suppress(LibraryError):
+    def _await(self, event: Event, label: str) -> None:
+        with self.waiting(label), suppress(LibraryError):
             while not (event.done or self._closed.wait(_SECONDS_BETWEEN_QUERIES)):
                 pass

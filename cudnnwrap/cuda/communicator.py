@@ -1,8 +1,8 @@
-"""The communicator of a card: NCCL.
+"""The communicator of a GPU: NCCL.
 
-NCCL wants each collective captured by all ranks or by none, and a graph launched together with
-the graphs that were captured with it. Ranks whose batches differ compile at different times, so
-they meet on the host before each launch and settle what to launch.
+NCCL wants each collective captured by all ranks or by none, and a graph launched together with the
+graphs that were captured with it. Ranks whose batches differ compile at different times, so they
+hold a rendezvous on the host before each launch, and agree on what to launch.
 """
 
 import ctypes
@@ -21,16 +21,17 @@ from cudnnwrap.cuda.context import Context
 from cudnnwrap.library.composite import in_sequence
 from cudnnwrap.library.handles.communicator import Collective, Communicator
 from cudnnwrap.runtime.buffer import Buffer
-from cudnnwrap.runtime.ranks import JointTask, Ranks, current_ranks
+from cudnnwrap.runtime.ranks import CollectiveTask, Ranks, current_ranks
 from cudnnwrap.runtime.runtime import Runtime
 from cudnnwrap.runtime.stream import Stream, Task
 
-_MOST_CAPTURES = 32
+_MAX_CAPTURES = 32
+"""Bounds the CUDA graphs that one launcher holds."""
 _serials = itertools.count(1)
 
 
 def own_card() -> int:
-    """That of the local rank, unless the launcher shows each rank only its own."""
+    """Return the index of the local rank's GPU, or 0 if the launcher shows each rank only one."""
     ranks = current_ranks()
     if not ranks.local_rank:
         return 0
@@ -39,7 +40,7 @@ def own_card() -> int:
         cu.cuInit(0)
         count = cu.cuDeviceGetCount()
     except LibraryError:
-        return 0  # opening it says what is wrong
+        return 0  # opening GPU 0 then reports the cause
     if 1 < count <= ranks.local_rank:
         raise DeviceError(
             f"{ranks.local_size} ranks run on a machine with {count} cards; "
@@ -54,23 +55,24 @@ class CudaCommunicator(Communicator):
     def __init__(self, runtime: Runtime, context: Context) -> None:
         super().__init__(runtime)
         self._context, self._native = context, ctypes.c_void_p()
-        self.launchers = weakref.WeakSet[_Launcher]()
-        self.already_met = 0
-        """For how many of the coming collectives."""
+        self.launchers = weakref.WeakSet[_GraphLauncher]()
+        self.rendezvous_to_skip = 0
+        """How many of the coming collectives the rendezvous of their graph has covered."""
         self._watch: CollectiveWatch | None = None
 
     def _connect(self, ranks: Ranks) -> None:
         self._nccl = library = Library(nccl.TABLE)
         self._context.bind()
-        name = nccl.UniqueId()
-        if not ranks.rank:
-            library.ncclGetUniqueId(name)
-        name = nccl.UniqueId.from_buffer_copy(ranks.gather(bytes(name), "the start of NCCL")[0])
+        unique_id, native = nccl.UniqueId(), ctypes.c_void_p()
+        if ranks.rank == 0:
+            library.ncclGetUniqueId(unique_id)
+        of_rank_0 = ranks.gather(bytes(unique_id), "the start of NCCL")[0]
+        unique_id = nccl.UniqueId.from_buffer_copy(of_rank_0)
         if ranks.size > 1 and self._watch is None:
             self._watch = CollectiveWatch(ranks, self._context)
         try:
             with self.waiting("the start of NCCL"):
-                library.ncclCommInitRank(native := ctypes.c_void_p(), ranks.size, name, ranks.rank)
+                library.ncclCommInitRank(native, ranks.size, unique_id, ranks.rank)
         except LibraryError as error:
             if error.status != nccl.Result.InvalidUsage:
                 raise
@@ -94,22 +96,24 @@ class CudaCommunicator(Communicator):
             function, details = library.ncclAllGather, []
         unit = nccl.Type[call.unit.name.capitalize()]
         arguments = source.address, target.address, count, unit, *details, self._native
-        return _Enqueue(self, str(call), lambda stream: function(*arguments, stream.handle))
+        return _NcclTask(self, str(call), lambda stream: function(*arguments, stream.handle))
 
-    def meet(self, purpose: str, graph: int = 0, content: int = 0) -> list[tuple[int, int]]:
-        self._nccl.ncclCommGetAsyncError(self._native, status := ctypes.c_int())
+    def rendezvous(self, label: str, graph: int = 0, checksum: int = 0) -> list[tuple[int, int]]:
+        """Raise if an earlier collective has failed; or else wait for the other ranks."""
+        status = ctypes.c_int()
+        self._nccl.ncclCommGetAsyncError(self._native, status)
         if status.value:
             reason = nccl.explain(self._nccl, status.value)
             raise LibraryError(f"an earlier collective failed: {reason}", status.value)
-        return current_ranks().meet(purpose, graph, content)
+        return current_ranks().rendezvous(label, graph, checksum)
 
-    def waiting(self, purpose: str) -> AbstractContextManager[None]:
-        """For a call of NCCL that may block until the other ranks make theirs."""
-        return self._watch.waiting(purpose) if self._watch else nullcontext()
+    def waiting(self, label: str) -> AbstractContextManager[None]:
+        """Apply the timeout to a call of NCCL that may block until the other ranks make theirs."""
+        return self._watch.waiting(label) if self._watch else nullcontext()
 
-    def launch(self, task: Task, stream: Stream, purpose: str) -> None:
+    def launch(self, task: Task, stream: Stream, label: str) -> None:
         if self._watch:
-            self._watch.launch(task, stream, purpose)
+            self._watch.launch(task, stream, label)
         else:
             task(stream)
 
@@ -121,55 +125,66 @@ class CudaCommunicator(Communicator):
         # Destroying waits for the other ranks, which know nothing of an exception on this one.
         try:
             if native and self._ranks and (self._ranks.size == 1 or sys.exception() is None):
-                self._ranks.meet(purpose := "the closing of its handler")
+                label = "the closing of its handler"
+                self._ranks.rendezvous(label)
                 self._context.bind()
-                with self.waiting(purpose):
+                with self.waiting(label):
                     self._nccl.ncclCommDestroy(native)
         finally:
             if self._watch:
                 self._watch.close()
 
 
-class _Enqueue(JointTask):
-    def __init__(self, communicator: CudaCommunicator, purpose: str, native_call: Task) -> None:
-        self.communicator, self.purpose, self._native_call = communicator, purpose, native_call
+class _NcclTask(CollectiveTask):
+    """Enqueues one collective, after a rendezvous."""
+
+    def __init__(self, communicator: CudaCommunicator, label: str, native_call: Task) -> None:
+        self.communicator, self.label, self._native_call = communicator, label, native_call
 
     def __call__(self, stream: Stream) -> None:
-        if self.communicator.already_met:
-            self.communicator.already_met -= 1
+        if self.communicator.rendezvous_to_skip:
+            self.communicator.rendezvous_to_skip -= 1
         else:
-            self.communicator.meet(self.purpose)
-        self.communicator.launch(self._native_call, stream, self.purpose)
+            self.communicator.rendezvous(self.label)
+        self.communicator.launch(self._native_call, stream, self.label)
 
-    def launcher(self, tasks: Sequence[Task], chain: Callable[[], Task]) -> Task:
-        self.communicator.launchers.add(launcher := _Launcher(self.communicator, tasks, chain))
+    def launcher(self, tasks: Sequence[Task], build_graph: Callable[[], Task]) -> Task:
+        launcher = _GraphLauncher(self.communicator, tasks, build_graph)
+        self.communicator.launchers.add(launcher)
         return launcher
 
 
-class _Launcher:
-    """Captures its tasks once for each company of graphs in which it is launched."""
+class _GraphLauncher:
+    """Replays a graph that holds collectives.
+
+    It captures the tasks once for each combination of the ranks' launchers that it runs with. The
+    ranks' serial numbers identify that combination.
+    """
 
     def __init__(
-        self, communicator: CudaCommunicator, tasks: Sequence[Task], chain: Callable[[], Task]
+        self, communicator: CudaCommunicator, tasks: Sequence[Task], build_graph: Callable[[], Task]
     ) -> None:
-        self._communicator, self._chain, self._one_by_one = communicator, chain, in_sequence(tasks)
-        self._purposes = [task.purpose for task in tasks if isinstance(task, _Enqueue)]
-        self._content = zlib.crc32(" ".join(self._purposes).encode()) + 1
+        self._communicator, self._build_graph = communicator, build_graph
+        self._one_by_one = in_sequence(tasks)
+        self._labels = [task.label for task in tasks if isinstance(task, _NcclTask)]
+        self._checksum = zlib.crc32(" ".join(self._labels).encode()) + 1
+        """Identifies the collectives. It is never 0, which is what a rank with no graph sends."""
         self._serial = next(_serials)
         self.captures: dict[tuple[int, ...], Task] = {}
 
     def __call__(self, stream: Stream) -> None:
-        if len(self.captures) > _MOST_CAPTURES:  # under a new number, the others capture anew too
+        if len(self.captures) > _MAX_CAPTURES:  # a new serial makes the others capture anew too
             self._serial, self.captures = next(_serials), {}
         communicator = self._communicator
-        company, contents = zip(*communicator.meet(self._purposes[0], self._serial, self._content))
+        answers = communicator.rendezvous(self._labels[0], self._serial, self._checksum)
+        serials, checksums = zip(*answers)
         try:
-            if len(set(contents)) > 1:  # a rank has no such graph yet
-                communicator.already_met = 1
+            if len(set(checksums)) > 1:  # a rank has no such graph yet
+                communicator.rendezvous_to_skip = 1
                 return self._one_by_one(stream)
-            if company not in self.captures:
-                communicator.already_met = len(self._purposes)
-                self.captures[company] = self._chain()
-            return communicator.launch(self.captures[company], stream, self._purposes[0])
+            if serials not in self.captures:
+                communicator.rendezvous_to_skip = len(self._labels)
+                self.captures[serials] = self._build_graph()
+            return communicator.launch(self.captures[serials], stream, self._labels[0])
         finally:
-            communicator.already_met = 0
+            communicator.rendezvous_to_skip = 0

@@ -1,4 +1,4 @@
-"""A card, as one handler sees it."""
+"""A GPU and its primary context, as one handler uses them."""
 
 import ctypes
 from typing import Any
@@ -12,12 +12,12 @@ __all__ = ["Context", "Owned", "scale_of"]
 
 
 def scale_of(dtype: DataType) -> Any:
-    """The C type of alpha and beta, in every library."""
+    """Return the C type that cuDNN and cuBLAS expect for alpha and beta with data of `dtype`."""
     return ctypes.c_double if dtype is DataType.FLOAT64 else ctypes.c_float
 
 
 class Context:
-    """Its properties, its primary context, and the handler's work that is pending on it."""
+    """A GPU's properties, its primary context, and the handler's work that is pending on it."""
 
     def __init__(self, index: int) -> None:
         self.driver = cu = driver.Checked(driver.import_driver())
@@ -26,12 +26,12 @@ class Context:
             count = cu.cuDeviceGetCount()
         except LibraryError as error:
             if error.status == driver.NO_DEVICE:
-                raise NoDeviceError("the NVIDIA driver sees no card") from error
+                raise NoDeviceError("the NVIDIA driver sees no GPU") from error
             if error.status == driver.STUB_LIBRARY:
                 raise NoDeviceError("there is no NVIDIA driver, only CUDA's link stub") from error
             raise
         if index >= count:
-            raise DeviceError(f"there is no cuda:{index}: the driver sees {count} card(s)")
+            raise DeviceError(f"there is no cuda:{index}: the driver sees {count} GPU(s)")
         self.index = index
         device = cu.cuDeviceGet(index)
         primary = PrimaryContext(cu, device)
@@ -44,7 +44,7 @@ class Context:
         self.bind()
 
     def describe(self, index: int) -> str:
-        """Any card, without starting it."""
+        """Return the name, architecture and memory of any GPU, without creating a context on it."""
         device = self.driver.cuDeviceGet(index)
         memory = self.driver.cuDeviceTotalMem(device) / 2**30
         return f"{self._name(device)}, sm_{self._capability(device)}, {memory:.0f} GiB"
@@ -53,6 +53,7 @@ class Context:
         return str(self.driver.cuDeviceGetName(256, device).split(b"\0")[0].decode().strip())
 
     def _capability(self, device: Any) -> int:
+        """Return the compute capability as in `sm_90`."""
         major, minor = (
             self._attribute(f"COMPUTE_CAPABILITY_{n}", device) for n in ("MAJOR", "MINOR")
         )
@@ -63,7 +64,7 @@ class Context:
         return int(self.driver.cuDeviceGetAttribute(attribute, device))
 
     def sync(self) -> None:
-        """Waits for the whole device, which no finalizer may do."""
+        """Wait for the whole device. No finalizer may call this, since it would break a capture."""
         with capture_lock():
             self.bind()
             self.driver.cuCtxSynchronize()

@@ -12,12 +12,13 @@ from cudnnwrap.base.enums import MemoryKind
 from cudnnwrap.base.errors import LibraryError, OutOfMemoryError
 from cudnnwrap.cuda.bindings.driver import OUT_OF_MEMORY
 from cudnnwrap.cuda.context import Context
-from cudnnwrap.cuda.ownership import Owned
+from cudnnwrap.cuda.ownership import Owned, destroy_nothing
 from cudnnwrap.cuda.stream import HOST_ARRAYS
 from cudnnwrap.runtime.dlpack import CUDA
-from cudnnwrap.runtime.pool import Block, Memory
+from cudnnwrap.runtime.memory import Memory, MemoryBlock
 
 _STAGE_BYTES, _STAGES = 1 << 20, 8
+"""Uploads go through this many pinned staging blocks, so the host can be 8 MiB ahead."""
 
 
 class CudaMemory(Memory):
@@ -25,15 +26,15 @@ class CudaMemory(Memory):
         self._context, self._cu = context, context.driver
         self.device = CUDA, context.index
         self._managed = weakref.WeakKeyDictionary[Owned, int]()
-        self._stages: deque[Block] = deque()
+        self._stages: deque[MemoryBlock] = deque()
 
-    def allocate(self, nbytes: int, kind: MemoryKind) -> Block:
+    def allocate(self, nbytes: int, kind: MemoryKind) -> MemoryBlock:
         cu, context = self._cu, self._context
         context.bind()
         try:
             if kind is MemoryKind.DEVICE:
                 owner = Owned(cu.cuMemAlloc(nbytes), context.when_idle(cu.cuMemFree))
-                return Block(owner.value, nbytes, kind, None, owner)
+                return MemoryBlock(owner.value, nbytes, kind, None, owner)
             if kind is MemoryKind.UNIFIED:
                 return self._allocate_managed(nbytes)
             owner = Owned(cu.cuMemHostAlloc(nbytes, 0), context.when_idle(cu.cuMemFreeHost))
@@ -45,10 +46,10 @@ class CudaMemory(Memory):
         host = np.frombuffer(
             memoryview((ctypes.c_char * nbytes).from_address(owner.value)), np.uint8
         )
-        return Block(owner.value, nbytes, kind, host, owner)
+        return MemoryBlock(owner.value, nbytes, kind, host, owner)
 
-    def _allocate_managed(self, nbytes: int) -> Block:
-        """The driver would promise more than the card has, and using that can hang it."""
+    def _allocate_managed(self, nbytes: int) -> MemoryBlock:
+        """Allocate no more than the GPU has free. The driver would, and using that can hang it."""
         cu = self._cu
         free, total = cu.cuMemGetInfo()
         # Managed pages count against `free` only once they are touched.
@@ -59,7 +60,7 @@ class CudaMemory(Memory):
         )
         owner = Owned(address, self._context.when_idle(cu.cuMemFree))
         self._managed[owner] = nbytes
-        return Block(owner.value, nbytes, MemoryKind.UNIFIED, None, owner)
+        return MemoryBlock(owner.value, nbytes, MemoryKind.UNIFIED, None, owner)
 
     def fill(self, target: int, pattern: bytes, count: int, stream: Any) -> None:
         size = len(pattern)
@@ -72,8 +73,10 @@ class CudaMemory(Memory):
         # The driver has no wider fill: write one value, then double what is there.
         for start in range(0, size, 4):
             self.fill(target + start, pattern[start : start + 4], 1, stream)
-        for done in (size << doublings for doublings in range((count - 1).bit_length())):
-            self.copy(target + done, target, min(done, size * count - done), stream)
+        done, total = size, size * count
+        while done < total:
+            self.copy(target + done, target, min(done, total - done), stream)
+            done *= 2
 
     def holds(self, address: int) -> bool:
         self.bind()
@@ -87,9 +90,9 @@ class CudaMemory(Memory):
             return False
 
     def keep_until_idle(self, owner: object) -> object:
-        return Owned(0, self._context.when_idle(int), owner)
+        return Owned(0, self._context.when_idle(destroy_nothing), owner)
 
-    def keep_until_done(self, block: Block) -> object:
+    def keep_until_done(self, block: MemoryBlock) -> object:
         def wait(_: int) -> None:
             for event in block.uses():
                 event.sync()
@@ -109,7 +112,7 @@ class CudaMemory(Memory):
         self._cu.cuMemcpyAsync(target, source, nbytes, stream.handle)
 
     def upload(self, target: int, source: Array, stream: Any) -> None:
-        """Through a ring of pinned blocks, so that the host can run ahead of the device."""
+        """Copy through a ring of pinned blocks, so that the host need not wait for the device."""
         for start in range(0, source.nbytes, _STAGE_BYTES):
             if len(self._stages) < _STAGES:
                 self._stages.appendleft(self.allocate(_STAGE_BYTES, MemoryKind.PINNED))

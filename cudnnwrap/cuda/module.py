@@ -10,7 +10,10 @@ from cudnnwrap.cuda.stream import CudaStream
 
 
 def pack(words: Sequence[int]) -> Any:
-    """Arguments of up to 64 bits for cuLaunchKernel: pointers to the values, which follow."""
+    """Return cuLaunchKernel's `kernelParams` for arguments of up to 64 bits each.
+
+    It is one array: a pointer to each value, and then the values.
+    """
     count = len(words)
     packed = (ctypes.c_uint64 * (2 * count))()
     first_value = ctypes.addressof(packed) + 8 * count
@@ -19,6 +22,8 @@ def pack(words: Sequence[int]) -> Any:
 
 
 class Module:
+    """A cubin or PTX image that is loaded on a GPU."""
+
     def __init__(self, context: Context, image: bytes) -> None:
         self._cu = cu = context.driver
         context.bind()
@@ -36,5 +41,6 @@ class Module:
         arguments: Any,
         stream: CudaStream,
     ) -> None:
+        """Enqueue a kernel of this module, with `arguments` from `pack`."""
         address = ctypes.addressof(arguments)
         self._cu.cuLaunchKernel(function, *grid, *block, shared_bytes, stream.handle, address, 0)

@@ -14,24 +14,27 @@ _HEADERS = "cudart", "cccl", "nvcc"
 
 
 class Nvrtc:
+    """Compiles CUDA C for one compute capability, through the cache on disk."""
+
     def __init__(self, capability: int) -> None:
         self.path = library.open_library("nvrtc")[1]
         self._nvrtc = nvrtc = Checked(library.import_extra("cuda.bindings.nvrtc"))
         self.version = "{}.{}".format(*nvrtc.nvrtcVersion())
         known = nvrtc.nvrtcGetSupportedArchs()
-        self._as_ptx = capability not in known  # the driver compiles PTX for a newer card
+        self._as_ptx = capability not in known  # the driver compiles PTX for a newer GPU
         older = max((arch for arch in known if arch <= capability), default=capability)
         self._target = f"compute_{older}" if self._as_ptx else f"sm_{capability}"
         self._disk = DiskCache("cubins", self.version, self.path, os.path.getsize(self.path))
 
     def compile(self, source: str) -> bytes:
+        """Return a cubin, or PTX for a GPU that this NVRTC does not know."""
         options = self._options(source)
         if _INCLUDE.search(source):  # a header may have changed
             return self._compile(source, options)[0]
         return self._disk.get(f"{options}\n{source}", lambda: self._compile(source, options)[0])
 
     def resources(self, source: str) -> str:
-        """The assembler's report of each kernel's registers and spills."""
+        """Return the assembler's report of each kernel's registers and spills."""
         return self._compile(source, [*self._options(source), b"--ptxas-options=-v"])[1]
 
     def _options(self, source: str) -> list[bytes]:
@@ -44,7 +47,7 @@ class Nvrtc:
         return options
 
     def _compile(self, source: str, options: list[bytes]) -> tuple[bytes, str]:
-        """The code, and the log."""
+        """Return the code and the compiler's log."""
         nvrtc = self._nvrtc
         program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
         try:

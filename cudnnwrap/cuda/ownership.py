@@ -1,4 +1,4 @@
-"""Gives each native object one owner, and destroys it without disturbing other work on the card.
+"""Gives each native object one owner, and destroys it without disturbing other work on the GPU.
 
 A finalizer can run at any moment, such as in the middle of another library's graph capture. A wait
 for the whole device would invalidate that capture, so a finalizer waits only for our own work.
@@ -19,6 +19,7 @@ from cudnnwrap.base.lifetime import Finalizer
 from cudnnwrap.cuda.bindings.driver import Checked
 
 Destructor = Callable[[int], object]
+"""Destroys the native object whose address or handle it is given."""
 
 _capture_lock = process_lock()
 _postponed: deque[Callable[[], None]] = deque()
@@ -34,8 +35,15 @@ def capture_lock() -> Iterator[None]:
         yield
 
 
+def destroy_nothing(value: int) -> None:
+    """The destructor of an owner that only keeps its parents alive."""
+
+
 class Owned:
-    """A native object, which ctypes accepts as an argument. It is destroyed before its parents."""
+    """Owns a native object, and destroys it once: when closed, or else when dropped.
+
+    ctypes accepts it as an argument. It keeps `parents` alive until the object is destroyed.
+    """
 
     def __init__(self, value: Any, destroy: Destructor, *parents: object) -> None:
         self.value = int(value)
@@ -44,7 +52,7 @@ class Owned:
 
     @classmethod
     def create(cls, create: Callable[..., None], destroy: Destructor, *arguments: Any) -> Self:
-        """From a function whose first argument receives the object."""
+        """Call a C function that returns the new object through its first argument."""
         value = ctypes.c_void_p()
         create(ctypes.byref(value), *arguments)
         return cls(value.value, destroy)
@@ -69,16 +77,17 @@ class LibraryHandle(Owned):
         destroy_postponed()
 
 
-class _NotYet(Exception):
+class _RetryLater(Exception):
     """Raised by a destructor that must be tried again later."""
 
 
 def _destroy(destroy: Destructor, value: int, pid: int, parents: object = None) -> None:
+    """Run a destructor, except in a forked child. `parents` is only held until then."""
     if pid != os.getpid():
         return
     try:
         destroy(value)
-    except _NotYet:
+    except _RetryLater:
         _postponed.append(partial(_destroy, destroy, value, pid, parents))
     except LibraryError:
         pass  # a broken context has already raised from the user's call
@@ -96,7 +105,7 @@ def destroy_postponed() -> None:
 
 
 class PrimaryContext:
-    """One reference to a card's primary context, which other CUDA libraries share."""
+    """One reference to a GPU's primary context, which other CUDA libraries share."""
 
     def __init__(self, driver: Checked, device: Any) -> None:
         self._cu, self._pid = driver, os.getpid()
@@ -111,11 +120,14 @@ class PrimaryContext:
         self._cu.cuCtxSetCurrent(self.native)
 
     def at_once(self, destroy: Destructor) -> Destructor:
-        """A destructor for what CUDA itself keeps until pending work is done."""
-        return partial(self._interrupt, destroy)
+        """Wrap a destructor that need not wait, since CUDA keeps the object for pending work."""
+        return partial(self._destroy_in_context, destroy)
 
-    def _interrupt(self, destroy: Destructor, value: int) -> None:
-        """Leaves the thread as it was: it may be working on another card, or capturing."""
+    def _destroy_in_context(self, destroy: Destructor, value: int) -> None:
+        """Run a destructor in this context, then restore the thread's context and capture mode.
+
+        A finalizer may interrupt a thread that is working on another GPU, or capturing.
+        """
         cu = self._cu
         context = cu.cuCtxGetCurrent()
         try:
@@ -130,16 +142,16 @@ class PrimaryContext:
 
 
 class PendingWork:
-    """Where one handler's work may still be running."""
+    """The streams and events that cover all of one handler's unfinished work."""
 
     def __init__(self, driver: Checked, primary: PrimaryContext) -> None:
         self._cu, self._primary = driver, primary
         self._streams: set[int] = set()
         self.events: set[Owned] = set()
-        """The ends of its work on streams that cannot be asked: borrowed and destroyed ones."""
+        """The ends of its work on streams that cannot be queried: borrowed and destroyed ones."""
 
     def own_stream(self, handle: Any) -> Owned:
-        """The owner of a new stream, whose work is waited for even after it is dropped."""
+        """Return the owner of a new stream, whose work is waited for even after it is dropped."""
         self._streams.add(int(handle))
         return Owned(handle, self._primary.at_once(self._destroy_stream))
 
@@ -154,7 +166,7 @@ class PendingWork:
                 self._cu.cuStreamDestroy(handle)
 
     def record(self, stream: int, timed: bool = False) -> Owned:
-        """A new event, at the end of a stream's work so far."""
+        """Return a new event, at the end of a stream's work so far."""
         cu = self._cu
         flags = 0 if timed else cu.module.CUevent_flags.CU_EVENT_DISABLE_TIMING.value
         event = Owned(cu.cuEventCreate(flags), self._primary.at_once(cu.cuEventDestroy))
@@ -170,14 +182,14 @@ class PendingWork:
         return bool(self._cu.cuStreamIsCapturing(stream).value)
 
     def when_idle(self, destroy: Destructor) -> Destructor:
-        """A destructor for what pending work may still need."""
+        """Wrap a destructor to wait first for the pending work, which may need the object."""
         return self._primary.at_once(partial(self._wait_and_destroy, destroy))
 
     def _wait_and_destroy(self, destroy: Destructor, value: int) -> None:
         with capture_lock():
             with suppress(LibraryError):
                 if any(map(self.is_capturing, list(self._streams))):  # a wait would break that
-                    raise _NotYet
+                    raise _RetryLater
                 for event in list(self.events):
                     self._cu.cuEventSynchronize(event.value)
                     self.events.discard(event)

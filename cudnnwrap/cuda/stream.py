@@ -7,8 +7,8 @@ from cudnnwrap.base.enums import StreamPriority
 from cudnnwrap.base.errors import ArgumentError, LibraryError
 from cudnnwrap.cuda.bindings.driver import NOT_READY
 from cudnnwrap.cuda.context import Context
-from cudnnwrap.cuda.ownership import Owned, capture_lock
-from cudnnwrap.runtime.stream import BranchPlacement, Event, Stream, Streams, Task
+from cudnnwrap.cuda.ownership import Owned, capture_lock, destroy_nothing
+from cudnnwrap.runtime.stream import BranchPlacement, Event, Stream, StreamFactory, Task
 
 HOST_ARRAYS: set[int] = set()
 """The ids of arrays over managed memory that the host may not touch while any kernel runs."""
@@ -17,15 +17,15 @@ HOST_ARRAYS: set[int] = set()
 class CudaEvent(Event):
     def __init__(self, stream: "CudaStream", timed: bool) -> None:
         super().__init__(stream)
-        self._context = context = stream.context
+        self._context = context = stream._context
         context.bind()
-        self.native = context.pending.record(stream.handle, timed)
+        self._native = context.pending.record(stream.handle, timed)
 
     @property
     def done(self) -> bool:
         self._context.bind()
         try:
-            self._context.driver.cuEventQuery(self.native.value)
+            self._context.driver.cuEventQuery(self._native.value)
         except LibraryError as error:
             if error.status != NOT_READY:
                 raise
@@ -34,25 +34,25 @@ class CudaEvent(Event):
 
     def sync(self) -> None:
         self._context.bind()
-        self._context.driver.cuEventSynchronize(self.native.value)
+        self._context.driver.cuEventSynchronize(self._native.value)
 
     def _seconds_until(self, other: "CudaEvent") -> float:
         cu = self._context.driver
-        return float(cu.cuEventElapsedTime(self.native.value, other.native.value)) / 1000
+        return float(cu.cuEventElapsedTime(self._native.value, other._native.value)) / 1000
 
 
 class CudaStream(Stream):
     def __init__(self, context: Context, native: Owned, priority: StreamPriority) -> None:
         super().__init__(priority)
-        self.context, self._native, self.handle = context, native, native.value
+        self._context, self._native, self.handle = context, native, native.value
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.handle
 
     def run(self, task: Task) -> None:
-        self.context.bind()
+        self._context.bind()
         task(self)
-        if HOST_ARRAYS and not self.context.pending.is_capturing(self.handle):
+        if HOST_ARRAYS and not self._context.pending.is_capturing(self.handle):
             self.sync()
 
     def mark(self, timed: bool = False) -> Event:
@@ -60,32 +60,29 @@ class CudaStream(Stream):
 
     def sync(self) -> None:
         if not self.closed:
-            self.context.bind()
-            self.context.driver.cuStreamSynchronize(self.handle)
+            self._context.bind()
+            self._context.driver.cuStreamSynchronize(self.handle)
 
-    def chain(self, tasks: Sequence[Task], placements: Sequence[BranchPlacement] = ()) -> Task:
+    def _build_graph(self, tasks: Sequence[Task], placements: Sequence[BranchPlacement]) -> Task:
         if not tasks:
             return lambda stream: None
-        cu, context = self.context.driver, self.context
-        own = CudaStreams(context).create(self.priority)  # a borrowed one may not allow capture
-        side = (
-            CudaStreams(context).create(self.priority)
-            if any(t.on_side_branch for t in placements)
-            else own
-        )
+        cu, context = self._context.driver, self._context
+        placements = placements or [BranchPlacement(False, None)] * len(tasks)
+        # Capture on new streams, since this one may be borrowed and not allow it.
+        main = side = CudaStreams(context).create(self.priority)
+        if any(placement.on_side_branch for placement in placements):
+            side = CudaStreams(context).create(self.priority)
         with capture_lock():
             # Relaxed, since a library may load a kernel or allocate on its first use.
             mode = cu.module.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-            cu.cuStreamBeginCapture(own.handle, mode)
+            cu.cuStreamBeginCapture(main.handle, mode)
             try:
-                _enqueue(
-                    tasks, placements or [BranchPlacement(False, None)] * len(tasks), own, side
-                )
+                _enqueue(tasks, placements, main, side)
             except BaseException:
                 with suppress(LibraryError):
-                    cu.cuGraphDestroy(cu.cuStreamEndCapture(own.handle))
+                    cu.cuGraphDestroy(cu.cuStreamEndCapture(main.handle))
                 raise
-            graph = cu.cuStreamEndCapture(own.handle)
+            graph = cu.cuStreamEndCapture(main.handle)
         try:
             # The tasks own the kernels and plans that the graph launches.
             executable = cu.cuGraphInstantiate(graph, 0)
@@ -95,22 +92,25 @@ class CudaStream(Stream):
         return lambda stream: cu.cuGraphLaunch(owned.value, stream.handle)
 
     def _wait(self, event: Event) -> None:
-        if isinstance(event, CudaEvent):  # any other is done
-            self.context.bind()
-            self.context.driver.cuStreamWaitEvent(self.handle, event.native.value, 0)
+        if isinstance(event, CudaEvent):  # an event of the CPU is always done
+            self._context.bind()
+            self._context.driver.cuStreamWaitEvent(self.handle, event._native.value, 0)
 
     def _release(self) -> None:
         self._native.close()
 
 
 class _BorrowedStream(CudaStream):
-    """Its owner may capture or destroy it at any time, so an event marks where our work ends."""
+    """Another library's stream.
+
+    That library may capture or destroy it at any time, so an event marks where our work ends.
+    """
 
     _end: Owned | None = None
 
     def run(self, task: Task) -> None:
         super().run(task)
-        pending = self.context.pending
+        pending = self._context.pending
         if not pending.is_capturing(self.handle):
             previous, self._end = self._end, pending.record(self.handle)
             pending.events.add(self._end)
@@ -123,7 +123,10 @@ class _BorrowedStream(CudaStream):
 def _enqueue(
     tasks: Sequence[Task], placements: Sequence[BranchPlacement], main: Stream, side: Stream
 ) -> None:
-    """In a capture, events become the graph's edges. The side stream must fork and join again."""
+    """Enqueue the tasks on two streams that are being captured, where events become edges.
+
+    The side stream forks from the main one and must join it again, even after an error.
+    """
     awaited = {placement.after for placement in placements}
     events: dict[int, Event] = {}
     if side is not main:
@@ -143,7 +146,7 @@ def _enqueue(
             main.wait(side.mark())
 
 
-class CudaStreams(Streams):
+class CudaStreams(StreamFactory):
     def __init__(self, context: Context) -> None:
         self._context = context
 
@@ -152,8 +155,8 @@ class CudaStreams(Streams):
         context.bind()
         # Non-blocking, so that other libraries' use of the legacy stream never meets ours.
         flags = cu.module.CUstream_flags.CU_STREAM_NON_BLOCKING.value
-        rank = cu.cuCtxGetStreamPriorityRange()[1] if priority is StreamPriority.HIGH else 0
-        native = context.pending.own_stream(cu.cuStreamCreateWithPriority(flags, rank))
+        level = cu.cuCtxGetStreamPriorityRange()[1] if priority is StreamPriority.HIGH else 0
+        native = context.pending.own_stream(cu.cuStreamCreateWithPriority(flags, level))
         return CudaStream(context, native, priority)
 
     def borrow(self, handle: int, owner: object) -> Stream:
@@ -164,4 +167,4 @@ class CudaStreams(Streams):
         priority = (
             StreamPriority.HIGH if cu.cuStreamGetPriority(handle) < 0 else StreamPriority.NORMAL
         )
-        return _BorrowedStream(context, Owned(handle, int, owner), priority)
+        return _BorrowedStream(context, Owned(handle, destroy_nothing, owner), priority)

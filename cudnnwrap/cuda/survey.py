@@ -15,59 +15,77 @@ from cudnnwrap.cuda.nvrtc import Nvrtc
 
 
 def _dotted(version: int, major: int, minor: int) -> str:
+    """Format a version number in which `major` and `minor` are the weights of those two parts."""
     return f"{version // major}.{version % major // minor}.{version % minor}"
 
 
 def driver_version(context: Context) -> str:
-    """The newest CUDA that the driver can run."""
+    """Return the newest CUDA that the driver can run."""
     return _dotted(context.driver.cuDriverGetVersion(), 1000, 10).rpartition(".")[0]
 
 
 def version_of(library: Library) -> str:
+    """Return the version of cuDNN, cuBLASLt or cuRAND, such as "9.1.0"."""
     if hasattr(library, "cudnnGetVersion"):
         version = library.cudnnGetVersion()
         return _dotted(version, 10000 if version >= 90000 else 1000, 100)
     if hasattr(library, "cublasLtGetVersion"):
         return _dotted(library.cublasLtGetVersion(), 10000, 100)
-    library.curandGetVersion(value := ctypes.c_int())
+    value = ctypes.c_int()
+    library.curandGetVersion(value)
     return _dotted(value.value, 1000, 100)
 
 
 @dataclass
 class Survey:
-    """What `survey` found."""
+    """What `survey` found.
+
+    Attributes:
+        driver: the newest CUDA that the driver can run, or why there is no driver.
+        devices: a line for each GPU, with its name, architecture and memory.
+        libraries: the version and the path of each library that was found, by name.
+        problems: a line for each, which names its fix. A machine with no NVIDIA GPU has none.
+    """
 
     driver: str = ""
-    """The newest CUDA that it can run, or why there is none."""
     devices: list[str] = field(default_factory=list)
     libraries: dict[str, tuple[str, str]] = field(default_factory=dict)
-    """The version and the path of each one that was found."""
     problems: list[str] = field(default_factory=list)
-    """Each names its fix. A machine with no NVIDIA card has none."""
 
 
 def survey() -> Survey:
-    """Look at the driver, the cards and the libraries, as `cudnnwrap doctor` does."""
-    found, majors = Survey(), {}
-    has_card = _survey_cards(found)
+    """Report the NVIDIA driver, GPUs and libraries, as `cudnnwrap doctor` does.
+
+    It needs no handler. What is missing or does not match is listed rather than raised.
+
+    Returns:
+        A `Survey`, with `driver`, `devices`, `libraries` and `problems`.
+    """
+    found, cuda_versions = Survey(), {}
+    has_gpu = _survey_gpus(found)
     with suppress(ImportError):
         version = _metadata().version("cuda-bindings")
-        found.libraries["cuda-bindings"], majors["cuda-bindings"] = (version, ""), version
+        found.libraries["cuda-bindings"] = version, ""
+        cuda_versions["cuda-bindings"] = version
     for name, describe in _LIBRARIES.items():
         try:
             version, path, built_for = describe()
         except (DeviceError, OSError, AttributeError) as error:
-            found.problems += [str(error)] * has_card
+            if has_gpu:
+                found.problems.append(str(error))
             continue
         found.libraries[name] = version, path
-        majors |= {name: built_for} if built_for else {}
-    if has_card:
-        found.problems += _mismatches(found, {n: int(v.split(".")[0]) for n, v in majors.items()})
+        if built_for:
+            cuda_versions[name] = built_for
+    if has_gpu:
+        majors = {name: int(version.split(".")[0]) for name, version in cuda_versions.items()}
+        found.problems += _mismatches(found, majors)
     found.problems = list(dict.fromkeys(found.problems))
     return found
 
 
-def _survey_cards(found: Survey) -> bool:
+def _survey_gpus(found: Survey) -> bool:
+    """Fill in the driver and the devices, and return whether the machine may have a GPU."""
     try:
         first = Context(0)
         found.driver = f"CUDA {driver_version(first)}"
@@ -112,15 +130,15 @@ _LIBRARIES: dict[str, Callable[[], tuple[str, str, str]]] = {
 
 
 def _mismatches(found: Survey, majors: dict[str, int]) -> Iterator[str]:
+    """Yield a message for each conflict of versions. `majors` holds each library's CUDA."""
     if len(set(majors.values())) > 1:
         listed = ", ".join(f"{name} {major}" for name, major in majors.items())
         yield (
             f"the libraries are for different CUDA versions ({listed}); "
             f"in a new environment, {INSTALL_HINT}"
         )
-    if found.devices and (newest := max(majors.values(), default=0)) > float(
-        found.driver.split()[1]
-    ):
+    newest = max(majors.values(), default=0)
+    if found.devices and newest > float(found.driver.removeprefix("CUDA ")):
         yield (
             f"the driver runs {found.driver}, and the libraries need CUDA {newest}; "
             "update the driver, or use the cuda12 extra in a new environment"
@@ -136,5 +154,5 @@ def _mismatches(found: Survey, majors: dict[str, int]) -> Iterator[str]:
 
 
 def _metadata() -> Any:
-    """Slow to import, and seldom needed."""
+    """Import `importlib.metadata`, which is slow to import and seldom needed."""
     return importlib.import_module("importlib.metadata")

@@ -15,7 +15,7 @@ _DECODING_ERRORS = (
     *(AttributeError, LookupError, struct.error, Image.DecompressionBombError),
 )
 """Each of Pillow's decoders has its own way to report damage."""
-_PROGRAMS = "EPS", "IPTC"
+_EXECUTABLE_FORMATS = "EPS", "IPTC"
 """Pillow hands EPS to Ghostscript, and IPTC may wrap any format."""
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -27,23 +27,35 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 """By EXIF orientation."""
-_HOLD_ORIENTATION = "exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"
+_ORIENTATION_KEYS = "exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"
+"""The entries of `Image.info` that can hold an orientation, which must not be applied twice."""
 _DEEP_JPEG2000 = re.compile(rb"\xff\x4f\xff\x51.{38}[\x08-\x25\x88-\xa5]", re.DOTALL)
 """A SIZ marker whose Ssiz is above 8 bits. Pillow does not tell this format's depth."""
 _HEADER_BYTES = 1 << 16
+"""How much of a JPEG 2000 file is searched for that marker."""
+_TIFF_SIGNED, _TIFF_WHITE_IS_ZERO, _TIFF_PLANAR, _TIFF_UNCOMPRESSED = 2, 0, 2, 1
 
 
 def open_image(
     image: Image.Image | str | os.PathLike[str], *, depth: int | None = None
 ) -> Image.Image:
-    """A picture, or the one in a file, decoded and the right way up. It needs no handler.
+    """Return a picture as a decoded PIL image, turned as its EXIF data says. It needs no handler.
 
-    The mode is L, RGB, RGBA where there is transparency, or F (0 to 1) for deeper grey.
+    The mode is L, RGB, RGBA where there is transparency, or F (0 to 1) for grey of over 8 bits.
 
     Args:
         image: a PIL image or a path.
-        depth: 8 reduces a deeper picture to 8 bits a channel. Without it, deeper colour is
-            refused, since Pillow would drop its lower bits.
+        depth: 8 reduces a deeper picture to 8 bits a channel. Without it, deeper colour is refused,
+            since Pillow would drop its lower bits.
+
+    Raises:
+        ArgumentError: the file is missing, damaged or too large, or Pillow would misread it.
+
+    Example:
+        >>> cw.to_image(np.zeros((3, 2, 4))).save("black.png")
+        >>> picture = cw.open_image("black.png")
+        >>> picture.mode, picture.size
+        ('RGB', (4, 2))
     """
     if not isinstance(image, (Image.Image, str, os.PathLike)):
         raise ArgumentTypeError(f"a picture must be a PIL image or a path; got {type(image)}")
@@ -53,7 +65,7 @@ def open_image(
         if isinstance(image, Image.Image):
             return _in_plain_mode(_decoded(image, depth), depth)
         with Image.open(image) as opened:
-            if opened.format in _PROGRAMS:
+            if opened.format in _EXECUTABLE_FORMATS:
                 raise ValueError(f"it is {opened.format}, which could run a program; convert it")
             return _in_plain_mode(_decoded(opened, depth), depth)
     except (MemoryError, *_DECODING_ERRORS) as error:
@@ -63,7 +75,7 @@ def open_image(
 
 
 def _decoded(image: Any, depth: int | None) -> Image.Image:
-    """An upright copy."""
+    """Load the pixels, and return an upright copy."""
     if getattr(image, "tile", None):  # a file that is not yet loaded
         if mode := _misread_mode(image):
             raise ValueError(f"Pillow misreads {mode}; save it as PNG or as a plain unsigned TIFF")
@@ -81,16 +93,19 @@ def _decoded(image: Any, depth: int | None) -> Image.Image:
             image.filename = name
     # Not `exif_transpose`, which writes all EXIF data anew, and fails at any odd entry.
     try:
-        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation))
+        transpose = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation))
     except (SyntaxError, ValueError, struct.error):  # viewers too show it as it is stored
-        turn = None
-    upright: Image.Image = image.copy() if turn is None else image.transpose(turn)
-    for key in _HOLD_ORIENTATION if turn is not None else ():
+        transpose = None
+    upright: Image.Image = image.copy() if transpose is None else image.transpose(transpose)
+    if transpose is None:
+        return upright
+    for key in _ORIENTATION_KEYS:
         upright.info.pop(key, None)
     return upright
 
 
 def _is_deep(image: Image.Image) -> bool:
+    """Whether Pillow holds it as grey of more than 8 bits."""
     return image.mode == "F" or image.mode.startswith("I")
 
 
@@ -101,12 +116,13 @@ def _misread_mode(image: Any) -> str | None:
     if image.format != "TIFF":
         return None
     tag, tags = ExifTags.Base, image.tag_v2
-    bits, is_compressed = max(tags.get(tag.BitsPerSample, [1])), tags.get(tag.Compression, 1) != 1
-    if bits == 8 and 2 in tags.get(tag.SampleFormat, ()):
+    bits = max(tags.get(tag.BitsPerSample, [1]))
+    is_compressed = tags.get(tag.Compression, _TIFF_UNCOMPRESSED) != _TIFF_UNCOMPRESSED
+    if bits == 8 and _TIFF_SIGNED in tags.get(tag.SampleFormat, ()):
         return "signed 8-bit TIFF"
-    if bits > 8 and tags.get(tag.PhotometricInterpretation) == 0:
+    if bits > 8 and tags.get(tag.PhotometricInterpretation) == _TIFF_WHITE_IS_ZERO:
         return f"{bits}-bit WhiteIsZero TIFF"
-    if bits > 8 and tags.get(tag.PlanarConfiguration) == 2 and not is_compressed:
+    if bits > 8 and tags.get(tag.PlanarConfiguration) == _TIFF_PLANAR and not is_compressed:
         return f"{bits}-bit planar TIFF"
     if image.mode in ("I", "F") and tags.prefix == b"MM" and is_compressed:
         return f"compressed big-endian {bits}-bit {'float' if image.mode == 'F' else 'signed'} TIFF"
@@ -134,6 +150,7 @@ def _loses_bits(image: Any) -> bool:
 
 
 def _in_plain_mode(image: Image.Image, depth: int | None) -> Image.Image:
+    """Convert to mode L, RGB, RGBA or F."""
     if not _is_deep(image):
         grey = Image.getmodebase(image.mode) == "L"
         mode = "RGBA" if image.has_transparency_data else "L" if grey else "RGB"
@@ -144,5 +161,5 @@ def _in_plain_mode(image: Image.Image, depth: int | None) -> Image.Image:
             f"this picture of mode {image.mode} has values outside 0 to {white}, so its scale "
             "is unknown; scale np.asarray(image) yourself"
         )
-    shares = np.divide(pixels, white, dtype=np.float32)
-    return Image.fromarray(np.rint(shares * 255).astype(np.uint8) if depth == 8 else shares)
+    fractions = np.divide(pixels, white, dtype=np.float32)
+    return Image.fromarray(np.rint(fractions * 255).astype(np.uint8) if depth == 8 else fractions)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,42 +11,65 @@ from cudnnwrap.base.descriptors import Array, TensorDescriptor, require_descript
 from cudnnwrap.base.enums import DataType, MemoryKind
 from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from cudnnwrap.runtime.exchange import ExportedArray
-from cudnnwrap.runtime.pool import Lease
+from cudnnwrap.runtime.pool import Allocation
 from cudnnwrap.runtime.runtime import Runtime, Work
 from cudnnwrap.runtime.stream import Stream
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
 
 class Buffer:
-    """Bytes on a device, from `Handler.allocate`. A descriptor gives them a meaning."""
+    """Untyped bytes on a device, from `Handler.allocate` or `Handler.buffer`.
+
+    A descriptor gives them a meaning. The memory returns to the handler's pool when the buffer is
+    dropped or closed.
+
+    Attributes:
+        address: of the first byte, as a pointer of the device.
+        nbytes: the size.
+
+    Example:
+        >>> x = cw.TensorDescriptor((2, 2))
+        >>> buffer = cw.current_handler().allocate(x.nbytes)
+        >>> buffer.write([[1, 2], [3, 4]], x)
+        >>> buffer.read(x.transpose()).tolist()
+        [[1.0, 3.0], [2.0, 4.0]]
+    """
 
     __slots__ = ("_lease", "address", "nbytes", "runtime")
 
-    def __init__(self, runtime: Runtime, lease: Lease, address: int, nbytes: int) -> None:
+    def __init__(self, runtime: Runtime, allocation: Allocation, address: int, nbytes: int) -> None:
         self.runtime, self.address, self.nbytes = runtime, address, nbytes
-        self._lease: Lease | None = lease
+        self._lease: Allocation | None = allocation
 
     @property
-    def lease(self) -> Lease:
-        """For the backends: the claim on the pool's block. It raises once this is closed."""
+    def lease(self) -> Allocation:
+        """The pool's allocation that holds the bytes. It raises once the buffer is closed."""
         if self._lease is None:
             raise StateError("this buffer is closed")
         return self._lease
 
     @property
     def memory(self) -> MemoryKind:
-        """Where the bytes lie: on the device, pinned on the host, or unified."""
+        """Where the bytes are stored: on the device, pinned on the host, or unified."""
         return self.lease.block.kind
 
     @property
     def host(self) -> Array:
-        """The bytes themselves, for a backend or a kind of memory that the host can address."""
+        """The bytes as an array, in memory that the host can address. It waits for nothing."""
         block = self.lease.block
         assert block.host is not None
         start = self.address - block.address
         return block.host[start : start + self.nbytes]
 
     def slice(self, offset: int, nbytes: int | None = None) -> "Buffer":
-        """A part of this buffer, in bytes. It shares the memory and keeps it alive."""
+        """Return a buffer that shares a part of this one's memory, and keeps it alive.
+
+        Args:
+            offset: where the part starts, in bytes.
+            nbytes: its size; by default, all the rest.
+        """
         offset = integer(offset, "offset", least=0)
         nbytes = max(self.nbytes - offset, 0) if nbytes is None else integer(nbytes, "nbytes", 0)
         if offset + nbytes > self.nbytes:
@@ -56,7 +79,11 @@ class Buffer:
         return Buffer(self.runtime, self.lease, self.address + offset, nbytes)
 
     def read(self, descriptor: TensorDescriptor) -> Array:
-        """The described tensor as a new NumPy array. Waits for the buffer's last writer."""
+        """Wait for the buffer's last writer, and return its values as a new row-major array.
+
+        Args:
+            descriptor: the shape, type and layout of the values, from the buffer's start.
+        """
         runtime, nbytes = self.runtime, require_descriptor(descriptor, "descriptor").nbytes
         block = require_buffer(self, runtime, nbytes, "read: the buffer").block
         runtime.check_not_capturing("reading a buffer")
@@ -73,8 +100,15 @@ class Buffer:
                 runtime.submit(Work(runtime, download, (self.lease,), ()))
         return np.require(descriptor.view(raw), requirements="C")
 
-    def write(self, array: Any, descriptor: TensorDescriptor) -> None:
-        """Copy an array in, laid out as described. The array may be changed at once."""
+    def write(self, array: "ArrayLike", descriptor: TensorDescriptor) -> None:
+        """Copy values to the start of the buffer, after the work that is already enqueued on it.
+
+        Args:
+            array: values of the descriptor's shape, which may be changed as soon as this returns.
+                They are converted to its type, which must hold them exactly unless it is a
+                floating-point or complex one.
+            descriptor: how to lay them out, with no gaps or overlaps.
+        """
         runtime, nbytes = self.runtime, require_descriptor(descriptor, "descriptor").nbytes
         block = require_buffer(self, runtime, nbytes, "write: the buffer").block
         runtime.check_open()
@@ -89,7 +123,7 @@ class Buffer:
             for event in block.uses():
                 event.sync()
             descriptor.view(self.host)[...] = values
-            with runtime.lock:  # or a running plan could count this write without having seen it
+            with runtime.lock:  # or a running plan could see the new count with the old values
                 block.writes += 1
         elif nbytes:
             raw = values.transpose(descriptor.order).ravel().view(np.uint8)
@@ -97,23 +131,39 @@ class Buffer:
             runtime.submit(Work(runtime, upload, (), (self.lease,)))
 
     def copy_from(self, source: "Buffer", stream: Stream | None = None) -> None:
-        """Enqueue a copy of all of `source` to the start of this buffer."""
+        """Enqueue a copy of all of `source` to the start of this buffer.
+
+        Args:
+            source: a buffer of the same handler and any kind of memory, which is no larger than
+                this one and does not overlap it.
+            stream: where the copy runs; by default, on the current stream.
+        """
         runtime = self.runtime
-        read, nbytes = require_buffer(source, runtime, 0, "copy_from: the source"), source.nbytes
+        read = require_buffer(source, runtime, 0, "copy_from: the source")
+        nbytes = source.nbytes
         written = require_buffer(self, runtime, nbytes, "copy_from: the target")
         if abs(self.address - source.address) < nbytes:
             raise ArgumentError("copy_from: the source and the target overlap")
         if stream is None and not runtime.asynchronous and (stream := runtime.free_stream()):
+            # A fast path for the CPU, which has nothing to order. Every jitted call takes it.
             written.block.check_writable()
-            with runtime.lock:  # there is nothing to order, and every jitted call comes this way
+            with runtime.lock:
                 runtime.memory.copy(self.address, source.address, nbytes, stream)
                 written.block.writes += 1
         elif nbytes:
             copy = partial(runtime.memory.copy, self.address, source.address, nbytes)
-            runtime.submit(Work(runtime, copy, (read,), (written,)), stream and runtime.own(stream))
+            if stream is not None:
+                runtime.require_own_stream(stream)
+            runtime.submit(Work(runtime, copy, (read,), (written,)), stream)
 
     def fill(self, value: float = 0, dtype: DataType = DataType.UINT8) -> None:
-        """Enqueue setting the whole buffer, as elements of `dtype`, to one value."""
+        """Enqueue setting every element of the buffer to one value.
+
+        Args:
+            value: the number.
+            dtype: the type of the elements. The buffer's size and address must be multiples of its
+                size.
+        """
         pattern = converted(value, DataType.require(dtype, "dtype"))
         if pattern.shape:
             raise ShapeError(
@@ -126,15 +176,29 @@ class Buffer:
         Work(self.runtime, fill if count else lambda stream: None, (), (self.lease,))()
 
     def view(self, descriptor: TensorDescriptor) -> ExportedArray:
-        """The described tensor for another library, with no copy. It keeps the memory alive."""
+        """Return an object through which another library shares the memory, and keeps it alive.
+
+        It offers DLPack and `__cuda_array_interface__`, and works with `np.asarray` where the host
+        can address the memory.
+
+        Args:
+            descriptor: the shape, type and layout that the other library sees.
+
+        Example:
+            >>> x = cw.TensorDescriptor((2,))
+            >>> buffer = cw.current_handler().buffer([1, 2], x)
+            >>> np.asarray(buffer.view(x))[0] = 5
+            >>> buffer.read(x).tolist()
+            [5.0, 2.0]
+        """
         nbytes = require_descriptor(descriptor, "descriptor").nbytes
-        lease = require_buffer(self, self.runtime, nbytes, "view: the buffer")
+        allocation = require_buffer(self, self.runtime, nbytes, "view: the buffer")
         if self.address % descriptor.dtype.itemsize:
             raise ArgumentError(f"view: this slice does not start at a whole {descriptor.dtype}")
-        return ExportedArray(self.runtime, lease, self.address, descriptor)
+        return ExportedArray(self.runtime, allocation, self.address, descriptor)
 
     def close(self) -> None:
-        """Give the memory back, as soon as no slice or graph needs it."""
+        """Return the memory to the pool, as soon as no slice, view or graph needs it."""
         self._lease = None
 
     def __repr__(self) -> str:
@@ -143,27 +207,37 @@ class Buffer:
 
 
 class BorrowedBuffer(Buffer):
-    """Another library's array, from `Handler.borrow`, with the `descriptor` that it has there."""
+    """A buffer over another library's array, from `Handler.borrow`.
+
+    Attributes:
+        descriptor: the shape, type and layout of that array.
+    """
 
     __slots__ = ("descriptor",)
 
-    def __init__(self, runtime: Runtime, lease: Lease, descriptor: TensorDescriptor) -> None:
-        super().__init__(runtime, lease, lease.block.address, descriptor.nbytes)
+    def __init__(
+        self, runtime: Runtime, allocation: Allocation, descriptor: TensorDescriptor
+    ) -> None:
+        super().__init__(runtime, allocation, allocation.block.address, descriptor.nbytes)
         self.descriptor = descriptor
 
 
 def addresses(buffers: Iterable[Buffer]) -> list[int | None]:
-    """As part of a key, which a closed buffer never matches."""
+    """Return the buffers' addresses for a cache key, with None for a closed buffer."""
     return [buffer._lease and buffer.address for buffer in buffers]  # type: ignore[misc]
 
 
 def allocate(runtime: Runtime, nbytes: int, kind: MemoryKind | None = None) -> Buffer:
-    lease = runtime.take(nbytes, kind)
-    return Buffer(runtime, lease, lease.block.address, nbytes)
+    """Return a buffer from the pool, without checking the arguments."""
+    allocation = runtime.allocate(nbytes, kind)
+    return Buffer(runtime, allocation, allocation.block.address, nbytes)
 
 
-def require_buffer(buffer: Buffer, runtime: Runtime, nbytes: int, role: str) -> Lease:
-    """Refuse anything but an open buffer of this handler with room for `nbytes`."""
+def require_buffer(buffer: Buffer, runtime: Runtime, nbytes: int, role: str) -> Allocation:
+    """Return the allocation of an open buffer of this handler that has `nbytes`, or raise.
+
+    `role` is what an error calls the buffer.
+    """
     if not isinstance(buffer, Buffer):
         raise ArgumentTypeError(
             f"{role} must be a Buffer, from allocate() or buffer(); got {type(buffer).__name__}"

@@ -1,11 +1,12 @@
-"""DLPack capsules, both ways.
+"""Makes and consumes DLPack capsules.
 
-NumPy makes and consumes the capsules, on arrays that are never read, and the device and the type
-are then put right in place. That leaves the deleters, which may run on any thread and at exit,
-to NumPy's C code.
+NumPy does both, on arrays that only claim to be on the host and are never read. The true device and
+type are patched into the capsule. That leaves the deleters, which may run on any thread and at
+exit, to NumPy's C code.
 """
 
 import ctypes
+import math
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
@@ -17,13 +18,13 @@ from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ArgumentError
 
 Device = tuple[int, int]
-CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
-_UNSIGNED, _BFLOAT = 1, 4
+CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13  # DLDeviceType
+_UNSIGNED, _BFLOAT = 1, 4  # DLDataTypeCode
 _VERSIONED_HEADER_BYTES = 32  # version, context, deleter, flags
 
 
-class _Tensor(ctypes.Structure):
-    """The start of DLTensor."""
+class _DLTensor(ctypes.Structure):
+    """The leading fields of DLPack's struct, up to the type's code."""
 
     _fields_ = (
         ("data", ctypes.c_void_p),
@@ -34,23 +35,23 @@ class _Tensor(ctypes.Structure):
     )
 
 
-_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
-_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
 
-def _tensor_in(capsule: Any) -> _Tensor:
-    name = _name(capsule)
+def _tensor_in(capsule: Any) -> _DLTensor:
+    name = _capsule_name(capsule)
     skip = _VERSIONED_HEADER_BYTES if name == b"dltensor_versioned" else 0
-    return _Tensor.from_address(_pointer(capsule, name) + skip)
+    return _DLTensor.from_address(_capsule_pointer(capsule, name) + skip)
 
 
 @dataclass(frozen=True)
 class Region:
-    """A tensor somewhere in memory, which `owner` keeps there."""
+    """A tensor at an address, which stays valid for as long as `owner` lives."""
 
     address: int
     """Of its lowest byte."""
@@ -60,17 +61,20 @@ class Region:
 
     @classmethod
     def of(cls, interface: dict[str, Any], dtype: DataType, owner: object) -> "Region":
-        """From NumPy's array interface, or CUDA's, which has the same form."""
+        """Read NumPy's array interface, or CUDA's, which has the same form."""
         (first, read_only), shape = interface["data"], tuple(interface["shape"])
-        steps = interface.get("strides") or ()
-        if any(number % dtype.itemsize for number in (first, *steps)):
+        byte_strides = interface.get("strides") or ()
+        if any(number % dtype.itemsize for number in (first, *byte_strides)):
             raise ArgumentError(f"these {dtype} values are not aligned in memory; copy them first")
-        strides = tuple(step // dtype.itemsize for step in steps) or dense(shape, dtype).strides
+        strides = (
+            tuple(step // dtype.itemsize for step in byte_strides) or dense(shape, dtype).strides
+        )
         address = first - strided(shape, dtype, strides).origin * dtype.itemsize
-        alignment = min(address & -address or ALIGNMENT, ALIGNMENT)
+        alignment = math.gcd(address, ALIGNMENT)
         return cls(address, strided(shape, dtype, strides, alignment), bool(read_only), owner)
 
     def interface(self) -> dict[str, Any]:
+        """Return the dict of `__array_interface__` and of `__cuda_array_interface__`."""
         layout, size = self.descriptor, self.descriptor.dtype.itemsize
         return {
             "data": (self.address + layout.origin * size, self.read_only),
@@ -81,6 +85,7 @@ class Region:
         }
 
     def as_array(self, dtype: Any) -> Array:
+        """Return a NumPy array at this address, which must not be read if that is a GPU's."""
         interface = {**self.interface(), "typestr": np.dtype(dtype).str}
         return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.owner))
 
@@ -95,21 +100,21 @@ class Region:
 
 
 def consume(producer: Any, stream: int | None) -> Region:
-    """The memory of anything with `__dlpack__`, ready for use on `stream`."""
+    """Return the memory of anything with `__dlpack__`, ready for use on `stream`."""
     try:
         capsule = producer.__dlpack__(stream=stream, max_version=(1, 0))
     except TypeError:  # from before DLPack 1.0
         capsule = producer.__dlpack__(stream=stream)
     tensor = _tensor_in(capsule)
-    truth = tensor.device_type, tensor.code
+    original = tensor.device_type, tensor.code
     tensor.device_type, tensor.code = CPU, _UNSIGNED if tensor.code == _BFLOAT else tensor.code
     try:
         array = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **options: capsule))
     finally:
-        tensor.device_type, tensor.code = truth
-    dtype = DataType.BFLOAT16 if truth[1] == _BFLOAT else DataType.of(array.dtype)
+        tensor.device_type, tensor.code = original
+    dtype = DataType.BFLOAT16 if original[1] == _BFLOAT else DataType.of(array.dtype)
     interface = dict(array.__array_interface__)
-    if _name(capsule) == b"used_dltensor":  # has no flag for it, and NumPy assumes the worst
+    if _capsule_name(capsule) == b"used_dltensor":  # no read-only flag, so NumPy assumed one
         interface["data"] = interface["data"][0], False
     # The array's base owns the memory. The array itself would read a GPU's memory if printed.
     return Region.of(interface, dtype, array.base)

@@ -9,11 +9,13 @@ from cudnnwrap.base.enums import DataType, MemoryKind
 from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ExchangeError
 from cudnnwrap.runtime import dlpack
 from cudnnwrap.runtime.dlpack import Device, Region
-from cudnnwrap.runtime.pool import GRAIN, Block, Lease
+from cudnnwrap.runtime.memory import MemoryBlock
+from cudnnwrap.runtime.pool import GRAIN, Allocation
 from cudnnwrap.runtime.runtime import Runtime
 from cudnnwrap.runtime.stream import Event
 
 _LEGACY_STREAM, _NO_STREAM = 1, -1
+"""DLPack's numbers for CUDA's default stream, and for a consumer that wants no ordering."""
 
 
 class ExportedArray:
@@ -24,12 +26,13 @@ class ExportedArray:
     """
 
     def __init__(
-        self, runtime: Runtime, lease: Lease, address: int, descriptor: TensorDescriptor
+        self, runtime: Runtime, allocation: Allocation, address: int, descriptor: TensorDescriptor
     ) -> None:
-        self._runtime, self._block = runtime, lease.block
-        self._region = Region(address, descriptor, lease.block.read_only, lease)
+        self._runtime, self._block = runtime, allocation.block
+        self._region = Region(address, descriptor, allocation.block.read_only, allocation)
 
-    def _pending(self) -> list[Event]:
+    def _mark_exported(self) -> list[Event]:
+        """Flag the block as exported, and return the events that the consumer must wait for."""
         self._runtime.check_not_capturing("exporting memory")
         self._block.exported, self._block.shared = self._runtime.asynchronous, True
         return self._runtime.last_uses(self._block)
@@ -50,7 +53,7 @@ class ExportedArray:
             raise ExchangeError("a view is only shared where it is; read() makes a copy")
         if self._region.descriptor.origin:
             raise ExchangeError("DLPack's consumers cannot take negative strides; copy it first")
-        for event in self._pending():
+        for event in self._mark_exported():
             if device[0] == dlpack.CPU:
                 event.sync()
             elif stream != _NO_STREAM:
@@ -64,15 +67,15 @@ class ExportedArray:
         runtime, interface = self._runtime, self._region.interface()
         if runtime.closed:
             return interface
-        for event in self._pending():
+        for event in self._mark_exported():
             runtime.stream.wait(event)
         return {**interface, "stream": runtime.stream.handle or _LEGACY_STREAM}
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        """For memory that the host can address: the CPU's, pinned or unified."""
+        """Share memory that the host can address: the CPU's, pinned or unified."""
         if self._block.host is None and self._block.kind is not MemoryKind.UNIFIED:
             raise ExchangeError("NumPy cannot share a GPU's memory; read() makes a copy")
-        for event in self._pending():
+        for event in self._mark_exported():
             event.sync()
         own = self._region.descriptor.dtype
         shared = self._region.as_array(f"V{own.itemsize}")
@@ -82,12 +85,12 @@ class ExportedArray:
 
 
 def foreign_region(runtime: Runtime, array: Any) -> Region:
-    """Another library's array, which must be on our device, made ready for the current stream."""
+    """Return the memory of another library's array on our device, ready for the current stream."""
     ours = runtime.memory.device
     if isinstance(array, np.ndarray):
         if ours[0] == dlpack.CPU and array.dtype.isnative:
             return Region.of(array.__array_interface__, DataType.of(array.dtype), array)
-        theirs = "is on the host" if array.dtype.isnative else "has the other byte order"
+        problem = "is on the host" if array.dtype.isnative else "has the other byte order"
     elif hasattr(array, "__dlpack__"):
         kind, index = array.__dlpack_device__()
         kind = {dlpack.CUDA_MANAGED: dlpack.CUDA, dlpack.CUDA_HOST: dlpack.CPU}.get(kind, kind)
@@ -97,7 +100,7 @@ def foreign_region(runtime: Runtime, array: Any) -> Region:
                 return dlpack.consume(array, stream)
             except BufferError as error:
                 raise ExchangeError(f"this array cannot be shared: {error}") from error
-        theirs = "is on the host" if kind == dlpack.CPU else f"is on GPU {index}"
+        problem = "is on the host" if kind == dlpack.CPU else f"is on GPU {index}"
     elif (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
         text = interface["typestr"]
         region = Region.of(interface, DataType.of("bfloat16" if text[1:] == "V2" else text), array)
@@ -105,18 +108,18 @@ def foreign_region(runtime: Runtime, array: Any) -> Region:
             if interface.get("stream"):
                 runtime.stream.wait(runtime.streams.borrow(interface["stream"], None))
             return region
-        theirs = "is masked, or on another device"
+        problem = "is masked, or on another device"
     else:
         raise ArgumentTypeError(
             f"{type(array).__name__} has neither __dlpack__ nor __cuda_array_interface__"
         )
     raise ArgumentError(
-        f"this array {theirs}, so this handler cannot share it; buffer() and cw.tensor() copy"
+        f"this array {problem}, so this handler cannot share it; buffer() and cw.tensor() copy"
     )
 
 
 def stream_handle(stream: Any) -> int:
-    """Of cuda.core's streams and ours, PyTorch's, CuPy's, or a bare handle."""
+    """Return the `CUstream` of our, cuda.core's, PyTorch's or CuPy's stream, or a bare handle."""
     if hasattr(stream, "__cuda_stream__"):
         return int(stream.__cuda_stream__()[1])
     handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
@@ -126,24 +129,28 @@ def stream_handle(stream: Any) -> int:
 
 
 def host_bytes(region: Region) -> Array:
+    """Return a region of host memory as an array of bytes."""
     layout = dense((region.descriptor.nbytes,), DataType.UINT8)
     return Region(region.address, layout, region.read_only, region.owner).as_array(np.uint8)
 
 
-def borrow(runtime: Runtime, array: Any) -> tuple[Lease, TensorDescriptor]:
+def borrow(runtime: Runtime, array: Any) -> tuple[Allocation, TensorDescriptor]:
+    """Wrap another library's array in an allocation that does not belong to the pool."""
     runtime.check_open()
     runtime.check_not_capturing("borrowing memory")
     region = foreign_region(runtime, array)
     host = None if runtime.asynchronous else host_bytes(region)
-    block = Block(region.address, region.descriptor.nbytes, MemoryKind.DEVICE, host, region.owner)
+    block = MemoryBlock(
+        region.address, region.descriptor.nbytes, MemoryKind.DEVICE, host, region.owner
+    )
     block.borrowed, block.read_only = True, region.read_only
     if runtime.asynchronous:
         block.writer = runtime.stream.mark()
     # Its owner may reuse the memory at once, so our work on it must be over by then.
-    return Lease(block, runtime.memory.keep_until_done(block)), region.descriptor
+    return Allocation(block, runtime.memory.keep_until_done(block)), region.descriptor
 
 
-class UsersAllocator:
+class UserAllocator:
     """Gets a pool's blocks from a function that returns an array of at least so many bytes."""
 
     def __init__(self, runtime: Runtime, allocate: Any) -> None:
@@ -151,7 +158,7 @@ class UsersAllocator:
             raise ArgumentTypeError(f"allocator must be a function of a size; got {allocate!r}")
         self._runtime, self._allocate = runtime, allocate
 
-    def __call__(self, nbytes: int) -> Block:
+    def __call__(self, nbytes: int) -> MemoryBlock:
         runtime, asked = self._runtime, nbytes + GRAIN
         region = foreign_region(runtime, self._allocate(asked))
         if region.descriptor.nbytes < asked or not region.descriptor.is_dense or region.read_only:
@@ -163,4 +170,4 @@ class UsersAllocator:
         skip = -region.address % GRAIN
         host = None if runtime.asynchronous else host_bytes(region)[skip : skip + nbytes]
         owner = runtime.memory.keep_until_idle(region.owner)
-        return Block(region.address + skip, nbytes, MemoryKind.DEVICE, host, owner)
+        return MemoryBlock(region.address + skip, nbytes, MemoryKind.DEVICE, host, owner)

@@ -4,121 +4,47 @@ import functools
 import heapq
 import threading
 import weakref
-from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from cudnnwrap.base.descriptors import Array
 from cudnnwrap.base.enums import MemoryKind
-from cudnnwrap.base.errors import ArgumentError, OutOfMemoryError
+from cudnnwrap.base.errors import OutOfMemoryError
 from cudnnwrap.base.forking import refuse_if_held_at_fork
 from cudnnwrap.base.lifetime import sentinel
-from cudnnwrap.runtime.stream import Event, Stream
+from cudnnwrap.runtime.memory import Memory, MemoryBlock
 
 GRAIN = 256
-"""Blocks start at, and are sized in, multiples of this, which cuBLASLt asks of workspaces."""
-_ALWAYS_CACHED = 64 << 20
-_ADDRESSABLE = 1 << 62
+"""The alignment of a block's address and size, in bytes. cuBLASLt needs it of workspaces."""
+_MIN_CACHE_BYTES = 64 << 20
+"""The pool may always cache this much, however little has been in use."""
+_MAX_POOL_BYTES = 1 << 62
+"""Larger requests fail here, before they can overflow a native size."""
 
 
 def padded(nbytes: int) -> int:
+    """Round a size up to the alignment of blocks."""
     return -(-nbytes // GRAIN) * GRAIN
 
 
 @functools.lru_cache(maxsize=4096)
 def _size_class(nbytes: int) -> int:
+    """Round a size up to one of 16 steps between powers of two, so that blocks get reused."""
     step = 1 << max(nbytes.bit_length() - 5, 0)  # wastes at most a sixteenth
     return padded(-(-nbytes // step) * step or 1)
 
 
-@dataclass(eq=False, slots=True)
-class Block:
-    """One allocation. It remembers its last users even in the pool, which orders its reuse."""
-
-    address: int
-    nbytes: int
-    kind: MemoryKind
-    host: Array | None
-    """The bytes, where the host can address them."""
-    owner: object = field(default=None, repr=False)
-    """Frees the memory when it is dropped."""
-    writer: Event | None = None
-    readers: dict[int, Event] = field(default_factory=dict)
-    borrowed: bool = False
-    read_only: bool = False
-    exported: bool = False
-    """Another library has had it, and may have work pending on it that we know nothing of."""
-    writes: int = 0
-    """How often we have written to it."""
-    shared: bool = False
-    """Another library may write to it at any time."""
-
-    def check_writable(self) -> None:
-        if self.read_only:
-            raise ArgumentError("this borrowed memory is read-only, and the call would write to it")
-
-    def uses(self) -> list[Event]:
-        return [*filter(None, [self.writer]), *self.readers.values()]
-
-
-class Memory(ABC):
-    """What a backend can do with memory."""
-
-    device: tuple[int, int]
-    """As DLPack names it."""
-
-    @abstractmethod
-    def allocate(self, nbytes: int, kind: MemoryKind) -> Block:
-        """Raises MemoryError where there is no room."""
-
-    @abstractmethod
-    def copy(self, target: int, source: int, nbytes: int, stream: Stream) -> None:
-        """Enqueue a copy between two blocks of any kind."""
-
-    @abstractmethod
-    def upload(self, target: int, source: Array, stream: Stream) -> None:
-        """Enqueue a copy of an array of bytes, which the caller may change at once."""
-
-    @abstractmethod
-    def download(self, target: Array, source: int, stream: Stream | None) -> None:
-        """Copy into an array of bytes, and wait. There is no stream after closing."""
-
-    @abstractmethod
-    def fill(self, target: int, pattern: bytes, count: int, stream: Stream) -> None:
-        """Enqueue the writing of `count` times a pattern of 1, 2, 4, 8 or 16 bytes."""
-
-    @abstractmethod
-    def holds(self, address: int) -> bool:
-        """Whether a GPU pointer is into this device's memory."""
-
-    @abstractmethod
-    def keep_until_idle(self, owner: object) -> object:
-        """Something that, once dropped, lets go of `owner` when none of our work is pending."""
-
-    @abstractmethod
-    def keep_until_done(self, block: Block) -> object:
-        """Something that, once dropped, lets go of `block` when the work on it is done."""
-
-    @abstractmethod
-    def lend_to_host(self, array: Array) -> None:
-        """Make it safe for the host to use an array over unified memory while it lives."""
-
-    @abstractmethod
-    def bind(self) -> None:
-        """Make the device the calling thread's."""
-
-    @abstractmethod
-    def drain(self) -> None:
-        """Wait for all work on the device."""
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-
 @dataclass(frozen=True)
 class MemoryStats:
-    """Bytes that buffers hold now, the most they have held, and all that the pool holds."""
+    """A handler's device and unified memory, in bytes, from `Handler.memory_stats`.
+
+    Sizes are those of the pool's blocks, which are rounded up from what was asked for.
+
+    Attributes:
+        in_use: what buffers and tensors hold now.
+        peak: the highest that `in_use` has been.
+        reserved: all that the pool holds: what is in use, and what is cached for reuse.
+    """
 
     in_use: int
     peak: int
@@ -126,50 +52,54 @@ class MemoryStats:
 
 
 class Pool:
-    """Hands out blocks by size class, and caches no more than was once in use."""
+    """A caching allocator. It reuses blocks by size class, and caches about as much as its peak."""
 
     def __init__(
         self, memory: Memory, on_trim: Callable[[], None], limit: int | None = None
     ) -> None:
         self._memory, self._on_trim, self._limit = memory, on_trim, limit
-        self.allocator: Callable[[int], Block] | None = None
+        self.allocator: Callable[[int], MemoryBlock] | None = None
         """The user's source of device memory, in place of the backend."""
-        self._cached: defaultdict[object, list[tuple[int, Block]]] = defaultdict(list)
-        """Heaps by address. Taking the lowest makes a repeated step meet the same addresses."""
-        self._leased: dict[int, tuple[weakref.ref[object], Block]] = {}
-        """The weak reference that tells when a lease has ended, by its id, with the block."""
-        self._ended: list[object] = []
-        """Those that have fired. Their callback is no Python, where a Ctrl-C would be lost."""
+        self._cached: defaultdict[object, list[tuple[int, MemoryBlock]]] = defaultdict(list)
+        """Free blocks by kind and size, in heaps by address. Reusing the lowest gives a repeated
+        step the same addresses, and so its cached tasks."""
+        self._live: dict[int, tuple[weakref.ref[object], MemoryBlock]] = {}
+        """The blocks in use, each with a weak reference to its allocation's sentinel, by its id."""
+        self._released: list[object] = []
+        """The references that have died. Their callback is this list's `append`, since a Ctrl-C
+        inside a callback written in Python would be lost."""
         self._in_use = self._peak = self._reserved = 0
         self._closed = False
-        self._after_closing: list[object] = []
+        self._frees_after_close: list[object] = []
         self._lock = threading.RLock()  # a user's finalizer may allocate at any moment
         refuse_if_held_at_fork(self, "_lock")
 
-    def take(self, nbytes: int, kind: MemoryKind) -> "Lease":
+    def allocate(self, nbytes: int, kind: MemoryKind) -> "Allocation":
+        """Return at least `nbytes`, from the cache if it has a block of that size class."""
         size = _size_class(nbytes)
         with self._lock:
-            if self._ended:
-                self._take_back()
+            if self._released:
+                self._reclaim()
             if self._limit is not None and self._in_use + size > self._limit:
-                size = padded(nbytes or 1)
+                size = padded(nbytes or 1)  # the exact size may still fit
             cached = self._cached[kind, size]
             block = heapq.heappop(cached)[1] if cached else self._grow(size, kind)
             self._in_use += size
             if self._in_use > self._peak:
                 self._peak = self._in_use
-            lease = Lease(block, sentinel())
-            end = weakref.ref(lease.keeper, self._ended.append)
-            self._leased[id(end)] = end, block
-        return lease
+            allocation = Allocation(block, sentinel())
+            reference = weakref.ref(allocation.sentinel, self._released.append)
+            self._live[id(reference)] = reference, block
+        return allocation
 
-    def _grow(self, size: int, kind: MemoryKind) -> Block:
-        if self._reserved - self._in_use > max(self._peak, _ALWAYS_CACHED):
+    def _grow(self, size: int, kind: MemoryKind) -> MemoryBlock:
+        """Return a new block, freeing the cache first if it is too large or memory has run out."""
+        if self._reserved - self._in_use > max(self._peak, _MIN_CACHE_BYTES):
             self.trim()
-        block = self._allocate(size, kind)
+        block = self._try_new_block(size, kind)
         if block is None:
             self.trim()
-            block = self._allocate(size, kind)
+            block = self._try_new_block(size, kind)
         if block is None:
             limit = "" if self._limit is None else f" and a memory_limit of {self._limit:,}"
             raise OutOfMemoryError(
@@ -179,8 +109,8 @@ class Pool:
         self._reserved += size
         return block
 
-    def _allocate(self, size: int, kind: MemoryKind) -> Block | None:
-        if self._reserved + size > (_ADDRESSABLE if self._limit is None else self._limit):
+    def _try_new_block(self, size: int, kind: MemoryKind) -> MemoryBlock | None:
+        if self._reserved + size > (_MAX_POOL_BYTES if self._limit is None else self._limit):
             return None
         try:
             if self.allocator and kind is MemoryKind.DEVICE:
@@ -189,17 +119,17 @@ class Pool:
         except MemoryError:
             return None
 
-    def _take_back(self) -> None:
-        """The blocks whose leases have ended."""
-        while self._ended:
-            if (lease := self._leased.pop(id(self._ended.pop()), None)) is None:
+    def _reclaim(self) -> None:
+        """Move the blocks of dropped allocations to the cache, or free them once closed."""
+        while self._released:
+            if (entry := self._live.pop(id(self._released.pop()), None)) is None:
                 continue
-            block = lease[1]
+            block = entry[1]
             self._in_use -= block.nbytes
             block.shared = False
             if self._closed:
                 self._reserved -= block.nbytes
-            else:  # an exported block waits for the next trim
+            else:  # another library may still use an exported block, so it is never reused
                 cached = self._cached[None if block.exported else (block.kind, block.nbytes)]
                 heapq.heappush(cached, (block.address, block))
 
@@ -207,39 +137,40 @@ class Pool:
         """Free the cached blocks."""
         with self._lock:
             self._on_trim()
-            self._take_back()
-            if self.allocator and self._cached[None]:  # unlike the driver, it would not wait
+            self._reclaim()
+            # The driver waits for the device before it frees a block; a user's allocator does not.
+            if self.allocator and self._cached[None]:
                 self._memory.drain()
             cached, self._cached = self._cached, defaultdict(list)
             self._reserved -= sum(block.nbytes for blocks in cached.values() for _, block in blocks)
 
     def close(self) -> None:
-        """From now on, a block is freed as soon as its lease ends."""
+        """From now on, a block is freed as soon as its allocation is dropped."""
         with self._lock:
             self._closed, self.allocator = True, None
-            for end, _ in list(self._leased.values()):
-                if (keeper := end()) is not None:
-                    self._after_closing.append(
-                        weakref.ref(keeper, functools.partial(self._free_now, end))
+            for reference, _ in list(self._live.values()):
+                if (alive := reference()) is not None:
+                    self._frees_after_close.append(
+                        weakref.ref(alive, functools.partial(self._free_now, reference))
                     )
             self.trim()
 
-    def _free_now(self, end: object, _: object) -> None:
+    def _free_now(self, reference: object, _: object) -> None:
         with self._lock:
-            self._ended.append(end)  # its own callback may come only after this one
-            self._take_back()
+            self._released.append(reference)  # its own callback may come only after this one
+            self._reclaim()
 
     def stats(self) -> MemoryStats:
         with self._lock:
-            self._take_back()
+            self._reclaim()
             return MemoryStats(self._in_use, self._peak, self._reserved)
 
 
-class Lease:
-    """Keeps a block out of the pool for as long as a buffer, a slice or a graph refers to it."""
+class Allocation:
+    """A block in use. It returns to the pool when no buffer, slice or graph holds this object."""
 
-    __slots__ = ("block", "keeper")
+    __slots__ = ("block", "sentinel")
 
-    def __init__(self, block: Block, keeper: object) -> None:
-        """The block is given back when `keeper`, which nothing else may hold, is dropped."""
-        self.block, self.keeper = block, keeper
+    def __init__(self, block: MemoryBlock, sentinel: object) -> None:
+        """The block is given back when `sentinel`, which nothing else may hold, is dropped."""
+        self.block, self.sentinel = block, sentinel

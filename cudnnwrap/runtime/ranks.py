@@ -1,4 +1,4 @@
-"""The processes of a job, and the meetings that keep them in step."""
+"""The processes of a job, and the rendezvous that keeps them in step."""
 
 import pickle
 import struct
@@ -14,13 +14,19 @@ from cudnnwrap.base.errors import StateError
 from cudnnwrap.runtime.stream import Task
 
 T = TypeVar("T")
-DEFAULT_TIMEOUT = 30 * 60.0
-_NOTE = struct.Struct("qq240s")
-"""What a rank brings to a meeting: two numbers and its purpose."""
+DEFAULT_TIMEOUT = 30 * 60.0  # seconds
+_MESSAGE = struct.Struct("qq240s")
+"""What each rank sends at a rendezvous: two integers, and the label of the call that it makes."""
 
 
 class ReduceMode(Option):
-    """How a collective combines the ranks' values, element by element."""
+    """How `h.communicator.all_reduce` combines the ranks' values, element by element.
+
+    Attributes:
+        SUM: adds them.
+        MAX: takes the largest.
+        MIN: takes the smallest.
+    """
 
     SUM = "sum"
     MAX = "max"
@@ -36,42 +42,44 @@ class RankTimeoutError(StateError, TimeoutError):
 
 
 class Ranks:
-    """A job of one process. A subclass carries the arrays, which are flat, between several."""
+    """Collectives on flat host arrays, for a job of one process. `MpiRanks` is that of several."""
 
     rank = local_rank = 0
     size = local_size = 1
     timeout = DEFAULT_TIMEOUT
-    _purpose = ""
-    """Of the latest meeting, and so of the exchange that follows it."""
+    _label = ""
+    """The label of the latest rendezvous, which a timeout of the next collective reports."""
 
-    def timed_out(self, purpose: str) -> RankTimeoutError:
+    def timeout_error(self, label: str) -> RankTimeoutError:
         return RankTimeoutError(
-            f"rank {self.rank} timed out after {self.timeout:g} s at {purpose}, since another rank "
+            f"rank {self.rank} timed out after {self.timeout:g} s at {label}, since another rank "
             "does not answer; if that one is only slow, raise cw.distributed.init(timeout=)"
         )
 
-    def meet(self, purpose: str, first: int = 0, second: int = 0) -> list[tuple[int, int]]:
-        """Wait for all ranks, and return each one's two numbers.
+    def rendezvous(self, label: str, first: int = 0, second: int = 0) -> list[tuple[int, int]]:
+        """Wait for all ranks, check that they give the same `label`, and gather their integers.
 
-        Every exchange begins with this, so ranks that differ raise instead of hanging.
+        Every collective begins with this, so ranks that make different calls raise instead of
+        hanging.
         """
-        self._purpose = purpose
-        own = np.frombuffer(_NOTE.pack(first, second, purpose.encode()), np.uint8)
-        self.all_gather(own, everyone := np.empty(self.size * own.size, np.uint8), patient=True)
-        notes = list(_NOTE.iter_unpack(everyone.data))
-        for rank, (*_, other) in enumerate(notes):
-            if other != notes[self.rank][2]:
+        self._label = label
+        own = np.frombuffer(_MESSAGE.pack(first, second, label.encode()), np.uint8)
+        everyone = np.empty(self.size * own.size, np.uint8)
+        self.all_gather(own, everyone, may_sleep=True)
+        messages = list(_MESSAGE.iter_unpack(everyone.data))
+        for rank, (*_, other) in enumerate(messages):
+            if other != messages[self.rank][2]:
                 theirs = other.rstrip(b"\0").decode(errors="replace")
                 raise OutOfStepError(
-                    f"rank {self.rank} is at {purpose}, and rank {rank} at {theirs}; "
+                    f"rank {self.rank} is at {label}, and rank {rank} at {theirs}; "
                     "all ranks must make the same calls, with the same shapes, in the same order"
                 )
-        return [(first, second) for first, second, _ in notes]
+        return [(first, second) for first, second, _ in messages]
 
-    def gather(self, value: T, purpose: str) -> list[T]:
-        """Each rank's Python value."""
+    def gather(self, value: T, label: str) -> list[T]:
+        """Return each rank's Python value, in the order of the ranks."""
         own = pickle.dumps(value)
-        width = max(length for length, _ in self.meet(purpose, len(own)))
+        width = max(length for length, _ in self.rendezvous(label, len(own)))
         everyone = np.empty((self.size, width), np.uint8)
         self.all_gather(np.frombuffer(own.ljust(width), np.uint8), everyone.ravel())
         return [pickle.loads(row.data) for row in everyone]
@@ -80,33 +88,33 @@ class Ranks:
         target[:] = source
 
     def broadcast(self, array: Array, root: int) -> None:
-        """In place."""
+        """Overwrite `array` with that of `root`."""
 
-    def all_gather(self, source: Array, target: Array, patient: bool = False) -> None:
-        """A `patient` rank may be long ahead of the others, and sleeps while it waits."""
+    def all_gather(self, source: Array, target: Array, may_sleep: bool = False) -> None:
+        """Concatenate the ranks' arrays. `may_sleep` frees the core during a long wait."""
         target[:] = source
 
     def abort(self, status: int) -> None:
         """End all ranks at once, if there are others."""
 
 
-class JointTask(ABC):
-    """A task that all ranks enqueue together, so that a graph that holds it is theirs too."""
+class CollectiveTask(ABC):
+    """A task that all ranks enqueue together, so they must also launch a graph of it together."""
 
     @staticmethod
-    def first_of(tasks: Sequence[object]) -> "JointTask | None":
-        return next((task for task in tasks if isinstance(task, JointTask)), None)
+    def first_of(tasks: Sequence[object]) -> "CollectiveTask | None":
+        return next((task for task in tasks if isinstance(task, CollectiveTask)), None)
 
     @abstractmethod
-    def launcher(self, tasks: Sequence[Task], chain: Callable[[], Task]) -> Task:
-        """What replays the graph of `tasks`. Each call of `chain` captures them."""
+    def launcher(self, tasks: Sequence[Task], build_graph: Callable[[], Task]) -> Task:
+        """Return the task that replays `tasks`. Each call of `build_graph` captures them anew."""
 
 
 _current = Ranks()
 
 
 def current_ranks() -> Ranks:
-    """This process alone, until `cw.distributed.init` finds others."""
+    """Return the job's ranks: this process alone, until `cw.distributed.init` finds others."""
     return _current
 
 

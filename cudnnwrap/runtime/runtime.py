@@ -11,16 +11,17 @@ from cudnnwrap.base.cache import Cache
 from cudnnwrap.base.enums import MathType, MemoryKind, StreamPriority
 from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, StateError
 from cudnnwrap.base.forking import refuse_if_held_at_fork
-from cudnnwrap.runtime.pool import Block, Lease, Memory, Pool
-from cudnnwrap.runtime.ranks import JointTask
-from cudnnwrap.runtime.stream import BranchPlacement, Event, Stream, Streams, Task
+from cudnnwrap.runtime.memory import Memory, MemoryBlock
+from cudnnwrap.runtime.pool import Allocation, Pool
+from cudnnwrap.runtime.ranks import CollectiveTask
+from cudnnwrap.runtime.stream import BranchPlacement, Event, Stream, StreamFactory, Task
 
-_PINNED = MemoryKind.PINNED  # an enum is slow to look its members up
+_PINNED = MemoryKind.PINNED  # looking up an enum's member is slow, and this is a hot path
 
 
 @dataclass(frozen=True)
 class Options:
-    """What a Handler was asked for."""
+    """The arguments of a `Handler` that its backend needs."""
 
     math: MathType
     deterministic: bool
@@ -34,56 +35,80 @@ class Work:
     __slots__ = ("not_capturable", "reads", "runtime", "seen_outside", "task", "writes")
 
     def __init__(
-        self, runtime: "Runtime", task: Task, reads: Sequence[Lease], writes: Sequence[Lease]
+        self,
+        runtime: "Runtime",
+        task: Task,
+        reads: Sequence[Allocation],
+        writes: Sequence[Allocation],
     ) -> None:
         self.runtime, self.task, self.reads, self.writes = runtime, task, reads, writes
         self.not_capturable: str | None = None
+        """If a graph cannot hold the task, what the error calls it."""
         # The host and other libraries wait on events, even while we have only one stream.
         self.seen_outside = runtime.asynchronous and any(
-            lease.block.host is not None or lease.block.borrowed for lease in (*reads, *writes)
+            allocation.block.host is not None or allocation.block.borrowed
+            for allocation in (*reads, *writes)
         )
-        for lease in writes:
-            lease.block.check_writable()
+        for allocation in writes:
+            allocation.block.check_writable()
 
     @property
     def borrows(self) -> bool:
-        return any(lease.block.borrowed for lease in (*self.reads, *self.writes))
+        """Whether it uses another library's memory."""
+        return any(allocation.block.borrowed for allocation in (*self.reads, *self.writes))
 
     def __call__(self) -> None:
         self.runtime.submit(self)
 
 
 class Graph:
-    """Captured work. It keeps the memory of the buffers that it uses."""
+    """Work that was captured once and replays as one launch, from `Handler.capture`.
+
+    On a GPU it is a CUDA graph. It keeps the memory of its buffers alive, and each replay uses the
+    values that they hold then.
+
+    Example:
+        >>> h, x = cw.current_handler(), cw.TensorDescriptor((2,))
+        >>> buffer = h.buffer([1, 2], x)
+        >>> with h.capture() as graph:
+        ...     h.cublas.scal(x)(buffer, alpha=2)
+        >>> graph.replay()
+        >>> graph.replay()
+        >>> buffer.read(x).tolist()
+        [4.0, 8.0]
+    """
 
     def __init__(self) -> None:
-        self.captured: list[Work] = []
+        self._captured: list[Work] = []
         self.placements: Sequence[BranchPlacement] = ()
-        self._whole: Work | None = None
+        self._launch: Work | None = None
 
-    def finish(self, runtime: "Runtime") -> None:
-        writes = {lease for work in self.captured for lease in work.writes}
-        reads = {lease for work in self.captured for lease in work.reads} - writes
+    def _instantiate(self, runtime: "Runtime") -> None:
+        """Turn the captured work into one task."""
+        writes = {allocation for work in self._captured for allocation in work.writes}
+        reads = {allocation for work in self._captured for allocation in work.reads} - writes
         with runtime.lock:
             runtime.check_open()
-            tasks = [work.task for work in self.captured]
-            chain = partial(runtime.stream.chain, tasks, self.placements)
-            joint = JointTask.first_of(tasks)
-            task = joint.launcher(tasks, chain) if joint else chain()
-        self._whole = Work(runtime, task, tuple(reads), tuple(writes))
+            tasks = [work.task for work in self._captured]
+            build_graph = partial(runtime.stream._build_graph, tasks, self.placements)
+            collective = CollectiveTask.first_of(tasks)
+            task = collective.launcher(tasks, build_graph) if collective else build_graph()
+        self._launch = Work(runtime, task, tuple(reads), tuple(writes))
 
     def replay(self) -> None:
-        """Enqueue all of it on the current stream, as one launch."""
-        if self._whole is None:
+        """Enqueue all the captured work on the current stream, as one launch."""
+        if self._launch is None:
             raise StateError("this graph cannot be replayed: its capture is unfinished or closed")
-        self._whole()
+        self._launch()
 
     def close(self) -> None:
-        """Let go of the work and its buffers."""
-        self.captured, self._whole = [], None
+        """Release the work and its buffers. Dropping the graph does the same."""
+        self._captured, self._launch = [], None
 
 
 class _PerThread(threading.local):
+    """A thread's current stream, and the graph that it is capturing."""
+
     stream: Stream | None = None
     graph: Graph | None = None
 
@@ -94,13 +119,13 @@ class Runtime:
     def __init__(
         self,
         memory: Memory,
-        streams: Streams,
+        streams: StreamFactory,
         options: Options,
         asynchronous: bool,
     ) -> None:
         self.memory, self.options, self.asynchronous = memory, options, asynchronous
         self.tasks = Cache[Task](limit=1024)
-        """By operation and addresses, which the pool hands out again and again until a trim."""
+        """Tasks bound to addresses, which recur as the pool reuses blocks. A trim clears it."""
         self.pool = Pool(memory, self.tasks.clear, options.memory_limit)
         self.pinned_pool = Pool(memory, self.tasks.clear)
         self.default_kind = MemoryKind.DEVICE
@@ -108,12 +133,12 @@ class Runtime:
         refuse_if_held_at_fork(self, "lock")
         self.closed = False
         self.streams = streams
-        self._first = streams.create(StreamPriority.NORMAL)
-        self._streams = weakref.WeakSet([self._first])
-        self._workspaces = weakref.WeakKeyDictionary[Stream, Lease]()
+        self._default_stream = streams.create(StreamPriority.NORMAL)
+        self._streams = weakref.WeakSet([self._default_stream])
+        self._workspaces = weakref.WeakKeyDictionary[Stream, Allocation]()
         self._thread = _PerThread()
-        # While there is one stream nothing is tracked. This event ends that time.
-        self._untracked_work: Event | None = None
+        self._tracking_start: Event | None = None
+        """The end of the work from before the second stream. One stream needs no tracking."""
 
     def check_open(self) -> None:
         if self.closed:
@@ -129,33 +154,35 @@ class Runtime:
 
     @property
     def stream(self) -> Stream:
-        return self._thread.stream or self._first
+        return self._thread.stream or self._default_stream
 
     @stream.setter
     def stream(self, stream: Stream) -> None:
-        self._thread.stream = self.own(stream)
+        self._thread.stream = self.require_own_stream(stream)
 
-    def own(self, stream: Stream) -> Stream:
+    def require_own_stream(self, stream: Stream) -> Stream:
+        """Return `stream` if it is one of this handler's, or raise."""
         if not isinstance(stream, Stream):
             raise ArgumentTypeError(f"expected a Stream from create_stream(); got {stream!r}")
         if stream not in self._streams:
             raise ArgumentError("this stream belongs to another handler")
         return stream
 
-    def adopt(self, stream: Stream) -> Stream:
+    def add_stream(self, stream: Stream) -> Stream:
+        """Make a stream one of this handler's, and from then on track the use of blocks."""
         with self.lock:
             self.check_open()
             self._streams.add(stream)
             if self.asynchronous and self.options.track_streams:
-                self._untracked_work = self._untracked_work or self._first.record()
-                stream.wait(self._untracked_work)
+                self._tracking_start = self._tracking_start or self._default_stream.record()
+                stream.wait(self._tracking_start)
             return stream
 
-    def take(self, nbytes: int, kind: MemoryKind | None = None) -> Lease:
+    def allocate(self, nbytes: int, kind: MemoryKind | None = None) -> Allocation:
         if self.closed:
             self.check_open()
         pool = self.pinned_pool if kind is _PINNED else self.pool
-        return pool.take(nbytes, kind or self.default_kind)
+        return pool.allocate(nbytes, kind or self.default_kind)
 
     def trim(self) -> None:
         with self.lock:
@@ -163,41 +190,45 @@ class Runtime:
         self.pool.trim()
         self.pinned_pool.trim()
 
-    def last_uses(self, block: Block) -> list[Event]:
-        """The events that end all work so far on a block."""
+    def last_uses(self, block: MemoryBlock) -> list[Event]:
+        """Return the events after which all work so far on a block is done."""
         if self.closed or not self.asynchronous:
             return []
-        if self._untracked_work:
-            return [self._untracked_work, *block.uses()]
+        if self._tracking_start:
+            return [self._tracking_start, *block.uses()]
         return [self.stream.mark(), *block.uses()]
 
-    def workspace(self, nbytes: int) -> Lease:
-        """Scratch memory for work on the current stream."""
-        lease = self._workspaces.get(self.stream)
-        if lease is None or lease.block.nbytes < nbytes:
-            lease = self._workspaces[self.stream] = self.take(nbytes, MemoryKind.DEVICE)
-        return lease
+    def workspace(self, nbytes: int) -> Allocation:
+        """Return scratch memory, which all work on the current stream shares."""
+        allocation = self._workspaces.get(self.stream)
+        if allocation is None or allocation.block.nbytes < nbytes:
+            allocation = self._workspaces[self.stream] = self.allocate(nbytes, MemoryKind.DEVICE)
+        return allocation
 
     def free_stream(self) -> Stream | None:
-        """The current stream, if a task on our own memory can go to it with no more ado."""
+        """Return the current stream if a task on pooled memory may bypass `submit`, or else None.
+
+        It may if nothing is closed, nothing is being captured and no streams need ordering.
+        """
         thread = self._thread
-        stream = thread.stream or self._first
-        busy = self.closed or stream.closed or thread.graph or self._untracked_work
-        return None if busy else stream
+        stream = thread.stream or self._default_stream
+        must_submit = self.closed or stream.closed or thread.graph or self._tracking_start
+        return None if must_submit else stream
 
     def submit(self, work: Work, stream: Stream | None = None) -> None:
+        """Enqueue work after whatever it depends on or, during a capture, add it to the graph."""
         with self.lock:
             self.check_open()
             if (graph := self._thread.graph) is not None:
                 if work.not_capturable:
                     self.check_not_capturing(work.not_capturable)
-                graph.captured.append(work)
+                graph._captured.append(work)
                 return
             stream = stream or self.stream
-            stream.check_open()
-            for lease in work.writes:
-                lease.block.writes += 1
-            if self._untracked_work or work.seen_outside:
+            stream._check_open()
+            for allocation in work.writes:
+                allocation.block.writes += 1
+            if self._tracking_start or work.seen_outside:
                 _run_in_order(work, stream)
             else:
                 stream.run(work.task)
@@ -212,7 +243,7 @@ class Runtime:
             yield graph
         finally:
             self._thread.graph = None
-        graph.finish(self)
+        graph._instantiate(self)
 
     def close(self) -> None:
         with self.lock:
@@ -224,22 +255,22 @@ class Runtime:
                 self.pool.close()
                 self.pinned_pool.close()
                 self.memory.close()
-                self._untracked_work = None
+                self._tracking_start = None
                 for stream in list(self._streams):
-                    stream.abandon()
+                    stream._abandon()
 
 
 def _run_in_order(work: Work, stream: Stream) -> None:
-    """Work waits for the last writer of its memory, and a write waits for the readers too."""
-    for lease in (*work.reads, *work.writes):
-        if lease.block.writer:
-            stream.wait(lease.block.writer)
-    for lease in work.writes:
-        for reader in lease.block.readers.values():
+    """Enqueue work after the last writer of each block, and a write after the readers too."""
+    for allocation in (*work.reads, *work.writes):
+        if allocation.block.writer:
+            stream.wait(allocation.block.writer)
+    for allocation in work.writes:
+        for reader in allocation.block.readers.values():
             stream.wait(reader)
     stream.run(work.task)
     done = stream.mark()
-    for lease in work.reads:
-        lease.block.readers[stream.serial] = done
-    for lease in work.writes:
-        lease.block.writer, lease.block.readers = done, {}
+    for allocation in work.reads:
+        allocation.block.readers[stream.serial] = done
+    for allocation in work.writes:
+        allocation.block.writer, allocation.block.readers = done, {}

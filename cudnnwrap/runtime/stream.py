@@ -9,36 +9,48 @@ from cudnnwrap.base.enums import StreamPriority
 from cudnnwrap.base.errors import ArgumentTypeError, StateError
 
 Task = Callable[[Any], None]
-"""Enqueues one piece of work on the stream that it is given."""
+"""Enqueues some work on the stream that it is given."""
 
 
 class BranchPlacement(NamedTuple):
-    """Where a task of a graph runs: on which of two branches, and after which of the other's."""
+    """Where a task runs in a graph of two parallel branches, the main one and the side one."""
 
     on_side_branch: bool
     after: int | None
+    """The index of a task on the other branch that must finish first."""
 
 
 _serials = itertools.count()
 
 
 class Event(ABC):
-    """A point in the work of a stream."""
+    """A point in the work of a stream, from `Stream.record`.
+
+    Example:
+        >>> stream = cw.current_handler().stream
+        >>> start, end = stream.record(), stream.record()
+        >>> start.elapsed(end) >= 0, end.done
+        (True, True)
+    """
 
     def __init__(self, stream: "Stream") -> None:
-        self.stream_serial, self.tick = stream.serial, next(_serials)
+        self._stream_serial, self._serial = stream.serial, next(_serials)
 
     @property
     @abstractmethod
     def done(self) -> bool:
-        """Whether the stream has got past this point."""
+        """Whether the work before this point has finished. It does not wait."""
 
     @abstractmethod
     def sync(self) -> None:
-        """Block until the stream has got past this point."""
+        """Block until the work before this point has finished."""
 
     def elapsed(self, other: "Event") -> float:
-        """The seconds from this event to `other`, once both are done."""
+        """Wait for both events, and return the seconds from this one to `other`.
+
+        Args:
+            other: a later event of the same device.
+        """
         if type(other) is not type(self):
             raise ArgumentTypeError(f"elapsed takes an Event of the same device; got {other!r}")
         self.sync()
@@ -50,68 +62,88 @@ class Event(ABC):
 
 
 class Stream(ABC):
-    """A queue of work that runs in order."""
+    """A queue of work that runs in order, from `Handler.stream` or `Handler.create_stream`.
+
+    On a GPU, different streams may run at the same time. On the CPU, work is done as it is
+    enqueued.
+
+    Attributes:
+        handle: the `CUstream` as an integer, for other libraries; 0 on the CPU.
+        priority: its `StreamPriority`.
+        closed: whether it refuses new work.
+    """
 
     handle = 0
-    """The native stream, for other libraries."""
 
     def __init__(self, priority: StreamPriority) -> None:
         self.priority = priority
         self.serial = next(_serials)
         self.closed = False
         self._awaited: dict[int, int] = {}
+        """For each other stream, its latest event that this one waits for, by serial numbers."""
 
     def record(self) -> Event:
-        """An event at the end of the work enqueued so far."""
-        self.check_open()
+        """Return an event at the end of the work enqueued so far."""
+        self._check_open()
         return self.mark(timed=True)
 
     def wait(self, other: "Event | Stream") -> None:
-        """Make later work on this stream wait for an event, or for a stream's work so far."""
-        self.check_open()
+        """Make later work on this stream wait. The host does not wait.
+
+        Args:
+            other: an event, or a stream, which stands for its work so far.
+        """
+        self._check_open()
         event = other.record() if isinstance(other, Stream) else other
         if not isinstance(event, Event):
             raise ArgumentTypeError(f"wait takes an Event or a Stream; got {other!r}")
-        origin = event.stream_serial
-        if origin != self.serial and self._awaited.get(origin, -1) < event.tick:
+        origin = event._stream_serial
+        if origin != self.serial and self._awaited.get(origin, -1) < event._serial:
             self._wait(event)
-            self._awaited[origin] = event.tick
+            self._awaited[origin] = event._serial
 
     def close(self) -> None:
-        """Finish the work on this stream and give it up."""
+        """Wait for the work on this stream, and release it. A borrowed one is not destroyed."""
         if not self.closed:
             try:
                 self.sync()
             finally:
-                self.abandon()
+                self._abandon()
 
-    def abandon(self) -> None:
-        """For the handler, as it closes: releases the stream without waiting for its work."""
+    def _abandon(self) -> None:
+        """Release the stream without waiting for its work."""
         self.closed = True
         self._release()
 
-    def check_open(self) -> None:
-        """Raises a StateError once this is closed."""
+    def _check_open(self) -> None:
         if self.closed:
             raise StateError("this stream is closed; create another with create_stream()")
 
     @abstractmethod
     def sync(self) -> None:
-        """Block until the work enqueued so far is done."""
+        """MemoryBlock until the work enqueued so far is done."""
 
     @abstractmethod
     def run(self, task: Task) -> None:
-        """Enqueue a task, with no regard for what other streams do to its memory."""
+        """Enqueue a task, without ordering it against other streams. For the backends.
+
+        Args:
+            task: a function that enqueues its work on the stream that it is given.
+        """
 
     @abstractmethod
     def mark(self, timed: bool = False) -> Event:
-        """Like `record`, but cheaper where the event need not tell the time."""
+        """Return an event at the end of the work so far, more cheaply than `record`.
+
+        Args:
+            timed: whether the event must support `elapsed`.
+        """
 
     @abstractmethod
-    def chain(self, tasks: Sequence[Task], placements: Sequence[BranchPlacement] = ()) -> Task:
-        """One task that does all of `tasks`, for any stream of this device: a graph.
+    def _build_graph(self, tasks: Sequence[Task], placements: Sequence[BranchPlacement]) -> Task:
+        """Return one task that does all of `tasks`, on any stream of this device.
 
-        They run one after the other, unless `turns` allows more.
+        They run one after the other, unless `placements` puts some on a side branch.
         """
 
     @abstractmethod
@@ -121,12 +153,12 @@ class Stream(ABC):
     def _release(self) -> None: ...
 
 
-class Streams(ABC):
-    """Where a backend's streams come from."""
+class StreamFactory(ABC):
+    """Creates a backend's streams."""
 
     @abstractmethod
     def create(self, priority: StreamPriority) -> Stream: ...
 
     @abstractmethod
     def borrow(self, handle: int, owner: object) -> Stream:
-        """Another library's stream, which `owner` keeps alive and we never destroy."""
+        """Wrap another library's stream, which `owner` keeps alive and we never destroy."""

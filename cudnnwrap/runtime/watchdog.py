@@ -9,11 +9,11 @@ from contextlib import contextmanager, suppress
 
 from cudnnwrap.runtime.ranks import Ranks
 
-_SECONDS_BETWEEN_LOOKS = 0.5
+_POLL_SECONDS = 0.5
 
 
 class Watchdog:
-    """A thread that watches the blocks of `waiting`, until `close`."""
+    """A thread that exits the process if a `with waiting(...)` block outlasts the timeout."""
 
     def __init__(self, ranks: Ranks) -> None:
         self._ranks, self._closed = ranks, threading.Event()
@@ -21,8 +21,9 @@ class Watchdog:
         threading.Thread(target=self._watch, name="cudnnwrap-watchdog", daemon=True).start()
 
     @contextmanager
-    def waiting(self, purpose: str) -> Iterator[None]:
-        self._waits[key := object()] = time.monotonic(), purpose
+    def waiting(self, label: str) -> Iterator[None]:
+        key = object()
+        self._waits[key] = time.monotonic(), label
         try:
             yield
         finally:
@@ -32,12 +33,12 @@ class Watchdog:
         self._closed.set()
 
     def _watch(self) -> None:
-        while not self._closed.wait(_SECONDS_BETWEEN_LOOKS):
-            for started, purpose in self._waits.copy().values():
+        while not self._closed.wait(_POLL_SECONDS):
+            for started, label in self._waits.copy().values():
                 if time.monotonic() - started > self._ranks.timeout:
-                    error = self._ranks.timed_out(purpose)
+                    error = self._ranks.timeout_error(label)
                     with suppress(OSError, ValueError):
                         sys.stdout.flush()
                         print(f"{type(error).__name__}: {error}", file=sys.stderr, flush=True)
-                    # Aborting only the collective would let the program go on with its garbage.
+                    # Aborting only the collective would let the program go on with wrong values.
                     os._exit(1)

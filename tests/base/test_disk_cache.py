@@ -43,7 +43,7 @@ def test_writers_may_race(folder):
     assert len(list((folder / "a").iterdir())) == 20
 
 
-def test_it_is_passed_over_when_off_unwritable_or_open_to_others(folder, monkeypatch):
+def test_it_is_not_used_when_off_unwritable_or_open_to_others(folder, monkeypatch):
     (folder / "file").touch()
     (folder / "a").mkdir()
     os.chmod(folder / "a", 0o777)
@@ -53,7 +53,7 @@ def test_it_is_passed_over_when_off_unwritable_or_open_to_others(folder, monkeyp
 
 
 def test_it_stays_bounded(folder, monkeypatch):
-    monkeypatch.setattr(disk, "_MOST_BYTES", 10_000)
+    monkeypatch.setattr(disk, "_MAX_BYTES", 10_000)
     cache = DiskCache("a")
     for number in range(100):
         cache.get(str(number), lambda: bytes(1000))

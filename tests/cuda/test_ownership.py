@@ -41,7 +41,7 @@ class Model:
         return (self.weight * x).sum()
 
 
-def test_so_does_a_jitted_method(h):
+def test_a_jitted_method_that_dies_in_a_cycle_leaves_its_blocks_usable(h):
     for value in (1, 2, 3):
         assert Model().step(value * ONES).item() == 1000 * value
         gc.collect()
@@ -135,7 +135,7 @@ def test_no_finalizer_breaks_another_librarys_capture(fake_gpu):
     assert fake_gpu.calls["cudnnDestroy"] == 3  # the dropped handlers' went with the lender's
 
 
-def test_nor_one_on_our_own_stream(fake_gpu):
+def test_no_finalizer_breaks_a_capture_of_our_own_stream(fake_gpu):
     with cw.Handler("cuda") as h:
         h.allocate(8)
         with another_librarys_capture(fake_gpu, h.stream.handle):
@@ -165,7 +165,7 @@ def test_the_collector_never_starts_under_the_capture_lock(fake_gpu):
 
 
 def test_what_holds_borrowed_memory_can_be_printed(h, make_handler):
-    """Debuggers and test runners print whatever they find, and the host cannot read a card."""
+    """Debuggers and test runners print whatever they find, and the host cannot read a GPU."""
     lender = make_handler()
     borrowed = h.borrow(lender.buffer(ONES, VECTOR).view(VECTOR))
     block, region = borrowed.lease.block, borrowed.view(VECTOR)._region

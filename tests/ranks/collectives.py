@@ -51,7 +51,7 @@ def check_derivatives(world, folder):
     for collective, expected in [
         (world.all_reduce, factors.sum()),
         (lambda x: world.all_reduce(x, "mean"), factors.mean()),
-        (world.broadcast, factors.sum() * (world.rank == 0)),
+        (world.broadcast, factors.sum() if world.rank == 0 else 0),
         (lambda x: (world.all_gather(x) * factors).sum(), factors.sum() * own),
     ]:
         gradient = cw.grad(lambda x, collective=collective: collective(x) * own)
@@ -98,13 +98,15 @@ def check_level_one(world, folder):
 
 
 def check_ranks_out_of_step_raise(world, folder):
-    for call, words in [
+    mismatches = [
         (lambda: world.all_reduce(np.ones(2 + bool(world.rank))), r"float64\[3\], sum"),
         (lambda: world.broadcast(1.0, root=world.rank), "root 0"),
         (lambda: world.all_gather(1.0) if world.rank else world.barrier(), "barrier"),
-    ] * (world.size > 1):
-        with pytest.raises(cw.distributed.OutOfStepError, match=words):
-            call()
+    ]
+    if world.size > 1:
+        for call, words in mismatches:
+            with pytest.raises(cw.distributed.OutOfStepError, match=words):
+                call()
     assert world.all_reduce(1).item() == world.size
 
 

@@ -21,10 +21,10 @@ CHECKS = {
 
 
 @contextlib.contextmanager
-def fake_gpug_in(card):
+def installed_fake_gpu(index):
     from tests.fake_gpu import FakeGPU  # noqa: PLC0415  (slow, and most jobs need none)
 
-    os.environ["CUDA_VISIBLE_DEVICES"] = str(card)  # as Slurm gives each rank one card
+    os.environ["CUDA_VISIBLE_DEVICES"] = str(index)  # as Slurm gives each rank one GPU
     with FakeGPU().installed() as device:
         try:
             yield device
@@ -50,7 +50,7 @@ def run_checks(world, device, names):
 def main(device, *names):
     warnings.simplefilter("error")
     world = cw.distributed.init()
-    with fake_gpug_in(world.rank) if device == "fake_gpu" else contextlib.nullcontext():
+    with installed_fake_gpu(world.rank) if device == "fake_gpu" else contextlib.nullcontext():
         run_checks(world, "cpu" if device == "cpu" else "cuda", names or CHECKS)
 
 

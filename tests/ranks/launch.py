@@ -1,4 +1,4 @@
-"""Starts jobs on this machine. `python -m tests.ranks.launch cuda` checks a rank on each card."""
+"""Starts jobs on this machine. `python -m tests.ranks.launch cuda` checks a rank on each GPU."""
 
 import importlib.util
 import os

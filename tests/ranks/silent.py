@@ -34,13 +34,13 @@ def on_the_cpu(world):
 
 
 def on_the_fake_gpu(world):
-    from tests.ranks.job import fake_gpug_in  # noqa: PLC0415  (slow, and the CPU needs none)
+    from tests.ranks.job import installed_fake_gpu  # noqa: PLC0415  (slow, and the CPU needs none)
 
     def before_call(name):
         if name == where:
             hang() if world.rank else cw.distributed.init(timeout=2)
 
-    with fake_gpug_in(world.rank) as device, cw.Handler("cuda"):
+    with installed_fake_gpu(world.rank) as device, cw.Handler("cuda"):
         device._ledger.before_call = before_call
         total = cw.jit(world.all_reduce)
         for _ in range(3):

@@ -76,8 +76,8 @@ def test_a_silent_rank_times_out(where, words):
     ("call", "words"),
     [
         ("ncclCommInitRank", "the start of NCCL"),
-        ("ncclAllReduce", "on the card"),
-        ("cuGraphLaunch", "on the card"),
+        ("ncclAllReduce", "on the GPU"),
+        ("cuGraphLaunch", "on the GPU"),
         ("ncclCommDestroy", "the closing of its handler"),
     ],
 )

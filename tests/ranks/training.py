@@ -207,7 +207,7 @@ def check_batch_norm_in_an_own_loop(world, folder):
     cw.cross_entropy(lone(images), labels, CLASS_WEIGHTS).backward()
     sgds[1].step()
     assert_as_alone(world, arrays(net), arrays(lone))
-    steps, norms = step.plan.steps, 2 * (world.size > 1)
+    steps, norms = step.plan.steps, 2 if world.size > 1 else 0
     assert (steps.count("all_gather"), steps.count("all_reduce")) == (norms, norms + 2)
 
 
