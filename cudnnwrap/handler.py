@@ -368,7 +368,7 @@ def current_handler() -> Handler:
 def _job_context(worker: Worker) -> AbstractContextManager[None]:
     """Choose a job's handler: the submitter's if it uses this worker, or else one that does."""
     candidates = [*reversed(_entered.handlers), _default, *worker._handlers]
-    return _as_current(next(handler for handler in candidates if handler in worker._handlers))
+    return _as_current(next(h for h in candidates if h is not None and h in worker._handlers))
 
 
 @contextmanager
