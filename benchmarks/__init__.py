@@ -1,1 +1,1 @@
-"""Benchmarks beside PyTorch, and the run on a real card."""
+"""Benchmarks beside PyTorch and JAX, and the run on a real GPU."""

@@ -1,4 +1,4 @@
-"""Times a workload on all sides: in alternating rounds on the CPU, and one by one on a card."""
+"""Times a workload on all sides: in alternating rounds on the CPU, and one by one on a GPU."""
 
 import contextlib
 import os
@@ -23,10 +23,11 @@ SIDES = {
     "torch.compile in a CUDA graph": ("pytorch", "graph"),
     "JAX jit": ("jax_", "jit"),
 }
+"""The implementations that are compared: each one's module in this package, and its mode."""
 ENVIRONMENT = {
     k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 }
-"""Those two hold OpenBLAS to an older processor's kernels."""
+"""Without the two variables that would limit OpenBLAS to an older processor's kernels."""
 _CACHES = (
     "CUDNNWRAP_CACHE",
     "CUDA_CACHE_PATH",
@@ -37,16 +38,20 @@ _CACHES = (
 
 
 def sides_on(device: str) -> list[str]:
-    misfit = "CUDA" if device == "cpu" else "NumPy"
-    return [side for side in SIDES if misfit not in side]
+    """The names of the sides that can run on the device."""
+    excluded = "CUDA" if device == "cpu" else "NumPy"
+    return [side for side in SIDES if excluded not in side]
 
 
 def environment_with_caches(folder: Path) -> dict[str, str]:
+    """The environment, with every library's compilation cache in `folder`."""
     return ENVIRONMENT | {name: str(folder / name) for name in _CACHES}
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """One workload at one precision on one device, to be timed on several sides."""
+
     workload: str
     device: str
     precision: str
@@ -61,18 +66,19 @@ class Comparison:
         return [python, "-m", "benchmarks.side", *arguments]
 
     def run(self, sides: Sequence[str], rounds: int) -> tuple[list[str], list[str]]:
-        """The rows of the table, and what went wrong. The first side is the base."""
+        """The rows of the table, and what went wrong. Ratios are to the first side."""
         measured = {side: Measurement() for side in sides}
-        # The sides of a large workload do not fit in a card's memory together.
+        # The sides of a large workload do not fit in a GPU's memory together.
         groups = [sides] if self.device == "cpu" else [[side] for side in sides]
         problems = []
         for group in groups:
             with ExitStack() as stack:
                 processes = [self._start(side, measured[side], stack) for side in group]
-                for process in processes * rounds:
-                    process.ask("round")
+                for _ in range(rounds):
+                    for process in processes:
+                        process.ask("round")
                 if group[0] == sides[0]:
-                    processes[0].ask("floor")
+                    processes[0].ask("lower_bound")
             problems += [
                 f"{side} failed on {self.workload} in {self.precision}:\n{process.failure}"
                 for side, process in zip(group, processes)
@@ -82,6 +88,7 @@ class Comparison:
         return lines, problems + disagreements
 
     def _start(self, side: str, measurement: Measurement, stack: ExitStack) -> "_Process":
+        """Start a side twice, with empty caches and with full ones. Returns the running second."""
         caches = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         cold = _Process(self.command(side), caches, measurement, self.limit)
         cold.close()
@@ -123,10 +130,10 @@ class _Process:
 
     def ask(self, request: str) -> None:
         if not self.failure:
-            with contextlib.suppress(BrokenPipeError):  # the missing answer tells
+            with contextlib.suppress(BrokenPipeError):  # the missing answer reports it
                 print(request, file=self._process.stdin, flush=True)
             self._read_answer()
-            time.sleep(0.1)  # its threads spin for a while
+            time.sleep(0.1)  # its idle threads spin for a while, and would slow the next side
 
     def close(self, early: bool = False) -> None:
         if self._process.returncode is not None:

@@ -1,4 +1,4 @@
-"""How the time to record and compile a chain, forward and backward, grows with its length."""
+"""How the time to trace and compile a chain, forward and backward, grows with its length."""
 
 import time
 

@@ -21,31 +21,35 @@ class _Layer(NamedTuple):
 
 
 def _variance(x: Any) -> Any:
-    """Of each channel. On a GPU it is Flax's formula, which XLA fuses with the mean's pass."""
+    """Each channel's variance. On a GPU it is Flax's formula, which XLA fuses with the mean."""
     if jax.default_backend() == "cpu":
         return x.var((0, 1, 2))
     return jnp.maximum((x * x).mean((0, 1, 2)) - x.mean((0, 1, 2)) ** 2, 0)
 
 
 def _layers(dtype: Any, training: bool) -> SimpleNamespace:
+    """JAX versions of the layers that the workloads use, under the names of `layers`."""
+
     def plain(function: Callable[[Any], Any]) -> _Layer:
         return _Layer(lambda x, name, w, running: function(x))
 
-    def linear(before: int, after: int) -> _Layer:
+    def linear(in_channels: int, out_channels: int) -> _Layer:
         def run(x: Any, name: str, w: Arrays, running: Arrays) -> Any:
             weight, bias = (w[name + part].astype(dtype) for part in ("weight", "bias"))
             return x.astype(dtype) @ weight + bias
 
-        return _Layer(run, {"weight": (after, before), "bias": (after,)})
+        return _Layer(run, {"weight": (out_channels, in_channels), "bias": (out_channels,)})
 
-    def conv(before: int, after: int, taps: int, stride: int, pad: int, bias: bool) -> _Layer:
+    def conv(
+        in_channels: int, out_channels: int, kernel_size: int, stride: int, pad: int, bias: bool
+    ) -> _Layer:
         def run(x: Any, name: str, w: Arrays, running: Arrays) -> Any:
             operands = x.astype(dtype), w[name + "weight"].astype(dtype)
             return jax.lax.conv_general_dilated(
                 *operands, [stride] * 2, [(pad, pad)] * 2, None, None, ("NHWC", "HWIO", "NHWC")
             )
 
-        return _Layer(run, {"weight": (after, before, taps, taps)})
+        return _Layer(run, {"weight": (out_channels, in_channels, kernel_size, kernel_size)})
 
     def batch_norm(channels: int) -> _Layer:
         def run(x: Any, name: str, w: Arrays, running: Arrays) -> Any:
@@ -58,8 +62,8 @@ def _layers(dtype: Any, training: bool) -> SimpleNamespace:
 
         return _Layer(run, {"weight": (channels,), "bias": (channels,)})
 
-    def max_pool(taps: int, stride: int = 0, pad: int = 0) -> _Layer:
-        window, steps = ((1, n, n, 1) for n in (taps, stride or taps))
+    def max_pool(kernel_size: int, stride: int = 0, pad: int = 0) -> _Layer:
+        window, steps = ((1, n, n, 1) for n in (kernel_size, stride or kernel_size))
         pads = [(0, 0), (pad, pad), (pad, pad), (0, 0)]
         return plain(lambda x: jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, window, steps, pads))
 
@@ -95,6 +99,7 @@ def _sequential(*layers: _Layer) -> _Layer:
 
 
 def _train(net: _Layer, state: Any, images: Any, labels: Any) -> tuple[Any, Any]:
+    """One step of Adam. Returns the new state and the loss."""
     w, means, squares, running, step = state
 
     def loss_of(w: Arrays) -> tuple[Any, Arrays]:

@@ -6,13 +6,13 @@ from typing import Any
 
 import cudnnwrap as cw
 import layers
-from benchmarks.floor import floor
+from benchmarks.lower_bound import lower_bound
 from benchmarks.side import Side
 from benchmarks.workloads import Workload, weights
 
 
 def step_of(workload: Workload, half: bool) -> Callable[[Any, Any], cw.Tensor]:
-    """On the current handler. It returns the loss or, in inference, the logits."""
+    """The workload's step on the current handler. It returns the loss, or in inference logits."""
     net = layers.Sequential(*workload.build(layers))
     start = weights({name: x.shape for name, x in net.named_parameters()})
     net.train(workload.trains).load_state_dict(start, strict=False)
@@ -49,5 +49,5 @@ def make(workload: Workload, mode: str, device: str, precision: str) -> Side:
         lambda: run(*batch),
         handler.sync,
         lambda: handler.memory_stats().peak,
-        lambda: floor(handler, jitted.plan, half) if jitted.plan else None,
+        lambda: lower_bound(handler, jitted.plan, half) if jitted.plan else None,
     )

@@ -75,7 +75,7 @@ def make(workload: Workload, mode: str, device: str, precision: str) -> Side:
 
 
 def _captured(step: Callable[[], Any]) -> Callable[[], Any]:
-    """Three real steps on a side stream come first, as a capture needs."""
+    """The step as a CUDA graph. Three real steps on a side stream come first, as capture needs."""
 
     def steps() -> Any:
         side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
@@ -91,5 +91,5 @@ def _captured(step: Callable[[], Any]) -> Callable[[], Any]:
             graph.replay()
             yield loss
 
-    following: Callable[[], Any] = steps().__next__
-    return following
+    next_step: Callable[[], Any] = steps().__next__
+    return next_step

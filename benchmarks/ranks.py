@@ -1,6 +1,6 @@
 """The throughput of several one-thread ranks on the CPU, over that of one process of one thread.
 
-Each rank has the workload's whole batch. The two sides take turns, and the median ratio counts.
+Each rank has the workload's whole batch. The two sides alternate, and the median ratio counts.
 """
 
 import argparse
@@ -21,7 +21,7 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 
 def find_mpiexec() -> str | None:
-    """That of this environment, or else the machine's."""
+    """The mpiexec of this Python environment, or else the one on the PATH."""
     return shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
 
 

@@ -1,7 +1,7 @@
-"""One side of a comparison, in a process of its own.
+"""One side of a comparison, such as PyTorch eager, in a process of its own.
 
 It takes its first step, and then answers requests, from its arguments or else one a line:
-"losses" first, then any of "round" and "floor".
+"losses" first, then any of "round" and "lower_bound".
 """
 
 import faulthandler
@@ -24,12 +24,14 @@ _ROUND_SECONDS = 0.5
 
 
 class Side(NamedTuple):
+    """A workload, ready to run in one library. Each side's module has a `make` that returns it."""
+
     step: Callable[[], Any]
     """Returns the loss or the logits, which are not read while timing."""
     sync: Callable[[], object]
     peak_bytes: Callable[[], int]
-    """On the GPU."""
-    floor: Callable[[], float | None] = lambda: None
+    """The peak of the GPU's memory."""
+    lower_bound: Callable[[], float | None] = lambda: None
 
 
 def _loss(side: Side) -> float:
@@ -51,8 +53,8 @@ def main(
     answers = open(os.dup(1), "w")  # noqa: SIM115
     os.dup2(2, 1)  # libraries print too, also from native code
 
-    def begin() -> None:
-        """Ends a hang, even in native code, with the tracebacks of all threads."""
+    def start_watchdog() -> None:
+        """Start a timer that ends a hang, even in native code, with all threads' tracebacks."""
         faulthandler.dump_traceback_later(float(limit), exit=True)
 
     def answer(**fields: object) -> None:
@@ -60,24 +62,24 @@ def main(
         print(ANSWER + json.dumps(fields), file=answers, flush=True)
 
     faulthandler.enable()
-    begin()
+    start_watchdog()
     make = importlib.import_module(f"benchmarks.{module}").make
     side: Side = make(WORKLOADS[workload], mode, device, precision)
     losses = [_loss(side)]
     answer(first_step_at=time.time())
     for request in requests or map(str.strip, sys.stdin):
-        begin()
+        start_watchdog()
         if request == "losses":
             losses += [_loss(side) for _ in range(_CHECKED_STEPS - 1)]
             estimate = statistics.median(_seconds_per_step(side, 1) for _ in range(5))
             answer(losses=losses)
-        elif request == "floor":
-            answer(floor=side.floor())
+        elif request == "lower_bound":
+            answer(lower_bound=side.lower_bound())
         else:
             seconds = _seconds_per_step(side, max(round(_ROUND_SECONDS / estimate), 2))
             resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
             answer(seconds=seconds, peak_bytes=resident if device == "cpu" else side.peak_bytes())
-    begin()  # shutting down can hang too
+    start_watchdog()  # shutting down can hang too
 
 
 if __name__ == "__main__":

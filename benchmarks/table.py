@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from benchmarks.side import ANSWER
 
 HEADER = [
-    "| Workload | Side | Step, ms | Spread, ms | Over ours | Peak MB | Cold, s | Warm, s |",
+    "| Workload | Side | Step, ms | Range, ms | Over ours | Peak MB | Cold, s | Warm, s |",
     "|---|---|---|---|---|---|---|---|",
 ]
 _LOSS_TOLERANCES = {"bfloat16": 0.05, "tf32": 0.02, "float32": 0.005}
@@ -17,15 +17,15 @@ PRECISIONS = tuple(_LOSS_TOLERANCES)
 
 @dataclass
 class Measurement:
-    """Of one side on one workload."""
+    """What one side measured on one workload."""
 
     starts: list[float] = field(default_factory=list)
     """Seconds to the end of the first step: with empty caches, and then with full ones."""
     losses: list[float] = field(default_factory=list)
     rounds: list[float] = field(default_factory=list)
-    """The seconds of a step, in each."""
+    """The seconds of a step, in each round."""
     peak_bytes: int = 0
-    floor: float | None = None
+    lower_bound: float | None = None
 
     def read(self, output: str, started: float) -> None:
         """Takes the answers from the output of a side that started at this `time.time()`."""
@@ -38,7 +38,7 @@ class Measurement:
                     self.rounds.append(answer["seconds"])
                 self.losses = answer.get("losses", self.losses)
                 self.peak_bytes = answer.get("peak_bytes", self.peak_bytes)
-                self.floor = answer.get("floor", self.floor)
+                self.lower_bound = answer.get("lower_bound", self.lower_bound)
 
 
 def _milliseconds(seconds: float) -> str:
@@ -78,7 +78,9 @@ def rows(
             f"| {ratio(name, median, side.losses)} | {side.peak_bytes / 1e6:.0f} "
             f"| {cold} | {warm} |"
         )
-    if ours and ours.floor:
-        share = ours.floor / statistics.median(ours.rounds)
-        lines.append(f"{title} | floor | {_milliseconds(ours.floor)} | | {share:.2f} | | | |")
+    if ours and ours.lower_bound:
+        share = ours.lower_bound / statistics.median(ours.rounds)
+        lines.append(
+            f"{title} | lower bound | {_milliseconds(ours.lower_bound)} | | {share:.2f} | | | |"
+        )
     return lines, problems

@@ -13,7 +13,7 @@ Array = np.ndarray[Any, np.dtype[Any]]
 @dataclass(frozen=True)
 class Workload:
     build: Callable[[Any], list[Any]]
-    """From a side's layers, named as those of `layers` are, to the layers of a Sequential."""
+    """Takes a side's namespace of layer classes, and returns the layers of a Sequential."""
     shape: tuple[int, ...]
     cpu_batch: int
     gpu_batch: int
@@ -30,18 +30,21 @@ def weights(shapes: dict[str, tuple[int, ...]]) -> dict[str, Array]:
 
     def start(name: str, shape: tuple[int, ...]) -> Any:
         is_scale = len(shape) == 1 and name.endswith("weight")  # of a batch norm
-        return rng.uniform(-1, 1, shape) / np.sqrt(np.prod(shape[1:] or shape)) + is_scale
+        values = rng.uniform(-1, 1, shape) / np.sqrt(np.prod(shape[1:] or shape))
+        return values + 1 if is_scale else values
 
     return {name: start(name, shape).astype(np.float32) for name, shape in sorted(shapes.items())}
 
 
 def _dense(nn: Any, *widths: int) -> list[Any]:
+    """Linear layers of these widths, with ReLU between them."""
     return [x for pair in pairwise(widths) for x in (nn.Linear(*pair), nn.ReLU())][:-1]
 
 
 def _stage(nn: Any, *channels: int) -> list[Any]:
+    """3x3 convolutions through these channels, each with batch norm and ReLU, and then pooling."""
     pairs = pairwise(channels)
-    return [*(x for p in pairs for x in (*_normalized(nn, *p, 3), nn.ReLU())), nn.MaxPool2d(2)]
+    return [*(x for p in pairs for x in (*_conv_and_norm(nn, *p, 3), nn.ReLU())), nn.MaxPool2d(2)]
 
 
 def _cnn(nn: Any) -> list[Any]:
@@ -54,27 +57,41 @@ def vgg(nn: Any, width: int = 64) -> list[Any]:
     return [*stages, nn.Flatten(), nn.Linear(64 * width, 10)]
 
 
-def _normalized(nn: Any, before: int, after: int, taps: int, stride: int = 1) -> list[Any]:
-    return [nn.Conv2d(before, after, taps, stride, taps // 2, bias=False), nn.BatchNorm2d(after)]
+def _conv_and_norm(
+    nn: Any, in_channels: int, out_channels: int, kernel_size: int, stride: int = 1
+) -> list[Any]:
+    return [
+        nn.Conv2d(in_channels, out_channels, kernel_size, stride, kernel_size // 2, bias=False),
+        nn.BatchNorm2d(out_channels),
+    ]
 
 
-def _block(nn: Any, before: int, width: int, after: int, stride: int) -> list[Any]:
-    shapes = [(before, width, 3, stride), (width, after, 3, 1)]
-    if after > width:
-        shapes = [(before, width, 1, 1), (width, width, 3, stride), (width, after, 1, 1)]
-    body = [x for shape in shapes for x in (*_normalized(nn, *shape), nn.ReLU())][:-1]
+def _block(nn: Any, in_channels: int, width: int, out_channels: int, stride: int) -> list[Any]:
+    """A ResNet block: a bottleneck if it widens its output, and else a basic one."""
+    shapes = [(in_channels, width, 3, stride), (width, out_channels, 3, 1)]
+    if out_channels > width:
+        shapes = [
+            (in_channels, width, 1, 1),
+            (width, width, 3, stride),
+            (width, out_channels, 1, 1),
+        ]
+    body = [x for shape in shapes for x in (*_conv_and_norm(nn, *shape), nn.ReLU())][:-1]
     shortcut = (
-        None if before == after else nn.Sequential(*_normalized(nn, before, after, 1, stride))
+        None
+        if in_channels == out_channels
+        else nn.Sequential(*_conv_and_norm(nn, in_channels, out_channels, 1, stride))
     )
     return [nn.Residual(*body, shortcut=shortcut), nn.ReLU()]
 
 
 def resnet(nn: Any, depths: tuple[int, ...], expansion: int, width: int = 64) -> list[Any]:
-    net, channels = [*_normalized(nn, 3, width, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)], width
+    net, channels = [*_conv_and_norm(nn, 3, width, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)], width
     for stage, depth in enumerate(depths):
         for number in range(depth):
-            before, channels = channels, expansion * width << stage
-            net += _block(nn, before, width << stage, channels, 2 if stage and not number else 1)
+            in_channels, channels = channels, expansion * width << stage
+            net += _block(
+                nn, in_channels, width << stage, channels, 2 if stage and not number else 1
+            )
     return [*net, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1000)]
 
 

@@ -1,4 +1,4 @@
-"""Starts the `cudnnwrap` command. It stands apart, so that it runs before the slow imports."""
+"""Starts the `cudnnwrap` command. As a package of its own, it runs before the slow imports."""
 
 import importlib
 import os
@@ -7,15 +7,16 @@ import sys
 
 
 def main() -> int:
-    usual = signal.getsignal(signal.SIGINT)
-    if usual is signal.default_int_handler:
-        signal.signal(signal.SIGINT, _leave)
+    """Import and run the command, with no traceback if Ctrl-C comes during the imports."""
+    previous = signal.getsignal(signal.SIGINT)
+    if previous is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _exit_at_once)
     command = importlib.import_module("layers.cli")
-    signal.signal(signal.SIGINT, usual)
+    signal.signal(signal.SIGINT, previous)
     return int(command.main())
 
 
-def _leave(*arguments: object) -> None:
-    """An exception would not do: an extension that is loading turns it into an ImportError."""
+def _exit_at_once(*arguments: object) -> None:
+    """Exit without an exception, which a loading extension would turn into an ImportError."""
     print("cudnnwrap: interrupted", file=sys.stderr, flush=True)
     os._exit(130)

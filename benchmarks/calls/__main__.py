@@ -15,13 +15,18 @@ def seconds(job: Job) -> float:
     """The median of three rounds of 15 ms, after a pause in which other threads stop spinning."""
     time.sleep(0.1)
     rounds = []
-    for _ in range(4):
+    for _ in range(4):  # the first only warms up
         started, count = time.perf_counter(), 0
         while not count or time.perf_counter() - started < 0.015:
             job()
             count += 1
         rounds.append((time.perf_counter() - started) / count)
     return statistics.median(rounds[1:])
+
+
+def microseconds(seconds: float) -> str:
+    decimals = 1 if seconds < 1e-5 else 0
+    return f"{1e6 * seconds:,.{decimals}f}"
 
 
 def measure(case: Case, shape: Shape) -> tuple[float, float, int]:
@@ -48,7 +53,7 @@ def main(wanted: list[str]) -> None:
     for name, case in (functions.CASES | prepared.CASES | services.CASES).items():
         if not wanted or any(word in name for word in wanted):
             small, large, tenfold = (measure(case, shape) for shape in (SMALL, LARGE, TENFOLD))
-            times = [f"{1e6 * x:,.{int(x < 1e-5)}f}" for x in (*small[:2], *large[:2])]
+            times = [microseconds(x) for x in (*small[:2], *large[:2])]
             memory = f"{tenfold[2] / large[2]:.0f}x" if large[2] > 1e6 else ""
             ratios = f"{large[1] / large[0]:.2f} | {tenfold[0] / large[0]:.0f}x | {memory}"
             print(f"| {name} | {' | '.join(times)} | {ratios} |", flush=True)

@@ -11,9 +11,9 @@ import cudnnwrap as cw
 from benchmarks.calls.case import Case, Job, Shape, random
 
 Function = Callable[..., Any]
-"""Of `cw` or `torch.nn.functional`, and the operands."""
+"""Takes `cw` or `torch.nn.functional`, and then the operands."""
 Operands = Callable[[int, int, int, int], list[Any]]
-"""From N, C, H and W."""
+"""Makes the operands' arrays from N, C, H and W."""
 
 
 def _case(ours: Function, peer: Function | None, operands: Operands, backward: bool) -> Case:
@@ -23,7 +23,7 @@ def _case(ours: Function, peer: Function | None, operands: Operands, backward: b
             cw.Variable(x) if backward and x.dtype.kind == "f" else cw.tensor(x) for x in arrays
         ]
         theirs = [torch.tensor(x, requires_grad=backward and x.dtype.kind == "f") for x in arrays]
-        if backward:  # a Variable of four axes lies channels-last
+        if backward:  # a Variable of four axes is stored channels-last
             theirs = [
                 x.detach().to(memory_format=torch.channels_last).requires_grad_()
                 if x.ndim == 4
@@ -34,7 +34,7 @@ def _case(ours: Function, peer: Function | None, operands: Operands, backward: b
         def job(function: Function, library: Any, tensors: list[Any]) -> Job:
             if not backward:
                 return lambda: function(library, *tensors)
-            cotangent = function(library, *tensors).detach() * 0 + 1  # it lies as the result does
+            cotangent = function(library, *tensors).detach() * 0 + 1  # in the result's layout
 
             def both() -> None:
                 function(library, *tensors).backward(cotangent)
@@ -65,10 +65,14 @@ def _labelled(n: int, c: int, h: int, w: int) -> list[Any]:
     return [random(n * h * w, c), np.arange(n * h * w) % c]
 
 
-def _filters(taps: int, per_group: Callable[[int], int] = int) -> Operands:
-    return lambda n, c, h, w: [random(n, c, h, w), random(c, per_group(c), taps, taps)]
+def _filters(kernel_size: int, per_group: Callable[[int], int] = int) -> Operands:
+    return lambda n, c, h, w: [
+        random(n, c, h, w),
+        random(c, per_group(c), kernel_size, kernel_size),
+    ]
 
 
+# By name: our function, the peer's if it is written differently, and the operands.
 _FAMILIES: dict[str, tuple[Function, Function | None, Operands]] = {
     "add": (lambda f, a, b: a + b, None, _two),
     "multiply, broadcast": (lambda f, x, w, b: x * w.reshape(-1, 1, 1), None, _affine),
@@ -140,7 +144,7 @@ _FAMILIES: dict[str, tuple[Function, Function | None, Operands]] = {
     ),
 }
 CASES = {
-    name + " + backward" * backward: _case(*family, backward)
+    name + suffix: _case(*family, backward)
     for name, family in _FAMILIES.items()
-    for backward in (False, True)
+    for suffix, backward in (("", False), (" + backward", True))
 }

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn import functional
 
@@ -15,12 +16,17 @@ _NHWC = cw.TensorFormat.NHWC
 _POOL = cw.PoolingDescriptor(cw.PoolingMode.MAX, 3, 2, 1)
 
 
+def _values(layout: cw.TensorDescriptor) -> Any:
+    """Random floats, or zeros for an operand of integers, such as a mask."""
+    return random(*layout.shape) if layout.dtype.is_float else np.zeros(layout.shape, np.float32)
+
+
 def _case(prepare: Callable[[cw.Handler, Any], cw.Operation], peer: Callable[..., Any]) -> Case:
     def case(shape: Shape) -> tuple[Job, Job]:
         h = cw.current_handler()
         operation = prepare(h, cw.TensorDescriptor(shape, format=_NHWC))
         layouts = operation.operands.values()
-        buffers = [h.buffer(random(*d.shape) * d.dtype.is_float, d) for d in layouts]
+        buffers = [h.buffer(_values(d), d) for d in layouts]
         tensors = [torch.from_dlpack(b.view(d)) for b, d in zip(buffers, layouts)]
         return partial(operation, *buffers), partial(peer, *tensors)
 

@@ -1,1 +1,1 @@
-"""Everything that needs a real card, in one report. See docs/on-a-card.md."""
+"""Everything that needs a real GPU, in one report. See docs/on-a-card.md."""

@@ -1,4 +1,4 @@
-"""Everything that needs a real card, in one report, with the most telling parts first.
+"""Everything that needs a real GPU, in one report, with the most telling parts first.
 
 It runs from a bare checkout, offline, on Linux. See docs/on-a-card.md.
 """
@@ -17,15 +17,18 @@ from pathlib import Path
 
 from benchmarks.compare import ROOT, environment_with_caches
 from benchmarks.on_gpu import suite, timings
-from benchmarks.on_gpu.describe import CARDS, OPENED
+from benchmarks.on_gpu.describe import GPU_COUNT, OPENED
 from benchmarks.on_gpu.report import Report, say
 from benchmarks.on_gpu.runner import Outcome, Runner, Status
 
 _CHECK_PATIENCES = 4
+"""A check may take this many times --patience in all."""
 _CHECKS = _DOCTOR, _TRAIN, _RANKS = "doctor --full", "cudnnwrap train", "a rank on each card"
 
 
 class Run:
+    """Runs the wanted parts in order. A part is one check, one timing or a group of tests."""
+
     def __init__(self, options: argparse.Namespace, runner: Runner, report: Report) -> None:
         self._options, self._device = options, options.device
         self._runner, self._report = runner, report
@@ -34,6 +37,7 @@ class Run:
         """Whether every wanted check and test has run. The timings need not."""
 
     def _check(self, name: str, *arguments: object) -> Outcome:
+        """Run `python -m ARGUMENTS` as the part `name`, and put its outcome in the report."""
         self._report.start(name)
         outcome = self._runner.run(
             name,
@@ -52,12 +56,13 @@ class Run:
             self._report.fail(f"{outcome.status}: {name}", outcome.output)
         return outcome
 
-    def _checks(self, cards: int) -> dict[str, list[object]]:
+    def _checks(self, gpu_count: int) -> dict[str, list[object]]:
+        """The arguments of each wanted check, by its name."""
         device, out = self._device, self._runner.out
-        # Less than we wait for it, so that the doctor goes on after a case that hangs.
+        # The doctor's own limit must come before ours, so that it goes on after a case that hangs.
         time_limit = f"--time-limit={max(self._runner.patience, 1)}"
         # `launch` holds its job's output back, and a single rank needs no launcher.
-        ranks = "tests.ranks.job" if device != "cpu" and cards == 1 else "tests.ranks.launch"
+        ranks = "tests.ranks.job" if device != "cpu" and gpu_count == 1 else "tests.ranks.launch"
         checks: dict[str, list[object]] = {
             _DOCTOR: ["layers.cli", "doctor", "--full", "--device", device, time_limit],
             _TRAIN: [
@@ -85,13 +90,13 @@ class Run:
         if device == "cpu" or "fake GPU" in opened[1].lower():
             self._report.title = f"A rehearsal, and no GPU result: {self._report.title}"
 
-        cards = re.search(rf"^{CARDS}(\d+)", described, re.MULTILINE)
-        checks = self._checks(int(cards[1]) if cards else 1)
+        gpu_count = re.search(rf"^{GPU_COUNT}(\d+)", described, re.MULTILINE)
+        checks = self._checks(int(gpu_count[1]) if gpu_count else 1)
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda name: self._check(name, *checks[name]), checks))
 
         timer = timings.Timer(self._runner, self._report, device, options.peer_python)
-        headline, rest = timings.toposort(device)
+        headline, rest = timings.in_order(device)
         self._time(timer, headline)
         if files := _test_files(options.only, options.skip):
             self.complete &= suite.Suite(self._runner, self._report, device).run(
@@ -111,10 +116,11 @@ def _wanted(name: str, only: Sequence[str], skip: Sequence[str]) -> bool:
 
 
 def _test_files(only: Sequence[str], skip: Sequence[str]) -> list[str]:
+    """The test files that --only and --skip leave, relative to the repository."""
     paths = [
         path
         for path in sorted(ROOT.glob("tests/**/test_*.py"))
-        if path.relative_to(ROOT).parts[1] not in suite.NOT_FOR_A_CARD
+        if path.relative_to(ROOT).parts[1] not in suite.FOLDERS_NOT_SEARCHED
     ]
     files = [str(path.relative_to(ROOT)) for path in paths]
     only = [text.partition(" (")[0] for text in only]  # the parts of a file are numbered
@@ -143,7 +149,7 @@ def _parse() -> argparse.Namespace:
     if not (options.budget > 0 and options.patience > 0):
         parser.error("--budget and --patience must be positive")
     names = [*_CHECKS, "the device", "device properties"]
-    names += [timing.name for some in timings.toposort(options.device) for timing in some]
+    names += [timing.name for some in timings.in_order(options.device) for timing in some]
     for text in options.only:
         if not any(text in name for name in names) and not _test_files([text], []):
             parser.error(f"no part has {text!r} in its name")

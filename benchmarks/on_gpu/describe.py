@@ -1,4 +1,4 @@
-"""Prints the device and the versions in use or, given a path, saves cuDNN's view of the card."""
+"""Prints the device and the versions in use or, given a path, saves cuDNN's view of the GPU."""
 
 import importlib.metadata
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import cudnnwrap as cw
 
-OPENED, CARDS = "Opened: ", "Cards: "
+OPENED, GPU_COUNT = "Opened: ", "GPUs: "
 
 
 def main(device: str, properties: str | None = None) -> None:
@@ -20,7 +20,7 @@ def main(device: str, properties: str | None = None) -> None:
         for name, version in handler.info.versions.items():
             print(name, version, handler.info.paths.get(name, ""))
     found = cw.survey()
-    print(f"Driver: {found.driver}", f"{CARDS}{len(found.devices)}", *found.devices, sep="\n")
+    print(f"Driver: {found.driver}", f"{GPU_COUNT}{len(found.devices)}", *found.devices, sep="\n")
     print(f"Python {platform.python_version()} on {platform.platform()}, {os.cpu_count()} cores")
     for package in ("numpy", "torch", "jax"):
         for installed in importlib.metadata.distributions(name=package):

@@ -1,4 +1,4 @@
-"""A pytest plugin that keeps the tests that use the card, and tells their results as they come."""
+"""A pytest plugin that keeps the tests that use the GPU, and logs their results as they come."""
 
 import json
 import os
@@ -13,14 +13,14 @@ import pytest
 import cudnnwrap as cw
 from benchmarks.on_gpu.suite import STARTING
 
-_MOVED_FOLDERS = (
+_MOVED_TO_THE_GPU = (
     "tests/graph/",
     "tests/tensor/",
     "tests/images/",
     "tests/layers/",
     "tests/test_linear_context.py",
 )
-"""Here the `cpu` fixture only saves time, so its tests move to the card."""
+"""Under these paths the `cpu` fixture only saves time, so here it gives a handler on the GPU."""
 FILES_THAT_STAY_ON_THE_CPU = (
     "tests/layers/files/test_checkpoint_file.py",  # it forks, and a forked child has no GPU
     "tests/layers/training/test_format_1.py",  # its expected values were computed on the CPU
@@ -44,27 +44,30 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.pluginmanager.register(_OnCard(config))
+    config.pluginmanager.register(_OnGpu(config))
 
 
-def _uses_the_card(item: Any) -> bool:
+def _uses_the_gpu(item: Any) -> bool:
+    """Whether a test runs on the device, by its `device` fixture or by a moved `cpu` fixture."""
     if item.get_closest_marker("managed") or "fake_gpu" in item.fixturenames:
         return False
     if "device" in item.fixturenames:
         return True
     if item.nodeid.startswith(FILES_THAT_STAY_ON_THE_CPU):
         return False
-    movable = item.nodeid.startswith(_MOVED_FOLDERS) and item.originalname not in STAY_ON_THE_CPU
+    movable = item.nodeid.startswith(_MOVED_TO_THE_GPU) and item.originalname not in STAY_ON_THE_CPU
     return movable and "cpu" in item.fixturenames
 
 
-class _OnCard:
+class _OnGpu:
+    """The hooks, which select the tests, swap the `cpu` fixture's device and log the events."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._device, self._events = config.getoption("devices"), config.getoption("events")
         self._chosen = config.getoption("chosen")
-        self._witness: cw.Handler | None = None
+        self._handler: cw.Handler | None = None
 
-    def _tell(self, event: str, test: str, text: str = "") -> None:
+    def _log_event(self, event: str, test: str, text: str = "") -> None:
         with self._events.open("a") as file:
             print(json.dumps([event, test, text]), file=file)
 
@@ -74,12 +77,12 @@ class _OnCard:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        items[:] = filter(_uses_the_card, items)
+        items[:] = filter(_uses_the_gpu, items)
         if self._chosen:
             chosen = set(json.loads(self._chosen.read_text()))
             items[:] = [item for item in items if item.nodeid in chosen]
         for item in items:
-            self._tell("collected", item.nodeid)
+            self._log_event("collected", item.nodeid)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
@@ -91,30 +94,30 @@ class _OnCard:
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         print(f"\n{STARTING}{nodeid}")
-        self._tell("started", nodeid)
-        # An open handler keeps the card's context, which each test would otherwise make anew.
-        self._witness = self._witness or cw.Handler(self._device)
+        self._log_event("started", nodeid)
+        # An open handler keeps the GPU's context, which each test would otherwise make anew.
+        self._handler = self._handler or cw.Handler(self._device)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed:  # now, since the process may not live to pytest's summary
             text = f"In {report.when}:\n{report.longreprtext}"
-            self._tell("failed", report.nodeid, text)
+            self._log_event("failed", report.nodeid, text)
             print(f"\n{text}")
         elif report.skipped:
-            self._tell("skipped", report.nodeid)
+            self._log_event("skipped", report.nodeid)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        assert self._witness
+        assert self._handler
         try:
-            self._witness.sync_device()
+            self._handler.sync_device()
         except cw.Error:
             text = f"It left the device unusable in this process:\n{traceback.format_exc()}"
-            self._tell("failed", nodeid, text)
-            self._tell("ended", nodeid)
+            self._log_event("failed", nodeid, text)
+            self._log_event("ended", nodeid)
             print(f"\n{text}", flush=True)
             os._exit(1)  # every later call would fail too, those of finalizers included
-        self._tell("ended", nodeid)
+        self._log_event("ended", nodeid)
 
     def pytest_sessionfinish(self) -> None:
-        if self._witness:
-            self._witness.close()
+        if self._handler:
+            self._handler.close()

@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.compare import ROOT
 from benchmarks.on_gpu import supervisor
 
-_LEAST_SECONDS = 3  # nothing gets as far as the card in less
+_MIN_SECONDS = 3  # nothing gets as far as the GPU in less
 
 
 class Status(StrEnum):
@@ -40,7 +40,7 @@ class Outcome:
 
 
 class Runner:
-    """Any number of threads may run parts at once.
+    """Runs each part in a process of its own. Any number of threads may run parts at once.
 
     Args:
         out: the folder of the log.
@@ -54,16 +54,16 @@ class Runner:
         self._deadline, self._numbers = time.monotonic() + budget, itertools.count()
         # Every supervisor reads this pipe, and stops when it closes: by `stop`, or by our death.
         reading, writing = os.pipe()
-        self._listening, self._holding = open(reading, "rb"), open(writing, "wb")  # noqa: SIM115
+        self._stop_reader, self._stop_writer = open(reading, "rb"), open(writing, "wb")  # noqa: SIM115
 
     def stop(self) -> None:
         """Ends the parts that run, with their tracebacks, and starts no more."""
         self._deadline = 0
-        self._holding.close()
+        self._stop_writer.close()
 
     def close(self) -> None:
         self.stop()
-        self._listening.close()
+        self._stop_reader.close()
 
     def new_file(self) -> Path:
         path = self.scratch / str(next(self._numbers))
@@ -78,14 +78,15 @@ class Runner:
         patience: float | None = None,
         environment: Mapping[str, str] | None = None,
     ) -> Outcome:
+        """Run `command` for at most `limit` seconds, unless the budget has too little left."""
         started = time.monotonic()
-        if (limit := min(limit, self._deadline - started)) < _LEAST_SECONDS:
+        if (limit := min(limit, self._deadline - started)) < _MIN_SECONDS:
             return Outcome(Status.NOT_RUN)
         output = self.new_file()
         arguments = [self.out, name, output, limit, patience or self.patience, *command]
         code = subprocess.call(
             [sys.executable, "-I", "-S", supervisor.__file__, *map(str, arguments)],
-            stdin=self._listening,
+            stdin=self._stop_reader,
             cwd=ROOT,
             env=environment,
             start_new_session=True,

@@ -1,4 +1,4 @@
-"""The tests that use the card, in several processes, and in a fresh one after a fault or a hang."""
+"""The tests that use the GPU, in several processes, and in a fresh one after a fault or a hang."""
 
 import json
 import os
@@ -12,15 +12,15 @@ from benchmarks.on_gpu.runner import Outcome, Runner, Status
 
 STARTING = "starting "
 """What the plugin prints before the name of each test."""
-NOT_FOR_A_CARD = "fake_gpu", "parity", "ranks", "cpu"
-"""The folders of tests/ that are not searched for tests to run on a card."""
+FOLDERS_NOT_SEARCHED = "fake_gpu", "parity", "ranks", "cpu"
+"""The folders of tests/ that are not searched for tests to run on a GPU."""
 _TESTS_IN_A_PART = 40
 _PROCESSES_FOR_A_PART = 5  # a fault that keeps coming back should not use up the run
-_MOST_JOBS = 12
+_MAX_JOBS = 12
 
 
 def parts(tests: Sequence[str]) -> dict[str, list[str]]:
-    """By name. Every file's first part comes first, so that a short run reaches all files."""
+    """Groups of tests by name. Each file's first comes first, so a short run reaches all files."""
     files: dict[str, list[str]] = {}
     for test in tests:
         files.setdefault(test.partition("::")[0], []).append(test)
@@ -38,6 +38,7 @@ class Suite:
         self._runner, self._report, self._device = runner, report, device
 
     def _pytest(self, name: str, arguments: Sequence[object]) -> tuple[Outcome, list[list[str]]]:
+        """Run pytest with the plugin. Returns its outcome and the events that the plugin logged."""
         events = self._runner.new_file()
         # Without capture, a test's output is in the log even if the process dies.
         command = [sys.executable, "-m", "pytest", "-qs", "--tb=short", "--no-summary"]
@@ -58,15 +59,16 @@ class Suite:
         self._report.start(name)
         outcome, events = self._pytest(name, ["--collect-only", "-q", *paths])
         tests = [test for event, test, _ in events if event == "collected"]
-        self._report.end(name, outcome, f"{len(tests)} found that use the card")
+        self._report.end(name, outcome, f"{len(tests)} found that use the GPU")
         if outcome.status not in (Status.PASSED, Status.NOT_RUN):
             self._report.fail(f"{outcome.status}: {name}", outcome.output)
         chosen = {name: own for name, own in parts(tests).items() if wanted(name)}
-        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_JOBS)) as pool:
+        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MAX_JOBS)) as pool:
             done = list(pool.map(self._part, chosen, chosen.values()))
         return outcome.status is not Status.NOT_RUN and all(done)
 
     def _part(self, name: str, tests: list[str]) -> bool:
+        """Run the tests, in a new process after each crash or hang. False if some did not run."""
         self._report.start(name)
         results: dict[str, Status | str] = {}
         outcomes: list[Outcome] = []
@@ -77,8 +79,8 @@ class Suite:
             file = left[0].partition("::")[0]
             outcome, events = self._pytest(name, [f"--chosen={chosen}", file])
             outcomes.append(outcome)
-            results |= (news := self._read(name, outcome, events))
-            if not news:
+            results |= (new_results := self._read(name, outcome, events))
+            if not new_results:
                 break
 
         statuses = {*results.values(), *(outcome.status for outcome in outcomes)}
@@ -111,13 +113,13 @@ class Suite:
                 results[test] = Status.FAILED
                 tracebacks.setdefault(test, []).append(text)
         reasons = {test: "\n\n".join(texts) for test, texts in tracebacks.items()}
-        last_words = outcome.output.rpartition(f"\n{STARTING}{next(reversed(results), '')}\n")[2]
+        last_output = outcome.output.rpartition(f"\n{STARTING}{next(reversed(results), '')}\n")[2]
         if running:  # its output has any earlier failure of its own too
             status = Status.FAILED if outcome.status is Status.PASSED else outcome.status
-            results[running], reasons[running] = status, last_words
+            results[running], reasons[running] = status, last_output
         for test, reason in reasons.items():
             self._report.fail(f"{results[test]}: {test}", reason)
         explained = running or (reasons and outcome.output.endswith("(exit status 1)"))
         if outcome.status not in (Status.PASSED, Status.NOT_RUN) and not explained:
-            self._report.fail(f"{outcome.status}: {name}, outside its tests", last_words)
+            self._report.fail(f"{outcome.status}: {name}, outside its tests", last_output)
         return results

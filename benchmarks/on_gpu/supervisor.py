@@ -22,19 +22,19 @@ _POLL_SECONDS = 0.1
 
 
 class _Log:
-    """Parts that run side by side share the log, so each line starts with its part's name."""
+    """Copies a part's output to the shared log, with the part's name before each line."""
 
     def __init__(self, folder: Path, name: str, output: Path) -> None:
         self._folder, self._prefix = folder, f"[{name}] ".encode()
         self._source, self._unfinished = output.open("rb"), b""
-        self.heard_at = time.monotonic()
+        self.last_output_at = time.monotonic()
 
     def copy(self, last: bool = False) -> None:
-        while news := self._source.read(1 << 16):
-            self.heard_at = time.monotonic()
-            *lines, self._unfinished = (self._unfinished + news).split(b"\n")
+        while data := self._source.read(1 << 16):
+            self.last_output_at = time.monotonic()
+            *lines, self._unfinished = (self._unfinished + data).split(b"\n")
             self._append(lines)
-        if self._unfinished and (last or time.monotonic() - self.heard_at > 1):
+        if self._unfinished and (last or time.monotonic() - self.last_output_at > 1):
             self._append([self._unfinished])
             self._unfinished = b""
 
@@ -46,7 +46,7 @@ class _Log:
 
 
 def _descendants() -> list[int]:
-    """Parents come before their children."""
+    """The ids of all processes under this one, parents before their children."""
     children: dict[int, list[int]] = {}
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError, IndexError):  # it has just ended
@@ -64,7 +64,7 @@ def _say(output: Path, text: str) -> None:
 
 
 def _ask_for_tracebacks(output: Path) -> None:
-    """One process at a time, or their lines would mix."""
+    """Make each process print its tracebacks, one at a time so that their lines do not mix."""
     deadline = time.monotonic() + 10
     for pid in _descendants():
         with contextlib.suppress(OSError):
@@ -80,7 +80,7 @@ def _ask_for_tracebacks(output: Path) -> None:
 
 
 def _end_descendants(output: Path) -> None:
-    """Returns once they are gone, and their memory on the card with them."""
+    """Kill all processes under this one, and wait until they and their GPU memory are gone."""
     deadline = time.monotonic() + 15
     while left := _descendants():
         if time.monotonic() > deadline:
@@ -95,6 +95,7 @@ def _end_descendants(output: Path) -> None:
 
 
 def supervise(command: list[str], output: Path, log: _Log, limit: float, patience: float) -> int:
+    """Run `command` until it ends, hangs or is stopped. Returns one of the four exit statuses."""
     # Orphans become our children, so that none escapes by starting a session of its own.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     # Handlers are not inherited. Without one, the part would ignore the signals that a shell
@@ -120,7 +121,7 @@ def supervise(command: list[str], output: Path, log: _Log, limit: float, patienc
     while (status := part.poll()) is None:
         told_to_stop = select.select([0], [], [], _POLL_SECONDS)[0] or signals
         log.copy()
-        if time.monotonic() - log.heard_at > patience:
+        if time.monotonic() - log.last_output_at > patience:
             result, reason = HUNG, f"No output for {patience:.0f} s"
         elif told_to_stop or time.monotonic() - started > limit:
             result, reason = STOPPED, f"Stopped after {time.monotonic() - started:.0f} s"

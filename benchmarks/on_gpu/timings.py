@@ -1,4 +1,4 @@
-"""The timings, with each side alone on the card, in a part of its own."""
+"""The timings, with each side alone on the GPU, in a part of its own."""
 
 import time
 from collections.abc import Iterator
@@ -13,7 +13,8 @@ from benchmarks.workloads import WORKLOADS
 _OURS, _EAGER, _GRAPH = "cudnnwrap jit", "PyTorch eager", "torch.compile in a CUDA graph"
 _HEADLINE = "resnet50"
 _ROUNDS = 3
-_PATIENCES_TO_COMPILE = 3  # a side says nothing until its first step has ended
+_PATIENCES_TO_COMPILE = 3
+"""A side may be silent for this many times --patience, since it compiles before it answers."""
 
 
 class Timing(NamedTuple):
@@ -29,8 +30,8 @@ class Timing(NamedTuple):
         return f"{name}, warm start" if self.warm else name
 
 
-def toposort(device: str) -> tuple[list[Timing], list[Timing]]:
-    """The headline, and the rest with the most telling first. Peers that compile take minutes."""
+def in_order(device: str) -> tuple[list[Timing], list[Timing]]:
+    """The two headline timings, and the rest. Peers that compile take minutes, so come late."""
     precisions = ("float32",) if device == "cpu" else PRECISIONS
     workloads = sorted(WORKLOADS, key=lambda name: name != _HEADLINE)
     sides = sides_on(device)
@@ -68,7 +69,7 @@ class Timer:
         patience = _PATIENCES_TO_COMPILE * self._runner.patience
         # The supervisor's limit comes first, since it also sees the side's children.
         comparison = Comparison(workload, self._device, precision, self._peer_python, 2 * patience)
-        requests = [] if warm else ["losses", *["round"] * _ROUNDS, "floor"]
+        requests = [] if warm else ["losses", *["round"] * _ROUNDS, "lower_bound"]
         caches = self._runner.scratch / "-".join((workload, precision, *side.split()))
 
         self._report.start(timing.name)

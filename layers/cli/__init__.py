@@ -11,6 +11,7 @@ from layers.training.stopping import Terminated
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command on `argv`, by default the process's arguments. Returns the exit status."""
     parser = argparse.ArgumentParser(prog="cudnnwrap", description=cw.__doc__)
     parser.add_argument("--version", action="version", version=cw.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -39,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _out_of_memory(error: MemoryError, is_training: bool) -> str:
-    """NumPy's error has a size and no remedy, and Pillow's has neither."""
+    """A message with a remedy. NumPy's error gives only a size, and Pillow's not even that."""
     text = str(error) if isinstance(error, cw.Error) else f"out of memory: {error}".rstrip(": ")
     if "--size" in text:
         return text

@@ -10,6 +10,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import cudnnwrap as cw
 
+_TOLERANCE = 1e-4
+"""Well above float32's rounding in the trial convolution, and below TF32's."""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -51,23 +54,29 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         problems = _try_a_convolution(arguments.device)
     problems = [*found.problems, *problems]
-    print(*[f"Problem: {problem}" for problem in problems] or ["All is well."], sep="\n")
-    return int(bool(problems))
+    for problem in problems:
+        print(f"Problem: {problem}")
+    if problems:
+        return 1
+    print("All is well.")
+    return 0
 
 
 def _try_a_convolution(device: str) -> list[str]:
+    """Run a convolution on the device, print its error, and return the problems found."""
     try:
         with warnings.catch_warnings(action="ignore"), cw.Handler(device) as handler:
             error = _convolution_error(handler)
     except cw.DeviceError as failure:
         return [f"the convolution could not run: {failure}"]
     print(f"A convolution on {handler.device} differs from NumPy's by {error:.1e}")
-    if error < 1e-4:
+    if error < _TOLERANCE:
         return []
     return ["that convolution is wrong; reinstall the libraries, and report it"]
 
 
 def _convolution_error(h: cw.Handler) -> float:
+    """The largest difference between a small convolution on `h` and the same on NumPy."""
     x, w = (
         cw.TensorDescriptor((2, 8, 9, 9), format=cw.TensorFormat.NHWC),
         cw.FilterDescriptor((8, 8, 3, 3), format=cw.TensorFormat.NHWC),

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     with cw.Handler(arguments.device):
-        trained = runs.Trained.open(arguments.folder)
+        trained = runs.TrainedRun.open(arguments.folder)
         outputs = activations(trained.net, trained.batch_of(arguments.image))
         maps = {name: output for name, output in outputs.items() if output.ndim == 4}
         out = arguments.out or runs.maps_folder(arguments.folder) / arguments.image.name

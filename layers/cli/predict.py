@@ -20,16 +20,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     top, failed = cw.arguments.integer(arguments.top, "--top", least=1), False
     with cw.Handler(arguments.device), cw.no_grad():
-        trained = runs.Trained.open(arguments.folder)
+        trained = runs.TrainedRun.open(arguments.folder)
         probabilities = cw.jit(lambda batch: cw.softmax(trained.net(batch))[0])
         for path in arguments.images:
             try:
                 batch = trained.batch_of(path)
             except cw.Error as error:  # the other pictures still get their answers
-                runs.report(error)
+                runs.print_problem(error)
                 failed = True
                 continue
-            shares = probabilities(batch).numpy()
-            best = np.argsort(-shares, kind="stable")[:top]
-            print(f"{path}:", ", ".join(f"{trained.classes[n]} {shares[n]:.1%}" for n in best))
-    return failed
+            scores = probabilities(batch).numpy()
+            best = np.argsort(-scores, kind="stable")[:top]
+            print(f"{path}:", ", ".join(f"{trained.classes[n]} {scores[n]:.1%}" for n in best))
+    return int(failed)

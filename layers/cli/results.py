@@ -12,7 +12,7 @@ from PIL import Image
 import cudnnwrap as cw
 from layers.cli import pictures, runs
 from layers.data import Dataset
-from layers.files.outputs import CHECKPOINT, Outputs, recorded_in
+from layers.files.outputs import CHECKPOINT, Outputs, listed_in
 from layers.nn.layer import Layer
 
 METRICS = "metrics.json"
@@ -20,32 +20,38 @@ SHEETS: dict[str, Callable[[Layer, Dataset], Image.Image]] = {
     "filters.png": lambda net, _: pictures.filters(net.parameters()[0]),
     "predictions.png": pictures.predictions,
 }
+"""The pictures that `train` writes at its end, with the function that draws each."""
 
 
 def write(folder: Path, checkpoint: Path, files: Mapping[str, Image.Image | str]) -> None:
-    """Pictures and texts, by name."""
+    """Write pictures and texts to `folder`, by name, as files of the run of `checkpoint`."""
     outputs = Outputs(checkpoint)
     for name, content in files.items():
         if (path := outputs.write(folder / name, _encoded(content))).name != name:
-            runs.report(f"kept {folder / name}, which is not this run's, and wrote {path.name}")
+            runs.print_problem(
+                f"kept {folder / name}, which is not this run's, and wrote {path.name}"
+            )
 
 
 def remove(run: Path) -> None:
-    """Those of earlier weights would pass for those of the new checkpoint."""
+    """Delete a run's results and feature maps, which would pass for those of its new weights."""
     maps = runs.MAPS, runs.HIDDEN_MAPS
     Outputs(run / CHECKPOINT).remove(lambda path: len(path.parts) == 1 or path.parts[0] in maps)
 
 
-def adopt_unrecorded(run: Path, test: Dataset, device: str) -> None:
-    """The first release kept no record. A file is its run's if the checkpoint gives it again."""
+def adopt_first_release_results(run: Path, test: Dataset, device: str) -> None:
+    """List the results of a run of the first release, which kept no manifest, in a new one.
+
+    A file counts as the run's only if the checkpoint reproduces its content.
+    """
     has_results = any((run / name).is_file() for name in (METRICS, *SHEETS))
     if not has_results or not (run / CHECKPOINT).exists():
         return
-    if any(path.parent == run for path in recorded_in(run)):
+    if any(path.parent == run for path in listed_in(run)):
         return
-    own = [METRICS] if _are_metrics_of(run / METRICS, runs.description(run)) else []
+    own = [METRICS] if _are_metrics_of(run / METRICS, runs.read_extra(run)) else []
     with cw.Handler(device) as handler, cw.autocast(runs.half_type(handler)):
-        trained = runs.Trained.open(run)
+        trained = runs.TrainedRun.open(run)
         for name, draw in SHEETS.items():
             with suppress(cw.Error, IndexError):  # the earlier run may have had other data
                 if cw.open_image(run / name).tobytes() == draw(trained.net, test).tobytes():
@@ -54,6 +60,7 @@ def adopt_unrecorded(run: Path, test: Dataset, device: str) -> None:
 
 
 def _are_metrics_of(path: Path, extra: Mapping[str, Any]) -> bool:
+    """Whether the file has the metrics that `train` wrote for the checkpoint with this `extra`."""
     history = extra["history"]
     try:
         found = json.loads(path.read_bytes())

@@ -1,5 +1,6 @@
 """A run's folder, and the networks that the command knows by name."""
 
+import argparse
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,27 +16,33 @@ from layers.nn.layer import Layer
 from layers.state import Array
 from layers.training.checkpoints import CheckpointError, load
 
+DEVICE_HELP = "auto (default), cpu, cuda or cuda:N"
 MAPS, HIDDEN_MAPS = "maps", ".maps"
-_BY_CHANNELS: dict[str, Callable[[int, int], Layer]] = {
+"""The folders of a run into which `inspect` writes; see `maps_folder`."""
+_ANY_SIZE_MODELS: dict[str, Callable[[int, int], Layer]] = {
     model.__name__: model
     for model in (
         *(models.resnet18, models.resnet34, models.resnet50),
         *(models.vgg16, models.vgg19, models.wide_resnet),
     )
 }
-MODELS = ["cnn", *_BY_CHANNELS]
+"""The models that suit any size of picture. Each takes the numbers of classes and channels."""
+MODELS = ["cnn", *_ANY_SIZE_MODELS]
 
 
 def build(model: str, shape: tuple[int, ...], classes: int, stored: Path | None = None) -> Layer:
-    """The network called `model`, for pictures of `shape`, (C, H, W), and any `stored` weights."""
+    """The network called `model`, for pictures of `shape`, (C, H, W).
+
+    It loads no weights. `stored` is the run whose weights it will have to fit, if any.
+    """
     if model == "cnn":
         pool = stored is None or not _is_unpooled_cnn(checkpoint_in(stored), shape)
         return models.cnn(shape, classes, dropout=0.25, pool=pool)
-    return _BY_CHANNELS[model](classes, shape[0])
+    return _ANY_SIZE_MODELS[model](classes, shape[0])
 
 
 def _is_unpooled_cnn(checkpoint: Path, shape: tuple[int, ...]) -> bool:
-    """As all of the first release were, whatever the size of their pictures."""
+    """Whether it holds a cnn without the final pooling, as the first release always built it."""
     dense, unpooled = "9.weight", [128, 64 * (shape[1] // 4) * (shape[2] // 4)]
     with safetensors.safe_open(checkpoint, "np") as file:  # type: ignore[no-untyped-call,unused-ignore]
         names = file.keys()
@@ -43,15 +50,16 @@ def _is_unpooled_cnn(checkpoint: Path, shape: tuple[int, ...]) -> bool:
 
 
 def half_type(handler: cw.Handler) -> cw.DataType | None:
+    """The type for autocast: bfloat16 where the device is fast in it, and else None."""
     return cw.DataType.BFLOAT16 if handler.info.fast_bfloat16 else None
 
 
 def checkpoint_in(run: Path) -> Path:
-    """A run is named by its folder or by its checkpoint."""
+    """The checkpoint of a run, which is named by its folder or by the checkpoint itself."""
     return run / CHECKPOINT if run.is_dir() else run
 
 
-def description(run: Path) -> dict[str, Any]:
+def read_extra(run: Path) -> dict[str, Any]:
     """The `extra` of a checkpoint that the command wrote."""
     extra: dict[str, Any] = load(checkpoint_in(run))
     if extra.get("options", {}).get("model") not in MODELS:
@@ -60,8 +68,8 @@ def description(run: Path) -> dict[str, Any]:
 
 
 def maps_folder(run: Path) -> Path:
-    """Hidden if the run lies among its data, where a folder of pictures would be a class."""
-    folder, extra = checkpoint_in(run).parent, description(run)
+    """The folder for feature maps: a hidden one if a plain one would be read as a class."""
+    folder, extra = checkpoint_in(run).parent, read_extra(run)
     source = extra["options"]["data"]
     is_data = source and (
         Path(source) == folder.resolve() or Path(source).is_relative_to((folder / MAPS).resolve())
@@ -71,29 +79,29 @@ def maps_folder(run: Path) -> Path:
 
 
 @dataclass
-class Trained:
+class TrainedRun:
+    """A run's network in evaluation mode, with its class names and its preprocessing options."""
+
     net: Layer
     classes: list[str]
     preprocessing: dict[str, Any]
 
     @classmethod
-    def open(cls, run: Path) -> "Trained":
-        extra = description(run)
+    def open(cls, run: Path) -> "TrainedRun":
+        extra = read_extra(run)
         net = build(extra["options"]["model"], tuple(extra["shape"]), len(extra["classes"]), run)
         load(checkpoint_in(run), net)
         return cls(net.eval(), extra["classes"], extra["preprocessing"])
 
     def batch_of(self, image: Path) -> Array:
+        """A picture as a batch of one, prepared as the run's training pictures were."""
         return data.preprocess(image, **self.preprocessing)[None]
 
 
-def add_run_and_device(parser: Any) -> None:
+def add_run_and_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="RUN", help="a folder that `train` wrote")
-    parser.add_argument("--device", default="auto", metavar="D", help=DEVICES)
+    parser.add_argument("--device", default="auto", metavar="D", help=DEVICE_HELP)
 
 
-DEVICES = "auto (default), cpu, cuda or cuda:N"
-
-
-def report(problem: Exception | str) -> None:
+def print_problem(problem: Exception | str) -> None:
     print(f"cudnnwrap: {problem}", file=sys.stderr)

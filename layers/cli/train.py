@@ -25,17 +25,27 @@ from layers.training.parallel import DataParallel
 from layers.training.process_group import ProcessGroup
 
 _DEFAULTS: dict[str, Any] = {
-    **{"data": None, "model": "cnn", "weights": None, "freeze": False, "size": None},
-    **{"augment": False, "epochs": 8, "batch_size": None, "lr": 3e-3, "seed": 0},
-    **{"depth": None, "splits": None},
+    "data": None,
+    "model": "cnn",
+    "weights": None,
+    "freeze": False,
+    "size": None,
+    "augment": False,
+    "epochs": 8,
+    "batch_size": None,
+    "lr": 3e-3,
+    "seed": 0,
+    "depth": None,
+    "splits": None,
 }
-"""The options that a run keeps."""
+"""The options that a run keeps in its checkpoint, with their defaults."""
 _PIXELS_IN_A_BATCH = 128 * 128 * 128
 """The most that a default batch has, which bounds the memory for activations."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, path = parser.add_argument, lambda text: str(Path(text).expanduser().resolve())
+    # The options in _DEFAULTS are None unless given, so that `_options` can tell which were.
     switch: Any = {"action": "store_true", "default": None}
     add(
         "--data",
@@ -57,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--size", type=int, metavar="N", help="resize pictures to N x N")
     add("--depth", type=int, choices=(8, 16), help="bits a channel (default: the pictures' own)")
     add("--augment", **switch, help="flip and shift the training pictures at random")
-    add("--device", default="auto", metavar="D", help=runs.DEVICES)
+    add("--device", default="auto", metavar="D", help=runs.DEVICE_HELP)
     add("--epochs", type=int, metavar="N", help="in total (default: 8)")
     add("--batch-size", type=int, metavar="N", help="default: up to 128, to suit the data")
     add(
@@ -82,51 +92,56 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     started = time.perf_counter()
-    process_group = ProcessGroup(world := cw.distributed.init())
+    world = cw.distributed.init()
+    ranks = ProcessGroup(world)
     resumed = _resumed_folder(arguments)
-    options, reading = _options(arguments, resumed)
-    reading |= {"augment": options.augment, "splits": options.splits, "seed": options.seed}
+    options, data_options = _options(arguments, resumed)
+    data_options |= {"augment": options.augment, "splits": options.splits, "seed": options.seed}
     with cw.Handler(arguments.device, seed=options.seed) as handler:
-        train, test = data.load(options.data, **reading) if options.data else data.sample(**reading)
+        if options.data:
+            train, test = data.load(options.data, **data_options)
+        else:
+            train, test = data.sample(**data_options)
         shape = train.images.shape[1:]
         if options.batch_size is None:
-            options.batch_size = _batch_size(train, bool(options.weights), process_group.size)
+            options.batch_size = _default_batch_size(train, bool(options.weights), ranks.size)
         stored = resumed or (Path(options.weights) if options.weights else None)
         net = runs.build(options.model, shape, len(train.classes), stored)
         if options.weights and not resumed:
-            _take_weights(net, Path(options.weights), options.freeze, shape)
-        out = resumed or process_group.leader(
+            _load_for_fine_tuning(net, Path(options.weights), options.freeze, shape)
+        out = resumed or ranks.run_on_leader(
             lambda: _output_folder(arguments.out, arguments.overwrite, options.weights)
         )
-        process_group.leader(lambda: results.adopt_unrecorded(out, test, handler.device))
+        ranks.run_on_leader(lambda: results.adopt_first_release_results(out, test, handler.device))
         checkpoint, half = out / CHECKPOINT, runs.half_type(handler)
-        if process_group.leads:
-            print(
-                f"Training on {handler.device} ({handler.info.name}) in {half or 'float32'}"
-                + f", as one of {process_group.size} ranks" * (process_group.size > 1)
-                + f": {options.model}, {len(train):,} images of {shape[1]} x {shape[2]}, "
-                f"{len(train.classes)} classes",
-                flush=True,
-            )
+        if ranks.is_leader:
+            _announce(handler, ranks.size, options.model, train)
         adam = Adam(net.parameters())
-        trainer = DataParallel(adam, world) if process_group.size > 1 else adam
+        trainer = DataParallel(adam, world) if ranks.size > 1 else adam
         steps = options.epochs * train.batch_count(options.batch_size)
-        written_before = _written(checkpoint)
+        modified_before = _modified_at(checkpoint)
         with cw.autocast(half):
             try:
                 history = fit(
-                    *(net, trainer, train, options.epochs, options.batch_size, test),
+                    net,
+                    trainer,
+                    train,
+                    options.epochs,
+                    options.batch_size,
+                    validation=test,
                     schedule=OneCycleLR(trainer, options.lr, steps),
-                    callbacks=[lambda _: results.remove(out)] if process_group.leads else [],
+                    callbacks=[lambda _: results.remove(out)] if ranks.is_leader else [],
                     checkpoint=checkpoint,
                     resume=bool(resumed),
                     extra={"options": vars(options), "shape": shape},
                 )
             except KeyboardInterrupt:
-                if process_group.leads:
-                    _after_interrupt(out, _written(checkpoint) != written_before, bool(resumed))
+                if ranks.is_leader:
+                    _after_interrupt(
+                        out, _modified_at(checkpoint) != modified_before, bool(resumed)
+                    )
                 raise
-            if not process_group.leads:
+            if not ranks.is_leader:
                 return 0
             sheets = {name: draw(net, test) for name, draw in results.SHEETS.items()}
 
@@ -134,7 +149,7 @@ def run(arguments: argparse.Namespace) -> int:
         "test_accuracy": history.accuracy[-1],
         "device": handler.device,
         "device_name": handler.info.name,
-        "ranks": process_group.size,
+        "ranks": ranks.size,
         "seconds": time.perf_counter() - started,
         "train_loss": history.loss,
         **vars(options),
@@ -146,17 +161,29 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _batch_size(train: data.Dataset, fine_tunes: bool, ranks: int) -> int:
-    """A small set needs small batches to get enough steps, and large pictures to fit in memory."""
+def _announce(handler: cw.Handler, rank_count: int, model: str, train: data.Dataset) -> None:
+    """Print where the run trains, and on what."""
+    where = f"{handler.device} ({handler.info.name}) in {runs.half_type(handler) or 'float32'}"
+    if rank_count > 1:
+        where += f", as one of {rank_count} ranks"
+    height, width = train.images.shape[2:]
+    what = f"{model}, {len(train):,} images of {height} x {width}, {len(train.classes)} classes"
+    print(f"Training on {where}: {what}", flush=True)
+
+
+def _default_batch_size(train: data.Dataset, fine_tunes: bool, rank_count: int) -> int:
+    """A size that gives a small set enough steps, and lets large pictures fit in memory."""
     wanted = 32 if fine_tunes else min(max(len(train) // 16, 16), 128)
-    return min(wanted, ranks * max(_PIXELS_IN_A_BATCH // cw.volume(train.images.shape[2:]), 2))
+    fitting = _PIXELS_IN_A_BATCH // cw.volume(train.images.shape[2:])
+    return min(wanted, rank_count * max(fitting, 2))  # batch norm needs two samples
 
 
-def _written(checkpoint: Path) -> int | None:
+def _modified_at(checkpoint: Path) -> int | None:
     return checkpoint.stat().st_mtime_ns if checkpoint.exists() else None
 
 
 def _after_interrupt(out: Path, has_saved: bool, resumed: bool) -> None:
+    """Remove the results that a new checkpoint has outdated, and say how to resume."""
     if has_saved:
         results.remove(out)
     if has_saved or resumed:
@@ -164,6 +191,7 @@ def _after_interrupt(out: Path, has_saved: bool, resumed: bool) -> None:
 
 
 def _resumed_folder(arguments: argparse.Namespace) -> Path | None:
+    """The folder of the run to resume, or None for a new run."""
     if arguments.resume is None:
         return None
     folder: Path | None = arguments.out if arguments.resume is True else arguments.resume
@@ -181,9 +209,10 @@ def _options(
     given = {name: value for name in _DEFAULTS if (value := getattr(arguments, name)) is not None}
     defaults, preprocessing = _DEFAULTS, {}
     if resumed:
-        earlier = runs.description(resumed)
+        earlier = runs.read_extra(resumed)
         defaults = _DEFAULTS | earlier["options"]
-        if "splits" not in earlier["options"] and (source := given.get("data", defaults["data"])):
+        source = given.get("data", defaults["data"])
+        if source and "splits" not in earlier["options"]:  # a run of the first release
             defaults["splits"] = first_release.splits_of(Path(source), earlier["classes"])
         preprocessing = {"depth": 8, **earlier["preprocessing"], "classes": earlier["classes"]}
         # A run may grow, and its data may move. `fit` checks that it is the same data.
@@ -193,17 +222,21 @@ def _options(
                     f"the run in {resumed} has --{name.replace('_', '-')} {defaults[name]}, "
                     "which --resume cannot change; fine-tune it with --weights"
                 )
-        begun = len(earlier["history"]["loss"]) + bool(earlier["epoch"])
-        if given.get("epochs", begun) < begun:
+        reached = len(earlier["history"]["loss"])
+        if earlier["epoch"]:  # an unfinished one
+            reached += 1
+        if given.get("epochs", reached) < reached:
             raise cw.ArgumentError(
-                f"--epochs counts in total, and the run in {resumed} has reached epoch {begun}"
+                f"--epochs counts in total, and the run in {resumed} has reached epoch {reached}"
             )
     elif arguments.weights:
         earlier = load(runs.checkpoint_in(Path(arguments.weights)))
-        if not (model := arguments.model or earlier.get("options", {}).get("model")):
+        model = arguments.model or earlier.get("options", {}).get("model")
+        if not model:
             raise cw.ArgumentError("--weights needs --model, since that file does not name one")
         defaults = {**_DEFAULTS, "model": model}
-        defaults["lr"] *= 10 if arguments.freeze else 1  # a head alone learns slowly
+        if arguments.freeze:  # a head alone learns slowly
+            defaults["lr"] *= 10
         preprocessing = earlier.get("preprocessing") or models.imagenet_preprocessing()
         preprocessing["depth"] = "auto"
     elif arguments.freeze:
@@ -220,9 +253,11 @@ def _options(
     return options, preprocessing
 
 
-def _take_weights(net: Layer, path: Path, only_train_head: bool, shape: tuple[int, ...]) -> None:
-    """All but those of the head, which is the last dense layer."""
-    *_, (name, head) = ((name, x) for name, x in net.named_layers() if isinstance(x, Linear))
+def _load_for_fine_tuning(
+    net: Layer, path: Path, only_train_head: bool, shape: tuple[int, ...]
+) -> None:
+    """Load all weights but those of the head, which is the last dense layer."""
+    name, head = [(name, x) for name, x in net.named_layers() if isinstance(x, Linear)][-1]
     try:
         load(runs.checkpoint_in(path), net, skip=[name])
     except StateMismatchError as error:
@@ -234,21 +269,25 @@ def _take_weights(net: Layer, path: Path, only_train_head: bool, shape: tuple[in
             f"the cnn in {path} fits only pictures of {size[0]} x {size[1]}, and --size makes them "
             f"{shape[1]} x {shape[2]}; leave out --size"
         ) from error
-    (net.freeze if only_train_head else net.unfreeze)()
+    if only_train_head:
+        net.freeze()
+    else:
+        net.unfreeze()
     head.unfreeze()
 
 
 def _output_folder(wanted: Path | None, overwrite: bool, weights: str | None) -> Path:
-    """Made and tried before training, so that no training is lost for want of a place."""
-    fresh = (path for n in itertools.count(1) if not (path := Path("runs", str(n))).exists())
-    folder = wanted or next(fresh)
+    """Choose and make the run's folder now, so that no training is lost to an unwritable one."""
+    numbered = (Path("runs", str(n)) for n in itertools.count(1))
+    folder = wanted or next(path for path in numbered if not path.exists())
     if weights and runs.checkpoint_in(Path(weights)).resolve() == (folder / CHECKPOINT).resolve():
         raise cw.ArgumentError(
             f"a run in {folder} would replace the --weights that it starts from; "
             "choose another --out"
         )
     names = CHECKPOINT, results.METRICS, *results.SHEETS
-    if not overwrite and (earlier := [name for name in names if (folder / name).exists()]):
+    earlier = [name for name in names if (folder / name).exists()]
+    if earlier and not overwrite:
         raise cw.ArgumentError(
             f"{folder} already holds {earlier[0]}; choose another --out, "
             "or add --resume or --overwrite"
@@ -262,10 +301,11 @@ def _output_folder(wanted: Path | None, overwrite: bool, weights: str | None) ->
 
 
 def _require_replaceable(checkpoint: Path) -> None:
+    """Raise unless the file is a checkpoint that `train` wrote, and no link."""
     remedy = "so --overwrite leaves it alone; move it, or choose another --out"
     if checkpoint.is_symlink():
         raise cw.ArgumentError(f"{checkpoint} is a link to {checkpoint.resolve()}, {remedy}")
     try:
-        runs.description(checkpoint)
+        runs.read_extra(checkpoint)
     except CheckpointError as error:
         raise cw.ArgumentError(f"{error}, {remedy}") from error

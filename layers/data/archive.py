@@ -13,7 +13,7 @@ from layers.state import Array
 
 
 class Archive(Mapping[str, Array]):
-    """Unlike `np.load`, it checks an array's header before it takes the memory."""
+    """The arrays by name. Unlike `np.load`, it checks an array's header before it allocates."""
 
     def __init__(self, path: Path, file: zipfile.ZipFile) -> None:
         require_readable_size(path, sum(member.file_size for member in file.infolist()))
@@ -29,14 +29,14 @@ class Archive(Mapping[str, Array]):
         return len(self._members)
 
     def shape(self, key: str) -> tuple[int, ...]:
-        """From the header alone, and () for a member that is no array."""
+        """An array's shape, from its header alone, and () for a member that is no array."""
         if not self._members[key].filename.endswith(".npy"):
             return ()
         with self._open(key) as stream:
             return tuple(_header(stream)[0])
 
     def _open(self, key: str) -> IO[bytes]:
-        # zipfile unpacks the other methods with no regard for the stated size.
+        # zipfile unpacks bzip2 and LZMA without a limit, whatever size the archive states.
         if self._members[key].compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise DataError(
                 f"{key} in {self._path} is not packed as np.savez and np.savez_compressed do it"
@@ -58,5 +58,7 @@ class Archive(Mapping[str, Array]):
 
 
 def _header(stream: IO[bytes]) -> Any:
-    is_first = npy.read_magic(stream) == (1, 0)
-    return (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(stream)
+    """The shape, the Fortran-order flag and the type in an .npy header."""
+    if npy.read_magic(stream) == (1, 0):
+        return npy.read_array_header_1_0(stream)
+    return npy.read_array_header_2_0(stream)

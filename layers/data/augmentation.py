@@ -10,9 +10,12 @@ from layers.state import Array
 
 Augment = bool | str | Collection[str]
 _KINDS = "flip", "crop"
+_SIDE_OVER_SHIFT = 8
+"""A crop shifts a picture by up to an eighth of its side: 4 pixels of 32, as usual for CIFAR."""
 
 
-def kinds_in(augment: Augment) -> tuple[str, ...]:
+def augmentation_kinds(augment: Augment) -> tuple[str, ...]:
+    """Which of "flip" and "crop" the `augment` option asks for."""
     if isinstance(augment, bool):
         return _KINDS if augment else ()
     names = [augment] if isinstance(augment, str) else augment
@@ -22,19 +25,19 @@ def kinds_in(augment: Augment) -> tuple[str, ...]:
 
 
 class Augmentation:
-    """One epoch's choices. All are drawn at once, so a batch depends on no batch before it."""
+    """One epoch's flips and crops. All are drawn at once, so that batches can be skipped."""
 
     def __init__(
         self, kinds: Collection[str], shape: tuple[int, ...], generator: np.random.Generator
     ) -> None:
-        count, self._margins = shape[0], np.array(shape[2:]) // 8
+        count, self._margins = shape[0], np.array(shape[2:]) // _SIDE_OVER_SHIFT
         self._flipped = generator.random(count) < 0.5 if "flip" in kinds else None
         self._corners = (
             generator.integers(0, 2 * self._margins + 1, (count, 2)) if "crop" in kinds else None
         )
 
     def __call__(self, images: Array, samples: Array) -> Array:
-        """`images`, which this may overwrite, are those of the numbers in `samples`."""
+        """Augment `images`, possibly in place. `samples` has their indices in the data set."""
         if self._corners is not None:
             padded = np.pad(images, [(0, 0), (0, 0), *zip(self._margins, self._margins)])
             windows = sliding_window_view(padded, images.shape[1:], axis=(1, 2, 3))

@@ -5,18 +5,25 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import cudnnwrap as cw
-from layers.data.augmentation import Augment, Augmentation, kinds_in
+from layers.data.augmentation import Augment, Augmentation, augmentation_kinds
 from layers.data.errors import DataError, allocating
-from layers.data.images import LazyImages, checksum, pieces, sample_of
-from layers.data.preprocessing import PerChannel, Picture, normalization, normalize, preprocess
+from layers.data.images import LazyImages, checksum, chunks, sample_indices
+from layers.data.preprocessing import (
+    PerChannel,
+    Picture,
+    checked_mean_and_std,
+    normalize,
+    preprocess,
+)
 from layers.state import Array
 
 Batch = tuple[Array, Array]
 Share = Callable[[int], slice]
-"""From the length of a batch to the part of it that one rank takes."""
-_MOST_UNUSED_CLASSES = 1 << 15
+"""From the length of a batch to the slice of it that one rank takes."""
+_MAX_UNUSED_CLASSES = 1 << 15
 """More than ImageNet-21k has, so that any part of it can keep its numbering."""
 
 
@@ -32,17 +39,30 @@ class Batches(Iterator[Batch]):
 
 
 class Dataset:
-    """`images` (uint8 or uint16, N C H W) with their `labels`, which count into `classes`.
+    """Labelled pictures, served in normalised batches. `load` makes these from files.
 
-    Batches are `(images / 255 - mean) / std` in float32, with 65535 for uint16. By default `mean`
-    and `std` are each channel's own; give a test set those of its training set. `augment` is True,
-    "flip" or "crop".
+    A batch holds `(images / 255 - mean) / std` in float32, with 65535 for uint16. Each argument is
+    also an attribute, and `len` gives the number of samples.
+
+    Args:
+        images: uint8 or uint16, of shape (N, C, H, W). The array is not copied.
+        labels: N integers, each an index into `classes`.
+        classes: the names of the classes; by default "0", "1" and so on, up to the highest label.
+        mean, std: of pixels from 0 to 1, as one number or one for each channel. By default they
+            are measured on `images`; give a test set those of its training set.
+        augment: True, or some of "flip" and "crop", for shuffled batches. "flip" mirrors half of
+            the pictures left to right, and "crop" shifts each by up to an eighth of its side.
+
+    Example:
+        >>> data = layers.data.Dataset(np.zeros((6, 3, 8, 8), np.uint8), [0, 1] * 3, ["cat", "dog"])
+        >>> data
+        <Dataset of 6 images (3, 8, 8), 2 classes>
     """
 
     def __init__(
         self,
-        images: Any,
-        labels: Any,
+        images: ArrayLike | LazyImages,
+        labels: ArrayLike,
         classes: Sequence[str] | None = None,
         mean: PerChannel | None = None,
         std: PerChannel | None = None,
@@ -50,7 +70,11 @@ class Dataset:
         augment: Augment = False,
     ) -> None:
         self.images = images if isinstance(images, LazyImages) else np.asarray(images)
-        self.augment, shape, labels = kinds_in(augment), self.images.shape, np.asarray(labels)
+        self.augment, shape, labels = (
+            augmentation_kinds(augment),
+            self.images.shape,
+            np.asarray(labels),
+        )
         if self.images.dtype not in (np.uint8, np.uint16) or len(shape) != 4 or 0 in shape:
             raise DataError(
                 "images must be uint8 or uint16 of shape (N, C, H, W), and not empty; "
@@ -63,29 +87,47 @@ class Dataset:
             )
         self.classes = class_names(classes, labels)
         self.labels = labels.astype(np.int64)
-        own = _statistics(self.images) if mean is None or std is None else (None, None)
-        self.mean, self.std = normalization(
-            own[0] if mean is None else mean, own[1] if std is None else std, shape[1]
-        )
+        if mean is None or std is None:
+            own_mean, own_std = _statistics(self.images)
+            mean = own_mean.tolist() if mean is None else mean
+            std = own_std.tolist() if std is None else std
+        self.mean, self.std = checked_mean_and_std(mean, std, shape[1])
 
     def __len__(self) -> int:
         return len(self.images)
 
     @property
     def preprocessing(self) -> dict[str, Any]:
-        """The options with which `load` and `preprocess` give what the batches hold."""
+        """The options with which `load` and `preprocess` prepare pictures as this set does.
+
+        They are `size`, `channels`, `mean`, `std` and, if it is 16, `depth`, all fit for JSON.
+        """
         _, channels, *size = self.images.shape
         options = {"size": size, "channels": channels, "mean": [*self.mean], "std": [*self.std]}
         return options | {"depth": 16} if self.images.dtype == np.uint16 else options
 
     def preprocess(self, image: Picture) -> Array:
-        """A picture or its file as float32 (C, H, W), as a batch would hold it."""
+        """Prepare one picture exactly as a batch of this set would hold it.
+
+        Args:
+            image: a PIL image, or the path of a picture.
+
+        Returns:
+            A float32 array of shape (C, H, W).
+        """
         return preprocess(image, **self.preprocessing)
 
     def batch_count(self, batch_size: int) -> int:
-        """A single leftover sample joins the batch before it, since batch norm needs two."""
+        """Count the batches in one pass over the set.
+
+        The last batch may be smaller. A single leftover sample joins the batch before it, since
+        batch norm needs two.
+
+        Args:
+            batch_size: the samples in a full batch.
+        """
         whole, left = divmod(len(self), cw.arguments.integer(batch_size, "batch_size", least=1))
-        return max(whole + (left > 1), 1)
+        return max(whole + 1 if left > 1 else whole, 1)
 
     def batches(
         self,
@@ -93,12 +135,27 @@ class Dataset:
         shuffle: np.random.Generator | None = None,
         skip: int = 0,
         *,
-        share: Share = slice,
+        share: Share | None = None,
     ) -> Iterator[Batch]:
-        """Every sample once, as (images, labels), but for the first `skip` batches.
+        """Iterate once over all samples, in batches.
 
-        With a generator they are shuffled and augmented. This call draws all that it needs.
-        With a `share`, such as `world.share`, only those images are made; the labels stay whole.
+        Args:
+            batch_size: the samples in a full batch; see `batch_count` for the last one.
+            shuffle: a generator with which to shuffle and augment, such as
+                `np.random.default_rng(0)`. This call draws all that it needs from it. With None,
+                the samples come in order and are not augmented.
+            skip: how many batches to leave out at the start, without decoding them. The others
+                are what they would have been.
+            share: a function, such as `world.share`, from a batch's length to the slice that this
+                rank takes. Only those images are made; the labels are those of the whole batch.
+
+        Returns:
+            An iterator of NumPy arrays: float32 images (n, C, H, W) with int64 labels (n,).
+
+        Example:
+            >>> data = layers.data.Dataset(np.zeros((5, 1, 2, 2), np.uint8), [0, 1, 2, 3, 4])
+            >>> [labels.tolist() for images, labels in data.batches(2)]
+            [[0, 1], [2, 3, 4]]
         """
         count = self.batch_count(batch_size)
         skip = cw.arguments.integer(skip, "skip", least=0, below=count + 1)
@@ -113,7 +170,7 @@ class Dataset:
             )
 
         def batch(samples: Array) -> Batch:
-            own = samples[share(len(samples))]
+            own = samples if share is None else samples[share(len(samples))]
             with allocating((len(own), *self.images.shape[1:])):
                 images = self.images[own]
                 if augmentation:
@@ -124,7 +181,10 @@ class Dataset:
         return Batches(map(batch, groups), streamed=isinstance(self.images, LazyImages))
 
     def checksum(self) -> int:
-        """Of all images. For a streamed folder, it reads every file and decodes none."""
+        """A CRC-32 of all images, by which `fit` tells whether it resumes on the same ones.
+
+        For a streamed folder, it reads every file and decodes none.
+        """
         return checksum(self.images)
 
     def __repr__(self) -> str:
@@ -134,7 +194,7 @@ class Dataset:
 
 
 def class_names(classes: Sequence[str] | None, *labels: Array) -> list[str]:
-    """`classes`, or else numbers, checked to have a name for each of the labels."""
+    """`classes` as strings, or else numbers. It raises if a label has no class."""
     if isinstance(classes, str | int):
         raise DataError(f"classes must be a list of names; got {classes!r}")
     count = max(int(some.max()) for some in labels) + 1 if classes is None else len(classes)
@@ -143,7 +203,8 @@ def class_names(classes: Sequence[str] | None, *labels: Array) -> list[str]:
             raise DataError(f"label {bad[0]} is out of range: labels go from 0 to {count - 1}")
     if classes is not None:
         return list(map(str, classes))
-    if count > _MOST_UNUSED_CLASSES + (used := len(np.unique(np.concatenate(labels)))):
+    used = len(np.unique(np.concatenate(labels)))
+    if count > _MAX_UNUSED_CLASSES + used:
         raise DataError(
             f"{used:,} different labels go up to {count - 1:,}, and would make as many classes; "
             "number them from 0: classes, labels = np.unique(labels, return_inverse=True)"
@@ -153,12 +214,12 @@ def class_names(classes: Sequence[str] | None, *labels: Array) -> list[str]:
 
 def _statistics(images: Array | LazyImages) -> tuple[Array, Array]:
     """Each channel's mean and deviation, from 0 to 1. A flat channel gets a deviation of 1."""
-    sample = None if isinstance(images, np.ndarray) else sample_of(len(images))
+    sample = None if isinstance(images, np.ndarray) else sample_indices(len(images))
     count, sums = 0, np.zeros((2, images.shape[1]))  # the squares of 16 bits would overflow int64
-    for piece in pieces(images, sample):
-        count += piece[:, 0].size
-        sums[0] += np.einsum("nchw->c", piece, dtype=np.int64)
-        sums[1] += np.einsum("nchw,nchw->c", piece, piece, dtype=np.int64)
+    for chunk in chunks(images, sample):
+        count += chunk[:, 0].size
+        sums[0] += np.einsum("nchw->c", chunk, dtype=np.int64)
+        sums[1] += np.einsum("nchw,nchw->c", chunk, chunk, dtype=np.int64)
     mean, square = sums / count
     deviation, white = np.sqrt(np.maximum(square - mean**2, 0)), 256**images.dtype.itemsize - 1
     return mean / white, np.where(deviation > 0, deviation / white, 1)

@@ -13,26 +13,26 @@ from PIL import Image
 
 import cudnnwrap as cw
 
-LARGEST_BYTES = 8 << 30
-"""Of a file that is read whole, once unpacked."""
-_DAMAGE = (
+MAX_FILE_BYTES = 8 << 30
+"""The limit for a file that is read whole, once unpacked."""
+_READ_ERRORS = (
     *(OSError, EOFError, RuntimeError, SyntaxError, TypeError, ValueError, tokenize.TokenError),
     *(struct.error, zipfile.BadZipFile, zlib.error, Image.DecompressionBombError),
 )
 
 
 class DataError(cw.ArgumentError):
-    """Data cannot be read, or does not make a data set."""
+    """Data cannot be read, or does not make a data set. The message names the file or option."""
 
 
 def note_left_out(what: object, why: str) -> None:
-    """For data that is left out on purpose. Unless logging is set up, it goes to stderr."""
+    """Log that data is left out on purpose. Unless logging is set up, that goes to stderr."""
     logging.getLogger("layers.data").warning("Left out %s: %s", what, why)
 
 
 @contextmanager
 def allocating(shape: tuple[int, ...]) -> Iterator[None]:
-    """Names the pictures, (N, C, H, W), for which memory runs out."""
+    """Turn a MemoryError in the block into an error that names the pictures' (N, C, H, W)."""
     try:
         yield
     except MemoryError as error:
@@ -44,19 +44,19 @@ def allocating(shape: tuple[int, ...]) -> Iterator[None]:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Names `path` in whatever error reading it gives."""
+    """Turn any error from reading `path` in the block into a DataError that names it."""
     try:
         yield
     except DataError:
         raise
     except MemoryError as error:
         raise DataError(f"{path} does not fit in memory") from error
-    except _DAMAGE as error:
+    except _READ_ERRORS as error:
         raise DataError(f"{path} is damaged or cannot be read: {error}") from error
 
 
 def require_readable_size(path: Path, nbytes: int) -> None:
-    if nbytes > LARGEST_BYTES:
+    if nbytes > MAX_FILE_BYTES:
         raise DataError(
             f"{path} holds {nbytes:,} bytes, and the limit is 8 GiB; "
             "a folder of pictures may have any size"

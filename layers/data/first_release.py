@@ -6,20 +6,22 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from layers.data.errors import reading
-from layers.data.splits import Splits
+from layers.data.splits import SplitNames
 from layers.data.tree import entries, scan
 
 _SPLITS = "train(?:ing)?", "test(?:ing)?", "val(?:id|idation)?"
+"""The only split names that the first release knew, in the order in which it chose them."""
 _IMAGES = "(?:x|images?|imgs?|data)"
 
 
-def splits_of(path: Path, classes: Sequence[str]) -> Splits | None:
-    """The `splits` that give the sets of a run with these `classes`. It knew fewer split names."""
+def splits_of(path: Path, classes: Sequence[str]) -> SplitNames | None:
+    """The `splits` option that gives the sets which the first release read, with `classes`."""
     if path.is_file():
         return _in_archive(path)
     if not path.is_dir() or any(re.search(r"ubyte|\.bin$", x.name, re.I) for x in entries(path)):
-        return None
-    if not (folders := scan(path).subfolders):
+        return None  # IDX and CIFAR files have fixed splits
+    folders = scan(path).subfolders
+    if not folders:
         archives = [Path(x.path) for x in entries(path) if x.name.lower().endswith(".npz")]
         return _in_archive(archives[0]) if archives else None
     if {folder.name for folder in folders} == set(classes):
@@ -33,7 +35,8 @@ def splits_of(path: Path, classes: Sequence[str]) -> Splits | None:
     ][:2] or None
 
 
-def _in_archive(path: Path) -> Splits:
+def _in_archive(path: Path) -> SplitNames:
+    """The splits that the first release chose in an .npz file."""
     with reading(path), zipfile.ZipFile(path) as file:
         keys = [name.removesuffix(".npy") for name in file.namelist()]
     train, test, validation = (

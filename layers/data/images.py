@@ -1,4 +1,4 @@
-"""A reader's pictures at one shape: held in memory if they are few, or else made on demand."""
+"""A reader's pictures at one shape: in memory if they fit, or else streamed batch by batch."""
 
 import math
 import os
@@ -12,22 +12,36 @@ from PIL import Image
 
 import cudnnwrap as cw
 from layers.data.errors import DataError, allocating, reading
-from layers.data.preprocessing import MODES, Depth, channels_of, decode, fitted, fitted_16, mode_for
+from layers.data.preprocessing import (
+    MODES,
+    Depth,
+    channels_of,
+    decode,
+    mode_for,
+    resize_and_crop,
+    resize_and_crop_16,
+)
 from layers.state import Array
 
 Shape = tuple[int, int, int]
 Result = TypeVar("Result")
 
-HELD_BYTES = 512 << 20
-_SAMPLE_COUNT, _PROBE_COUNT = 256, 8
-_BYTES_IN_A_PIECE = 4 << 20
-_FILES_IN_A_PIECE = 256
+MAX_BYTES_IN_MEMORY = 512 << 20
+"""A set that would take more, once decoded and resized, is streamed."""
+_SAMPLE_COUNT = 256
+"""The pictures from which a folder's size, and a streamed set's mean and std, are estimated."""
+_PROBE_COUNT = 8
+"""The files of a streamed set whose depth is checked at once, to fail early at little cost."""
+_BYTES_IN_A_CHUNK = 4 << 20
+_FILES_IN_A_CHUNK = 256
+"""The files that one thread adds up. Checkpoints hold the checksum, so this must not change."""
 _LONGEST_KEPT_SIDE, _LONGEST_CHOSEN_SIDE = 512, 128
+"""Pictures of one size keep it up to the first. Others become squares of at most the second."""
 _THREADS = min(os.cpu_count() or 1, 8)
 
 
 class DeeperPictureError(DataError):
-    """A picture has more than 8 bits, in a set that was taken to have none such."""
+    """A picture has more than 8 bits, in a set that was taken to have only 8-bit ones."""
 
     def __str__(self) -> str:
         return (
@@ -39,13 +53,14 @@ class DeeperPictureError(DataError):
 class LazyImages:
     """Like an (N, C, H, W) array that decodes and resizes the pictures it is asked for.
 
-    With a `depth` of "auto" it is uint8, and a deeper file raises `DeeperPictureError`.
+    Its `sources` are N paths, or an array of another shape. With a `depth` of "auto" it is uint8,
+    and a file of more than 8 bits raises `DeeperPictureError`.
     """
 
     ndim = 4
 
     def __init__(self, pictures: Array, shape: Shape, depth: Depth) -> None:
-        mode_for(shape[0])
+        mode_for(shape[0])  # which checks the number of channels
         self.sources, self.shape, self._depth = pictures, (len(pictures), *shape), depth
         self.dtype = np.dtype(np.uint16 if depth == 16 else np.uint8)
 
@@ -60,68 +75,72 @@ class LazyImages:
             raise DataError("streamed images take one index, for the sample: write images[i][c]")
         chosen = np.arange(len(self))[index]
         pictures = (self.sources[number] for number in chosen.flat)
-        if self.sources.ndim == 1:
+        if self.sources.ndim == 1:  # paths
             each = _in_threads(self._from_file, pictures)
         else:  # small pictures, for which threads would only contend
             each = map(self._from_array, pictures)
         with allocating(shape := (chosen.size, *self.shape[1:])):
             result = np.empty(shape, self.dtype)
-            for place, pixels in enumerate(each):
-                result[place] = pixels
+            for position, pixels in enumerate(each):
+                result[position] = pixels
         return result.reshape(chosen.shape + self.shape[1:])
 
     def _from_file(self, path: str) -> Array:
         picture = decode(path, 8) if self._depth == 8 else decode(path)
         if self._depth == 16:
-            return fitted_16(picture, *self.shape[1:])
+            return resize_and_crop_16(picture, *self.shape[1:])
         if picture.mode == "F":
             raise DeeperPictureError(path)
-        return fitted(picture, *self.shape[1:])
+        return resize_and_crop(picture, *self.shape[1:])
 
     def _from_array(self, pixels: Array) -> Array:
         if self._depth == 16:
             deep = pixels if pixels.dtype == np.uint16 else _as_picture(pixels)
-            return fitted_16(deep, *self.shape[1:])
-        return fitted(_as_picture(pixels), *self.shape[1:])
+            return resize_and_crop_16(deep, *self.shape[1:])
+        return resize_and_crop(_as_picture(pixels), *self.shape[1:])
 
 
-def at_shape(pictures: Array, shape: Shape, depth: Depth) -> Array | LazyImages:
+def with_shape(pictures: Array, shape: Shape, depth: Depth) -> Array | LazyImages:
+    """The pictures at `shape`, (C, H, W): as an array, or as LazyImages if that is too large."""
     images = LazyImages(pictures, shape, depth)
     has_size = pictures.dtype == images.dtype and pictures.shape[2:] == shape[1:]
     if has_size and pictures.shape[1] == shape[0]:
         return pictures
     if has_size and (pictures.shape[1], shape[0]) == (1, 3):
         return np.broadcast_to(pictures, images.shape)
-    return images[:] if math.prod(images.shape) * images.dtype.itemsize <= HELD_BYTES else images
+    nbytes = math.prod(images.shape) * images.dtype.itemsize
+    return images[:] if nbytes <= MAX_BYTES_IN_MEMORY else images
 
 
 def probe_depth(images: Array | LazyImages) -> None:
-    """Raises `DeeperPictureError` now, if a few of the streamed pictures show that it would."""
+    """Raise `DeeperPictureError` now, if a few of the streamed pictures show that it would."""
     if isinstance(images, LazyImages) and images.sources.ndim == 1:
         for path in images.sources[:: math.ceil(len(images) / _PROBE_COUNT)]:
-            if _mode_of(path)[0] in "IF":
+            if _is_deep(_mode_of(path)):
                 raise DeeperPictureError(path)
 
 
-def natural_form(pictures: Array, seed: int, depth: Depth) -> tuple[Shape, Depth]:
-    """The shape of an array. For files, a size that suits a sample, and colour if any has it.
+def default_shape_and_depth(pictures: Array, seed: int, depth: Depth) -> tuple[Shape, Depth]:
+    """The shape of an array or, for files, a size that suits a sample, in colour if any is.
 
-    A `depth` of "auto" becomes 16 if a deeper picture turns up on the way.
+    A `depth` of "auto" becomes 16 if a picture of more than 8 bits turns up on the way.
     """
     if pictures.ndim > 1:
         return (pictures.shape[1], pictures.shape[2], pictures.shape[3]), depth
 
-    def form_of(path: str) -> tuple[int, int, int, bool]:
+    def describe(path: str) -> tuple[int, int, int, bool]:
+        """A picture's channels, height and width, and whether it has more than 8 bits."""
         picture = decode(path, depth)
         return channels_of(picture), picture.height, picture.width, picture.mode == "F"
 
-    forms = np.array(list(_in_threads(form_of, pictures[sample_of(len(pictures), seed)])))
-    channels, sizes, is_deep = int(forms[:, 0].max()), forms[:, 1:3], forms[:, 3].any()
-    for mode in map(_mode_of, pictures if channels == 1 else ()):
-        is_deep |= mode[0] in "IF"
-        if Image.getmodebase(mode) != "L":
-            channels = 3
-            break
+    described = np.array(list(_in_threads(describe, pictures[sample_indices(len(pictures), seed)])))
+    channels, sizes, is_deep = int(described[:, 0].max()), described[:, 1:3], described[:, 3].any()
+    if channels == 1:  # one colour picture outside the sample must not lose its colour
+        for mode in map(_mode_of, pictures):
+            is_deep |= _is_deep(mode)
+            if Image.getmodebase(mode) != "L":
+                channels = 3
+                break
     depth = 16 if is_deep and depth == "auto" else depth
     if (sizes == sizes[0]).all() and sizes.max() <= _LONGEST_KEPT_SIDE:
         return (channels, int(sizes[0, 0]), int(sizes[0, 1])), depth
@@ -134,17 +153,20 @@ def checksum(images: Array | LazyImages, sample: Array | None = None) -> int:
     if sample is None and isinstance(images, LazyImages):
         images = images.sources
         if images.ndim == 1:
-            groups = np.split(images, range(_FILES_IN_A_PIECE, len(images), _FILES_IN_A_PIECE))
+            groups = np.split(images, range(_FILES_IN_A_CHUNK, len(images), _FILES_IN_A_CHUNK))
             return zlib.crc32(np.array(list(_in_threads(_checksum_of_files, groups)), "<u4").data)
     result = 0
-    for piece in pieces(images, sample):
-        result = zlib.crc32(np.ascontiguousarray(piece).data, result)
+    for chunk in chunks(images, sample):
+        result = zlib.crc32(np.ascontiguousarray(chunk).data, result)
     return result
 
 
-def pieces(images: Array | LazyImages, sample: Array | None = None) -> Iterator[Array]:
-    """All images, or a `sample`, a few at a time. There is one for each thread at least."""
-    count = max(_BYTES_IN_A_PIECE // math.prod(images.shape[1:]), _THREADS)
+def chunks(images: Array | LazyImages, sample: Array | None = None) -> Iterator[Array]:
+    """All images, or those at the indices in `sample`, a few at a time.
+
+    A chunk has at least one image for each decoding thread.
+    """
+    count = max(_BYTES_IN_A_CHUNK // math.prod(images.shape[1:]), _THREADS)
     for start in range(0, len(images if sample is None else sample), count):
         some = slice(start, start + count)
         yield images[some if sample is None else sample[some]]
@@ -159,15 +181,20 @@ def _checksum_of_files(paths: Array) -> int:
     return result
 
 
-def sample_of(count: int, seed: int = 0) -> Array:
-    """A bounded number of indices below `count`."""
+def sample_indices(count: int, seed: int = 0) -> Array:
+    """Up to `_SAMPLE_COUNT` random indices below `count`, sorted."""
     return np.sort(np.random.default_rng(seed).permutation(count)[:_SAMPLE_COUNT])
 
 
 def _mode_of(path: str) -> str:
-    """From the header alone, since all of a large folder may be asked."""
+    """A picture's Pillow mode, from its header alone, which is quick enough for every file."""
     with reading(Path(path)), Image.open(path) as picture:
         return picture.mode
+
+
+def _is_deep(mode: str) -> bool:
+    """Whether a Pillow mode has more than 8 bits a channel: I, I;16 and its kin, or F."""
+    return mode[0] in "IF"
 
 
 def _as_picture(pixels: Array) -> Image.Image:

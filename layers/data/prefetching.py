@@ -17,57 +17,81 @@ _BATCHES_AHEAD = 2
 def prefetch(
     batches: Iterable[tuple[Array, ...]], handler: cw.Handler
 ) -> Generator[tuple[Any, ...], None, None]:
-    """The same batches, made ahead in a thread. Closing the generator ends that thread.
+    """Yield the same batches, while a thread makes the next two.
 
-    For a GPU they are tensors, sent through pinned memory on a second stream; otherwise arrays.
+    An error is raised at the batch that caused it. Closing the generator ends the thread. On the
+    CPU, a data set that is in memory needs no thread, and gets none.
+
+    Args:
+        batches: tuples of NumPy arrays, such as `Dataset.batches` gives.
+        handler: the handler that will compute on them.
+
+    Yields:
+        For a GPU, tuples of tensors, which are sent through pinned memory on a second stream. For
+        the CPU, the arrays themselves.
+
+    Example:
+        >>> data = layers.data.Dataset(np.zeros((4, 1, 2, 2), np.uint8), [0, 1, 0, 1])
+        >>> for images, labels in layers.data.prefetch(data.batches(2), cw.current_handler()):
+        ...     print(images.shape)
+        (2, 1, 2, 2)
+        (2, 1, 2, 2)
     """
     if handler.info.asynchronous:
-        with closing(handler.create_stream()) as copies, closing(_ahead(iter(batches))) as ready:
+        with (
+            closing(handler.create_stream()) as copy_stream,
+            closing(_made_in_a_thread(iter(batches))) as ready,
+        ):
             uploaders: dict[int, _Uploader] = {}
 
-            def upload(place: int, array: Array) -> cw.Tensor | Array:
+            def upload(position: int, array: Array) -> cw.Tensor | Array:
                 if not array.size:  # a rank's share may be empty
                     return array
-                if place not in uploaders or not uploaders[place].fits(array):
-                    uploaders[place] = _Uploader(handler, copies, array)
-                return uploaders[place](array)
+                if position not in uploaders or not uploaders[position].fits(array):
+                    uploaders[position] = _Uploader(handler, copy_stream, array)
+                return uploaders[position](array)
 
             for batch in ready:
-                yield tuple(upload(place, np.asarray(part)) for place, part in enumerate(batch))
+                yield tuple(
+                    upload(position, np.asarray(part)) for position, part in enumerate(batch)
+                )
     elif isinstance(batches, Batches) and not batches.streamed:
         yield from batches  # a thread would only take a core from the step
     else:
-        yield from _ahead(iter(batches))
+        yield from _made_in_a_thread(iter(batches))
 
 
-def _ahead(batches: Iterator[tuple[Array, ...]]) -> Generator[tuple[Array, ...], None, None]:
+def _made_in_a_thread(
+    batches: Iterator[tuple[Array, ...]],
+) -> Generator[tuple[Array, ...], None, None]:
+    """The same batches, each made by a thread up to `_BATCHES_AHEAD` before it is asked for."""
     thread = cw.ThreadExecutor(1, "layers-prefetch")
 
-    def following() -> tuple[Array, ...] | None:
+    def next_batch() -> tuple[Array, ...] | None:
         return next(batches, None)
 
     try:
-        pending = deque(thread.submit(following) for _ in range(_BATCHES_AHEAD))
+        pending = deque(thread.submit(next_batch) for _ in range(_BATCHES_AHEAD))
         while (batch := pending.popleft().result()) is not None:
-            pending.append(thread.submit(following))
+            pending.append(thread.submit(next_batch))
             yield batch
     finally:
         thread.shutdown(cancel_futures=True)
 
 
 class _Uploader:
-    """Sends arrays of one shape to a fixed place on the device, and copies them from there.
+    """Sends arrays of one shape to a staging buffer on the device, and copies them from there.
 
-    That copy is enqueued before the step, so the next transfer can run beside the step.
+    That copy is enqueued before the step, so the next transfer can overlap with the step.
     """
 
-    def __init__(self, handler: cw.Handler, copies: cw.Stream, like: Array) -> None:
-        self._handler, self._copies = handler, copies
+    def __init__(self, handler: cw.Handler, copy_stream: cw.Stream, like: Array) -> None:
+        self._handler, self._copy_stream = handler, copy_stream
         self._layout = cw.TensorDescriptor(like.shape, cw.DataType.of(like.dtype))
         self._pinned = handler.allocate(self._layout.nbytes, memory=cw.MemoryKind.PINNED)
-        self._landing = handler.allocate(self._layout.nbytes)
-        self._landed = _shared_tensor(handler, self._landing.view(self._layout))
-        self._landing_is_free = handler.stream.record()
+        self._staging = handler.allocate(self._layout.nbytes)
+        self._staged = _borrowed_tensor(handler, self._staging.view(self._layout))
+        self._staging_is_free = handler.stream.record()
 
     def fits(self, array: Array) -> bool:
         return (array.shape, array.dtype) == (self._layout.shape, self._layout.dtype.dtype)
@@ -75,16 +99,19 @@ class _Uploader:
     def __call__(self, array: Array) -> cw.Tensor:
         # The tensor only borrows the buffer, so the handler does not order their uses.
         self._pinned.write(array, self._layout)
-        self._copies.wait(self._landing_is_free)
-        self._landing.copy_from(self._pinned, stream=self._copies)
-        self._handler.stream.wait(self._copies)
-        own: cw.Tensor = self._landed * True  # a copy, in the same type
-        self._landing_is_free = self._handler.stream.record()
-        return own
+        self._copy_stream.wait(self._staging_is_free)
+        self._staging.copy_from(self._pinned, stream=self._copy_stream)
+        self._handler.stream.wait(self._copy_stream)
+        copy: cw.Tensor = self._staged * True  # the one factor that changes no type, not even bool
+        self._staging_is_free = self._handler.stream.record()
+        return copy
 
 
-def _shared_tensor(handler: cw.Handler, view: Any) -> cw.Tensor:
-    """`from_dlpack` serves the current handler, and each is current on its own worker."""
+def _borrowed_tensor(handler: cw.Handler, view: Any) -> cw.Tensor:
+    """A tensor of `handler` on the view's memory.
+
+    `from_dlpack` uses the current handler, so for another one it runs on that one's worker thread.
+    """
     if handler is cw.current_handler():
         return cw.from_dlpack(view)
     return handler.worker.submit(cw.from_dlpack, view).result()

@@ -17,6 +17,7 @@ Size = int | Sequence[int]
 Depth = Literal[8, 16, "auto"]
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+"""Pillow's mode for each number of channels."""
 _LONGEST_SIDE = 8192
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 """The weights with which Pillow makes grey of RGB."""
@@ -31,31 +32,53 @@ def preprocess(
     std: PerChannel = 1,
     depth: Depth | None = None,
 ) -> Array:
-    """A picture or its file as float32 (C, H, W), just as a batch with these options holds it.
+    """Prepare one picture exactly as a batch of a data set with these options would hold it.
 
-    The options are those of `load`.
+    To match a data set, pass it `**dataset.preprocessing`.
+
+    Args:
+        image: a PIL image, or the path of a picture.
+        size: a side or (height, width). The picture is resized to cover it, and cut to its centre.
+            By default it keeps its size.
+        channels: 1 for grey, 3 for RGB, 4 for RGBA; by default 1 if it is grey, and else 3.
+        mean, std: of pixels from 0 to 1, as one number or one for each channel.
+        depth: 8 or 16 bits a channel, or "auto" for the picture's own. That is the default, except
+            with a data set's `preprocessing`, which names no depth if it is 8.
+
+    Returns:
+        `(pixels - mean) / std` of pixels from 0 to 1, as a float32 array of shape (C, H, W).
+
+    Example:
+        >>> from PIL import Image
+        >>> layers.data.preprocess(Image.new("RGB", (40, 30), "red"), size=1).tolist()
+        [[[1.0]], [[0.0]], [[0.0]]]
     """
     sides = None if size is None else height_and_width(size)
     depth = chosen_depth(depth, size, channels, mean, std)
     picture = decode(image, depth)
     count = channels_of(picture) if channels is None else channels
-    fit = fitted_16 if depth == 16 or picture.mode == "F" else fitted
-    pixels = fit(picture, count, *sides or (picture.height, picture.width))
-    return normalize(pixels, *normalization(mean, std, len(pixels)))
+    height, width = sides or (picture.height, picture.width)
+    convert = resize_and_crop_16 if depth == 16 or picture.mode == "F" else resize_and_crop
+    pixels = convert(picture, count, height, width)
+    return normalize(pixels, *checked_mean_and_std(mean, std, len(pixels)))
 
 
 def chosen_depth(depth: Depth | None, size: Any, channels: Any, mean: Any, std: Any) -> Depth:
-    """A data set's `preprocessing`, which is known by its lists, names no depth if that is 8."""
+    """`depth`, checked, or else its default.
+
+    That is "auto", but 8 if the other options are a data set's `preprocessing`, which names no
+    depth if it is 8. Such options are recognised by their form: lists for size, mean and std.
+    """
     if depth is None:
-        is_recorded = channels is not None and all(type(x) is list for x in (size, mean, std))
-        return 8 if is_recorded else "auto"
+        is_from_a_dataset = channels is not None and all(type(x) is list for x in (size, mean, std))
+        return 8 if is_from_a_dataset else "auto"
     if depth not in (8, 16, "auto"):
         raise DataError(f'depth must be 8, 16 or "auto"; got {depth!r}')
     return depth
 
 
 def decode(image: Picture, depth: Depth = "auto") -> Image.Image:
-    """Upright, and of mode F if it keeps more than 8 bits."""
+    """The picture, turned as its EXIF data says, and of mode F if it keeps more than 8 bits."""
     try:
         return cw.open_image(image, depth=8 if depth == 8 else None)
     except cw.ArgumentError as error:
@@ -63,10 +86,12 @@ def decode(image: Picture, depth: Depth = "auto") -> Image.Image:
 
 
 def channels_of(picture: Image.Image) -> int:
+    """1 for a grey picture, and else 3."""
     return 1 if picture.mode in ("L", "F") else 3
 
 
 def height_and_width(size: Size) -> tuple[int, int]:
+    """The `size` option as two checked numbers."""
     sides = cw.arguments.integers(size, "size")
     if len(sides) not in (1, 2) or not all(1 <= side <= _LONGEST_SIDE for side in sides):
         raise DataError(
@@ -76,22 +101,26 @@ def height_and_width(size: Size) -> tuple[int, int]:
 
 
 def mode_for(channels: int) -> str:
+    """Pillow's mode for this number of channels. It raises if there is none."""
     if cw.arguments.integer(channels, "channels") not in MODES:
         raise DataError(f"pictures have 1, 3 or 4 channels (grey, RGB or RGBA); got {channels}")
     return MODES[channels]
 
 
-def fitted(picture: Image.Image, channels: int, height: int, width: int) -> Array:
+def resize_and_crop(picture: Image.Image, channels: int, height: int, width: int) -> Array:
     """A decoded picture as uint8 (C, H, W): resized to cover that size, and cut to its centre."""
     mode = mode_for(channels)
-    if picture.mode == "RGBA" != mode:  # the colour under a transparent pixel is arbitrary
+    if picture.mode == "RGBA" and mode != "RGBA":
+        # Lay it on white, since the colour under a transparent pixel is arbitrary.
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
     picture = ImageOps.fit(picture.convert(mode), (width, height), Image.Resampling.BICUBIC)
     return np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
 
 
-def fitted_16(picture: Image.Image | Array, channels: int, height: int, width: int) -> Array:
-    """Like `fitted`, as uint16, of a decoded picture or a uint16 (C, H, W) array.
+def resize_and_crop_16(
+    picture: Image.Image | Array, channels: int, height: int, width: int
+) -> Array:
+    """Like `resize_and_crop`, as uint16, of a decoded picture or a uint16 (C, H, W) array.
 
     Pillow has no deep colour, so each channel is resized on its own.
     """
@@ -101,8 +130,8 @@ def fitted_16(picture: Image.Image | Array, channels: int, height: int, width: i
     elif picture.mode == "F":
         bands = np.asarray(picture)[None]
     else:
-        return fitted(picture, channels, height, width) * np.uint16(65535 // 255)
-    if len(bands) == 4 != channels:
+        return resize_and_crop(picture, channels, height, width) * np.uint16(65535 // 255)
+    if len(bands) == 4 and channels != 4:  # lay it on white
         bands = bands[:3] * bands[3] + (1 - bands[3])
     if len(bands) == 3 and channels == 1:
         bands = np.einsum("c,chw->hw", _LUMA, bands)[None]
@@ -115,8 +144,8 @@ def fitted_16(picture: Image.Image | Array, channels: int, height: int, width: i
     return result
 
 
-def normalization(mean: Any, std: Any, channels: int) -> tuple[list[float], list[float]]:
-    """Checked, with one value for each channel."""
+def checked_mean_and_std(mean: Any, std: Any, channels: int) -> tuple[list[float], list[float]]:
+    """The `mean` and `std` options as lists with one value for each channel."""
     means, deviations = _per_channel(mean, "mean", channels), _per_channel(std, "std", channels)
     if min(deviations) <= 0:
         raise DataError(f"std must be above 0; got {std}")
@@ -139,6 +168,7 @@ def _per_channel(values: Any, name: str, channels: int) -> list[float]:
 
 
 def normalize(pixels: Array, mean: Sequence[float], std: Sequence[float]) -> Array:
+    """`(pixels / white - mean) / std` in row-major float32, for channels on axis -3."""
     means, deviations = (np.reshape(values, (-1, 1, 1)) for values in (mean, std))
     scales = (1 / (np.iinfo(pixels.dtype).max * deviations)).astype(np.float32)
     result: Array = np.multiply(pixels, scales, order="C")

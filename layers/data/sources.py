@@ -1,30 +1,29 @@
-"""Where data sets come from."""
+"""`load` and `sample`: from files to a training and a test set."""
 
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 import cudnnwrap as cw
 from layers.data import cifar, folders, idx, npz
-from layers.data.augmentation import Augment, kinds_in
+from layers.data.augmentation import Augment, augmentation_kinds
 from layers.data.dataset import Dataset, class_names
 from layers.data.errors import DataError, note_left_out, reading
-from layers.data.images import DeeperPictureError, at_shape, natural_form, probe_depth
-from layers.data.parts import Parts, numbered_ids, split
+from layers.data.images import DeeperPictureError, default_shape_and_depth, probe_depth, with_shape
 from layers.data.preprocessing import (
     Depth,
     PerChannel,
     Size,
+    checked_mean_and_std,
     chosen_depth,
     height_and_width,
     mode_for,
-    normalization,
 )
-from layers.data.splits import Splits, checked_splits
+from layers.data.raw import RawData, renumber_ids, split_off_test
+from layers.data.splits import SplitNames, checked_splits
 from layers.data.tree import entries
 from layers.state import Array
 
@@ -48,73 +47,132 @@ def load(
     depth: Depth | None = None,
     augment: Augment = False,
     classes: Sequence[str] | None = None,
-    splits: Splits | None = None,
+    splits: SplitNames | None = None,
     seed: int = 0,
 ) -> tuple[Dataset, Dataset]:
-    """The training and the test set in IDX files, CIFAR files, an .npz or folders of pictures.
+    """Read a training and a test set from IDX files, CIFAR files, an .npz or folders of pictures.
+
+    A set that would take more than 512 MiB once decoded or resized is streamed batch by batch.
 
     Args:
+        path: a folder of IDX files, of CIFAR's binary files, or with a subfolder of pictures for
+            each class, either directly or under train/ and test/; or an .npz file.
         size: a side or (height, width). Pictures are resized to cover it, and cut to their centre.
-        channels: 1 for grey, 3 for RGB, 4 for RGBA.
-        mean, std: of pixels from 0 to 1; by default the training set's, for both sets.
+            By default arrays keep their size, and a folder gets one that suits its pictures.
+        channels: 1 for grey, 3 for RGB, 4 for RGBA; by default the training set's own.
+        mean, std: of pixels from 0 to 1, as one number or one for each channel; by default the
+            training set's, for both sets.
         depth: 8 or 16 bits a channel, or "auto" for 16 if any picture has more than 8. That is the
             default, except with a data set's `preprocessing`, which names no depth if it is 8.
         augment: True, or some of "flip" and "crop", for the training set's shuffled batches.
-        classes: the names, in the order of their labels.
+        classes: the names, in the order of their labels; by default the data's own.
         splits: the names of the training and the test split, or of the first alone, to have a test
             set split off it. "none" takes the top folders for classes, whatever they hold.
-        seed: of the split, where the data has no test set.
+        seed: chooses the test set where the data has none, which is a fifth of each class.
+
+    Returns:
+        The training set and the test set.
+
+    Raises:
+        DataError: if the data is damaged or ambiguous.
+
+    Example:
+        >>> np.savez("set.npz", images=np.zeros((10, 8, 8), np.uint8), labels=["cat", "dog"] * 5)
+        >>> train, test = layers.data.load("set.npz")
+        >>> train.images.shape, len(test), train.classes
+        ((8, 1, 8, 8), 2, ['cat', 'dog'])
     """
     path, seed = Path(path).expanduser(), cw.arguments.integer(seed, "seed", least=0)
-    sides, kinds = None if size is None else height_and_width(size), kinds_in(augment)
+    sides, kinds = None if size is None else height_and_width(size), augmentation_kinds(augment)
     if channels is not None:
-        mode_for(channels)
+        mode_for(channels)  # which checks it
     classes = None if classes is None else class_names(classes)
     depth = chosen_depth(depth, size, channels, mean, std)
 
     found = _read(path, classes, checked_splits(splits), depth)
-    train, test = (found.train, found.test) if found.test else split(found.train, seed)
+    train, test = (found.train, found.test) if found.test else split_off_test(found.train, seed)
     if classes is None:
         classes = found.classes
     labels: Sequence[Array] = train.labels, test.labels
     if not found.from_names:
-        labels, classes = numbered_ids(labels, classes)
+        labels, classes = renumber_ids(labels, classes)
     classes = class_names(classes, *labels)
     if np.uint16 in (train.pictures.dtype, test.pictures.dtype):
         depth = 16
     if sides is None or channels is None:
-        own, depth = natural_form(train.pictures, seed, depth)
+        own, depth = default_shape_and_depth(train.pictures, seed, depth)
         if train.pictures.shape[1:] != test.pictures.shape[1:]:
-            _require_given(path, train.pictures.shape[1:], test.pictures.shape[1:], sides, channels)
+            _require_same_or_given_shape(
+                path, train.pictures.shape[1:], test.pictures.shape[1:], sides, channels
+            )
         sides, channels = sides or own[1:], channels or own[0]
     shape = int(channels), *sides
-    # Refused now, and not after all the decoding.
-    normalization(0 if mean is None else mean, 1 if std is None else std, channels)
+    # A bad mean or std is refused now, and not after all the decoding.
+    checked_mean_and_std(0 if mean is None else mean, 1 if std is None else std, channels)
 
     def datasets(depth: Depth) -> tuple[Dataset, Dataset]:
-        images = [at_shape(part.pictures, shape, depth) for part in (train, test)]
-        for some in images if depth == "auto" else ():
-            probe_depth(some)
+        images = [with_shape(raw.pictures, shape, depth) for raw in (train, test)]
+        if depth == "auto":
+            for each in images:
+                probe_depth(each)
         first = Dataset(images[0], labels[0], classes, mean, std, augment=kinds)
         return first, Dataset(images[1], labels[1], classes, first.mean, first.std)
 
-    # Starting again at the first deeper picture spares all other sets a pass over their files.
+    # Assume 8 bits, and start again if a picture has more. That spares ordinary sets an extra pass
+    # over their files.
     with suppress(DeeperPictureError):
         return datasets(depth)
     return datasets(16)
 
 
-def sample(**options: Any) -> tuple[Dataset, Dataset]:
-    """The first 4,000 training and 1,000 test images of Fashion-MNIST (Zalando SE, MIT licence).
+def sample(
+    *,
+    size: Size | None = None,
+    channels: int | None = None,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
+    depth: Depth | None = None,
+    augment: Augment = False,
+    classes: Sequence[str] | None = None,
+    splits: SplitNames | None = None,
+    seed: int = 0,
+) -> tuple[Dataset, Dataset]:
+    """Load the part of Fashion-MNIST (Zalando SE, MIT licence) that comes with the package.
 
-    It takes the options of `load`.
+    It has grey pictures of 28 x 28 in ten classes.
+
+    Args:
+        size, channels, mean, std, depth, augment: how the pictures are prepared, as in `load`.
+        classes: other names for the ten classes.
+        splits, seed: accepted as in `load`, for code that serves both. The sample's splits are
+            fixed, so `splits` must be None and `seed` changes nothing.
+
+    Returns:
+        The first 4,000 training images and the first 1,000 test images, as two data sets.
+
+    Example:
+        >>> train, test = layers.data.sample()
+        >>> train.images.shape, train.classes[1]
+        ((4000, 1, 28, 28), 'Trouser')
     """
-    if options.get("classes") is None:
-        options["classes"] = _FASHION
-    return load(Path(__file__).with_name("fashion_mnist"), **options)
+    return load(
+        Path(__file__).with_name("fashion_mnist"),
+        size=size,
+        channels=channels,
+        mean=mean,
+        std=std,
+        depth=depth,
+        augment=augment,
+        classes=_FASHION if classes is None else classes,
+        splits=splits,
+        seed=seed,
+    )
 
 
-def _read(path: Path, classes: Sequence[str] | None, splits: Splits | None, depth: Depth) -> Parts:
+def _read(
+    path: Path, classes: Sequence[str] | None, splits: SplitNames | None, depth: Depth
+) -> RawData:
+    """Find out which kind of data `path` holds, and read it."""
     with reading(path):
         if path.is_file() and _is_archive(path):
             return npz.read(path, classes, splits, depth)
@@ -127,8 +185,8 @@ def _read(path: Path, classes: Sequence[str] | None, splits: Splits | None, dept
             if reader.is_in(path):
                 if splits is not None:
                     raise DataError(f"splits is for folders of pictures and .npz files, not {path}")
-                parts: Parts = reader.read(path)
-                return parts
+                found: RawData = reader.read(path)
+                return found
         archives = list(filter(_is_archive, files))
         if pictures := folders.read(path, classes, splits):
             for archive in archives:
@@ -147,14 +205,14 @@ def _is_archive(path: Path) -> bool:
     return path.suffix.lower() == ".npz"
 
 
-def _require_given(
+def _require_same_or_given_shape(
     path: Path,
     train: tuple[int, ...],
     test: tuple[int, ...],
     sides: tuple[int, int] | None,
     channels: int | None,
 ) -> None:
-    """Where two arrays differ, neither is the one to follow."""
+    """Refuse training and test arrays that differ in a size that the options leave open."""
     if (sides is None and train[1:] != test[1:]) or (channels is None and train[0] != test[0]):
         raise DataError(
             f"in {path}, training images have shape {train} and test images {test}; "

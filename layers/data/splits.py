@@ -7,21 +7,23 @@ from typing import Any
 
 from layers.data.errors import DataError, note_left_out
 
-Splits = str | Sequence[str]
+SplitNames = str | Sequence[str]
 """The names of the training split and of any test split, or "none"."""
 
-NAME_THEM = "name the splits with splits=(TRAIN, TEST), or --splits TRAIN TEST"
+HOW_TO_NAME_SPLITS = "name the splits with splits=(TRAIN, TEST), or --splits TRAIN TEST"
 _ROLES = {
     "train": "train(ing)?",
     "test": "test(ing)?",
     "val": "val(id|idation)?",
     "dev": "dev(el|elopment)?|eval(uation)?|hold_?out|held_?out",
 }
-"""The first after "train" that a data set has is its test set."""
-_FILLER = r"(_?(sets?|data|images?|imgs?|pictures|photos|files|folder|dir|split|v?\d+(?!\d)))*_?"
+"""The words for each role of a split. The first after "train" that the data has is its test set."""
+_SUFFIX = r"(_?(sets?|data|images?|imgs?|pictures|photos|files|folder|dir|split|v?\d+(?!\d)))*_?"
+"""What may follow the word for a role, as in train_set or val2017."""
 
 
-def checked_splits(splits: Splits | None) -> Splits | None:
+def checked_splits(splits: SplitNames | None) -> SplitNames | None:
+    """The `splits` option as None, "none" or a list of one or two names."""
     if splits is None:
         return None
     names: list[Any] = list(splits) if isinstance(splits, list | tuple) else [splits]
@@ -30,15 +32,15 @@ def checked_splits(splits: Splits | None) -> Splits | None:
     return "none" if names == ["none"] else names
 
 
-def words_in(name: str) -> str:
-    """In lower case, with underscores between them: "TrainSet (1)" gives "train_set_1_"."""
+def snake_case(name: str) -> str:
+    """The name in lower case with underscores: "TrainSet (1)" gives "train_set_1_"."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", name).lower()
 
 
 def role_of(name: str) -> str | None:
-    """ "train" for seg_train or train2017, and so on. None for train_station."""
-    words = words_in(name)
-    roles = (role for role, x in _ROLES.items() if re.fullmatch(rf"(.*_)?({x}){_FILLER}", words))
+    """The role in a split's name: "train" for seg_train or train2017, None for train_station."""
+    words = snake_case(name)
+    roles = (role for role, x in _ROLES.items() if re.fullmatch(rf"(.*_)?({x}){_SUFFIX}", words))
     return next(roles, None)
 
 
@@ -47,22 +49,23 @@ def choose(path: Path, roles: Mapping[str, str | None], show: Callable[[str], st
 
     Args:
         path: the data set.
-        roles: by the name of each split. One is "train".
+        roles: the role of each split, by its name. One is "train".
         show: gives a split's name as a message has it.
     """
     names: dict[str, str] = {}
     for name, role in roles.items():
         if role and names.setdefault(role, name) != name:
             raise DataError(
-                f"in {path}, {show(names[role])} and {show(name)} name the same split; {NAME_THEM}"
+                f"in {path}, {show(names[role])} and {show(name)} name the same split; "
+                f"{HOW_TO_NAME_SPLITS}"
             )
     chosen = [names[role] for role in _ROLES if role in names][:2]
     if others := [name for name, role in roles.items() if name not in chosen and role != "val"]:
         raise DataError(
             f"{path} has pictures in {', '.join(map(show, others))} beside "
-            f"{' and '.join(map(show, chosen))}, which would be left out; {NAME_THEM}"
+            f"{' and '.join(map(show, chosen))}, which would be left out; {HOW_TO_NAME_SPLITS}"
         )
     if "val" in names and names["val"] not in chosen:
-        why = f"{show(chosen[1])} is the test set; to choose another, {NAME_THEM}"
+        why = f"{show(chosen[1])} is the test set; to choose another, {HOW_TO_NAME_SPLITS}"
         note_left_out(f"{show(names['val'])} in {path}", why)
     return chosen

@@ -1,4 +1,4 @@
-"""Writes a safetensors file piece by piece, and replaces the old one whole or not at all.
+"""Writes a safetensors file chunk by chunk, and replaces the old one whole or not at all.
 
 The safetensors library wants all tensors in memory at once, and then copies them twice.
 """
@@ -18,8 +18,10 @@ import numpy as np
 import cudnnwrap as cw
 from layers.state import Array
 
-_PIECE_BYTES = 4 << 20
+_CHUNK_BYTES = 4 << 20
+"""How much of a tensor is on the host at once, which bounds the memory that a save needs."""
 _ABANDONED_SECONDS = 3600
+"""An unfinished file that has not changed for this long belongs to no running save."""
 _TYPES = {
     "bool": "BOOL",
     "uint8": "U8",
@@ -35,11 +37,11 @@ _TYPES = {
 Check = Callable[[str, Array], None]
 
 
-def replace(
+def write_safetensors(
     path: Path, tensors: Mapping[str, cw.Tensor], metadata: Mapping[str, str], check: Check
 ) -> None:
-    """`check` sees each piece with its tensor's name, and may raise to keep the old file."""
-    # The widest come first, so that each starts at a multiple of its element's size.
+    """Write the file. `check` gets each chunk with its tensor's name, and may raise to abort."""
+    # The widest types come first, so that each tensor is aligned to its element's size.
     ordered = dict(sorted(tensors.items(), key=lambda item: -item[1].dtype.itemsize))
     header = _header(ordered, metadata)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -47,9 +49,9 @@ def replace(
     with replacing(path) as file:
         file.write(len(header).to_bytes(8, "little") + header)
         for name, tensor in ordered.items():
-            for piece in _pieces(tensor.detach()):
-                check(name, piece)
-                file.write(piece.reshape(-1).view(np.uint8).data)
+            for chunk in _chunks(tensor.detach()):
+                check(name, chunk)
+                file.write(chunk.reshape(-1).view(np.uint8).data)
         file.flush()
         os.fsync(file.fileno())
 
@@ -69,6 +71,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def _header(tensors: Mapping[str, cw.Tensor], metadata: Mapping[str, str]) -> bytes:
+    """The JSON header of a safetensors file, padded so that the data starts at a multiple of 8."""
     entries: dict[str, object] = {"__metadata__": metadata}
     end = 0
     for name, tensor in tensors.items():
@@ -84,27 +87,30 @@ def _header(tensors: Mapping[str, cw.Tensor], metadata: Mapping[str, str]) -> by
     return header + b" " * (-len(header) % 8)
 
 
-def _pieces(tensor: cw.Tensor) -> Iterator[Array]:
-    """Its values in row-major order, a few megabytes at a time."""
+def _chunks(tensor: cw.Tensor) -> Iterator[Array]:
+    """The tensor's values in row-major order, a few megabytes at a time."""
     nbytes = tensor.size * tensor.dtype.itemsize
-    if nbytes <= _PIECE_BYTES:
+    if nbytes <= _CHUNK_BYTES:
         yield tensor.numpy()
     elif len(tensor) == 1:
-        yield from _pieces(tensor[0])
+        yield from _chunks(tensor[0])
     else:
-        rows = max(_PIECE_BYTES * len(tensor) // nbytes, 1)
+        rows = max(_CHUNK_BYTES * len(tensor) // nbytes, 1)
         for start in range(0, len(tensor), rows):
-            yield from _pieces(tensor[start : start + rows])
+            yield from _chunks(tensor[start : start + rows])
 
 
 def _remove_abandoned(folder: Path) -> None:
-    """What killed saves left. A recent file may be that of a save which still runs."""
+    """Delete the unfinished files that killed saves have left in `folder`."""
     for path in folder.glob(f".{'[0-9a-f]' * 32}.unfinished"):
         with suppress(OSError):  # another user's, or just removed by another process
-            if path.stat().st_mtime < time.time() - _ABANDONED_SECONDS and _is_ours(path):
+            if (
+                path.stat().st_mtime < time.time() - _ABANDONED_SECONDS
+                and _starts_like_a_checkpoint(path)
+            ):
                 path.unlink()
 
 
-def _is_ours(path: Path) -> bool:
+def _starts_like_a_checkpoint(path: Path) -> bool:
     with open(path, "rb") as file:
         return file.read(64)[8:].startswith(b'{"__metadata__":{"cudnnwrap.')

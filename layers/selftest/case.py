@@ -25,6 +25,8 @@ class Skipped(Exception):
 
 @dataclass
 class _Result:
+    """What a case reported. With no `expected`, the reference run provides it."""
+
     actual: Array
     expected: Array | None
     tolerance: float
@@ -33,7 +35,11 @@ class _Result:
 
 
 class Trial:
-    """One run of a case. Its function computes on `h` in `dtype`, and reports through this."""
+    """One run of a case: on the device or, if `is_reference`, on NumPy in float64.
+
+    The case's function takes it as `t`, computes on `t.h` in `t.dtype`, and reports its results
+    with `t.check`, `t.call` or `t.jit`.
+    """
 
     def __init__(self, case: "Case", handler: cw.Handler, is_reference: bool) -> None:
         self.h, self.dtype, self.is_reference = handler, case.dtype, is_reference
@@ -50,11 +56,11 @@ class Trial:
         return cw.TensorDescriptor(shape, self.dtype, format)
 
     def rounded(self, values: Any) -> Array:
-        """The nearest values that the case's type holds, so that both runs get the same."""
+        """The nearest values that the case's type holds, so that both runs get the same inputs."""
         return np.asarray(values).astype(self._case.dtype.dtype).astype(self.dtype.dtype)
 
     def sample(self, shape: Sequence[int], std: float = 1.0, mean: float = 0.0) -> Array:
-        """Fresh normal values; integers cover their whole range."""
+        """New random values from a normal distribution; integers cover their whole range."""
         if self.dtype.is_inexact:
             return self.rounded(self._random.normal(mean, std, shape))
         limits = np.iinfo(self.dtype.dtype)
@@ -68,7 +74,10 @@ class Trial:
         tolerance: float | None = None,
         by_norm: bool = False,
     ) -> None:
-        """Report a result. Without `expected`, that is what NumPy's run reports as `label`."""
+        """Report a result. `expected` defaults to the reference run's result of this `label`.
+
+        `by_norm` compares norms, where the default compares the largest values.
+        """
         if label in self.results:
             raise ValueError(f"the case reports {label!r} twice")
         if expected is not None:
@@ -77,12 +86,15 @@ class Trial:
         self.results[label] = _Result(np.asarray(actual), expected, tolerance, by_norm)
 
     def tolerance(self, notes: frozenset[cw.NumericalNote] = frozenset()) -> float:
-        """For the case's type and handler, and an algorithm with these notes."""
+        """The tolerance for the case's type and handler, and an algorithm with these notes."""
         tf32 = self._case.handler.get("math") is cw.MathType.TF32
         return tolerance_of(self._case.dtype, tf32, notes)
 
     def use(self, operation: cw.Operation) -> cw.Operation:
-        """The operation to call, whose algorithm the report names. The CPU compiles it."""
+        """Note the operation's algorithm for the report, and return the operation to call.
+
+        On the CPU that is its fastest form, so that compiled code is tested and not NumPy.
+        """
         if self.h.device == "cpu":
             operation = self.h.fastest(operation)
         self.algorithms.append(operation.algorithm.name)
@@ -97,7 +109,7 @@ class Trial:
         return [b.read(d) for b, d in zip(buffers[len(operation.inputs) :], operation.outputs)]
 
     def _buffer(self, array: Any, layout: cw.TensorDescriptor) -> cw.Buffer:
-        """Unlike `h.buffer`, it takes a layout with gaps. Those read as NaN."""
+        """A buffer with the array. Unlike `h.buffer`, it allows gaps, which it fills with NaN."""
         if layout.is_dense:
             return self.h.buffer(array, layout)
         memory = np.full(layout.nbytes, 255, np.uint8)
@@ -150,14 +162,14 @@ class Verdict:
 
 
 class Case:
-    """A row of the table.
+    """One named check of `doctor --full`.
 
     Args:
-        name: its first word is the family. The type is added to it.
+        name: its first word is the family, such as matmul. The type is added to it.
         function: takes a `Trial`, then `arguments`.
-        dtype: in which the device computes.
+        dtype: the type in which the device computes.
         handler: arguments for `cw.Handler`.
-        arguments: for `function`.
+        **arguments: for `function`.
     """
 
     def __init__(
@@ -172,7 +184,7 @@ class Case:
         self.handler, self.arguments = handler or {}, arguments
 
     def run(self, device: str) -> Verdict:
-        """Raises `Skipped`, or whatever the device raises."""
+        """Run the case on the device and compare. Raises `Skipped`, or what the device raises."""
         trial = self._trial(device, is_reference=False)
         if not trial.results:
             raise ValueError("the case checks nothing")
@@ -201,6 +213,7 @@ class Case:
 
 @contextmanager
 def _numpy_only() -> Iterator[None]:
+    """A block in which new CPU handlers compile nothing."""
     name = "CUDNNWRAP_NUMPY_ONLY"
     before, os.environ[name] = os.environ.get(name), "1"
     try:

@@ -16,12 +16,12 @@ import cudnnwrap as cw
 from layers.selftest.case import Case, Skipped
 
 REPLY = "cudnnwrap reply: "
-"""Marks a line for the parent among what the libraries print."""
+"""Starts each line for the parent, to tell it from what the libraries print."""
 
 
 @dataclass(frozen=True)
 class Row:
-    """What became of a case: "ok", "skipped", "WRONG", "ERROR", "CRASH" or "HANG"."""
+    """A case's row in the report. `result` is ok, skipped, WRONG, ERROR, CRASH or HANG."""
 
     name: str
     result: str
@@ -44,6 +44,7 @@ def main() -> None:
         print(f"\n{REPLY}{json.dumps(message)}", flush=True)
 
     def start_clock() -> None:
+        """Make the process print its tracebacks and exit if the time limit passes from now."""
         faulthandler.dump_traceback_later(job["time_limit"], exit=True)
 
     faulthandler.enable()
@@ -86,6 +87,7 @@ def _run(case: Case, device: str) -> Row:
 
 
 def _is_usable(device: str) -> bool:
+    """Whether the device still takes work in this process."""
     try:
         with cw.Handler(device) as handler:
             handler.allocate(16).fill(0)

@@ -19,24 +19,24 @@ _TOLERANCES = {
 """A half type may round a few times. The others may add up in any order, but not in less
 precision: TF32 is off by about 3e-4, and float32 by 1e-7."""
 _TF32_TOLERANCE = 4e-3
-_TRANSFORMS = {cw.NumericalNote.WINOGRAD: (25, 5), cw.NumericalNote.FFT: (5, 2)}
-"""By how much these may magnify rounding errors: in full precision, and with 16 bits or TF32."""
+_FULL_PRECISION_FACTORS = {cw.NumericalNote.WINOGRAD: 25, cw.NumericalNote.FFT: 5}
+"""By how much algorithms with these transforms may magnify rounding errors."""
+_LOW_PRECISION_FACTORS = {cw.NumericalNote.WINOGRAD: 5, cw.NumericalNote.FFT: 2}
+"""The same with 16 bits or TF32, whose tolerances are wide already."""
 
 
 def tolerance_of(
     dtype: cw.DataType, tf32: bool = False, notes: frozenset[cw.NumericalNote] = frozenset()
 ) -> float:
-    """Relative to the largest expected value. Integers must be equal."""
+    """The allowed error, relative to the largest expected value. Integers must be equal."""
     tolerance = _TF32_TOLERANCE if tf32 else _TOLERANCES.get(dtype.real, 0)
-    column = 1 if tf32 or dtype.is_half else 0
-    return tolerance * max(
-        (factors[column] for note, factors in _TRANSFORMS.items() if note in notes), default=1
-    )
+    factors = _LOW_PRECISION_FACTORS if tf32 or dtype.is_half else _FULL_PRECISION_FACTORS
+    return tolerance * max((factors.get(note, 1) for note in notes), default=1)
 
 
 @dataclass(frozen=True)
 class Difference:
-    """Of one result. `where` says which values are wrong, if any is."""
+    """How far one result is off. `where` says which values are wrong, if any is."""
 
     label: str
     error: float
@@ -49,7 +49,7 @@ class Difference:
 
     @property
     def severity(self) -> float:
-        """The share of its tolerance that it uses."""
+        """The error as a fraction of the tolerance."""
         if self.tolerance:
             return self.error / self.tolerance
         return math.inf if self.error else 0.0
@@ -93,7 +93,7 @@ def compare(
 
 
 def _widened(array: Array) -> Array:
-    """Integers stay integers, since float64 would lose the last bits of large ones."""
+    """The array in 64 bits. Integers stay integers, since float64 would round large ones."""
     if array.dtype.kind in "biu":
         return array.astype(np.int64)
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)

@@ -12,7 +12,7 @@ from layers.selftest.child import Row
 from layers.selftest.supervisor import Supervisor
 
 _REMARK_WIDTH = 150
-"""The details of a failure have all of it."""
+"""A row's remark is cut to this. The details of a failure show it whole."""
 
 
 def run(
@@ -49,6 +49,7 @@ def run(
 
 
 def _select(names: Sequence[str], words: Sequence[str]) -> list[str]:
+    """The names that have all the words. It raises if there is none."""
     wanted = set(" ".join(words).lower().split())
     chosen = [name for name in names if wanted <= set(name.lower().split())]
     if not chosen:
@@ -60,6 +61,7 @@ def _select(names: Sequence[str], words: Sequence[str]) -> list[str]:
 
 
 def _what_is_compared(device: str, description: str) -> str:
+    """The report's heading, which says what a pass shows and what it does not."""
     if device != "cpu":
         return f"Comparing {device} ({description}) with NumPy in float64."
     if "LLVM" in description:
@@ -74,6 +76,7 @@ def _what_is_compared(device: str, description: str) -> str:
 
 
 def _line(row: Row, width: int) -> str:
+    """A case's line in the table."""
     error, tolerance = "", ""
     if row.error is not None:
         error = f"{row.error:.1e}" if row.tolerance and row.error else f"{row.error:g}"

@@ -18,7 +18,7 @@ from layers.selftest.child import REPLY, Row
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from layers.selftest.child import main; main()"
 _GRACE_SECONDS = 30
 """A child ends itself at the time limit, with a traceback. It is killed this much later."""
-_MOST_LOG_LINES = 80
+_MAX_LOG_LINES = 80
 
 
 class Supervisor:
@@ -29,7 +29,7 @@ class Supervisor:
         self.device, self.description = device, ""
 
     def rows(self) -> Generator[Row, None, None]:
-        """Each as it finishes. Raises `cw.DeviceError` if a child cannot open the device."""
+        """Yield each case's row as it ends. Raises `cw.DeviceError` if the device won't open."""
         waiting = list(self._names)
         while waiting:
             with _Child(self._table, waiting, self.device, self._time_limit) as child:
@@ -40,6 +40,8 @@ class Supervisor:
 
 
 class _Child:
+    """A child process that runs the named cases in order. A thread reads its output."""
+
     def __init__(self, table: str, names: Sequence[str], device: str, time_limit: float) -> None:
         self._job = {"table": table, "names": names, "device": device, "time_limit": time_limit}
         self._time_limit, self.usable = time_limit, True
@@ -58,7 +60,7 @@ class _Child:
         self._reader.start()
 
     def _read(self) -> None:
-        """Passes on each reply with what was printed before it. An empty one marks the end."""
+        """Queue each reply with what was printed before it. An empty reply marks the end."""
         assert self._process.stdout
         with self._process.stdout as lines:
             for line in lines:
@@ -71,22 +73,26 @@ class _Child:
         self._replies.put({})
 
     def open(self) -> tuple[str, str]:
-        """Hands over the job. Returns the device that the child opened, and its description."""
+        """Send the job. Returns the device that the child opened, and its description."""
         assert self._process.stdin
         with suppress(OSError), self._process.stdin as pipe:  # it may have died already
             json.dump(self._job, pipe)
         reply = self._reply()
         if "device" in reply:
             return reply["device"], reply["description"]
-        problem = reply.get("problem") or "\n".join(self._ending()[1:])
+        problem = reply.get("problem")
+        if not problem:
+            _, cause, log = self._post_mortem()
+            problem = f"{cause}\n{log}"
         raise cw.DeviceError(f"the device {self._job['device']} could not be opened: {problem}")
 
     def row(self, name: str) -> Row:
-        """Waits for the case that is running."""
+        """Wait for the case that is running, and return its row."""
         start = time.perf_counter()
-        if not (reply := self._reply()):
+        reply = self._reply()
+        if not reply:
             self.usable, seconds = False, time.perf_counter() - start
-            result, remark, log = self._ending()
+            result, remark, log = self._post_mortem()
             return Row(name, result, seconds, remark, details=log)
         row, self.usable = Row(**reply["row"]), reply["usable"]
         notes = [row.details.rstrip(), reply["log"]]
@@ -95,13 +101,13 @@ class _Child:
         return dataclasses.replace(row, details="\n".join(filter(None, notes)))
 
     def _reply(self) -> dict[str, Any]:
-        """Empty if the child has ended, or does not answer."""
+        """The next reply, which is empty if the child has ended or does not answer."""
         with suppress(queue.Empty):
             return self._replies.get(timeout=self._time_limit + _GRACE_SECONDS)
         return {}
 
-    def _ending(self) -> tuple[str, str, str]:
-        """Of a child that gave no reply: the result, its cause, and what the child printed."""
+    def _post_mortem(self) -> tuple[str, str, str]:
+        """Stop a child that gave no reply. Returns HANG or CRASH, the cause, and its output."""
         status = self._process.poll()
         self._stop()
         log = self._log()
@@ -114,8 +120,8 @@ class _Child:
     def _log(self) -> str:
         """What the child printed since the last call. Of a long text, the start and the end."""
         lines, self._lines = self._lines, []
-        if len(lines) > _MOST_LOG_LINES:
-            lines[_MOST_LOG_LINES // 2 : -_MOST_LOG_LINES // 2] = ["...\n"]
+        if len(lines) > _MAX_LOG_LINES:
+            lines[_MAX_LOG_LINES // 2 : -_MAX_LOG_LINES // 2] = ["...\n"]
         return "".join(lines).strip()
 
     def _stop(self) -> None:

@@ -1,6 +1,6 @@
 """Checkpoints: safetensors files with a format version. Nothing is ever pickled.
 
-The first network's variables have their `state_dict` names. All others stand under a prefix:
+The first network's variables have their `state_dict` names. All others have a prefix:
 `network1/`, `trainer0/`, `schedule0/`, `random/`.
 """
 
@@ -17,7 +17,7 @@ import numpy as np
 import safetensors
 
 import cudnnwrap as cw
-from layers.files.checkpoint_file import replace
+from layers.files.checkpoint_file import write_safetensors
 from layers.nn.layer import Layer
 from layers.state import Array, Stateful, restore
 from layers.trainers.schedule import Schedule
@@ -25,29 +25,46 @@ from layers.trainers.trainer import Trainer
 
 FORMAT = 1
 _KINDS = {"network": Layer, "trainer": Trainer, "schedule": Schedule}
-_DAMAGE = (
+_READ_ERRORS = (
     *(OSError, ValueError, TypeError, RecursionError, safetensors.SafetensorError),
     AttributeError,  # for a type that NumPy lacks
 )
 
 
 class CheckpointError(cw.Error, OSError):
-    """A checkpoint cannot be read or written."""
+    """A checkpoint cannot be read or written. The message names the file and the cause."""
 
 
 def save(
     path: str | os.PathLike[str], *objects: Stateful, extra: Mapping[str, Any] | None = None
 ) -> None:
-    """Write networks, trainers and schedules, and `extra`, which JSON must be able to hold.
+    """Write networks, trainers and schedules to one safetensors file.
 
-    The file is replaced whole or not at all, and never by weights that are not finite.
+    An earlier file is replaced whole or not at all, and never by parameters or running statistics
+    that are not finite. With a trainer, its handler's random state is saved too.
+
+    Args:
+        path: the file. Missing folders are made.
+        *objects: any number of layers, trainers and schedules.
+        extra: JSON data to keep with them, which `load` returns.
+
+    Raises:
+        CheckpointError: if the file cannot be written. An earlier one is then as it was.
+
+    Example:
+        >>> net = layers.Linear(2, 3)
+        >>> layers.save("run.safetensors", net, layers.Adam(net.parameters()), extra={"epoch": 4})
+        >>> layers.load("run.safetensors")
+        {'epoch': 4}
     """
-    path, parts = _path(path).resolve(), _parts(objects)
-    variables, networks = _named(parts), _networks(parts)
+    path, prefixed = _checked_path(path).resolve(), _by_prefix(objects)
+    variables, networks = _named_variables(prefixed), _networks(prefixed)
     metadata = {
         "cudnnwrap.format": str(FORMAT),
         "cudnnwrap.extra": _as_json(extra),
-        "cudnnwrap.frozen": json.dumps({prefix: _frozen(net) for prefix, net in networks.items()}),
+        "cudnnwrap.frozen": json.dumps(
+            {prefix: _frozen_names(net) for prefix, net in networks.items()}
+        ),
     }
     parameters = {x for net in networks.values() for x in net.parameters()}
     replaces = os.path.exists(path)
@@ -58,7 +75,7 @@ def save(
             raise CheckpointError(f"{path} was not replaced, since {name} is not finite")
 
     try:
-        replace(path, variables, metadata, check)
+        write_safetensors(path, variables, metadata, check)
     except CheckpointError:
         raise
     except OSError as error:
@@ -66,11 +83,11 @@ def save(
 
 
 def require_writable(path: str | os.PathLike[str], extra: Mapping[str, Any] | None) -> None:
-    """Raises now what `save` would raise after the training."""
+    """Raise now, before any training, if `save` could not write to `path` or store `extra`."""
     _as_json(extra)
-    if _path(path).is_dir():
+    if _checked_path(path).is_dir():
         raise CheckpointError(f"{path} is a folder; a checkpoint is one file")
-    folder = _path(path).resolve().parent
+    folder = _checked_path(path).resolve().parent
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -85,51 +102,76 @@ def _as_json(extra: Mapping[str, Any] | None) -> str:
         raise cw.ArgumentTypeError(f"extra must be plain JSON data: {error}") from error
 
 
-def load(path: str | os.PathLike[str], *objects: Stateful, skip: Iterable[str] = ()) -> Any:
-    """Fill the objects, in the order in which those of each kind were saved; returns `extra`.
+def load(
+    path: str | os.PathLike[str], *objects: Stateful, skip: Iterable[str] = ()
+) -> dict[str, Any]:
+    """Fill networks, trainers and schedules from a checkpoint, or from published weights.
 
-    What was frozen is frozen again. With a trainer among them, the rest is unfrozen, and the random
-    state comes back too. Names in `skip`, and the names under them, stay as they are. If anything
-    does not fit, nothing changes.
+    What was frozen is frozen again. With a trainer among the objects, the rest is unfrozen and the
+    random state comes back too, so that training goes on as if it had not stopped.
+
+    Args:
+        path: a safetensors file.
+        *objects: the layers, trainers and schedules to fill, those of each kind in the order in
+            which they were saved. With none, it only reads `extra`.
+        skip: names, such as "fc", that are left as they are, with the names under them.
+
+    Returns:
+        The `extra` that was given to `save`, or an empty dict.
+
+    Raises:
+        CheckpointError: if the file cannot be read.
+        StateMismatchError: if names or shapes do not fit. Nothing has then been changed.
+
+    Example:
+        >>> saved, loaded = layers.Linear(2, 3), layers.Linear(2, 3)
+        >>> layers.save("net.safetensors", saved)
+        >>> layers.load("net.safetensors", loaded)
+        {}
+        >>> loaded.weight.tolist() == saved.weight.tolist()
+        True
     """
-    parts = _parts(objects)
-    (arrays, extra, frozen), variables = _read(_path(path), parts), _named(parts)
-    for prefix, part in parts.items():
-        if isinstance(part, (Trainer, Schedule)):
+    prefixed = _by_prefix(objects)
+    arrays, extra, frozen = _read(_checked_path(path), prefixed)
+    variables = _named_variables(prefixed)
+    for prefix, each in prefixed.items():
+        if isinstance(each, (Trainer, Schedule)):
             own = {n.removeprefix(prefix): arrays.pop(n) for n in [*arrays] if n.startswith(prefix)}
-            arrays |= {prefix + name: x for name, x in part.adapted(own).items()}
+            arrays |= {prefix + name: x for name, x in each.adapted(own).items()}
     skipped = [skip] if isinstance(skip, str) else list(skip)
 
-    def is_under(name: str, part: str) -> bool:
-        return f"{re.sub(r'^network[0-9]+/', '', name)}.".startswith(f"{part.rstrip('.')}.")
+    def is_under(name: str, parent: str) -> bool:
+        """Whether a name, in any network, is `parent` or starts with it and a dot."""
+        return f"{re.sub(r'^network[0-9]+/', '', name)}.".startswith(f"{parent.rstrip('.')}.")
 
     def wanted(name: str) -> bool:
-        return not any(is_under(name, part) for part in skipped)
+        return not any(is_under(name, parent) for parent in skipped)
 
-    for part in skipped:
-        if not any(is_under(name, part) for name in (*variables, *arrays)):
-            raise cw.ArgumentError(f"load: there is nothing named {part!r} to skip")
+    for parent in skipped:
+        if not any(is_under(name, parent) for name in (*variables, *arrays)):
+            raise cw.ArgumentError(f"load: there is nothing named {parent!r} to skip")
     restore(
         {name: x for name, x in variables.items() if wanted(name)},
         {name: x for name, x in arrays.items() if wanted(name)},
     )
-    for prefix, net in _networks(parts).items():
+    has_trainer = any(isinstance(each, Trainer) for each in objects)
+    for prefix, net in _networks(prefixed).items():
         if prefix in frozen:
-            _freeze_again(net, frozen[prefix], wanted, unfreezes="random/" in parts)
+            _freeze_again(net, frozen[prefix], wanted, unfreezes=has_trainer)
     for each in objects:
         each.restored()
     return extra
 
 
-def _path(path: object) -> Path:
+def _checked_path(path: object) -> Path:
     if not isinstance(path, (str, os.PathLike)):
         raise cw.ArgumentTypeError(f"the path comes first; got {type(path).__name__}")
     return Path(path).expanduser()
 
 
-def _parts(objects: Iterable[Stateful]) -> dict[str, Any]:
+def _by_prefix(objects: Iterable[Stateful]) -> dict[str, Any]:
     """Each object by its prefix in the file. The random state is a dict of variables."""
-    parts: dict[str, Any] = {}
+    prefixed: dict[str, Any] = {}
     counts: Counter[str] = Counter()
     for each in objects:
         kind = next((kind for kind, cls in _KINDS.items() if isinstance(each, cls)), None)
@@ -137,26 +179,28 @@ def _parts(objects: Iterable[Stateful]) -> dict[str, Any]:
             raise cw.ArgumentTypeError(
                 f"a checkpoint holds layers, trainers and schedules; got {type(each).__name__}"
             )
-        parts[f"{kind}{counts[kind]}/".removeprefix("network0/")] = each
+        prefixed[f"{kind}{counts[kind]}/".removeprefix("network0/")] = each
         counts[kind] += 1
         if isinstance(each, Trainer):
-            parts["random/"] = cw.random_state(each.learning_rate.handler)
-    return parts
+            prefixed["random/"] = cw.random_state(each.learning_rate.handler)
+    return prefixed
 
 
-def _networks(parts: Mapping[str, Any]) -> dict[str, Layer]:
-    return {prefix: part for prefix, part in parts.items() if isinstance(part, Layer)}
+def _networks(prefixed: Mapping[str, Any]) -> dict[str, Layer]:
+    return {prefix: each for prefix, each in prefixed.items() if isinstance(each, Layer)}
 
 
-def _named(parts: Mapping[str, Any]) -> dict[str, cw.Variable]:
+def _named_variables(prefixed: Mapping[str, Any]) -> dict[str, cw.Variable]:
+    """Each variable by its name in the file. A slash is escaped, since it would end a prefix."""
     return {
         prefix + name.replace("/", "%2F"): variable
-        for prefix, part in parts.items()
-        for name, variable in (part.variables() if isinstance(part, Stateful) else part).items()
+        for prefix, each in prefixed.items()
+        for name, variable in (each.variables() if isinstance(each, Stateful) else each).items()
     }
 
 
-def _frozen(net: Layer) -> list[str]:
+def _frozen_names(net: Layer) -> list[str]:
+    """The names of the frozen layers, and of the parameters that do not train."""
     layers = [name for name, layer in net.named_layers() if layer.frozen]
     return layers + [name for name, x in net.named_parameters() if not x.requires_grad]
 
@@ -164,7 +208,7 @@ def _frozen(net: Layer) -> list[str]:
 def _freeze_again(
     net: Layer, frozen: Container[str], wanted: Callable[[str], bool], unfreezes: bool
 ) -> None:
-    """Of the `wanted` names, freezes those in `frozen`. If it `unfreezes`, the rest will train."""
+    """Freeze the `wanted` names that are in `frozen` and, if `unfreezes`, unfreeze the others."""
     trains = {
         x: name not in frozen and (unfreezes or x.requires_grad)
         for name, x in net.named_parameters()
@@ -173,12 +217,17 @@ def _freeze_again(
     # Layers may share a parameter, so the frozen ones come last, and the parameters after them.
     for name, layer in sorted(net.named_layers(), key=lambda item: item[0] in frozen):
         if wanted(name) and layer.frozen != (name in frozen) and (unfreezes or name in frozen):
-            (layer.unfreeze if layer.frozen else layer.freeze)(within=False)
+            if layer.frozen:
+                layer.unfreeze(within=False)
+            else:
+                layer.freeze(within=False)
     for parameter, requires_grad in trains.items():
         parameter.requires_grad = requires_grad
 
 
-def _read(path: Path, prefixes: Container[str]) -> tuple[dict[str, Array], Any, Any]:
+def _read(
+    path: Path, prefixes: Container[str]
+) -> tuple[dict[str, Array], dict[str, Any], dict[str, list[str]]]:
     """The arrays under `prefixes`, `extra`, and each network's frozen names."""
     try:
         with safetensors.safe_open(path, "np") as file:  # type: ignore[no-untyped-call,unused-ignore]
@@ -195,6 +244,6 @@ def _read(path: Path, prefixes: Container[str]) -> tuple[dict[str, Array], Any, 
                 if type(frozen) is not dict or any(type(x) is not list for x in frozen.values()):
                     raise ValueError("its frozen names are damaged")
                 return {name: file.get_tensor(name) for name in names}, extra, frozen
-    except _DAMAGE as error:
+    except _READ_ERRORS as error:
         raise CheckpointError(f"cannot read the checkpoint {path}: {error}") from error
     raise CheckpointError(f"{path} has checkpoint format {version}; it needs a newer cudnnwrap")

@@ -10,14 +10,28 @@ import cudnnwrap as cw
 
 @dataclass
 class History:
-    """For each epoch: the mean training loss, the validation accuracy, the seconds of training."""
+    """What `fit` measured, with one entry for each finished epoch.
+
+    Attributes:
+        loss: the mean training loss.
+        accuracy: the validation accuracy, from 0 to 1. It is empty without a validation set, and
+            NaN for the earlier epochs of a resumed run that had none.
+        seconds: the time spent on training, without validation and saving.
+    """
 
     loss: list[float] = field(default_factory=list)
     accuracy: list[float] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
-        """A Matplotlib figure of the loss and the accuracy, also saved to `path` if given."""
+        """Draw the loss and the accuracy by epoch. It needs Matplotlib, from the `plot` extra.
+
+        Args:
+            path: a file to save the figure to. Its suffix chooses the format.
+
+        Returns:
+            The `matplotlib.figure.Figure`.
+        """
         try:
             figures = importlib.import_module("matplotlib.figure")
         except ImportError as error:

@@ -13,14 +13,29 @@ from layers.state import Stateful
 from layers.trainers.trainer import Elsewhere, Trainer
 from layers.training.process_group import require_world
 
-_OWN = "trainer", "world", "bucket_bytes"
+_OWN_ATTRIBUTES = "trainer", "world", "bucket_bytes"
+"""All other attributes are read from, and written to, the wrapped trainer."""
 
 
 class DataParallel(Trainer):
     """A trainer whose `step` uses the mean of all ranks' gradients.
 
-    Every rank starts from rank 0's parameters and state. Settings and checkpoints are those of the
-    wrapped `trainer`. Gradients travel together, in buckets of about `bucket_bytes`.
+    All ranks make it together, and start from rank 0's parameters, trainer state and random state.
+    Its settings and checkpoints are those of the wrapped trainer.
+
+    Args:
+        trainer: a plain trainer, such as `Adam(net.parameters())`.
+        world: the ranks, from `cw.distributed.init()`.
+        bucket_bytes: gradients are joined into buckets of up to this size, with one all-reduce for
+            each. A larger gradient has a bucket to itself.
+
+    Example:
+        >>> w = cw.Variable([1.0, 2.0])
+        >>> trainer = layers.DataParallel(layers.SGD([w], lr=0.5), cw.distributed.init())
+        >>> w.sum().backward()
+        >>> trainer.step()
+        >>> w.tolist()
+        [0.5, 1.5]
     """
 
     def __init__(
@@ -37,12 +52,12 @@ class DataParallel(Trainer):
         self.synchronize(trainer)
 
     def __getattr__(self, name: str) -> Any:
-        if name in _OWN:
+        if name in _OWN_ATTRIBUTES:
             raise AttributeError(name)
         return getattr(self.trainer, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _OWN:
+        if name in _OWN_ATTRIBUTES:
             super().__setattr__(name, value)
         else:
             setattr(self.trainer, name, value)
@@ -63,7 +78,11 @@ class DataParallel(Trainer):
         self.trainer.backward(loss)
 
     def synchronize(self, *objects: Stateful) -> None:
-        """Give networks, trainers and schedules, and the random state, rank 0's values."""
+        """Copy rank 0's state of the objects, and its random state, to all ranks.
+
+        Args:
+            *objects: networks, with their running statistics; trainers; and schedules.
+        """
         if not all(isinstance(each, Stateful) for each in objects):
             raise cw.ArgumentTypeError("synchronize takes layers, trainers and schedules")
         self.world.synchronize(cw.random_state(self.learning_rate.handler).values())
@@ -73,37 +92,42 @@ class DataParallel(Trainer):
             each.restored()
 
     def step(self, weight: float | cw.Tensor = 1.0) -> None:
-        """Average the gradients over the ranks, and apply them.
+        """Average the gradients over the ranks, and apply them. All ranks must call it.
 
         Args:
-            weight: the denominator of this rank's loss, such as its number of samples. A rank
-                without any gives 0, and needs no `backward` before.
+            weight: this rank's weight in the mean, which is the denominator of its loss, such as
+                its number of samples. A rank without any gives 0, and needs no `backward` before.
         """
         trainer = self.trainer
-        moving = [x for x in trainer.parameters if x.requires_grad]
-        # A retired parameter stays without a gradient, which the trainer then refuses.
-        moving = [x for x in moving if x.grad is not None or not x.retired]
-        computed = [x.grad is not None for x in moving]
-        own = self._checked(weight)
-        facts = np.array([*computed, trainer._was_scaled], np.float64)
-        totals = self.world.all_reduce(cw.concatenate([facts, own.reshape(1)]))
+        trained = [x for x in trainer.parameters if x.requires_grad]
+        # A parameter that its network has replaced gets no gradient, so that the trainer raises.
+        trained = [x for x in trained if x.grad is not None or not x.retired]
+        computed = [x.grad is not None for x in trained]
+        own_weight = self._checked_weight(weight)
+        # One collective counts the ranks that computed each gradient and those that scaled their
+        # loss, and adds up the weights.
+        flags = np.array([*computed, trainer._was_scaled], np.float64)
+        totals = self.world.all_reduce(cw.concatenate([flags, own_weight.reshape(1)]))
         is_idle = not isinstance(weight, cw.Tensor) and not weight
         # Backwards, since the last layers' gradients are ready first.
-        for bucket in _buckets(moving[::-1], self.bucket_bytes):
+        for bucket in _buckets(trained[::-1], self.bucket_bytes):
             flat = cw.concatenate([_flat_gradient(x, is_idle) for x in bucket])
-            # Selected, not multiplied: a loss with a denominator of 0 is NaN.
-            part = cw.where(own > 0, flat * (own / totals[-1]).astype(flat.dtype), 0)
+            weighted = flat * (own_weight / totals[-1]).astype(flat.dtype)
+            # A loss with a denominator of 0 gives NaN, which a product with 0 would keep.
+            part = cw.where(own_weight > 0, weighted, 0)
             _set_gradients(bucket, self.world.all_reduce(part))
         if all(computed):
             return trainer.step()
-        exist = {x: totals[n] > 0 for n, x in enumerate(moving) if not computed[n]}
+        # Tell the trainer which of this rank's missing gradients another rank has computed.
+        exist = {x: totals[n] > 0 for n, x in enumerate(trained) if not computed[n]}
         trainer._elsewhere = Elsewhere(exist, None if any(computed) else totals[-2] > 0)
         try:
             return trainer.step()
         finally:
             trainer._elsewhere = None
 
-    def _checked(self, weight: float | cw.Tensor) -> cw.Tensor:
+    def _checked_weight(self, weight: float | cw.Tensor) -> cw.Tensor:
+        """The weight as a float64 scalar on the trainer's device."""
         if not isinstance(weight, cw.Tensor):
             number = cw.arguments.number(weight, "weight", 0, sys.float_info.max)
             return cw.full_like(self.learning_rate, number)
@@ -112,13 +136,13 @@ class DataParallel(Trainer):
         return weight.detach().reshape(()).astype(cw.DataType.FLOAT64)
 
 
-def _buckets(parameters: Sequence[cw.Variable], most_bytes: int) -> Iterator[list[cw.Variable]]:
-    """They follow from the parameters alone, so they are the same on all ranks."""
+def _buckets(parameters: Sequence[cw.Variable], max_bytes: int) -> Iterator[list[cw.Variable]]:
+    """Group the parameters by type and size alone, so that all ranks get the same groups."""
     for dtype in dict.fromkeys(x.dtype.widened for x in parameters):
         bucket: list[cw.Variable] = []
         filled = 0
         for x in (x for x in parameters if x.dtype.widened is dtype and x.size):
-            if bucket and filled + x.size * dtype.itemsize > most_bytes:
+            if bucket and filled + x.size * dtype.itemsize > max_bytes:
                 yield bucket
                 bucket, filled = [], 0
             bucket.append(x)
@@ -128,17 +152,18 @@ def _buckets(parameters: Sequence[cw.Variable], most_bytes: int) -> Iterator[lis
 
 
 def _flat_gradient(parameter: cw.Variable, is_idle: bool) -> cw.Tensor:
-    """In the order of the parameter's memory, which costs no copy."""
+    """The gradient, or zeros, flattened in the parameter's memory order, which costs no copy."""
     gradient = cw.zeros_like(parameter) if is_idle or parameter.grad is None else parameter.grad
     flat = gradient.transpose(parameter.descriptor.order).reshape(-1)
     return flat.astype(parameter.dtype.widened)
 
 
 def _set_gradients(bucket: Sequence[cw.Variable], flat: cw.Tensor) -> None:
+    """Split a reduced bucket into its parameters' gradients: the inverse of `_flat_gradient`."""
     for x, end in zip(bucket, itertools.accumulate(x.size for x in bucket)):
         order = x.descriptor.order
-        laid_out = flat[end - x.size : end].reshape(tuple(x.shape[axis] for axis in order))
-        x.gradient.tensor = laid_out.transpose(tuple(map(order.index, range(x.ndim))))
+        in_memory_order = flat[end - x.size : end].reshape(tuple(x.shape[axis] for axis in order))
+        x.gradient.tensor = in_memory_order.transpose(tuple(map(order.index, range(x.ndim))))
 
 
 def forward_on_share(
@@ -155,21 +180,27 @@ def forward_on_share(
     come out as those of one process once each rank's are weighted by its number of images.
     With `sync_batch_norm`, that also holds for a network with batch norm.
     """
-    if not (length := len(images)):  # it still needs the shapes, and must draw as the others do
+    length = len(images)
+    if not length:
+        # A rank without images runs on zeros: it needs the output's shape, and must advance its
+        # random state as the others do.
         images = cw.pad(images, ((0, 2), *[(0, 0)] * (images.ndim - 1)))
 
     def join(y: cw.Tensor) -> cw.Tensor:
+        """Gather the rows of all ranks, as the sum of each rank's rows padded with zeros."""
         widths = (own.start, count - own.stop), *[(0, 0)] * (y.ndim - 1)
         return world.all_reduce(cw.pad(y[:length], widths)).astype(y.dtype)
 
     def derivative(g: cw.Tensor, whole: cw.Tensor, y: cw.Tensor) -> Any:
         return g[own] * (count / length) if length else None
 
-    def joined(y: Any) -> Any:
+    def join_all(y: Any) -> Any:
+        """Apply `join` to each tensor of rows in a nested output."""
         if isinstance(y, dict):
-            return {key: joined(item) for key, item in y.items()}
+            return {key: join_all(item) for key, item in y.items()}
         if isinstance(y, (tuple, list)):
-            return getattr(y, "_make", type(y))(map(joined, y))
+            rebuild = getattr(y, "_make", type(y))  # a named tuple has _make
+            return rebuild(map(join_all, y))
         if not isinstance(y, cw.Tensor) or not y.ndim:
             return y
         if len(y) != len(images):
@@ -180,7 +211,7 @@ def forward_on_share(
         return cw.custom_op(join, derivative)(y)
 
     if not sync_batch_norm or count == 1:  # a lone sample must fail as it does in one process
-        return joined(net(images))
+        return join_all(net(images))
     with world.sync_batch_norm(length / count):
         outputs = net(images)
-    return joined(outputs)
+    return join_all(outputs)

@@ -1,4 +1,4 @@
-"""Team: what a run settles on the host, whether it has one process or several."""
+"""ProcessGroup: how the processes of a run agree on host values, be they one or several."""
 
 import pickle
 from collections.abc import Callable
@@ -16,44 +16,51 @@ def require_world(world: object) -> cw.distributed.World:
 
 
 class ProcessGroup:
-    """The ranks of a world or, without one, this process alone."""
+    """The ranks of a world or, without one, this process alone. Rank 0 is the leader.
+
+    Every method but `share` is a collective: all ranks must call it, in the same order.
+    """
 
     def __init__(self, world: cw.distributed.World | None) -> None:
         self.world = None if world is None else require_world(world)
         self.size, self.rank = (world.size, world.rank) if world else (1, 0)
-        self.leads = self.rank == 0
+        self.is_leader = self.rank == 0
 
     def share(self, count: int, least: int = 1) -> slice:
+        """The slice of `count` items that this rank takes, as `World.share` gives it."""
         return self.world.share(count, least) if self.world else slice(0, count)
 
-    def gather(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
+        """Every rank's value, in the order of the ranks."""
         return self.world.all_gather_objects(value) if self.world else [value]
 
-    def any(self, wish: bool) -> bool:
-        return self.world.any(wish) if self.world else wish
+    def any(self, condition: bool) -> bool:
+        """Whether `condition` is true on any rank."""
+        return self.world.any(condition) if self.world else condition
 
-    def each(self, action: Callable[[], T]) -> list[T]:
-        """Every rank's result. If one raises, all do, so that they stay in step."""
+    def run_on_all(self, action: Callable[[], T]) -> list[T]:
+        """Run `action`, and return every rank's result. If one raises, all do, so none hangs."""
         try:
             result = action()
         except Exception as error:
-            self.gather((None, _portable(error)))
+            self.all_gather((None, _picklable(error)))
             raise
-        outcomes = self.gather((result, None))
+        outcomes = self.all_gather((result, None))
         for rank, (_, failure) in enumerate(outcomes):
             if isinstance(failure, Exception):
                 failure.add_note(f"This happened on rank {rank}.")
                 raise failure
         return [result for result, _ in outcomes]
 
-    def leader(self, action: Callable[[], T]) -> T:
-        """What only rank 0 does, such as writing a file. The others wait for its result."""
-        results: list[Any] = self.each(action if self.leads else lambda: None)
+    def run_on_leader(self, action: Callable[[], T]) -> T:
+        """Run `action`, such as writing a file, on rank 0 alone. All ranks get its result."""
+        results: list[Any] = self.run_on_all(action if self.is_leader else lambda: None)
         result: T = results[0]
         return result
 
-    def require_same(self, **facts: object) -> None:
-        first, *others = self.gather({name: repr(fact) for name, fact in facts.items()})
+    def require_same(self, **values: object) -> None:
+        """Raise on all ranks unless each of the named values has the same `repr` on all."""
+        first, *others = self.all_gather({name: repr(value) for name, value in values.items()})
         for rank, theirs in enumerate(others, 1):
             if names := [name for name in first if theirs.get(name) != first[name]]:
                 raise cw.ArgumentError(
@@ -63,7 +70,8 @@ class ProcessGroup:
                 )
 
 
-def _portable(error: Exception) -> Exception:
+def _picklable(error: Exception) -> Exception:
+    """A copy of the error that can be sent to other ranks, or else a StateError with its text."""
     try:
         copy: Exception = pickle.loads(pickle.dumps(error))
     except Exception:

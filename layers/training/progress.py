@@ -14,15 +14,19 @@ from layers.training.process_group import ProcessGroup
 _SECONDS_BETWEEN_READS = 0.25
 """Reading the loss waits for the device, so it is not done at every step."""
 _OVERFLOWS_TO_DIVERGE = 10
+"""After this many skipped steps in a row with a loss that is not finite, the run has diverged."""
 
 
 class DivergedError(cw.Error, ArithmeticError):
-    """The loss is no longer finite."""
+    """`fit` has stopped because the loss or a weight is no longer finite.
+
+    The checkpoint of the last good epoch stays as it is.
+    """
 
 
 @dataclass
-class Epoch:
-    """An epoch under way, as a checkpoint holds it."""
+class EpochProgress:
+    """How far an unfinished epoch has come. Checkpoints store these fields by name."""
 
     shuffle_seed: list[int]
     batches: int = 0
@@ -33,11 +37,11 @@ class Epoch:
     """How many of the samples are not in `total_loss`."""
 
 
-class Losses:
-    """This rank's part of an epoch's sum of losses, on the device.
+class LossSum:
+    """This rank's part of an epoch's sum of losses. It stays on the device, so no step waits.
 
     A step that loss scaling skips may have overflowed in its forward pass, so its loss is left
-    out if that is not finite. Too many in a row are no accident, and then count.
+    out if that is not finite. Too many in a row mean divergence, and then enter the sum.
     """
 
     def __init__(self, trainer: Trainer, batches: int) -> None:
@@ -45,13 +49,17 @@ class Losses:
         self.total, self.left_out, self._in_a_row = (state(handler, 0) for _ in range(3))
         self._too_many = min(_OVERFLOWS_TO_DIVERGE, batches)
 
-    def start(self, epoch: Epoch | None) -> None:
-        """From the sums of `epoch`, or from 0."""
+    def start(self, epoch: EpochProgress | None) -> None:
+        """Start from the sums of a resumed `epoch`, or from 0."""
         self.total.assign(epoch.total_loss if epoch else 0)
         self.left_out.assign(epoch.left_out if epoch else 0)
 
     def add(self, loss: cw.Tensor, samples: int, skipped_before: cw.Tensor | None) -> None:
-        """`skipped_before` is the trainer's count before this step, if it scaled the loss."""
+        """Add one step's mean loss, weighted by this rank's number of `samples`.
+
+        `skipped_before` is the trainer's count of skipped steps before this one, or None if it
+        does not scale the loss.
+        """
         loss = loss.detach().reshape(()).astype(self.total.dtype)
         if skipped_before is not None:
             overflowed = (self._skipped > skipped_before) & ~cw.isfinite(loss)
@@ -64,43 +72,44 @@ class Losses:
 
 
 class Progress:
-    """Keeps `epoch` up to date and shows it. It raises once the loss is not finite."""
+    """Keeps `epoch` up to date and shows it as a bar. It raises once the loss is not finite."""
 
     def __init__(
         self,
         title: str,
-        epoch: Epoch,
+        epoch: EpochProgress,
         samples: int,
-        losses: Losses,
+        loss_sum: LossSum,
         shown: bool,
-        process_group: ProcessGroup,
+        ranks: ProcessGroup,
     ) -> None:
         self._bar = tqdm(
             desc=title,
             total=samples,
             initial=epoch.samples,
-            disable=not (shown and process_group.leads),
+            disable=not (shown and ranks.is_leader),
             bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}",
         )
-        self._title, self._epoch, self._losses, self._status = title, epoch, losses, ""
-        self._process_group, self._last_read = process_group, time.perf_counter()
+        self._title, self._epoch, self._loss_sum, self._status = title, epoch, loss_sum, ""
+        self._ranks, self._last_read = ranks, time.perf_counter()
 
     def advance(self, samples: int) -> None:
+        """Count one batch of `samples`, and read the loss if that has not been done for a while."""
         self._epoch.batches += 1
         self._epoch.samples += samples
-        if self._process_group.any(time.perf_counter() - self._last_read > _SECONDS_BETWEEN_READS):
+        if self._ranks.any(time.perf_counter() - self._last_read > _SECONDS_BETWEEN_READS):
             self.read_loss()
 
     def read_loss(self) -> float:
+        """Wait for the device, update the bar, and return the epoch's mean loss over all ranks."""
         epoch = self._epoch
-        own = float(self._losses.total), int(self._losses.left_out)
+        own = float(self._loss_sum.total), int(self._loss_sum.left_out)
         before, self._last_read = self._last_read, time.perf_counter()
-        totals, left_out, seconds = zip(
-            *self._process_group.gather((*own, self._last_read - before))
-        )
+        totals, left_out, seconds = zip(*self._ranks.all_gather((*own, self._last_read - before)))
         epoch.total_loss, epoch.left_out = sum(totals), sum(left_out)
         epoch.seconds += seconds[0]
-        if not math.isfinite(mean := epoch.total_loss / max(epoch.samples - epoch.left_out, 1)):
+        mean = epoch.total_loss / max(epoch.samples - epoch.left_out, 1)
+        if not math.isfinite(mean):
             raise DivergedError(
                 f"the loss became {mean} within {epoch.samples} samples of {self._title}; "
                 "lower the learning rate, or look for NaN in the data"
@@ -111,6 +120,7 @@ class Progress:
         return mean
 
     def note(self, text: str) -> None:
+        """Append `text` to the bar's status."""
         self._bar.set_postfix_str(f"{self._status}, {text}", refresh=False)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Signals that tell a run to stop, put off until its state can be saved."""
+"""Signals that tell a run to stop, deferred until its state can be saved."""
 
 import os
 import signal
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from layers.training.process_group import ProcessGroup
 
-_USUAL_HANDLERS = {
+_DEFAULT_HANDLERS = {
     getattr(signal, name): signal.default_int_handler if name == "SIGINT" else signal.SIG_DFL
     for name in ("SIGINT", "SIGTERM", "SIGHUP")
     if hasattr(signal, name)
@@ -18,8 +18,10 @@ _USUAL_HANDLERS = {
 class Terminated(SystemExit, KeyboardInterrupt):
     """`fit` has stopped at SIGTERM or SIGHUP, after it saved its checkpoint, if it has one.
 
-    `except KeyboardInterrupt` catches it. Uncaught, it ends Python without a traceback. The exit
-    status is `code`, which is 128 plus the signal's number: 143 for SIGTERM.
+    `except KeyboardInterrupt` catches it. Uncaught, it ends Python without a traceback.
+
+    Args:
+        code: the exit status, which is 128 plus the signal's number: 143 for SIGTERM.
     """
 
     code: int
@@ -29,42 +31,47 @@ class Terminated(SystemExit, KeyboardInterrupt):
 
 
 class StopRequest:
-    """The number of the signal that has come, or 0."""
+    """Holds in `signal` the number of the signal that has arrived, or 0."""
 
-    def __init__(self, process_group: ProcessGroup) -> None:
-        self._process_group, self.signal = process_group, 0
+    def __init__(self, ranks: ProcessGroup) -> None:
+        self._ranks, self.signal = ranks, 0
 
-    def agreed(self) -> bool:
+    def requested(self) -> bool:
         """Whether any rank has had a signal. All ask together, so all stop at the same step."""
-        if stop := self._process_group.any(bool(self.signal)):
-            self.signal = max(self._process_group.gather(self.signal))
+        if stop := self._ranks.any(bool(self.signal)):
+            self.signal = max(self._ranks.all_gather(self.signal))
         return stop
 
 
 @contextmanager
-def deferred_signals(process_group: ProcessGroup) -> Iterator[StopRequest]:
-    """Notes a signal, and raises when the block ends. The program's own handlers stay in place."""
-    request, process = StopRequest(process_group), os.getpid()
+def deferred_signals(ranks: ProcessGroup) -> Iterator[StopRequest]:
+    """Remember a stop signal that arrives in the block, and raise when the block ends.
 
-    def note(number: int, frame: object) -> None:
+    A signal for which the program has set a handler of its own is left to that handler.
+    """
+    request, process_id = StopRequest(ranks), os.getpid()
+
+    def on_signal(number: int, frame: object) -> None:
         request.signal = request.signal or number
-        is_forked = os.getpid() != process
+        is_forked = os.getpid() != process_id
         # A second Ctrl-C acts at once. SIGTERM often comes twice: to the process and its group.
         if is_forked or number == signal.SIGINT:
-            signal.signal(number, _USUAL_HANDLERS[number])
+            signal.signal(number, _DEFAULT_HANDLERS[number])
         if is_forked:  # nothing in a child would look at the request
             signal.raise_signal(number)
 
     is_main = threading.current_thread() is threading.main_thread()
-    taken = [n for n, usual in _USUAL_HANDLERS.items() if is_main and signal.getsignal(n) is usual]
+    handled = []
+    if is_main:  # Python lets no other thread set a handler
+        handled = [n for n, default in _DEFAULT_HANDLERS.items() if signal.getsignal(n) is default]
     try:
-        for number in taken:
-            signal.signal(number, note)
+        for number in handled:
+            signal.signal(number, on_signal)
         yield request
     finally:
-        for number in taken:
-            if signal.getsignal(number) is note:
-                signal.signal(number, _USUAL_HANDLERS[number])
+        for number in handled:
+            if signal.getsignal(number) is on_signal:
+                signal.signal(number, _DEFAULT_HANDLERS[number])
     if request.signal == signal.SIGINT:
         raise KeyboardInterrupt
     if request.signal:

@@ -96,7 +96,7 @@ Runner(folder, folder, 600, 120).run("part", [sys.executable, "-c", {CHILD!r}])
 
 
 def test_silence_is_a_hang_and_the_budget_ends_a_part_that_talks(run, monkeypatch):
-    monkeypatch.setattr(runner, "_LEAST_SECONDS", 0)
+    monkeypatch.setattr(runner, "_MIN_SECONDS", 0)
     assert run.run("silent", ["sleep", "600"], patience=0.2).status is Status.HUNG
     talking = ["sh", "-c", "while echo more; do sleep 0.1; done"]
     assert run.run("talking", talking, limit=0.2).status is Status.STOPPED
@@ -191,7 +191,7 @@ def test_the_tests_that_stay_on_the_cpu_exist():
 
 
 def test_the_headline_is_timed_first_and_every_row_once():
-    headline, rest = timings.toposort("cuda")
+    headline, rest = timings.in_order("cuda")
     assert [timing.name for timing in headline] == [
         f"timing resnet50, bfloat16, {side}" for side in ("cudnnwrap jit", "PyTorch eager")
     ]
@@ -207,7 +207,7 @@ def test_the_headline_is_timed_first_and_every_row_once():
 def test_a_rehearsal_in_the_background_names_a_fault_and_a_hang(tmp_path):
     need_compiler()
     need_cuda_wheels()
-    # These two have the `cpu` fixture, so the plants also show that they have moved to the card.
+    # These two have the `cpu` fixture, so the plants also show that they have moved to the GPU.
     faulty, hanging = "test_nested_arguments_and_results", "test_an_object_as_argument"
     later = "test_a_failed_recording_changes_nothing"
     command = [sys.executable, "-m", "tests.fake_gpu"]

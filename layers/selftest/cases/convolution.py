@@ -45,17 +45,19 @@ EPILOGUES = {
     ),
     "ELU": cw.ActivationDescriptor(ActivationMode.ELU),
 }
-_MOST_ENGINES = 6
-"""Of each direction. A card may list dozens, and compile each at run time."""
+_MAX_ENGINES = 6
+"""The engines checked in each direction. A GPU may list dozens, and compile each at run time."""
 
 
 def _describe(t: Trial, geometry: Geometry, format: TensorFormat) -> tuple[Any, Any, Any]:
+    """The descriptors of the convolution, its input and its filters."""
     x, w, settings = geometry
     filters = cw.FilterDescriptor(w, t.dtype, format)
     return cw.ConvolutionDescriptor(**settings), t.layout(x, format), filters
 
 
 def _directions(t: Trial) -> list[Callable[..., cw.Operation]]:
+    """The methods that prepare the forward pass and the two gradients."""
     cudnn = t.h.cudnn
     return [
         cudnn.convolution_forward,
@@ -77,7 +79,9 @@ def all_directions(
 
 
 def scaled(t: Trial) -> None:
-    # A scaled call may take another engine than it names, and none of Winograd's takes strides.
+    """All directions with `alpha` and `beta`."""
+    # A scaled call may run on another engine than the one it names. A strided problem rules out
+    # Winograd's, whose error the named engine's tolerance would not cover.
     for prepare in _directions(t):
         operation = prepare(*_describe(t, GEOMETRIES["strided"], TensorFormat.NHWC))
         t.call(operation, *_samples(t, [*operation.operands.values()]), alpha=0.5, beta=-2)
@@ -89,6 +93,7 @@ def with_epilogue(
     geometry: Geometry = _RESNET,
     format: TensorFormat = TensorFormat.NHWC,
 ) -> None:
+    """A convolution fused with a bias and an activation."""
     operation = t.h.cudnn.convolution_bias_activation(*_describe(t, geometry, format), activation)
     x, w, bias = (layout.shape for layout in operation.inputs)
     biases = t.sample(bias)
@@ -101,19 +106,20 @@ def listed_algorithms(t: Trial, format: TensorFormat) -> None:
     """Times them all, and checks the first configuration of the first few engines."""
     problem = _describe(t, SMALL, format)
     for prepare in _directions(t):
-        usual = prepare(*problem, workspace_limit=256 << 20)
-        arrays, listed = _samples(t, usual.inputs), usual.algorithms(timed=True)
-        t.check(f"{usual.name} is timed", [a.seconds is not None for a in listed], True, 0)
+        default = prepare(*problem, workspace_limit=256 << 20)
+        arrays, listed = _samples(t, default.inputs), default.algorithms(timed=True)
+        t.check(f"{default.name} is timed", [a.seconds is not None for a in listed], True, 0)
         engines: dict[str, cw.Algorithm] = {}
         for algorithm in listed:
             engines.setdefault(algorithm.name.partition(" k")[0], algorithm)
-        chosen = list(engines.values())[:_MOST_ENGINES]
-        for rank in range(_MOST_ENGINES if t.is_reference else len(chosen)):
-            operation = usual if t.is_reference else prepare(*problem, algorithm=chosen[rank])
-            t.call(operation, *arrays, label=f"{usual.name} algorithm {rank + 1}")
+        chosen = list(engines.values())[:_MAX_ENGINES]
+        for number in range(_MAX_ENGINES if t.is_reference else len(chosen)):
+            operation = default if t.is_reference else prepare(*problem, algorithm=chosen[number])
+            t.call(operation, *arrays, label=f"{default.name} algorithm {number + 1}")
 
 
 def same_bits(t: Trial) -> None:
+    """A deterministic handler gives the same bits twice."""
     for prepare in _directions(t):
         operation = prepare(*_describe(t, _MEDIUM, TensorFormat.NHWC))
         arrays = _samples(t, operation.inputs)

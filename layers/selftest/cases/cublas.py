@@ -24,19 +24,20 @@ EPILOGUES = {name: each for name, each in convolution.EPILOGUES.items() if name 
     mode.name: cw.ActivationDescriptor(mode)
     for mode in (ActivationMode.GELU_TANH, ActivationMode.TANH)
 }
-_ALIGNED = (128, 256), (256, 192)  # as tensor cores want it
-_LONG = (32, 8192), (8192, 16)  # which cuBLASLt splits along the sum
+_ALIGNED = (128, 256), (256, 192)  # multiples of 8, so that tensor cores are used
+_LONG = (32, 8192), (8192, 16)  # a long sum, for which cuBLASLt uses split-K
 _APPROXIMATE_TANH = 1e-3
-"""A fused GELU may use the card's tanh instruction, which gives 11 bits."""
+"""A fused GELU may use the GPU's tanh instruction, which gives 11 bits."""
 
 
 def _matrix(t: Trial, shape: Sequence[int], transposed: bool) -> cw.TensorDescriptor:
+    """A descriptor of this shape, stored row-major or transposed."""
     layout = t.layout(shape)
     return t.layout(layout.transpose().shape).transpose() if transposed else layout
 
 
 def matmul(t: Trial, shapes: Sequence[Sequence[int]], timed: bool = False) -> None:
-    """With each operand as it is and transposed, and scaled."""
+    """A product with each operand row-major and transposed, and one with `alpha` and `beta`."""
     a, b = (t.sample(shape, mean=0.25) for shape in shapes)
     for transposed in TRANSPOSES:
         left, right = (_matrix(t, *each) for each in zip(shapes, transposed))
@@ -48,6 +49,7 @@ def matmul(t: Trial, shapes: Sequence[Sequence[int]], timed: bool = False) -> No
 
 
 def same_bits(t: Trial) -> None:
+    """A deterministic handler gives the same bits twice."""
     a, b = _LONG
     product, arrays = t.h.cublas.matmul(t.layout(a), t.layout(b)), (t.sample(a), t.sample(b))
     (first,) = t.call(product, *arrays)
@@ -55,6 +57,7 @@ def same_bits(t: Trial) -> None:
 
 
 def with_epilogue(t: Trial, activation: cw.ActivationDescriptor) -> None:
+    """A product fused with a bias and an activation."""
     a, b, bias = t.sample((2, 128, 128)), t.sample((128, 136), std=0.07), t.sample((136,), std=0.5)
     if activation.nan is NanPropagation.PROPAGATE:
         bias[3] = np.nan

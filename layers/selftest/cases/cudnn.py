@@ -1,4 +1,4 @@
-"""The calls of `h.cudnn` beside convolution and dropout."""
+"""The calls of `h.cudnn` other than convolution and dropout."""
 
 import math
 from collections.abc import Sequence
@@ -25,14 +25,17 @@ _NHWC = TensorFormat.NHWC
 
 
 def _distinct(t: Trial, shape: Sequence[int]) -> Array:
-    """No two of a channel alike, and none at a kink, since ties may be broken either way."""
+    """Values that differ within a channel and avoid kinks, where gradients are ambiguous."""
     size = math.prod(shape[2:])
     assert size <= 256, "bfloat16 would round these"
     ranks = np.random.default_rng(0).random((*shape[:2], size)).argsort().reshape(shape)
     return t.rounded((ranks - size // 2 + 0.5) / 32)
 
 
-def _both_ways(t: Trial, forward: cw.Operation, backward: cw.Operation, x: Array) -> None:
+def _forward_and_backward(
+    t: Trial, forward: cw.Operation, backward: cw.Operation, x: Array
+) -> None:
+    """Check the forward call, its gradient, and the forward call with `alpha` and `beta`."""
     (y,) = t.call(forward, x)
     given = {"x": x, "y": y, "dy": t.sample(y.shape)}
     t.call(backward, *(given[role] for role in backward.operands if role != "dx"))
@@ -40,13 +43,14 @@ def _both_ways(t: Trial, forward: cw.Operation, backward: cw.Operation, x: Array
 
 
 def activation(t: Trial, mode: ActivationMode, format: TensorFormat = _NHWC) -> None:
+    # Only the modes that have a coefficient get one, and not their default.
     coefficient = cw.ActivationDescriptor(mode).coefficient and 1.5
     problem, cudnn = (
         (cw.ActivationDescriptor(mode, coefficient), t.layout(_SHAPE, format)),
         t.h.cudnn,
     )
     forward, backward = cudnn.activation_forward(*problem), cudnn.activation_backward(*problem)
-    _both_ways(t, forward, backward, _distinct(t, _SHAPE))
+    _forward_and_backward(t, forward, backward, _distinct(t, _SHAPE))
 
 
 def pooling(
@@ -57,7 +61,7 @@ def pooling(
 ) -> None:
     x, cudnn = t.layout(shape, format), t.h.cudnn
     forward, backward = cudnn.pooling_forward(pool, x), cudnn.pooling_backward(pool, x)
-    _both_ways(t, forward, backward, _distinct(t, shape))
+    _forward_and_backward(t, forward, backward, _distinct(t, shape))
 
 
 def softmax(
@@ -68,12 +72,14 @@ def softmax(
 ) -> None:
     problem, cudnn = (t.layout(_SHAPE, format), mode, algorithm), t.h.cudnn
     forward, backward = cudnn.softmax_forward(*problem), cudnn.softmax_backward(*problem)
-    _both_ways(t, forward, backward, t.sample(_SHAPE))
+    _forward_and_backward(t, forward, backward, t.sample(_SHAPE))
 
 
 def lrn(t: Trial, size: int = 5, format: TensorFormat = _NHWC) -> None:
     problem, cudnn = (cw.LRNDescriptor(size, alpha=size / 8), t.layout(_SHAPE, format)), t.h.cudnn
-    _both_ways(t, cudnn.lrn_forward(*problem), cudnn.lrn_backward(*problem), t.sample(_SHAPE))
+    _forward_and_backward(
+        t, cudnn.lrn_forward(*problem), cudnn.lrn_backward(*problem), t.sample(_SHAPE)
+    )
 
 
 def batch_norm(

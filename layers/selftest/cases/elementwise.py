@@ -32,6 +32,7 @@ _INTEGERS = DataType.UINT8, DataType.INT32, DataType.INT64
 
 
 def _apply(name: str, a: Any, b: Any) -> Any:
+    """The named function of `a`, or of `a` and `b`."""
     if name == "where":
         return cw.where(a > b, a, -b)
     function = getattr(cw, name)
@@ -48,12 +49,13 @@ def _operands(t: Trial) -> Array:
     else:
         limits = np.iinfo(t.dtype.dtype)
         values = [0, 1, 2, 7, 31, 32, 63, 64, 100, limits.max // 2 + 1, limits.max]
-        values += [-1, -3, limits.min] if limits.min else []
+        if limits.min:
+            values += [-1, -3, limits.min]
     return t.rounded(list(itertools.product(values, values))).T
 
 
 def functions(t: Trial, names: Sequence[str]) -> None:
-    """All in one kernel, which compiles sooner than one for each."""
+    """The named functions, all in one kernel, which compiles sooner than one for each."""
     a, b = (np.resize(values, LARGE + 4) for values in _operands(t))
     layout = t.layout(a.shape)
     kernel = t.h.kernels.elementwise(
@@ -94,7 +96,7 @@ def casts_to_integers(t: Trial) -> None:
 
 
 def overflow(t: Trial) -> None:
-    """What a compiler would simplify, if it took it that integers never wrap."""
+    """Expressions that a compiler would simplify wrongly if it assumed that integers never wrap."""
 
     def compared(x: Any) -> dict[str, Any]:
         return {

@@ -17,7 +17,7 @@ _REDUCTIONS = {
     "channels": ((16, 12, 14, 14), (0, 2, 3)),
     "everything": ((300_001,), (0,)),
 }
-"""A card gives each result one thread, part of a block, a block, or several blocks."""
+"""Shapes and axes for which a GPU gives each result a thread, part of a block, one, or several."""
 _SOURCE = """
 extern "C" __global__ void reverse(float* y, const float* x, float scale) {
     extern __shared__ float tile[];
@@ -44,7 +44,7 @@ def decay(t: Trial) -> None:
 
 
 def scatter(t: Trial, kind: str) -> None:
-    """About four values meet in each row, in an order that a card leaves open."""
+    """About four values go to each row, in an order that a GPU does not fix."""
     layout, rows = t.layout((2000, 17)), 500
     indices = np.random.default_rng(0).integers(rows, size=2000)
     t.call(t.h.kernels.scatter(kind, layout, rows), indices, t.sample(layout.shape))
@@ -88,8 +88,8 @@ def statistics(t: Trial) -> None:
 
 def gather(t: Trial) -> None:
     def look_up(table: cw.Tensor, rows: cw.Tensor, dy: cw.Tensor) -> dict[str, cw.Tensor]:
-        y, pull = cw.vjp(lambda table: table[rows], table)
-        return {"rows": y, "gradient": pull(dy)[0], "reversed": table.T[::-1, 1::2] * 2}
+        y, pullback = cw.vjp(lambda table: table[rows], table)
+        return {"rows": y, "gradient": pullback(dy)[0], "reversed": table.T[::-1, 1::2] * 2}
 
     rows = np.random.default_rng(0).integers(-300, 300, 1000)
     t.jit(look_up, t.sample((300, 40)), rows, t.sample((1000, 40)))

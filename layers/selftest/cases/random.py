@@ -1,4 +1,4 @@
-"""Random numbers. cuRAND and cuDNN draw others than the CPU, so theirs are judged by statistics."""
+"""Random numbers. cuRAND's and cuDNN's differ from the CPU's, so they are judged by statistics."""
 
 import math
 
@@ -13,7 +13,7 @@ _COUNT = 100_001  # odd, since cuRAND draws normal values in pairs
 
 
 def _check_uniform(t: Trial, label: str, values: Array) -> None:
-    """By Kolmogorov and Smirnov's test, which a sound generator fails once in 10**9 times."""
+    """Apply the Kolmogorov-Smirnov test, which a sound generator fails once in 10**9 times."""
     t.check(label, np.sort(values), np.linspace(0, 1, values.size), 3.3 / math.sqrt(values.size))
 
 
@@ -68,7 +68,7 @@ def dropout(t: Trial) -> None:
 
 
 def tensors(t: Trial) -> None:
-    """These are the same on every device."""
+    """The random functions of level 2, which give the same values on every device."""
 
     def draw(x: cw.Tensor) -> dict[str, cw.Tensor]:
         return {

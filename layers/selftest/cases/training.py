@@ -1,8 +1,8 @@
 """Whole training steps, captured and replayed, against plain steps on NumPy.
 
 Where a value is within rounding of ReLU's kink, or two in a pooling window tie, a sound device may
-send the gradient another way. So the network that has those is held tightly only in float64, and
-a smooth one in the other types.
+send the gradient another way. So the network that has those has a tight tolerance only in
+float64, and a smooth one is checked closely in the other types.
 """
 
 from collections.abc import Callable
@@ -21,14 +21,14 @@ Network = tuple[layers.Layer, layers.Trainer]
 
 
 def cnn(dtype: Any) -> Network:
-    """With ReLU, max pooling, batch norm and dropout, on Adam."""
+    """A network with ReLU, max pooling, batch norm and dropout, and Adam to train it."""
     net = layers.models.cnn(BATCH[1:], dropout=0.25).astype(dtype)
     # With a smaller eps, the noise in a gradient that should be zero would be a full step.
     return net, layers.Adam(net.parameters(), lr=1e-3, eps=1e-3)
 
 
 def smooth(dtype: Any) -> Network:
-    """With no kink, on SGD, whose step is as far off as its gradient."""
+    """A network with no kink, and SGD, whose update is no further off than its gradient."""
     net = layers.Sequential(
         layers.Conv2d(1, 16, 3, padding=1),
         layers.Tanh(),
@@ -43,7 +43,7 @@ def smooth(dtype: Any) -> Network:
 
 
 def training_step(net: layers.Layer, trainer: layers.Trainer) -> Callable[..., cw.Tensor]:
-    """From images and labels to the loss. It follows a schedule."""
+    """A step from images and labels to the loss, with a one-cycle schedule."""
     schedule = layers.OneCycleLR(trainer, trainer.lr, total_steps=10)
 
     def step(images: Any, labels: Any) -> cw.Tensor:
@@ -86,11 +86,14 @@ def _train(
 def agrees(
     t: Trial, network: Callable[[Any], Network], tolerance: float, autocast: DataType | None = None
 ) -> None:
+    """Jitted steps on the device give the losses and weights of plain steps on NumPy."""
     for label, values in _train(t, network, autocast).items():
-        t.check(label, values, None, tolerance / 10 if label == "losses" else tolerance, True)
+        allowed = tolerance / 10 if label == "losses" else tolerance
+        t.check(label, values, tolerance=allowed, by_norm=True)
 
 
 def same_bits(t: Trial) -> None:
+    """A deterministic handler trains to the same bits twice."""
     first, second = (_train(t, cnn, None) for _ in range(2))
     for label in first:
         t.check(label, second[label], first[label], 0)

@@ -26,7 +26,7 @@ def test_a_run_keeps_its_depth_and_classes(tmp_path):
     assert command("train --resume old --epochs 2") == 0 and epochs_in("old/metrics.json") == 2
     assert command("train --data data --splits none --epochs 1 --out new --weights old") == 0
     with cw.Handler("cpu"):
-        old, new = (runs.Trained.open(tmp_path / name).batch_of(path) for name in ("old", "new"))
+        old, new = (runs.TrainedRun.open(tmp_path / name).batch_of(path) for name in ("old", "new"))
     assert len(np.unique(old)) <= 17 and len(np.unique(new)) > 60
 
 

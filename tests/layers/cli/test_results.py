@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 from PIL import Image
 
-from layers.files.outputs import RECORD
+from layers.files.outputs import MANIFEST
 from tests.layers.cli.commands import command, epochs_in
 
 PICTURE = "maps/a/000-12-30.png"
@@ -95,10 +95,10 @@ def test_a_moved_run_still_knows_its_files(run):
     assert epochs_in("moved/metrics.json") == 2 and not files("moved/maps")
 
 
-@pytest.mark.parametrize("record", [None, "[1]"])
-def test_a_run_without_a_sound_record_goes_on(run, record):
-    for path in run.rglob(RECORD):
-        path.unlink() if record is None else path.write_text(record)
+@pytest.mark.parametrize("manifest", [None, "[1]"])
+def test_a_run_without_a_sound_manifest_goes_on(run, manifest):
+    for path in run.rglob(MANIFEST):
+        path.unlink() if manifest is None else path.write_text(manifest)
     Image.new("RGB", (9, 9)).save(run / "filters.png")
     kept = {path: path.read_bytes() for path in (SHEET, run / "filters.png")}
     assert command("train --resume run --epochs 2") == command(f"inspect run {PICTURE}") == 0

@@ -49,7 +49,9 @@ def test_a_stored_cnn_loads_whole(cpu, tmp_path, pool):
     extra = {"options": {"model": "cnn"}, "shape": [1, 132, 132], "classes": ["a", "b"]}
     layers.save("model.safetensors", net, extra=extra | {"preprocessing": {}})
     assert net[9].weight.shape == (128, 64 * (8 if pool else 33) ** 2)
-    assert np.array_equal(runs.Trained.open(tmp_path).net[9].weight.numpy(), net[9].weight.numpy())
+    assert np.array_equal(
+        runs.TrainedRun.open(tmp_path).net[9].weight.numpy(), net[9].weight.numpy()
+    )
 
 
 def test_five_ids_are_five_classes():

@@ -20,12 +20,12 @@ def scans(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("held_bytes", [0, 1 << 20])
+@pytest.mark.parametrize("max_bytes", [0, 1 << 20])
 @pytest.mark.parametrize(
     "options", [{}, {"size": 64, "channels": 3, "mean": [0.4] * 3, "std": [0.2] * 3}]
 )
-def test_all_levels_stay(scans, options, held_bytes, monkeypatch):
-    monkeypatch.setattr(images, "HELD_BYTES", held_bytes)
+def test_all_levels_stay(scans, options, max_bytes, monkeypatch):
+    monkeypatch.setattr(images, "MAX_BYTES_IN_MEMORY", max_bytes)
     train, test = load(scans, **options)
     np.testing.assert_array_equal(train.images[0][-1], LEVELS, strict=True)
     stored = json.loads(json.dumps(train.preprocessing))
@@ -47,7 +47,7 @@ def test_one_deep_picture_among_others(tmp_path, monkeypatch):
     Image.fromarray(LEVELS).save(tmp_path / "test/a/1.png")
     train, test = load(tmp_path)
     assert np.array_equal(train.images, plain * np.uint16(257)) and (test.images[1] == LEVELS).all()
-    monkeypatch.setattr(images, "HELD_BYTES", 0)
+    monkeypatch.setattr(images, "MAX_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr(images, "_PROBE_COUNT", 1)
     with pytest.raises(DataError, match=r"1\.png has more than 8 bits.*depth=16"):
         everything(load(tmp_path)[1])

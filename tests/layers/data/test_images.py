@@ -11,7 +11,7 @@ from tests.layers.data.picture_files import write
 
 @pytest.fixture
 def streamed(monkeypatch):
-    monkeypatch.setattr(images, "HELD_BYTES", 0)
+    monkeypatch.setattr(images, "MAX_BYTES_IN_MEMORY", 0)
 
 
 @pytest.fixture

@@ -66,7 +66,7 @@ def test_an_unclear_npz_is_explained(archive, arrays, words):
 
 def test_a_damaged_or_huge_npz_is_named(archive, monkeypatch):
     path = archive(x=LAST, y=LABELS)
-    monkeypatch.setattr(errors, "LARGEST_BYTES", 1000)
+    monkeypatch.setattr(errors, "MAX_FILE_BYTES", 1000)
     with pytest.raises(DataError, match=r"set\.npz holds .* limit"):
         load(path)
     path.write_bytes(path.read_bytes()[:-50])

@@ -39,7 +39,7 @@ def fit(train, **options):
 
 @pytest.mark.parametrize("source", ["files", "array"])
 def test_resuming_compares_every_streamed_picture(cpu, tmp_path, monkeypatch, source):
-    monkeypatch.setattr(images, "HELD_BYTES", 0)
+    monkeypatch.setattr(images, "MAX_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr(images, "_SAMPLE_COUNT", 1)
     data = write(tmp_path / "data", "a", "b", count=3)
     if source == "array":
@@ -58,7 +58,7 @@ def test_resuming_compares_every_streamed_picture(cpu, tmp_path, monkeypatch, so
 def test_the_checksum_sees_one_pixel_in_516_mib():
     train = Dataset(np.zeros((516, 1, 1024, 1024), np.uint8), [0] * 516, mean=0, std=1)
     before = train.checksum()
-    train.images[np.setdiff1d(range(516), images.sample_of(516))[-1], 0, 5, 5] = 1
+    train.images[np.setdiff1d(range(516), images.sample_indices(516))[-1], 0, 5, 5] = 1
     assert train.checksum() != before
 
 
