@@ -1,1 +1,1 @@
-"""`jit`: records a function, compiles it, and knows when the recording no longer holds."""
+"""`jit`: traces a function, compiles the graph, and knows when the trace no longer holds."""

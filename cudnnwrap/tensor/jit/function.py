@@ -8,7 +8,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from types import MethodType
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import numpy as np
 
@@ -20,28 +20,28 @@ from cudnnwrap.tensor import tree
 from cudnnwrap.tensor.context import TensorContext, current_context
 from cudnnwrap.tensor.impl import Deferred, check_context
 from cudnnwrap.tensor.jit.guards.guard_set import Guard
-from cudnnwrap.tensor.jit.guards.observer import Observer, is_traced
-from cudnnwrap.tensor.jit.plans import MOST_PLANS, CallHistory, Plans
+from cudnnwrap.tensor.jit.guards.observer import Observer, is_debugging
+from cudnnwrap.tensor.jit.plans import MAX_PLANS, CallHistory, PlanCache
 from cudnnwrap.tensor.jit.trace import Trace, is_data, layout_of
 from cudnnwrap.tensor.jit.tracer import Layouts, Tracer
 from cudnnwrap.tensor.modes import modes
 from cudnnwrap.tensor.tensor import Tensor, as_tensor
 
-_MOST_TRACES = 8
-"""For one set of arguments."""
+_MAX_TRACES = 8
+"""How many traces, with different guards, are kept for one set of arguments."""
 _COMPILATIONS_BEFORE_WARNING = 6
-_COST_OF_FAILING = 4
-"""How many observations one counts as, if it gives nothing to replay."""
-_MODES = "the structure of the arguments", "no_grad", "autocast", "cw.defaults"
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 R = TypeVar("R")
+
 Key = tuple[Any, ...]
-"""What _MODES names, then each leaf of the arguments, then which of them are the same object."""
+"""Identifies a call: what _KEY_PREFIX names, each leaf of the arguments, and repeated leaves."""
+_KEY_PREFIX = "the structure of the arguments", "no_grad", "autocast", "cw.defaults"
 
 
 class Jitted(Generic[P, R]):
-    """What `jit` returns."""
+    """What `jit` returns. It is called like the function, and also works as a method."""
 
     def __init__(self, function: Callable[P, R], check: bool) -> None:
         if not callable(function):
@@ -49,20 +49,36 @@ class Jitted(Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self._function, self._check = function, check
         self._name = getattr(function, "__qualname__", type(function).__name__)
-        self._plans = weakref.WeakKeyDictionary[TensorContext, Plans]()
-        self._compilations, self._has_warned = Counter[str](), False
+        self._caches = weakref.WeakKeyDictionary[TensorContext, PlanCache]()
+        self._compilations = Counter[str]()
+        """By the name of the value whose change caused them."""
+        self._has_warned = False
         self._plan: weakref.ref[Plan] | None = None
         self._last_key: Key = ()
 
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: "Jitted[Concatenate[Any, Q], R]", instance: object, owner: type | None = None
+    ) -> "Jitted[Q, R]": ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Any: ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
     @property
     def plan(self) -> Plan | None:
-        """The plan of the latest call that used one."""
+        """The plan of the latest call that used one, to print or profile. None before that."""
         return self._plan() if self._plan else None
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Give the function's result, by a replay if an earlier trace still holds.
+
+        Args:
+            *args, **kwargs: the function's arguments. NumPy arrays among them become tensors.
+        """
+        # Every replay comes this way, so it makes few calls.
         if modes.tracer is not None or modes.transforming:
             return self._function(*args, **kwargs)
         leaves: list[Any] = []
@@ -70,7 +86,7 @@ class Jitted(Generic[P, R]):
         parts: list[Hashable] = [structure, modes.gradients, modes.autocast, defaults.now]
         for leaf in leaves:
             if type(leaf) is Tensor:
-                if type(leaf._content) is Deferred:
+                if type(leaf._content) is Deferred:  # it depends on a placeholder
                     return self._function(*args, **kwargs)
                 parts.append((leaf._descriptor, leaf._grad_edge is None, leaf.name))
             elif isinstance(leaf, np.ndarray):
@@ -83,112 +99,114 @@ class Jitted(Generic[P, R]):
                 context = leaf._context
         if len(leaves) > 1 and len({*map(id, leaves)}) < len(leaves):
             parts += _repeated(leaves)
-        context, key, broken = context or current_context(), tuple(parts), None
-        plans = self._plans.get(context) or self._start_on(context)
-        result: R
-        if plans.compared and not plans.compared.keys().isdisjoint(map(id, leaves)):
-            result = self._plain_call(context, structure, leaves)
-            return result
-        known = () if is_traced() else plans.traces.find(key) or ()
-        for pair in known:
-            trace, executable = pair
+        context, key = context or current_context(), tuple(parts)
+        cache = self._caches.get(context) or self._new_cache(context)
+        if cache.compared and not cache.compared.keys().isdisjoint(map(id, leaves)):
+            return self._plain_call(context, structure, leaves)
+        broken = None
+        candidates = () if is_debugging() else cache.traces.find(key) or ()
+        for pair in candidates:
+            trace, plan = pair
             if (guard := trace.guards.first_broken()) is None:
-                if broken:
-                    plans.traces.put(key, (pair, *(x for x in known if x is not pair)))
+                if broken:  # try this trace first next time
+                    cache.traces.put(key, (pair, *(x for x in candidates if x is not pair)))
                 if self._check:
-                    self._verify(context, plans, key, leaves, trace)
-                plans.replays += 1
-                self._plan, executable.cause = executable.reference, None
-                result = executable.call(trace, leaves)
+                    self._verify(context, cache, key, leaves, trace)
+                cache.replays += 1
+                self._plan, plan.cause = plan.reference, None
+                result: R = plan.call(trace, leaves)
                 return result
             broken = broken or guard
-        result = self._run_python(context, plans, key, leaves, broken)
-        return result
+        return self._run_python(context, cache, key, leaves, broken)
 
-    def _start_on(self, context: TensorContext) -> Plans:
-        plans = self._plans.setdefault(context, Plans())
-        context.caches.add(plans)
-        return plans
+    def _new_cache(self, context: TensorContext) -> PlanCache:
+        cache = self._caches.setdefault(context, PlanCache())
+        context.caches.add(cache)
+        return cache
 
     def _run_python(
         self,
         context: TensorContext,
-        plans: Plans,
+        cache: PlanCache,
         key: Key,
         leaves: list[Any],
         broken: Guard | None,
-    ) -> Any:
-        """Records the call, and finds its plan by the graph."""
+    ) -> R:
+        """Trace the call, with guards if the budget allows, and run the plan of its graph."""
         structure, last_key, self._last_key = key[0], self._last_key, key
-        parts = zip(key[len(_MODES) :], leaves)
-        types: list[Any] = [part[:2] if is_data(leaf) else type(leaf) for part, leaf in parts]
-        history = plans.histories.get(
-            (*key[: len(_MODES)], *types), lambda: CallHistory(self._names(structure))
+        history = cache.histories.get(
+            _without_values(key, leaves), lambda: CallHistory(self._leaf_names(structure))
         )
         if history.takes_id:
             return self._plain_call(context, structure, leaves)
-        change = f"{broken.name} (used at {broken.where})" if broken else None
-        change = change or _changed_argument(key, last_key, history.names)
+        if broken:
+            change: str | None = f"{broken.name} (used at {broken.location})"
+        else:
+            change = _changed_argument(key, last_key, history.names)
         observer, cause = None, None
-        if is_traced():  # that is meant to be slow, so it needs no warning
+        if is_debugging():  # nobody expects speed then, so there is no warning
             cause = "a debugger or coverage tool is tracing it"
-        elif plans.may_observe(history):
+        elif cache.may_observe(history):
             observer = Observer(context.handler)
         else:
             cause = history.cause or f"{change or 'what it depends on'} keeps changing"
             self._warn(f"runs the Python of {self._name} at every call, since {cause}")
-        if not observer and history.compilations >= MOST_PLANS:  # its graph keeps changing
+        if not observer and history.compilations >= MAX_PLANS:  # its graph keeps changing
             return self._plain_call(context, structure, leaves)
 
-        trace = self._trace(context, plans, structure, leaves, history.names, observer)
+        trace = self._trace(context, cache, structure, leaves, history.names, observer)
         if observer:
-            history.cause = cause = observer.cause
-            history.observations += _COST_OF_FAILING if cause else 1
-            plans.compared |= observer.compared()
-            if observer.takes_id or not plans.compared.keys().isdisjoint(map(id, leaves)):
+            cause = observer.cause
+            history.count_observation(cause)
+            cache.compared |= observer.compared_tensors()
+            # If the identity of an argument mattered, the trace may differ from the plain call.
+            if observer.takes_id or not cache.compared.keys().isdisjoint(map(id, leaves)):
                 observer.require_repeatable()
                 if observer.takes_id:
                     history.takes_id = True
                     self._warn(f"does not compile {self._name}, since {observer.takes_id}")
                 return self._plain_call(context, structure, leaves)
 
-        executable, is_new = without_collector(plans.executable, context, trace)
+        plan, is_new = without_collector(cache.plan_for, context, trace)
         if observer and not cause:
-            earlier = plans.traces.find(key) or ()
-            plans.traces.put(key, ((trace, executable), *earlier[: _MOST_TRACES - 1]))
+            earlier = cache.traces.find(key) or ()
+            cache.traces.put(key, ((trace, plan), *earlier[: _MAX_TRACES - 1]))
         if is_new:
             self._count_compilation(history, cause, change)
-        self._plan, executable.cause = executable.reference, cause
-        return executable.call(trace, leaves)
+        self._plan, plan.cause = plan.reference, cause
+        result: R = plan.call(trace, leaves)
+        return result
 
     def _trace(
         self,
         context: TensorContext,
-        plans: Plans,
+        cache: PlanCache,
         structure: tree.Structure,
         leaves: list[Any],
         names: Sequence[str],
         observer: Observer | None,
     ) -> Trace:
-        layouts: Layouts | None = None if observer or self._check else plans.layouts
+        # Cached layouts let a repeated trace skip its nodes, but a check must compare those.
+        layouts: Layouts | None = None if observer or self._check else cache.layouts
         tracer = Tracer(context, observer, layouts)
-        trace = without_collector(  # whose callbacks would seem to be part of the function
-            Trace, tracer, self._function, structure, leaves, names, plans.graph_of
+        # The garbage collector's callbacks would look like a part of the function.
+        trace = without_collector(
+            Trace, tracer, self._function, structure, leaves, names, cache.graph_of
         )
-        # The function has caught the error, and so gone another way than the plain call. Under a
-        # debugger, it is more likely that someone has tried to look at a tensor.
-        if tracer.refusal and not is_traced():
+        # The function has caught the error for reading a tensor, and so taken another path than the
+        # plain call would. In a debugger, it is more likely that someone has tried to print one.
+        if tracer.refusal and not is_debugging():
             raise tracer.refusal
         return trace
 
     def _plain_call(
         self, context: TensorContext, structure: tree.Structure, leaves: list[Any]
-    ) -> Any:
+    ) -> R:
         arrays = {id(x): as_tensor(x, context) for x in leaves if isinstance(x, np.ndarray)}
         args, kwargs = tree.rebuild(structure, (arrays.get(id(x), x) for x in leaves))
         return self._function(*args, **kwargs)
 
-    def _names(self, structure: Any) -> list[str]:
+    def _leaf_names(self, structure: Any) -> list[str]:
         """Each leaf of the arguments, as the function's signature names it."""
         (_, _, positional), (_, keywords, by_keyword) = structure[2]
         try:
@@ -201,11 +219,12 @@ class Jitted(Generic[P, R]):
         return [path for name, part in named for path in tree.paths(part, name)]
 
     def _verify(
-        self, context: TensorContext, plans: Plans, key: Key, leaves: list[Any], earlier: Trace
+        self, context: TensorContext, cache: PlanCache, key: Key, leaves: list[Any], earlier: Trace
     ) -> None:
-        trace = self._trace(context, plans, key[0], leaves, self._names(key[0]), None)
+        """For `check=True`: trace again, and raise if that differs from the trace to replay."""
+        trace = self._trace(context, cache, key[0], leaves, self._leaf_names(key[0]), None)
         if difference := trace.difference(earlier):
-            plans.traces.put(key, ())
+            cache.traces.put(key, ())
             raise StateError(
                 f"{self._name} did something else than when jit recorded it, though nothing that "
                 f"it depends on seems to have changed: {difference}"
@@ -222,6 +241,7 @@ class Jitted(Generic[P, R]):
                 self._warn(f"compiles {self._name} again and again, since {change} keeps changing")
 
     def _warn(self, what: str) -> None:
+        """Warn once, at the line that called the jitted function."""
         if not self._has_warned:
             self._has_warned, level, frame = True, 1, sys._getframe()
             while frame.f_back and frame.f_globals is globals():
@@ -230,14 +250,21 @@ class Jitted(Generic[P, R]):
 
 
 def _repeated(leaves: list[Any]) -> list[tuple[int, int]]:
-    """The positions of tensors and arrays that have come before, each with its first."""
+    """For each tensor or array that is passed again, its position and its first position."""
     first: dict[int, int] = {}
     pairs = [(at, first.setdefault(id(x), at)) for at, x in enumerate(leaves) if is_data(x)]
     return [(at, earlier) for at, earlier in pairs if at != earlier]
 
 
+def _without_values(key: Key, leaves: list[Any]) -> Key:
+    """The key with only a tensor's layout and gradient flag, and only any other leaf's type."""
+    prefix, parts = key[: len(_KEY_PREFIX)], key[len(_KEY_PREFIX) :]
+    return *prefix, *[x[:2] if is_data(leaf) else type(leaf) for x, leaf in zip(parts, leaves)]
+
+
 def _changed_argument(key: Key, last_key: Key, names: list[str]) -> str | None:
-    parts = [*_MODES, *(f"the argument {name}" for name in names)]
+    """Name the first part of the key that differs from the previous traced call's."""
+    parts = [*_KEY_PREFIX, *(f"the argument {name}" for name in names)]
     return next((part for part, now, last in zip(parts, key, last_key) if now != last), None)
 
 
@@ -248,11 +275,30 @@ def jit(*, check: bool = False) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
 def jit(function: Any = None, *, check: bool = False) -> Any:
     """Compile a function of tensors. A jitted call gives what the plain call gives, or raises.
 
-    Its Python is skipped only while everything that it used is known to be as it was. Otherwise it
-    runs at every call, and one warning says why; the compiled plan is still used.
+    The first call traces the function and compiles a plan. A later call skips the Python only while
+    everything that it used is known to be unchanged. Where that cannot be known, the Python runs
+    at every call, and one warning says why; the compiled plan is still used.
+
+    The function may call `backward()` and write to variables. It cannot read a tensor's value or
+    make a variable. Its results have no history.
 
     Args:
-        function: a function or a layer. Without it, `jit` gives a decorator.
-        check: run the Python even where it could be skipped, and raise if it does anything else.
+        function: a function or a layer. Its arguments and results may be nested tuples, lists,
+            dicts and dataclasses of tensors. Without it, `jit` gives a decorator.
+        check: run the Python even where it could be skipped, and raise if it traces anything else.
+
+    Returns:
+        A function with the same arguments, whose `plan` is the plan that it used last.
+
+    Example:
+        >>> w = cw.Variable([1.0, 2.0])
+        >>> @cw.jit
+        ... def step(x):
+        ...     loss = (w * x).sum()
+        ...     loss.backward()
+        ...     w.assign(w - 0.5 * w.take_grad())
+        ...     return loss
+        >>> [step(cw.ones(2)).item() for _ in range(3)]
+        [3.0, 2.0, 1.0]
     """
     return functools.partial(Jitted, check=check) if function is None else Jitted(function, check)

@@ -1,4 +1,4 @@
-"""A trace: what is left of a recording, from which the call can be done again without Python."""
+"""A trace: the graph, guards and side effects of one call, from which it can be replayed."""
 
 import operator
 from collections.abc import Callable, Hashable, Sequence
@@ -13,7 +13,7 @@ from cudnnwrap.base.errors import ArgumentTypeError, StateError
 from cudnnwrap.tensor import tree
 from cudnnwrap.tensor.autograd.tape import Backward, Barrier, Gradient
 from cudnnwrap.tensor.jit.graph import TracedGraph
-from cudnnwrap.tensor.jit.guards.guard_set import UNEQUAL, Guards
+from cudnnwrap.tensor.jit.guards.guard_set import UNEQUAL, GuardSet
 from cudnnwrap.tensor.jit.guards.observer import Observer
 from cudnnwrap.tensor.jit.tracer import CONSTANTS, SourceKind, Tracer
 from cudnnwrap.tensor.modes import modes
@@ -32,8 +32,8 @@ _OUT_OF_CALL = (
     0,
 )
 
-Graphs = Callable[[Tracer, list[int], int], tuple[TracedGraph, list[int]]]
-"""From what `Graph` takes, to a graph and the numbers of its inputs in that recording."""
+GraphFactory = Callable[[Tracer, list[int], int], tuple[TracedGraph, list[int]]]
+"""`new_graph`, or a cached form of it."""
 
 
 def layout_of(value: Tensor | Array) -> TensorDescriptor:
@@ -48,19 +48,20 @@ def is_data(leaf: object) -> bool:
 
 
 def new_graph(tracer: Tracer, roots: list[int], results: int) -> tuple[TracedGraph, list[int]]:
+    """The graph behind `roots`, and the tracer's numbers of its inputs."""
     graph = TracedGraph(tracer, roots, results)
     return graph, graph.numbers
 
 
-class Computed(NamedTuple):
-    """Stands for the plan's result `number`."""
+class PlanResult(NamedTuple):
+    """Marks where the plan's result `number` goes: into the returned value, or a gradient."""
 
     number: int
     grad_edge: tuple[Barrier, int] | None
 
 
 class Trace:
-    """One recorded call of `function`, whose flattened arguments are `structure` and `leaves`."""
+    """One traced call of `function`, whose flattened arguments are `structure` and `leaves`."""
 
     def __init__(
         self,
@@ -69,40 +70,48 @@ class Trace:
         structure: tree.Structure,
         leaves: Sequence[Any],
         names: Sequence[str],
-        graphs: Graphs = new_graph,
+        make_graph: GraphFactory = new_graph,
     ) -> None:
         returns: list[Any] = []
-        returned = _record(tracer, function, structure, leaves, names)
+        returned = _call_with_tracer(tracer, function, structure, leaves, names)
         self._structure = tree.flatten(returned, returns)
-        self._arguments = [leaf for leaf in leaves if not is_data(leaf)]  # their ids are keys
-        self.guards = Guards([])
-        self.writes: list[Callable[[], None]] = []
-        """What the function does in Python that a replay does in its place."""
+        # The call's key holds the ids of these, which no other object may get while it is cached.
+        self._static_arguments = [leaf for leaf in leaves if not is_data(leaf)]
+        self.guards = GuardSet([])
+        self.side_effects: list[Callable[[], None]] = []
+        """The function's writes to Python objects, which a replay repeats."""
         results: list[int] = []
 
-        def computed(tensor: Tensor) -> Computed:
+        def as_result(tensor: Tensor) -> PlanResult:
             results.append(tracer.number_of(tensor))
-            return Computed(len(results) - 1, _OUT_OF_CALL if tensor._grad_edge else None)
+            return PlanResult(len(results) - 1, _OUT_OF_CALL if tensor._grad_edge else None)
 
-        self._returns = [computed(x) if type(x) is Tensor else _static(x) for x in returns]
-        self._note_gradients(tracer, computed)
+        self._returns = [
+            as_result(x) if type(x) is Tensor else _constant_result(x) for x in returns
+        ]
+        self._note_gradients(tracer, as_result)
         self.written = list(tracer.assigned)
+        """The variables that the call writes."""
         roots = [*results, *map(tracer.initial, self.written), *tracer.assigned.values()]
         if tracer.observer:
             self._note_guards(tracer, tracer.observer)
-        self.graph, numbers = graphs(tracer, roots, len(results))
+        self.graph, numbers = make_graph(tracer, roots, len(results))
         self.inputs = [tracer.sources[number] for number in numbers]
-        tracer.gradients.clear()  # they would hold its tensors until the next collection
+        tracer.gradients.clear()  # they are in a reference cycle with the traced tensors
 
-    def _note_gradients(self, tracer: Tracer, computed: Callable[[Tensor], Computed]) -> None:
-        """Keeps the net effect on gradients, and on the record of which have been stepped on."""
-        carriers = dict(tracer.stand_ins.values())
-        self._stepped_on = [real for source, real in carriers.items() if source.applied]
-        self._gradients: list[tuple[Gradient, Computed | None, list[Gradient | Backward]]] = []
+    def _note_gradients(self, tracer: Tracer, as_result: Callable[[Tensor], PlanResult]) -> None:
+        """Note the call's net effect on gradients, and on which ones a trainer has applied."""
+        # The tracer works on a copy of each earlier `backward()` record. A replay meets other
+        # records, and finds them through a real gradient that shares the original.
+        real_gradient_of = dict(tracer.stand_ins.values())
+        self._applied = [real for copy, real in real_gradient_of.items() if copy.applied]
+        self._gradients: list[tuple[Gradient, PlanResult | None, list[Gradient | Backward]]] = []
+        """Each changed gradient, its new value, and its sources: those of another, or new ones."""
         for real, first, last in tracer.gradients.values():
             if last.tensor is not first:
-                result = None if last.tensor is None else computed(last.tensor)
-                self._gradients.append((real, result, [carriers.get(s, s) for s in last.sources]))
+                result = None if last.tensor is None else as_result(last.tensor)
+                origins = [real_gradient_of.get(source, source) for source in last.sources]
+                self._gradients.append((real, result, origins))
 
     def _note_guards(self, tracer: Tracer, observer: Observer) -> None:
         for real, first, _ in tracer.gradients.values():
@@ -111,11 +120,10 @@ class Trace:
             else:
                 observer.guard("which gradients exist", "{0}.signature()", real, differs=UNEQUAL)
         sources = tracer.sources
-        uses = [(array, sources[number].key) for number, array in tracer.arrays.items()]
-        guards, self.writes, read_anew = observer.finish(uses)
-        self.guards = Guards(guards)
+        conversions = [(array, sources[number].key) for number, array in tracer.arrays.items()]
+        self.guards, self.side_effects, input_arrays = observer.finish(conversions)
         for number, array in tracer.arrays.items():
-            if id(array) in read_anew:
+            if id(array) in input_arrays:  # a replay reads the array itself, not the tracer's copy
                 sources[number] = sources[number]._replace(key=None, thing=array)
 
     def difference(self, earlier: "Trace") -> str | None:
@@ -134,13 +142,13 @@ class Trace:
 
     def finish(self, results: Sequence[Tensor]) -> Any:
         """Leave the gradients as the plain call would have, and build what it returns."""
-        if self._gradients or self._stepped_on:
+        if self._gradients or self._applied:
             self._update_gradients(results)
-        for write in self.writes:
+        for write in self.side_effects:
             write()
         leaves: list[Any] = []
         for leaf in self._returns:
-            if type(leaf) is Computed:
+            if type(leaf) is PlanResult:
                 results[leaf.number]._grad_edge = leaf.grad_edge
                 leaves.append(results[leaf.number])
             else:
@@ -148,37 +156,36 @@ class Trace:
         return tree.rebuild(self._structure, iter(leaves)) if self._structure else leaves[0]
 
     def _update_gradients(self, results: Sequence[Tensor]) -> None:
-        for gradient in self._stepped_on:
+        for gradient in self._applied:
             for source in gradient.sources:
                 source.applied = True
                 source.release()
-        models = {model for _, _, models in self._gradients for model in models}
+        # Read all the sources first, since the loop below replaces some of them.
         sources = {
-            model: model.sources if isinstance(model, Gradient) else (Backward(model.applied),)
-            for model in models
+            origin: origin.sources if isinstance(origin, Gradient) else (Backward(origin.applied),)
+            for origin in {origin for _, _, origins in self._gradients for origin in origins}
         }
-        for gradient, result, its_models in self._gradients:
+        for gradient, result, origins in self._gradients:
             gradient.tensor = None if result is None else results[result.number]
-            gradient.sources = tuple({s: None for model in its_models for s in sources[model]})
+            gradient.sources = tuple({s: None for origin in origins for s in sources[origin]})
 
 
-def _record(
+def _call_with_tracer(
     tracer: Tracer,
     function: Callable[..., Any],
     structure: tree.Structure,
     leaves: Sequence[Any],
     names: Sequence[str],
 ) -> Any:
+    """Call `function` with a traced tensor in place of each tensor or array among `leaves`."""
     tensors: dict[int, Tensor] = {}
     for position, (leaf, name) in enumerate(zip(leaves, names)):
         if is_data(leaf) and id(leaf) not in tensors:
             number = tracer.input(SourceKind.ARGUMENT, position, position, layout_of(leaf), name)
             tensors[id(leaf)] = tensor = tracer.tensor(number)
             if type(leaf) is Tensor:
-                tensor.name, tensor._grad_edge = (
-                    leaf.name,
-                    (_INTO_CALL, 0) if leaf._grad_edge else None,
-                )
+                tensor.name = leaf.name
+                tensor._grad_edge = (_INTO_CALL, 0) if leaf._grad_edge else None
     given = [tensors.get(id(leaf), leaf) for leaf in leaves]
     arguments = args, kwargs = tree.rebuild(structure, iter(given))
     call = function
@@ -186,7 +193,8 @@ def _record(
         observer.start(function, structure, list(zip(given, names)))
         call = partial(observer.run, function)
     before = modes.tracer, modes.gradients, modes.autocast, modes.transforming
-    try:  # not `with`, since Ctrl-C may come as any `__exit__` starts, the function's own too
+    # Ctrl-C can skip an `__exit__`, such as that of the function's `no_grad`, so restore all modes.
+    try:
         modes.tracer = tracer
         returned = call(*args, **kwargs)
     except BaseException:
@@ -202,7 +210,8 @@ def _record(
     return returned
 
 
-def _static(leaf: Any) -> Any:
+def _constant_result(leaf: Any) -> Any:
+    """A returned value other than a tensor, in a form that each replay can return again."""
     if isinstance(leaf, np.ndarray):
         return leaf.copy()
     if not isinstance(leaf, (Variable, *tree.PLAIN)):
@@ -214,6 +223,7 @@ def _static(leaf: Any) -> Any:
 
 
 def _comparable(leaf: Any) -> Hashable:
+    """A key that is equal for two returned values only if they cannot be told apart."""
     if isinstance(leaf, np.ndarray):
         return leaf.shape, leaf.dtype, leaf.tobytes()
-    return leaf if type(leaf) is Computed else tree.identity(leaf)
+    return leaf if type(leaf) is PlanResult else tree.identity(leaf)

@@ -1,4 +1,4 @@
-"""Values that a plan keeps between calls are never stale, and never too new."""
+"""Hoisted values, which a plan computes once for many calls, are never stale, and never too new."""
 
 import threading
 
@@ -41,12 +41,12 @@ def test_a_write_by_another_thread_during_a_call_is_seen_by_the_next(h):
         assert f(x).numpy()[0, 0] == 24
 
 
-def test_a_second_bias_stays_when_the_first_one_s_reader_is_kept(h):
+def test_a_second_bias_stays_when_a_reader_of_the_first_is_hoisted(h):
     shapes = (32, 1), (1, 32), (32,), (32,), (32, 1)
     a, b, first, second, c = (cw.Variable(sample(s, np.float32, n)) for n, s in enumerate(shapes))
 
     def f(x):
-        y = a @ b + first  # too large to keep
+        y = a @ b + first  # too large to hoist
         return y @ c, x @ (y + second)
 
     x = cw.tensor(sample((2, 32), np.float32))

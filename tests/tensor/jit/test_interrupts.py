@@ -1,4 +1,4 @@
-"""Ctrl-C while jit records leaves no mode set, no trace hook, and the collector running."""
+"""Ctrl-C while jit traces leaves no mode set, no trace hook, and the collector running."""
 
 import gc
 import random
@@ -27,9 +27,9 @@ def states_after_interrupts(rounds):
     def function(x):
         with cw.no_grad(), cw.autocast():
             pass
-        raise LookupError  # before any compiling, so that most moments fall in the recording
+        raise LookupError  # before any compiling, so that most moments fall in the trace
 
-    def record():
+    def trace():
         try:
             cw.jit(function)(x)
         except LookupError:
@@ -37,14 +37,14 @@ def states_after_interrupts(rounds):
 
     with cw.Handler("cpu"):
         x, moments, states = cw.ones(2), random.Random(0), []
-        record()
+        trace()
         start = time.thread_time()
-        record()
+        trace()
         duration = time.thread_time() - start
         for _ in range(rounds):
             try:
                 signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-6, duration))
-                record()
+                trace()
                 signal.setitimer(signal.ITIMER_REAL, 0)
             except KeyboardInterrupt:
                 states.append(state())
@@ -52,6 +52,6 @@ def states_after_interrupts(rounds):
 
 
 @pytest.mark.long
-def test_a_recording_is_interrupted_at_many_moments():
+def test_a_trace_is_interrupted_at_many_moments():
     states = in_child(lambda: states_after_interrupts(8000))
     assert states == {"(None, True, None, False, None, True)"}

@@ -26,6 +26,7 @@ ONE = np.ones(2, np.float32)
 
 
 def warm(function, *arguments):
+    """Jit `function`, and call it until it is replayed or has warned."""
     jitted = cw.jit(function)
     for _ in range(3):
         jitted(*arguments)
@@ -113,10 +114,8 @@ def test_the_order_of_keywords_and_keys_counts():
     jitted = cw.jit(lambda **named: next(iter(named.values())) * len(next(iter(named))))
     assert [first(jitted(**dict.fromkeys(names, ONE))) for names in ("ab", ["cc", "a"])] == [1, 2]
     jitted = cw.jit(lambda named: cw.stack([*named.values()])[0])
-    assert [first(jitted(x)) for x in ({"a": ONE, "b": 2 * ONE}, {"b": 2 * ONE, "a": ONE})] == [
-        1,
-        2,
-    ]
+    orders = {"a": ONE, "b": 2 * ONE}, {"b": 2 * ONE, "a": ONE}
+    assert [first(jitted(x)) for x in orders] == [1, 2]
 
 
 def test_arguments_are_told_apart_by_identity_as_in_the_plain_call():
@@ -244,7 +243,7 @@ def test_an_object_as_argument():
     assert [first(jitted(ONE, each)) for each in (cfg, Slotted(7.0))] == [5, 7]
 
 
-def test_layer_attributes_select_plans_without_recording_again(python_runs):
+def test_layer_attributes_select_plans_without_tracing_again(python_runs):
     jitted = cw.jit(net := layers.Sequential(layers.Dropout(1.0)))
     for _ in range(15):
         assert [(net.train(mode), first(jitted(ONE)))[1] for mode in (True, False)] == [0, 1]
@@ -316,7 +315,7 @@ def test_values_that_change_become_inputs(h, dtype):
 
 
 def test_a_graph_that_never_repeats_ends_in_plain_calls(monkeypatch):
-    monkeypatch.setattr(sys.modules[cw.jit.__module__], "MOST_PLANS", 3)
+    monkeypatch.setattr(sys.modules[cw.jit.__module__], "MAX_PLANS", 3)
     lengths, x, plans = itertools.count(1), cw.arange(20), set()
     jitted = cw.jit(lambda x: x[: next(lengths)] + 1)
     with pytest.warns(UserWarning, match="uses lengths"):
@@ -326,7 +325,7 @@ def test_a_graph_that_never_repeats_ends_in_plain_calls(monkeypatch):
     assert len(plans - {None}) <= 4
 
 
-def test_a_setting_that_has_settled_is_replayed_again(python_runs):
+def test_a_setting_that_stops_changing_is_replayed_again(python_runs):
     config = {"scale": 0}
     jitted = cw.jit(lambda x: x * config["scale"])
     with pytest.warns(UserWarning, match=r"config\['scale'\] \(used at .*\) keeps changing"):
@@ -338,12 +337,12 @@ def test_a_setting_that_has_settled_is_replayed_again(python_runs):
 
 class Skipping(layers.Layer):
     def __init__(self):
-        self.kept = cw.Variable(0, requires_grad=False)
+        self.runs = cw.Variable(0, requires_grad=False)
 
     def forward(self, x):
         if random.random() < 0.05:
             return x
-        self.kept += 1
+        self.runs += 1
         return cw.tanh(x)
 
 
@@ -355,7 +354,7 @@ def test_a_layer_that_skips_itself_under_fit(h):
     random.seed(3)
     with pytest.warns(UserWarning, match="uses random.random"):
         layers.fit(net, layers.SGD(net.parameters()), data, batch_size=1, progress=False)
-    assert skipping.kept.item() == expected < 40
+    assert skipping.runs.item() == expected < 40
 
 
 def test_an_unknown_python_runs_at_every_call(monkeypatch, python_runs):
@@ -396,7 +395,7 @@ def test_what_cannot_be_replayed_raises():
             use()
 
 
-def test_a_failed_recording_changes_nothing():
+def test_a_failed_trace_changes_nothing():
     v = cw.Variable(1.0)
     with pytest.raises(ZeroDivisionError):
         cw.jit(lambda: (v.assign(5.0), (v * v).backward(), 1 / 0))()

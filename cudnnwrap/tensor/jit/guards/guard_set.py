@@ -1,4 +1,4 @@
-"""Guards: the Python values that a recording depended on, and whether they still hold."""
+"""One guard, and the set of a trace's guards compiled into a single function."""
 
 import ctypes
 import functools
@@ -11,23 +11,28 @@ from cudnnwrap.tensor.tree import same
 from cudnnwrap.tensor.variable import Variable, flags_version
 
 MISSING = object()
+"""The value of an attribute, item or cell that does not exist."""
+_LOOKUP_ERRORS = KeyError, AttributeError, ValueError  # an empty cell raises ValueError
+
+# The quick test for a changed value. Where it is true, `Guard.is_broken` has the last word.
 NOT_IDENTICAL, UNEQUAL, NOT_SAME = "{} is not {}", "{} != {}", "not same({}, {})"
-"""How a guard compares. After the first, which is quickest, it tries the last."""
+
+# Expressions that read a container {0}. In the last two, {1} is its built-in base class, so that
+# no method of a subclass runs.
 ITEM, CONTAINS, KEYS = "{0}[{1}]", "({1} in {0})", "[*{0}]"
 ITEMS, VALUES = "(*{1}.__iter__({0}),)", "(*{1}.values({0}),)"
-FLAGS = "{0}._requires_grad", "{0}._frozen", "{0}._retired"
-"""What a guard reads: of a container, or of a Variable."""
-_OF_DICT = ITEM, CONTAINS, KEYS, ITEMS, VALUES
-_ABSENT = KeyError, AttributeError, ValueError  # the last is that of an empty cell
+_DICT_READS = ITEM, CONTAINS, KEYS, ITEMS, VALUES
+_VARIABLE_FLAGS = "{0}._requires_grad", "{0}._frozen", "{0}._retired"
 
-# PEP 509 puts a count of changes after a dict's length. Python 3.13 lets some changes pass it by.
+# PEP 509 stores a version after a dict's length. From Python 3.13 on, not every change updates it.
 _DICTS_HAVE_VERSIONS = sys.version_info < (3, 13) and sys.implementation.name == "cpython"
 _VERSION_OFFSET = object.__basicsize__ + ctypes.sizeof(ctypes.c_ssize_t)
+
 _CHECK = """def check():
  try:
   {}
- except absent:
-  return next((x for x in guards if x.is_broken()), None)"""
+ except lookup_errors:
+  return next((guard for guard in guards if guard.is_broken()), None)"""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -36,20 +41,24 @@ def _reader(expression: str) -> Any:
 
 
 def read(expression: str, *operands: Any) -> Any:
+    """Evaluate a guard's expression. Gives MISSING if the lookup fails."""
     try:
         return _reader(expression)(*operands)
-    except _ABSENT:
+    except _LOOKUP_ERRORS:
         return MISSING
 
 
 class Guard(NamedTuple):
+    """The condition that an expression still has the value that it had during tracing."""
+
     expression: str
-    """Reads the value from the operands, such as "{0}[{1}]"."""
+    """Python source with {0} and {1} for the operands, such as "{0}[{1}]"."""
     operands: tuple[Any, ...]
     expected: Any
     name: str
-    """The value as the user's code names it."""
-    where: str
+    """The value as the user's code names it, for messages."""
+    location: str
+    """The file and line that first used it."""
     differs: str
     """NOT_IDENTICAL, UNEQUAL or NOT_SAME."""
 
@@ -57,51 +66,65 @@ class Guard(NamedTuple):
         return read(self.expression, *self.operands)
 
     def is_broken(self) -> bool:
-        value = self.read()
-        return value != self.expected if self.differs is UNEQUAL else not same(value, self.expected)
+        if self.differs is UNEQUAL:
+            return bool(self.read() != self.expected)
+        return not same(self.read(), self.expected)
 
 
-def _version_address(guard: Guard) -> int:
-    """That of a count which moves whenever what the guard reads changes, or else 0."""
+def _version_address(guard: Guard) -> int | None:
+    """The address of a counter that changes whenever the guarded value does, if there is one."""
     owner = guard.operands[0]
-    if guard.expression in FLAGS and isinstance(owner, Variable):
+    if guard.expression in _VARIABLE_FLAGS and isinstance(owner, Variable):
         return ctypes.addressof(flags_version)
-    if _DICTS_HAVE_VERSIONS and type(owner) is dict and guard.expression in _OF_DICT:
+    if _DICTS_HAVE_VERSIONS and type(owner) is dict and guard.expression in _DICT_READS:
         return id(owner) + _VERSION_OFFSET  # the guard keeps the dict alive
-    return 0
+    return None
 
 
-class Guards:
-    """They are compiled into one function, which skips those whose version it has seen hold."""
+class GuardSet:
+    """The guards of one trace."""
 
     def __init__(self, guards: list[Guard]) -> None:
-        self.all = guards
+        self._guards = guards
 
     @functools.cached_property
     def first_broken(self) -> Callable[[], Guard | None]:
-        scope: dict[str, Any] = {"absent": _ABSENT, "same": same, "guards": self.all}
+        """A generated function that gives a broken guard, or None if all hold.
 
-        def named(value: Any) -> str:
+        It has one `if` for each guard. Guards that share a version counter, such as those on one
+        dict, are skipped together while the counter is where it was when they last held.
+        """
+        scope: dict[str, Any] = {
+            "lookup_errors": _LOOKUP_ERRORS,
+            "same": same,
+            "guards": self._guards,
+        }
+
+        def name_of(value: Any) -> str:
             if value is None or type(value) is bool:
                 return repr(value)
             scope[f"v{id(value)}"] = value
             return f"v{id(value)}"
 
-        def test(number: int, guard: Guard) -> str:
-            operands = [repr(x) if type(x) is str else named(x) for x in guard.operands]
-            quick = guard.differs.format(guard.expression.format(*operands), named(guard.expected))
-            quick = "True" if guard.expected is MISSING else quick  # reading it would raise
-            return f"if {quick} and (x := guards[{number}]).is_broken(): return x"
+        def test(index: int, guard: Guard) -> str:
+            exact = f"(guard := guards[{index}]).is_broken()"
+            if guard.expected is MISSING:  # the quick test would raise
+                return f"if {exact}: return guard"
+            operands = [repr(x) if type(x) is str else name_of(x) for x in guard.operands]
+            value = guard.expression.format(*operands)
+            quick = guard.differs.format(value, name_of(guard.expected))
+            return f"if {quick} and {exact}: return guard"
 
-        by_version = defaultdict[int, list[str]](list)
-        for number, guard in enumerate(self.all):
-            by_version[_version_address(guard)].append(test(number, guard))
-        lines, unversioned = [], by_version.pop(0, [])
-        for address, tests in by_version.items():
-            held, now = f"held{address}", named(ctypes.c_uint64.from_address(address))
-            scope[held] = None
-            lines += [f"global {held}", f"if {now}.value != {held}:", f" now = {now}.value"]
-            lines += [*(f" {x}" for x in tests), f" {held} = now"]
-        exec(_CHECK.format("\n  ".join([*lines, *unversioned, "pass"])), scope)
-        check: Callable[[], Guard | None] = scope.pop("check")
+        tests_by_version = defaultdict[int | None, list[str]](list)
+        for index, guard in enumerate(self._guards):
+            tests_by_version[_version_address(guard)].append(test(index, guard))
+        lines = []
+        for address, tests in tests_by_version.items():
+            if address is not None:
+                version, checked = name_of(ctypes.c_uint64.from_address(address)), f"at{address}"
+                scope[checked] = None
+                lines += [f"global {checked}", f"if {version}.value != {checked}:"]
+                lines += [f" now = {version}.value", *(f" {x}" for x in tests), f" {checked} = now"]
+        exec(_CHECK.format("\n  ".join([*lines, *tests_by_version[None], "pass"])), scope)
+        check: Callable[[], Guard | None] = scope.pop("check")  # or it would be a reference cycle
         return check

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from cudnnwrap.base.descriptors import TensorDescriptor
+from cudnnwrap.base.descriptors import Array, TensorDescriptor
 from cudnnwrap.tensor import tree
 from cudnnwrap.tensor.autograd import tape
 from cudnnwrap.tensor.jit.guards import allowed
-from cudnnwrap.tensor.jit.guards.builder import GuardBuilder, is_special
-from cudnnwrap.tensor.jit.guards.bytecode import Site, Steps
+from cudnnwrap.tensor.jit.guards.arrays import ArrayOperands
+from cudnnwrap.tensor.jit.guards.builder import GuardBuilder, Named, is_dunder
 from cudnnwrap.tensor.jit.guards.guard_set import (
     ITEMS,
     KEYS,
@@ -28,234 +28,240 @@ from cudnnwrap.tensor.jit.guards.guard_set import (
     VALUES,
     read,
 )
+from cudnnwrap.tensor.jit.guards.instructions import Accesses, OperandSite
 from cudnnwrap.tensor.tensor import Tensor
 from cudnnwrap.tensor.variable import Variable
 
 ELEMENTS = "{0}.tobytes()"
 FUNCTION_KEYS = "[*{0}.__dict__]"
-_LAYOUT = "shape", "ndim", "size", "dtype", "__len__"
-_WRAPPERS = {classmethod: "__func__", staticmethod: "__func__", property: "fget"}
-"""Where each keeps its function."""
+_ARRAY_METADATA = "shape", "ndim", "size", "dtype", "__len__"
+_WRAPPED_FUNCTION = {classmethod: "__func__", staticmethod: "__func__", property: "fget"}
 _UNSET = object()
-_FEW_ITEMS, _MOST_ITEMS = 32, 100_000
-_IMMUTABLE, _ON_HEAP = 1 << 8, 1 << 9  # the flags of a type
-_METHODS_IN_C = (
-    *(types.BuiltinMethodType, types.MethodWrapperType),
-    *(types.MethodDescriptorType, types.WrapperDescriptorType),
-)
+_SMALL_DICT = 32
+"""Below this length, one guard for each item is quicker than one that copies all the items."""
+_MAX_ITEMS = 100_000
+"""Above this length, checking a container would cost more than a replay saves."""
 
 
-def package_of(value: Any) -> str:
-    module = value.__globals__.get("__name__") if type(value) is FunctionType else value.__module__
-    return str(module).partition(".")[0]
+class ObjectGuardBuilder(GuardBuilder):
+    """Inspects each object that the code reaches, once."""
 
-
-class Objects(GuardBuilder):
     def __init__(self) -> None:
         super().__init__()
-        self.seen: dict[int, Any] = {}
-        """By id, the objects that have been inspected."""
-        self.tensor_keys: list[Any] = []
-        """The tensors that are keys of a dict or members of a set."""
-        self.operands = defaultdict[int, set[Site]](set)
-        """For each array by id, the calls and operators that it goes straight into."""
+        self._inspected: dict[int, Any] = {}
+        """By id. An array is here once the code has used it other than as a direct operand."""
+        self._tensor_keys: list[Tensor] = []
+        """The tensors that are keys of a dict or members of a set, and so found by identity."""
+        self._arrays = ArrayOperands()
 
     def variable(self, variable: Variable, name: str) -> None:
+        """Guard what every op on a variable depends on. Its values are inputs of the plan."""
         self.guard(f"{name}.requires_grad", "{0}._requires_grad", variable)
 
-    def _follow(self, value: Any, name: str, steps: Steps, site: Site | None) -> None:
-        kind, step = type(value), steps[0] if steps else None
-        if kind is dict and isinstance(step, tuple):
-            self.follow(*self.item(f"{name}[{step[0]!r}]", value, step[0]), steps[1:], site)
-        elif kind in (ModuleType, SimpleNamespace) and step in vars(value):
+    def _guard_value(
+        self, value: Any, name: str, accesses: Accesses, site: OperandSite | None
+    ) -> None:
+        kind, first = type(value), accesses[0] if accesses else None
+        # Where the path names one item of a dict or module, the other items stay unguarded.
+        if kind is dict and isinstance(first, tuple):
+            item = self.guard_item(f"{name}[{first[0]!r}]", value, first[0])
+            self.reach(*item, accesses[1:], site)
+            return
+        if kind in (ModuleType, SimpleNamespace) and first in vars(value):
             self.guard(f"the class of {name}", "type({0})", value)  # a module's can be replaced
-            self.follow(*self.item(f"{name}.{step}", vars(value), step), steps[1:], site)
-        elif kind is np.ndarray and not value.dtype.hasobject:
-            self.guard(name, "({0}.shape, {0}.strides, {0}.dtype)", value, differs=UNEQUAL)
-            if step not in _LAYOUT:
-                self.guard(name, ELEMENTS, value, differs=UNEQUAL)
-                if site and not steps:
-                    self.operands[id(value)].add(site)
-                elif id(value) not in self.seen:
-                    self.seen[id(value)] = value
-                    self.defer(value, "base", partial(self.attribute, name, value, "base"))
-                    for flags in ("flags", "setflags"):
-                        self.defer(None, flags, partial(self._refuse, f"{name}.{flags}"))
-            self.use_each(steps, site)
-        else:
-            is_known = value is MISSING or tree.is_plain(value) or id(value) in allowed.pure()
-            if not is_known and id(value) not in self.seen:
-                self.seen[id(value)] = value
-                self._inspect(value, name)
-            self.use_each(steps, site)
+            self.reach(*self.guard_item(f"{name}.{first}", vars(value), first), accesses[1:], site)
+            return
+        if kind is np.ndarray and not value.dtype.hasobject:
+            self._guard_array(value, name, accesses, site)
+        elif not (value is MISSING or tree.is_plain(value) or id(value) in allowed.pure()):
+            self._inspect_once(value, name)
+        self.use_accesses(accesses, site)
 
-    def _inspect(self, value: Any, name: str) -> None:
+    def _guard_array(
+        self, array: Array, name: str, accesses: Accesses, site: OperandSite | None
+    ) -> None:
+        self.guard(name, "({0}.shape, {0}.strides, {0}.dtype)", array, differs=UNEQUAL)
+        if accesses and accesses[0] in _ARRAY_METADATA:
+            return
+        self.guard(name, ELEMENTS, array, differs=UNEQUAL)
+        if site and not accesses:
+            self._arrays.add(array, site)  # the guard on its elements may be dropped in the end
+        elif id(array) not in self._inspected:
+            self._inspected[id(array)] = array
+            self.defer_attribute(name, array, "base")
+            self.defer_giving_up(None, "flags", name)
+            self.defer_giving_up(None, "setflags", name)
+
+    def _inspect_once(self, value: Any, name: str) -> None:
+        if id(value) in self._inspected:
+            return
+        self._inspected[id(value)] = value
         kind = type(value)
-        is_own = package_of(kind) == "cudnnwrap"
+        is_own = allowed.package_of(kind) == "cudnnwrap"
         if kind in allowed.STATELESS or (is_own and issubclass(kind, enum.Enum | TensorDescriptor)):
             return
         if issubclass(kind, Tensor):
             self._inspect_tensor(value, name)
-        elif kind is tape.TapeEntry:
-            self.follow((value.pull, *value.inputs), f"the history of {name}")
+        elif kind is tape.TapeEntry:  # its derivative may be the user's, from `custom_op`
+            self.reach((value.pull, *value.inputs), f"the history of {name}")
         elif kind is FunctionType:
             self._inspect_function(value, name)
         elif issubclass(kind, type):
             self._inspect_class(value)
-        elif kind in _METHODS_IN_C and (owner := _pure_owner(value)) is not None:
-            self.follow(owner, name, (value.__name__,))
+        elif (owner := allowed.owner_of_pure_method(value)) is not None:
+            self.reach(owner, name, (value.__name__,))
             if value.__name__ in allowed.REFLECTIVE_ATTRIBUTES:
-                self.use_all()
-        elif kind.__module__.startswith("numpy.random"):  # harmless until a method is named
-            for method in (x for x in dir(kind) if not is_special(x)):
-                self.defer(value, method, partial(self._refuse, f"{name}.{method}"))
-        elif all(map(_is_transparent, kind.__mro__)):
+                self.use_all_attributes()
+        elif kind.__module__.startswith("numpy.random"):  # harmless until a method is used
+            for method in dir(kind):
+                if not is_dunder(method):
+                    self.defer_giving_up(value, method, name)
+        elif all(map(allowed.has_visible_state, kind.__mro__)):
             self._inspect_instance(value, name, is_own)
         else:
             self.give_up(name if callable(value) else f"{name}, of type {kind.__name__}")
 
-    def _refuse(self, name: str) -> tuple[Any, str]:
-        self.give_up(name)
-        return MISSING, name
-
-    def _inspect_tensor(self, tensor: Any, name: str) -> None:
+    def _inspect_tensor(self, tensor: Tensor, name: str) -> None:
         if isinstance(tensor, Variable):
             self.variable(tensor, name)
             for flag in ("frozen", "retired"):
-                self.defer(tensor, flag, partial(self.attribute, name, tensor, f"_{flag}"))
-        else:
-            self.follow(*self.attribute(name, tensor, "_grad_edge"))
-            self.attribute(name, tensor, "_content")
-        self.defer(tensor, "name", partial(self.attribute, name, tensor, "name"))
+                self.defer(tensor, flag, partial(self.guard_attribute, name, tensor, f"_{flag}"))
+        else:  # its values never change, but its history can be freed and its memory can move
+            self.reach(*self.guard_attribute(name, tensor, "_grad_edge"))
+            self.guard_attribute(name, tensor, "_content")
+        self.defer_attribute(name, tensor, "name")
         if type(tensor) not in (Tensor, Variable):
             self._inspect_instance(tensor, name, is_own=False)
 
     def _inspect_function(self, function: FunctionType, name: str) -> None:
-        code, package = function.__code__, package_of(function)
+        code, package = function.__code__, allowed.package_of(function)
         cells = dict(zip(code.co_freevars, function.__closure__ or ()))
-        if package == "cudnnwrap":  # its code is not followed, but it may hold the user's
+        if package == "cudnnwrap":  # its code is not observed, but it may wrap the user's
             for cell in cells.values():
-                self.follow(read("{0}.cell_contents", cell), name)
-        elif package in ("numpy", "ml_dtypes"):
+                self.reach(read("{0}.cell_contents", cell), name)
+            return
+        if package in allowed.NUMPY_PACKAGES:  # the pure ones never get here
             self.give_up(name)
-        else:
-            for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
-                if getattr(function, attribute):
-                    self.defer(function, id(code), partial(self._of_function, function, attribute))
-            for variable, cell in cells.items():
-                self.defer(function, (variable,), partial(self._cell, variable, cell))
-            self.guard(f"the attributes of {name}", FUNCTION_KEYS, function, differs=UNEQUAL)
-            self._inspect_namespace(function, name, vars(function), guards_keys=False)
-            self.attribute(name, function, "__qualname__")  # which its repr shows
-            for label in allowed.LABELS:
-                self.defer(function, label, partial(self.attribute, name, function, label))
+            return
+        for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
+            if getattr(function, attribute):
+                self.defer(function, id(code), partial(self._guard_definition, function, attribute))
+        for variable, cell in cells.items():
+            self.defer(function, (variable,), partial(self._guard_cell, variable, cell))
+        self.guard(f"the attributes of {name}", FUNCTION_KEYS, function, differs=UNEQUAL)
+        self._inspect_namespace(function, name, vars(function), guards_keys=False)
+        self.guard_attribute(name, function, "__qualname__")  # its repr shows this
+        for attribute in allowed.DESCRIPTIVE_ATTRIBUTES:
+            self.defer_attribute(name, function, attribute)
 
-    def _of_function(self, function: FunctionType, attribute: str) -> tuple[Any, str]:
-        value, name = self.attribute(function.__name__, function, attribute)
+    def _guard_definition(self, function: FunctionType, attribute: str) -> Named:
+        """Guard a function's code or defaults. Only the defaults hold objects to inspect."""
+        value, name = self.guard_attribute(function.__name__, function, attribute)
         return MISSING if attribute == "__code__" else value, name
 
-    def _cell(self, name: str, cell: Any) -> tuple[Any, str]:
+    def _guard_cell(self, name: str, cell: Any) -> Named:
         return self.guard(name, "{0}.cell_contents", cell), name
 
     def _inspect_class(self, kind: type) -> None:
         name = kind.__name__
-        if _is_native(kind):
-            return self.give_up(name)
+        if allowed.is_native(kind):
+            self.give_up(name)
+            return
         for base in (*kind.__bases__, type(kind)):
-            self.follow(base, base.__name__)
+            self.reach(base, base.__name__)
         if isinstance(kind, abc.ABCMeta):
             self.guard("the classes registered with abc", "{0}()", abc.get_cache_token)
         for attribute in ("__bases__", "__qualname__", "__module__"):  # its repr shows the last two
-            self.attribute(name, kind, attribute)
-        self.defer(kind, "__name__", partial(self.attribute, name, kind, "__name__"))
-        scope = gc.get_referents(vars(kind))[0]  # the dict itself is quicker to read than its proxy
-        return self._inspect_namespace(kind, name, scope)
+            self.guard_attribute(name, kind, attribute)
+        self.defer_attribute(name, kind, "__name__")
+        namespace = gc.get_referents(vars(kind))[0]  # the dict is quicker to read than its proxy
+        self._inspect_namespace(kind, name, namespace)
 
     def _inspect_namespace(
-        self, owner: Any, name: str, scope: Any, guards_keys: bool = True
+        self, owner: Any, name: str, namespace: Any, guards_keys: bool = True
     ) -> None:
-        if guards_keys:  # a new attribute may hide another, or end an AttributeError
-            self.guard(f"the attributes of {name}", KEYS, scope, differs=UNEQUAL)
-        is_own = isinstance(owner, type) and package_of(owner) == "cudnnwrap"
-        for key, value in [x for x in scope.items() if x[0] != "__dict__"]:
-            lazy = partial(self._of_own_class if is_own else self.item, f"{name}.{key}", scope, key)
-            self.defer(owner, key, lazy)
+        """Defer a guard on each entry of the `__dict__` of an instance, class or function."""
+        if guards_keys:  # a new attribute may shadow another, or one that was missing may appear
+            self.guard(f"the attributes of {name}", KEYS, namespace, differs=UNEQUAL)
+        is_own = isinstance(owner, type) and allowed.package_of(owner) == "cudnnwrap"
+        guard_entry = self._guard_own_class_entry if is_own else self.guard_item
+        for key, value in [x for x in namespace.items() if x[0] != "__dict__"]:
+            deferred = partial(guard_entry, f"{name}.{key}", namespace, key)
+            self.defer(owner, key, deferred)
             # Python and NumPy call methods that no line names, such as __add__, or sum for np.sum.
-            function = getattr(value, _WRAPPERS[type(value)]) if type(value) in _WRAPPERS else value
+            # One written in Python is guarded when its code starts, and any other at once.
+            function = value
+            if type(value) in _WRAPPED_FUNCTION:
+                function = getattr(value, _WRAPPED_FUNCTION[type(value)])
             if type(function) is FunctionType:
-                self.defer(owner, id(function.__code__), lazy)
-            elif key == "__array_interface__":  # which holds only an address
+                self.defer(owner, id(function.__code__), deferred)
+            elif key == "__array_interface__":  # it holds only an address
                 self.give_up(f"{name}.{key}")
-            elif is_special(key) and not is_own and re.fullmatch(allowed.IMPLICIT, key):
+            elif is_dunder(key) and not is_own and re.fullmatch(allowed.IMPLICIT_DUNDERS, key):
                 is_method = value is None or callable(value) or hasattr(value, "__get__")
+                # Python looks for these on the class, but NumPy's protocols also on the instance.
                 if "array" in key or (is_method and isinstance(owner, type)):
-                    self.follow(*lazy())
+                    self.reach(*deferred())
 
-    def _of_own_class(self, name: str, scope: Any, key: str) -> tuple[Any, str]:
-        """Only a function is followed, since the user may have put it there."""
-        value, _ = self.item(name, scope, key)
+    def _guard_own_class_entry(self, name: str, namespace: Any, key: str) -> Named:
+        """Guard it, but inspect only a function, which the user may have patched in."""
+        value, _ = self.guard_item(name, namespace, key)
         return value if type(value) is FunctionType else MISSING, name
 
     def _inspect_instance(self, value: Any, name: str, is_own: bool) -> None:
         kind = type(value)
-        if not _is_native(kind):
-            self.follow(self.guard(f"the class of {name}", "type({0})", value), kind.__name__)
+        if not allowed.is_native(kind):
+            self.reach(self.guard(f"the class of {name}", "type({0})", value), kind.__name__)
         if kind.__dictoffset__ and kind not in (classmethod, staticmethod):
-            scope = self.guard(f"the attributes of {name}", "{0}.__dict__", value)
-            self._inspect_namespace(None if is_own else value, name, scope, guards_keys=not is_own)
+            namespace = self.guard(f"the attributes of {name}", "{0}.__dict__", value)
+            if is_own:
+                self._inspect_namespace(None, name, namespace, guards_keys=False)
+                self.reach(namespace.get("__wrapped__"), name)  # it may be a jitted function
+            else:
+                self._inspect_namespace(value, name, namespace)
             if isinstance(value, SimpleNamespace):  # its repr and == read all attributes
-                self.use_all(value)
-            if is_own:  # it may be a jitted function
-                self.follow(scope.get("__wrapped__"), name)
+                self.use_all_attributes(value)
         for base in kind.__mro__:
-            is_hidden = _is_native(base) or issubclass(Variable, base)
-            for key, member in () if is_hidden else vars(base).items():
-                if type(member) is types.MemberDescriptorType:
-                    self.defer(value, key, partial(self.attribute, name, value, key))
-        for key in tree.tensor_fields(value):  # which our own code reads
+            # The slots of a tensor's own classes are `_inspect_tensor`'s job.
+            if not allowed.is_native(base) and not issubclass(Variable, base):
+                for key, member in vars(base).items():
+                    if type(member) is types.MemberDescriptorType:
+                        self.defer_attribute(name, value, key)
+        for key in tree.tensor_fields(value):  # `tree.flatten` reads these, unobserved
             self.use(key)
-        self._inspect_contents(value, name)
+        self._inspect_native_state(value, name)
+        self._inspect_container(value, name)
 
-    def _inspect_contents(self, value: Any, name: str) -> None:
+    def _inspect_native_state(self, value: Any, name: str) -> None:
+        """Inspect what an object of a built-in type holds outside its `__dict__` and items."""
         if isinstance(value, ContextVar):
-            self.follow(self.guard(name, "{0}.get({1})", value, _UNSET), name)
+            self.reach(self.guard(name, "{0}.get({1})", value, _UNSET), name)
         elif isinstance(value, defaultdict):
-            self.attribute(name, value, "default_factory")
+            self.guard_attribute(name, value, "default_factory")
         if type(value) in (classmethod, staticmethod):
-            self.follow(value.__func__, name)
-        elif isinstance(value, allowed.FROZEN):
+            self.reach(value.__func__, name)
+        elif isinstance(value, allowed.REFERRING_TYPES):
             for item in gc.get_referents(value):
-                self.follow(item, name)
+                self.reach(item, name)
+
+    def _inspect_container(self, value: Any, name: str) -> None:
+        """Guard and inspect all the items, if `value` is a mutable container."""
         base: Any = next((x for x in allowed.CONTAINERS if isinstance(value, x)), None)
-        if base and base.__len__(value) > _MOST_ITEMS:
+        if base is None:
+            return
+        if base.__len__(value) > _MAX_ITEMS:
             self.give_up(f"{name}, which has too many items to check")
-        elif type(value) is dict and len(value) < _FEW_ITEMS and {*map(type, value)} <= {str}:
-            for key in self.guard(name, KEYS, value, differs=UNEQUAL):  # which is quicker
-                self.follow(*self.item(f"{name}[{key!r}]", value, key))
-        elif base:
-            items = keys = self.guard(name, ITEMS, value, base, differs=NOT_SAME)
-            if issubclass(base, dict):
-                items = self.guard(name, VALUES, value, base, differs=NOT_SAME)
-                self.follow(keys, f"a key of {name}")
-            self.tensor_keys += [x for x in keys if type(x) is Tensor and base is not list]
-            for key, item in zip(keys if items is not keys else range(len(keys)), items):
-                self.follow(item, f"{name}[{key!r}]" if type(key) in (str, int) else name)
-
-
-def _pure_owner(method: Any) -> Any:
-    """The object or class of a method that is written in C, if the guards see all its state."""
-    kind = getattr(method, "__objclass__", None) or type(method.__self__)
-    is_pure = kind is np.ndarray or (kind in allowed.BASES and kind not in (ModuleType, type))
-    return getattr(method, "__self__", kind) if is_pure else None
-
-
-def _is_transparent(kind: type) -> bool:
-    """Whether the guards see what its methods read. NumPy's code is not followed."""
-    if package_of(kind) == "numpy":
-        return "index_tricks" in kind.__module__  # np.r_, np.mgrid and the like hold nothing
-    return kind in allowed.BASES or not _is_native(kind)
-
-
-def _is_native(kind: type) -> bool:
-    """Any other class that is written in C shows it by its methods."""
-    return kind.__flags__ & (_IMMUTABLE | _ON_HEAP) != _ON_HEAP
+            return
+        if type(value) is dict and len(value) < _SMALL_DICT and {*map(type, value)} <= {str}:
+            for key in self.guard(name, KEYS, value, differs=UNEQUAL):
+                self.reach(*self.guard_item(f"{name}[{key!r}]", value, key))
+            return
+        members = self.guard(name, ITEMS, value, base, differs=NOT_SAME)
+        if base is not list:
+            self._tensor_keys += [x for x in members if type(x) is Tensor]
+        items: Any = enumerate(members)
+        if issubclass(base, dict):
+            items = zip(members, self.guard(name, VALUES, value, base, differs=NOT_SAME))
+            self.reach(members, f"a key of {name}")
+        for key, item in items:
+            self.reach(item, f"{name}[{key!r}]" if type(key) in (str, int) else name)

@@ -6,6 +6,7 @@ The examples, the manual and `fit` are held to that by their own tests, where a 
 import dataclasses
 import enum
 import functools
+import importlib.util
 import logging
 import math
 from types import SimpleNamespace
@@ -19,6 +20,7 @@ import layers
 from benchmarks.ours import step_of
 from benchmarks.workloads import WORKLOADS
 from cudnnwrap.tensor.context import current_context
+from cudnnwrap.tensor.jit.guards import allowed
 from cudnnwrap.tensor.jit.guards.observer import Observer
 from cudnnwrap.tensor.jit.trace import Trace
 from cudnnwrap.tensor.jit.tracer import Tracer
@@ -28,13 +30,18 @@ pytestmark = pytest.mark.usefixtures("cpu")
 
 
 def assert_replayable(function, *arguments):
-    """Records without compiling, which would take most of the time."""
-    session, leaves = current_context(), []
+    """Trace without compiling, which would take most of the time."""
+    context, leaves = current_context(), []
     structure = flatten((arguments, {}), leaves)
-    observer = Observer(session.handler)
-    trace = Trace(Tracer(session, observer), function, structure, leaves, ["x"] * len(leaves))
+    observer = Observer(context.handler)
+    trace = Trace(Tracer(context, observer), function, structure, leaves, ["x"] * len(leaves))
     assert (observer.cause, observer.takes_id) == (None, None)
-    assert trace.writes or trace.guards.first_broken() is None
+    assert trace.side_effects or trace.guards.first_broken() is None
+
+
+@pytest.mark.parametrize("module", allowed.OWN_PURE_MODULES)
+def test_the_modules_that_are_listed_as_pure_exist(module):
+    assert importlib.util.find_spec(f"cudnnwrap.{module}")
 
 
 class Mode(enum.Enum):

@@ -60,7 +60,12 @@ def test_a_profiler_goes_on_and_plans_are_replayed(profiled, python_runs):
     assert len(python_runs) == 3
 
 
-@pytest.mark.parametrize("core", ["ctrace", "pytrace", *["sysmon"] * (sys.version_info >= (3, 12))])
+COVERAGE_CORES = ["ctrace", "pytrace"]
+if sys.version_info >= (3, 12):
+    COVERAGE_CORES.append("sysmon")
+
+
+@pytest.mark.parametrize("core", COVERAGE_CORES)
 def test_coverage_sees_the_function_and_what_follows(core, monkeypatch):
     coverage = pytest.importorskip("coverage")
     monkeypatch.setenv("COVERAGE_CORE", core)
@@ -72,7 +77,7 @@ def test_coverage_sees_the_function_and_what_follows(core, monkeypatch):
     assert lines <= set(measure.get_data().lines(__file__))
 
 
-def debugger(commands):
+def new_debugger(commands):
     output = io.StringIO()
     given = io.StringIO("\n".join(commands) + "\n")
     return pdb.Pdb(stdin=given, stdout=output, nosigint=True, readrc=False), output
@@ -81,20 +86,22 @@ def debugger(commands):
 def test_a_breakpoint_stops_a_function_that_was_being_replayed():
     follow_changes(jitted := cw.jit(scaled))
     line = scaled.__code__.co_firstlineno + 2
-    session, output = debugger([f"break {line}", "continue", *["p f'<{scale}>'", "continue"] * 6])
+    debugger, output = new_debugger(
+        [f"break {line}", "continue", *["p f'<{scale}>'", "continue"] * 6]
+    )
     try:
-        session.runcall(follow_changes, jitted)
+        debugger.runcall(follow_changes, jitted)
     finally:
-        session.clear_all_breaks()
+        debugger.clear_all_breaks()
     assert [output.getvalue().count(f"'<{scale}>'") for scale in (1, 2, 3)] == [3, 2, 1]
     follow_changes(jitted)
 
 
-def test_a_debugger_may_start_within_a_recording():
-    session, output = debugger(["p x.shape", "continue"] * 6)
+def test_a_debugger_may_start_within_a_trace():
+    debugger, output = new_debugger(["p x.shape", "continue"] * 6)
 
     def stopping(x):
-        session.set_trace()
+        debugger.set_trace()
         return scaled(x)
 
     with pytest.warns(UserWarning, match="at every call"):
@@ -102,7 +109,7 @@ def test_a_debugger_may_start_within_a_recording():
     assert output.getvalue().count("(Pdb) ()") == 6 and sys.gettrace() is None
 
 
-def test_a_recording_that_the_hook_cannot_see_is_not_replayed():
+def test_a_trace_that_the_hook_cannot_see_is_not_replayed():
     jitted = cw.jit(scaled)
 
     def hook(*event):  # Python traces nothing while a hook runs

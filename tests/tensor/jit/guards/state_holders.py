@@ -300,7 +300,7 @@ REPLAYED = {
 }
 """The guards cover these, so the Python is skipped for as long as nothing changes."""
 
-RUN = {
+NEVER_REPLAYED = {
     "random": ("r = random.Random(0)", "r.random()", "r.seed(v)"),
     "random, in Python": ("r = random.Random(0)", "r.randint(1, 9)", "r.seed(v)"),
     "rare draw": ("r = random.Random(0)", "1 + (r.random() < 0.1)", "pass"),

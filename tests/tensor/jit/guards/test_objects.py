@@ -11,11 +11,11 @@ import warnings
 import pytest
 
 import cudnnwrap as cw
-from tests.tensor.jit.state_holders import PRELUDE, REPLAYED, RUN
+from tests.tensor.jit.guards.state_holders import NEVER_REPLAYED, PRELUDE, REPLAYED
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
-HOLDERS = REPLAYED | RUN
+HOLDERS = REPLAYED | NEVER_REPLAYED
 READERS = [
     "def read(x): return x * ({})",
     "read = lambda x: sum([x * ({}) for _ in range(1)])",
@@ -28,8 +28,8 @@ READERS = [
 _numbers = itertools.count()
 
 
-class World:
-    """One holder, in a module of its own."""
+class Holder:
+    """One way of holding a number, set up in a module of its own."""
 
     def __init__(self, name, reader):
         setup, expression, self._change = HOLDERS[name]
@@ -42,7 +42,7 @@ class World:
         self.scope["v"] = value
         exec(self._change, self.scope)
 
-    def traces(self):
+    def side_effects(self):
         """What the holders that have effects leave behind."""
         return len(self.scope["l"]), getattr(self.scope["o"], "k", 0), self.scope["a"].tolist()
 
@@ -60,8 +60,8 @@ def tidy():
 
 def compare(names, readers, changes, calls):
     """`changes` has, for some calls, a holder's position and its new value."""
-    plain, ours = ([World(*pair) for pair in zip(names, readers)] for _ in range(2))
-    reads = [world.read for world in ours]
+    plain, ours = ([Holder(*pair) for pair in zip(names, readers)] for _ in range(2))
+    reads = [holder.read for holder in ours]
     jitted, x = cw.jit(lambda x: [read(x) for read in reads]), cw.ones(2)
     results = []
     for call in range(calls):
@@ -69,9 +69,11 @@ def compare(names, readers, changes, calls):
             position, value = changes[call]
             plain[position].change(value)
             ours[position].change(value)
-        results.append([world.read(x).tolist() for world in plain])
+        results.append([holder.read(x).tolist() for holder in plain])
         assert [y.tolist() for y in jitted(x)] == results[-1], (names, readers, changes, call)
-        assert [world.traces() for world in ours] == [world.traces() for world in plain]
+        assert [holder.side_effects() for holder in ours] == [
+            holder.side_effects() for holder in plain
+        ]
     return results
 
 
@@ -82,7 +84,7 @@ def test_python_is_skipped_until_the_value_changes(name, python_runs):
     assert len({str(each) for each in results}) > 1
 
 
-@pytest.mark.parametrize("name", RUN)
+@pytest.mark.parametrize("name", NEVER_REPLAYED)
 def test_python_runs_at_every_call_with_one_warning(name, python_runs):
     with pytest.warns(UserWarning, match=r"at every call, since .*(\w|\)):\d+") as caught:
         compare([name], READERS[:1], {3: (0, 2), 6: (0, 5)}, calls=9)
@@ -91,7 +93,9 @@ def test_python_runs_at_every_call_with_one_warning(name, python_runs):
 
 def mix(seed):
     rng = random.Random(seed)
-    names = rng.sample(sorted(REPLAYED), 3) + rng.sample(sorted(RUN), rng.random() < 0.3)
+    names = rng.sample(sorted(REPLAYED), 3)
+    if rng.random() < 0.3:
+        names += rng.sample(sorted(NEVER_REPLAYED), 1)
     changes = {n: (rng.randrange(len(names)), rng.randint(1, 9)) for n in rng.sample(range(40), 8)}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "jit ")
