@@ -1,7 +1,5 @@
 """cuDNN, cuBLAS and cuRAND from Python: handles, tensors and compiled plans, or NumPy instead."""
 
-import typing as _typing
-
 from cudnnwrap import distributed
 from cudnnwrap.base import arguments
 from cudnnwrap.base.descriptors import FilterDescriptor, TensorDescriptor, volume
@@ -111,7 +109,7 @@ from cudnnwrap.tensor.functions.elementwise import (
     rsqrt,
     square,
 )
-from cudnnwrap.tensor.functions.linear import embedding, linear
+from cudnnwrap.tensor.functions.linear import embedding, linear, matmul
 from cudnnwrap.tensor.functions.loss import (
     binary_cross_entropy_with_logits,
     cross_entropy,
@@ -133,19 +131,30 @@ from cudnnwrap.tensor.functions.pooling import (
     max_pool3d,
 )
 from cudnnwrap.tensor.functions.random import dropout, normal, randint, random_state, seed, uniform
+from cudnnwrap.tensor.functions.reduction import (
+    all,
+    any,
+    argmax,
+    argmin,
+    cumsum,
+    logsumexp,
+    max,
+    mean,
+    min,
+    prod,
+    std,
+    sum,
+    var,
+)
 from cudnnwrap.tensor.functions.resampling import interpolate, pixel_shuffle
-from cudnnwrap.tensor.functions.shaping import FROM_METHODS as _FROM_METHODS
 from cudnnwrap.tensor.functions.shaping import (
     concatenate,
-    matmul,
     pad,
     repeat,
-    reshape,
     split,
     stack,
     take,
     tile,
-    transpose,
 )
 from cudnnwrap.tensor.functions.ufuncs import (
     abs,
@@ -204,6 +213,19 @@ from cudnnwrap.tensor.functions.ufuncs import (
     tanh,
     trunc,
     where,
+)
+from cudnnwrap.tensor.functions.views import (
+    astype,
+    broadcast_to,
+    expand_dims,
+    flip,
+    imag,
+    ravel,
+    real,
+    reshape,
+    squeeze,
+    swapaxes,
+    transpose,
 )
 from cudnnwrap.tensor.jit.function import jit
 from cudnnwrap.tensor.modes import autocast, autocast_dtype, no_grad
@@ -275,7 +297,9 @@ __all__ = [
     "adaptive_avg_pool2d",
     "adaptive_avg_pool3d",
     "add",
+    "all",
     "angle",
+    "any",
     "arange",
     "arccos",
     "arccosh",
@@ -284,7 +308,10 @@ __all__ = [
     "arctan",
     "arctan2",
     "arctanh",
+    "argmax",
+    "argmin",
     "arguments",
+    "astype",
     "autocast",
     "autocast_dtype",
     "avg_pool1d",
@@ -295,6 +322,7 @@ __all__ = [
     "bitwise_and",
     "bitwise_or",
     "bitwise_xor",
+    "broadcast_to",
     "cbrt",
     "ceil",
     "clip",
@@ -310,6 +338,7 @@ __all__ = [
     "cos",
     "cosh",
     "cross_entropy",
+    "cumsum",
     "current_handler",
     "custom_op",
     "defaults",
@@ -323,8 +352,10 @@ __all__ = [
     "evaluate",
     "exp",
     "exp2",
+    "expand_dims",
     "expm1",
     "eye",
+    "flip",
     "floor",
     "floor_divide",
     "from_dlpack",
@@ -340,6 +371,7 @@ __all__ = [
     "hessian",
     "huber_loss",
     "hypot",
+    "imag",
     "interpolate",
     "invert",
     "isfinite",
@@ -366,11 +398,15 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logical_xor",
+    "logsumexp",
     "matmul",
+    "max",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
     "maximum",
+    "mean",
+    "min",
     "minimum",
     "mse_loss",
     "multiply",
@@ -387,8 +423,11 @@ __all__ = [
     "placeholder",
     "power",
     "prelu",
+    "prod",
     "randint",
     "random_state",
+    "ravel",
+    "real",
     "reciprocal",
     "relu",
     "relu6",
@@ -411,9 +450,13 @@ __all__ = [
     "split",
     "sqrt",
     "square",
+    "squeeze",
     "stack",
+    "std",
     "subtract",
+    "sum",
     "survey",
+    "swapaxes",
     "take",
     "tan",
     "tanh",
@@ -429,17 +472,10 @@ __all__ = [
     "update",
     "updates",
     "value_and_grad",
+    "var",
     "vjp",
     "volume",
     "where",
     "zeros",
     "zeros_like",
 ]
-
-# A function for each of Tensor's array methods.
-globals().update(_FROM_METHODS)
-__all__ += [*_FROM_METHODS]
-
-if _typing.TYPE_CHECKING:
-
-    def __getattr__(name: str) -> _typing.Callable[..., Tensor]: ...

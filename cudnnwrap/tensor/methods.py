@@ -7,46 +7,52 @@ from typing import Any, Generic, ParamSpec, TypeVar
 from cudnnwrap.base.arguments import Ints, integers, number
 from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.base.errors import ArgumentTypeError, ShapeError
-from cudnnwrap.graph.composed import basic, indexing, statistics
+from cudnnwrap.graph.composed import basic, indexing, prod, reduction, statistics
+from cudnnwrap.graph.composed.axes import resolve_axes, resolve_axis
 from cudnnwrap.graph.ops import layout
 from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.tensor.impl import Function, TensorImpl
-from cudnnwrap.tensor.indexing import resolve_axes, resolve_axis, resolve_key
+from cudnnwrap.tensor.indexing import resolve_key
 
 T = TypeVar("T")
 P = ParamSpec("P")
 
 
-def _for_numpy(method: Callable[P, T]) -> Callable[P, T]:
-    """`np.sum(tensor)` and its kin call the method of their name, and add `dtype` and `out`."""
+def refusing_dtype_and_out(function: Callable[P, T]) -> Callable[P, T]:
+    """Lets a reduction take `dtype=None` and `out=None`, and refuses any other value by name.
 
-    @functools.wraps(method)
-    def reduction(*args: P.args, **kwargs: P.kwargs) -> T:
-        for name, remedy in (("dtype", "call astype() first"), ("out", "use its result")):
-            if kwargs.pop(name, None) is not None:
-                raise ArgumentTypeError(f"{method.__name__} of a tensor takes no {name}; {remedy}")
-        return method(*args, **kwargs)
+    NumPy's reductions, such as `np.sum(tensor)`, call the method of their name with these two.
+    """
 
-    return reduction
+    @functools.wraps(function)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> T:
+        if kwargs:
+            for name, remedy in (("dtype", "call astype() first"), ("out", "use its result")):
+                if kwargs.pop(name, None) is not None:
+                    call = function.__name__
+                    raise ArgumentTypeError(f"{call} of a tensor takes no {name}; {remedy}")
+        return function(*args, **kwargs)
+
+    return checked
 
 
 class ArrayMethods(TensorImpl, Generic[T]):
-    """Each gives a T, which is Tensor."""
+    """A base of Tensor. T is Tensor, which cannot be imported here without a cycle."""
 
     __slots__ = ()
 
     def _run(self, function: Function, *operands: Any, **options: Any) -> T:
-        """A function of nodes, on this tensor and further operands."""
+        """Runs a function of nodes on this tensor and further operands."""
         raise NotImplementedError
 
     @property
     def shape(self) -> Shape:
-        """A tuple, in N, C, H, W order however the elements lie in memory."""
+        """The length of each axis: for pictures (N, C, H, W), whatever the layout in memory."""
         return self._descriptor.shape
 
     @property
     def ndim(self) -> int:
-        """The length of `shape`; 0 for a single number."""
+        """The number of axes; 0 for a single number."""
         return self._descriptor.ndim
 
     @property
@@ -57,31 +63,52 @@ class ArrayMethods(TensorImpl, Generic[T]):
     # Views, which share the memory.
 
     def __getitem__(self, key: Any) -> T:
-        """Integers and slices give a view. Integer arrays and masks give a copy."""
+        """Indexes as NumPy does: integers and slices give a view, arrays and masks a copy."""
         resolved, indices = resolve_key(key, self.shape)
         return self._run(indexing.get, *indices, key=resolved)
 
     def reshape(self, *shape: Ints) -> T:
-        """In row-major order; one extent may be -1. It copies only where no view can do it."""
-        return self._run(
-            layout.reshape, shape=integers(shape[0] if len(shape) == 1 else shape, "shape")
-        )
+        """The same elements, in row-major order, with another shape. It copies only if it must.
+
+        Args:
+            *shape: the new lengths, one by one or as a sequence. One may be -1, and is then worked
+                out.
+
+        Example:
+            >>> cw.arange(6).reshape(2, -1).tolist()
+            [[0, 1, 2], [3, 4, 5]]
+        """
+        lengths = integers(shape[0] if len(shape) == 1 else shape, "shape")
+        return self._run(layout.reshape, shape=lengths)
 
     def ravel(self) -> T:
-        """One axis, in row-major order. It copies only where no view can do it."""
+        """The elements as a vector, in row-major order. It copies only if it must."""
         return self.reshape(self.size)
 
     flatten = ravel
 
     def transpose(self, *axes: Ints | None) -> T:
-        """Permutes all axes, as NumPy does; by default, reverses them."""
+        """A view with all axes permuted, as in NumPy. PyTorch's `transpose` is `swapaxes`.
+
+        Args:
+            *axes: for each axis of the result, which axis it was, one by one or as a sequence. With
+                none, they are reversed.
+
+        Example:
+            >>> cw.zeros((8, 3, 32, 16)).transpose(0, 2, 3, 1).shape
+            (8, 32, 16, 3)
+        """
         given = axes[0] if len(axes) == 1 else axes or None
-        return self._run(
-            layout.transpose, axes=None if given is None else resolve_axes(given, self.ndim)
-        )
+        order = None if given is None else resolve_axes(given, self.ndim)
+        return self._run(layout.transpose, axes=order)
 
     def swapaxes(self, axis1: int, axis2: int) -> T:
-        """A view with two axes exchanged, as PyTorch's `transpose` gives."""
+        """A view with two axes exchanged, as PyTorch's `transpose` gives.
+
+        Args:
+            axis1: one axis. A negative one counts from the end.
+            axis2: the other.
+        """
         a, b = resolve_axis(axis1, self.ndim), resolve_axis(axis2, self.ndim)
         return self.transpose([{a: b, b: a}.get(axis, axis) for axis in range(self.ndim)])
 
@@ -91,110 +118,225 @@ class ArrayMethods(TensorImpl, Generic[T]):
         return self.swapaxes(-1, -2)
 
     def squeeze(self, axis: Ints | None = None) -> T:
-        """Drops axes of length 1, by default all. Naming a longer one raises, as in NumPy."""
+        """A view without axes of length 1.
+
+        Args:
+            axis: one or several to drop; a longer one raises, as in NumPy. None means all of length
+                1.
+        """
         axes = [a for a in resolve_axes(axis, self.ndim) if axis is not None or self.shape[a] == 1]
         if any(self.shape[each] != 1 for each in axes):
             raise ShapeError(f"squeeze: axis {axis} of shape {self.shape} is not one element long")
         return self.reshape([extent for at, extent in enumerate(self.shape) if at not in axes])
 
     def expand_dims(self, axis: Ints) -> T:
-        """Adds axes of length 1, at these positions of the result."""
+        """A view with new axes of length 1, as PyTorch's `unsqueeze` gives.
+
+        Args:
+            axis: the position of each new axis in the result.
+
+        Example:
+            >>> cw.tensor([1, 2]).expand_dims(-1).tolist()
+            [[1], [2]]
+        """
         ndim, extents = self.ndim + len(integers(axis, "axis")), iter(self.shape)
         axes = resolve_axes(axis, ndim)
         return self.reshape([1 if at in axes else next(extents) for at in range(ndim)])
 
     def broadcast_to(self, shape: Ints) -> T:
-        """A view that repeats elements without copying them. No extent may be -1."""
+        """A view that repeats elements without copying them.
+
+        Args:
+            shape: the result's. It may add leading axes, and lengthen those of length 1. No length
+                may be -1.
+        """
         return self._run(broadcast_to, shape=integers(shape, "shape", least=0))
 
     def flip(self, axis: Ints | None = None) -> T:
-        """A view in reverse order along `axis`, by default along all."""
+        """A view with the elements in reverse order.
+
+        Args:
+            axis: one axis or several to reverse. None means all.
+        """
         axes = resolve_axes(axis, self.ndim)
         return self[tuple(slice(None, None, -1 if at in axes else 1) for at in range(self.ndim))]
 
     @property
     def real(self) -> T:
         """A view of the real parts. A real tensor gives its own values."""
-        return self._run(basic.complex_part, imaginary=False)
+        return self._run(basic.real)
 
     @property
     def imag(self) -> T:
         """A view of the imaginary parts. A real tensor gives zeros."""
-        return self._run(basic.complex_part, imaginary=True)
+        return self._run(basic.imag)
 
     # Reductions.
 
-    def _reduced(self, kind: Function, axis: Ints | None, keepdims: bool, **more: Any) -> T:
-        if keepdims not in (False, True):  # NumPy has dtype in its place
+    def _reduced(self, function: Function, axis: Ints | None, keepdims: bool, **options: Any) -> T:
+        """Runs a reduction of nodes, after checking the arguments that all of them take."""
+        if keepdims not in (False, True):  # NumPy's second positional argument is dtype
             raise ArgumentTypeError(f"keepdims is True or False; got {keepdims!r}; use astype()")
         axes = tuple(range(self.ndim) if axis is None else sorted(resolve_axes(axis, self.ndim)))
-        return self._run(
-            statistics.reduction, kind=kind, axes=axes, keepdims=bool(keepdims), **more
-        )
+        return self._run(function, axes=axes, keepdims=bool(keepdims), **options)
 
-    @_for_numpy
+    @refusing_dtype_and_out
     def sum(self, axis: Ints | None = None, keepdims: bool = False) -> T:
-        """Integers and truth values add up as int64."""
-        return self._reduced(statistics.total, axis, keepdims)
+        """The sum of the elements. Integers and bools add up as int64.
 
-    @_for_numpy
+        Args:
+            axis: one axis or several to reduce. None means all.
+            keepdims: whether the reduced axes stay, with length 1.
+
+        Example:
+            >>> cw.tensor([[1, 2], [3, 4]]).sum(axis=0).tolist()
+            [4, 6]
+        """
+        return self._reduced(reduction.sum, axis, keepdims)
+
+    @refusing_dtype_and_out
     def prod(self, axis: Ints | None = None, keepdims: bool = False) -> T:
-        """Integers and truth values multiply as int64."""
-        return self._reduced(statistics.product, axis, keepdims)
+        """The product of the elements. Integers and bools multiply as int64.
 
-    @_for_numpy
+        Args:
+            axis: one axis or several to reduce. None means all.
+            keepdims: whether the reduced axes stay, with length 1.
+        """
+        return self._reduced(prod.prod, axis, keepdims)
+
+    @refusing_dtype_and_out
     def mean(self, axis: Ints | None = None, keepdims: bool = False) -> T:
-        """Integers and truth values give float32."""
+        """The mean of the elements. Integers and bools give float32.
+
+        Args:
+            axis: one axis or several to reduce. None means all.
+            keepdims: whether the reduced axes stay, with length 1.
+
+        Example:
+            >>> cw.tensor([[1, 2], [3, 4]]).mean(axis=1, keepdims=True).tolist()
+            [[1.5], [3.5]]
+        """
         return self._reduced(statistics.mean, axis, keepdims)
 
-    @_for_numpy
+    @refusing_dtype_and_out
     def var(self, axis: Ints | None = None, *, ddof: float = 0, keepdims: bool = False) -> T:
-        """Divides by the count less `ddof`. PyTorch's default is `ddof=1`."""
-        return self._reduced(
-            statistics.variance, axis, keepdims, ddof=number(ddof, "ddof"), root=False
-        )
+        """The variance: `sum(abs(x - mean) ** 2) / (count - ddof)`.
 
-    @_for_numpy
+        Args:
+            axis: one axis or several to reduce. None means all.
+            ddof: the divisor is the number of elements less this. PyTorch's default is 1.
+            keepdims: whether the reduced axes stay, with length 1.
+
+        Example:
+            >>> cw.tensor([1, 3]).var(ddof=1).tolist()
+            2.0
+        """
+        return self._reduced(statistics.var, axis, keepdims, ddof=number(ddof, "ddof"))
+
+    @refusing_dtype_and_out
     def std(self, axis: Ints | None = None, *, ddof: float = 0, keepdims: bool = False) -> T:
-        """The root of `var`. PyTorch's default is `ddof=1`."""
-        return self._reduced(
-            statistics.variance, axis, keepdims, ddof=number(ddof, "ddof"), root=True
-        )
+        """The standard deviation: the square root of `var`.
 
-    @_for_numpy
+        Args:
+            axis: one axis or several to reduce. None means all.
+            ddof: the divisor is the number of elements less this. PyTorch's default is 1.
+            keepdims: whether the reduced axes stay, with length 1.
+
+        Example:
+            >>> cw.tensor([1, 3]).std().tolist()
+            1.0
+        """
+        return self._reduced(statistics.std, axis, keepdims, ddof=number(ddof, "ddof"))
+
+    @refusing_dtype_and_out
     def max(self, axis: Ints | None = None, keepdims: bool = False) -> T:
-        """Equal values share the gradient."""
-        return self._reduced(statistics.largest, axis, keepdims)
+        """The largest element, or NaN if there is one. Equal values share the gradient.
 
-    @_for_numpy
+        Args:
+            axis: one axis or several to reduce. None means all.
+            keepdims: whether the reduced axes stay, with length 1.
+
+        Example:
+            >>> cw.tensor([[1, 2], [3, 4]]).max(axis=1).tolist()
+            [2, 4]
+        """
+        return self._reduced(reduction.max, axis, keepdims)
+
+    @refusing_dtype_and_out
     def min(self, axis: Ints | None = None, keepdims: bool = False) -> T:
-        """Equal values share the gradient."""
-        return self._reduced(statistics.smallest, axis, keepdims)
+        """The smallest element, or NaN if there is one. Equal values share the gradient.
+
+        Args:
+            axis: one axis or several to reduce. None means all.
+            keepdims: whether the reduced axes stay, with length 1.
+        """
+        return self._reduced(reduction.min, axis, keepdims)
 
     def argmax(self, axis: int | None = None, keepdims: bool = False) -> T:
-        """The position of the first largest value, or of the first NaN."""
-        return self._reduced(statistics.position_of, axis, keepdims, extreme=statistics.largest)
+        """The position of the first largest element, or of the first NaN, as int64.
+
+        Args:
+            axis: the axis to search. None gives a position in the flattened tensor.
+            keepdims: whether the reduced axes stay, with length 1.
+
+        Example:
+            >>> cw.tensor([[1, 5], [7, 7]]).argmax(axis=1).tolist()
+            [1, 0]
+        """
+        return self._reduced(reduction.argmax, axis, keepdims)
 
     def argmin(self, axis: int | None = None, keepdims: bool = False) -> T:
-        """The position of the first smallest value, or of the first NaN."""
-        return self._reduced(statistics.position_of, axis, keepdims, extreme=statistics.smallest)
+        """The position of the first smallest element, or of the first NaN, as int64.
 
-    @_for_numpy
+        Args:
+            axis: the axis to search. None gives a position in the flattened tensor.
+            keepdims: whether the reduced axes stay, with length 1.
+        """
+        return self._reduced(reduction.argmin, axis, keepdims)
+
+    @refusing_dtype_and_out
     def any(self, axis: Ints | None = None, keepdims: bool = False) -> T:
-        """Whether some element is not 0; false of none."""
-        return self._reduced(statistics.any_true, axis, keepdims)
+        """Whether some element is not 0. It is false if there are no elements.
 
-    @_for_numpy
+        Args:
+            axis: one axis or several to reduce. None means all.
+            keepdims: whether the reduced axes stay, with length 1.
+        """
+        return self._reduced(reduction.any, axis, keepdims)
+
+    @refusing_dtype_and_out
     def all(self, axis: Ints | None = None, keepdims: bool = False) -> T:
-        """Whether no element is 0; true of none."""
-        return self._reduced(statistics.all_true, axis, keepdims)
+        """Whether no element is 0. It is true if there are no elements.
+
+        Args:
+            axis: one axis or several to reduce. None means all.
+            keepdims: whether the reduced axes stay, with length 1.
+        """
+        return self._reduced(reduction.all, axis, keepdims)
 
     def logsumexp(self, axis: Ints | None = None, keepdims: bool = False) -> T:
-        """`log(sum(exp(x)))`, computed so that large values do not overflow."""
+        """`log(sum(exp(x)))`, computed so that large values do not overflow.
+
+        Args:
+            axis: one axis or several to reduce. None means all.
+            keepdims: whether the reduced axes stay, with length 1.
+
+        Example:
+            >>> cw.tensor([1000.0, -np.inf]).logsumexp().tolist()
+            1000.0
+        """
         return self._reduced(statistics.logsumexp, axis, keepdims)
 
     def cumsum(self, axis: int | None = None) -> T:
-        """By default of the flattened tensor. Integers and truth values add up as int64."""
-        return self._run(
-            statistics.cumsum, axis=None if axis is None else resolve_axis(axis, self.ndim)
-        )
+        """The running sums along an axis. Integers and bools add up as int64.
+
+        Args:
+            axis: None means along the flattened tensor.
+
+        Example:
+            >>> cw.tensor([1, 2, 3]).cumsum().tolist()
+            [1, 3, 6]
+        """
+        if axis is not None:
+            axis = resolve_axis(axis, self.ndim)
+        return self._run(reduction.cumsum, axis=axis)

@@ -10,7 +10,7 @@ from cudnnwrap.base.cache import Cache
 from cudnnwrap.base.descriptors import Array, Shape, dense
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
-from cudnnwrap.graph.composed import basic
+from cudnnwrap.graph.composed import basic, linear
 from cudnnwrap.graph.ops import layout
 from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.handler import Handler
@@ -189,10 +189,10 @@ class Tensor(ArrayMethods["Tensor"], Operand):
         return elementwise("floor_divide", other, self), elementwise("remainder", other, self)
 
     def __matmul__(self, other: Any) -> "Tensor":
-        return run(basic.matmul, self, other, autocast=modes.autocast)
+        return run(linear.matmul, self, other, autocast=modes.autocast)
 
     def __rmatmul__(self, other: Any) -> "Tensor":
-        return run(basic.matmul, other, self, autocast=modes.autocast)
+        return run(linear.matmul, other, self, autocast=modes.autocast)
 
     def astype(self, dtype: Any) -> "Tensor":
         """In another type, given as a `DataType` or as NumPy takes it. Derivatives flow through."""

@@ -1,4 +1,4 @@
-"""What square brackets do, with slices and with integer tensors."""
+"""Reading and writing `x[key]`, with slices and with integer tensors."""
 
 import math
 from dataclasses import dataclass
@@ -19,13 +19,15 @@ from cudnnwrap.ir.expr.operand import apply, where
 
 @dataclass(frozen=True)
 class Key:
+    """An index in a normal form: slices, then a reshape, then indexing by integer tensors."""
+
     ranges: Ranges
     shape: Shape
-    """What the slices leave."""
+    """The shape after slicing: None adds an axis, and an integer drops one."""
     axes: tuple[int, ...] = ()
-    """Those of `shape` that integer tensors then index."""
+    """The axes of `shape` that the integer tensors index."""
     adjacent: bool = True
-    """Whether their result stands where they stood; if not, it comes first, as in NumPy."""
+    """Whether the indices' axes replace `axes` in place. If not, they come first, as in NumPy."""
 
     @property
     def order(self) -> tuple[int, ...]:
@@ -33,6 +35,7 @@ class Key:
         return (*self.axes, *(axis for axis in range(len(self.shape)) if axis not in self.axes))
 
     def checked(self, indices: tuple[Node, ...]) -> list[Node]:
+        """The indices, checked against their axes and broadcast to one shape."""
         try:
             shape = np.broadcast_shapes(*(each.shape for each in indices))
         except ValueError:
@@ -43,6 +46,7 @@ class Key:
 
 
 def get(x: Node, *indices: Node, key: Key) -> Node:
+    """`x[key]`, where `indices` are the key's integer tensors."""
     x = reshape(take_slice(x, key.ranges), key.shape)
     if not indices:
         return x
@@ -60,14 +64,17 @@ def put(old: Node, new: Node, *indices: Node, key: Key) -> Node:
 
 
 def _put_rows(old: Node, new: Node, given: tuple[Node, ...], key: Key) -> Node:
+    """`put`, for the integer tensors alone."""
     indices, rows = key.checked(given), transpose(old, key.order)
     extents, rest, shape = rows.shape[: len(given)], rows.shape[len(given) :], indices[0].shape
     if not indices[0].size:
         return old
-    at, count = key.axes[0] * key.adjacent, indices[0].size
+    at = key.axes[0] if key.adjacent else 0
+    count = indices[0].size
     new = move_axes(
         broadcast_to(new.astype(old.dtype), rest[:at] + shape + rest[at:]), at, len(shape), 0
     )
+    # The writes are numbered from 1. Each row takes the last that names it; 0 means that none does.
     numbers = positions((count, 1), [0], DataType.INT32) + 1
     last = reshape(scatter("max", flat(indices, extents), numbers, math.prod(extents)), extents)
     chosen = gather(reshape(new, (count, *rest)), 0, [apply("maximum", last - 1, 0)])

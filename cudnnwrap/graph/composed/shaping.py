@@ -1,6 +1,7 @@
 """Padding and repeating."""
 
 import math
+from typing import Any
 
 from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.base.enums import DataType
@@ -14,36 +15,55 @@ from cudnnwrap.graph.ops.slicing import replace_slice
 from cudnnwrap.ir.expr.operand import apply
 
 Widths = tuple[tuple[int, int], ...]
+"""For each axis, how many elements come before and after."""
 PAD_MODES = "constant", "edge", "reflect", "symmetric", "wrap"
 
 
-def pad_with(x: Node, value: Node, *, widths: Widths) -> Node:
+def pad(x: Node, value: Node | None = None, *, widths: Widths, mode: str) -> Node:
+    """The mode "constant" has a `value`, and the others have none."""
+    if value is not None:
+        return padded_with(x, value, widths)
+    for axis, (extent, (before, after)) in enumerate(zip(x.shape, widths)):
+        if before or after:
+            if not extent:
+                raise ShapeError(f"pad: an empty axis has nothing to pad with in mode {mode!r}")
+            at = positions((before + extent + after,), [0], DataType.INT64) - before
+            x = gather(x, axis, [_moved_into_range(at, extent, mode)])
+    return x
+
+
+def padded_with(x: Node, value: Node, widths: Widths) -> Node:
     shape = tuple(extent + sum(sides) for extent, sides in zip(x.shape, widths))
     inside = tuple(range(before, before + n) for n, (before, _) in zip(x.shape, widths))
     return replace_slice(broadcast_to(value.astype(x.dtype), shape), x, inside)
 
 
-def pad_from_itself(x: Node, *, widths: Widths, mode: str) -> Node:
-    for axis, (extent, sides) in enumerate(zip(x.shape, widths)):
-        if not any(sides):
-            continue
-        if not extent:
-            raise ShapeError(f"pad: an empty axis has nothing to pad with in mode {mode!r}")
-        at = positions((extent + sum(sides),), [0], DataType.INT64) - sides[0]
-        if mode == "wrap":
-            at = at % extent
-        elif mode == "edge" or extent == 1:
-            at = apply("minimum", apply("maximum", at, 0), extent - 1)
-        else:
-            repeats_edge = mode == "symmetric"
-            period = 2 * (extent - 1 + repeats_edge)
-            at = apply("minimum", at % period, period - repeats_edge - at % period)
-        x = gather(x, axis, [at])
-    return x
+def _moved_into_range(at: Node, extent: int, mode: str) -> Any:
+    """The position that `mode` reads for each position `at`, which may be outside the axis."""
+    if mode == "wrap":
+        return at % extent
+    if mode == "edge" or extent == 1:
+        return apply("minimum", apply("maximum", at, 0), extent - 1)
+    if mode == "symmetric":
+        period, mirrored_zero = 2 * extent, 2 * extent - 1
+    else:
+        period = mirrored_zero = 2 * (extent - 1)
+    return apply("minimum", at % period, mirrored_zero - at % period)
 
 
-def repeated(x: Node, *, outside: Shape, inside: Shape) -> Node:
-    """Along each axis, each element `inside` times, and all of that `outside` times."""
-    spread = reshape(x, tuple(n for extent in x.shape for n in (1, extent, 1)))
-    triples = list(zip(outside, x.shape, inside))
-    return reshape(broadcast_to(spread, sum(triples, ())), tuple(map(math.prod, triples)))
+def repeat(x: Node, *, repeats: int, axis: int) -> Node:
+    each = tuple(repeats if at == axis else 1 for at in range(x.ndim))
+    return repeated(x, whole=(1,) * x.ndim, each=each)
+
+
+def tile(x: Node, *, reps: Shape) -> Node:
+    ndim = max(x.ndim, len(reps))
+    shape, whole = ((1,) * (ndim - len(sizes)) + sizes for sizes in (x.shape, reps))
+    return repeated(reshape(x, shape), whole=whole, each=(1,) * ndim)
+
+
+def repeated(x: Node, *, whole: Shape, each: Shape) -> Node:
+    """Along each axis, repeats every element `each` times, and all of that `whole` times."""
+    with_unit_axes = reshape(x, tuple(n for extent in x.shape for n in (1, extent, 1)))
+    triples = list(zip(whole, x.shape, each))
+    return reshape(broadcast_to(with_unit_axes, sum(triples, ())), tuple(map(math.prod, triples)))

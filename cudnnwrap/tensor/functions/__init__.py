@@ -1,1 +1,4 @@
-"""Functions of tensors, by family. Each accepts NumPy arrays wherever it accepts tensors."""
+"""The public functions of tensors, by family. Each takes arrays wherever it takes tensors.
+
+They check plain arguments and then run a function of nodes, most often from `graph/composed`.
+"""

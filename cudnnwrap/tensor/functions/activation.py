@@ -1,133 +1,220 @@
 """Activations and softmax. Half types are computed in float32, and rounded once."""
 
-import math
-from collections.abc import Callable
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from cudnnwrap.base.arguments import number
 from cudnnwrap.base.enums import ActivationMode
-from cudnnwrap.base.errors import ArgumentError, ShapeError
-from cudnnwrap.graph.composed.basic import real_floating
-from cudnnwrap.graph.composed.softmax import log_softmax as log_softmax_of
-from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.layout import reshape
-from cudnnwrap.ir.expr.operand import apply, where, widened
+from cudnnwrap.base.errors import ArgumentError
+from cudnnwrap.graph.composed import activation as composed
+from cudnnwrap.graph.composed import softmax as softmaxes
 from cudnnwrap.ir.expr.promotion import Symbol
-from cudnnwrap.ir.formulas import activation as activations
-from cudnnwrap.tensor.indexing import resolve_axis
-from cudnnwrap.tensor.tensor import Tensor, run
+from cudnnwrap.tensor.impl import Function
+from cudnnwrap.tensor.tensor import (
+    Tensor,
+    run,
+)
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+_OP_OF_MODE: dict[ActivationMode, tuple[Function, dict[str, Any]]] = {
+    ActivationMode.RELU: (composed.relu, {}),
+    ActivationMode.CLIPPED_RELU: (composed.relu6, {}),
+    ActivationMode.SWISH: (composed.silu, {}),
+    ActivationMode.ELU: (composed.elu, {"alpha": 1.0}),
+    ActivationMode.GELU_TANH: (composed.gelu, {"approximate": "tanh"}),
+}
+"""The modes that have an op of their own, which then gives its name to the node."""
 
 
-def _curve(formula: Callable[..., Any], input: Any, **options: Any) -> Tensor:
-    if isinstance(input, Symbol):  # within a formula or a kernel
-        return _in_float32(input, formula=formula, **options)  # type: ignore[no-any-return]
-    return run(_in_float32, input, formula=formula, **options)
+def _apply(function: Function, input: Any, **options: Any) -> Tensor:
+    """Runs an activation on a tensor, or applies it to a symbol within a formula or a kernel."""
+    if isinstance(input, Symbol):
+        return function(input, **options)  # type: ignore[no-any-return]
+    return run(function, input, **options)
 
 
-def _in_float32(x: Any, *, formula: Callable[..., Any], **options: Any) -> Any:
-    y = formula(widened(x), **options)
-    return y.astype(x.dtype) if x.dtype.is_half else y
+def activation(input: ArrayLike, mode: ActivationMode) -> Tensor:
+    """Applies one of cuDNN's activation functions to each element.
+
+    Args:
+        input: a tensor of any shape.
+        mode: which function. One that has a coefficient takes its default.
+
+    Returns:
+        A tensor of the input's shape.
+    """
+    if ActivationMode.require(mode, "mode") not in _OP_OF_MODE:
+        return _apply(composed.activation, input, mode=mode)
+    function, options = _OP_OF_MODE[mode]
+    return _apply(function, input, **options)
 
 
-def activation(input: Any, mode: ActivationMode) -> Tensor:
-    """The function of that mode with its default coefficient. Half types compute in float32."""
-    return _curve(activations.activation, input, mode=ActivationMode.require(mode, "mode"))
+def relu(input: ArrayLike) -> Tensor:
+    """`max(input, 0)` for each element. NaN stays NaN, and the derivative at 0 is 0.
+
+    Args:
+        input: a tensor of any shape.
+
+    Returns:
+        A tensor of the input's shape and dtype.
+
+    Example:
+        >>> cw.relu([-1.0, 0.0, 2.0]).tolist()
+        [0.0, 0.0, 2.0]
+    """
+    return _apply(composed.relu, input)
 
 
-def relu(input: Any) -> Tensor:
-    """`max(input, 0)`. NaN stays NaN, and the derivative at 0 is 0."""
-    return activation(input, ActivationMode.RELU)
+def relu6(input: ArrayLike) -> Tensor:
+    """`min(max(input, 0), 6)` for each element. The derivative at both limits is 0.
+
+    Args:
+        input: a tensor of any shape.
+
+    Returns:
+        A tensor of the input's shape.
+    """
+    return _apply(composed.relu6, input)
 
 
-def relu6(input: Any) -> Tensor:
-    """`input` clipped to [0, 6]. The derivative at both limits is 0."""
-    return activation(input, ActivationMode.CLIPPED_RELU)
+def silu(input: ArrayLike) -> Tensor:
+    """`input * sigmoid(input)` for each element, also known as swish.
+
+    Args:
+        input: a tensor of any shape.
+
+    Returns:
+        A tensor of the input's shape.
+    """
+    return _apply(composed.silu, input)
 
 
-def silu(input: Any) -> Tensor:
-    """`input * sigmoid(input)`, also known as swish."""
-    return activation(input, ActivationMode.SWISH)
+def elu(input: ArrayLike, alpha: float = 1.0) -> Tensor:
+    """`input` where that is above 0, and `alpha * (exp(input) - 1)` elsewhere.
+
+    Args:
+        input: a tensor of any shape.
+        alpha: the result tends to `-alpha` for very negative inputs.
+
+    Returns:
+        A tensor of the input's shape.
+    """
+    return _apply(composed.elu, input, alpha=number(alpha, "alpha"))
 
 
-def elu(input: Any, alpha: float = 1.0) -> Tensor:
-    """`input` above 0, and `alpha * (exp(input) - 1)` elsewhere."""
-    return _curve(
-        activations.activation, input, mode=ActivationMode.ELU, coefficient=number(alpha, "alpha")
-    )
+def gelu(input: ArrayLike, approximate: str = "none") -> Tensor:
+    """`x * Phi(x)` for each element, where Phi is the standard normal distribution function.
 
+    Args:
+        input: a tensor of any shape.
+        approximate: "none", or "tanh" for `x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 *
+            x**3)))`.
 
-def gelu(input: Any, approximate: str = "none") -> Tensor:
-    """`input` times the normal distribution function of it. `approximate` may be "tanh"."""
+    Returns:
+        A tensor of the input's shape.
+
+    Example:
+        >>> round(cw.gelu(1.0).item(), 4)
+        0.8413
+    """
     if approximate not in ("none", "tanh"):
         raise ArgumentError(f'approximate must be "none" or "tanh"; got {approximate!r}')
-    return (
-        _curve(_gelu, input)
-        if approximate == "none"
-        else activation(input, ActivationMode.GELU_TANH)
-    )
+    return _apply(composed.gelu, input, approximate=approximate)
 
 
-def _gelu(x: Any) -> Any:
-    return x * 0.5 * apply("_erfc", x * -math.sqrt(0.5))  # 1 + erf would cancel below 0
+def leaky_relu(input: ArrayLike, negative_slope: float = 0.01) -> Tensor:
+    """`input` where that is above 0, and `negative_slope * input` elsewhere.
+
+    Args:
+        input: a tensor of any shape.
+        negative_slope: the slope at and below 0.
+
+    Returns:
+        A tensor of the input's shape.
+
+    Example:
+        >>> cw.leaky_relu([-2.0, 3.0], 0.25).tolist()
+        [-0.5, 3.0]
+    """
+    slope = number(negative_slope, "negative_slope")
+    return _apply(composed.leaky_relu, input, negative_slope=slope)
 
 
-def leaky_relu(input: Any, negative_slope: float = 0.01) -> Tensor:
-    """`input` above 0, and `negative_slope * input` elsewhere."""
-    return _curve(_leaky, input, slope=number(negative_slope, "negative_slope"))
+def prelu(input: ArrayLike, weight: ArrayLike) -> Tensor:
+    """`leaky_relu` with slopes that are a tensor, and so can be learned.
+
+    Args:
+        input: shape (N, C, ...), or any shape if there is one slope.
+        weight: one slope, or shape (C,) with one for each channel.
+
+    Returns:
+        A tensor of the input's shape.
+    """
+    return run(composed.prelu, input, weight)
 
 
-def _leaky(x: Any, slope: Any) -> Any:
-    return where(x > 0, x, x * slope)
+def softplus(input: ArrayLike, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * input)) / beta` for each element: a smooth `relu`.
+
+    Args:
+        input: a tensor of any shape.
+        beta: the larger it is, the sharper the bend at 0.
+        threshold: where `beta * input` is above this, the result is `input` itself.
+
+    Returns:
+        A tensor of the input's shape.
+    """
+    beta, threshold = number(beta, "beta"), number(threshold, "threshold")
+    return _apply(composed.softplus, input, beta=beta, threshold=threshold)
 
 
-def prelu(input: Any, weight: Any) -> Tensor:
-    """`weight` is one slope, or one for each channel, which is axis 1."""
-    return run(_prelu, input, weight)
+def threshold(input: ArrayLike, threshold: float, value: float) -> Tensor:
+    """`value` where `input <= threshold`, and `input` elsewhere.
+
+    Args:
+        input: a tensor of any shape.
+        threshold: the largest input that is replaced.
+        value: what replaces it.
+
+    Returns:
+        A tensor of the input's shape.
+    """
+    threshold, value = number(threshold, "threshold"), number(value, "value")
+    return _apply(composed.threshold, input, threshold=threshold, value=value)
 
 
-def _prelu(x: Node, weight: Node) -> Any:
-    if weight.size != 1 and weight.shape != x.shape[1:2]:
-        raise ShapeError(f"prelu: a weight of shape {weight.shape} for an input of {x.shape}")
-    slope = reshape(weight, () if weight.size == 1 else (weight.size, *[1] * (x.ndim - 2)))
-    return _in_float32(x, formula=_leaky, slope=slope)
+def softmax(input: ArrayLike, dim: int = -1) -> Tensor:
+    """`exp(input) / sum(exp(input))` along one axis, computed so that nothing overflows.
+
+    Args:
+        input: real logits, of any shape.
+        dim: the axis along which the result adds up to 1. `layers.Softmax` has another default, 1.
+
+    Returns:
+        Probabilities of the input's shape. Integers give float32.
+
+    Example:
+        >>> cw.softmax([[3.0, 3.0], [0.0, -np.inf]]).tolist()
+        [[0.5, 0.5], [1.0, 0.0]]
+    """
+    return run(softmaxes.softmax, input, dim=dim)
 
 
-def softplus(input: Any, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
-    """Linear where `beta * input` is above `threshold`."""
-    return _curve(_softplus, input, beta=number(beta, "beta"), limit=number(threshold, "threshold"))
+def log_softmax(input: ArrayLike, dim: int = -1) -> Tensor:
+    """`input - logsumexp(input)` along one axis. It stays finite where `softmax` rounds to 0.
 
+    Args:
+        input: real logits, of any shape.
+        dim: the axis of the classes.
 
-def _softplus(x: Any, beta: float, limit: float) -> Any:
-    return where(x * beta > limit, x, log_one_plus_exp(x * beta) / beta)
+    Returns:
+        Logarithms of probabilities, of the input's shape. Integers give float32.
 
-
-def log_one_plus_exp(x: Any) -> Any:
-    """Overflows nowhere, and has the right derivatives at 0 too."""
-    return where(x > 0, x, 0) + apply("log1p", apply("exp", where(x > 0, -x, x)))
-
-
-def threshold(input: Any, threshold: float, value: float) -> Tensor:
-    """`value` wherever the input is not above `threshold`."""
-    return _curve(
-        _threshold, input, limit=number(threshold, "threshold"), value=number(value, "value")
-    )
-
-
-def _threshold(x: Any, limit: float, value: float) -> Any:
-    return where(x <= limit, value, x)
-
-
-def log_softmax(input: Any, dim: int = -1) -> Tensor:
-    """`input` less its logsumexp along `dim`. It stays finite where `softmax` rounds to 0."""
-    return run(_softmax, input, dim=dim, logarithm=True)
-
-
-def softmax(input: Any, dim: int = -1) -> Tensor:
-    """By default along the last axis, whereas `layers.Softmax` takes axis 1."""
-    return run(_softmax, input, dim=dim, logarithm=False)
-
-
-def _softmax(x: Node, *, dim: int, logarithm: bool) -> Node:
-    x, axis = real_floating(x, "softmax"), resolve_axis(dim, max(x.ndim, 1))
-    y = log_softmax_of(widened(x), (axis,) * bool(x.ndim and x.size))
-    return (y if logarithm else y._apply("exp", y)).astype(x.dtype)
+    Example:
+        >>> cw.log_softmax([0.0, -1000.0]).tolist()
+        [0.0, -1000.0]
+    """
+    return run(softmaxes.log_softmax, input, dim=dim)

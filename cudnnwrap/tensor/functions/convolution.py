@@ -1,163 +1,278 @@
-"""Convolutions and their transposes, over one to three spatial dimensions."""
+"""Convolutions and their transposes, over one to three spatial axes."""
 
-from collections.abc import Callable
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from cudnnwrap.base.arguments import Ints, integers, per_axis
-from cudnnwrap.base.descriptors import Shape
-from cudnnwrap.base.enums import DataType
-from cudnnwrap.base.errors import ArgumentError, ShapeError
-from cudnnwrap.graph.composed.basic import for_product, real_floating
-from cudnnwrap.graph.composed.shaping import pad_with
-from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.convolution import convolution, transposed_convolution
-from cudnnwrap.graph.ops.layout import reshape
+from cudnnwrap.base.errors import ArgumentError
+from cudnnwrap.graph.composed import convolution as composed
 from cudnnwrap.library.calls.convolution import ConvolutionDescriptor
-from cudnnwrap.tensor.functions.linear import if_given, with_bias
+from cudnnwrap.tensor.functions.operands import if_given
 from cudnnwrap.tensor.modes import modes
-from cudnnwrap.tensor.tensor import Tensor, run
+from cudnnwrap.tensor.tensor import (
+    Tensor,
+    run,
+)
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 
-def _forward(count: int) -> Callable[..., Tensor]:
-    def conv(
-        input: Any,
-        weight: Any,
-        bias: Any = None,
-        stride: Ints = 1,
-        padding: Ints | str = 0,
-        dilation: Ints = 1,
-        groups: int = 1,
-    ) -> Tensor:
-        """Cross-correlates (N, C, ...) or (C, ...) with (K, C / groups, ...) filters.
+def conv1d(
+    input: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Tensor:
+    """A 1-D convolution as in PyTorch: the filters are not flipped. It follows `autocast`.
 
-        `padding` may also be "valid" for none, or "same" to keep the size.
-        """
-        named = isinstance(padding, str)
-        settings = ConvolutionDescriptor(
-            0 if isinstance(padding, str) else padding, stride, dilation, groups
-        )
-        if named and (
-            padding not in ("same", "valid") or (padding == "same" and set(settings.stride) != {1})
-        ):
-            raise ArgumentError(
-                f'padding is sizes, "valid" or, at stride 1, "same"; got {padding!r}'
-            )
-        return run(
-            _convolve,
-            input,
-            weight,
-            *if_given(bias),
-            count=count,
-            settings=settings,
-            same=padding == "same",
-            autocast=modes.autocast,
-        )
+    Args:
+        input: shape (N, C, L), or (C, L) for one sample.
+        weight: K filters, of shape (K, C / groups, kL).
+        bias: shape (K,), added to the result's channels.
+        stride: the distance between windows.
+        padding: how many zeros are added on both sides; "valid" for none; or, at stride 1, "same"
+            to keep the size.
+        dilation: the distance between a filter's taps.
+        groups: splits the channels and the filters into so many separate convolutions.
 
-    conv.__name__ = conv.__qualname__ = f"conv{count}d"
-    return conv
+    Returns:
+        Shape (N, K, L'), without N if the input has none. An axis of n elements with k taps becomes
+        `(n + 2 * padding - dilation * (k - 1) - 1) // stride + 1` long.
+
+    Example:
+        >>> cw.conv1d([[1.0, 2.0, 4.0, 8.0]], [[[-1.0, 1.0]]]).tolist()
+        [[1.0, 2.0, 4.0]]
+    """
+    return _conv(1, input, weight, bias, stride, padding, dilation, groups)
 
 
-def _transposed(count: int) -> Callable[..., Tensor]:
-    def conv(
-        input: Any,
-        weight: Any,
-        bias: Any = None,
-        stride: Ints = 1,
-        padding: Ints = 0,
-        output_padding: Ints = 0,
-        groups: int = 1,
-        dilation: Ints = 1,
-    ) -> Tensor:
-        """The adjoint of a convolution, with filters of shape (C, K / groups, ...)."""
-        settings = ConvolutionDescriptor(padding, stride, dilation, groups).per_axis(count)
-        extra = per_axis(
-            integers(output_padding, "output_padding", least=0), count, "output_padding"
-        )
-        if any(n >= max(pair) for n, *pair in zip(extra, settings.stride, settings.dilation)):
-            raise ArgumentError(
-                f"output_padding {output_padding} must be below the stride or the dilation"
-            )
-        return run(
-            _convolve_back,
-            input,
-            weight,
-            *if_given(bias),
-            settings=settings,
-            extra=extra,
-            autocast=modes.autocast,
-        )
+def conv2d(
+    input: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Tensor:
+    """A 2-D convolution as in PyTorch: the filters are not flipped. It follows `autocast`.
 
-    conv.__name__ = conv.__qualname__ = f"conv_transpose{count}d"
-    return conv
+    `stride`, `padding` and `dilation` are each one number, or one for each of H, W.
 
+    Args:
+        input: shape (N, C, H, W), or (C, H, W) for one sample.
+        weight: K filters, of shape (K, C / groups, kH, kW).
+        bias: shape (K,), added to the result's channels.
+        stride: the distance between windows.
+        padding: how many zeros are added on both sides; "valid" for none; or, at stride 1, "same"
+            to keep the size.
+        dilation: the distance between a filter's taps.
+        groups: splits the channels and the filters into so many separate convolutions.
 
-conv1d, conv2d, conv3d = map(_forward, (1, 2, 3))
-conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed, (1, 2, 3))
+    Returns:
+        Shape (N, K, H', W'), without N if the input has none. An axis of n elements with k taps
+        becomes `(n + 2 * padding - dilation * (k - 1) - 1) // stride + 1` long.
+
+    Example:
+        >>> images, filters = cw.ones((8, 3, 32, 32)), cw.ones((16, 3, 3, 3))
+        >>> cw.conv2d(images, filters, stride=2, padding=1).shape
+        (8, 16, 16, 16)
+    """
+    return _conv(2, input, weight, bias, stride, padding, dilation, groups)
 
 
-def _batch(name: str, x: Node, weight: Node, count: int, autocast: DataType | None) -> list[Node]:
-    if x.ndim - count not in (1, 2) or weight.ndim != count + 2:
-        axes = ", ".join("DHW"[-count:])
-        raise ShapeError(
-            f"{name} takes shape (N, C, {axes}) or (C, {axes}), and filters of {count + 2} "
-            f"dimensions; got {x.shape} and {weight.shape}"
-        )
-    x, weight = (real_floating(each, name) for each in for_product((x, weight), autocast))
-    return [reshape(x, (1,) * (count + 2 - x.ndim) + x.shape), weight]
+def conv3d(
+    input: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Tensor:
+    """A 3-D convolution as in PyTorch: the filters are not flipped. It follows `autocast`.
+
+    `stride`, `padding` and `dilation` are each one number, or one for each of D, H, W.
+
+    Args:
+        input: shape (N, C, D, H, W), or (C, D, H, W) for one sample.
+        weight: K filters, of shape (K, C / groups, kD, kH, kW).
+        bias: shape (K,), added to the result's channels.
+        stride: the distance between windows.
+        padding: how many zeros are added on both sides; "valid" for none; or, at stride 1, "same"
+            to keep the size.
+        dilation: the distance between a filter's taps.
+        groups: splits the channels and the filters into so many separate convolutions.
+
+    Returns:
+        Shape (N, K, D', H', W'), without N if the input has none. An axis of n elements with k taps
+        becomes `(n + 2 * padding - dilation * (k - 1) - 1) // stride + 1` long.
+    """
+    return _conv(3, input, weight, bias, stride, padding, dilation, groups)
 
 
-def _convolve(
-    x: Node,
-    weight: Node,
-    *bias: Node,
-    count: int,
-    settings: ConvolutionDescriptor,
-    same: bool,
-    autocast: DataType | None,
-) -> Node:
-    batch, weight = _batch(f"conv{count}d", x, weight, count, autocast)
-    if same:
-        gaps = settings.per_axis(count).dilation
-        reaches = [(taps - 1) * gap for taps, gap in zip(weight.shape[2:], gaps)]
-        settings = ConvolutionDescriptor(
-            [(n // 2, n - n // 2) for n in reaches], 1, gaps, settings.groups
-        )
-    y = with_bias(f"conv{count}d", convolution(batch, weight, settings), bias, 1)
-    return reshape(y, y.shape[-x.ndim :])
+def conv_transpose1d(
+    input: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+) -> Tensor:
+    """The adjoint of `conv1d`, which enlarges where that shrinks. It follows `autocast`.
 
+    Args:
+        input: shape (N, C, L), or (C, L) for one sample.
+        weight: the filters, of shape (C, K / groups, kL).
+        bias: shape (K,), added to the result's channels.
+        stride: the distance in the result between the windows of neighbouring inputs.
+        padding: how many elements are cut from both sides of the result.
+        output_padding: how many are added at its end. It must be below the stride or the dilation.
+        groups: splits the channels into so many separate convolutions.
+        dilation: the distance between a filter's taps.
 
-def _convolve_back(
-    x: Node,
-    weight: Node,
-    *bias: Node,
-    settings: ConvolutionDescriptor,
-    extra: Shape,
-    autocast: DataType | None,
-) -> Node:
-    name = f"conv_transpose{len(extra)}d"
-    batch, weight = _batch(name, x, weight, len(extra), autocast)
-    sizes = zip(
-        batch.shape[2:],
-        weight.shape[2:],
-        settings.stride,
-        settings.dilation,
-        settings.padding,
-        extra,
+    Returns:
+        Shape (N, K, L'), without N if the input has none. An axis of n elements with k taps becomes
+        `(n - 1) * stride - 2 * padding + dilation * (k - 1) + output_padding + 1` long.
+    """
+    return _conv_transpose(
+        1, input, weight, bias, stride, padding, output_padding, groups, dilation
     )
-    extents = [
-        (n - 1) * step + (taps - 1) * gap + 1 - sum(sides) + more
-        for n, taps, step, gap, sides, more in sizes
-    ]
-    if batch.shape[1] != weight.shape[0] or min(extents) < 1:
-        raise ShapeError(
-            f"{name}: an input of shape {x.shape} does not fit filters of shape {weight.shape}, "
-            "which is (in_channels, out_channels / groups, ...), or the padding leaves nothing"
-        )
-    shape = (batch.shape[0], weight.shape[1] * settings.groups, *extents)
-    # An output_padding of a stride or more makes room for windows that get no input.
-    widths = tuple(
-        (0, m - n) for m, n in zip(settings.output_shape(shape, weight.shape), batch.shape)
+
+
+def conv_transpose2d(
+    input: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+) -> Tensor:
+    """The adjoint of `conv2d`, which enlarges where that shrinks. It follows `autocast`.
+
+    `stride`, both paddings and `dilation` are each one number, or one for each of H, W.
+
+    Args:
+        input: shape (N, C, H, W), or (C, H, W) for one sample.
+        weight: the filters, of shape (C, K / groups, kH, kW).
+        bias: shape (K,), added to the result's channels.
+        stride: the distance in the result between the windows of neighbouring inputs.
+        padding: how many elements are cut from both sides of the result.
+        output_padding: how many are added at its end. It must be below the stride or the dilation.
+        groups: splits the channels into so many separate convolutions.
+        dilation: the distance between a filter's taps.
+
+    Returns:
+        Shape (N, K, H', W'), without N if the input has none. An axis of n elements with k taps
+        becomes `(n - 1) * stride - 2 * padding + dilation * (k - 1) + output_padding + 1` long.
+
+    Example:
+        >>> images, filters = cw.ones((8, 16, 7, 7)), cw.ones((16, 3, 4, 4))
+        >>> cw.conv_transpose2d(images, filters, stride=2, padding=1).shape
+        (8, 3, 14, 14)
+    """
+    return _conv_transpose(
+        2, input, weight, bias, stride, padding, output_padding, groups, dilation
     )
-    batch = pad_with(batch, batch.constant(0, batch.dtype), widths=widths)
-    y = with_bias(name, transposed_convolution(batch, weight, settings, shape), bias, 1)
-    return reshape(y, y.shape[-x.ndim :])
+
+
+def conv_transpose3d(
+    input: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    groups: int = 1,
+    dilation: Ints = 1,
+) -> Tensor:
+    """The adjoint of `conv3d`, which enlarges where that shrinks. It follows `autocast`.
+
+    `stride`, both paddings and `dilation` are each one number, or one for each of D, H, W.
+
+    Args:
+        input: shape (N, C, D, H, W), or (C, D, H, W) for one sample.
+        weight: the filters, of shape (C, K / groups, kD, kH, kW).
+        bias: shape (K,), added to the result's channels.
+        stride: the distance in the result between the windows of neighbouring inputs.
+        padding: how many elements are cut from both sides of the result.
+        output_padding: how many are added at its end. It must be below the stride or the dilation.
+        groups: splits the channels into so many separate convolutions.
+        dilation: the distance between a filter's taps.
+
+    Returns:
+        Shape (N, K, D', H', W'), without N if the input has none. An axis of n elements with k taps
+        becomes `(n - 1) * stride - 2 * padding + dilation * (k - 1) + output_padding + 1` long.
+    """
+    return _conv_transpose(
+        3, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )
+
+
+def _conv(
+    spatial: int,
+    input: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None,
+    stride: Ints,
+    padding: Ints | str,
+    dilation: Ints,
+    groups: int,
+) -> Tensor:
+    settings = ConvolutionDescriptor(
+        0 if isinstance(padding, str) else padding, stride, dilation, groups
+    )
+    is_same = padding == "same" and set(settings.stride) == {1}
+    if isinstance(padding, str) and padding != "valid" and not is_same:
+        raise ArgumentError(f'padding is sizes, "valid" or, at stride 1, "same"; got {padding!r}')
+    return run(
+        composed.conv,
+        input,
+        weight,
+        *if_given(bias),
+        stride=per_axis(settings.stride, spatial, "stride"),
+        padding="same" if is_same else per_axis(settings.padding, spatial, "padding"),
+        dilation=per_axis(settings.dilation, spatial, "dilation"),
+        groups=settings.groups,
+        autocast=modes.autocast,
+    )
+
+
+def _conv_transpose(
+    spatial: int,
+    input: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None,
+    stride: Ints,
+    padding: Ints,
+    output_padding: Ints,
+    groups: int,
+    dilation: Ints,
+) -> Tensor:
+    settings = ConvolutionDescriptor(padding, stride, dilation, groups).per_axis(spatial)
+    extra = per_axis(integers(output_padding, "output_padding", least=0), spatial, "output_padding")
+    if any(n >= max(pair) for n, *pair in zip(extra, settings.stride, settings.dilation)):
+        raise ArgumentError(
+            f"output_padding {output_padding} must be below the stride or the dilation"
+        )
+    return run(
+        composed.conv_transpose,
+        input,
+        weight,
+        *if_given(bias),
+        stride=settings.stride,
+        padding=settings.padding,
+        output_padding=extra,
+        dilation=settings.dilation,
+        groups=settings.groups,
+        autocast=modes.autocast,
+    )

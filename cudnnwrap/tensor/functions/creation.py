@@ -1,18 +1,17 @@
 """New tensors, on the current handler. Python's floats become float32."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cudnnwrap.base.arguments import Ints, integer, integers, number
-from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ArgumentError, StateError
-from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.elementwise import positions
+from cudnnwrap.graph.composed import creation as composed
 from cudnnwrap.handler import Handler, current_handler
-from cudnnwrap.ir.expr.operand import apply, where
 from cudnnwrap.ir.expr.promotion import plain
 from cudnnwrap.tensor.context import Storage, context_for, current_context
 from cudnnwrap.tensor.impl import Stored
@@ -27,10 +26,28 @@ from cudnnwrap.tensor.tensor import (
     run,
 )
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
 
-def tensor(data: Any, dtype: Any = None, name: str | None = None) -> Tensor:
-    """A copy of `data`, with no history. An array keeps its type."""
-    wanted, context = None if dtype is None else DataType.of(dtype), current_context()
+
+def tensor(
+    data: ArrayLike, dtype: DataType | DTypeLike | None = None, name: str | None = None
+) -> Tensor:
+    """Makes a tensor on the current handler, with a copy of the values and no history.
+
+    Args:
+        data: a number, nested lists, a NumPy array or a tensor.
+        dtype: the type of the elements. By default an array or a tensor keeps its own, Python's
+            floats become float32 and its integers int64.
+        name: a label, which `repr` and messages show.
+
+    Example:
+        >>> cw.tensor([[1, 2], [3, 4]], "float32")
+        Tensor([[1., 2.],
+                [3., 4.]], float32, cpu)
+    """
+    wanted = None if dtype is None else DataType.of(dtype)
+    context = current_context()
     if isinstance(data, Tensor) and data._context is context:
         result = data.detach().astype(wanted or data.dtype)
     else:
@@ -40,9 +57,16 @@ def tensor(data: Any, dtype: Any = None, name: str | None = None) -> Tensor:
 
 
 def from_dlpack(array: Any) -> Tensor:
-    """Another library's array, which must be on the current handler's device.
+    """Makes a tensor that shares its memory with another library's array.
 
-    The two share their memory, so a write by the other library changes the tensor.
+    A later write by the other library changes the tensor.
+
+    Args:
+        array: an object with `__dlpack__`, on the current handler's device.
+
+    Example:
+        >>> cw.from_dlpack(np.arange(3)).tolist()
+        [0, 1, 2]
     """
     if modes.tracer is not None:
         raise StateError("from_dlpack cannot be called while jit records; pass its result in")
@@ -51,37 +75,77 @@ def from_dlpack(array: Any) -> Tensor:
     return Tensor._make(context, buffer.descriptor, Stored(Storage(buffer)))
 
 
-def full(shape: Ints, fill_value: complex, dtype: Any = None) -> Tensor:
-    """The dtype is by default that of `fill_value`, where a Python float is float32."""
+def full(shape: Ints, fill_value: complex, dtype: DataType | DTypeLike | None = None) -> Tensor:
+    """A tensor whose elements all have one value.
+
+    Args:
+        shape: one length, or one for each axis.
+        fill_value: that value.
+        dtype: None means that of `fill_value`, where a Python float is float32.
+
+    Example:
+        >>> cw.full((1, 2), 7).tolist()
+        [[7, 7]]
+    """
     value, extents = plain(fill_value), integers(shape, "shape", least=0)
     return filled(current_context(), extents, value, DataType.of(dtype or host_array(value).dtype))
 
 
-def zeros(shape: Ints, dtype: Any = DataType.FLOAT32) -> Tensor:
-    """float32 by default, where NumPy's are float64."""
+def zeros(shape: Ints, dtype: DataType | DTypeLike = DataType.FLOAT32) -> Tensor:
+    """A tensor of zeros.
+
+    Args:
+        shape: one length, or one for each axis.
+        dtype: the type of the elements. NumPy's default is float64.
+
+    Example:
+        >>> cw.zeros(2)
+        Tensor([0., 0.], float32, cpu)
+    """
     return full(shape, 0, dtype)
 
 
-def ones(shape: Ints, dtype: Any = DataType.FLOAT32) -> Tensor:
-    """float32 by default, where NumPy's are float64."""
+def ones(shape: Ints, dtype: DataType | DTypeLike = DataType.FLOAT32) -> Tensor:
+    """A tensor of ones.
+
+    Args:
+        shape: one length, or one for each axis.
+        dtype: the type of the elements. NumPy's default is float64.
+    """
     return full(shape, 1, dtype)
 
 
-def full_like(a: Any, fill_value: complex, dtype: Any = None) -> Tensor:
-    """With the shape, the handler and by default the dtype of `a`, a tensor or an array."""
-    model = a if isinstance(a, Tensor) else host_array(a)
-    return filled(
-        context_of([a]), model.shape, plain(fill_value), DataType.of(dtype or model.dtype)
-    )
+def full_like(
+    a: ArrayLike, fill_value: complex, dtype: DataType | DTypeLike | None = None
+) -> Tensor:
+    """A tensor like `a` whose elements all have one value.
+
+    Args:
+        a: a tensor or an array. The result has its shape, and a tensor's handler.
+        fill_value: that value.
+        dtype: None means that of `a`.
+    """
+    like = a if isinstance(a, Tensor) else host_array(a)
+    return filled(context_of([a]), like.shape, plain(fill_value), DataType.of(dtype or like.dtype))
 
 
-def zeros_like(a: Any, dtype: Any = None) -> Tensor:
-    """With the shape, the handler and by default the dtype of `a`, a tensor or an array."""
+def zeros_like(a: ArrayLike, dtype: DataType | DTypeLike | None = None) -> Tensor:
+    """A tensor like `a`, of zeros.
+
+    Args:
+        a: a tensor or an array. The result has its shape, and a tensor's handler.
+        dtype: None means that of `a`.
+    """
     return full_like(a, 0, dtype)
 
 
-def ones_like(a: Any, dtype: Any = None) -> Tensor:
-    """With the shape, the handler and by default the dtype of `a`, a tensor or an array."""
+def ones_like(a: ArrayLike, dtype: DataType | DTypeLike | None = None) -> Tensor:
+    """A tensor like `a`, of ones.
+
+    Args:
+        a: a tensor or an array. The result has its shape, and a tensor's handler.
+        dtype: None means that of `a`.
+    """
     return full_like(a, 1, dtype)
 
 
@@ -89,54 +153,90 @@ def arange(
     start: float,
     stop: float | None = None,
     step: float = 1,
-    dtype: Any = None,
+    dtype: DataType | DTypeLike | None = None,
     *,
     handler: Handler | None = None,
 ) -> Tensor:
-    """From `start` to below `stop`; int64 if all three are integers."""
-    start, stop = (0, start) if stop is None else (start, stop)
-    whole = all(isinstance(x, (int, np.integer)) for x in (start, stop, step))
-    if (
-        not all(math.isfinite(number(x, "arange's limits")) for x in (start, stop, step))
-        or not step
-    ):
+    """A vector of `start`, `start + step` and so on, which ends before `stop`.
+
+    Args:
+        start: the first value. Without `stop` it is the limit, and the first value is 0.
+        stop: the limit, which is left out.
+        step: the distance between values. It may be negative, but not 0.
+        dtype: None means int64 if all three are integers, and otherwise float32.
+        handler: where to make it. None means the current handler.
+
+    Example:
+        >>> cw.arange(3).tolist(), cw.arange(1, 0, -0.5).tolist()
+        ([0, 1, 2], [1.0, 0.5])
+    """
+    if stop is None:
+        start, stop = 0, start
+    given = start, stop, step
+    if not all(math.isfinite(number(x, "arange's limits")) for x in given) or not step:
         raise ArgumentError(f"arange cannot go from {start} to {stop} in steps of {step}")
-    count = max(int(-((start - stop) // step)) if whole else math.ceil((stop - start) / step), 0)
-    exact, context = (
-        DataType.INT64 if whole else DataType.FLOAT64,
-        context_for(handler or current_handler()),
-    )
-    numbers = [as_scalar(plain(x), context, exact) for x in (start, step)]
+    if all(isinstance(x, (int, np.integer)) for x in given):
+        count, computed_in, default = int(-((start - stop) // step)), DataType.INT64, DataType.INT64
+    else:
+        count, computed_in, default = (
+            math.ceil((stop - start) / step),
+            DataType.FLOAT64,
+            DataType.FLOAT32,
+        )
+    context = context_for(handler or current_handler())
+    numbers = [as_scalar(plain(x), context, computed_in) for x in (start, step)]
     return run(
-        _steps, *numbers, count=count, dtype=DataType.of(dtype or (exact if whole else "float32"))
+        composed.evenly_spaced, *numbers, count=max(count, 0), dtype=DataType.of(dtype or default)
     )
 
 
 def linspace(
-    start: float, stop: float, num: int = 50, endpoint: bool = True, dtype: Any = DataType.FLOAT32
+    start: float,
+    stop: float,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: DataType | DTypeLike = DataType.FLOAT32,
 ) -> Tensor:
-    """`num` evenly spaced values between two numbers. An integer dtype rounds them down."""
+    """A vector of evenly spaced values between two numbers.
+
+    Args:
+        start: the first value.
+        stop: the last value.
+        num: how many values there are.
+        endpoint: if false, they end one step before `stop`.
+        dtype: the type of the elements. An integer type rounds them down.
+
+    Example:
+        >>> cw.linspace(0, 1, 5).tolist()
+        [0.0, 0.25, 0.5, 0.75, 1.0]
+    """
     start, stop, num = number(start, "start"), number(stop, "stop"), integer(num, "num", least=0)
-    ends = [start, (stop - start) / max(num - endpoint, 1), *[stop] * (endpoint and num > 1)]
-    numbers = [as_scalar(x, current_context(), DataType.FLOAT64) for x in ends]
-    if (dtype := DataType.of(dtype)).is_inexact:
-        return run(_steps, *numbers, count=num, dtype=dtype)
-    exact = run(_steps, *numbers, count=num, dtype=DataType.FLOAT64)
-    return exact._apply("floor", exact).astype(dtype)
+    steps = num - 1 if endpoint else num
+    values = [start, (stop - start) / max(steps, 1)]
+    if endpoint and num > 1:
+        values.append(stop)
+    numbers = [as_scalar(x, current_context(), DataType.FLOAT64) for x in values]
+    wanted = DataType.of(dtype)
+    if wanted.is_inexact:
+        return run(composed.evenly_spaced, *numbers, count=num, dtype=wanted)
+    exact = run(composed.evenly_spaced, *numbers, count=num, dtype=DataType.FLOAT64)
+    return exact._apply("floor", exact).astype(wanted)
 
 
-def _steps(start: Node, step: Node, *last: Node, count: int, dtype: DataType) -> Any:
-    numbers = positions((count,), [0], start.dtype)
-    values = start + numbers * step
-    return (where(numbers < count - 1, values, *last) if last else values).astype(dtype)
+def eye(
+    N: int, M: int | None = None, k: int = 0, dtype: DataType | DTypeLike = DataType.FLOAT32
+) -> Tensor:
+    """A matrix with ones on a diagonal, and zeros elsewhere.
 
+    Args:
+        N: the number of rows.
+        M: the number of columns. None means `N`.
+        k: how far above the main diagonal the ones are; negative for below.
+        dtype: the type of the elements. NumPy's default is float64.
 
-def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = DataType.FLOAT32) -> Tensor:
-    """Ones on the diagonal, or `k` places above it."""
+    Example:
+        >>> cw.eye(2, 3, k=1).tolist()
+        [[0.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
+    """
     shape = integers((N, N if M is None else M), "the shape", least=0)
-    return run(_diagonal, shape=shape, k=integer(k, "k"), dtype=DataType.of(dtype))
-
-
-def _diagonal(*, shape: Shape, k: int, dtype: DataType) -> Any:
-    rows, columns = (positions(shape, [axis], DataType.INT64) for axis in (0, 1))
-    return apply("equal", rows + k, columns).astype(dtype)
+    return run(composed.eye, shape=shape, k=integer(k, "k"), dtype=DataType.of(dtype))

@@ -1,68 +1,83 @@
-"""Linear maps with weights: dense layers and embeddings."""
+"""Matrix products, dense layers and embeddings."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from cudnnwrap.base.arguments import integer
-from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ShapeError
-from cudnnwrap.graph.composed.basic import matmul
-from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.elementwise import CheckIndices, checked
-from cudnnwrap.graph.ops.gather import gather
-from cudnnwrap.graph.ops.layout import reshape, transpose
-from cudnnwrap.ir.expr.operand import apply, where
+from cudnnwrap.graph.composed import linear as composed
+from cudnnwrap.graph.ops.elementwise import CheckIndices
+from cudnnwrap.tensor.functions.operands import if_given
 from cudnnwrap.tensor.modes import modes
-from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of, host_array, run
+from cudnnwrap.tensor.tensor import (
+    Tensor,
+    as_tensor,
+    context_of,
+    host_array,
+    run,
+)
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 
-def linear(input: Any, weight: Any, bias: Any = None) -> Tensor:
-    """`input @ weight.T + bias`, for a weight of shape (out_features, in_features)."""
-    return run(_linear, input, weight, *if_given(bias), autocast=modes.autocast)
+def matmul(a: ArrayLike, b: ArrayLike) -> Tensor:
+    """The matrix product `a @ b`, as in NumPy. It follows `autocast`.
+
+    Args:
+        a: shape (..., m, k), or a vector (k,), which counts as one row.
+        b: shape (..., k, n), or a vector (k,), which counts as one column.
+
+    Returns:
+        Shape (..., m, n), where the leading axes broadcast. A vector's m or n is left out.
+
+    Example:
+        >>> cw.matmul(cw.ones((5, 2, 3)), cw.ones((3, 4))).shape
+        (5, 2, 4)
+    """
+    return run(composed.matmul, a, b, autocast=modes.autocast)
 
 
-def if_given(operand: Any) -> tuple[Any, ...]:
-    return () if operand is None else (operand,)
+def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Tensor:
+    """`input @ weight.T + bias`. It follows `autocast`.
+
+    Args:
+        input: shape (..., in_features).
+        weight: shape (out_features, in_features).
+        bias: shape (out_features,).
+
+    Returns:
+        Shape (..., out_features).
+
+    Example:
+        >>> cw.linear([[1.0, 2.0]], [[3.0, 4.0]], [0.5]).tolist()
+        [[11.5]]
+    """
+    return run(composed.linear, input, weight, *if_given(bias), autocast=modes.autocast)
 
 
-def _linear(x: Node, weight: Node, *bias: Node, autocast: DataType | None) -> Node:
-    if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
-        raise ShapeError(
-            f"linear: an input of shape {x.shape} does not fit a weight of shape {weight.shape}, "
-            "which is (out_features, in_features)"
-        )
-    y = matmul(x, transpose(weight), autocast=autocast)
-    return with_bias("linear", y, bias, y.ndim - 1)
+def embedding(input: ArrayLike, weight: ArrayLike, padding_idx: int | None = None) -> Tensor:
+    """Looks up rows of a table: `weight[input]`.
 
+    Args:
+        input: integers of any shape, from 0 to below the number of rows. Any other raises.
+        weight: the table, of shape (rows, features).
+        padding_idx: a row that gets no gradient. A negative one counts from the end.
 
-def with_bias(name: str, y: Node, given: tuple[Node, ...], axis: int) -> Node:
-    if not given:
-        return y
-    (bias,) = given
-    if bias.shape != (y.shape[axis],):
-        raise ShapeError(f"{name}: the bias must have shape ({y.shape[axis]},); got {bias.shape}")
-    total: Node = y + reshape(bias, (bias.size, *[1] * (y.ndim - axis - 1)))
-    return total.astype(y.dtype) if y.dtype.is_half and total.dtype.is_float else total
+    Returns:
+        Shape `(*input.shape, features)`.
 
-
-def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Tensor:
-    """The rows of `weight` that `input` names. The row `padding_idx` gets no gradient."""
+    Example:
+        >>> cw.embedding([2, 0], [[0.0, 0.5], [1.0, 1.5], [2.0, 2.5]]).tolist()
+        [[2.0, 2.5], [0.0, 0.5]]
+    """
     table = as_tensor(weight, context_of([input, weight]))
     if table.ndim != 2:
         raise ShapeError(f"embedding: the weight must be (rows, features); got {table.shape}")
     rows = table.shape[0]
     if not isinstance(input, Tensor):
         CheckIndices(rows).check_on_host(host_array(input))
-    padding = (
-        None if padding_idx is None else integer(padding_idx, "padding_idx", -rows, rows) % rows
-    )
-    return run(_embedding, input, table, padding=padding)
-
-
-def _embedding(indices: Node, table: Node, *, padding: int | None) -> Any:
-    indices = checked(indices, CheckIndices(table.shape[0]))
-    rows = gather(table, 0, [indices])
-    if padding is None:
-        return rows
-    return where(
-        apply("equal", reshape(indices, (*indices.shape, 1)), padding), rows.detach(), rows
-    )
+    if padding_idx is not None:
+        padding_idx = integer(padding_idx, "padding_idx", -rows, rows) % rows
+    return run(composed.embedding, input, table, padding_idx=padding_idx)

@@ -1,205 +1,190 @@
-"""Losses. They are computed, and returned, in float32 at least.
+"""Losses. They are computed, and returned, in float32 at least."""
 
-`reduction` is "mean", "sum" or "none".
-"""
+from __future__ import annotations
 
-import math
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cudnnwrap.base.arguments import integer, number
-from cudnnwrap.base.enums import DataType
-from cudnnwrap.base.errors import ArgumentError, ShapeError
-from cudnnwrap.graph.composed import statistics
-from cudnnwrap.graph.composed.basic import floating, real_floating
-from cudnnwrap.graph.composed.softmax import log_softmax
-from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.elementwise import CheckIndices, checked, positions
-from cudnnwrap.graph.ops.layout import reshape
-from cudnnwrap.graph.ops.reduction import broadcast_to, drop_axes
-from cudnnwrap.ir.expr.operand import apply, times_mask, where, widened
-from cudnnwrap.tensor.functions.activation import log_one_plus_exp
-from cudnnwrap.tensor.functions.linear import if_given
-from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of, host_array, run
+from cudnnwrap.base.errors import ShapeError
+from cudnnwrap.graph.composed import loss as composed
+from cudnnwrap.tensor.functions.operands import if_given
+from cudnnwrap.tensor.tensor import (
+    Tensor,
+    as_tensor,
+    context_of,
+    host_array,
+    run,
+)
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 
 def cross_entropy(
-    input: Any,
-    target: Any,
-    weight: Any = None,
+    input: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike | None = None,
     *,
     ignore_index: int = -100,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """Of logits of shape (N, C, ...) or (C,).
+    """The loss of a classifier: `-log_softmax(input)[label]` for each sample.
 
-    The target is integer labels, which lack the C axis, or probabilities of the logits' shape.
+    Args:
+        input: logits, of shape (N, C, ...) or (C,).
+        target: integer labels from 0 to below C, of the input's shape without the C axis; or
+            probabilities, of the input's shape.
+        weight: shape (C,), a factor for each class.
+        ignore_index: a label whose samples have a loss of 0 and do not count in the mean.
+        reduction: "mean" or "sum" of the losses, or "none" for each one. The mean over labels
+            divides by their number or, with `weight`, by the sum of their weights.
+        label_smoothing: the share of the target, from 0 to 1, that is divided evenly among all
+            classes.
+
+    Returns:
+        One number, or with "none" the input's shape without the C axis. Half types give float32.
+
+    Example:
+        >>> logits = [[0.0, 0.0], [0.0, -np.inf]]
+        >>> [round(x, 4) for x in cw.cross_entropy(logits, [1, 0], reduction="none").tolist()]
+        [0.6931, 0.0]
     """
     smoothing = number(label_smoothing, "label_smoothing", 0, 1)
-    return _by_class("cross_entropy", input, target, weight, ignore_index, reduction, smoothing)
+    ignored = integer(ignore_index, "ignore_index")
+    operands = _checked_operands("cross_entropy", input, target, weight, ignored)
+    return run(
+        composed.cross_entropy,
+        *operands,
+        ignore_index=ignored,
+        reduction=reduction,
+        label_smoothing=smoothing,
+    )
 
 
 def nll_loss(
-    input: Any,
-    target: Any,
-    weight: Any = None,
+    input: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike | None = None,
     *,
     ignore_index: int = -100,
     reduction: str = "mean",
 ) -> Tensor:
-    """Like `cross_entropy`, of logarithms of probabilities."""
-    return _by_class("nll_loss", input, target, weight, ignore_index, reduction, 0.0)
+    """The negative log likelihood: `-input[label]` for each sample.
+
+    Args:
+        input: logarithms of probabilities, as from `log_softmax`, of shape (N, C, ...) or (C,).
+        target: integer labels from 0 to below C, of the input's shape without the C axis.
+        weight: shape (C,), a factor for each class.
+        ignore_index: a label whose samples have a loss of 0 and do not count in the mean.
+        reduction: "mean" or "sum" of the losses, or "none" for each one. The mean over labels
+            divides by their number or, with `weight`, by the sum of their weights.
+
+    Returns:
+        One number, or with "none" the input's shape without the C axis. Half types give float32.
+    """
+    ignored = integer(ignore_index, "ignore_index")
+    operands = _checked_operands("nll_loss", input, target, weight, ignored)
+    return run(composed.nll_loss, *operands, ignore_index=ignored, reduction=reduction)
 
 
-def _by_class(
-    name: str, input: Any, target: Any, weight: Any, ignored: int, reduction: str, smoothing: float
-) -> Tensor:
+def _checked_operands(
+    name: str, input: Any, target: Any, weight: Any, ignored: int
+) -> tuple[Any, ...]:
+    """The operands of a loss over classes. Labels on the host are checked at once."""
     scores = as_tensor(input, context_of([input, target, weight]))
     if not scores.ndim:
         raise ShapeError(f"{name} takes shape (N, C, ...) or (C,); got ()")
-    check = CheckIndices(
-        scores.shape[scores.ndim > 1], are_labels=True, ignored=integer(ignored, "ignore_index")
-    )
-    if not isinstance(target, Tensor) and (labels := host_array(target)).dtype.kind in "iu":
-        check.check_on_host(labels)
-    return run(
-        _class_loss,
-        scores,
-        target,
-        *if_given(weight),
-        name=name,
-        check=check,
-        reduction=reduction,
-        smoothing=smoothing,
-    )
+    if not isinstance(target, Tensor):
+        labels = host_array(target)
+        if labels.dtype.kind in "iu":
+            composed.label_check(scores.shape, ignored).check_on_host(labels)
+    return scores, target, *if_given(weight)
 
 
-def _class_loss(
-    scores: Node,
-    target: Node,
-    *given: Node,
-    name: str,
-    check: CheckIndices,
-    reduction: str,
-    smoothing: float,
-) -> Any:
-    axis, classes = int(scores.ndim > 1), check.limit
-    each = scores.shape[:axis] + scores.shape[axis + 1 :]
-    soft = target.dtype.is_float and target.shape == scores.shape and name == "cross_entropy"
-    if not soft and target.shape != each:
-        raise ShapeError(
-            f"{name}: scores of shape {scores.shape} do not fit a target of shape {target.shape}; "
-            "(N, C) scores take N labels"
-        )
-    if given and given[0].shape != (classes,):
-        raise ShapeError(f"{name}: the weight must have shape ({classes},); got {given[0].shape}")
-    logarithms = widened(real_floating(scores, name))
-    if not soft:  # first, so that the count is there when one kernel does the loss and its gradient
-        column = reshape(target, (*each[:axis], 1, *each[axis:]))
-        labels = checked(column, check)
-        counts = apply("not_equal", column.astype(DataType.INT64), check.ignored)
-        divisor = _reduced(counts.astype(logarithms.dtype), "sum")
-    if name == "cross_entropy":
-        logarithms = log_softmax(logarithms, (axis,) * bool(scores.size))
-    weights = reshape(given[0], (classes, *[1] * (scores.ndim - axis - 1))) if given else None
-    costs = -logarithms if weights is None else times_mask(-logarithms, weights)
-    if soft:
-        target = target * (1 - smoothing) + smoothing / classes if smoothing else target
-        masked = apply("equal", target, 0) & ~(costs < math.inf)  # 0 * inf counts as 0
-        return _reduced(
-            drop_axes((where(masked, 0, costs) * target).reduce("sum", (axis,)), (axis,)), reduction
-        )
+def mse_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean") -> Tensor:
+    """The squared error: `abs(input - target) ** 2` for each element.
 
-    is_label = apply("equal", positions(scores.shape, [axis], DataType.INT64), labels)
-    # Selected, not multiplied: a masked logit's cost is infinite.
-    losses = where(is_label, costs, 0).reduce("sum", (axis,))
-    if smoothing:
-        losses = losses * (1 - smoothing) + costs.reduce("sum", (axis,)) * (smoothing / classes)
-    losses = where(apply("equal", labels, column), losses, math.nan)  # a bad label's, if read again
-    losses = reshape(where(counts, losses, 0), each)
-    if reduction != "mean":
-        return _reduced(losses, reduction)
-    if weights is not None:
-        divisor = _reduced(where(is_label & counts, weights, 0).astype(losses.dtype), "sum")
-    return _reduced(losses, "sum") / divisor
+    Args:
+        input: the predictions, of any shape.
+        target: the true values, of the same shape. Unlike PyTorch's, this loss never broadcasts.
+        reduction: "mean" or "sum" of the losses, or "none" for each one.
+
+    Returns:
+        One number, or with "none" a tensor of the input's shape. Half types and integers give
+        float32.
+
+    Example:
+        >>> cw.mse_loss([1.0, 5.0], [2.0, 2.0]).item()
+        5.0
+    """
+    return run(composed.mse_loss, input, target, reduction=reduction)
 
 
-def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Tensor:
-    """Of squared differences. The shapes must be equal: unlike PyTorch's, it never broadcasts."""
-    return run(_paired, input, target, name="mse_loss", cost=_squared, reduction=reduction)
+def l1_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean") -> Tensor:
+    """The absolute error: `abs(input - target)` for each element.
+
+    Args:
+        input: the predictions, of any shape.
+        target: the true values, of the same shape. Unlike PyTorch's, this loss never broadcasts.
+        reduction: "mean" or "sum" of the losses, or "none" for each one.
+
+    Returns:
+        One number, or with "none" a tensor of the input's shape. Half types and integers give
+        float32.
+    """
+    return run(composed.l1_loss, input, target, reduction=reduction)
 
 
-def l1_loss(input: Any, target: Any, *, reduction: str = "mean") -> Tensor:
-    """Of absolute differences. The shapes must be equal: unlike PyTorch's, it never broadcasts."""
-    return run(_paired, input, target, name="l1_loss", cost=_absolute, reduction=reduction)
+def huber_loss(
+    input: ArrayLike, target: ArrayLike, reduction: str = "mean", delta: float = 1.0
+) -> Tensor:
+    """For `d = abs(input - target)`: `d**2 / 2` below `delta`, and `delta * (d - delta / 2)` above.
 
+    Args:
+        input: the predictions, of any shape.
+        target: the true values, of the same shape. Unlike PyTorch's, this loss never broadcasts.
+        reduction: "mean" or "sum" of the losses, or "none" for each one.
+        delta: the distance, above 0, at which the loss becomes linear.
 
-def huber_loss(input: Any, target: Any, reduction: str = "mean", delta: float = 1.0) -> Tensor:
-    """Squared within `delta` of the target, and linear beyond."""
+    Returns:
+        One number, or with "none" a tensor of the input's shape. Half types and integers give
+        float32.
+    """
     delta = number(delta, "delta", least=1e-300)
-    return run(
-        _paired, input, target, name="huber_loss", cost=_huber, reduction=reduction, delta=delta
-    )
+    return run(composed.huber_loss, input, target, reduction=reduction, delta=delta)
 
 
 def binary_cross_entropy_with_logits(
-    input: Any, target: Any, weight: Any = None, *, reduction: str = "mean", pos_weight: Any = None
+    input: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike | None = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: ArrayLike | None = None,
 ) -> Tensor:
-    """`weight` scales each loss, and `pos_weight` the part for a target of 1; both broadcast."""
+    """The loss of yes-or-no predictions, computed so that large logits do not overflow.
+
+    With `p = sigmoid(input)`, each element's loss is `-weight * (pos_weight * target * log(p) + (1
+    - target) * log(1 - p))`.
+
+    Args:
+        input: logits, of any shape.
+        target: probabilities from 0 to 1, of the same shape.
+        weight: factors of the losses, which broadcast to that shape.
+        reduction: "mean" or "sum" of the losses, or "none" for each one.
+        pos_weight: factors of the term for a target of 1, which broadcast to that shape.
+
+    Returns:
+        One number, or with "none" a tensor of the input's shape. Half types and integers give
+        float32.
+
+    Example:
+        >>> round(cw.binary_cross_entropy_with_logits([0.0], [1.0]).item(), 4)
+        0.6931
+    """
+    # True is a factor of 1 that widens no dtype.
+    factors = [True if factor is None else factor for factor in (weight, pos_weight)]
     return run(
-        _paired,
-        input,
-        target,
-        *(True if x is None else x for x in (weight, pos_weight)),
-        name="binary_cross_entropy_with_logits",
-        cost=_binary,
-        reduction=reduction,
+        composed.binary_cross_entropy_with_logits, input, target, *factors, reduction=reduction
     )
-
-
-def _squared(x: Node, target: Node) -> Any:
-    return (abs(x - target) if x.dtype.is_complex or target.dtype.is_complex else x - target) ** 2
-
-
-def _absolute(x: Node, target: Node) -> Any:
-    return abs(x - target)
-
-
-def _huber(x: Node, target: Node, delta: float) -> Any:
-    near = abs(x - target) < delta
-    return where(near, where(near, x - target, 0) ** 2 / 2, (abs(x - target) - delta / 2) * delta)
-
-
-def _binary(x: Node, target: Node, weight: Node, pos_weight: Node) -> Any:
-    weight, pos_weight, target = (
-        broadcast_to(v, x.shape) for v in (weight, pos_weight, widened(floating(target)))
-    )
-    positive = times_mask(log_one_plus_exp(-x), pos_weight * target)
-    return times_mask(positive + times_mask(log_one_plus_exp(x), 1 - target), weight)
-
-
-def _paired(
-    x: Node,
-    target: Node,
-    *more: Node,
-    name: str,
-    cost: Callable[..., Node],
-    reduction: str,
-    **options: float,
-) -> Node:
-    if x.shape != target.shape:
-        raise ShapeError(
-            f"{name}: the input has shape {x.shape} and the target {target.shape}; "
-            "reshape one, since broadcasting would compare every pair"
-        )
-    return _reduced(cost(widened(floating(x)), target, *more, **options), reduction)
-
-
-def _reduced(losses: Node, reduction: str) -> Node:
-    if reduction not in ("mean", "sum", "none"):
-        raise ArgumentError(f'reduction must be "mean", "sum" or "none"; got {reduction!r}')
-    if reduction == "none":
-        return losses
-    kind = statistics.mean if reduction == "mean" else statistics.total
-    return statistics.reduction(losses, kind=kind, axes=tuple(range(losses.ndim)), keepdims=False)

@@ -1,44 +1,71 @@
 """Batch, layer and group normalisation."""
 
-import math
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from cudnnwrap.base.arguments import Ints, integer, integers, number
 from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError
-from cudnnwrap.graph.composed.basic import real_floating
-from cudnnwrap.graph.derivatives import with_derivative
-from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.layout import reshape
-from cudnnwrap.graph.ops.slicing import first_along
-from cudnnwrap.ir.expr.operand import where, widened
-from cudnnwrap.ir.formulas import normalization as formulas
+from cudnnwrap.graph.composed import normalization as composed
+from cudnnwrap.ir.formulas.normalization import running_moments
 from cudnnwrap.tensor import undo
 from cudnnwrap.tensor.functions.elementwise import clip
 from cudnnwrap.tensor.modes import modes
-from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of, filled, run, run_all
+from cudnnwrap.tensor.tensor import (
+    Tensor,
+    as_tensor,
+    context_of,
+    filled,
+    run,
+    run_all,
+)
 from cudnnwrap.tensor.variable import Variable, update
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 
 def batch_norm(
-    input: Any,
-    running_mean: Any,
-    running_var: Any,
-    weight: Any = None,
-    bias: Any = None,
+    input: ArrayLike,
+    running_mean: ArrayLike | None,
+    running_var: ArrayLike | None,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
     training: bool = False,
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Normalises each channel, which is axis 1.
+    """`(input - mean) / sqrt(variance + eps) * weight + bias`, with moments for each channel.
 
-    In training it uses the batch's statistics and moves the running ones, which are Variables
-    or None; otherwise it uses the running ones. Within `World.sync_batch_norm`, the batch is that
-    of all ranks.
+    Within `World.sync_batch_norm`, the batch in training is that of all ranks.
+
+    Args:
+        input: shape (N, C, ...).
+        running_mean: shape (C,). In training it is a Variable, which is updated, or None.
+        running_var: likewise; it follows the unbiased variance.
+        weight: shape (C,). None means ones.
+        bias: shape (C,). None means zeros.
+        training: whether to normalise by the batch's own mean and biased variance, over all axes
+            but C, rather than by the running ones.
+        momentum: the batch's share in an update: `running += momentum * (batch - running)`.
+        eps: added to the variance, so that the divisor is not 0.
+
+    Returns:
+        A tensor of the input's shape. Half types keep their dtype, but are computed in float32.
+
+    Example:
+        >>> mean, variance = cw.Variable([0.0]), cw.Variable([1.0])
+        >>> y = cw.batch_norm([[1.0], [3.0]], mean, variance, training=True, momentum=0.5, eps=0)
+        >>> y.tolist()
+        [[-1.0], [1.0]]
+        >>> mean.tolist(), variance.tolist()
+        ([1.0], [1.5])
     """
     context = context_of([input, running_mean, running_var, weight, bias])
-    x, running = as_tensor(input, context), [running_mean, running_var]
+    x = as_tensor(input, context)
+    running: list[Any] = [running_mean, running_var]
     eps, momentum = number(eps, "eps", least=0), number(momentum, "momentum", 0, 1)
     if x.ndim < 2:
         raise ShapeError(f"batch_norm takes shape (N, C, ...); got {x.shape}")
@@ -49,10 +76,10 @@ def batch_norm(
     if not training:
         if any(statistic is None for statistic in running):
             raise ArgumentError("batch_norm needs running_mean and running_var unless training")
-        return run(_with_given_moments, x, weight, bias, *running, eps=eps)
+        return run(composed.batch_norm, x, weight, bias, *running, eps=eps)
 
-    tracks = any(statistic is not None for statistic in running)
-    if tracks and not all(isinstance(statistic, Variable) for statistic in running):
+    has_running = any(statistic is not None for statistic in running)
+    if has_running and not all(isinstance(statistic, Variable) for statistic in running):
         raise ArgumentTypeError(
             "batch_norm in training writes to running_mean and running_var, "
             "so both must be Variables, or None"
@@ -67,146 +94,108 @@ def batch_norm(
             f"{x.shape}; use a larger batch, or eval() for inference"
         )
     else:
-        y, *moments = run_all(_with_own_moments, x, weight, bias, eps=eps)
+        y, *moments = run_all(composed.batch_norm_training, x, weight, bias, eps=eps)
         options = {"count": count}
-    if not tracks:
+    if not has_running:
         return y
-    earlier, may_overflow = undo.values(running), DataType.FLOAT16 in (x.dtype, modes.autocast)
-    formula = _finite_running_moments if may_overflow else formulas.running_moments
+    earlier = undo.values(running)
+    # float16 activations overflow easily. A trainer undoes such a step, but no trainer follows a
+    # forward pass under `no_grad`, so the running moments must protect themselves.
+    may_overflow = DataType.FLOAT16 in (x.dtype, modes.autocast)
+    formula = composed.finite_running_moments if may_overflow else running_moments
     update(formula, running, *moments, momentum=momentum, **options)
     return undo.note(y, earlier)
 
 
-def _finite_running_moments(*values: Any, **options: Any) -> list[Node]:
-    """For a forward pass that no trainer can take back, such as one under `no_grad`."""
-    mean, variance = formulas.running_moments(*values, **options)
-    fits = (abs(mean) < math.inf) & (variance < math.inf)
-    return [where(fits, new, old) for new, old in zip((mean, variance), values)]
-
-
 def _over_ranks(x: Tensor, weight: Tensor, bias: Tensor, count: int, eps: float) -> list[Tensor]:
-    """The result, and the whole batch's mean, variance and count."""
-    wide = run(_widened, x)  # once, so that its two cotangents cancel before they are rounded
-    mean, variance, total = modes.shared_batch.moments(*run_all(_moments, wide), count)
-    y = run(_with_given_moments, wide, weight, bias, mean, variance, eps=eps)
+    """Batch norm over all ranks: the result, and the whole batch's mean, variance and count."""
+    # Both uses of x share one cast, so that their cotangents cancel before they are rounded.
+    wide = run(composed.widened_input, x)
+    own_moments = run_all(composed.channel_moments, wide)
+    mean, variance, total = modes.shared_batch.moments(*own_moments, count)
+    y = run(composed.batch_norm, wide, weight, bias, mean, variance, eps=eps)
+    # The unbiased variance divides by the count less 1, which must not be 0.
     return [y.astype(x.dtype) if x.dtype.is_half else y, mean, variance, clip(total, 2, None)]
 
 
-def _widened(x: Node) -> Node:
-    return widened(real_floating(x, "normalisation"))
-
-
-def _moments(x: Node) -> list[Node]:
-    axes, count = (0, *range(2, x.ndim)), max(x.size // max(x.shape[1], 1), 1)
-    mean, _, variance = _own_moments(x, axes, count)
-    return [reshape(moment, (-1,)) for moment in (mean, variance)]
-
-
-def _own_moments(x: Node, axes: tuple[int, ...], count: int) -> tuple[Node, Node, Node]:
-    return formulas.moments(x, first_along(x, axes).detach() if x.size else 0, axes, count)
-
-
-def _per_channel(x: Node, *vectors: Node) -> list[Node]:
-    return [reshape(v.astype(x.dtype), (1, v.size, *[1] * (x.ndim - 2))) for v in vectors]
-
-
-def _with_given_moments(x: Node, *vectors: Node, eps: float) -> Node:
-    wide = widened(x := real_floating(x, "normalisation"))
-    weight, bias, mean, variance = _per_channel(wide, *vectors)
-    inverse = formulas.inverse_deviation(variance, eps)
-    result: Node = formulas.normalize(wide, mean, inverse, weight, bias).astype(x.dtype)
-    return result
-
-
-def _with_own_moments(x: Node, *vectors: Node, eps: float) -> tuple[Node, Node, Node]:
-    wide = widened(x := real_floating(x, "normalisation"))
-    y, mean, variance = _standardized(
-        wide, *_per_channel(wide, *vectors), axes=(0, *range(2, x.ndim)), eps=eps
-    )
-    return y.astype(x.dtype), reshape(mean, (-1,)), reshape(variance, (-1,))
-
-
-def _standardized(
-    x: Node, *affine: Node, axes: tuple[int, ...], eps: float
-) -> tuple[Node, Node, Node]:
-    """x by its own moments, and those. A weight and a bias must not vary along the axes."""
-    count, (weight, bias) = math.prod(x.shape[axis] for axis in axes), affine or (1, 0)
-    mean, remainder, variance = _own_moments(x, axes, count)
-    inverse = formulas.inverse_deviation(variance, eps)
-    # The mean's remainder moves all values alike, so it joins the bias and costs no more work.
-    offset = remainder * inverse
-
-    def gradients(g: Node) -> list[Node]:
-        weight_gradient, bias_gradient = formulas.affine_gradients(g, x, mean, inverse, axes)
-        weight_gradient = weight_gradient - offset * bias_gradient
-        totals = weight_gradient, bias_gradient - offset * weight_gradient
-        x_gradient = formulas.input_gradient(g, x, mean, inverse, weight, *totals, count)
-        return [x_gradient, weight_gradient, bias_gradient]
-
-    y = formulas.normalize(x, mean, inverse, weight, bias - offset * weight)
-    return with_derivative(y, [x, *affine], gradients), mean, variance
-
-
 def layer_norm(
-    input: Any, normalized_shape: Ints, weight: Any = None, bias: Any = None, eps: float = 1e-5
+    input: ArrayLike,
+    normalized_shape: Ints,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    eps: float = 1e-5,
 ) -> Tensor:
-    """Normalises over the last axes, which have `normalized_shape`, as do weight and bias."""
-    x, shape = (
-        as_tensor(input, context_of([input, weight, bias])),
-        integers(normalized_shape, "normalized_shape", 1),
-    )
+    """`(input - mean) / sqrt(variance + eps) * weight + bias`, with moments over the last axes.
+
+    Args:
+        input: shape `(..., *normalized_shape)`.
+        normalized_shape: the lengths of the last axes, over which the mean and the biased variance
+            are taken.
+        weight: of shape `normalized_shape`. None means ones.
+        bias: of shape `normalized_shape`. None means zeros.
+        eps: added to the variance, so that the divisor is not 0.
+
+    Returns:
+        A tensor of the input's shape. Half types keep their dtype, but are computed in float32.
+
+    Example:
+        >>> cw.layer_norm([[1.0, 3.0], [8.0, 0.0]], 2, eps=0).tolist()
+        [[-1.0, 1.0], [1.0, -1.0]]
+    """
+    x = as_tensor(input, context_of([input, weight, bias]))
+    shape = integers(normalized_shape, "normalized_shape", least=1)
     if not shape or x.shape[-len(shape) :] != shape:
         raise ShapeError(f"layer_norm: an input of shape {x.shape} does not end in {shape}")
     affine = _affine("layer_norm", x, shape, weight, bias)
-    return run(
-        _within_samples,
-        x,
-        *affine,
-        split=x.shape,
-        first=x.ndim - len(shape),
-        eps=number(eps, "eps", 0),
-    )
+    return run(composed.layer_norm, x, *affine, normalized_shape=shape, eps=number(eps, "eps", 0))
 
 
 def group_norm(
-    input: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
+    input: ArrayLike,
+    num_groups: int,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    eps: float = 1e-5,
 ) -> Tensor:
-    """Normalises each sample's groups of channels. Weight and bias have one value a channel."""
-    x, groups = (
-        as_tensor(input, context_of([input, weight, bias])),
-        integer(num_groups, "num_groups", 1),
-    )
+    """`(input - mean) / sqrt(variance + eps) * weight + bias`, over groups of channels.
+
+    Each group of each sample has its own mean and biased variance.
+
+    Args:
+        input: shape (N, C, ...).
+        num_groups: how many equal groups of neighbouring channels there are. It must divide C.
+        weight: shape (C,). None means ones.
+        bias: shape (C,). None means zeros.
+        eps: added to the variance, so that the divisor is not 0.
+
+    Returns:
+        A tensor of the input's shape. Half types keep their dtype, but are computed in float32.
+
+    Example:
+        >>> cw.group_norm([[1.0, 3.0, 8.0, 0.0]], 2, eps=0).tolist()
+        [[-1.0, 1.0, 1.0, -1.0]]
+    """
+    x = as_tensor(input, context_of([input, weight, bias]))
+    groups = integer(num_groups, "num_groups", least=1)
     if x.ndim < 2 or x.shape[1] % groups:
         raise ShapeError(f"group_norm: the channels of shape {x.shape} do not make {groups} groups")
-    affine = [
-        v.reshape(v.size, *[1] * (x.ndim - 2))
-        for v in _affine("group_norm", x, x.shape[1:2], weight, bias)
-    ]
-    split = (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:])
-    return run(_within_samples, x, *affine, split=split, first=2, eps=number(eps, "eps", 0))
-
-
-def _within_samples(
-    x: Node, weight: Node, bias: Node, *, split: Shape, first: int, eps: float
-) -> Any:
-    wide = widened(x := real_floating(x, "normalisation"))
-    y, _, _ = _standardized(reshape(wide, split), axes=tuple(range(first, len(split))), eps=eps)
-    return (reshape(y, x.shape) * weight.astype(wide.dtype) + bias.astype(wide.dtype)).astype(
-        x.dtype
-    )
+    affine = _affine("group_norm", x, x.shape[1:2], weight, bias)
+    return run(composed.group_norm, x, *affine, num_groups=groups, eps=number(eps, "eps", 0))
 
 
 def _affine(call: str, x: Tensor, shape: Shape, weight: Any, bias: Any) -> list[Tensor]:
-    """The weight and the bias, or ones and zeros."""
+    """The checked weight and bias, with ones and zeros for those that are None."""
     return [
-        filled(x._context, shape, int(name == "weight"), x.dtype)
+        filled(x._context, shape, default, x.dtype)
         if given is None
         else _of_shape(call, name, given, x, shape)
-        for name, given in (("weight", weight), ("bias", bias))
+        for name, given, default in (("weight", weight, 1), ("bias", bias, 0))
     ]
 
 
 def _of_shape(call: str, name: str, given: Any, x: Tensor, shape: Shape) -> Tensor:
-    if (tensor := as_tensor(given, x._context)).shape != shape:
+    """The argument `name` as a tensor, which must have `shape` to fit the input `x`."""
+    tensor = as_tensor(given, x._context)
+    if tensor.shape != shape:
         raise ShapeError(f"{call}: {name} has shape {tensor.shape}, for an input of {x.shape}")
     return tensor

@@ -1,152 +1,308 @@
-"""Pooling of (N, C, ...) or (C, ...), over one to three spatial dimensions."""
+"""Pooling, over one to three spatial axes."""
 
-import math
-from collections.abc import Callable
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from cudnnwrap.base.arguments import Ints, integer, integers, per_axis
-from cudnnwrap.base.enums import DataType
-from cudnnwrap.base.errors import ShapeError
-from cudnnwrap.graph.composed.basic import floating, real_floating
-from cudnnwrap.graph.composed.statistics import mean
-from cudnnwrap.graph.derivatives import with_derivative
-from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.elementwise import positions
-from cudnnwrap.graph.ops.gather import gather
-from cudnnwrap.graph.ops.layout import reshape
-from cudnnwrap.graph.ops.reduction import counting_type, drop_axes
-from cudnnwrap.graph.ops.windows import windows
-from cudnnwrap.ir.expr.operand import apply, where, widened
-from cudnnwrap.ir.formulas.pooling import Slide, first_maximum, unless_padding
-from cudnnwrap.tensor.tensor import Tensor, run
+from cudnnwrap.base.descriptors import Shape
+from cudnnwrap.graph.composed import pooling as composed
+from cudnnwrap.tensor.tensor import (
+    Tensor,
+    run,
+)
 
-Settings = tuple[tuple[int, int, int, int], ...]
-"""For each spatial axis: the window, the stride, the padding and the dilation."""
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 
-def _settings(
-    count: int, window: Ints, stride: Ints | None, padding: Ints, dilation: Ints
-) -> Settings:
-    given = (
-        ("kernel_size", window, 1),
-        ("stride", window if stride is None else stride, 1),
-        ("padding", padding, 0),
-        ("dilation", dilation, 1),
+def max_pool1d(
+    input: ArrayLike,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """The largest value of each 1-D window. Of equal values, the first gets the gradient.
+
+    Args:
+        input: shape (N, C, L), or (C, L) for one sample.
+        kernel_size: the window's length.
+        stride: the distance between windows. None means `kernel_size`.
+        padding: how far windows reach beyond both sides, at most half of `kernel_size`. The padding
+            counts as minus infinity.
+        dilation: the distance between a window's elements.
+        ceil_mode: whether a last window that reaches beyond the padded input counts too.
+
+    Returns:
+        Shape (N, C, L'), without N if the input has none. An axis of n elements becomes `(n + 2 *
+        padding - dilation * (kernel_size - 1) - 1) // stride + 1` long, or up to one more with
+        `ceil_mode`.
+    """
+    return _max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+def max_pool2d(
+    input: ArrayLike,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """The largest value of each 2-D window. Of equal values, the first gets the gradient.
+
+    `kernel_size`, `stride`, `padding` and `dilation` are each one number, or one for each of H, W.
+
+    Args:
+        input: shape (N, C, H, W), or (C, H, W) for one sample.
+        kernel_size: the window's length.
+        stride: the distance between windows. None means `kernel_size`.
+        padding: how far windows reach beyond both sides, at most half of `kernel_size`. The padding
+            counts as minus infinity.
+        dilation: the distance between a window's elements.
+        ceil_mode: whether a last window that reaches beyond the padded input counts too.
+
+    Returns:
+        Shape (N, C, H', W'), without N if the input has none. An axis of n elements becomes `(n + 2
+        * padding - dilation * (kernel_size - 1) - 1) // stride + 1` long, or up to one more with
+        `ceil_mode`.
+
+    Example:
+        >>> cw.max_pool2d(cw.arange(16).reshape(1, 4, 4), 2).tolist()
+        [[[5, 7], [13, 15]]]
+    """
+    return _max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+def max_pool3d(
+    input: ArrayLike,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """The largest value of each 3-D window. Of equal values, the first gets the gradient.
+
+    `kernel_size`, `stride`, `padding` and `dilation` are each one number, or one for each of D, H,
+    W.
+
+    Args:
+        input: shape (N, C, D, H, W), or (C, D, H, W) for one sample.
+        kernel_size: the window's length.
+        stride: the distance between windows. None means `kernel_size`.
+        padding: how far windows reach beyond both sides, at most half of `kernel_size`. The padding
+            counts as minus infinity.
+        dilation: the distance between a window's elements.
+        ceil_mode: whether a last window that reaches beyond the padded input counts too.
+
+    Returns:
+        Shape (N, C, D', H', W'), without N if the input has none. An axis of n elements becomes `(n
+        + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1` long, or up to one more
+        with `ceil_mode`.
+    """
+    return _max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+def avg_pool1d(
+    input: ArrayLike,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """The mean of each 1-D window. Integers give float32.
+
+    Args:
+        input: shape (N, C, L), or (C, L) for one sample.
+        kernel_size: the window's length.
+        stride: the distance between windows. None means `kernel_size`.
+        padding: how many zeros are added on both sides, at most half of `kernel_size`.
+        ceil_mode: whether a last window that reaches beyond the padded input counts too.
+        count_include_pad: whether the padding counts in a window's divisor.
+        divisor_override: if given, the divisor of every window's sum.
+
+    Returns:
+        Shape (N, C, L'), without N if the input has none. An axis of n elements becomes `(n + 2 *
+        padding - kernel_size) // stride + 1` long, or up to one more with `ceil_mode`.
+    """
+    return _avg_pool(
+        1, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
     )
-    return tuple(
-        zip(*(per_axis(integers(x, name, least), count, name) for name, x, least in given))
+
+
+def avg_pool2d(
+    input: ArrayLike,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """The mean of each 2-D window. Integers give float32.
+
+    `kernel_size`, `stride` and `padding` are each one number, or one for each of H, W.
+
+    Args:
+        input: shape (N, C, H, W), or (C, H, W) for one sample.
+        kernel_size: the window's length.
+        stride: the distance between windows. None means `kernel_size`.
+        padding: how many zeros are added on both sides, at most half of `kernel_size`.
+        ceil_mode: whether a last window that reaches beyond the padded input counts too.
+        count_include_pad: whether the padding counts in a window's divisor.
+        divisor_override: if given, the divisor of every window's sum.
+
+    Returns:
+        Shape (N, C, H', W'), without N if the input has none. An axis of n elements becomes `(n + 2
+        * padding - kernel_size) // stride + 1` long, or up to one more with `ceil_mode`.
+
+    Example:
+        >>> cw.avg_pool2d(cw.arange(16).reshape(1, 4, 4), 2).tolist()
+        [[[2.5, 4.5], [10.5, 12.5]]]
+    """
+    return _avg_pool(
+        2, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
     )
 
 
-def _functions(count: int) -> list[Callable[..., Tensor]]:
-    def max_pool(
-        input: Any,
-        kernel_size: Ints,
-        stride: Ints | None = None,
-        padding: Ints = 0,
-        dilation: Ints = 1,
-        ceil_mode: bool = False,
-    ) -> Tensor:
-        """The largest value of each window. Of equal values, the first gets the gradient."""
-        settings = _settings(count, kernel_size, stride, padding, dilation)
-        return run(_max_pool, input, settings=settings, ceil_mode=bool(ceil_mode))
+def avg_pool3d(
+    input: ArrayLike,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """The mean of each 3-D window. Integers give float32.
 
-    def avg_pool(
-        input: Any,
-        kernel_size: Ints,
-        stride: Ints | None = None,
-        padding: Ints = 0,
-        ceil_mode: bool = False,
-        count_include_pad: bool = True,
-        divisor_override: int | None = None,
-    ) -> Tensor:
-        """The mean of each window."""
-        settings = _settings(count, kernel_size, stride, padding, 1)
-        divisor = (
-            None if divisor_override is None else integer(divisor_override, "divisor_override", 1)
-        )
-        return run(
-            _average_pool,
-            input,
-            settings=settings,
-            ceil_mode=bool(ceil_mode),
-            count_padding=bool(count_include_pad),
-            divisor=divisor,
-        )
+    `kernel_size`, `stride` and `padding` are each one number, or one for each of D, H, W.
 
-    def adaptive_avg_pool(input: Any, output_size: Any) -> Tensor:
-        """Means over windows that give `output_size`, in which None keeps an axis as it is."""
-        given = tuple(output_size) if isinstance(output_size, (tuple, list)) else (output_size,)
-        sizes = tuple(None if n is None else integer(n, "output_size", least=1) for n in given)
-        return run(_adaptive_average, input, sizes=per_axis(sizes, count, "output_size"))
+    Args:
+        input: shape (N, C, D, H, W), or (C, D, H, W) for one sample.
+        kernel_size: the window's length.
+        stride: the distance between windows. None means `kernel_size`.
+        padding: how many zeros are added on both sides, at most half of `kernel_size`.
+        ceil_mode: whether a last window that reaches beyond the padded input counts too.
+        count_include_pad: whether the padding counts in a window's divisor.
+        divisor_override: if given, the divisor of every window's sum.
 
-    functions: list[Callable[..., Tensor]] = [max_pool, avg_pool, adaptive_avg_pool]
-    for function in functions:
-        function.__name__ = function.__qualname__ = f"{function.__name__}{count}d"
-    return functions
-
-
-max_pool1d, avg_pool1d, adaptive_avg_pool1d = _functions(1)
-max_pool2d, avg_pool2d, adaptive_avg_pool2d = _functions(2)
-max_pool3d, avg_pool3d, adaptive_avg_pool3d = _functions(3)
-
-
-def _extents(x: Node, count: int) -> tuple[int, ...]:
-    if x.ndim - count not in (1, 2) or not all(x.shape[-count:]):
-        axes = ", ".join("DHW"[-count:])
-        raise ShapeError(
-            f"{count}-D pooling takes shape (N, C, {axes}) or (C, {axes}); got {x.shape}"
-        )
-    return x.shape[-count:]
-
-
-def _slides(x: Node, settings: Settings, ceil_mode: bool) -> tuple[Slide, ...]:
-    return tuple(
-        Slide.over(n, *each, ceil_mode) for n, each in zip(_extents(x, len(settings)), settings)
+    Returns:
+        Shape (N, C, D', H', W'), without N if the input has none. An axis of n elements becomes `(n
+        + 2 * padding - kernel_size) // stride + 1` long, or up to one more with `ceil_mode`.
+    """
+    return _avg_pool(
+        3, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
     )
 
 
-def _max_pool(x: Node, *, settings: Settings, ceil_mode: bool) -> Node:
-    slides = _slides(x, settings, ceil_mode)
-    if x.dtype.is_inexact:
-        values = windows(real_floating(x, "max_pool"), slides, -math.inf)
-    else:
-        values = windows(x.astype(DataType.INT64), slides, -(1 << 63))
-    axes = tuple(range(x.ndim, values.ndim))
-    count = math.prod(slide.taps for slide in slides)
-    largest, taps = values.reduce("max", axes), positions(values.shape, axes, counting_type(count))
-    index = tuple(positions(values.shape, [axis], DataType.INT32) for axis in range(values.ndim))
-    on_input = unless_padding(slides, index, taps, count)
-    is_first = apply("equal", taps, first_maximum(values, largest, on_input, count, axes))
-    chosen = with_derivative(largest, [values], lambda g: [where(is_first, g, 0)])
-    return drop_axes(chosen, axes).astype(x.dtype)
+def adaptive_avg_pool1d(input: ArrayLike, output_size: int | Sequence[int | None] | None) -> Tensor:
+    """Means over 1-D windows that are chosen to give a result of a fixed size.
+
+    From n elements to m, window i is from `floor(i * n / m)` to below `ceil((i + 1) * n / m)`.
+
+    Args:
+        input: shape (N, C, L), or (C, L) for one sample.
+        output_size: the result's length. None leaves an axis as it is.
+
+    Returns:
+        Shape (N, C, L'), without N if the input has none.
+    """
+    return _adaptive_avg_pool(1, input, output_size)
 
 
-def _average_pool(
-    x: Node, *, settings: Settings, ceil_mode: bool, count_padding: bool, divisor: Any
-) -> Any:
-    slides, x = _slides(x, settings, ceil_mode), floating(x)
-    axes = tuple(range(x.ndim, x.ndim + len(slides)))
-    total = drop_axes(windows(widened(x), slides, 0).reduce("sum", axes), axes)
-    if divisor is None:
-        numbers = [positions(total.shape, [axis - len(slides)], DataType.INT32) for axis in axes]
-        divisor = math.prod(s.cells_inside(n, count_padding) for s, n in zip(slides, numbers))
-    return (total / divisor).astype(x.dtype)
+def adaptive_avg_pool2d(input: ArrayLike, output_size: int | Sequence[int | None] | None) -> Tensor:
+    """Means over 2-D windows that are chosen to give a result of a fixed size.
+
+    From n elements to m, window i is from `floor(i * n / m)` to below `ceil((i + 1) * n / m)`.
+
+    Args:
+        input: shape (N, C, H, W), or (C, H, W) for one sample.
+        output_size: the result's (H', W'), or one number for all. None leaves an axis as it is.
+
+    Returns:
+        Shape (N, C, H', W'), without N if the input has none.
+
+    Example:
+        >>> cw.adaptive_avg_pool2d(cw.ones((8, 64, 7, 5)), 1).shape
+        (8, 64, 1, 1)
+    """
+    return _adaptive_avg_pool(2, input, output_size)
 
 
-def _adaptive_average(x: Node, *, sizes: tuple[int | None, ...]) -> Any:
-    extents, dtype, x = _extents(x, len(sizes)), floating(x).dtype, widened(floating(x))
-    pairs = [(extent, size or extent) for extent, size in zip(extents, sizes)]
-    first = x.ndim - len(sizes)
-    if all(extent % size == 0 for extent, size in pairs):
-        split = reshape(x, x.shape[:first] + sum(((size, n // size) for n, size in pairs), ()))
-        axes = tuple(range(first + 1, split.ndim, 2))
-        return drop_axes(mean(split, axes), axes).astype(dtype)
-    for axis, (extent, size) in enumerate(pairs, first):
-        grid, ones = (size, -(-extent // size) + 1), (1,) * (x.ndim - axis - 1)
-        window, tap = (positions(grid, [n], DataType.INT64) for n in (0, 1))
-        start, end = window * extent // size, ((window + 1) * extent + size - 1) // size
-        values = gather(x, axis, [apply("minimum", start + tap, extent - 1)])
-        total = where(reshape(start + tap < end, grid + ones), values, 0).reduce("sum", (axis + 1,))
-        x = drop_axes(total / reshape(end - start, (size, 1, *ones)), (axis + 1,))
-    return x.astype(dtype)
+def adaptive_avg_pool3d(input: ArrayLike, output_size: int | Sequence[int | None] | None) -> Tensor:
+    """Means over 3-D windows that are chosen to give a result of a fixed size.
+
+    From n elements to m, window i is from `floor(i * n / m)` to below `ceil((i + 1) * n / m)`.
+
+    Args:
+        input: shape (N, C, D, H, W), or (C, D, H, W) for one sample.
+        output_size: the result's (D', H', W'), or one number for all. None leaves an axis as it is.
+
+    Returns:
+        Shape (N, C, D', H', W'), without N if the input has none.
+    """
+    return _adaptive_avg_pool(3, input, output_size)
+
+
+def _setting(value: Ints, spatial: int, name: str, least: int = 1) -> Shape:
+    """The checked setting, with one integer for each spatial axis."""
+    return per_axis(integers(value, name, least), spatial, name)
+
+
+def _max_pool(
+    spatial: int,
+    input: ArrayLike,
+    kernel_size: Ints,
+    stride: Ints | None,
+    padding: Ints,
+    dilation: Ints,
+    ceil_mode: bool,
+) -> Tensor:
+    window = _setting(kernel_size, spatial, "kernel_size")
+    return run(
+        composed.max_pool,
+        input,
+        kernel_size=window,
+        stride=window if stride is None else _setting(stride, spatial, "stride"),
+        padding=_setting(padding, spatial, "padding", least=0),
+        dilation=_setting(dilation, spatial, "dilation"),
+        ceil_mode=bool(ceil_mode),
+    )
+
+
+def _avg_pool(
+    spatial: int,
+    input: ArrayLike,
+    kernel_size: Ints,
+    stride: Ints | None,
+    padding: Ints,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor: int | None,
+) -> Tensor:
+    window = _setting(kernel_size, spatial, "kernel_size")
+    return run(
+        composed.avg_pool,
+        input,
+        kernel_size=window,
+        stride=window if stride is None else _setting(stride, spatial, "stride"),
+        padding=_setting(padding, spatial, "padding", least=0),
+        ceil_mode=bool(ceil_mode),
+        count_include_pad=bool(count_include_pad),
+        divisor_override=None if divisor is None else integer(divisor, "divisor_override", 1),
+    )
+
+
+def _adaptive_avg_pool(spatial: int, input: ArrayLike, output_size: Any) -> Tensor:
+    given = output_size if isinstance(output_size, (tuple, list)) else (output_size,)
+    sizes = tuple(None if n is None else integer(n, "output_size", least=1) for n in given)
+    return run(
+        composed.adaptive_avg_pool, input, output_size=per_axis(sizes, spatial, "output_size")
+    )

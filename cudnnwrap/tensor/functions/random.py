@@ -1,31 +1,50 @@
 """Random values. Each draw is a function of the seed, a counter and the element's index.
 
-Seed and counter are variables, so a jitted function draws afresh at each call, and both
-backends draw the same. The ranks of a job share that state, and each draws values of its own.
+Seed and counter are variables, so a jitted function draws afresh at each call, and all backends
+draw the same. The ranks of a job share that state, and each draws values of its own.
 """
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from cudnnwrap.base.arguments import Ints, converted, integer, integers, number
-from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ArgumentTypeError, StateError
-from cudnnwrap.graph.composed.basic import floating
+from cudnnwrap.graph.composed import random as composed
 from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.elementwise import positions
 from cudnnwrap.handler import Handler, current_handler
 from cudnnwrap.ir.formulas import random as formulas
 from cudnnwrap.runtime.ranks import current_ranks
 from cudnnwrap.tensor.context import TensorContext, context_for, current_context
+from cudnnwrap.tensor.functions.operands import to_tensor
+from cudnnwrap.tensor.impl import Function
 from cudnnwrap.tensor.modes import modes, setting
-from cudnnwrap.tensor.tensor import Tensor, as_scalar, as_tensor, context_of, run
+from cudnnwrap.tensor.tensor import (
+    Tensor,
+    as_scalar,
+    run,
+)
 from cudnnwrap.tensor.variable import Variable, update
 
-_DRAWS_OF_A_RANK = 1 << 44
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
+_DRAWS_PER_RANK = 1 << 44
+"""Each rank adds this times its number to the counter, so that no two ranks share a draw."""
+_WIDEST_SPAN = 1 << 48
+"""`randint` takes a remainder of 63 random bits, whose bias up to this span is below 2**-15."""
 
 
 def random_state(handler: Handler | None = None) -> dict[str, Variable]:
-    """The "seed" and the "counter" of a handler, by default the current one."""
+    """The variables that decide a handler's next random tensors. Assign to them to repeat draws.
+
+    Args:
+        handler: whose state. None means the current handler.
+
+    Returns:
+        The int64 variables "seed" and "counter". Each draw adds 1 to the counter.
+    """
     context = context_for(handler or current_handler())
     with context.lock, setting("tracer", None):
         if not context.random_state:
@@ -35,7 +54,18 @@ def random_state(handler: Handler | None = None) -> dict[str, Variable]:
 
 
 def seed(value: int) -> None:
-    """Restart the current handler's random values, initial weights included, from `value`."""
+    """Restarts the current handler's random values, initial weights included.
+
+    Args:
+        value: the seed, from 0 to below `2**63`.
+
+    Example:
+        >>> cw.seed(7)
+        >>> first = cw.uniform(3).tolist()
+        >>> cw.seed(7)
+        >>> cw.uniform(3).tolist() == first
+        True
+    """
     if modes.tracer is not None:
         raise StateError("seed() cannot be called while jit records; call it before")
     handler = current_handler()
@@ -46,78 +76,128 @@ def seed(value: int) -> None:
         variable.assign(start)
 
 
-def _draw(context: TensorContext, function: Any, *operands: Any, **options: Any) -> Tensor:
-    key, counter = random_state(context.handler).values()
-    rank = current_ranks().rank
-    with context.lock:
-        own = counter + rank * _DRAWS_OF_A_RANK if rank else counter
-        result = run(function, key.detach(), own.detach(), *operands, **options)
-        if result.is_symbolic:
-            raise StateError("a graph of placeholders cannot draw afresh at each call; use cw.jit")
-        update(_next, [counter])
-    return result
-
-
-def _next(counter: Node) -> Any:
-    return counter + 1
-
-
-def _indices(shape: Shape) -> Node:
-    return positions(shape, range(len(shape)), DataType.INT64)
-
-
-def _values(key: Node, counter: Node, *, formula: Any, shape: Shape, dtype: DataType) -> Any:
-    return formula(key, counter, _indices(shape), dtype)
-
-
-def _sample(formula: Any, shape: Ints, dtype: Any) -> Tensor:
-    if not (dtype := DataType.of(dtype)).is_float:
-        raise ArgumentTypeError(f"{formula.__name__} draws floating-point values; got {dtype}")
-    shape = integers(shape, "shape", least=0)
-    return _draw(current_context(), _values, formula=formula, shape=shape, dtype=dtype)
-
-
 def uniform(
-    shape: Ints = (), low: float = 0.0, high: float = 1.0, dtype: Any = DataType.FLOAT32
+    shape: Ints = (),
+    low: float = 0.0,
+    high: float = 1.0,
+    dtype: DataType | DTypeLike = DataType.FLOAT32,
 ) -> Tensor:
-    """Values spread evenly from `low` to below `high`."""
+    """Uniformly distributed values, which are new at each call, jitted or not.
+
+    Args:
+        shape: one length, or one for each axis.
+        low: the least value.
+        high: the upper limit, which no value reaches unless it equals `low`.
+        dtype: a floating-point type.
+
+    Returns:
+        A tensor on the current handler.
+
+    Example:
+        >>> x = cw.uniform((2, 3), -1, 1)
+        >>> x.shape, bool((abs(x) <= 1).all())
+        ((2, 3), True)
+    """
     low, high = number(low, "low"), number(high, "high", least=low)
-    values = _sample(formulas.uniform, shape, dtype)
+    values = _floats(composed.uniform, shape, dtype)
     return values if (low, high) == (0, 1) else formulas.spread(values, low, high)
 
 
 def normal(
-    shape: Ints = (), mean: float = 0.0, std: float = 1.0, dtype: Any = DataType.FLOAT32
+    shape: Ints = (),
+    mean: float = 0.0,
+    std: float = 1.0,
+    dtype: DataType | DTypeLike = DataType.FLOAT32,
 ) -> Tensor:
-    """Fresh at each call, jitted or not. The shape comes first; `mean` and `std` are numbers."""
+    """Normally distributed values, which are new at each call, jitted or not.
+
+    Args:
+        shape: one length, or one for each axis. It comes first, unlike in NumPy.
+        mean: a number, not a tensor.
+        std: the standard deviation, also a number.
+        dtype: a floating-point type.
+
+    Returns:
+        A tensor on the current handler.
+
+    Example:
+        >>> round(cw.normal(10_000, mean=5, std=2).std().item())
+        2
+    """
     mean, std = number(mean, "mean"), number(std, "std", least=0)
-    values = _sample(formulas.normal, shape, dtype)
+    values = _floats(composed.normal, shape, dtype)
     return values if (mean, std) == (0, 1) else values * std + mean
 
 
 def randint(
-    low: int, high: int | None = None, shape: Ints = (), dtype: Any = DataType.INT64
+    low: int,
+    high: int | None = None,
+    shape: Ints = (),
+    dtype: DataType | DTypeLike = DataType.INT64,
 ) -> Tensor:
-    """Integers from `low` to below `high`, or from 0 to below `low`. They span at most 2**48."""
+    """Uniformly distributed integers, which are new at each call, jitted or not.
+
+    Args:
+        low: the least value. Without `high` it is the upper limit, and the least value is 0.
+        high: the upper limit, which no value reaches. It is at most `2**48` above `low`.
+        shape: one length, or one for each axis.
+        dtype: a type that holds the whole range.
+
+    Returns:
+        A tensor on the current handler.
+
+    Example:
+        >>> sorted(set(cw.randint(3, shape=100).tolist()))
+        [0, 1, 2]
+    """
     low, high = (0, low) if high is None else (low, high)
     low, context, dtype = integer(low, "low"), current_context(), DataType.of(dtype)
-    span = integer(high, "high", least=low + 1, below=low + (1 << 48) + 1) - low
-    converted([low, low + span - 1], dtype)
+    span = integer(high, "high", least=low + 1, below=low + _WIDEST_SPAN + 1) - low
+    converted([low, low + span - 1], dtype)  # raises if dtype cannot hold them
     numbers = [as_scalar(x, context, DataType.INT64) for x in (low, span)]
-    return _draw(context, _integers, *numbers, shape=integers(shape, "shape", least=0), dtype=dtype)
+    shape = integers(shape, "shape", least=0)
+    return _draw(context, composed.randint, *numbers, shape=shape, dtype=dtype)
 
 
-def _integers(
-    key: Node, counter: Node, low: Node, span: Node, *, shape: Shape, dtype: DataType
-) -> Any:
-    return (formulas.below(key, counter, _indices(shape), span) + low).astype(dtype)
+def dropout(input: ArrayLike, p: float = 0.5, training: bool = True) -> Tensor:
+    """Sets random elements to 0, and multiplies the others by `1 / (1 - p)`.
+
+    Args:
+        input: a tensor of any shape.
+        p: the probability that an element becomes 0.
+        training: if false, the input is returned as it is.
+
+    Returns:
+        A tensor of the input's shape.
+
+    Example:
+        >>> sorted(set(cw.dropout(cw.ones(100), 0.75).tolist()))
+        [0.0, 4.0]
+    """
+    x, p = to_tensor(input), number(p, "p", 0, 1)
+    return _draw(x._context, composed.dropout, x, p=p) if training and p else x
 
 
-def dropout(input: Any, p: float = 0.5, training: bool = True) -> Tensor:
-    """In training, zeroes each value with probability `p` and scales the rest by 1 / (1 - p)."""
-    x, p = as_tensor(input, context_of([input])), number(p, "p", 0, 1)
-    return _draw(x._context, _dropout, x, p=p) if training and p else x
+def _floats(function: Function, shape: Ints, dtype: Any) -> Tensor:
+    """One draw of `composed.uniform` or `composed.normal`."""
+    dtype = DataType.of(dtype)
+    if not dtype.is_float:
+        raise ArgumentTypeError(f"{function.__name__} draws floating-point values; got {dtype}")
+    return _draw(current_context(), function, shape=integers(shape, "shape", least=0), dtype=dtype)
 
 
-def _dropout(key: Node, counter: Node, x: Node, *, p: float) -> Node:
-    return formulas.masked(floating(x), formulas.kept(key, counter, _indices(x.shape), p), p)
+def _draw(context: TensorContext, function: Function, *operands: Any, **options: Any) -> Tensor:
+    """Runs `function(seed, draw, *operands, **options)`, and advances the counter."""
+    key, counter = random_state(context.handler).values()
+    rank = current_ranks().rank
+    with context.lock:
+        draw = counter + rank * _DRAWS_PER_RANK if rank else counter
+        result = run(function, key.detach(), draw.detach(), *operands, **options)
+        if result.is_symbolic:
+            raise StateError("a graph of placeholders cannot draw afresh at each call; use cw.jit")
+        update(_incremented, [counter])
+    return result
+
+
+def _incremented(counter: Node) -> Any:
+    return counter + 1

@@ -12,7 +12,12 @@ from cudnnwrap.tensor.tensor import Tensor, as_tensor
 
 
 class SharedBatch:
-    """Within this block, `batch_norm` in training takes its statistics from all ranks."""
+    """Within this block, `batch_norm` in training takes its statistics from all ranks.
+
+    Args:
+        all_gather: stacks a tensor of each rank; None if there is only one rank.
+        weight: the weight that the trainer will give to this rank's gradients.
+    """
 
     def __init__(self, all_gather: Callable[[Tensor], Tensor] | None, weight: Any) -> None:
         self._all_gather, self._weight = all_gather, weight
@@ -21,7 +26,8 @@ class SharedBatch:
     def __enter__(self) -> None:
         self._previous.append((modes.shared_batch, modes.transforming))
         if self._all_gather is not None:
-            # A jitted function that is called here has plans that know nothing of this block.
+            # `transforming` makes a jitted function run its Python, since its plans were traced
+            # without this block.
             modes.shared_batch, modes.transforming = self, True
 
     def __exit__(self, *error: object) -> None:
@@ -34,15 +40,18 @@ class SharedBatch:
         weight = weight.detach().reshape(()).astype(mean.dtype)
 
         def scaled_in_backward(x: Tensor, factor: Tensor) -> Tensor:
+            """`x` itself, whose cotangent is multiplied by `factor`."""
             return custom_op(lambda x: x, lambda g, y, x: where(weight > 0, g * factor, 0))(x)
 
-        # The trainer weights this rank's gradients later, but what goes to others needs it now.
         own = where(weight > 0, stack([mean, variance, full_like(mean, count)]), 0)
+        # The trainer multiplies this rank's gradients by `weight` later. A cotangent that goes to
+        # other ranks needs that factor now, and one that comes from them must not get it twice.
         gathered = scaled_in_backward(self._all_gather(scaled_in_backward(own, 1 / weight)), weight)
         means, variances, counts = gathered[:, 0], gathered[:, 1], gathered[:, 2].detach()
-        shares = counts / (total := counts.sum(0))
+        total = counts.sum(0)
+        shares = counts / total
         # Measured from the first rank's mean, so that equal means stay exactly equal.
         first = means[0].detach()
         mean = first + ((means - first) * shares).sum(0)
-        apart = where(counts > 0, means - mean, 0)
-        return mean, ((variances + apart * apart) * shares).sum(0), total
+        distances = where(counts > 0, means - mean, 0)
+        return mean, ((variances + distances * distances) * shares).sum(0), total

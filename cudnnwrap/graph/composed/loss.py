@@ -1,0 +1,173 @@
+"""Losses. They are computed, and returned, in float32 at least."""
+
+import math
+
+from cudnnwrap.base.descriptors import Shape
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentError, ShapeError
+from cudnnwrap.graph.composed import reduction as reductions
+from cudnnwrap.graph.composed import statistics
+from cudnnwrap.graph.composed.activation import log_one_plus_exp
+from cudnnwrap.graph.composed.basic import floating, on_axis, real_floating
+from cudnnwrap.graph.composed.softmax import log_probabilities
+from cudnnwrap.graph.node import Node
+from cudnnwrap.graph.ops.elementwise import CheckIndices, checked, positions
+from cudnnwrap.graph.ops.layout import reshape
+from cudnnwrap.graph.ops.reduction import broadcast_to, drop_axes
+from cudnnwrap.ir.expr.operand import apply, times_mask, where, widened
+
+
+def cross_entropy(
+    x: Node,
+    target: Node,
+    weight: Node | None = None,
+    *,
+    ignore_index: int,
+    reduction: str,
+    label_smoothing: float,
+) -> Node:
+    if target.dtype.is_float and target.shape == x.shape:
+        return _against_probabilities(x, target, weight, reduction, label_smoothing)
+    return _against_labels(
+        "cross_entropy", x, target, weight, ignore_index, reduction, label_smoothing
+    )
+
+
+def nll_loss(
+    x: Node, target: Node, weight: Node | None = None, *, ignore_index: int, reduction: str
+) -> Node:
+    return _against_labels("nll_loss", x, target, weight, ignore_index, reduction, 0.0)
+
+
+def _class_axis(shape: Shape) -> int:
+    """The axis C of (N, C, ...) or of (C,)."""
+    return 1 if len(shape) > 1 else 0
+
+
+def label_check(shape: Shape, ignore_index: int) -> CheckIndices:
+    """The check of the labels for scores of that shape."""
+    return CheckIndices(shape[_class_axis(shape)], are_labels=True, ignored=ignore_index)
+
+
+def _widened_scores(name: str, scores: Node, weight: Node | None) -> Node:
+    """The scores in float32 at least, after a check that `weight` has one value for each class."""
+    classes = scores.shape[_class_axis(scores.shape)]
+    if weight is not None and weight.shape != (classes,):
+        raise ShapeError(f"{name}: the weight must have shape ({classes},); got {weight.shape}")
+    return widened(real_floating(scores, name))
+
+
+def _class_costs(logarithms: Node, weight: Node | None) -> tuple[Node, Node | None]:
+    """The loss if each class were the true one, and the weights, shaped to broadcast with it."""
+    if weight is None:
+        return -logarithms, None
+    weight = on_axis(weight, _class_axis(logarithms.shape), logarithms.ndim)
+    return times_mask(-logarithms, weight), weight
+
+
+def _against_probabilities(
+    logits: Node, target: Node, weight: Node | None, reduction: str, smoothing: float
+) -> Node:
+    axis = _class_axis(logits.shape)
+    logits = _widened_scores("cross_entropy", logits, weight)
+    costs, _ = _class_costs(log_probabilities(logits, axis), weight)
+    if smoothing:
+        target = target * (1 - smoothing) + smoothing / logits.shape[axis]
+    masked = apply("equal", target, 0) & ~(costs < math.inf)  # 0 * inf counts as 0
+    losses = (where(masked, 0, costs) * target).reduce("sum", (axis,))
+    return _reduced(drop_axes(losses, (axis,)), reduction)
+
+
+def _against_labels(
+    name: str,
+    scores: Node,
+    target: Node,
+    weight: Node | None,
+    ignore_index: int,
+    reduction: str,
+    smoothing: float,
+) -> Node:
+    """`cross_entropy` or `nll_loss`, as `name` says, for integer labels."""
+    axis = _class_axis(scores.shape)
+    before, classes, after = scores.shape[:axis], scores.shape[axis], scores.shape[axis + 1 :]
+    if target.shape != before + after:
+        raise ShapeError(
+            f"{name}: scores of shape {scores.shape} do not fit a target of shape {target.shape}; "
+            "(N, C) scores take N labels"
+        )
+    scores = _widened_scores(name, scores, weight)
+
+    # The labels are counted before the softmax. The gradient needs the count, and in this order
+    # one kernel can compute both the loss and its gradient.
+    given = reshape(target, (*before, 1, *after))
+    labels = checked(given, label_check(scores.shape, ignore_index))
+    is_counted = apply("not_equal", given.astype(DataType.INT64), ignore_index)
+    divisor = _reduced(is_counted.astype(scores.dtype), "sum")
+
+    logarithms = log_probabilities(scores, axis) if name == "cross_entropy" else scores
+    costs, weight = _class_costs(logarithms, weight)
+    is_label = apply("equal", positions(scores.shape, [axis], DataType.INT64), labels)
+    # A logit of -inf has an infinite cost, so multiplying by a one-hot vector would give NaN.
+    losses = where(is_label, costs, 0).reduce("sum", (axis,))
+    if smoothing:
+        losses = losses * (1 - smoothing) + costs.reduce("sum", (axis,)) * (smoothing / classes)
+    # The check replaces a label that is out of range. Its error is raised once, so a later read
+    # of this loss must not find a plausible number.
+    losses = where(apply("equal", labels, given), losses, math.nan)
+    losses = reshape(where(is_counted, losses, 0), target.shape)
+    if reduction != "mean":
+        return _reduced(losses, reduction)
+    if weight is not None:
+        divisor = _reduced(where(is_label & is_counted, weight, 0).astype(losses.dtype), "sum")
+    mean: Node = _reduced(losses, "sum") / divisor
+    return mean
+
+
+def mse_loss(x: Node, target: Node, *, reduction: str) -> Node:
+    difference = _widened_prediction("mse_loss", x, target) - target
+    if difference.dtype.is_complex:
+        difference = abs(difference)
+    return _reduced(difference**2, reduction)
+
+
+def l1_loss(x: Node, target: Node, *, reduction: str) -> Node:
+    return _reduced(abs(_widened_prediction("l1_loss", x, target) - target), reduction)
+
+
+def huber_loss(x: Node, target: Node, *, reduction: str, delta: float) -> Node:
+    difference = _widened_prediction("huber_loss", x, target) - target
+    distance = abs(difference)
+    is_near = distance < delta
+    squared = where(is_near, difference, 0) ** 2 / 2  # the square of a far one might overflow
+    return _reduced(where(is_near, squared, (distance - delta / 2) * delta), reduction)
+
+
+def binary_cross_entropy_with_logits(
+    x: Node, target: Node, weight: Node, pos_weight: Node, *, reduction: str
+) -> Node:
+    x = _widened_prediction("binary_cross_entropy_with_logits", x, target)
+    weight, pos_weight, target = (
+        broadcast_to(each, x.shape) for each in (weight, pos_weight, widened(floating(target)))
+    )
+    positive = times_mask(log_one_plus_exp(-x), pos_weight * target)
+    negative = times_mask(log_one_plus_exp(x), 1 - target)
+    return _reduced(times_mask(positive + negative, weight), reduction)
+
+
+def _widened_prediction(name: str, x: Node, target: Node) -> Node:
+    """`x` in float32 at least, after a check that it has the target's shape."""
+    if x.shape != target.shape:
+        raise ShapeError(
+            f"{name}: the input has shape {x.shape} and the target {target.shape}; "
+            "reshape one, since broadcasting would compare every pair"
+        )
+    return widened(floating(x))
+
+
+def _reduced(losses: Node, reduction: str) -> Node:
+    if reduction not in ("mean", "sum", "none"):
+        raise ArgumentError(f'reduction must be "mean", "sum" or "none"; got {reduction!r}')
+    if reduction == "none":
+        return losses
+    reduce = statistics.mean if reduction == "mean" else reductions.sum
+    return reduce(losses, axes=tuple(range(losses.ndim)), keepdims=False)

@@ -1,0 +1,116 @@
+"""Batch, layer and group normalisation. Half types are computed in float32, and rounded once."""
+
+import math
+from typing import Any
+
+from cudnnwrap.base.descriptors import Shape
+from cudnnwrap.graph.composed.axes import Axes
+from cudnnwrap.graph.composed.basic import on_axis, real_floating
+from cudnnwrap.graph.derivatives import with_derivative
+from cudnnwrap.graph.node import Node
+from cudnnwrap.graph.ops.layout import reshape
+from cudnnwrap.graph.ops.slicing import first_along
+from cudnnwrap.ir.expr.operand import where, widened
+from cudnnwrap.ir.formulas import normalization as formulas
+
+
+def batch_norm(
+    x: Node, weight: Node, bias: Node, mean: Node, variance: Node, *, eps: float
+) -> Node:
+    """Normalises by given moments, as in inference. All operands but `x` have shape (C,)."""
+    x = real_floating(x, "normalisation")
+    wide = widened(x)
+    weight, bias, mean, variance = _per_channel(wide, weight, bias, mean, variance)
+    inverse = formulas.inverse_deviation(variance, eps)
+    y: Node = formulas.normalize(wide, mean, inverse, weight, bias)
+    return y.astype(x.dtype)
+
+
+def batch_norm_training(
+    x: Node, weight: Node, bias: Node, *, eps: float
+) -> tuple[Node, Node, Node]:
+    """Normalises by the batch's own mean and biased variance, and gives those too."""
+    x = real_floating(x, "normalisation")
+    wide = widened(x)
+    y, mean, variance = _standardized(
+        wide, *_per_channel(wide, weight, bias), axes=_all_but_channels(x), eps=eps
+    )
+    return y.astype(x.dtype), reshape(mean, (-1,)), reshape(variance, (-1,))
+
+
+def layer_norm(x: Node, weight: Node, bias: Node, *, normalized_shape: Shape, eps: float) -> Node:
+    first = x.ndim - len(normalized_shape)
+    return _within_samples(x, weight, bias, x.shape, first, eps)
+
+
+def group_norm(x: Node, weight: Node, bias: Node, *, num_groups: int, eps: float) -> Node:
+    grouped = (x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:])
+    return _within_samples(x, on_axis(weight, 1, x.ndim), on_axis(bias, 1, x.ndim), grouped, 2, eps)
+
+
+def widened_input(x: Node) -> Node:
+    """The input of a normalisation, in the type in which that is computed."""
+    return widened(real_floating(x, "normalisation"))
+
+
+def channel_moments(x: Node) -> tuple[Node, Node]:
+    """The mean and the biased variance of each channel. They are 0 for an empty batch."""
+    count = max(x.size // max(x.shape[1], 1), 1)
+    mean, _, variance = _moments(x, _all_but_channels(x), count)
+    return reshape(mean, (-1,)), reshape(variance, (-1,))
+
+
+def finite_running_moments(*values: Any, **options: Any) -> list[Node]:
+    """`formulas.running_moments`, but a channel whose moments overflowed keeps its old ones."""
+    mean, variance = formulas.running_moments(*values, **options)
+    is_finite = (abs(mean) < math.inf) & (variance < math.inf)
+    return [where(is_finite, new, old) for new, old in zip((mean, variance), values)]
+
+
+def _all_but_channels(x: Node) -> Axes:
+    return (0, *range(2, x.ndim))
+
+
+def _per_channel(x: Node, *vectors: Node) -> list[Node]:
+    """The vectors in the dtype of `x`, shaped to broadcast along its channels."""
+    return [reshape(v.astype(x.dtype), (1, v.size, *[1] * (x.ndim - 2))) for v in vectors]
+
+
+def _moments(x: Node, axes: Axes, count: int) -> tuple[Node, Node, Node]:
+    """`formulas.moments`, measured from the first element."""
+    return formulas.moments(x, first_along(x, axes).detach() if x.size else 0, axes, count)
+
+
+def _standardized(x: Node, *affine: Node, axes: Axes, eps: float) -> tuple[Node, Node, Node]:
+    """x normalised by its own mean and variance along `axes`, and those two.
+
+    `affine` is empty, or a weight and a bias that are constant along `axes`.
+    """
+    count = math.prod(x.shape[axis] for axis in axes)
+    weight, bias = affine or (1, 0)
+    mean, remainder, variance = _moments(x, axes, count)
+    inverse = formulas.inverse_deviation(variance, eps)
+    # The rounding error of the mean shifts all values alike, so it is corrected through the bias,
+    # at no cost for each element.
+    offset = remainder * inverse
+
+    def gradients(g: Node) -> list[Node]:
+        weight_gradient, bias_gradient = formulas.affine_gradients(g, x, mean, inverse, axes)
+        weight_gradient = weight_gradient - offset * bias_gradient
+        totals = weight_gradient, bias_gradient - offset * weight_gradient
+        x_gradient = formulas.input_gradient(g, x, mean, inverse, weight, *totals, count)
+        return [x_gradient, weight_gradient, bias_gradient]
+
+    y = formulas.normalize(x, mean, inverse, weight, bias - offset * weight)
+    return with_derivative(y, [x, *affine], gradients), mean, variance
+
+
+def _within_samples(
+    x: Node, weight: Node, bias: Node, shape: Shape, first: int, eps: float
+) -> Node:
+    """Views x as `shape`, and normalises over the axes from `first` on."""
+    x = real_floating(x, "normalisation")
+    wide = widened(x)
+    y, _, _ = _standardized(reshape(wide, shape), axes=tuple(range(first, len(shape))), eps=eps)
+    result: Node = reshape(y, x.shape) * weight.astype(wide.dtype) + bias.astype(wide.dtype)
+    return result.astype(x.dtype)

@@ -1,0 +1,106 @@
+"""Pooling of (N, C, ...) or (C, ...). Each setting has one value for each spatial axis."""
+
+import math
+
+from cudnnwrap.base.descriptors import Shape
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ShapeError
+from cudnnwrap.graph.composed.basic import floating, real_floating
+from cudnnwrap.graph.composed.statistics import mean
+from cudnnwrap.graph.derivatives import with_derivative
+from cudnnwrap.graph.node import Node
+from cudnnwrap.graph.ops.elementwise import positions
+from cudnnwrap.graph.ops.gather import gather
+from cudnnwrap.graph.ops.layout import reshape
+from cudnnwrap.graph.ops.reduction import counting_type, drop_axes
+from cudnnwrap.graph.ops.windows import windows
+from cudnnwrap.ir.expr.operand import apply, where, widened
+from cudnnwrap.ir.formulas.pooling import Slide, first_maximum, unless_padding
+
+_LEAST_INT64 = -(1 << 63)
+
+
+def max_pool(
+    x: Node, *, kernel_size: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
+) -> Node:
+    slides = _slides(x, kernel_size, stride, padding, dilation, ceil_mode)
+    if x.dtype.is_inexact:
+        values = windows(real_floating(x, "max_pool"), slides, -math.inf)
+    else:
+        values = windows(x.astype(DataType.INT64), slides, _LEAST_INT64)
+    axes = tuple(range(x.ndim, values.ndim))
+    count = math.prod(slide.taps for slide in slides)
+    largest, taps = values.reduce("max", axes), positions(values.shape, axes, counting_type(count))
+    # The gradient goes to each window's first maximum that is not padding.
+    index = tuple(positions(values.shape, [axis], DataType.INT32) for axis in range(values.ndim))
+    on_input = unless_padding(slides, index, taps, count)
+    is_first = apply("equal", taps, first_maximum(values, largest, on_input, count, axes))
+    chosen = with_derivative(largest, [values], lambda g: [where(is_first, g, 0)])
+    return drop_axes(chosen, axes).astype(x.dtype)
+
+
+def avg_pool(
+    x: Node,
+    *,
+    kernel_size: Shape,
+    stride: Shape,
+    padding: Shape,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor_override: int | None,
+) -> Node:
+    slides = _slides(x, kernel_size, stride, padding, (1,) * len(stride), ceil_mode)
+    x = floating(x)
+    axes = tuple(range(x.ndim, x.ndim + len(slides)))
+    total = drop_axes(windows(widened(x), slides, 0).reduce("sum", axes), axes)
+    divisor = divisor_override
+    if divisor is None:
+        numbers = [positions(total.shape, [axis - len(slides)], DataType.INT32) for axis in axes]
+        divisor = math.prod(s.cells_inside(n, count_include_pad) for s, n in zip(slides, numbers))
+    result: Node = total / divisor
+    return result.astype(x.dtype)
+
+
+def adaptive_avg_pool(x: Node, *, output_size: tuple[int | None, ...]) -> Node:
+    """None in `output_size` leaves an axis as it is."""
+    extents = _spatial_extents(x, len(output_size))
+    pairs = [(extent, size or extent) for extent, size in zip(extents, output_size)]
+    first, x = x.ndim - len(pairs), floating(x)
+    y = widened(x)
+    if all(extent % size == 0 for extent, size in pairs):
+        # The windows tile the input, so a reshape gives each an axis of its own.
+        split = reshape(y, x.shape[:first] + sum(((size, n // size) for n, size in pairs), ()))
+        y = mean(split, axes=tuple(range(first + 1, split.ndim, 2)), keepdims=False)
+    else:
+        for axis, (_, size) in enumerate(pairs, first):
+            y = _means_of_uneven_windows(y, axis, size)
+    return y.astype(x.dtype)
+
+
+def _means_of_uneven_windows(x: Node, axis: int, size: int) -> Node:
+    """Window i is from floor(i * extent / size) to below ceil((i + 1) * extent / size)."""
+    extent, trailing = x.shape[axis], (1,) * (x.ndim - axis - 1)
+    longest = -(-extent // size) + 1
+    window, tap = (positions((size, longest), [n], DataType.INT64) for n in (0, 1))
+    start, end = window * extent // size, ((window + 1) * extent + size - 1) // size
+    values = gather(x, axis, [apply("minimum", start + tap, extent - 1)])
+    inside = reshape(start + tap < end, (size, longest, *trailing))
+    total = where(inside, values, 0).reduce("sum", (axis + 1,))
+    return drop_axes(total / reshape(end - start, (size, 1, *trailing)), (axis + 1,))
+
+
+def _spatial_extents(x: Node, spatial: int) -> Shape:
+    if x.ndim - spatial not in (1, 2) or not all(x.shape[-spatial:]):
+        axes = ", ".join("DHW"[-spatial:])
+        raise ShapeError(
+            f"{spatial}-D pooling takes shape (N, C, {axes}) or (C, {axes}); got {x.shape}"
+        )
+    return x.shape[-spatial:]
+
+
+def _slides(
+    x: Node, kernel_size: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
+) -> tuple[Slide, ...]:
+    """The geometry of the windows along each spatial axis."""
+    axes = zip(_spatial_extents(x, len(stride)), kernel_size, stride, padding, dilation)
+    return tuple(Slide.over(*settings, ceil_mode) for settings in axes)

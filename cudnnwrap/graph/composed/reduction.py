@@ -1,0 +1,79 @@
+"""Sums, extremes and truth tests. In every reduction, `axes` are sorted and not negative."""
+
+import math
+
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentTypeError
+from cudnnwrap.graph.composed.axes import Axes
+from cudnnwrap.graph.node import Node
+from cudnnwrap.graph.ops import scan
+from cudnnwrap.graph.ops.elementwise import positions
+from cudnnwrap.graph.ops.layout import reshape
+from cudnnwrap.graph.ops.reduction import counting_type, drop_axes
+from cudnnwrap.ir.formulas.pooling import first_maximum
+
+
+def dropped_unless(keepdims: bool, result: Node, axes: Axes) -> Node:
+    """Drops the reduced axes, which have length 1, unless `keepdims` is true."""
+    return result if keepdims else drop_axes(result, axes)
+
+
+def reduced_count(x: Node, axes: Axes) -> int:
+    """How many elements go into each result."""
+    return math.prod(x.shape[axis] for axis in axes)
+
+
+def accumulating(x: Node) -> Node:
+    """Casts integers and bools to int64, in which they are added and multiplied."""
+    return x if x.dtype.is_inexact else x.astype(DataType.INT64)
+
+
+def ordered(x: Node) -> Node:
+    """`x` itself, after a check that its values can be compared."""
+    if x.dtype.is_complex:
+        raise ArgumentTypeError(f"{x.dtype} values have no order; take their abs or real first")
+    return x
+
+
+def sum(x: Node, *, axes: Axes, keepdims: bool) -> Node:
+    return dropped_unless(keepdims, accumulating(x).reduce("sum", axes), axes)
+
+
+def max(x: Node, *, axes: Axes, keepdims: bool) -> Node:
+    return dropped_unless(keepdims, ordered(x).reduce("max", axes), axes)
+
+
+def min(x: Node, *, axes: Axes, keepdims: bool) -> Node:
+    return dropped_unless(keepdims, ordered(x).reduce("min", axes), axes)
+
+
+def argmax(x: Node, *, axes: Axes, keepdims: bool) -> Node:
+    return dropped_unless(keepdims, _position_of("max", x, axes), axes)
+
+
+def argmin(x: Node, *, axes: Axes, keepdims: bool) -> Node:
+    return dropped_unless(keepdims, _position_of("min", x, axes), axes)
+
+
+def _position_of(extreme: str, x: Node, axes: Axes) -> Node:
+    """The row-major position along `axes` of the first "max" or "min"."""
+    count = reduced_count(x, axes)
+    numbers = positions(x.shape, axes, counting_type(count))
+    first: Node = first_maximum(x, ordered(x).reduce(extreme, axes), numbers, count, axes)
+    return first.astype(DataType.INT64)
+
+
+def any(x: Node, *, axes: Axes, keepdims: bool) -> Node:
+    return dropped_unless(keepdims, x.astype(DataType.BOOL).reduce("sum", axes), axes)
+
+
+def all(x: Node, *, axes: Axes, keepdims: bool) -> Node:
+    any_false = (~x.astype(DataType.BOOL)).reduce("sum", axes)
+    return dropped_unless(keepdims, ~any_false, axes)
+
+
+def cumsum(x: Node, *, axis: int | None) -> Node:
+    """With no axis, of the flattened values."""
+    if axis is None:
+        x, axis = reshape(x, (x.size,)), 0
+    return scan.cumsum(accumulating(x), axis)
