@@ -22,8 +22,8 @@ with cw.Handler() as h:
 
     x_buf, w_buf = h.buffer(images, x), h.buffer(filters, w)
     y_buf = h.allocate(forward.output.nbytes)
-    forward(x_buf, w_buf, y_buf)  # only enqueues
-    result = y_buf.read(forward.output)  # waits
+    forward(x_buf, w_buf, y_buf)  # enqueues the work, and returns at once
+    result = y_buf.read(forward.output)  # waits for the result
 
 expected = np.einsum("nchwrs,kcrs->nkhw", sliding_window_view(images, (3, 3), (2, 3)), filters)
 np.testing.assert_allclose(result, expected, atol=1e-3)

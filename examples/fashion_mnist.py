@@ -6,9 +6,9 @@ import cudnnwrap as cw
 import layers
 
 
-def convolution(before, after):
-    conv = layers.Conv2d(before, after, 3, padding=1, bias=False)
-    return layers.Sequential(conv, layers.BatchNorm2d(after), layers.ReLU())
+def convolution(in_channels, out_channels):
+    conv = layers.Conv2d(in_channels, out_channels, 3, padding=1, bias=False)
+    return layers.Sequential(conv, layers.BatchNorm2d(out_channels), layers.ReLU())
 
 
 def main(folder, epochs=10):

@@ -18,7 +18,7 @@ def networks():
         layers.ConvTranspose2d(16, 1, 4, stride=2, padding=1),
         layers.Tanh(),
     )
-    critic = layers.Sequential(  # no batch norm: the penalty is on each picture's own gradient
+    critic = layers.Sequential(  # no batch norm: the penalty is on each image's own gradient
         layers.Conv2d(1, 16, 4, stride=2, padding=1),
         layers.LeakyReLU(0.2),
         layers.Conv2d(16, 32, 4, stride=2, padding=1),
@@ -30,21 +30,21 @@ def networks():
 
 
 def gradient_penalty(critic, real, fake):
-    """How far the critic's slope is from 1, at points between real and fake pictures."""
+    """How far the norm of the critic's gradient is from 1, between real and fake images."""
     between = real + cw.uniform((len(real), 1, 1, 1)) * (fake - real)
-    slope = cw.grad(lambda x: critic(x).sum())(between)
-    return ((cw.sqrt((slope**2).sum(axis=(1, 2, 3)) + 1e-12) - 1) ** 2).mean()
+    gradient = cw.grad(lambda x: critic(x).sum())(between)
+    return ((cw.sqrt((gradient**2).sum(axis=(1, 2, 3)) + 1e-12) - 1) ** 2).mean()
 
 
 def main(steps=1500, batch_size=32, path="gan.png"):
-    pictures = cw.tensor(layers.data.sample()[0].images)
+    images = cw.tensor(layers.data.sample()[0].images)
     generator, critic = networks()
     generator_trainer = layers.Adam(generator.parameters(), lr=1e-3, betas=(0.5, 0.9))
     critic_trainer = layers.Adam(critic.parameters(), lr=2e-3, betas=(0.5, 0.9))
 
     @cw.jit
     def step():
-        real = pictures[cw.randint(len(pictures), shape=batch_size)] / 127.5 - 1
+        real = images[cw.randint(len(images), shape=batch_size)] / 127.5 - 1
         fake = generator(cw.normal((batch_size, NOISE)))
         distance = critic(real).mean() - critic(fake).mean()
         penalty = gradient_penalty(critic, real, fake)

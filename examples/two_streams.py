@@ -23,10 +23,10 @@ with cw.Handler() as h:
     start = copies.record()
     with h.use_stream(compute):
         for number, batch in enumerate(batches):
-            turn = number % 2
-            staging[turn].write(batch, x)  # waits until its last copy has left
-            inputs[turn].copy_from(staging[turn], stream=copies)  # waits for its last product
-            product(inputs[turn], w_buf, outputs[number])  # waits for that copy
+            slot = number % 2
+            staging[slot].write(batch, x)  # waits until its last copy has left
+            inputs[slot].copy_from(staging[slot], stream=copies)  # waits for its last product
+            product(inputs[slot], w_buf, outputs[number])  # waits for that copy
     seconds = start.elapsed(compute.record())
     results = [output.read(product.output) for output in outputs]
 

@@ -1,4 +1,4 @@
-"""The whole training step on each device, against the NumPy backend's plain float64."""
+"""The whole training step on each device, against plain calls in float64 on the CPU."""
 
 import functools
 

@@ -9,6 +9,7 @@ from torch.nn import functional
 import cudnnwrap as cw
 import layers
 from benchmarks.workloads import WORKLOADS
+from tests.both_ways import both_ways
 from tests.reference import sample
 from tests.steps import training_step
 
@@ -28,9 +29,9 @@ def twins(name):
     return ours, theirs
 
 
-@pytest.mark.parametrize("wrap", [lambda function: function, cw.jit], ids=["plain", "jitted"])
+@both_ways
 @pytest.mark.parametrize(("name", "scheduled"), [("cnn", False), ("vgg", False), ("tiny", True)])
-def test_five_adam_steps_in_float64(name, scheduled, wrap):
+def test_five_adam_steps_in_float64(name, scheduled, run):
     torch.manual_seed(0)
     ours, theirs = twins(name)
     settings = {"lr": 0.001, "weight_decay": 0.1 * scheduled}
@@ -41,7 +42,7 @@ def test_five_adam_steps_in_float64(name, scheduled, wrap):
         for kind, trainer in ((layers, our_trainer), (torch.optim.lr_scheduler, their_trainer))
         if scheduled
     ]
-    step = wrap(training_step(ours, our_trainer))
+    step = run(training_step(ours, our_trainer))
 
     for number in range(5):
         images, labels = sample((12, *WORKLOADS[name].shape), seed=number), np.arange(12) % 10

@@ -1,3 +1,5 @@
+"""What every layer has from `Layer`: names, state, freezing and errors."""
+
 import copy
 
 import numpy as np
@@ -5,6 +7,7 @@ import pytest
 
 import cudnnwrap as cw
 import layers
+from tests.both_ways import both_ways
 from tests.reference import sample
 
 pytestmark = pytest.mark.usefixtures("cpu")
@@ -16,7 +19,7 @@ def state_of(thing):
     return {name: x.numpy() for name, x in thing.state_dict().items()}
 
 
-def stepper(net, trainer):
+def jitted_step(net, trainer):
     return cw.jit(lambda: (cw.cross_entropy(net(IMAGES), LABELS).backward(), trainer.step()))
 
 
@@ -43,21 +46,12 @@ def test_names_sharing_and_casting():
     assert "blocks.0: Linear(2, 2)" in repr(net)
 
 
-def test_initial_weights_follow_the_seed_and_the_fan_in():
-    def weights(seed):
-        cw.seed(seed)
-        return layers.Conv2d(4, 64, 5).weight.numpy()
-
-    assert 0.099 < np.abs(weights(1)).max() <= 0.1
-    assert np.array_equal(weights(1), weights(1)) and not np.array_equal(weights(1), weights(2))
-
-
 def test_a_state_dict_keeps_its_values_and_loads_whole_or_not_at_all():
     net = layers.models.cnn((1, 8, 8), 3)
     kept, before, step = (
         net.state_dict(),
         state_of(net),
-        stepper(net, layers.Adam(net.parameters())),
+        jitted_step(net, layers.Adam(net.parameters())),
     )
     step()
     after = state_of(net)
@@ -70,7 +64,7 @@ def test_a_state_dict_keeps_its_values_and_loads_whole_or_not_at_all():
 
 def test_frozen_layers_stand_still():
     net = layers.models.cnn((1, 8, 8), 3)
-    step = stepper(net, layers.Adam(net.parameters(), weight_decay=0.1))
+    step = jitted_step(net, layers.Adam(net.parameters(), weight_decay=0.1))
     for frozen in (False, True, False):
         net[:4].freeze() if frozen else net.unfreeze()
         before = state_of(net)
@@ -89,7 +83,7 @@ def test_frozen_layers_stand_still():
 )
 def test_a_trainer_notices_replaced_parameters(replace):
     net = layers.models.cnn((1, 8, 8), 3)
-    step = stepper(net, layers.trainer(cw.TrainMode.ADAM, net.parameters(), lr=0.1))
+    step = jitted_step(net, layers.trainer(cw.TrainMode.ADAM, net.parameters(), lr=0.1))
     step()
     net[0] = layers.Sequential(net[0])[0]  # moved, not replaced
     step()
@@ -110,7 +104,7 @@ def test_a_trainer_notices_a_replacement_in_a_list():
 
 def test_training_only_the_head_is_no_mistake():
     net = layers.models.cnn((1, 8, 8), 3)
-    step, before = stepper(net, layers.Adam(net[-1].parameters())), net[0].weight.numpy()
+    step, before = jitted_step(net, layers.Adam(net[-1].parameters())), net[0].weight.numpy()
     for _ in range(3):
         step()
     np.testing.assert_array_equal(net[0].weight.numpy(), before)
@@ -135,34 +129,14 @@ def test_a_deep_copy_can_follow_its_original_under_jit():
     assert twin.blocks[0].weight is twin.blocks[1].weight
 
 
-def test_dropout_takes_inplace_and_leaves_its_input_alone():
-    x = cw.Variable([1.0])
-    assert (layers.Dropout(1.0, inplace=True)(x).item(), x.item()) == (0, 1)
-
-
-def test_running_statistics_are_never_half():
-    norm = layers.BatchNorm2d(1).astype("bfloat16")
-    assert (norm.weight.dtype.value, norm.running_var.dtype.value) == ("bfloat16", "float32")
-    assert norm(IMAGES.astype(cw.DataType.BFLOAT16)).dtype is cw.DataType.BFLOAT16
-
-
-def test_adam_counts_steps_for_each_parameter():
-    often, once = cw.Variable(0.0), cw.Variable(0.0)
-    trainer = layers.Adam([often, once], lr=0.1)
-    for loss in (lambda: often * 5, lambda: often * 5, lambda: often * 5 - once):
-        loss().backward()
-        trainer.step()
-    assert (often.item(), once.item()) == pytest.approx((-0.3, 0.1))
-
-
-def test_one_cycle_rises_falls_and_rests():
-    trainer = layers.Adam([cw.Variable(0.0)])
-    step, rates = cw.jit(layers.OneCycleLR(trainer, 1.0, epochs=2, steps_per_epoch=5).step), []
-    for _ in range(12):
-        rates.append(trainer.lr)
-        step()
-    assert rates[:3] == pytest.approx([0.04, 0.52, 1]) and rates[9:] == pytest.approx([4e-6] * 3)
-    assert rates[2:] == sorted(rates[2:], reverse=True)
+@both_ways
+def test_a_shape_error_names_the_layer(run):
+    x = sample((2, 3, 4, 4), np.float32)
+    inner = layers.Sequential(layers.Flatten(), layers.Linear(5, 2))
+    with pytest.raises(cw.ShapeError, match=r"^in layer 1\.1, Linear\(5, 2\): linear.*48"):
+        run(layers.Sequential(layers.ReLU(), inner))(x)
+    with pytest.raises(cw.ShapeError, match=r"^in Residual\(\): .*shortcut="):
+        run(layers.Residual(layers.AdaptiveAvgPool2d(1)))(x)
 
 
 @pytest.mark.parametrize(
@@ -172,10 +146,6 @@ def test_one_cycle_rises_falls_and_rests():
         (lambda: layers.Activation("relu"), "ActivationMode.RELU"),
         (lambda: layers.Conv2d(3, 4, 3, groups=2), "do not divide"),
         (lambda: layers.BatchNorm2d(2)(IMAGES), r"takes shape \(N, 2, H, W\)"),
-        (lambda: layers.Adam(layers.Linear(1, 1)), r"net.parameters\(\)"),
-        (lambda: layers.Adam([cw.Variable(1.0)], lr=float("nan")), "lr must be"),
-        (lambda: layers.Adam([cw.Variable(1.0)], betas=(0.9, 1)), "betas"),
-        (lambda: layers.OneCycleLR(layers.Adam([cw.Variable(1.0)]), 0.1), "total_steps"),
         (lambda: layers.Linear(1, 1).load_state_dict("run.safetensors"), "use layers.load"),
         (lambda: layers.models.cnn((28, 28)), r"\(C, H, W\)"),
         (lambda: layers.accuracy(cw.relu, None), "instance of Layer; got function"),

@@ -5,7 +5,7 @@ import pytest
 
 import cudnnwrap as cw
 import layers
-from tests.layers.trainers.test_trainers import both_ways
+from tests.both_ways import both_ways
 
 BFLOAT16, FLOAT16, FLOAT32 = cw.DataType.BFLOAT16, cw.DataType.FLOAT16, cw.DataType.FLOAT32
 
@@ -74,8 +74,8 @@ def test_the_copy_is_saved_and_other_types_load_too(cpu, tmp_path):
     assert first.train(1) == 1 and first.master() == pytest.approx(1 - 1e-4)
 
 
-@pytest.mark.parametrize("wrap", [lambda step: step, cw.jit], ids=["plain", "jit"])
-def test_the_loss_is_scaled_after_the_autocast_block_too(cpu, wrap):
+@both_ways
+def test_the_loss_is_scaled_after_the_autocast_block_too(cpu, run):
     w = cw.Variable(np.ones((1, 1), np.float32))
     trainer = layers.SGD([w], lr=1e8)
 
@@ -85,6 +85,16 @@ def test_the_loss_is_scaled_after_the_autocast_block_too(cpu, wrap):
         trainer.backward(loss)
         trainer.step()
 
-    wrap(step)(cw.ones((1, 1)))
+    run(step)(cw.ones((1, 1)))
     assert w.item() == pytest.approx(0, abs=1e-3)
     assert not (w * cw.ones(1, np.float16)).sum().gradient_passes(cw.DataType.FLOAT16)
+
+
+@both_ways
+def test_adam_stays_finite_on_tiny_and_zero_gradients(h, run):
+    w = cw.Variable(np.ones(1, np.float16))
+    step = run(layers.Adam([w]).step)
+    for gradient in (0.001, 0):
+        w.grad = [gradient]
+        step()
+    assert 0.99 < w.item() < 1

@@ -5,7 +5,8 @@ import pytest
 
 import cudnnwrap as cw
 import layers
-from tests.layers.trainers.test_trainers import both_ways, variable
+from tests.both_ways import both_ways
+from tests.layers.trainers.common import variable
 
 
 def phases(trainer, milestone, length):

@@ -5,7 +5,7 @@ import pytest
 
 import cudnnwrap as cw
 import layers
-from tests.layers.trainers.test_trainers import both_ways, plain
+from tests.both_ways import both_ways, plain
 from tests.reference import sample
 
 FLOAT16 = cw.DataType.FLOAT16
@@ -98,7 +98,7 @@ def test_the_function_batch_norm(cpu, run):
 
 
 def fitted(bright):
-    """A picture of 255 overflows in the first layer."""
+    """An image of 255 overflows in the first layer."""
     images = np.uint8([255] * bright + [0, 1] * 4)[:8].reshape(8, 1, 1, 1)
     data = layers.data.Dataset(images, np.arange(8) % 2, mean=0, std=1 / 255)
     net = layers.Sequential(layers.Flatten(), layers.Linear(1, 2), layers.BatchNorm1d(2))

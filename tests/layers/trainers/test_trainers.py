@@ -1,4 +1,4 @@
-"""Trainers and schedules. tests/parity compares their numbers with PyTorch's."""
+"""Trainers. tests/parity compares their numbers with PyTorch's."""
 
 import inspect
 import itertools
@@ -11,24 +11,10 @@ from PIL import Image
 
 import cudnnwrap as cw
 import layers
+from tests.both_ways import both_ways, plain
+from tests.layers.trainers.common import variable, warm_cosine
 from tests.reference import sample
-
-
-def plain(function):
-    return function
-
-
-both_ways = pytest.mark.parametrize("run", [plain, cw.jit], ids=["plain", "jitted"])
-
-
-def variable(*values, dtype=np.float32):
-    return cw.Variable(np.array(values, dtype))
-
-
-def warm_cosine(trainer):
-    phases = [layers.LinearLR(trainer, total_iters=2), layers.CosineAnnealingLR(trainer, 5)]
-    return layers.SequentialLR(trainer, phases, [2])
-
+from tests.steps import training_step
 
 SETUPS = {
     "SGD": ({"momentum": 0.9, "dampening": 0.1, "l1_decay": 0.1, "clip_value": 0.1}, warm_cosine),
@@ -92,35 +78,6 @@ def test_another_kinds_state_is_refused(cpu):
 
 
 @both_ways
-def test_settings_follow_changes_and_loads(cpu, run):
-    w = variable(1)
-    trainer = layers.SGD([w], lr=0.5)
-    step, saved = run(lambda: (trainer.backward(w * 0), trainer.step())), trainer.state_dict()
-    step()
-    trainer.param_groups[0]["weight_decay"] = 1
-    step()
-    assert w.item() == 0.5
-    trainer.load_state_dict(saved)
-    step()
-    assert (w.item(), trainer.param_groups[0]["weight_decay"]) == (0.5, 0)
-
-
-def test_groups_keep_their_ratio(cpu):
-    trainer = layers.SGD([{"params": [variable(1)]}, {"params": [variable(1)], "lr": 0.25}], lr=1)
-    for rate in (2, 0, 4):
-        trainer.lr = rate
-        assert [group["lr"] for group in trainer.param_groups] == [rate, rate / 4]
-
-
-def test_groups_and_rates_can_be_read_as_in_pytorch(cpu):
-    trainer = layers.SGD([{"params": [variable(1)]}, {"params": [variable(1)], "lr": 4}], lr=1)
-    (schedule := layers.StepLR(trainer, 1, 0.5)).step()
-    group = trainer.param_groups[1]
-    assert schedule.get_last_lr() == [0.5, 2] and dict(group)["lr"] == 2
-    assert "momentum" in group and "betas" not in group
-
-
-@both_ways
 def test_decay_and_its_penalties(cpu, run):
     w, frozen = variable(2, -4, 0), variable(9)
     trainer = layers.SGD([w, frozen], lr=1, weight_decay=0.5, l1_decay=0.25)
@@ -129,31 +86,6 @@ def test_decay_and_its_penalties(cpu, run):
     w.grad = [0, 0, 0]
     run(trainer.step)()
     assert (l1.item(), l2.item(), w.numpy().tolist()) == (1.5, 5, [0.75, -1.75, 0])
-
-
-@both_ways
-@pytest.mark.parametrize(
-    ("options", "expected"),
-    [
-        ({"clip_value": 3.5}, [3, -3.5]),
-        ({"clip_norm": 1}, [0.6, -0.8]),
-        ({"clip_norm": 9}, [3, -4]),
-    ],
-)
-def test_clipping(cpu, run, options, expected):
-    a, b = variable(0), variable(0)
-    a.grad, b.grad = [-3], [4]
-    run(layers.SGD([{"params": a}, {"params": b}], lr=1, **options).step)()
-    assert [a.item(), b.item()] == pytest.approx(expected)
-
-
-@both_ways
-def test_max_norm(cpu, run):
-    w, bias = variable([3, 4], [0.3, 0.4], [0, 0]), variable(7)
-    w.grad, bias.grad = np.zeros((3, 2)), [0]
-    run(layers.SGD([w, bias], project=layers.MaxNorm(1)).step)()
-    np.testing.assert_allclose(w.numpy(), [[0.6, 0.8], [0.3, 0.4], [0, 0]], rtol=1e-6)
-    assert bias.item() == 7
 
 
 @both_ways
@@ -175,69 +107,52 @@ def test_backward_reaches_only_its_own_parameters(cpu, run):
     assert own.grad.item() == 3 and other.grad is None
 
 
-@both_ways
-@pytest.mark.parametrize("dtype", [np.float16, np.float32])
-def test_loss_scaling_saves_small_gradients(h, run, dtype):
-    def learn(**options):
-        w = variable([1], dtype=dtype)
-        trainer = layers.SGD([w], lr=2.0**26, **options)
-
-        def step():
-            with cw.autocast(cw.DataType.FLOAT16 if dtype is np.float32 else None):
-                trainer.backward((w @ np.ones((1, 1), dtype)).astype(np.float32) * 2.0**-27)
-            trainer.step()
-
-        run(step)()
-        return w.item()
-
-    assert (learn(), learn(loss_scaling=False)) == (0.5, 1)
+def test_adam_counts_steps_for_each_parameter(cpu):
+    often, once = cw.Variable(0.0), cw.Variable(0.0)
+    trainer = layers.Adam([often, once], lr=0.1)
+    for loss in (lambda: often * 5, lambda: often * 5, lambda: often * 5 - once):
+        loss().backward()
+        trainer.step()
+    assert (often.item(), once.item()) == pytest.approx((-0.3, 0.1))
 
 
-@both_ways
-def test_scaled_and_plain_gradients_mix(cpu, run):
-    w = variable(8, dtype=np.float16)
-    trainer = layers.SGD([w], lr=1)
-    run(lambda: ((w * 1).backward(), trainer.backward(w * 0.5), (w * 0.25).backward()))()
-    assert w.grad.item() == 1.75
-    run(trainer.step)()
-    run(lambda: ((w * 1).backward(), trainer.step()))()
-    assert w.item() == 5.25
+def test_a_new_rate_takes_effect_without_a_new_plan(h):
+    weights = []
+    for run in (plain, cw.jit):
+        cw.seed(0)
+        net = layers.Linear(4, 3)
+        trainer = layers.Adam(net.parameters(), lr=0.01)
+        step, plans = run(training_step(net, trainer)), set()
+        for number in range(5):
+            trainer.lr = 0.01 if number < 2 else 0.3
+            step(sample((2, 4), np.float32, number), np.array([0, 2]))
+            plans.add(getattr(step, "plan", None))
+        weights.append(net.weight.numpy())
+        assert len(plans) == 1
+    np.testing.assert_allclose(*weights, atol=1e-6)
 
 
 @both_ways
-@pytest.mark.parametrize("batches", [1, 2])
-def test_an_overflow_skips_the_step(h, run, batches):
-    w = variable([4, 4], dtype=np.float16)
-    trainer = layers.AdamW([w], lr=0.5, accumulate=batches, project=lambda x: x - 1)
-    backward, step = run(lambda: trainer.backward((w * 3).sum())), run(trainer.step)
-    before = {name: x.numpy() for name, x in trainer.variables().items()}
-    backward(), step()
-    changed = {name for name, x in trainer.variables().items() if (x.numpy() != before[name]).any()}
-    assert changed == {"loss_scale.scale", "loss_scale.skipped"} and (w.numpy() == 4).all()
-    for _ in range(batches):
-        backward(), step()
-    assert w.numpy()[0] == pytest.approx([2.48] * 2, abs=0.002)
-    assert (trainer.loss_scale.scale.item(), trainer.loss_scale.skipped.item()) == (2**14, 1)
+@pytest.mark.parametrize("together", [False, True])
+def test_a_backward_onto_another_trainers_leftover_gradient_raises(h, run, together):
+    generator, critic = cw.Variable(2.0), cw.Variable(3.0)
+    forger, judge = layers.Adam([generator]), layers.Adam([critic])
 
+    def forge():
+        (generator * critic).backward()
+        forger.step()
 
-def test_the_loss_scale_grows(cpu):
-    w = variable(1)
-    trainer, scales = layers.SGD([w], loss_scaling=True), []
-    trainer.load_state_dict({"loss_scale.good_steps": 1998}, strict=False)
-    for _ in range(3):
-        trainer.backward(w * 1), trainer.step()
-        scales.append(trainer.loss_scale.scale.item())
-    assert scales == [2**15, 2**16, 2**16]
+    def criticise():
+        (critic * critic).backward()
 
-
-def test_a_warm_up_before_a_cosine_scales_every_group(cpu):
-    trainer = layers.SGD([{"params": variable(1)}, {"params": variable(1), "lr": 6}], lr=3)
-    schedule, rates = warm_cosine(trainer), []
-    for _ in range(8):
-        rates.append([group["lr"] for group in trainer.param_groups])
-        schedule.step()
-    expected = [1, 2, *(1.5 + 1.5 * np.cos(np.arange(6) * np.pi / 5))]
-    np.testing.assert_allclose(rates, np.outer(expected, [1, 2]), atol=1e-12)
+    with pytest.raises(cw.StateError, match=r"zero_grad\(\).*inputs="):
+        for part in [lambda: (forge(), criticise())] if together else [forge, criticise]:
+            run(part)()
+    if critic.grad is None:  # a failed trace leaves nothing behind
+        run(forge)()
+    judge.zero_grad()
+    run(criticise)()
+    assert critic.grad.item() == 6
 
 
 def stepped(trainer):
@@ -248,6 +163,9 @@ def stepped(trainer):
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
+        (lambda w, t: layers.Adam(layers.Linear(1, 1)), r"net.parameters\(\)"),
+        (lambda w, t: layers.Adam([cw.Variable(1.0)], lr=float("nan")), "lr must be"),
+        (lambda w, t: layers.Adam([cw.Variable(1.0)], betas=(0.9, 1)), "betas"),
         (lambda w, t: layers.SGD([w], nesterov=True), "needs a momentum"),
         (lambda w, t: layers.SGD([w], momentum=-1), "momentum must be"),
         (
@@ -267,12 +185,6 @@ def stepped(trainer):
         (lambda w, t: setattr(t.param_groups[0], "lr", 1), r"group\['lr'\]"),
         (lambda w, t: t.param_groups[0].__setitem__("amsgrad", True), "cannot change"),
         (lambda w, t: t.backward(w * 2), r"one real number.*\(2,\)"),
-        (lambda w, t: layers.StepLR(t, 0), "step_size"),
-        (lambda w, t: layers.LinearLR(t, 0), "start_factor"),
-        (lambda w, t: layers.CosineAnnealingLR(w, 5), "takes a trainer"),
-        (lambda w, t: layers.OneCycleLR(t, [1, 2], 5), "2 rates for 1 groups"),
-        (lambda w, t: layers.SequentialLR(t, [layers.LinearLR(t)], [3]), "milestones"),
-        (lambda w, t: layers.SequentialLR(t, [layers.LinearLR(layers.SGD([w]))], []), "this train"),
     ],
 )
 def test_mistakes_are_named(cpu, mistake, message):

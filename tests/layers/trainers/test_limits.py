@@ -1,11 +1,12 @@
-"""Norms and squares that would overflow or vanish, though the result fits."""
+"""Clipping and max-norm, also where squares would overflow or vanish though the result fits."""
 
 import numpy as np
 import pytest
 
 import cudnnwrap as cw
 import layers
-from tests.layers.trainers.test_trainers import both_ways
+from tests.both_ways import both_ways
+from tests.layers.trainers.common import variable
 
 BFLOAT16 = cw.DataType.BFLOAT16.dtype
 
@@ -57,3 +58,28 @@ def test_penalties_and_moments_of_huge_values(cpu):
     weight.assign(0).grad = [1e20]
     layers.Adam([weight], lr=0.5).step()
     assert weight.item() == pytest.approx(-0.5)
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"clip_value": 3.5}, [3, -3.5]),
+        ({"clip_norm": 1}, [0.6, -0.8]),
+        ({"clip_norm": 9}, [3, -4]),
+    ],
+)
+def test_clipping(cpu, run, options, expected):
+    a, b = variable(0), variable(0)
+    a.grad, b.grad = [-3], [4]
+    run(layers.SGD([{"params": a}, {"params": b}], lr=1, **options).step)()
+    assert [a.item(), b.item()] == pytest.approx(expected)
+
+
+@both_ways
+def test_max_norm(cpu, run):
+    w, bias = variable([3, 4], [0.3, 0.4], [0, 0]), variable(7)
+    w.grad, bias.grad = np.zeros((3, 2)), [0]
+    run(layers.SGD([w, bias], project=layers.MaxNorm(1)).step)()
+    np.testing.assert_allclose(w.numpy(), [[0.6, 0.8], [0.3, 0.4], [0, 0]], rtol=1e-6)
+    assert bias.item() == 7
