@@ -50,16 +50,16 @@ def test_failures_of_nccl_are_explained(fake_gpu):
             world.all_reduce(1.0)
 
 
-def test_each_local_rank_takes_its_card(monkeypatch):
-    def card(local_rank, cards):
+def test_each_local_rank_takes_its_gpu(monkeypatch):
+    def gpu_of(local_rank, gpus):
         monkeypatch.setattr(ranks, "_current", mock.Mock(local_rank=local_rank, local_size=4))
-        cu = SimpleNamespace(cuInit=lambda _: (0,), cuDeviceGetCount=lambda: (0, cards))
+        cu = SimpleNamespace(cuInit=lambda _: (0,), cuDeviceGetCount=lambda: (0, gpus))
         monkeypatch.setattr(driver, "import_driver", lambda: cu)
         return own_card()
 
-    assert [card(0, 4), card(3, 4), card(3, 1)] == [0, 3, 0]
+    assert [gpu_of(0, 4), gpu_of(3, 4), gpu_of(3, 1)] == [0, 3, 0]
     with pytest.raises(cw.DeviceError, match="4 ranks run on a machine with 2 cards"):
-        card(2, 2)
+        gpu_of(2, 2)
 
 
 def test_ranks_never_train_apart_unnoticed(monkeypatch):

@@ -71,7 +71,7 @@ class Report:
             if self.timings:
                 lines += ["", "## Timings", "", *HEADER, *self.timings]
             lines += ["", "## Parts", "", "| Part | Result | Seconds | Note |", "|---|---|---|---|"]
-            lines += [f"| {name} | {cells} |" for name, cells in self._parts.items()]
+            lines += [f"| {name} | {columns} |" for name, columns in self._parts.items()]
             for heading, blocks in (("Failures", self.failures), ("Output", self._outputs)):
                 if blocks:
                     lines += ["", f"## {heading}"]

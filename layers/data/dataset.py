@@ -154,8 +154,10 @@ class Dataset:
 
         Example:
             >>> data = layers.data.Dataset(np.zeros((5, 1, 2, 2), np.uint8), [0, 1, 2, 3, 4])
-            >>> [labels.tolist() for images, labels in data.batches(2)]
-            [[0, 1], [2, 3, 4]]
+            >>> for images, labels in data.batches(2):
+            ...     print(images.shape, labels)
+            (2, 1, 2, 2) [0 1]
+            (3, 1, 2, 2) [2 3 4]
         """
         count = self.batch_count(batch_size)
         skip = cw.arguments.integer(skip, "skip", least=0, below=count + 1)

@@ -104,11 +104,11 @@ def scan(
 def entries(folder: Path) -> list[os.DirEntry[str]]:
     """A folder's entries, sorted alike on every system, without hidden and system files."""
     with reading(folder), os.scandir(folder.absolute()) as found:
-        kept = [e for e in found if e.name[0] != "." and e.name.lower() not in _SYSTEM_FOLDERS]
-    for entry in kept:
+        listed = [e for e in found if e.name[0] != "." and e.name.lower() not in _SYSTEM_FOLDERS]
+    for entry in listed:
         if entry.is_symlink() and not os.path.exists(entry):
             raise DataError(f"{entry.path} is a link to {os.readlink(entry)}, which does not exist")
-    return sorted(kept, key=lambda entry: normalized_name(entry.name))
+    return sorted(listed, key=lambda entry: normalized_name(entry.name))
 
 
 def normalized_name(name: str) -> str:

@@ -1,36 +1,12 @@
 """Many threads and many handlers: right results, or an error."""
 
-import gc
-import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pytest
 
 import cudnnwrap as cw
 import layers
-from cudnnwrap.base.cache import Cache
-from cudnnwrap.base.gc_pause import collector_paused
 from tests.reference import sample
-
-THREADS = 8
-
-
-def together(function):
-    """`function(number)` in eight threads, which start at once and are switched often."""
-    start, interval = threading.Barrier(THREADS), sys.getswitchinterval()
-
-    def run(number):
-        start.wait()
-        return function(number)
-
-    sys.setswitchinterval(1e-6)
-    try:
-        with ThreadPoolExecutor(THREADS) as pool:
-            return list(pool.map(run, range(THREADS)))
-    finally:
-        sys.setswitchinterval(interval)
+from tests.reliability.threads import THREADS, together
 
 
 @pytest.fixture
@@ -99,25 +75,6 @@ def test_threads_share_a_plan(shared):
     total = cw.jit(lambda x: x.sum())
     sums = together(lambda number: {total(np.full(1 + n % 2, number)).item() for n in range(20)})
     assert sums == [{number, 2 * number} for number in range(THREADS)]
-
-
-def test_threads_share_a_cache():
-    cache, layouts = Cache(limit=8), [cw.TensorDescriptor((n,)) for n in range(1, 14)]
-
-    def look_up(number):
-        keys = layouts[number:] * 300
-        return all(cache.get(key.like(key.shape), lambda key=key: key) == key for key in keys)
-
-    assert all(together(look_up)) and len(cache.values()) <= 8
-
-
-def test_the_collector_pauses_until_the_last_thread_is_done():
-    first, second = collector_paused(), collector_paused()
-    first.__enter__(), second.__enter__()
-    first.__exit__(None, None, None)
-    paused = not gc.isenabled()
-    second.__exit__(None, None, None)
-    assert paused and gc.isenabled()
 
 
 def kernel_of(handler):
