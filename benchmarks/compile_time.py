@@ -15,7 +15,7 @@ def seconds(ops: int) -> float:
 
     with cw.Handler("cpu"):
         started = time.perf_counter()
-        cw.jit(cw.grad(chain))(np.ones((8, 8), np.float32))
+        cw.jit(cw.grad(chain))(cw.tensor(np.ones((8, 8), np.float32)))
         return time.perf_counter() - started
 
 

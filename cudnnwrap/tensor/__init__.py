@@ -1,1 +1,1 @@
-"""Floor 4: tensors and variables, functions of them, derivatives and `jit`."""
+"""Level 2: tensors and variables, functions of them, derivatives and `jit`."""

@@ -1,4 +1,4 @@
-"""What this thread's ops do at the moment: keep a tape, cast down, or only be recorded."""
+"""The modes of each thread: whether its ops keep a history, use half precision, or are traced."""
 
 import functools
 import threading
@@ -14,12 +14,14 @@ R = TypeVar("R")
 
 class _Modes(threading.local):
     shared_batch: Any = None
-    """Within `World.sync_batch_norm`."""
+    """Within `World.sync_batch_norm`, how batch norm shares its statistics between ranks."""
     gradients = True
+    """False within `no_grad`."""
     autocast: DataType | None = None
     tracer: Any = None
+    """The `Tracer`, while `jit` traces a function."""
     transforming = False
-    """Within the function that `grad` or one of its kin differentiates."""
+    """Whether a transform such as `grad` is calling its function."""
 
 
 modes = _Modes()
@@ -28,7 +30,7 @@ modes = _Modes()
 class setting:
     """Sets one of the modes for a block, or as a decorator for each call.
 
-    It is no generator, since `jit` would have to follow and guard the code of `contextlib`.
+    It avoids `contextlib`, whose code `jit` would have to observe and guard.
     """
 
     def __init__(self, name: str, value: object) -> None:
@@ -37,7 +39,8 @@ class setting:
 
     def __enter__(self) -> None:
         self._previous.append(getattr(modes, self._name))
-        modes.__dict__[self._name] = self._value  # no call, after which Ctrl-C could come
+        # Not `setattr`: Python checks for Ctrl-C after a call, and `__exit__` would then not run.
+        modes.__dict__[self._name] = self._value
 
     def __exit__(self, *error: object) -> None:
         modes.__dict__[self._name] = self._previous[-1]
@@ -49,7 +52,7 @@ class setting:
         @functools.wraps(function)
         def within(*args: P.args, **kwargs: P.kwargs) -> R:
             previous = getattr(modes, name)
-            try:  # not `with`, since Ctrl-C may come as `__exit__` starts
+            try:  # not `with`, since Ctrl-C can arrive at the start of `__exit__`
                 modes.__dict__[name] = value
                 return function(*args, **kwargs)
             finally:
@@ -59,14 +62,34 @@ class setting:
 
 
 def no_grad() -> setting:
-    """Within this block, ops keep nothing for a later `backward()`."""
+    """A `with` block or decorator within which ops keep no history for a later `backward()`.
+
+    It holds for this thread only. Transforms such as `grad` still work within it.
+
+    Example:
+        >>> w = cw.Variable(2.0)
+        >>> with cw.no_grad():
+        ...     y = w * w
+        >>> y.requires_grad
+        False
+    """
     return setting("gradients", False)
 
 
 def autocast(dtype: DataType | None = DataType.BFLOAT16) -> setting:
-    """Within this block, float32 convolutions and matrix products run in `dtype`.
+    """A `with` block or decorator within which float32 convolutions and products run in `dtype`.
 
-    Weights and their gradients stay float32, as do statistics and losses. None turns it off.
+    Their results have that type. Weights and their gradients stay float32, as do statistics and
+    losses. It holds for this thread only.
+
+    Args:
+        dtype: `DataType.BFLOAT16` or `DataType.FLOAT16`. None turns an outer block off.
+
+    Example:
+        >>> with cw.autocast():
+        ...     y = cw.ones((2, 3)) @ cw.ones((3, 2))
+        >>> print(y.dtype)
+        bfloat16
     """
     if dtype is not None and not DataType.require(dtype, "dtype").is_half:
         raise ArgumentError(f"autocast takes DataType.BFLOAT16, FLOAT16 or None; got {dtype!r}")
@@ -74,5 +97,5 @@ def autocast(dtype: DataType | None = DataType.BFLOAT16) -> setting:
 
 
 def autocast_dtype() -> DataType | None:
-    """The type of the `autocast` block that this thread is in, if any."""
+    """The type of the `autocast` block that this thread is in, or None outside of one."""
     return modes.autocast

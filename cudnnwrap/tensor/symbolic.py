@@ -1,7 +1,9 @@
 """Graphs by hand: ops on a placeholder run nothing until they are evaluated or compiled."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cudnnwrap.base.arguments import Ints, integers
 from cudnnwrap.base.descriptors import dense
@@ -20,9 +22,25 @@ from cudnnwrap.tensor.jit.tracer import Tracer
 from cudnnwrap.tensor.modes import modes, no_grad
 from cudnnwrap.tensor.tensor import Tensor, host_array, run
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
 
-def placeholder(shape: Ints, dtype: Any = DataType.FLOAT32, name: str | None = None) -> Tensor:
-    """Stands for a value that `evaluate` or a plan is given later."""
+
+def placeholder(
+    shape: Ints, dtype: DataType | DTypeLike = DataType.FLOAT32, name: str | None = None
+) -> Tensor:
+    """A tensor whose values are given later. Ops on it build a graph for `compile` or `evaluate`.
+
+    Args:
+        shape: the exact shape of the values.
+        dtype: their type. With floats or complex numbers, `gradients` can differentiate by it.
+        name: a label for plans and error messages.
+
+    Example:
+        >>> p = cw.placeholder((2, 3), name="p")
+        >>> p.sum(axis=0)
+        Tensor(symbolic, shape (3,), float32, cpu)
+    """
     descriptor = dense(integers(shape, "shape", least=0), DataType.of(dtype))
     tensor = Tensor._make(current_context(), descriptor, Deferred(None))
     tensor.name = name
@@ -32,9 +50,10 @@ def placeholder(shape: Ints, dtype: Any = DataType.FLOAT32, name: str | None = N
 
 
 def _recipe(tensor: Tensor) -> Recipe | None:
-    """What makes a tensor again.
+    """The op that computes `tensor`, or None if it is a placeholder, a variable or a constant.
 
-    A view of a variable and a value with a history are made again too, so that they follow it.
+    A view of a variable and a value with a history have one too, although they have been computed,
+    so that a plan sees later writes to the variable.
     """
     if isinstance(tensor._content, Deferred):
         return tensor._content.recipe
@@ -49,20 +68,22 @@ class SymbolicPlan(JitPlan):
 
     def __init__(self, outputs: Any) -> None:
         leaves: list[Any] = []
-        nesting = tree.flatten(outputs, leaves)
+        output_structure = tree.flatten(outputs, leaves)
         if not leaves or not all(isinstance(leaf, Tensor) for leaf in leaves):
             raise ArgumentTypeError("compile and evaluate take a tensor, or a list or dict of them")
         if modes.tracer is not None:
             raise StateError("compile and evaluate cannot be called while jit records")
         roots = [leaf._current() for leaf in leaves]
         graph = toposort(roots, lambda x: (_recipe(x) or (None, ()))[1])
-        # By their data, which a detached placeholder shares.
+        # Keyed by content, since a placeholder and its `detach()` share that.
         fed = {id(x._content): x for x in graph if x.is_symbolic and not _recipe(x)}
         self._placeholders = list(fed.values())
         constants = [x for x in graph if x._variable is None and not _recipe(x)]
-        self._readings = {reading for x in constants for reading in x._versions}
+        self._versions = {version for x in constants for version in x._versions}
+        """The values of variables that the plan's constants were computed from."""
 
         def build(*feeds: Tensor) -> Any:
+            """Apply the graph's ops again, for the tracer to see."""
             given = dict(zip(fed, feeds))
             values: dict[int, Tensor] = {}
             for x in graph:
@@ -74,13 +95,11 @@ class SymbolicPlan(JitPlan):
                         if options is None
                         else call(Tensor, x._context, function, inputs, options)[number]
                     )
+                elif x._variable is not None:
+                    values[id(x)] = x._variable._current()
                 else:
-                    values[id(x)] = (
-                        x._variable._current()
-                        if x._variable is not None
-                        else given.get(id(x._content), x)
-                    )
-            return tree.rebuild(nesting, (values[id(root)].detach() for root in roots))
+                    values[id(x)] = given.get(id(x._content), x)
+            return tree.rebuild(output_structure, (values[id(root)].detach() for root in roots))
 
         names = [x.name or f"placeholder {number}" for number, x in enumerate(self._placeholders)]
         structure = tree.flatten((tuple(self._placeholders), {}), [])
@@ -94,26 +113,32 @@ class SymbolicPlan(JitPlan):
         )
         super().__init__(roots[0]._context, self._trace)
 
-    def __call__(self, feeds: Mapping[Tensor, Any] | None = None) -> Any:
+    def __call__(self, feeds: Mapping[Tensor, ArrayLike] | None = None) -> Any:
+        """Run the plan. The results are nested like the outputs that were compiled.
+
+        Args:
+            feeds: for each placeholder, an array of its shape, or a tensor of its shape and type.
+        """
         feeds = {} if feeds is None else feeds
         if not isinstance(feeds, Mapping) or not all(
             isinstance(key, Tensor) and key.is_symbolic and not _recipe(key) for key in feeds
         ):
             raise ArgumentTypeError("a plan is called with a dict whose keys are placeholders")
-        for reading in self._readings:
-            if reading.outdated:
-                source = f"the variable {reading.name!r}" if reading.name else "a variable"
+        for version in self._versions:
+            if version.outdated:
+                source = f"the variable {version.name!r}" if version.name else "a variable"
                 raise StateError(
                     f"this plan holds a value with no history, computed from {source}, which has "
                     "changed since; use cw.jit to follow it, or that value's detach() to keep it"
                 )
         given = {id(key._content): value for key, value in feeds.items()}
         return self.call(
-            self._trace, [_fed(x, given.get(id(x._content))) for x in self._placeholders]
+            self._trace, [_checked_feed(x, given.get(id(x._content))) for x in self._placeholders]
         )
 
 
-def _fed(placeholder: Tensor, value: Any) -> Any:
+def _checked_feed(placeholder: Tensor, value: Any) -> Any:
+    """`value` as an array or tensor with the placeholder's shape, type and layout."""
     if value is None:
         raise ArgumentError(f"no value was given for {placeholder!r}")
     if not isinstance(value, Tensor):
@@ -126,13 +151,36 @@ def _fed(placeholder: Tensor, value: Any) -> Any:
 
 
 def compile(outputs: Any) -> SymbolicPlan:
-    """A plan for tensors that were computed from placeholders: `plan({p: array})`.
+    """Compile the graph behind tensors that were computed from placeholders.
 
-    It reads the variables in the graph anew at each call.
+    The plan reads the graph's variables again at each call. It cannot write to them; `jit` can.
+
+    Args:
+        outputs: a tensor, or nested tuples, lists and dicts of tensors.
+
+    Returns:
+        A `Plan` that is called with a dict from each placeholder to its value, and gives tensors
+        that are nested like `outputs`.
+
+    Example:
+        >>> p = cw.placeholder(2)
+        >>> plan = cw.compile(p * p)
+        >>> plan({p: [2, 3]}).tolist()
+        [4.0, 9.0]
     """
     return SymbolicPlan(outputs)
 
 
-def evaluate(outputs: Any, feeds: Mapping[Tensor, Any] | None = None) -> Any:
-    """Compile, and call once."""
+def evaluate(outputs: Any, feeds: Mapping[Tensor, ArrayLike] | None = None) -> Any:
+    """`compile(outputs)(feeds)`. It compiles at every call, so keep the plan for repeated use.
+
+    Args:
+        outputs: a tensor, or nested tuples, lists and dicts of tensors.
+        feeds: for each placeholder, an array of its shape, or a tensor of its shape and type.
+
+    Example:
+        >>> p = cw.placeholder(2)
+        >>> cw.evaluate(p.sum(), {p: [2, 3]}).item()
+        5.0
+    """
     return SymbolicPlan(outputs)(feeds)

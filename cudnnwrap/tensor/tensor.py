@@ -1,7 +1,12 @@
-"""Tensor, and the making of one from whatever a user passes."""
+"""`Tensor`, and `run` and `elementwise`, which apply an op to whatever a user passes.
+
+They share a file since each needs the other. Most of the methods are in `methods` and `export`.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,7 +14,7 @@ from cudnnwrap.base.arguments import converted
 from cudnnwrap.base.cache import Cache
 from cudnnwrap.base.descriptors import Array, Shape, dense
 from cudnnwrap.base.enums import DataType
-from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from cudnnwrap.base.errors import ArgumentTypeError, ShapeError, StateError
 from cudnnwrap.graph.composed import basic, linear
 from cudnnwrap.graph.ops import layout
 from cudnnwrap.graph.ops.reduction import broadcast_to
@@ -25,210 +30,204 @@ from cudnnwrap.ir.expr.promotion import (
     plain,
 )
 from cudnnwrap.ir.expr.table import TABLE
-from cudnnwrap.runtime.dlpack import CUDA
-from cudnnwrap.runtime.exchange import ExportedArray
 from cudnnwrap.tensor.autograd import tape
 from cudnnwrap.tensor.context import Storage, TensorContext, current_context
+from cudnnwrap.tensor.export import ExportMethods
 from cudnnwrap.tensor.impl import Function, Options, Stored, call, check_context
 from cudnnwrap.tensor.methods import ArrayMethods
 from cudnnwrap.tensor.modes import modes, no_grad
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
 
-class Tensor(ArrayMethods["Tensor"], Operand):
-    """An array on a device that never changes. Make one with `cw.tensor`."""
+
+class Tensor(ArrayMethods["Tensor"], ExportMethods, Operand):
+    """An array on a device that never changes. Make one with `cw.tensor`, or get it from an op.
+
+    Operators and indexing work as in NumPy, and broadcast. The other operand may be a tensor, a
+    NumPy array, a list or a number. A tensor that was computed from a `Variable` has a history,
+    through which `backward()` finds the gradient.
+
+    Attributes:
+        dtype: the type of its elements, a `DataType`.
+        name: a label for its repr, for plans and for error messages, or None.
+
+    Example:
+        >>> x = cw.tensor([[1.0, 2.0], [3.0, 4.0]])
+        >>> (x @ x.T + 1)[0]
+        Tensor([ 6., 12.], float32, cpu)
+    """
 
     __slots__ = ()
 
     def __init__(self, *arguments: object) -> None:
         raise ArgumentTypeError("make a tensor with cw.tensor(array), or a cw.Variable(array)")
 
-    def _current(self) -> "Tensor":
-        """The value as it is now, which for a plain tensor is itself."""
+    def _current(self) -> Tensor:
+        """A tensor with the present value: itself, unless it is a `Variable`."""
         return self
 
-    def _run(self, function: Function, *operands: Any, **options: Any) -> "Tensor":
+    def _copied(self) -> Tensor:
+        """The same values in new, dense memory, with no history."""
+        return run(layout.copy, self.detach())
+
+    def _run(self, function: Function, *operands: Any, **options: Any) -> Tensor:
         return run(function, self, *operands, **options)
 
     @property
     def handler(self) -> Handler:
-        """The handler whose memory holds it."""
+        """The handler whose memory holds it. Tensors of two handlers cannot be mixed."""
         return self._context.handler
 
     @property
-    def requires_grad(self) -> bool:
-        """Whether derivatives can flow back through it."""
-        return self._grad_edge is not None
-
-    @property
-    def data(self) -> "Tensor":
-        """`detach()`, as PyTorch also calls it. Setting a variable's is `assign`."""
+    def data(self) -> Tensor:
+        """`detach()`, under its other name in PyTorch. Setting it on a variable is `assign`."""
         return self.detach()
 
     @data.setter
-    def data(self, value: Any) -> None:
+    def data(self, value: ArrayLike) -> None:
         self[...] = value
 
-    def numpy(self) -> Array:
-        """A copy of the values. Waits for the device."""
-        return self._current()._read()
-
-    def item(self) -> Any:
-        """The one value, as a Python number."""
-        if self.size != 1:
-            raise ShapeError(f"a tensor of shape {self.shape} is not one number; reduce it first")
-        value = self.numpy().reshape(())
-        return float(value) if self.dtype.is_float else value.item()
-
-    def tolist(self) -> Any:
-        """The values, as nested lists of Python numbers."""
-        return self.numpy().astype(self.dtype.widened.dtype, copy=False).tolist()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        if copy is False:
-            raise ArgumentError("a tensor cannot become a NumPy array without a copy")
-        if self.requires_grad and modes.gradients:
-            raise ArgumentTypeError(
-                "NumPy was given a tensor that needs a gradient, and would cut it off; use cw's "
-                "function in place of NumPy's, such as cw.concatenate for np.concatenate, or "
-                "pass tensor.numpy() if no gradient is wanted"
-            )
-        array = np.asarray(self.numpy(), dtype)
-        array.flags.writeable = bool(copy)  # a write would not reach the tensor
-        return array
-
-    def __copy__(self) -> "Tensor":
+    def __copy__(self) -> Tensor:
         return self.detach()
 
-    def __deepcopy__(self, memo: object) -> "Tensor":
+    def __deepcopy__(self, memo: object) -> Tensor:
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _on_current_handler, (self.numpy(),)
-
-    def _view(self) -> ExportedArray:
-        """For other libraries. What cannot be lent as it lies moves to new memory first."""
-        self._check_readable()
-        assert isinstance(self._content, Stored)
-        layout_is_odd = self._descriptor.origin or 0 in self._descriptor.strides
-        if self._content.storage.number is not None or layout_is_odd:
-            own = run(layout.copy, self.detach())
-            self._content, self._descriptor = own._content, own._descriptor
-        else:
-            self._content.storage.stop_borrowing(self.handler)
-        return self._buffer().view(self._descriptor)
-
-    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
-        """Shares the memory: the one way to change a tensor, which the consumer should not."""
-        return (run(layout.copy, self) if copy else self)._view().__dlpack__(**options)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return self._context.flag.runtime.memory.device
-
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
-        if self.__dlpack_device__()[0] != CUDA:
-            raise AttributeError("a tensor on the CPU has no __cuda_array_interface__")
-        return self._view().__cuda_array_interface__
-
-    def __bool__(self) -> bool:
-        return bool(self.item())
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __complex__(self) -> complex:
-        return complex(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
 
     def __len__(self) -> int:
         if not self.shape:
             raise ArgumentTypeError("a tensor with no dimensions has no length")
         return self.shape[0]
 
-    def __iter__(self) -> Iterator["Tensor"]:
+    def __iter__(self) -> Iterator[Tensor]:
         return (self[row] for row in range(len(self)))
 
     def __contains__(self, value: Any) -> bool:
         return bool(elementwise("equal", self, value).any())
 
-    def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else str(self)
-
-    def __repr__(self) -> str:
-        title, value = type(self).__name__, self._current()
-        facts = f"{self.dtype}, {self.handler.device}" + (
-            f", name={self.name!r}" if self.name else ""
-        )
-        if modes.tracer is not None or not isinstance(value._content, Stored):
-            state = "symbolic" if self.is_symbolic else "recorded"
-            return f"{title}({state}, shape {self.shape}, {facts})"
-        values = self.numpy().astype(self.dtype.widened.dtype)
-        shape = (
-            "" if 0 < self.size <= np.get_printoptions()["threshold"] else f"shape {self.shape}, "
-        )
-        text = np.array2string(values, separator=", ", prefix=title + "(")
-        return f"{title}({text}, {shape}{facts})"
-
-    def _apply(self, name: str, *operands: Any) -> "Tensor":
+    def _apply(self, name: str, *operands: Any) -> Tensor:
         return elementwise(name, *operands)
 
-    def __eq__(self, other: object) -> "Tensor":  # type: ignore[override]
+    if TYPE_CHECKING:  # `Operand` implements these, but cannot name their result
+
+        def __add__(self, other: ArrayLike, /) -> Tensor: ...
+        def __radd__(self, other: ArrayLike, /) -> Tensor: ...
+        def __sub__(self, other: ArrayLike, /) -> Tensor: ...
+        def __rsub__(self, other: ArrayLike, /) -> Tensor: ...
+        def __mul__(self, other: ArrayLike, /) -> Tensor: ...
+        def __rmul__(self, other: ArrayLike, /) -> Tensor: ...
+        def __truediv__(self, other: ArrayLike, /) -> Tensor: ...
+        def __rtruediv__(self, other: ArrayLike, /) -> Tensor: ...
+        def __floordiv__(self, other: ArrayLike, /) -> Tensor: ...
+        def __rfloordiv__(self, other: ArrayLike, /) -> Tensor: ...
+        def __mod__(self, other: ArrayLike, /) -> Tensor: ...
+        def __rmod__(self, other: ArrayLike, /) -> Tensor: ...
+        def __pow__(self, other: ArrayLike, /) -> Tensor: ...
+        def __rpow__(self, other: ArrayLike, /) -> Tensor: ...
+        def __and__(self, other: ArrayLike, /) -> Tensor: ...
+        def __rand__(self, other: ArrayLike, /) -> Tensor: ...
+        def __or__(self, other: ArrayLike, /) -> Tensor: ...
+        def __ror__(self, other: ArrayLike, /) -> Tensor: ...
+        def __xor__(self, other: ArrayLike, /) -> Tensor: ...
+        def __rxor__(self, other: ArrayLike, /) -> Tensor: ...
+        def __lshift__(self, other: ArrayLike, /) -> Tensor: ...
+        def __rlshift__(self, other: ArrayLike, /) -> Tensor: ...
+        def __rshift__(self, other: ArrayLike, /) -> Tensor: ...
+        def __rrshift__(self, other: ArrayLike, /) -> Tensor: ...
+        def __lt__(self, other: ArrayLike, /) -> Tensor: ...
+        def __le__(self, other: ArrayLike, /) -> Tensor: ...
+        def __gt__(self, other: ArrayLike, /) -> Tensor: ...
+        def __ge__(self, other: ArrayLike, /) -> Tensor: ...
+        def __neg__(self) -> Tensor: ...
+        def __pos__(self) -> Tensor: ...
+        def __abs__(self) -> Tensor: ...
+        def __invert__(self) -> Tensor: ...
+
+    def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
         return elementwise("equal", self, other) if is_numeric(other) else NotImplemented
 
-    def __ne__(self, other: object) -> "Tensor":  # type: ignore[override]
+    def __ne__(self, other: object) -> Tensor:  # type: ignore[override]
         return elementwise("not_equal", self, other) if is_numeric(other) else NotImplemented
 
     __hash__ = object.__hash__
 
-    def __divmod__(self, other: Any) -> tuple["Tensor", "Tensor"]:
+    def __divmod__(self, other: ArrayLike) -> tuple[Tensor, Tensor]:
         return self // other, self % other
 
-    def __rdivmod__(self, other: Any) -> tuple["Tensor", "Tensor"]:
+    def __rdivmod__(self, other: ArrayLike) -> tuple[Tensor, Tensor]:
         return elementwise("floor_divide", other, self), elementwise("remainder", other, self)
 
-    def __matmul__(self, other: Any) -> "Tensor":
+    def __matmul__(self, other: ArrayLike) -> Tensor:
         return run(linear.matmul, self, other, autocast=modes.autocast)
 
-    def __rmatmul__(self, other: Any) -> "Tensor":
+    def __rmatmul__(self, other: ArrayLike) -> Tensor:
         return run(linear.matmul, other, self, autocast=modes.autocast)
 
-    def astype(self, dtype: Any) -> "Tensor":
-        """In another type, given as a `DataType` or as NumPy takes it. Derivatives flow through."""
+    def astype(self, dtype: DataType | DTypeLike) -> Tensor:
+        """The values in another type. Derivatives flow through a cast between float types.
+
+        Args:
+            dtype: a `DataType`, or anything that NumPy takes as one.
+
+        Example:
+            >>> cw.tensor([1.5, -2.5]).astype("int32").tolist()
+            [1, -2]
+        """
         dtype = DataType.of(dtype)
         return self._current() if dtype is self.dtype else run(basic.astype, self, dtype=dtype)
 
-    def detach(self) -> "Tensor":
-        """The same values, through which no derivative flows."""
-        return Tensor._make(self._context, (value := self._current())._descriptor, value._content)
+    def detach(self) -> Tensor:
+        """The same values with no history, so that no derivative flows through. Copies nothing."""
+        value = self._current()
+        return Tensor._make(self._context, value._descriptor, value._content)
 
     @property
-    def T(self) -> "Tensor":
+    def T(self) -> Tensor:
         """A view with the axes reversed."""
         return self.transpose()
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise ArgumentTypeError("a Tensor never changes; only a cw.Variable can be written to")
 
-    def _sum(self, axes: tuple[int, ...]) -> "Tensor":
+    def _sum(self, axes: tuple[int, ...]) -> Tensor:
         return self.sum(axes, keepdims=True)
 
-    def conj(self) -> "Tensor":
+    def conj(self) -> Tensor:
         """The complex conjugate; of a real tensor, itself."""
         return elementwise("conj", self)
 
     def gradient_passes(self, dtype: DataType) -> bool:
-        """Whether `backward()` on this would take a gradient through a value of type `dtype`."""
-        calls = tape.entries_behind(self._current()) if self.requires_grad else ()
-        return any(x.dtype is dtype and x._grad_edge for call in calls for x in call.inputs)
+        """Whether `backward()` on this tensor would take a gradient through a value of one type.
 
-    def backward(self, cotangent: Any = None, inputs: Iterable["Tensor"] | None = None) -> None:
-        """Add this tensor's gradient to the `.grad` of each variable that it depends on.
+        A trainer asks this about float16, to decide whether to scale the loss.
 
         Args:
-            cotangent: the weight of each element, needed unless there is only one.
+            dtype: the type to look for in the tensor's history.
+        """
+        entries = tape.entries_behind(self._current()) if self.requires_grad else ()
+        return any(x.dtype is dtype and x._grad_edge for entry in entries for x in entry.inputs)
+
+    def backward(
+        self, cotangent: ArrayLike | None = None, inputs: Iterable[Tensor] | None = None
+    ) -> None:
+        """Add this tensor's gradient to the `.grad` of each variable that it depends on.
+
+        It can be called again, until one of these variables is written or its gradient is taken.
+        That frees the history, unless `inputs` was given.
+
+        Args:
+            cotangent: a weight for each element, in this tensor's shape. The gradient is that of
+                the weighted sum. It is needed unless the tensor is one real number.
             inputs: the only variables to add to.
+
+        Example:
+            >>> w = cw.Variable([1.0, 2.0])
+            >>> (w * w).sum().backward()
+            >>> w.grad.tolist()
+            [2.0, 4.0]
         """
         root = self._current()
         if root._grad_edge is None:
@@ -260,17 +259,20 @@ class Tensor(ArrayMethods["Tensor"], Operand):
 
 
 def _on_current_handler(array: Array) -> Tensor:
+    """Unpickle a tensor. Existing pickles name this function."""
     return upload(current_context(), array)
 
 
 def _variables(inputs: Iterable[Tensor]) -> list[Tensor]:
+    """The `inputs` of `backward`, checked. `Variable` is defined above this module."""
     variables = [inputs] if isinstance(inputs, Tensor) else list(inputs)
     if not variables or not all(hasattr(x, "gradient") for x in variables):
         raise ArgumentTypeError("backward: inputs must be one or more Variables")
     return variables
 
 
-_OF_PYTHON = {DataType.FLOAT64: DataType.FLOAT32, DataType.COMPLEX128: DataType.COMPLEX64}
+_DEFAULT_TYPES = {DataType.FLOAT64: DataType.FLOAT32, DataType.COMPLEX128: DataType.COMPLEX64}
+"""What Python's floats and complex numbers become, by the type that NumPy gives them."""
 
 
 def is_numeric(value: object) -> bool:
@@ -278,18 +280,19 @@ def is_numeric(value: object) -> bool:
 
 
 def host_array(data: Any, dtype: DataType | None = None) -> Array:
-    """An array keeps its type and Python's floats become float32, unless `dtype` is given."""
+    """`data` as a NumPy array. Without `dtype`, an array keeps its type and floats are float32."""
     try:
         array = np.asarray(data)
     except ValueError as error:
         raise ShapeError(f"this cannot become a tensor: {error}") from None
     if dtype is None:
         dtype = DataType.of(array.dtype)
-        dtype = dtype if hasattr(data, "dtype") else _OF_PYTHON.get(dtype, dtype)
+        dtype = dtype if hasattr(data, "dtype") else _DEFAULT_TYPES.get(dtype, dtype)
     return converted(array, dtype)
 
 
 def upload(context: TensorContext, array: Array, number: Scalar | None = None) -> Tensor:
+    """Copy `array` to the device. `number` is its value, if it is to be a cached scalar."""
     descriptor = dense(array.shape, DataType.of(array.dtype))
     storage = Storage(context.handler.buffer(array, descriptor), number=number)
     return Tensor._make(context, descriptor, Stored(storage))
@@ -317,10 +320,10 @@ def as_tensor(data: Any, context: TensorContext, dtype: DataType | None = None) 
 
 
 def as_scalar(value: Scalar, context: TensorContext, dtype: DataType) -> Tensor:
-    """A number is an operand, so that one kernel serves all values."""
+    """A number as a cached tensor with no axes, so that one kernel serves all of its values."""
     if (tracer := modes.tracer) is not None:
-        recorded: Tensor = tracer.tensor(tracer.scalar(value, dtype))
-        return recorded
+        traced: Tensor = tracer.tensor(tracer.scalar(value, dtype))
+        return traced
     scalar: Tensor = context.scalars.get(
         (repr(value), dtype),
         lambda: upload(context, np.array(exactly(value, dtype), dtype.dtype), number=value),
@@ -329,10 +332,12 @@ def as_scalar(value: Scalar, context: TensorContext, dtype: DataType) -> Tensor:
 
 
 def filled(context: TensorContext, shape: Shape, value: Scalar, dtype: DataType) -> Tensor:
+    """One number broadcast to `shape`, which takes no memory."""
     return run(broadcast_to, as_scalar(value, context, dtype), shape=shape)
 
 
 def context_of(operands: Sequence[Any]) -> TensorContext:
+    """The context of the first tensor among `operands`, or else that of the current handler."""
     for operand in operands:
         if isinstance(operand, Tensor):
             return operand._context
@@ -340,23 +345,24 @@ def context_of(operands: Sequence[Any]) -> TensorContext:
 
 
 def run_all(function: Function, *operands: Any, **options: Any) -> list[Tensor]:
-    """A function of nodes, on tensors or arrays. The options must be hashable."""
+    """Apply a function of nodes to tensors or arrays. The options must be hashable."""
     context = context_of(operands)
     tensors = [as_tensor(operand, context) for operand in operands]
     return call(Tensor, context, function, tensors, tuple(options.items()))
 
 
 def run(function: Function, *operands: Any, **options: Any) -> Tensor:
+    """`run_all` for a function with one result."""
     context = context_of(operands)
     tensors = [x if type(x) is Tensor else as_tensor(x, context) for x in operands]
     return call(Tensor, context, function, tensors, tuple(options.items()))[0]
 
 
 def elementwise(name: str, *operands: Any) -> Tensor:
-    """A row of the elementwise table. Within a formula or a kernel, it works on their symbols."""
+    """Apply a row of the elementwise table to tensors, or to a formula's or a kernel's symbols."""
     values: list[Any] = []
-    kinds: list[Any] = [name]
-    context, numbers = None, False
+    kinds: list[Any] = [name]  # all that type promotion depends on
+    context, has_numbers = None, False
     for x in operands:
         if isinstance(x, Tensor):
             values.append(x._current())
@@ -364,8 +370,9 @@ def elementwise(name: str, *operands: Any) -> Tensor:
             context = context or x._context
         elif isinstance(x, NUMBERS):
             values.append(number := plain(x))
-            kinds.append((type(number), type(number) is int and number))
-            numbers = True
+            # An integer's value counts too, since it may not fit the tensor's type.
+            kinds.append((type(number), number if type(number) is int else None))
+            has_numbers = True
         elif any(isinstance(each, Symbol) for each in operands):
             return apply(name, *operands)  # type: ignore[no-any-return]
         else:
@@ -374,18 +381,18 @@ def elementwise(name: str, *operands: Any) -> Tensor:
                 name, *[y if isinstance(y, NUMBERS) else as_tensor(y, context) for y in operands]
             )
     context, key = context or current_context(), tuple(kinds)
-    options, dtypes = _typings.find(key) or _typings.put(key, _typing(name, values))
-    if numbers:
+    options, dtypes = _promotions.find(key) or _promotions.put(key, _promotion(name, values))
+    if has_numbers:
         values = [
             x if isinstance(x, Tensor) else as_scalar(x, context, d) for x, d in zip(values, dtypes)
         ]
     return call(Tensor, context, basic.elementwise, values, options)[0]
 
 
-def _typing(name: str, values: Sequence[Any]) -> tuple[Options, list[DataType]]:
-    """The options of `basic.elementwise`, and the type that each operand has if it is a number."""
+def _promotion(name: str, values: Sequence[Any]) -> tuple[Options, list[DataType]]:
+    """The options of `basic.elementwise`, and the type that each operand gets if it is a number."""
     common = common_type(TABLE[name], values)
     return (("name", name), ("common", common)), operand_types(TABLE[name], common, len(values))
 
 
-_typings = Cache[tuple[Options, list[DataType]]](limit=1024)
+_promotions = Cache[tuple[Options, list[DataType]]](limit=1024)

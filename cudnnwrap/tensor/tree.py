@@ -1,4 +1,7 @@
-"""Nested tuples, lists, dicts and dataclasses of tensors, as a structure and its leaves."""
+"""Nested tuples, lists, dicts and dataclasses of tensors, as a structure and its leaves.
+
+These are JAX's pytrees. `identity` and `same` say when `jit` may take one leaf for another.
+"""
 
 import enum
 import functools
@@ -16,10 +19,12 @@ from cudnnwrap.tensor.tensor import Tensor
 
 Structure = tuple[type, Any, tuple[Any, ...]] | None
 """A container's type, its keys if it has any, and its items' structures. None is a leaf."""
-_DATA, _NAMES = frozenset([Tensor, np.ndarray]), frozenset([str])
+_DATA, _ONLY_STR = frozenset([Tensor, np.ndarray]), frozenset([str])
 _BY_VALUE = frozenset([type(None), bool, int, str, bytes, type(Ellipsis)])
 _BY_BITS = frozenset([float, complex, *np.sctypeDict.values()]) - {np.void, np.object_}
+"""Types whose `==` will not do, since 0.0 equals -0.0 and NaN does not equal itself."""
 PLAIN = *_BY_VALUE, float, complex, range, np.generic, np.dtype, enum.Enum
+"""Types that a jitted function may return as constants."""
 
 
 def is_plain(value: object) -> bool:
@@ -29,9 +34,10 @@ def is_plain(value: object) -> bool:
 
 
 def identity(value: Any) -> Hashable:
-    """Equal for values that a function cannot tell apart, as it can 2 from 2.0, and 0.0 from -0.0.
+    """A key that is equal only for values that no function can tell apart.
 
-    Where that is a value's id, the value must be kept alive.
+    So 2 differs from 2.0, and 0.0 from -0.0. For most objects it is the id, so the caller must keep
+    the value alive.
     """
     kind: Any = type(value)
     if kind in _BY_VALUE or issubclass(kind, np.dtype):
@@ -48,6 +54,7 @@ def identity(value: Any) -> Hashable:
 
 
 def same(a: Any, b: Any) -> bool:
+    """Whether `a` and `b` have the same `identity`."""
     if type(a) is tuple and type(b) is tuple and len(a) == len(b):
         return all(map(operator.is_, a, b)) or all(map(same, a, b))
     return a is b or identity(a) == identity(b)
@@ -63,11 +70,12 @@ def tensor_fields(value: Any) -> tuple[str, ...]:
 
 
 def flatten(tree: Any, leaves: list[Any]) -> Structure:
+    """Append the tree's leaves to `leaves`, and return its structure."""
     kind = type(tree)
     if kind is tuple or kind is list or (isinstance(tree, tuple) and hasattr(tree, "_fields")):
         return kind, None, tuple([flatten(item, leaves) for item in tree])
     if kind is dict or kind is OrderedDict:
-        keys = tuple(tree) if _NAMES.issuperset(map(type, tree)) else _Keys(tree)
+        keys = tuple(tree) if _ONLY_STR.issuperset(map(type, tree)) else _Keys(tree)
         return kind, keys, tuple([flatten(item, leaves) for item in tree.values()])
     if kind not in _DATA and (names := tensor_fields(tree)):
         names += tuple([name for name in getattr(tree, "__dict__", ()) if name not in names])
@@ -77,7 +85,7 @@ def flatten(tree: Any, leaves: list[Any]) -> Structure:
 
 
 class _Keys(tuple[Any, ...]):
-    """A dict's keys, which are equal to others only if they are the same."""
+    """A dict's keys, compared by `identity`, so that `{1: x}` and `{1.0: x}` differ."""
 
     __slots__ = ()
 
@@ -92,7 +100,7 @@ class _Keys(tuple[Any, ...]):
 
 
 def flatten_call(args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]) -> Structure:
-    """`flatten` of the pair, quickly where the arguments are only tensors and arrays."""
+    """`flatten((args, kwargs))`, with a fast path for positional tensors and arrays."""
     if kwargs or not _DATA.issuperset(map(type, args)):
         return flatten((args, kwargs), leaves)
     leaves += args
@@ -101,11 +109,12 @@ def flatten_call(args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any
 
 @functools.cache
 def _of_positional(count: int) -> Structure:
-    """Always the same object, which a key compares at once."""
+    """The structure of `count` positional leaves. It is cached, so that keys compare by `is`."""
     return flatten(((None,) * count, {}), [])
 
 
 def rebuild(structure: Structure, leaves: Iterator[Any]) -> Any:
+    """The inverse of `flatten`."""
     if structure is None:
         return next(leaves)
     kind, keys, children = structure
@@ -121,7 +130,7 @@ def rebuild(structure: Structure, leaves: Iterator[Any]) -> Any:
 
 
 def paths(structure: Structure, prefix: str) -> Iterator[str]:
-    """How each leaf is reached."""
+    """The expression for each leaf, such as `batch['x'][0]`."""
     if structure is None:
         yield prefix
         return
@@ -131,5 +140,6 @@ def paths(structure: Structure, prefix: str) -> Iterator[str]:
 
 
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    """The same tree, with `function` applied to each leaf."""
     leaves: list[Any] = []
     return rebuild(flatten(tree, leaves), map(function, leaves))

@@ -1,9 +1,11 @@
-"""Variable: the one thing that changes."""
+"""`Variable`, the one kind of tensor that changes, and `update`, which writes to several."""
+
+from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -26,12 +28,17 @@ from cudnnwrap.tensor.modes import modes, no_grad
 from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of, host_array
 from cudnnwrap.tensor.versions import NO_VERSIONS, VariableVersion
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
 flags_version = ctypes.c_uint64()
 """Counts the writes to any variable's flags, so that `jit` need not read them at every call."""
 
 
-def _in_place(name: str) -> Any:
-    def operator(self: "Variable", other: Any) -> "Variable":
+def _in_place(name: str) -> Callable[[Variable, ArrayLike], Variable]:
+    """The operator, such as `+=`, for a row of the elementwise table."""
+
+    def operator(self: Variable, other: ArrayLike) -> Variable:
         with no_grad(), self._context.lock:
             return self.assign(self._apply(name, self, other))
 
@@ -39,27 +46,43 @@ def _in_place(name: str) -> Any:
 
 
 class Variable(Tensor):
-    """A tensor that can be written to, at a fixed address.
+    """A tensor that can be written to, such as a weight. It keeps its shape, type and address.
 
-    Whatever was taken from it before a write (a view, a saved value) keeps the value it had.
-    `requires_grad` is true by default for floats. `handler` is by default that of `data`, or the
-    current one.
+    Write with `assign`, `w[key] = value` or an operator such as `-=`. Whatever was taken from it
+    before a write, even a view, keeps the value that it had.
+
+    Args:
+        data: the first values, which are copied. An array or tensor keeps its type, and Python's
+            floats become float32.
+        dtype: the type to convert them to.
+        requires_grad: whether `backward()` gives it a gradient. By default, floats and complex
+            numbers do.
+        name: a label for its repr, for plans and for error messages.
+        handler: where it is stored. By default that of `data` if it is a tensor, or else the
+            current one.
+
+    Example:
+        >>> w = cw.Variable([1.0, 2.0])
+        >>> first = w[0]
+        >>> w += 10
+        >>> w.tolist(), first.item()
+        ([11.0, 12.0], 1.0)
     """
 
     __slots__ = (
+        "_backup",
         "_frozen",
         "_gradient",
         "_memory",
         "_requires_grad",
         "_retired",
         "_shared_storage",
-        "backup",
     )
 
     def __init__(
         self,
-        data: Any,
-        dtype: Any = None,
+        data: ArrayLike,
+        dtype: DataType | DTypeLike | None = None,
         requires_grad: bool | None = None,
         *,
         name: str | None = None,
@@ -74,7 +97,7 @@ class Variable(Tensor):
             array = host_array(data, None if dtype is None else DataType.of(dtype))
         self._context = context_for(handler) if handler else context_of([data])
         self._grad_edge = None
-        # Variables of many dimensions are filters, which the convolutions want channels-last.
+        # With four or more axes it is most likely a filter, which convolutions want channels-last.
         order = channels_last(array.ndim) if array.ndim > 3 else None
         self._descriptor = dense(array.shape, DataType.of(array.dtype), order)
         nbytes = self._descriptor.nbytes
@@ -82,8 +105,7 @@ class Variable(Tensor):
         require_buffer(memory, self._context.flag.runtime, nbytes, "the allocator's result")
         self._memory, self.name, self._variable = memory.slice(0, nbytes), name, None
         self._memory.write(array, self._descriptor)
-        self.backup: Variable | None = None
-        """An earlier value, which `cw.undo.back_up` keeps for a step that may be skipped."""
+        self._backup: Variable | None = None
         self._shared_storage: weakref.ref[Storage] | None = None
         """The storage of the tensors that still share this variable's memory."""
         self._versions = NO_VERSIONS
@@ -93,16 +115,16 @@ class Variable(Tensor):
 
     @property
     def dtype(self) -> DataType:  # type: ignore[override]
-        """It cannot be set; `copy(dtype)` makes a variable of another type."""
+        """The type of its elements. It is fixed, but `copy(dtype)` makes one of another type."""
         return self._descriptor.dtype
 
     @property
     def descriptor(self) -> TensorDescriptor:
-        """How it lies in memory. With four or more dimensions that is channels-last."""
+        """Its shape, type and layout in memory, which is channels-last with four or more axes."""
         return self._descriptor
 
     @Tensor.data.setter  # type: ignore[attr-defined,untyped-decorator]
-    def data(self, value: Any) -> None:
+    def data(self, value: ArrayLike) -> None:
         self.assign(value)
 
     @property
@@ -119,7 +141,11 @@ class Variable(Tensor):
 
     @property
     def frozen(self) -> bool:
-        """Setting this turns `requires_grad` off, and clearing it brings back what that was."""
+        """Whether training it is paused. It can be set, as `Layer.freeze` does.
+
+        Setting it turns `requires_grad` off and drops `grad`. Clearing it turns `requires_grad` on
+        again. A variable that requires no gradient in the first place stays as it is.
+        """
         return self._frozen
 
     @frozen.setter
@@ -132,7 +158,7 @@ class Variable(Tensor):
 
     @property
     def retired(self) -> bool:
-        """Whether its owner has replaced it by another, so that training it would do nothing."""
+        """For trainers: whether its layer has replaced it, so that training it would do nothing."""
         return self._retired
 
     @retired.setter
@@ -142,18 +168,26 @@ class Variable(Tensor):
 
     @property
     def gradient(self) -> Gradient:
-        """For trainers: the slot that holds `grad`, and the calls of `backward()` behind it."""
+        """For trainers: the record that holds `grad`, and the `backward()` calls that made it."""
         tracer = modes.tracer
         return self._gradient if tracer is None else tracer.gradient(self, self._gradient)
 
     @property
+    def backup(self) -> Variable | None:
+        """For trainers: the earlier value that `cw.undo.back_up` has stored, if it ever has."""
+        return self._backup
+
+    @property
     def grad(self) -> Tensor | None:
-        """What `backward()` has added up since this was last None."""
+        """The sum of the gradients from each `backward()` since this was last None.
+
+        It has the variable's shape. It can be set to None, or to a value of that shape.
+        """
         tensor: Tensor | None = self.gradient.tensor
         return tensor
 
     @grad.setter
-    def grad(self, value: Any) -> None:
+    def grad(self, value: ArrayLike | None) -> None:
         slot = self.gradient
         if value is None:
             slot.tensor, slot.sources = None, ()
@@ -165,7 +199,17 @@ class Variable(Tensor):
         slot.tensor = tensor
 
     def take_grad(self) -> Tensor | None:
-        """For trainers: the gradient, which is then None, and counts as stepped on."""
+        """Return `grad` and set it to None, as a trainer's step does.
+
+        This also frees the history of the losses that the gradient came from.
+
+        Example:
+            >>> w = cw.Variable(3.0)
+            >>> (w * w).backward()
+            >>> w -= 0.25 * w.take_grad()
+            >>> w.item(), w.grad
+            (1.5, None)
+        """
         slot = self.gradient
         for source in slot.sources:
             source.applied = True
@@ -174,15 +218,15 @@ class Variable(Tensor):
         return tensor
 
     def _current(self) -> Tensor:
+        """A tensor with the present value. It shares this memory until the next write."""
         if (tracer := modes.tracer) is not None:
             value: Tensor = tracer.tensor(tracer.value(self))
         else:
             with self._context.lock:
                 storage = self._shared_storage() if self._shared_storage else None
                 if storage is None or not storage.borrowed:
-                    self._shared_storage = weakref.ref(
-                        storage := Storage(self._memory, borrowed=True)
-                    )
+                    storage = Storage(self._memory, borrowed=True)
+                    self._shared_storage = weakref.ref(storage)
                 self._versions = self._versions or frozenset([VariableVersion(self.name)])
             value = Tensor._make(self._context, self._descriptor, Stored(storage))
             value._versions = self._versions
@@ -191,14 +235,18 @@ class Variable(Tensor):
             value._grad_edge = self, 0
         return value
 
-    def __pos__(self) -> Any:
+    def __pos__(self) -> Tensor:  # type: ignore[override]
         return self._current()
 
-    def copy(self, dtype: Any = None) -> "Variable":
-        """A new variable with these values and settings, in `dtype` if that is given."""
-        twin = Variable(self, dtype, self.requires_grad, name=self.name)
-        twin._frozen = self._frozen
-        return twin
+    def copy(self, dtype: DataType | DTypeLike | None = None) -> Variable:
+        """A new variable with the same values, name, `requires_grad` and `frozen`, but no `grad`.
+
+        Args:
+            dtype: the type of the copy, if it is to be another.
+        """
+        result = Variable(self, dtype, self.requires_grad, name=self.name)
+        result._frozen = self._frozen
+        return result
 
     __copy__ = copy
 
@@ -206,23 +254,33 @@ class Variable(Tensor):
         slots = {"_frozen": self._frozen}
         return Variable, (self.numpy(), None, self.requires_grad), (None, slots)
 
-    def _view(self) -> ExportedArray:
+    def _export(self) -> ExportedArray:
         self._current()._check_readable()
         self._before_write()
         return self._memory.view(self._descriptor)
 
     def _before_write(self) -> None:
-        """Before a write: whatever shares this variable's memory moves to a copy."""
+        """Free the losses' history, and move the tensors that still share this memory to a copy."""
         for source in self._gradient.sources:
             source.release()
-        if (storage := self._shared_storage() if self._shared_storage else None) is not None:
+        storage = self._shared_storage() if self._shared_storage else None
+        if storage is not None:
             storage.stop_borrowing(self.handler)
-        for reading in self._versions:
-            reading.outdated = True
+        for version in self._versions:
+            version.outdated = True
         self._shared_storage, self._versions = None, NO_VERSIONS
 
-    def assign(self, value: Any) -> Self:
-        """Write a value of this shape, or a single number. No derivative flows through this."""
+    def assign(self, value: ArrayLike) -> Self:
+        """Overwrite all the elements, and return the variable. No derivative flows through this.
+
+        Args:
+            value: a tensor or array of this shape, or a single number. It is converted to `dtype`,
+                but integers cannot take floats, nor real numbers complex ones.
+
+        Example:
+            >>> cw.Variable([1.0, 2.0]).assign(0).tolist()
+            [0.0, 0.0]
+        """
         if isinstance(value, np.ndarray) and value.shape == self.shape and modes.tracer is None:
             array = host_array(value, self.dtype)  # a plain copy, for which no kernel is compiled
             self._context.raise_fault()
@@ -235,44 +293,64 @@ class Variable(Tensor):
         update(_assigned, [self], tensor)
         return self
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Any, value: ArrayLike) -> None:
         resolved, indices = resolve_key(key, self.shape)
         update(indexing.put, [self], self._operand(value), *indices, key=resolved)
 
     def _operand(self, value: Any) -> Tensor:
+        """`value` as a tensor that can be written to this variable."""
         tensor = as_tensor(value, self._context, self.dtype)
-        if (tensor.dtype.is_inexact, tensor.dtype.is_complex) > (
-            self.dtype.is_inexact,
-            self.dtype.is_complex,
-        ):
+        loses_fraction = tensor.dtype.is_inexact and not self.dtype.is_inexact
+        loses_imaginary = tensor.dtype.is_complex and not self.dtype.is_complex
+        if loses_fraction or loses_imaginary:
             raise ArgumentTypeError(f"a variable of {self.dtype} cannot hold {tensor.dtype} values")
         return tensor
 
     __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
     __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
-    __ipow__, __ifloordiv__, __imod__ = map(_in_place, ("power", "floor_divide", "remainder"))
-    __iand__, __ior__, __ixor__ = map(_in_place, ("bitwise_and", "bitwise_or", "bitwise_xor"))
+    __ifloordiv__, __imod__ = _in_place("floor_divide"), _in_place("remainder")
+    __iand__, __ior__ = _in_place("bitwise_and"), _in_place("bitwise_or")
+    __ixor__, __ipow__ = _in_place("bitwise_xor"), _in_place("power")
     __ilshift__, __irshift__ = _in_place("left_shift"), _in_place("right_shift")
 
-    def __imatmul__(self, other: Any) -> "Variable":
+    def __imatmul__(self, other: ArrayLike) -> Variable:
         return self.assign(self @ other)
 
 
 def _assigned(old: Node, new: Node) -> Node:
+    """The formula of `assign`."""
     return new
 
 
 def _new_values(*nodes: Node, formula: Function, count: int, options: Options) -> list[Node]:
+    """The formula's results, in the types and shapes of the first `count` nodes."""
     values = zip(nodes[:count], as_tuple(formula(*nodes, **dict(options))), strict=True)
     return [broadcast_to(value.astype(x.dtype), x.shape) for x, value in values]
 
 
 def update(
-    formula: Function, variables: Sequence[Variable], *operands: Any, **options: Any
+    formula: Function, variables: Sequence[Variable], *operands: ArrayLike, **options: Any
 ) -> None:
     """Write `formula(*variables, *operands, **options)` to the variables, in one pass, in place.
 
-    The formula uses operators and `astype`, and returns one value for each variable.
+    All the new values are computed from the old ones. No derivative flows through this.
+
+    Args:
+        formula: a function that returns one value for each variable, which is then cast and
+            broadcast to fit. It gets symbols, on which it can use operators, `astype` and
+            elementwise functions. It is compiled once, so it must depend only on its arguments.
+        variables: the variables to write, each at most once.
+        *operands: further tensors, arrays or numbers. A new value needs no new kernel.
+        **options: hashable values that are passed to the formula as they are, and compiled in.
+
+    Example:
+        >>> def momentum(w, v, g, *, decay):
+        ...     v = decay * v + g
+        ...     return w - v, v
+        >>> w, v = cw.Variable([1.0, 2.0]), cw.Variable([2.0, 2.0])
+        >>> cw.update(momentum, [w, v], [1.0, 0.0], decay=0.5)
+        >>> w.tolist(), v.tolist()
+        ([-1.0, 1.0], [2.0, 1.0])
     """
     if not all(isinstance(x, Variable) for x in variables) or not variables:
         raise ArgumentTypeError("update writes to one or more Variables")

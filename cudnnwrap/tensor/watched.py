@@ -2,8 +2,8 @@
 
 
 class Watched:
-    """A base class that does nothing: `jit` sees the changes of any object."""
+    """A base class for compatibility. It does nothing, since `jit` sees any object's changes."""
 
     @staticmethod
     def changed() -> None:
-        """Does nothing."""
+        """Do nothing: `jit` need not be told of a change."""
