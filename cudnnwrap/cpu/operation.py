@@ -1,4 +1,4 @@
-"""What the NumPy backend's operations share: scratch arrays, staging and scaling."""
+"""What the CPU backend's operations share: scratch arrays, staging and scaling."""
 
 import dataclasses
 from abc import abstractmethod
@@ -16,6 +16,8 @@ from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.buffer import Buffer
 from cudnnwrap.runtime.runtime import Runtime
 from cudnnwrap.runtime.stream import Task
+
+_CACHE_LINE = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Workspace:
 
     def reserve(self, shape: Shape, dtype: DataType, order: Order | None = None) -> Scratch:
         scratch = Scratch(self.nbytes, dense(shape, dtype, order))
-        self.nbytes += -(-scratch.descriptor.nbytes // 64) * 64
+        self.nbytes += -(-scratch.descriptor.nbytes // _CACHE_LINE) * _CACHE_LINE
         return scratch
 
 
@@ -45,12 +47,13 @@ NO_WORKSPACE = np.empty(0, np.uint8)
 
 
 class BlasOperation(Operation):
-    """Runs on float32 or float64 arrays that lie in `order`; other operands are staged.
+    """Runs on float32 or float64 arrays laid out in `order`. Others are staged in scratch.
 
     Subclasses reserve their scratch arrays in `self.workspace`.
     """
 
     own_scratch = False
+    """Whether it allocates its scratch itself, and so needs no workspace from the caller."""
 
     def __init__(
         self,
@@ -74,13 +77,14 @@ class BlasOperation(Operation):
     def workspace_size(self) -> int:  # type: ignore[override]
         return 0 if self.own_scratch else self.workspace.nbytes
 
-    # Tasks are kept by the thousand, and run one at a time, so they share these two.
+    # An operation may have thousands of cached tasks. They run one at a time, and share these two.
     @cached_property
     def _scratch_of_its_own(self) -> Array:
         return np.empty(self.workspace.nbytes, np.uint8)
 
     @cached_property
     def _unscaled(self) -> Array:
+        """Where the result goes while the output's old value is still needed, for beta."""
         return self._layouts[-1].view(np.empty(self._layouts[-1].nbytes, np.uint8))
 
     def task(
@@ -104,7 +108,8 @@ class BlasOperation(Operation):
         return Steps(steps, used, memory)
 
     @abstractmethod
-    def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]: ...
+    def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
+        """The jobs that compute the last array from the others."""
 
 
 class OnArrays(Operation):
@@ -141,6 +146,7 @@ class OnAddresses(OnArrays):
 
 
 def blend(output: Array, result: Array, alpha: float, beta: float) -> None:
+    """`output = alpha * result + beta * output`. It overwrites `result`."""
     if alpha != 1:
         result *= alpha
     if beta:

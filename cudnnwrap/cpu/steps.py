@@ -10,7 +10,7 @@ from cudnnwrap.runtime.stream import Stream
 
 
 class Joinable(ABC):
-    """A job that costs less as one with its neighbours of the same kind."""
+    """A compiled job. Several in a row can be joined into one, which costs less to call."""
 
     @classmethod
     @abstractmethod
@@ -21,11 +21,11 @@ class Joinable(ABC):
 
 
 class Steps:
-    """Compiled jobs that follow each other become one, also across a graph."""
+    """Runs jobs in order. Compiled ones in a row are joined, also across a graph's operations."""
 
     def __init__(self, jobs: Sequence[Job], *owners: object) -> None:
         self.jobs: list[Job] = []
-        self._owners = owners  # of the memory that compiled jobs know only by its address
+        self._owners = owners  # keeps alive the memory that compiled jobs know only by address
         for compiled, group in itertools.groupby(jobs, lambda job: isinstance(job, Joinable)):
             run: list[Any] = list(group)
             self.jobs += [run[0].joined(run)] if compiled else run

@@ -1,4 +1,4 @@
-"""One pool of threads for all work on the CPU, with BLAS held to one thread under it."""
+"""How many threads the CPU backend uses, and the pool that runs NumPy calls on them."""
 
 import functools
 import os
@@ -16,15 +16,17 @@ Job = Callable[[], object]
 
 
 class _Threads:
+    """The pool. Within `with`, BLAS is held to one thread."""
+
     count = 16
-    """It never grows, not even in a forked child, since operations have scratch for as many."""
+    """It never grows, not even in a forked child, since operations size their scratch by it."""
 
     def __init__(self) -> None:
         self.blas = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-        # BLAS has read OMP_NUM_THREADS and its kin, so its count is the user's wish.
-        wishes = [library.num_threads for library in self.blas]
-        _Threads.count = min([len(cores) if cores else os.cpu_count() or 1, *wishes, self.count])
+        # BLAS has read OMP_NUM_THREADS and the like, so its count is what the user asked for.
+        limits = [library.num_threads for library in self.blas]
+        _Threads.count = min([len(cores) if cores else os.cpu_count() or 1, *limits, self.count])
         self.pool = ThreadExecutor(
             max(self.count - 1, 1), "cudnnwrap", initializer=lambda: np.seterr(all="ignore")
         )
@@ -57,7 +59,7 @@ def count() -> int:
 
 
 def limit(most: int) -> None:
-    """Use no more threads from now on, so that the ranks on a machine can share its cores."""
+    """Uses at most this many threads from now on, so that ranks can share a machine's cores."""
     _Threads.count = min(count(), most)
     threadpoolctl.threadpool_limits(count(), "blas")
 
@@ -73,13 +75,13 @@ def run(steps: Sequence[Job]) -> None:
         step()
 
 
-def launch_together(lanes: Sequence[Sequence[Job]]) -> None:
-    """Run each lane's steps in order, and the lanes at the same time."""
+def launch_together(per_thread: Sequence[Sequence[Job]]) -> None:
+    """Runs each sequence of jobs on a thread of its own, and waits for all."""
     threads = _threads()
     with threads:
-        others = [threads.pool.submit(run, lane) for lane in lanes[1:]]
+        others = [threads.pool.submit(run, steps) for steps in per_thread[1:]]
         try:
-            run(lanes[0])
+            run(per_thread[0])
         finally:
             for other in others:  # even after Ctrl-C, since they still write to our buffers
                 other.result()

@@ -13,7 +13,7 @@ from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, LibraryError
 from cudnnwrap.cuda.bindings.driver import NOT_FOUND
-from cudnnwrap.cuda.codegen.statements import C_TYPES
+from cudnnwrap.cuda.codegen.arithmetic import C_TYPES
 from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.module import Module, pack
 from cudnnwrap.cuda.nvrtc import Nvrtc

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from cudnnwrap.base.descriptors import Shape, TensorDescriptor, dense, preferred_order, squeezed
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.ir.expr import m2, scalar
@@ -15,7 +17,10 @@ from cudnnwrap.ir.expr.scalar import ZERO, Access, Expr, bits, make, substitute,
 
 
 class Nest:
-    """The axes of a loop, in the order of memory. Axes of one element have none."""
+    """The loop nest over a shape, ordered so that it follows the layouts through memory.
+
+    An axis of one element gets no loop.
+    """
 
     def __init__(self, shape: Shape, layouts: Iterable[TensorDescriptor]) -> None:
         order = [axis for axis in preferred_order(layouts) or range(len(shape)) if shape[axis] != 1]
@@ -23,7 +28,7 @@ class Nest:
         self._axes = [order.index(axis) for axis in sorted(order)]
 
     def index(self, shape: Shape, without: int = 0) -> tuple[Expr, ...] | None:
-        """How the loop, less the axes `without`, runs over `shape`, if it does."""
+        """The index into `shape` at each point of the loops not in `without`; None on a misfit."""
         axes = [axis for axis in self._axes if not without >> axis & 1]
         if squeezed(shape) != tuple(self.shape[axis] for axis in axes):
             return None
@@ -32,6 +37,8 @@ class Nest:
 
 
 class Store(NamedTuple):
+    """Writes `value` to an operand."""
+
     access: Access
     value: Expr
     reduced: bool = False
@@ -66,7 +73,7 @@ class Kernel:
 
     @functools.cached_property
     def staged(self) -> bool:
-        """Whether the loop needs a reduction's result, so that it cannot be run in pieces."""
+        """Whether the loop needs a reduction's result, so that it cannot be run in chunks."""
         nested = any(reduction.stage > 1 for reduction in self.reductions)
         return nested or any(store.value.stage and not store.reduced for store in self.stores)
 
@@ -77,47 +84,52 @@ class Kernel:
 
     @functools.cached_property
     def merged(self) -> Mapping[int, int]:
-        """Extents by axis, where an axis that only continues the next one has become part of it."""
-        named = {expr.detail for expr in self.expressions if expr.op == "axis"}
+        """Extents by axis, after merging each axis into the next where all accesses allow it."""
+        indexed = {expr.detail for expr in self.expressions if expr.op == "axis"}
         extents = dict(enumerate(self.shape))
         for outer, inner in itertools.pairwise(range(len(self.shape))):
-            alike = self.reduced >> outer & 1 == self.reduced >> inner & 1
+            same_role = self.reduced >> outer & 1 == self.reduced >> inner & 1
             continues = all(
                 a.strides[outer] == a.strides[inner] * self.shape[inner] for a in self.accesses
             )
-            if alike and continues and not named & {outer, inner}:
+            if same_role and continues and not indexed & {outer, inner}:
                 extents[inner] *= extents.pop(outer)
         return extents
 
     @functools.cached_property
     def passes(self) -> list[tuple[list[Expr], list[Store]]]:
-        """The walks along the reduced axes: the reductions and the stores of each.
+        """The passes over the reduced axes: the reductions and the stores of each.
 
-        One is enough unless it is staged; then the stores wait until all has been loaded.
+        One is enough unless the kernel is staged. Then the stores come in a last pass, since
+        they may overwrite an input.
         """
         inside = [store for store in self.stores if self.reduced and not store.reduced]
         stages = sorted({reduction.stage for reduction in self.reductions})
         reductions = [[x for x in self.reductions if x.stage == stage] for stage in stages]
         if not self.staged:
             return [(each, inside) for each in reductions]
-        return [*((each, []) for each in reductions), *[([], inside)] * bool(inside)]
+        passes: list[tuple[list[Expr], list[Store]]] = [(each, []) for each in reductions]
+        if inside:
+            passes.append(([], inside))
+        return passes
 
     @property
     def everything(self) -> int:
+        """All loop axes, as a bit mask."""
         return bits(range(len(self.shape)))
 
     def count(self, axes: int) -> int:
         """The number of points that `axes` span."""
         return math.prod(extent for axis, extent in enumerate(self.shape) if axes >> axis & 1)
 
-    def in_pieces(self, pieces: Shape) -> tuple["Kernel", "Kernel"]:
-        """Two kernels, for reductions that are cut into `pieces[axis]` along each reduced axis.
+    def in_pieces(self, chunks: Shape) -> tuple["Kernel", "Kernel"]:
+        """Two kernels, for reductions that are cut into `chunks[axis]` along each reduced axis.
 
         Both take further operands, for the partial results. The first stores these with the
-        piece's number as its position along the reduced axes. The second finishes the work.
+        chunk's number as its position along the reduced axes. The second finishes the work.
         """
         shape = tuple(
-            pieces[axis] if self.reduced >> axis & 1 else extent
+            chunks[axis] if self.reduced >> axis & 1 else extent
             for axis, extent in enumerate(self.shape)
         )
         parts = {reduction: m2.parts(reduction) for reduction in self.reductions}
@@ -149,8 +161,9 @@ def identity(reduction: Expr) -> float:
     dtype = reduction.dtype
     if dtype.is_inexact:
         least, most = -math.inf, math.inf
-    elif dtype in (DataType.BOOL, DataType.UINT8):
-        least, most = 0, 1 if dtype is DataType.BOOL else 255
+    elif dtype is DataType.BOOL:
+        least, most = 0, 1
     else:
-        least, most = -(1 << 8 * dtype.itemsize - 1), (1 << 8 * dtype.itemsize - 1) - 1
+        limits = np.iinfo(dtype.dtype)
+        least, most = limits.min, limits.max
     return {"sum": 0, "max": least, "min": most}[reduction.detail[0]]

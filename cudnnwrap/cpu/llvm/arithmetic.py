@@ -14,7 +14,7 @@ from cudnnwrap.ir.expr.scalar import Expr
 from cudnnwrap.ir.expr.table import ElementwiseRow
 from cudnnwrap.ir.expr.terms import Argument, Builtin, Libm, Term
 
-KINDS = {
+LLVM_TYPES = {
     DataType.BOOL: "i1",
     DataType.UINT8: "i8",
     DataType.INT32: "i32",
@@ -24,6 +24,7 @@ KINDS = {
     DataType.FLOAT32: "float",
     DataType.FLOAT64: "double",
 }
+_BFLOAT16_NAN = 0x7FC0
 _INTRINSICS = {"sqrt", "floor", "ceil", "trunc", "rint"}
 """The functions of libm for which processors have an instruction."""
 
@@ -52,7 +53,9 @@ _OPERATORS = _ON_BITS | _ON_NUMBERS
 
 def can_compute(expr: Expr) -> bool:
     """Whether this module can render the expression's own op. If not, NumPy runs the kernel."""
-    if expr.dtype not in KINDS or (expr.dtype is DataType.FLOAT16 and not machine().has_float16):
+    if expr.dtype not in LLVM_TYPES or (
+        expr.dtype is DataType.FLOAT16 and not machine().has_float16
+    ):
         return False
     return expr.op != "apply" or _supports_row(expr.detail, expr.dtype.is_float)
 
@@ -70,41 +73,50 @@ def _supports_term(term: Term, is_float: bool) -> bool:
     return isinstance(term, Argument) or term.name in {*_OPERATORS, "select", "negative"}
 
 
-def convert(x: IRValue, kind: str) -> IRValue:
-    """As C converts. bfloat16 is held as i16, and only ever meets float."""
-    if x.kind == kind:
+def convert(x: IRValue, element_type: str) -> IRValue:
+    """Converts as C does. bfloat16 is held as i16, and converts only to and from float."""
+    if x.element_type == element_type:
         return x
-    if kind == "i1":
+    if element_type == "i1":
         return x.differs(0)
-    if x.kind == "i16":
+    if x.element_type == "i16":
         return (x.to("zext", "i32") << 16).to("bitcast", "float")
-    if kind == "i16":
+    if element_type == "i16":
         bits = x.to("bitcast", "i32")
+        is_nan = x.differs(x)
+        nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+        return is_nan.select(_BFLOAT16_NAN, nearest_even).to("trunc", element_type)
+    unsigned, grows = x.element_type in ("i1", "i8"), SIZES[element_type] >= SIZES[x.element_type]
+    if x.element_type in FLOATS and element_type in FLOATS:
+        return x.to("fpext" if grows else "fptrunc", element_type)
+    if x.element_type in FLOATS:
+        return _saturated(x, element_type)
+    if element_type in FLOATS:
+        return x.to("uitofp" if unsigned else "sitofp", element_type)
+    if not grows:
+        return x.to("trunc", element_type)
+    return x.to("zext" if unsigned else "sext", element_type)
+
+
+def _saturated(x: IRValue, element_type: str) -> IRValue:
+    """A float cut towards 0 and clamped to the integer type's range. NaN gives 0."""
+    if element_type == "i8":
         return (
-            x.differs(x).select(0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).to("trunc", kind)
+            (x > 0)
+            .select((x < 255).select(x, 255), 0)
+            .to("fptosi", "i32")
+            .to("trunc", element_type)
         )
-    unsigned, grows = x.kind in ("i1", "i8"), SIZES[kind] >= SIZES[x.kind]
-    if x.kind in FLOATS and kind in FLOATS:
-        return x.to("fpext" if grows else "fptrunc", kind)
-    if x.kind in FLOATS:
-        return _saturated(x, kind)
-    if kind in FLOATS:
-        return x.to("uitofp" if unsigned else "sitofp", kind)
-    return x.to("trunc" if not grows else "zext" if unsigned else "sext", kind)
+    end = 1 << 8 * SIZES[element_type] - 1
+    inside = (x >= -end).select(
+        x, (x < 0).select(x.code.constant(-end, x.element_type, x.lanes), 0)
+    )
+    return (x >= end).select(end - 1, inside.to("fptosi", element_type))
 
 
-def _saturated(x: IRValue, kind: str) -> IRValue:
-    """A float as the nearest integer of this kind towards 0, and NaN as 0."""
-    if kind == "i8":
-        return (x > 0).select((x < 255).select(x, 255), 0).to("fptosi", "i32").to("trunc", kind)
-    end = 1 << 8 * SIZES[kind] - 1
-    inside = (x >= -end).select(x, (x < 0).select(x.code.constant(-end, x.kind, x.lanes), 0))
-    return (x >= end).select(end - 1, inside.to("fptosi", kind))
-
-
-def apply(row: ElementwiseRow, operands: Sequence[IRValue], kind: str) -> IRValue:
-    """Emits the row on these operands, and returns its result as `kind`."""
-    return convert(_emit(row.term, operands), kind)
+def apply(row: ElementwiseRow, operands: Sequence[IRValue], element_type: str) -> IRValue:
+    """Emits the row on these operands, and returns its result as `element_type`."""
+    return convert(_emit(row.term, operands), element_type)
 
 
 def _emit(term: Term | float, operands: Sequence[IRValue]) -> Any:
@@ -113,10 +125,10 @@ def _emit(term: Term | float, operands: Sequence[IRValue]) -> Any:
     if isinstance(term, Argument):
         return operands[term.position]
     if not isinstance(term, Term):
-        return code.constant(term, operands[-1].kind) if isinstance(term, float) else term
+        return code.constant(term, operands[-1].element_type) if isinstance(term, float) else term
     args = [_emit(arg, operands) for arg in term.args]
     if isinstance(term, Libm):
-        return _call_libm(term.name, code.alike(*args))
+        return _call_libm(term.name, code.broadcast(*args))
     if isinstance(term, Builtin):
         return (_FLOAT_BUILTINS | _INTEGER_BUILTINS)[term.name](*args)
     if term.name == "select":
@@ -124,43 +136,49 @@ def _emit(term: Term | float, operands: Sequence[IRValue]) -> Any:
         return convert(condition, "i1").select(*_in_common_type(a, b))
     if term.name == "negative":
         x = _promoted(args[0])
-        return code.value(x.kind, x.lanes, f"fneg {x}") if x.kind in FLOATS else 0 - x
+        return (
+            code.value(x.element_type, x.lanes, f"fneg {x}") if x.element_type in FLOATS else 0 - x
+        )
     if term.name in _ON_NUMBERS:
         args = [_promoted(x) for x in args]
-    return _OPERATORS[term.name](*code.alike(*_in_common_type(*args)))
+    return _OPERATORS[term.name](*code.broadcast(*_in_common_type(*args)))
 
 
 def _promoted(x: Any) -> Any:
     """C's integer promotion: bool and uint8 compute as int32."""
-    return convert(x, "i32") if isinstance(x, IRValue) and x.kind in ("i1", "i8") else x
+    return convert(x, "i32") if isinstance(x, IRValue) and x.element_type in ("i1", "i8") else x
 
 
 def _in_common_type(a: Any, b: Any) -> tuple[Any, Any]:
     if not (isinstance(a, IRValue) and isinstance(b, IRValue)):
         return a, b
-    kind = max(a.kind, b.kind, key=list(SIZES).index)
-    return convert(a, kind), convert(b, kind)
+    element_type = max(a.element_type, b.element_type, key=list(SIZES).index)
+    return convert(a, element_type), convert(b, element_type)
 
 
 def _call_libm(name: str, arguments: Sequence[IRValue]) -> IRValue:
     """Calls a function of libm on each lane, a whole register at a time where glibc can."""
     x = arguments[0]
-    code, kind, lanes = x.code, x.kind, x.lanes
+    code, element_type, lanes = x.code, x.element_type, x.lanes
     if name in _INTRINSICS:
-        return code.call(f"llvm.{name}.{x.suffix}", kind, lanes, x)
-    if kind == "float":
+        return code.call(f"llvm.{name}.{x.suffix}", element_type, lanes, x)
+    if element_type == "float":
         name += "f"
     if not lanes:
-        return code.call(name, kind, 0, *arguments)
-    vectorized = machine().vector_function(name, len(arguments), SIZES[kind])
-    width = machine().vector_bytes // SIZES[kind] if vectorized else 1
-    result = code.constant(0, kind, lanes)
+        return code.call(name, element_type, 0, *arguments)
+    vectorized = machine().vector_function(name, len(arguments), SIZES[element_type])
+    width = machine().vector_bytes // SIZES[element_type] if vectorized else 1
+    result = code.constant(0, element_type, lanes)
     for start in range(0, lanes, width):
         if vectorized:
             order = [min(start + lane, lanes - 1) for lane in range(width)]
-            part = code.call(vectorized, kind, width, *(each.shuffled(order) for each in arguments))
+            part = code.call(
+                vectorized, element_type, width, *(each.shuffled(order) for each in arguments)
+            )
         else:
-            part = code.call(name, kind, 0, *(each.lane(start) for each in arguments)).spread(1)
+            part = code.call(
+                name, element_type, 0, *(each.lane(start) for each in arguments)
+            ).splat(1)
         # Lanes from `start` on are replaced by the part, which is the shuffle's second vector.
         order = [lanes + n if start <= n < start + width else n for n in range(lanes)]
         result = result.shuffled(order, part.shuffled([n % width for n in range(lanes)]))
@@ -174,7 +192,7 @@ def _philox(seed: IRValue, draw: IRValue, index: IRValue) -> IRValue:
 
 
 _FLOAT_BUILTINS: dict[str, Callable[..., IRValue]] = {
-    "power": lambda a, b: _call_libm("pow", a.code.alike(a, b)),
+    "power": lambda a, b: _call_libm("pow", a.code.broadcast(a, b)),
 }
 _INTEGER_BUILTINS: dict[str, Callable[..., IRValue]] = {
     "invert": lambda x: x ^ -1,

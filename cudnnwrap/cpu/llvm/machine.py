@@ -15,6 +15,7 @@ from cudnnwrap.base.lifetime import Finalizer
 
 
 def available() -> bool:
+    """Whether a recent llvmlite is installed and may be used."""
     if os.name != "posix" or os.environ.get("CUDNNWRAP_NUMPY_ONLY"):
         return False
     try:
@@ -33,7 +34,10 @@ class Compiled:
 
 
 class Machine:
-    """Every call into llvmlite is `uninterrupted`: a Ctrl-C there would free an object twice."""
+    """This processor's vector registers, and the compiler for it with its caches.
+
+    Every call into llvmlite is `uninterrupted`: a Ctrl-C there would free an object twice.
+    """
 
     def __init__(self) -> None:
         self._llvm = llvm = importlib.import_module("llvmlite.binding")
@@ -46,15 +50,15 @@ class Machine:
         self.registers = 16 if is_x86 and self.vector_bytes < 64 else 32
         self.has_float16 = bool(features.get("f16c")) or not is_x86
         self.pause = "llvm.x86.sse2.pause" if is_x86 else None
-        self._mathematics = None
+        self._libmvec = None
         with suppress(OSError):
-            self._mathematics = ctypes.CDLL("libmvec.so.1") if is_x86 else None
+            self._libmvec = ctypes.CDLL("libmvec.so.1") if is_x86 else None
         self._disk = DiskCache("loops", llvm.llvm_version_info, self._target)
         self._compiled, self._lock = Cache[Compiled](limit=256), threading.Lock()
         self._symbols: set[str] = set()
         self._dropped: list[Any] = []
         """Engines whose code is no longer used. The next load frees them."""
-        # A child could never compile if it were forked while another thread does.
+        # A child that is forked while another thread compiles would inherit a held lock.
         lock, unlock = self._lock.acquire, self._lock.release
         os.register_at_fork(before=lock, after_in_parent=unlock, after_in_child=unlock)
 
@@ -62,7 +66,7 @@ class Machine:
         """glibc's version of a function of libm for a whole register, if there is one."""
         extension = {16: "b", 32: "d", 64: "e"}[self.vector_bytes]
         symbol = f"_ZGV{extension}N{self.vector_bytes // itemsize}{'v' * arity}_{name}"
-        if (function := getattr(self._mathematics, symbol, None)) is None:
+        if (function := getattr(self._libmvec, symbol, None)) is None:
             return None
         if symbol not in self._symbols:
             uninterrupted(self._add_symbol, symbol, ctypes.cast(function, ctypes.c_void_p).value)
@@ -83,28 +87,30 @@ class Machine:
                 self._dropped.pop().close()
             return self._compiled.get(source, lambda: self._load(source, name))
 
-    def _machine(self) -> Any:
+    def _target_machine(self) -> Any:
         return self._llvm.Target.from_default_triple().create_target_machine(
             **self._target, jit=True
         )
 
     def _load(self, source: str, name: str) -> Compiled:
         llvm, image = self._llvm, self._disk.get(source, lambda: self._image(source))
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._machine())
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._target_machine())
         engine.add_object_file(llvm.ObjectFileRef.from_data(image))
         engine.finalize_object()
         return Compiled(engine, name, self._dropped)
 
     def _image(self, source: str) -> bytes:
-        llvm, target = self._llvm, self._machine()
+        """Optimizes the module, and returns it as an object file."""
+        llvm, target = self._llvm, self._target_machine()
         with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
             module.triple, module.data_layout = target.triple, str(target.target_data)
             module.verify()
-            # The source is in vectors already.
+            # The source is vectorized already, so the slower passes would gain nothing.
             options = llvm.create_pipeline_tuning_options(speed_level=1)
             options.loop_vectorization = options.loop_interleaving = False
             builder = llvm.create_pass_builder(target, options)
-            (passes := builder.getModulePassManager()).run(module, builder)
+            passes = builder.getModulePassManager()
+            passes.run(module, builder)
             with suppress(AttributeError):  # llvmlite's own close() misses this, and leaks 60 kB
                 llvm.NewPassManager._dispose(passes)
                 passes.detach()

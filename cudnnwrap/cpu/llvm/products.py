@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cudnnwrap.base.descriptors import Array, Shape, TensorDescriptor, channels_last, dense
 from cudnnwrap.base.enums import ConvolutionMode
-from cudnnwrap.cpu.llvm.builder import positions
+from cudnnwrap.cpu.llvm.builder import unravel
 from cudnnwrap.cpu.llvm.gemm import Axis, Contraction
 from cudnnwrap.cpu.llvm.thread_pool import NativeJob, Routine, count_parts
 from cudnnwrap.cpu.operation import BlasOperation
@@ -16,6 +16,9 @@ from cudnnwrap.cpu.threads import Job
 from cudnnwrap.library.calls.convolution import Convolution, Direction
 from cudnnwrap.library.calls.matmul import Matmul
 from cudnnwrap.runtime.runtime import Runtime
+
+_MIN_ZEROED_BYTES_PER_PART, _MIN_PADDED_BYTES_PER_PART = 1 << 18, 1 << 16
+_CHANNELS_THAT_FILL_A_TILE = 32
 
 Padding = Sequence[tuple[int, int]]
 
@@ -30,7 +33,8 @@ class NativeMatmul(BlasOperation):
     def __init__(self, runtime: Runtime, problem: Matmul) -> None:
         super().__init__(runtime, "matmul", problem.operands)
         a, b, c = self.used_layouts
-        batch = [Axis(n, *(x.strides[0] * (x.ndim == 3) for x in (a, b, c))) for n in c.shape[:-2]]
+        batch_strides = [x.strides[0] if x.ndim == 3 else 0 for x in (a, b, c)]
+        batch = [Axis(n, *batch_strides) for n in c.shape[:-2]]
         rows = Axis(c.shape[-2], a=a.strides[-2], c=c.strides[-2])
         depth = Axis(a.shape[-1], a=a.strides[-1], b=b.strides[-2])
         columns = Axis(c.shape[-1], b=b.strides[-1], c=1)
@@ -41,7 +45,7 @@ class NativeMatmul(BlasOperation):
 
 
 class NativeConvolution(BlasOperation):
-    """Pads its input first, so that every window lies at fixed distances."""
+    """An implicit GEMM. It pads its input first, so that all windows have the same strides."""
 
     method = "compiled"
 
@@ -53,73 +57,80 @@ class NativeConvolution(BlasOperation):
         )
         self._settings, self._groups, self._w = problem.settings, problem.settings.groups, w
         self._filters, self._channels = w.shape[0] // self._groups, w.shape[1]
-        self._taps, self._first_tap = list(w.strides[2:]), 0
+        self._tap_strides, self._first_tap = list(w.strides[2:]), 0
         if problem.settings.mode is ConvolutionMode.CONVOLUTION:
-            self._first_tap = sum((n - 1) * step for n, step in zip(w.shape[2:], self._taps))
-            self._taps = [-step for step in self._taps]
-        self._pad: Callable[..., Callable[..., NativeJob]] | None = None
+            self._first_tap = sum((n - 1) * step for n, step in zip(w.shape[2:], self._tap_strides))
+            self._tap_strides = [-step for step in self._tap_strides]
+        self._pad_routine: Callable[..., Callable[..., NativeJob]] | None = None
         self._clears = False
-        parts = {
+        # Each yields contractions, with the offset in elements at which a, b and c start.
+        products = {
             Direction.FORWARD: self._forward,
             Direction.BACKWARD_DATA: self._backward_data,
             Direction.BACKWARD_FILTER: self._backward_filter,
         }[problem.direction](x, y)
-        self._parts = [(each.prepare(self.workspace), shifts) for each, shifts in list(parts)]
+        self._products = [
+            (each.prepare(self.workspace), offsets) for each, offsets in list(products)
+        ]
 
     def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
         a, b, c, scratch = addresses(*arrays, workspace)
         steps: list[Job] = []
         if self._clears:
-            steps.append(_filling(arrays[2].nbytes)(c))
-        if self._pad:
-            steps.append(self._pad()(a, a := scratch + self._padded.offset))
-        for job, shifts in self._parts:
-            one, other, out = (x + n * self.dtype.itemsize for x, n in zip((a, b, c), shifts))
+            steps.append(_zeroing_routine(arrays[2].nbytes)(c))
+        if self._pad_routine:
+            padded = scratch + self._padded.offset
+            steps.append(self._pad_routine()(a, padded))
+            a = padded
+        for job, offsets in self._products:
+            one, other, out = (x + n * self.dtype.itemsize for x, n in zip((a, b, c), offsets))
             steps.append(job(one, other, out, scratch))
         return steps
 
     def _with_padding(self, x: TensorDescriptor, padding: Padding) -> TensorDescriptor:
+        """Arranges for the first operand to be padded, and returns the layout that results."""
         if not any(map(any, padding)):
             return x
         shape = (*x.shape[:2], *(n + sum(sides) for n, sides in zip(x.shape[2:], padding)))
         self._padded = self.workspace.reserve(shape, self.dtype, self._order)
-        self._pad = functools.cache(functools.partial(_padding, x, padding))
+        self._pad_routine = functools.cache(functools.partial(_padding_routine, x, padding))
         return self._padded.descriptor
 
     def _windows(self, x: TensorDescriptor, y: TensorDescriptor) -> tuple[list[Axis], list[Axis]]:
-        """The positions, with y as c, and a window's cells, with w as b. The padded x is a."""
+        """The axes of the outputs and of a window, where a is the padded x, b is w and c is y."""
         x, settings = self._with_padding(x, self._settings.padding), self._settings
-        places = zip(y.shape[2:], x.strides[2:], settings.stride, y.strides[2:])
-        taps = zip(self._w.shape[2:], x.strides[2:], settings.dilation, self._taps)
+        outputs = zip(y.shape[2:], x.strides[2:], settings.stride, y.strides[2:])
+        taps = zip(self._w.shape[2:], x.strides[2:], settings.dilation, self._tap_strides)
         return (
             [
                 Axis(y.shape[0], a=x.strides[0], c=y.strides[0]),
-                *(Axis(n, a=a * step, c=c) for n, a, step, c in places),
+                *(Axis(n, a=a * step, c=c) for n, a, step, c in outputs),
             ],
-            [*(Axis(n, a=a * gap, b=b) for n, a, gap, b in taps), Axis(self._channels, a=1, b=1)],
+            [
+                *(Axis(n, a=a * dilation, b=b) for n, a, dilation, b in taps),
+                Axis(self._channels, a=1, b=1),
+            ],
         )
 
     def _forward(
         self, x: TensorDescriptor, y: TensorDescriptor
     ) -> Iterator[tuple[Contraction, Shape]]:
-        (places, window), step = self._windows(x, y), self._w.strides[0]
+        (outputs, window), step = self._windows(x, y), self._w.strides[0]
         groups = Axis(self._groups, self._channels, self._filters * step, self._filters)
         filters = Axis(self._filters, b=step, c=1)
-        yield Contraction(self.dtype, [groups], places, window, filters), (0, self._first_tap, 0)
+        yield Contraction(self.dtype, [groups], outputs, window, filters), (0, self._first_tap, 0)
 
     def _backward_filter(
         self, x: TensorDescriptor, y: TensorDescriptor
     ) -> Iterator[tuple[Contraction, Shape]]:
-        (places, window), step = self._windows(x, y), self._w.strides[0]
+        (outputs, window), step = self._windows(x, y), self._w.strides[0]
         groups = Axis(self._groups, self._channels, self._filters, self._filters * step)
-        rows, depth = (
-            [Axis(n, a=a, c=b) for n, a, b, _ in window],
-            [Axis(n, a=a, b=c) for n, a, _, c in places],
-        )
+        rows = [Axis(n, a=a, c=b) for n, a, b, _ in window]
+        depth = [Axis(n, a=a, b=c) for n, a, _, c in outputs]
         filters = Axis(self._filters, b=1, c=step)
         product = Contraction(self.dtype, [groups], rows, depth, filters)
-        # With enough channels to fill the vectors, the result need not be transposed.
-        if self._channels >= 32:
+        # With the channels as columns, the result has w's layout and need not be transposed.
+        if self._channels >= _CHANNELS_THAT_FILL_A_TILE:
             batch, depth = (
                 [Axis(n, b, a, c) for n, a, b, c in axes] for axes in ([groups, *rows[:-1]], depth)
             )
@@ -136,101 +147,98 @@ class NativeConvolution(BlasOperation):
     def _backward_data(
         self, x: TensorDescriptor, y: TensorDescriptor
     ) -> Iterator[tuple[Contraction, Shape]]:
-        """The cells that are alike modulo the stride meet the same taps, and are one product."""
+        """One product for each phase: the positions of x that are equal modulo the stride."""
         settings, step = self._settings, self._w.strides[0]
         sizes = zip(
             x.shape[2:], self._w.shape[2:], settings.stride, settings.dilation, settings.padding
         )
         phases = [
-            list(_phases(n, taps, stride, gap, before))
-            for n, taps, stride, gap, (before, _) in sizes
+            list(_phases(n, taps, stride, dilation, before))
+            for n, taps, stride, dilation, (before, _) in sizes
         ]
-        self._clears = any(sum(p.cells for p in each) < n for each, n in zip(phases, x.shape[2:]))
+        # A position that no tap reads is in no phase, and its gradient is 0.
+        self._clears = any(sum(p.size for p in each) < n for each, n in zip(phases, x.shape[2:]))
         padding = [
             (
                 max([0, *(-p.lowest for p in each)]),
-                max([0, *(p.window + p.cells - n for p in each)]),
+                max([0, *(p.window + p.size - n for p in each)]),
             )
             for each, n in zip(phases, y.shape[2:])
         ]
         y = self._with_padding(y, padding)
         groups = Axis(self._groups, self._filters, self._filters * step, self._channels)
         for phase in itertools.product(*phases):
-            rows, depth, shifts = (
-                [Axis(x.shape[0], a=y.strides[0], c=x.strides[0])],
-                [],
-                [0, self._first_tap, 0],
-            )
+            rows = [Axis(x.shape[0], a=y.strides[0], c=x.strides[0])]
+            depth = []
+            y_offset, w_offset, x_offset = 0, self._first_tap, 0
             for p, a, b, c, stride, (before, _) in zip(
-                phase, y.strides[2:], self._taps, x.strides[2:], settings.stride, padding
+                phase, y.strides[2:], self._tap_strides, x.strides[2:], settings.stride, padding
             ):
-                rows.append(Axis(p.cells, a=a, c=c * stride))
-                depth.append(Axis(len(p.taps), a=-a * p.back, b=b * p.taps.step))
-                shifts = [
-                    sum(pair)
-                    for pair in zip(shifts, ((p.window + before) * a, p.taps[0] * b, p.first * c))
-                ]
+                rows.append(Axis(p.size, a=a, c=c * stride))
+                depth.append(Axis(len(p.taps), a=-a * p.window_step, b=b * p.taps.step))
+                y_offset += (p.window + before) * a
+                w_offset += p.taps[0] * b
+                x_offset += p.first * c
             depth.append(Axis(self._filters, a=1, b=step))
             yield (
                 Contraction(self.dtype, [groups], rows, depth, Axis(self._channels, b=1, c=1)),
-                tuple(shifts),
+                (y_offset, w_offset, x_offset),
             )
 
 
 class _Phase(NamedTuple):
-    """Along one axis: `cells` of x, a stride apart from `first` on, and the taps that meet them."""
+    """Along one axis: positions of x that are a stride apart, and the taps that read them."""
 
     first: int
-    cells: int
+    size: int
+    """The number of positions."""
     taps: range
     window: int
-    """That of the first cell and the first tap. Each further tap's is `back` earlier."""
-    back: int
+    """The window that reads the first position with the first tap."""
+    window_step: int
+    """How many windows earlier each further tap reads it."""
 
     @property
     def lowest(self) -> int:
-        return self.window - self.back * (len(self.taps) - 1)
+        """The first window that the phase needs. Below 0, y must be padded."""
+        return self.window - self.window_step * (len(self.taps) - 1)
 
 
-def _phases(extent: int, taps: int, stride: int, gap: int, before: int) -> Iterator[_Phase]:
-    common = math.gcd(stride, gap)
+def _phases(extent: int, taps: int, stride: int, dilation: int, before: int) -> Iterator[_Phase]:
+    common = math.gcd(stride, dilation)
     for first in range(min(stride, extent)):
-        if meet := [tap for tap in range(taps) if not (first + before - tap * gap) % stride]:
-            window = (first + before - meet[0] * gap) // stride
+        used_taps = [tap for tap in range(taps) if (first + before - tap * dilation) % stride == 0]
+        if used_taps:
+            window = (first + before - used_taps[0] * dilation) // stride
             yield _Phase(
                 first,
                 len(range(first, extent, stride)),
-                range(meet[0], taps, stride // common),
+                range(used_taps[0], taps, stride // common),
                 window,
-                gap // common,
+                dilation // common,
             )
 
 
-def _filling(nbytes: int) -> Callable[..., NativeJob]:
-    """(c), which becomes zeros."""
-    code = Routine(count_parts(nbytes, nbytes, 1 << 18))
-    start, stop = code.share(nbytes)
+def _zeroing_routine(nbytes: int) -> Callable[..., NativeJob]:
+    """Compiles a routine that fills its one operand with zeros."""
+    code = Routine(count_parts(nbytes, nbytes, _MIN_ZEROED_BYTES_PER_PART))
+    start, stop = code.item_range(nbytes)
     (code.operand(0, "i8") + start).clear(stop - start)
     return code.finish()
 
 
-def _padding(x: TensorDescriptor, padding: Padding) -> Callable[..., NativeJob]:
-    """(x, padded), line by line."""
+def _padding_routine(x: TensorDescriptor, padding: Padding) -> Callable[..., NativeJob]:
+    """Compiles a routine of (x, padded), which copies the channels-last x line by line."""
     outer = [(x.shape[0], 0, 0), *((n, *sides) for n, sides in zip(x.shape[2:-1], padding))]
-    counts, cell = [sum(each) for each in outer], x.shape[1] * x.dtype.itemsize
-    before, length, after = (n * cell for n in (padding[-1][0], x.shape[-1], padding[-1][1]))
-    code = Routine(count_parts(math.prod(counts), x.nbytes, 1 << 16))
-    with code.loop(*code.share(math.prod(counts))) as line:
-        target, source, inside = (
-            code.operand(1, "i8") + line * (before + length + after),
-            line * 0,
-            line >= 0,
-        )
-        for at, (extent, margin, _) in zip(positions(line, counts), outer):
-            source, inside = (
-                source * extent + at - margin,
-                inside & (at >= margin) & (at < margin + extent),
-            )
+    counts, pixel_bytes = [sum(each) for each in outer], x.shape[1] * x.dtype.itemsize
+    before, length, after = (n * pixel_bytes for n in (padding[-1][0], x.shape[-1], padding[-1][1]))
+    code = Routine(count_parts(math.prod(counts), x.nbytes, _MIN_PADDED_BYTES_PER_PART))
+    with code.loop(*code.item_range(math.prod(counts))) as line:
+        target = code.operand(1, "i8") + line * (before + length + after)
+        source, inside = line * 0, line >= 0  # 0 and true, as values of the routine
+        for at, (extent, margin, _) in zip(unravel(line, counts), outer):
+            source = source * extent + at - margin
+            inside = inside & (at >= margin) & (at < margin + extent)
         with code.when(inside):
             target.clear(before)
             (target + before).copy(code.operand(0, "i8") + source * length, length)

@@ -2,7 +2,7 @@
 
 A routine is cut into parts. The caller offers each part in a slot, and every thread claims slots,
 its own share first. So a thread that is late or asleep holds nobody up, and results depend on the
-parts alone. Helpers spin for a moment after a run, and then sleep.
+parts alone. Workers spin for a moment after a run, and then sleep.
 """
 
 import ctypes
@@ -15,70 +15,84 @@ from ctypes import c_int64, c_void_p
 
 from cudnnwrap.base.forking import in_forked_child
 from cudnnwrap.cpu import threads
-from cudnnwrap.cpu.llvm.builder import Cell, Code, IRValue, Pointer
+from cudnnwrap.cpu.llvm.builder import FunctionBuilder, IRValue, LocalVariable, Pointer
 from cudnnwrap.cpu.llvm.machine import machine
 from cudnnwrap.cpu.steps import Joinable
 from cudnnwrap.cpu.threads import Job
 
-MOST_PARTS = 256
-_ACTIVE, _ROUND, _PARTS, _LEFT, _GAVE_UP, _SLOTS = 0, 8, 9, 16, 17, 24
-"""Places in the team's words. Those that change at different times have cache lines apart."""
-_FUNCTION, _ARGUMENTS, _COUNT, _WORDS = range(4)
-"""The words of one call."""
-_IDLE_SPINS, _SPINS_A_YIELD = 1 << 14, 1 << 8
+_MAX_PARTS = 256
+_MAX_PARTS_PER_THREAD = 16
+
+# The pool's shared state is an array of 64-bit words, at these places. Words that change at
+# different times are on different cache lines.
+#   _ACTIVE      1 while a caller owns the pool
+#   _GENERATION  counts the routines offered, so that a worker sees a new one
+#   _PARTS       the current routine's number of parts
+#   _REMAINING   how many of those have not finished
+#   _GAVE_UP     1 if one of them gave up
+#   _SLOTS       for each part, the address of the call until a thread claims it, and then 0
+_ACTIVE, _GENERATION, _PARTS, _REMAINING, _GAVE_UP, _SLOTS = 0, 8, 9, 16, 17, 24
+
+_FUNCTION, _ARGUMENTS, _COUNT, _WORDS_PER_CALL = range(4)
+"""A job is a table of calls, each a function's address, that of its arguments, and its parts."""
+_SPINS_BEFORE_SLEEP, _SPINS_PER_YIELD = 1 << 14, 1 << 8
 
 
-class Routine(Code):
-    """A function of some addresses, the number of a part and that of a thread.
+class Routine(FunctionBuilder):
+    """Builds a function that the pool calls once for each of its `parts`, on any thread.
 
-    It may return 1 to give up, if its call has a fallback.
+    The function takes the operands' addresses, the part's number and the thread's. It may return
+    1 to give up, if its call has a fallback.
     """
 
     def __init__(self, parts: int) -> None:
         super().__init__("part", "ptr", "i64", "i64")
-        self.parts, (_, self.part, self.thread) = parts, self.parameters
-        self._given: list[int] = []
+        self.parts = parts
+        _, self.part, self.thread = self.parameters
+        self._constants: list[int] = []
 
-    def given(self, number: float) -> IRValue:
-        """A double that is no part of the source. These lie before the addresses."""
-        self._given.insert(0, struct.unpack("Q", struct.pack("d", number))[0])
-        return (Pointer(self.parameters[0], "double") + -len(self._given)).load()
+    def runtime_constant(self, number: float) -> IRValue:
+        """A double that is passed before the addresses, so that the source does not hold it."""
+        self._constants.insert(0, struct.unpack("Q", struct.pack("d", number))[0])
+        return (Pointer(self.parameters[0], "double") + -len(self._constants)).load()
 
-    def operand(self, number: int, kind: str) -> Pointer:
-        return Pointer((Pointer(self.parameters[0], "ptr") + number).load(), kind)
+    def operand(self, number: int, element_type: str) -> Pointer:
+        return Pointer((Pointer(self.parameters[0], "ptr") + number).load(), element_type)
 
-    def share(self, items: int) -> tuple[IRValue, IRValue]:
-        """The first item of this part, and that of the next."""
+    def item_range(self, items: int) -> tuple[IRValue, IRValue]:
+        """This part's start and stop, when `items` are divided evenly among the parts."""
         return self.part * items // self.parts, (self.part + 1) * items // self.parts
 
     def finish(self, result: IRValue | int = 0) -> Callable[..., "NativeJob"]:
-        """A function from addresses to the job."""
+        """Compiles it, and returns a function from the operands' addresses to the job."""
         compiled, parts = machine().compile(self.source(result), "part"), self.parts
-        function, given = compiled.address, self._given
+        function, constants = compiled.address, self._constants
 
         def bind(*addresses: int, fallback: Job | None = None) -> NativeJob:
-            arguments = (c_void_p * (len(given) + len(addresses)))(*given, *addresses)
-            words = [function, ctypes.addressof(arguments) + 8 * len(given), parts]
+            arguments = (c_void_p * (len(constants) + len(addresses)))(*constants, *addresses)
+            words = [function, ctypes.addressof(arguments) + 8 * len(constants), parts]
             return NativeJob(words, [fallback], (compiled, arguments))
 
         return bind
 
 
-def count_parts(items: int, work: int, worth_a_part: int) -> int:
-    """So that all threads get as many, and a slow one can be helped out."""
-    count, parts = threads.count(), min(items, work // worth_a_part)
-    if count == 1 or parts < count:
-        return 1 if count == 1 else max(parts, 1)
-    return min(parts // count * count, 16 * count, MOST_PARTS)
+def count_parts(items: int, work: int, min_work_per_part: int) -> int:
+    """How many parts to make: several per thread, so that others can take over from a slow one."""
+    count, parts = threads.count(), min(items, work // min_work_per_part)
+    if count == 1:
+        return 1
+    if parts < count:
+        return max(parts, 1)
+    return min(parts // count * count, _MAX_PARTS_PER_THREAD * count, _MAX_PARTS)
 
 
 class NativeJob(Joinable):
-    """A job of compiled routines. Joined, any number of them cross into machine code once."""
+    """A job of compiled routines. Once joined, any number of them cost one call from Python."""
 
     def __init__(self, words: list[int], fallbacks: list[Job | None], owner: object) -> None:
         self._words, self._fallbacks, self._owner = words, fallbacks, owner
         self._table = (c_int64 * len(words))(*words)
-        self._shared = max(words[_COUNT::_WORDS]) > 1
+        self._is_parallel = max(words[_COUNT::_WORDS_PER_CALL]) > 1
 
     @classmethod
     def joined(cls, jobs: Sequence["NativeJob"]) -> "NativeJob":
@@ -86,30 +100,35 @@ class NativeJob(Joinable):
         return cls(words, [x for job in jobs for x in job._fallbacks], jobs)
 
     def __call__(self) -> None:
-        team, count = _team(threads.count() if self._shared else 1), len(self._fallbacks)
-        team.wake()
-        done = team.run(team.words, self._table, 0, count, team.size)
+        pool, count = _pool(threads.count() if self._is_parallel else 1), len(self._fallbacks)
+        pool.wake()
+        done = pool.run(pool.words, self._table, 0, count, pool.size)
         while done < count:
             fallback = self._fallbacks[done]
             assert fallback
             fallback()
-            done = team.run(team.words, self._table, done + 1, count, team.size)
+            done = pool.run(pool.words, self._table, done + 1, count, pool.size)
 
 
-class _Team:
+class ThreadPool:
+    """Worker threads that stay in machine code while there is work."""
+
     def __init__(self, size: int) -> None:
         self.size = size
-        """In threads, with the caller's."""
-        self.words = (c_int64 * (_SLOTS + MOST_PARTS))()
-        self._code = machine().compile(_run(), "run"), machine().compile(_serve(), "serve")
+        """The number of threads, including the caller's."""
+        self.words = (c_int64 * (_SLOTS + _MAX_PARTS))()
+        self._code = (
+            machine().compile(_run_source(), "run"),
+            machine().compile(_serve_source(), "serve"),
+        )
         self.run = ctypes.CFUNCTYPE(c_int64, c_void_p, c_void_p, *[c_int64] * 3)(
             self._code[0].address
         )
         self._serve = ctypes.CFUNCTYPE(c_int64, c_void_p, c_int64, c_int64)(self._code[1].address)
         self._asleep: list[threading.Lock] = []
-        with suppress(RuntimeError):  # as Python exits it may refuse; the caller then does all
+        with suppress(RuntimeError):  # an exiting Python starts no threads; the caller does all
             for number in range(1, size):
-                threading.Thread(None, self._help, "cudnnwrap", (number,), daemon=True).start()
+                threading.Thread(None, self._work, "cudnnwrap", (number,), daemon=True).start()
 
     def wake(self) -> None:
         try:
@@ -118,112 +137,120 @@ class _Team:
         except IndexError:  # another caller was quicker
             pass
 
-    def _help(self, number: int) -> None:
-        bell = threading.Lock()
-        bell.acquire()
+    def _work(self, number: int) -> None:
+        wakeup = threading.Lock()
+        wakeup.acquire()
         while True:
             self._serve(self.words, number, self.size)
             if not self.words[_ACTIVE]:
-                self._asleep.append(bell)
-                bell.acquire()
+                self._asleep.append(wakeup)
+                wakeup.acquire()
 
 
-_team = functools.cache(_Team)
-in_forked_child(_team.cache_clear)
+_pool = functools.cache(ThreadPool)
+in_forked_child(_pool.cache_clear)
 
 
-def _read(word: Pointer) -> IRValue:
+def _atomic_load(word: Pointer) -> IRValue:
     return word.address.code.value("i64", 0, f"load atomic i64, {word.address} acquire, align 8")
 
 
-def _write(word: Pointer, value: IRValue | int) -> None:
+def _atomic_store(word: Pointer, value: IRValue | int) -> None:
     code = word.address.code
-    code.emit(f"store atomic {code.alike(value)[0]}, {word.address} release, align 8")
+    code.emit(f"store atomic {code.broadcast(value)[0]}, {word.address} release, align 8")
 
 
-def _change(word: Pointer, how: str, value: IRValue | int) -> IRValue:
-    """Returns what it held before."""
+def _atomic_update(word: Pointer, how: str, value: IRValue | int) -> IRValue:
+    """Returns what the word held before."""
     code = word.address.code
-    return code.value("i64", 0, f"atomicrmw {how} {word.address}, {code.alike(value)[0]} acq_rel")
+    return code.value(
+        "i64", 0, f"atomicrmw {how} {word.address}, {code.broadcast(value)[0]} acq_rel"
+    )
 
 
 def _call(call: Pointer, part: IRValue, thread: IRValue | int) -> IRValue:
     code = part.code
     function, arguments = ((call + n).load().to("inttoptr", "ptr") for n in (_FUNCTION, _ARGUMENTS))
     return code.value(
-        "i64", 0, f"call i64 {function.text}({arguments}, {part}, {code.alike(thread)[0]})"
+        "i64", 0, f"call i64 {function.text}({arguments}, {part}, {code.broadcast(thread)[0]})"
     )
 
 
-def _claim(team: Pointer, thread: IRValue | int, size: IRValue) -> None:
-    code, parts = size.code, _read(team + _PARTS)
+def _claim(pool: Pointer, thread: IRValue | int, size: IRValue) -> None:
+    """Emits a pass over all slots, from this thread's own, that runs each part still on offer."""
+    code, parts = size.code, _atomic_load(pool + _PARTS)
     first = parts * thread // size
-    with code.loop(0, parts) as turn:
-        part = (first + turn < parts).select(first + turn, first + turn - parts)
-        slot = team + _SLOTS + part
-        with (
-            code.when(_read(slot).differs(0)),
-            code.when((call := _change(slot, "xchg", 0)).differs(0)),
-        ):
-            with code.when(
-                _call(Pointer(call.to("inttoptr", "ptr"), "i64"), part, thread).differs(0)
-            ):
-                _write(team + _GAVE_UP, 1)
-            _change(team + _LEFT, "sub", 1)
+    with code.loop(0, parts) as step:
+        part = (first + step < parts).select(first + step, first + step - parts)
+        slot = pool + _SLOTS + part
+        with code.when(_atomic_load(slot).differs(0)):  # a load is cheaper than a failed exchange
+            call = _atomic_update(slot, "xchg", 0)
+            with code.when(call.differs(0)):
+                gave_up = _call(Pointer(call.to("inttoptr", "ptr"), "i64"), part, thread)
+                with code.when(gave_up.differs(0)):
+                    _atomic_store(pool + _GAVE_UP, 1)
+                _atomic_update(pool + _REMAINING, "sub", 1)
 
 
-def _spin(spins: Cell) -> None:
-    """Now and then it gives way, in case the thread that is waited for needs this core."""
-    spins.set(count := spins.get() + 1)
+def _spin(spins: LocalVariable) -> None:
+    """Emits one step of a busy wait. It yields now and then, in case a thread needs this core."""
+    count = spins.get() + 1
+    spins.set(count)
     if pause := machine().pause:
         count.code.call(pause, "void", 0)
-    with count.code.when((count % _SPINS_A_YIELD).equals(0)):
+    with count.code.when((count % _SPINS_PER_YIELD).equals(0)):
         count.code.call("sched_yield", "i32", 0)
 
 
-def _run() -> str:
-    """Returns the number of the call that gave up, or else `count`."""
-    code = Code("run", "ptr", "ptr", "i64", "i64", "i64")
-    team, table = (Pointer(address, "i64") for address in code.parameters[:2])
+def _run_source() -> str:
+    """The caller's function, `run(pool, table, start, count, size)`.
+
+    It makes the table's calls from `start` on, and returns the number of the first that gave up,
+    or else `count`.
+    """
+    code = FunctionBuilder("run", "ptr", "ptr", "i64", "i64", "i64")
+    pool, table = (Pointer(address, "i64") for address in code.parameters[:2])
     start, count, size = code.parameters[2:]
-    leads, number, gave_up = (
-        Cell(code.constant(0, "i1")),
-        Cell(start),
-        Cell(code.constant(0, "i64")),
-    )
-    with code.when(size > 1):  # if another caller has the team, this one works alone
-        leads.set(_change(team + _ACTIVE, "xchg", 1).equals(0))
+    owns_pool = LocalVariable(code.constant(0, "i1"))
+    number = LocalVariable(start)
+    gave_up = LocalVariable(code.constant(0, "i64"))
+    with code.when(size > 1):  # if another caller has the pool, this one works alone
+        owns_pool.set(_atomic_update(pool + _ACTIVE, "xchg", 1).equals(0))
     with code.repeat(lambda: (number.get() < count) & gave_up.get().equals(0)):
-        call = table + number.get() * _WORDS
+        call = table + number.get() * _WORDS_PER_CALL
         parts = (call + _COUNT).load()
-        together = leads.get() & (parts > 1)
-        with code.when(together ^ 1), code.loop(0, parts) as part:
+        in_parallel = owns_pool.get() & (parts > 1)
+        with code.when(in_parallel ^ 1), code.loop(0, parts) as part:
             gave_up.set(gave_up.get() | _call(call, part, 0))
-        with code.when(together):
-            for word, value in ((_GAVE_UP, 0), (_LEFT, parts), (_PARTS, parts)):
-                _write(team + word, value)
+        with code.when(in_parallel):
+            for word, value in ((_GAVE_UP, 0), (_REMAINING, parts), (_PARTS, parts)):
+                _atomic_store(pool + word, value)
             with code.loop(0, parts) as part:
-                _write(team + _SLOTS + part, call.address.to("ptrtoint", "i64"))
-            _write(team + _ROUND, _read(team + _ROUND) + 1)
-            _claim(team, 0, size)
-            spins = Cell(code.constant(0, "i64"))
-            with code.repeat(lambda: _read(team + _LEFT) > 0):
+                _atomic_store(pool + _SLOTS + part, call.address.to("ptrtoint", "i64"))
+            _atomic_store(pool + _GENERATION, _atomic_load(pool + _GENERATION) + 1)
+            _claim(pool, 0, size)
+            spins = LocalVariable(code.constant(0, "i64"))
+            with code.repeat(lambda: _atomic_load(pool + _REMAINING) > 0):
                 _spin(spins)
-            gave_up.set(_read(team + _GAVE_UP))
+            gave_up.set(_atomic_load(pool + _GAVE_UP))
         number.set(number.get() + 1 - gave_up.get())
-    with code.when(leads.get()):
-        _write(team + _ACTIVE, 0)
+    with code.when(owns_pool.get()):
+        _atomic_store(pool + _ACTIVE, 0)
     return code.source(number.get())
 
 
-def _serve() -> str:
-    code = Code("serve", "ptr", "i64", "i64")
-    team, (thread, size) = Pointer(code.parameters[0], "i64"), code.parameters[1:]
-    seen, spins = Cell(code.constant(-1, "i64")), Cell(code.constant(0, "i64"))
-    with code.repeat(lambda: (spins.get() < _IDLE_SPINS) | _read(team + _ACTIVE).differs(0)):
+def _serve_source() -> str:
+    """A worker's function, `serve(pool, thread, size)`. It returns once the pool stays idle."""
+    code = FunctionBuilder("serve", "ptr", "i64", "i64")
+    pool, (thread, size) = Pointer(code.parameters[0], "i64"), code.parameters[1:]
+    seen, spins = LocalVariable(code.constant(-1, "i64")), LocalVariable(code.constant(0, "i64"))
+    with code.repeat(
+        lambda: (spins.get() < _SPINS_BEFORE_SLEEP) | _atomic_load(pool + _ACTIVE).differs(0)
+    ):
         _spin(spins)
-        with code.when((now := _read(team + _ROUND)).differs(seen.get())):
+        now = _atomic_load(pool + _GENERATION)
+        with code.when(now.differs(seen.get())):
             seen.set(now)
-            _claim(team, thread, size)
+            _claim(pool, thread, size)
             spins.set(code.constant(0, "i64"))
     return code.source()

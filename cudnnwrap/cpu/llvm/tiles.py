@@ -2,22 +2,25 @@
 
 from collections.abc import Callable, Sequence
 
-from cudnnwrap.cpu.llvm.builder import SIZES, Cell, Code, IRValue, Pointer
+from cudnnwrap.cpu.llvm.builder import SIZES, FunctionBuilder, IRValue, LocalVariable, Pointer
 from cudnnwrap.cpu.llvm.machine import machine
 
 
-def lanes_of(kind: str) -> int:
-    return machine().vector_bytes // SIZES[kind]
+def lanes_of(element_type: str) -> int:
+    """How many elements a vector register holds."""
+    return machine().vector_bytes // SIZES[element_type]
 
 
-def widest() -> int:
+def max_vectors() -> int:
     """The most vectors in a row of a tile."""
     return machine().registers // 8
 
 
 def tile_rows(rows: int, vectors: int) -> int:
-    """As many as the registers hold, or a few less if that leaves less over."""
+    """As many rows as the registers hold, or up to two fewer if that wastes less."""
+    # The other registers hold a row of the panel, an element of a, and a spare.
     most = min((machine().registers - 2 - vectors) // vectors, 8, rows)
+    # Loading the panel's row costs about as much as half a row of the tile.
     return min(range(most, max(most - 3, 0), -1), key=lambda n: -(-rows // n) * (n + 0.5))
 
 
@@ -27,9 +30,9 @@ def rows_from(top: IRValue, height: int, count: int) -> list[IRValue]:
     return [row.at_most(count - 1) for row in rows] if count % height else rows
 
 
-def below(code: Code, count: IRValue | int, lanes: int) -> IRValue:
+def first_lanes(code: FunctionBuilder, count: IRValue | int, lanes: int) -> IRValue:
     """The mask of the first `count` lanes."""
-    return code.vector("i32", range(lanes)) < code.alike(count)[0].to("trunc", "i32")
+    return code.vector("i32", range(lanes)) < code.broadcast(count)[0].to("trunc", "i32")
 
 
 def multiply(
@@ -42,24 +45,27 @@ def multiply(
 ) -> list[list[IRValue]]:
     """The sums over d of `row[offset(d)]` times row d of the panel, which is `vectors` wide.
 
-    What lies `ahead` of the first row is fetched meanwhile, for a later tile.
+    Meanwhile it prefetches the element `ahead` places after the first row's, for a later tile.
     """
-    code, lanes = panel.address.code, lanes_of(panel.kind)
-    totals = [[Cell(code.constant(0, panel.kind, lanes)) for _ in range(vectors)] for _ in rows]
+    code, lanes = panel.address.code, lanes_of(panel.element_type)
+    totals = [
+        [LocalVariable(code.constant(0, panel.element_type, lanes)) for _ in range(vectors)]
+        for _ in rows
+    ]
     with code.loop(0, depth) as d:
         line, at = panel + d * (vectors * lanes), offset(d)
         b = [(line + n * lanes).load(lanes) for n in range(vectors)]
         if ahead:
             (rows[0] + at + ahead).prefetch()
-        for row, cells in zip(rows, totals):
-            a = (row + at).load().spread(lanes)
-            for vector, cell in zip(b, cells):
-                cell.set(code.multiply_add(a, vector, cell.get()))
-    return [[cell.get() for cell in cells] for cells in totals]
+        for row, accumulators in zip(rows, totals):
+            a = (row + at).load().splat(lanes)
+            for vector, accumulator in zip(b, accumulators):
+                accumulator.set(code.multiply_add(a, vector, accumulator.get()))
+    return [[accumulator.get() for accumulator in accumulators] for accumulators in totals]
 
 
 def transposed(vectors: Sequence[IRValue]) -> list[IRValue]:
-    """Of a square, by swapping ever smaller blocks."""
+    """Transposes a square of vectors, by swapping ever smaller blocks."""
     rows, size = list(vectors), len(vectors)
     block = size // 2
     while block:

@@ -22,41 +22,47 @@ from cudnnwrap.library.calls.convolution import Convolution, ConvolutionDescript
 from cudnnwrap.runtime.runtime import Runtime
 
 _BLOCK_BYTES = 1 << 19
-_FEWEST_ROWS = 384
-"""Each product packs the filters anew, which only enough rows repay."""
-_WORTH_A_THREAD = 1 << 21
+"""An unfolded block of this size stays in the second-level cache."""
+_MIN_ROWS = 384
+"""BLAS packs the filters anew for each product, which pays only with enough rows."""
+_MIN_MULTIPLICATIONS_PER_THREAD = 1 << 21
 
 
 def _as_forward(problem: Convolution) -> Convolution | None:
-    """At stride 1 the data gradient is a convolution by turned filters, which need not scatter."""
+    """At stride 1 the data gradient is a convolution by flipped filters, with no scatter."""
     settings, (filters, channels, *taps) = problem.settings, problem.w.shape
     if problem.direction is not Direction.BACKWARD_DATA or set(settings.stride) != {1}:
         return None
     padding = [
-        [(count - 1) * gap - side for side in sides]
-        for count, gap, sides in zip(taps, settings.dilation, settings.padding)
+        [(count - 1) * dilation - side for side in sides]
+        for count, dilation, sides in zip(taps, settings.dilation, settings.padding)
     ]
     groups = settings.groups
-    if min(map(min, padding)) < 0 or 4 * channels < filters // groups:  # unfolds far more, then
+    unfolds_far_more = filters // groups > 4 * channels  # it would unfold y in place of x
+    if min(map(min, padding)) < 0 or unfolds_far_more:
         return None
-    turned = ConvolutionDescriptor(padding, 1, settings.dilation, groups, settings.mode)
+    flipped_settings = ConvolutionDescriptor(padding, 1, settings.dilation, groups, settings.mode)
     w = dense((channels * groups, filters // groups, *taps), problem.w.dtype)
-    return Convolution(Direction.FORWARD, turned.per_axis(len(taps)), problem.y, w, problem.x)
+    return Convolution(
+        Direction.FORWARD, flipped_settings.per_axis(len(taps)), problem.y, w, problem.x
+    )
 
 
 class CpuConvolution(BlasOperation):
-    """`frugal` unfolds a line at a time on one thread, into scratch of its own: no workspace."""
+    """im2col. Each thread has a share: some samples, and some bands of their output lines.
+
+    A `frugal` one needs no workspace. It unfolds a line at a time, on one thread, into scratch of
+    its own.
+    """
 
     def __init__(self, runtime: Runtime, problem: Convolution, frugal: bool) -> None:
         self.method, self.own_scratch = "im2col by lines" if frugal else "im2col", frugal
         order = channels_last(problem.x.ndim)
         super().__init__(runtime, problem.direction.call, problem.operands, order)
-        self._turned = None
+        self._flipped = None
         if forward := _as_forward(problem):
-            problem, self._turned = (
-                forward,
-                self.workspace.reserve(forward.w.shape, self.dtype, order),
-            )
+            problem = forward
+            self._flipped = self.workspace.reserve(forward.w.shape, self.dtype, order)
         x, w, y, settings = problem.x, problem.w, problem.y, problem.settings
         self._problem, self._groups, self._taps = problem, settings.groups, w.shape[2:]
         self._depth = w.size // w.shape[0]
@@ -65,39 +71,45 @@ class CpuConvolution(BlasOperation):
 
         samples, lines, *rest = y.shape[0], *y.shape[2:]
         row_bytes = self._groups * self._depth * self.dtype.itemsize
-        wanted = max(max(_BLOCK_BYTES // row_bytes, _FEWEST_ROWS) // math.prod(rest), 1)
-        lanes = max(min(threads.count(), y.size * self._depth // _WORTH_A_THREAD), 1)
+        wanted = max(max(_BLOCK_BYTES // row_bytes, _MIN_ROWS) // math.prod(rest), 1)
+        thread_count = max(
+            min(threads.count(), y.size * self._depth // _MIN_MULTIPLICATIONS_PER_THREAD), 1
+        )
         if frugal:
-            wanted = lanes = 1
-        self._samples = min(max(wanted // lines, 1), -(-samples // lanes))
+            wanted = thread_count = 1
+        self._samples = min(max(wanted // lines, 1), -(-samples // thread_count))
         bands = threads.shares(lines, -(-lines // wanted))
-        if samples < lanes and problem.direction is not Direction.BACKWARD_DATA:
+        if samples < thread_count and problem.direction is not Direction.BACKWARD_DATA:
             # Windows overlap, so the data gradient cannot share a sample between threads.
-            bands = threads.shares(lines, -(-len(bands) // lanes) * lanes)
-            self._lanes = [(slice(0, samples), bands[s]) for s in threads.shares(len(bands), lanes)]
+            bands = threads.shares(lines, -(-len(bands) // thread_count) * thread_count)
+            self._shares = [
+                (slice(0, samples), bands[s]) for s in threads.shares(len(bands), thread_count)
+            ]
         else:
-            self._lanes = [(share, bands) for share in threads.shares(samples, lanes)]
+            self._shares = [(share, bands) for share in threads.shares(samples, thread_count)]
 
-        lanes, reserve = len(self._lanes), partial(self.workspace.reserve, dtype=self.dtype)
+        thread_count, reserve = len(self._shares), partial(self.workspace.reserve, dtype=self.dtype)
         padded = [extent + sum(sides) for extent, sides in zip(x.shape[2:], settings.padding)]
         rows = self._samples * max(band.stop - band.start for band in bands) * math.prod(rest)
-        self._padded = reserve((lanes, self._samples, *padded, x.shape[1]))
-        self._unfolded = reserve((lanes, rows * self._groups * self._depth))
+        self._padded = reserve((thread_count, self._samples, *padded, x.shape[1]))
+        self._unfolded = reserve((thread_count, rows * self._groups * self._depth))
         if problem.direction is Direction.BACKWARD_FILTER:
-            self._sums = reserve((2, lanes, self._groups, w.shape[0] // self._groups, self._depth))
+            self._sums = reserve(
+                (2, thread_count, self._groups, w.shape[0] // self._groups, self._depth)
+            )
 
     def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
         order = channels_last(arrays[0].ndim)
         steps: list[Job] = []
-        if self._turned:
-            w, turned = arrays[1], self._turned.within(workspace)
+        if self._flipped:
+            w, flipped = arrays[1], self._flipped.within(workspace)
             source = (
                 np.flip(w, tuple(range(2, w.ndim)))
                 .reshape(self._groups, -1, *w.shape[1:])
                 .swapaxes(1, 2)
             )
-            steps.append(partial(np.copyto, turned.reshape(source.shape, copy=False), source))
-            arrays = [arrays[0], turned, arrays[2]]
+            steps.append(partial(np.copyto, flipped.reshape(source.shape, copy=False), source))
+            arrays = [arrays[0], flipped, arrays[2]]
         named = {name: x.transpose(order) for name, x in zip(self._problem.operands, arrays)}
         x, y = named["x"], named["y"]
         filters = named["w"].reshape(self._groups, -1, self._depth)
@@ -106,36 +118,40 @@ class CpuConvolution(BlasOperation):
             Direction.BACKWARD_DATA: self._backward_data,
             Direction.BACKWARD_FILTER: self._backward_filter,
         }[self._problem.direction]
-        lanes = [list(build(x, filters, y, lane, workspace)) for lane in range(len(self._lanes))]
-        steps.append(partial(threads.launch_together, lanes))
+        jobs = [
+            list(build(x, filters, y, thread, workspace)) for thread in range(len(self._shares))
+        ]
+        steps.append(partial(threads.launch_together, jobs))
         if self._problem.direction is Direction.BACKWARD_FILTER:
             steps.append(partial(np.sum, self._sums.within(workspace)[0], axis=0, out=filters))
         return steps
 
     def _forward(
-        self, x: Array, filters: Array, y: Array, lane: int, workspace: Array
+        self, x: Array, filters: Array, y: Array, thread: int, workspace: Array
     ) -> Iterator[Job]:
-        for unfold, matrix, outputs in self._unfolding(x, y, lane, workspace):
+        for unfold, matrix, outputs in self._unfolding(x, y, thread, workspace):
             yield from unfold
             yield partial(np.matmul, matrix, filters.mT, out=outputs)
 
     def _backward_filter(
-        self, x: Array, filters: Array, y: Array, lane: int, workspace: Array
+        self, x: Array, filters: Array, y: Array, thread: int, workspace: Array
     ) -> Iterator[Job]:
-        total, term = self._sums.within(workspace)[:, lane]
-        for number, (unfold, matrix, outputs) in enumerate(self._unfolding(x, y, lane, workspace)):
+        total, term = self._sums.within(workspace)[:, thread]
+        for number, (unfold, matrix, outputs) in enumerate(
+            self._unfolding(x, y, thread, workspace)
+        ):
             yield from unfold
             yield partial(np.matmul, outputs.mT, matrix, out=term if number else total)
             if number:
                 yield partial(np.add, total, term, out=total)
 
     def _backward_data(
-        self, x: Array, filters: Array, y: Array, lane: int, workspace: Array
+        self, x: Array, filters: Array, y: Array, thread: int, workspace: Array
     ) -> Iterator[Job]:
-        for samples, padded, inside in self._batches(lane, workspace):
+        for samples, padded, inside in self._batches(thread, workspace):
             yield partial(padded.fill, 0)
             for windows, unfolded, matrix, outputs in self._bands(
-                padded, y[samples], lane, workspace
+                padded, y[samples], thread, workspace
             ):
                 yield partial(np.matmul, outputs, filters, out=matrix)
                 for tap in itertools.product(*map(range, self._taps)):
@@ -144,26 +160,26 @@ class CpuConvolution(BlasOperation):
             yield partial(np.copyto, x[samples], inside)
 
     def _unfolding(
-        self, x: Array, y: Array, lane: int, workspace: Array
+        self, x: Array, y: Array, thread: int, workspace: Array
     ) -> Iterator[tuple[list[Job], Array, Array]]:
         """For each block: the steps that unfold it, its matrices, and its rows of y."""
         steps: list[Job] = []
         pads = any(map(any, self._problem.settings.padding))
         if pads:
-            steps.append(partial(self._padded.within(workspace)[lane].fill, 0))
-        for samples, padded, inside in self._batches(lane, workspace):
+            steps.append(partial(self._padded.within(workspace)[thread].fill, 0))
+        for samples, padded, inside in self._batches(thread, workspace):
             if pads:
                 steps.append(partial(np.copyto, inside, x[samples]))
             source = padded if pads else x[samples]
             for windows, unfolded, matrix, outputs in self._bands(
-                source, y[samples], lane, workspace
+                source, y[samples], thread, workspace
             ):
                 yield [*steps, partial(np.copyto, unfolded, windows)], matrix, outputs
                 steps = []
 
-    def _batches(self, lane: int, workspace: Array) -> Iterator[tuple[slice, Array, Array]]:
+    def _batches(self, thread: int, workspace: Array) -> Iterator[tuple[slice, Array, Array]]:
         """For each run of samples: the run, its padded scratch, and that without the padding."""
-        share, scratch = self._lanes[lane][0], self._padded.within(workspace)[lane]
+        share, scratch = self._shares[thread][0], self._padded.within(workspace)[thread]
         sides = zip(self._problem.settings.padding, self._problem.x.shape[2:])
         inside = [slice(before, before + extent) for (before, _), extent in sides]
         for start in range(share.start, share.stop, self._samples):
@@ -171,11 +187,11 @@ class CpuConvolution(BlasOperation):
             yield slice(start, start + count), scratch[:count], scratch[:count, *inside]
 
     def _bands(
-        self, padded: Array, y: Array, lane: int, workspace: Array
+        self, padded: Array, y: Array, thread: int, workspace: Array
     ) -> Iterator[tuple[Array, Array, Array, Array]]:
         """For each band of lines: its windows, scratch like them, that as matrices, and y's."""
-        windows, scratch = self._windows(padded), self._unfolded.within(workspace)[lane]
-        for band in self._lanes[lane][1]:
+        windows, scratch = self._windows(padded), self._unfolded.within(workspace)[thread]
+        for band in self._shares[thread][1]:
             block = windows[:, :, band]
             matrix = scratch[: block.size].reshape(self._groups, -1, self._depth)
             if self._by_columns:
@@ -186,17 +202,17 @@ class CpuConvolution(BlasOperation):
     def _windows(self, padded: Array) -> Array:
         """A view with the axes: group, sample, output positions, taps, channel."""
         settings, channels = self._problem.settings, self._problem.w.shape[1]
-        sample, *cell, channel = padded.strides
+        sample, *spatial, channel = padded.strides
         windows = as_strided(
             padded,
             (self._groups, len(padded), *self._problem.y.shape[2:], *self._taps, channels),
             (
                 channels * channel,
                 sample,
-                *(step * stride for step, stride in zip(cell, settings.stride)),
-                *(step * gap for step, gap in zip(cell, settings.dilation)),
+                *(step * stride for step, stride in zip(spatial, settings.stride)),
+                *(step * dilation for step, dilation in zip(spatial, settings.dilation)),
                 channel,
             ),
         )
         flipped = settings.mode is ConvolutionMode.CONVOLUTION
-        return np.flip(windows, tuple(range(-1 - len(cell), -1))) if flipped else windows
+        return np.flip(windows, tuple(range(-1 - len(spatial), -1))) if flipped else windows

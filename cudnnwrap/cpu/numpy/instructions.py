@@ -23,6 +23,9 @@ from cudnnwrap.ir.expr.scalar import Access, Expr, bits
 from cudnnwrap.ir.expr.table import REDUCTIONS
 from cudnnwrap.ir.kernel import Kernel
 
+_MAX_ROWS_PER_SUM = 512
+"""BLAS adds rows one after the other, so more are summed in groups to limit the rounding."""
+
 
 class Rows(NamedTuple):
     """A whole operand, as rows of `length` elements."""
@@ -37,17 +40,21 @@ class Register:
 
     source: Array | Access | Rows | Scratch
     axes: int = 0
+    """The loop axes along which it varies, as a bit mask."""
     per_lane: bool = False
+    """Whether each thread has its own."""
     by_piece: bool = False
+    """Whether it holds partial results, one for each block along the reduced axes."""
 
 
 class Instruction(NamedTuple):
     bind: Callable[..., Job]
-    """From the arrays of `registers`, the output's being last, to the call."""
+    """Takes the arrays of `registers`, of which the last is the output, and gives the call."""
     registers: tuple[Register, ...]
 
 
 def _calling(function: Callable[..., Any]) -> Callable[..., Job]:
+    """An instruction's `bind`, for a function that takes `out=`."""
     return lambda *arrays: partial(function, *arrays[:-1], out=arrays[-1])
 
 
@@ -60,6 +67,7 @@ def _take(rows: Array, index: Array, out: Array) -> Job:
 
 
 def _check(limit: int, code: int, index: Array, flag: Array, out: Array) -> None:
+    """Copies indices. One that is out of range becomes 0, and sets the fault flag."""
     out[...] = index
     if (bad := (index < 0) | (index >= limit)).any():
         flag[:, 0] = code, index[bad][0]
@@ -69,19 +77,21 @@ def _check(limit: int, code: int, index: Array, flag: Array, out: Array) -> None
 def _reduce(kind: str, reduced: int, values: Array, out: Array) -> Job:
     axes = tuple(axis for axis in range(values.ndim) if reduced >> axis & 1)
     leading = all(axis in axes or values.shape[axis] == 1 for axis in range(axes[-1]))
-    plain = values.flags.c_contiguous and values.dtype.kind == "f"
-    if kind == "sum" and leading and plain and out.size > 1:
+    suits_blas = values.flags.c_contiguous and values.dtype.kind == "f"
+    if kind == "sum" and leading and suits_blas and out.size > 1:
         # BLAS adds short rows nine times as fast as NumPy.
         rows, total = values.reshape(-1, out.size), out.reshape(-1, copy=False)
         ones = np.ones(len(rows), values.dtype)
-        return partial(np.matmul if len(rows) <= 512 else _sum_in_groups, ones, rows, total)
+        return partial(
+            np.matmul if len(rows) <= _MAX_ROWS_PER_SUM else _sum_in_groups, ones, rows, total
+        )
     reduce = REDUCTIONS[kind].numpy.reduce  # type: ignore[attr-defined]
     kept = [1 if axis in axes else extent for axis, extent in enumerate(values.shape)]
     return partial(reduce, values, axes, out.dtype, out.reshape(kept, copy=False), True)
 
 
 def _sum_in_groups(ones: Array, rows: Array, out: Array) -> None:
-    """BLAS adds rows in turn, so its rounding grows with their number."""
+    """Sums n rows in two steps of about sqrt(n) rows each."""
     size = math.isqrt(len(rows))
     groups, rest = divmod(len(rows), size)
     totals = (ones[:groups] @ rows[rest:].reshape(groups, -1)).reshape(size, -1)
@@ -90,11 +100,12 @@ def _sum_in_groups(ones: Array, rows: Array, out: Array) -> None:
 
 
 def _count(block: Array, out: Array) -> Job:
+    """The sum of ones over a block."""
     return partial(out.fill, block.size // out.size)
 
 
-def _spread(reduced: int, values: Array, scratch: Array, out: Array) -> Job:
-    """Two passes, over a block that is in the cache."""
+def _m2(reduced: int, values: Array, scratch: Array, out: Array) -> Job:
+    """The m2 reduction in two passes, over a block that is in the cache."""
     steps: list[Job] = [
         _reduce("sum", reduced, values, out),
         partial(np.divide, out, values.size // out.size, out=out),
@@ -108,11 +119,19 @@ def _spread(reduced: int, values: Array, scratch: Array, out: Array) -> Job:
 class Instructions:
     """`prologue` is the same for all blocks and runs once; `body` runs for each block."""
 
-    def __init__(self, kernel: Kernel, block: Shape, lanes: int, workspace: Workspace) -> None:
+    def __init__(
+        self, kernel: Kernel, block: Shape, thread_count: int, workspace: Workspace
+    ) -> None:
         self.prologue: list[Instruction] = []
         self.body: list[Instruction] = []
-        self._kernel, self._block, self._lanes, self._workspace = kernel, block, lanes, workspace
+        self._kernel, self._block, self._thread_count, self._workspace = (
+            kernel,
+            block,
+            thread_count,
+            workspace,
+        )
         self._cut = bits(axis for axis, extent in enumerate(kernel.shape) if block[axis] < extent)
+        """The axes along which there are several blocks. `_inner` are those inside all of them."""
         self._inner = kernel.everything >> self._cut.bit_length() << self._cut.bit_length()
         self._gathers = {
             expr: self._gather(expr)
@@ -128,6 +147,7 @@ class Instructions:
         return (self._gathers[expr][1],) if expr in self._gathers else expr.args
 
     def _schedule(self) -> None:
+        """Emits the instructions, and reuses each scratch array after its value's last use."""
         stores = list(self._kernel.stores)
         order = toposort((store.value for store in stores), self._sources)
         last_use = {s: time for time, expr in enumerate(order) for s in self._sources(expr)}
@@ -141,32 +161,36 @@ class Instructions:
                 self._registers[expr] = fixed
                 continue
             bind, arguments = self._instruction(expr)
-            dying = [s for s in dict.fromkeys(self._sources(expr)) if last_use[s] == time]
-            plain = expr.op == "apply" and isinstance(expr.detail.numpy, np.ufunc)
-            if plain:  # a ufunc may write over its argument, which spares the cache
-                self._release(dying)
-            once = not (expr.axes & self._cut or expr.stage) and self._cut != 0
+            last_used = [s for s in dict.fromkeys(self._sources(expr)) if last_use[s] == time]
+            is_ufunc = expr.op == "apply" and isinstance(expr.detail.numpy, np.ufunc)
+            if is_ufunc:  # a ufunc may write over its argument, which spares the cache
+                self._release(last_used)
+            in_prologue = not (expr.axes & self._cut or expr.stage) and self._cut != 0
+            # The result goes straight to an output whose old values no later instruction reads.
+            overwritten_from = time + 1 if is_ufunc else time
             direct = [
                 store
                 for store in stores
                 if store.value is expr
                 and expr.op in ("apply", "cast")
-                and not once
+                and not in_prologue
                 and _is_like_scratch(store.access, expr)
-                and last_read[store.access.slot] < time + plain
+                and last_read[store.access.slot] < overwritten_from
             ]
             if direct:
                 stores.remove(direct[0])
                 out = Register(direct[0].access, expr.axes)
             else:
-                out = self._scratch(expr.axes, expr.dtype, per_lane=not once)
+                out = self._scratch(expr.axes, expr.dtype, per_lane=not in_prologue)
             self._registers[expr] = out
-            (self.prologue if once else self.body).append(Instruction(bind, (*arguments, out)))
-            if not plain:
-                self._release(dying)
+            (self.prologue if in_prologue else self.body).append(
+                Instruction(bind, (*arguments, out))
+            )
+            if not is_ufunc:
+                self._release(last_used)
 
         written = {store.access.slot for store in stores}
-        values = [self._kept_from(written, store.value) for store in stores]
+        values = [self._safe_to_store(written, store.value) for store in stores]
         for store, value in zip(stores, values):
             target = Register(store.access, store.access.axes, by_piece=store.reduced)
             self.body.append(Instruction(_copy, (value, target)))
@@ -192,7 +216,7 @@ class Instructions:
             return _calling(partial(_check, limit, code)), [*arguments, Register(Rows(slot, 1))]
         if expr.op == "reduce":
             (value,), reduced = expr.args, self._kernel.reduced
-            if reduced & ~value.axes:  # each repetition counts
+            if reduced & ~value.axes:  # it is constant along a reduced axis, so repeat it
                 repeated = self._scratch(value.axes | reduced, value.dtype, per_lane=True)
                 if expr.detail[0] == "sum" and value.op == "constant" and value.detail == 1:
                     return _count, [repeated]
@@ -200,7 +224,7 @@ class Instructions:
                 arguments = [repeated]
             if expr.detail[0] == "m2":
                 scratch = self._scratch(value.axes | reduced, value.dtype, per_lane=True)
-                return partial(_spread, reduced), [*arguments, scratch]
+                return partial(_m2, reduced), [*arguments, scratch]
             return partial(_reduce, *expr.detail), arguments
         if expr.dtype.is_integer and expr.args[0].dtype.is_float:
             return _calling(routines.cast), arguments
@@ -222,7 +246,7 @@ class Instructions:
         return self._tiles[argument]
 
     def _gather(self, load: Expr) -> tuple[Rows, Expr]:
-        """A gather takes rows that are as long as they can be; this finds their numbers."""
+        """A gather as `np.take`: the longest contiguous rows that fit, and their numbers."""
         access, shape = load.detail, self._kernel.shape
         origin = self._kernel.operands[access.slot].origin
         fixed = self._cut | bits(a for a in range(len(shape)) for i in load.args if i.axes >> a & 1)
@@ -241,7 +265,7 @@ class Instructions:
             row = row + index.astype(DataType.INT64) * (step // length) if step else row
         return Rows(access.slot, length), row
 
-    def _kept_from(self, written: set[int], value: Expr) -> Register:
+    def _safe_to_store(self, written: set[int], value: Expr) -> Register:
         """A value to store, copied first if it is an operand that another store changes."""
         register = self._registers[value]
         if value.op != "load" or value.detail.slot not in written:
@@ -254,7 +278,7 @@ class Instructions:
         if per_lane and self._free[axes, dtype]:
             return self._free[axes, dtype].pop()
         shape = tuple(extent if axes >> a & 1 else 1 for a, extent in enumerate(self._block))
-        scratch = self._workspace.reserve((self._lanes if per_lane else 1, *shape), dtype)
+        scratch = self._workspace.reserve((self._thread_count if per_lane else 1, *shape), dtype)
         return Register(scratch, axes, per_lane)
 
     def _release(self, values: list[Expr]) -> None:
@@ -264,5 +288,6 @@ class Instructions:
 
 
 def _is_like_scratch(access: Access, value: Expr) -> bool:
+    """Whether an output has the value's axes in the loop's order, so it can stand for scratch."""
     steps = [stride for stride in access.strides if stride]
     return access.axes == value.axes and steps == sorted(steps, reverse=True)

@@ -1,10 +1,28 @@
-"""Renders the rows of the elementwise table as expressions of CUDA C."""
+"""Renders constants, casts and the rows of the elementwise table as expressions of CUDA C."""
 
 import functools
+import math
+import struct
+from typing import Any
+
+import numpy as np
 
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.ir.expr.table import ElementwiseRow
 from cudnnwrap.ir.expr.terms import Argument, Builtin, Libm, Term
+
+C_TYPES = {
+    DataType.BOOL: "bool",
+    DataType.UINT8: "unsigned char",
+    DataType.INT32: "int",
+    DataType.INT64: "long long",
+    DataType.FLOAT16: "unsigned short",
+    DataType.BFLOAT16: "unsigned short",
+    DataType.FLOAT32: "float",
+    DataType.FLOAT64: "double",
+    DataType.COMPLEX64: "cw_complex<float>",
+    DataType.COMPLEX128: "cw_complex<double>",
+}
 
 _BY_PRECEDENCE = [
     ["select"],
@@ -32,7 +50,40 @@ _FORMS = {
 
 # C leaves the overflow of a signed integer undefined, so these operators compute as unsigned.
 _MAY_OVERFLOW = {"+", "-", "*", "<<", "negative"}
-_SIGNED = {DataType.INT32: "int", DataType.INT64: "long long"}
+_SIGNED = DataType.INT32, DataType.INT64
+
+
+def literal(value: Any, dtype: DataType) -> str:
+    if dtype.is_complex:
+        parts = (literal(part, dtype.real) for part in (value.real, value.imag))
+        return f"{C_TYPES[dtype]}({', '.join(parts)})"
+    if not dtype.is_float:
+        wide = "LL" if dtype is DataType.INT64 else ""
+        # C has no literal for the least value of a type, so a negative one is written as a sum.
+        text = f"({int(value) + 1}{wide} - 1)" if value < 0 else f"{int(value)}{wide}"
+        return f"(({C_TYPES[dtype]}){text})"
+    if dtype is DataType.FLOAT64:
+        as_bits = f"__longlong_as_double({struct.unpack('q', struct.pack('d', value))[0]}LL)"
+        return f"({float(value)!r})" if math.isfinite(value) else as_bits
+    as_bits = f"__uint_as_float({struct.unpack('I', struct.pack('f', value))[0]}u)"
+    return f"({float(value)!r}f)" if math.isfinite(value) else as_bits
+
+
+def cast(x: str, source: DataType, target: DataType) -> str:
+    """The value `x`, ready for a C cast to `target`. Halves convert only to and from float32."""
+    if source is target:
+        return x
+    if target.is_half:
+        return f"cw_to_{target}({x})"
+    if source.is_half:
+        return f"cw_from_{source}({x})"
+    if source.is_float and target.is_integer:  # out of range, C leaves the result undefined
+        limits = np.iinfo(target.dtype)
+        low, high = literal(limits.min, source), literal(limits.max + 1, source)
+        least, most = literal(limits.min, target), literal(limits.max, target)
+        inside = f"({C_TYPES[target]}){x}"
+        return f"{x} != {x} ? 0 : {x} < {low} ? {least} : {x} >= {high} ? {most} : {inside}"
+    return x
 
 
 def expression(row: ElementwiseRow, dtype: DataType, *operands: str) -> str:
@@ -62,7 +113,7 @@ def _render(term: Term | float, dtype: DataType, least_precedence: int) -> str:
     form = _FORMS.get(term.name, f"{{}} {term.name} {{}}")
     if term.name in _MAY_OVERFLOW and dtype in _SIGNED:
         # One unsigned operand makes C convert the other.
-        signed = _SIGNED[dtype]
+        signed = C_TYPES[dtype]
         args[0] = f"(unsigned {signed}){args[0]}"
         return f"({signed})({form.format(*args)})"
     text = form.format(*args)

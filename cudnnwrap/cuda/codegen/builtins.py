@@ -18,25 +18,28 @@ template <class T> {_INLINE} T cw_power(T a, T b) {{
 
 _DIVISION = f"""\
 // As in NumPy: the quotient rounds down, and an integer divided by 0 gives 0.
-{_INLINE} float cw_cut(float a, float b) {{ return fmodf(a, b); }}
-{_INLINE} double cw_cut(double a, double b) {{ return fmod(a, b); }}
-template <class T> {_INLINE} T cw_cut(T a, T b) {{ return b == 0 || b == -1 ? 0 : a % b; }}
+{_INLINE} float cw_fmod(float a, float b) {{ return fmodf(a, b); }}
+{_INLINE} double cw_fmod(double a, double b) {{ return fmod(a, b); }}
+template <class T> {_INLINE} T cw_fmod(T a, T b) {{ return b == 0 || b == -1 ? 0 : a % b; }}
 template <class T> {_INLINE} T cw_remainder(T a, T b) {{
-  const T rest = cw_cut(a, b);
+  const T rest = cw_fmod(a, b);
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }}
 template <class T> {_INLINE} T cw_floor_divide(T a, T b) {{
-  const bool whole = (T)0.5 == 0;
-  if (b == 0) return whole ? 0 : a / b;
-  if (whole && b == -1) return (T)(0 - (unsigned long long)a);  // the least value wraps
-  const T rest = cw_cut(a, b), exact = (a - rest) / b;
-  return (whole ? exact : (T)rint((double)exact)) - (rest != 0 && (rest < 0) != (b < 0));
+  const bool is_integer = (T)0.5 == 0;
+  if (b == 0) return is_integer ? 0 : a / b;
+  if (is_integer && b == -1) return (T)(0 - (unsigned long long)a);  // the least value wraps
+  const T rest = cw_fmod(a, b), exact = (a - rest) / b;
+  const T truncated = is_integer ? exact : (T)rint((double)exact);
+  return truncated - (rest != 0 && (rest < 0) != (b < 0));
 }}"""
 
 _BITS = f"""\
 template <class T> {_INLINE} T cw_invert(T x) {{ return ~x; }}
 {_INLINE} bool cw_invert(bool x) {{ return !x; }}
-template <class T> {_INLINE} bool cw_shifts(T n) {{ return n >= 0 && n < 8 * sizeof(T); }}"""
+template <class T> {_INLINE} bool cw_shift_in_range(T n) {{
+  return n >= 0 && n < 8 * sizeof(T);
+}}"""
 
 _PHILOX = f"""\
 __device__ __forceinline__ long long cw_philox(long long seed, long long draw, long long index) {{
@@ -57,7 +60,7 @@ _SOURCES = {
     "floor_divide": _DIVISION,
     "remainder": _DIVISION,
     "invert": _BITS,
-    "shifts": _BITS,
+    "shift_in_range": _BITS,
     "philox": _PHILOX,
 }
 """By a builtin's name, the source that defines `cw_<name>`."""

@@ -1,9 +1,9 @@
 """What the sources of scatter and the prefix sum start with."""
 
 from cudnnwrap.base.enums import DataType
-from cudnnwrap.cuda.codegen import arithmetic, complex
+from cudnnwrap.cuda.codegen import complex
+from cudnnwrap.cuda.codegen.arithmetic import C_TYPES, cast, expression
 from cudnnwrap.cuda.codegen.source import PRELUDE
-from cudnnwrap.cuda.codegen.statements import C_TYPES, cast
 from cudnnwrap.ir.expr.table import REDUCTIONS
 
 _COMBINE = """typedef {type} T;
@@ -21,7 +21,7 @@ def with_combine(kind: str, dtype: DataType, kernel: str) -> str:
         wide=C_TYPES[wide],
         a=cast("first", dtype, wide),
         b=cast("second", dtype, wide),
-        result=arithmetic.expression(REDUCTIONS[kind], wide, "a", "b"),
+        result=expression(REDUCTIONS[kind], wide, "a", "b"),
         narrowed=cast("result", wide, dtype),
     )
     return "\n".join([PRELUDE, complex.C_SOURCE if dtype.is_complex else "", combine, kernel])

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from cudnnwrap.cuda.codegen import builtins, complex
+from cudnnwrap.cuda.codegen.arithmetic import C_TYPES
 from cudnnwrap.cuda.codegen.geometry import THREADS, Geometry
-from cudnnwrap.cuda.codegen.statements import C_TYPES, Body
+from cudnnwrap.cuda.codegen.statements import Body
 from cudnnwrap.ir.kernel import Kernel
 
 PRELUDE = r"""template <class T, int N> struct alignas(sizeof(T) * N) cw_pack { T at[N]; };
@@ -31,7 +32,7 @@ __device__ __forceinline__ long long cw_checked(long long index, long long limit
   flag[0] = code; flag[1] = index;
   return 0;
 }"""
-# With a least number of blocks, the assembler does not spill just to fit in one more.
+# Asking for only 1 block per multiprocessor stops the assembler from spilling to fit in more.
 _ENTRY = f'extern "C" __global__ void __launch_bounds__({THREADS}, 1)'
 
 
@@ -73,6 +74,7 @@ def _pointers(kernel: Kernel, prefix: str) -> list[str]:
 
 
 def translation_unit(kernels: Sequence[Kernel], functions: Sequence[str]) -> str:
+    """The kernels' rendered functions, after the definitions that they need."""
     expressions = [expr for kernel in kernels for expr in kernel.expressions]
     rows = dict.fromkeys(expr.detail for expr in expressions if expr.op == "apply")
     helpers = dict.fromkeys(source for row in rows for source in builtins.sources(row))

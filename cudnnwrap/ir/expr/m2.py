@@ -1,6 +1,6 @@
 """The "m2" reduction, the sum of squared distances from the mean, in one stable pass.
 
-Each worker follows Welford's recurrence, and their results are joined as Chan et al. do.
+Each thread follows Welford's recurrence, and their results are joined as Chan et al. do.
 """
 
 from cudnnwrap.ir.expr.scalar import Expr, constant, make
@@ -10,13 +10,14 @@ def _total(value: Expr, axes: int) -> Expr:
     return make("reduce", value.dtype, (value,), ("sum", axes))
 
 
-def _joined(spread: Expr, mean: Expr, count: Expr, axes: int) -> Expr:
+def _joined(m2: Expr, mean: Expr, count: Expr, axes: int) -> Expr:
+    """The m2 of all values, from the m2, mean and count of each group of them."""
     distance = mean - _total(mean * count, axes) / _total(count, axes)
-    return _total(spread + distance * distance * count, axes)
+    return _total(m2 + distance * distance * count, axes)
 
 
 def parts(reduction: Expr) -> list[Expr]:
-    """What each piece of any reduction must hand on."""
+    """The partial results that each chunk of a reduction of any kind must store."""
     (kind, axes), (value,) = reduction.detail, reduction.args
     if kind != "m2":
         return [reduction]
@@ -24,32 +25,32 @@ def parts(reduction: Expr) -> list[Expr]:
 
 
 def from_parts(reduction: Expr, loaded: list[Expr]) -> Expr:
-    """Its value, by reductions over the pieces."""
+    """The reduction's value, by reductions over the `parts` that its chunks stored."""
     kind, axes = reduction.detail
     if kind != "m2":
         return make("reduce", reduction.dtype, (loaded[0],), reduction.detail)
-    spread, total, count = loaded
-    return _joined(spread, total / count, count, axes)
+    m2, total, count = loaded
+    return _joined(m2, total / count, count, axes)
 
 
 class Recurrence:
-    """For a renderer: `updates` gives the next value of each variable, which starts as 0.
+    """Welford's recurrence: `updates` gives the next value of each variable, which starts as 0.
 
-    `result` is in terms of their last values. Its reductions run over the workers alone.
+    `result` is in terms of their last values. Its reductions run over the threads alone.
     """
 
     def __init__(self, reduction: Expr) -> None:
         (x,), axes = reduction.args, reduction.detail[1]
-        spread, mean = (make("variable", x.dtype, (), (n, x.axes | axes, x)) for n in (0, 1))
+        m2, mean = (make("variable", x.dtype, (), (n, x.axes | axes, x)) for n in (0, 1))
         count = make("variable", x.dtype, (), (2, 0, x))
         distance = x - mean
-        moved = mean + distance * (1 / (count + 1))
-        self.updates = {spread: spread + distance * (x - moved), mean: moved, count: count + 1}
-        self.result = _joined(spread, mean, count, axes)
+        new_mean = mean + distance * (1 / (count + 1))
+        self.updates = {m2: m2 + distance * (x - new_mean), mean: new_mean, count: count + 1}
+        self.result = _joined(m2, mean, count, axes)
 
 
 def in_two_passes(reduction: Expr) -> Expr:
-    """For a renderer whose pieces stay in the cache."""
+    """The m2 as a mean and then a sum of squares, for a renderer whose chunks stay in the cache."""
     _, total, count = parts(reduction)
     distance = reduction.args[0] - total / count
     return _total(distance * distance, reduction.detail[1])

@@ -7,6 +7,8 @@ from cudnnwrap.base.enums import DataType
 
 
 def _binary(name: str) -> tuple[Any, Any]:
+    """The methods for `self <op> other` and `other <op> self`."""
+
     def forward(self: "Operand", other: Any) -> Any:
         return self._apply(name, self, other)
 
@@ -20,7 +22,7 @@ class Operand:
     """Anything that formulas can compute with. Its operators are rows of the elementwise table."""
 
     __slots__ = ()
-    __array_ufunc__ = None  # so that `array + operand` comes to us
+    __array_ufunc__ = None  # so that NumPy leaves `array + operand` to `__radd__`
 
     dtype: DataType
 
@@ -29,7 +31,11 @@ class Operand:
         raise NotImplementedError
 
     def astype(self, dtype: DataType) -> Self:
-        """Each element converted to `dtype`."""
+        """Each element converted to another type.
+
+        Args:
+            dtype: The new type.
+        """
         raise NotImplementedError
 
     def _sum(self, axes: tuple[int, ...]) -> Self:
@@ -68,8 +74,9 @@ class Operand:
     def __pow__(self, exponent: Any) -> Self:
         if type(exponent) is int and exponent == 2:
             return self._apply("multiply", self, self)
-        negative = isinstance(exponent, Integral) and int(exponent) < 0  # no integer result
-        return self._apply("power", self, float(exponent) if negative else exponent)
+        if isinstance(exponent, Integral) and int(exponent) < 0:
+            exponent = float(exponent)  # so that an integer base gives a fraction
+        return self._apply("power", self, exponent)
 
     def __rpow__(self, base: Any) -> Self:
         return self._apply("power", base, self)
@@ -79,7 +86,7 @@ X = TypeVar("X", bound=Operand)
 
 
 def apply(name: str, *operands: Any) -> Any:
-    """The table's row `name`, on operands of which at least one is no plain number."""
+    """The table's row `name`, on operands of which at least one is not a plain number."""
     return next(x for x in operands if isinstance(x, Operand))._apply(name, *operands)
 
 

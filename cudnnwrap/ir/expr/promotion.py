@@ -1,4 +1,4 @@
-"""The types in which an elementwise op computes and answers."""
+"""The types in which an elementwise op computes and gives its result."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
@@ -27,7 +27,7 @@ def promote(dtypes: Iterable[DataType]) -> DataType:
 
 
 def common_type(op: ElementwiseRow, operands: Sequence[Any]) -> DataType:
-    """The type of the op's operands. A plain number changes it only to be of its own kind."""
+    """The type of the op's operands. A Python number can change its kind, but not its width."""
     values = operands[1:] if op.typing is Typing.SELECTION else operands
     common = promote(x.dtype for x in values if isinstance(x, Operand))
     if any(isinstance(x, complex) for x in values):
@@ -47,8 +47,11 @@ def common_type(op: ElementwiseRow, operands: Sequence[Any]) -> DataType:
 
 
 def _needs_int64(op: ElementwiseRow, number: int, dtype: DataType) -> bool:
-    if dtype is DataType.BOOL or op.typing is not Typing.COMPARISON:
-        return dtype is DataType.BOOL
+    """Whether a Python int widens `dtype`: always for bool, and in a comparison that it exceeds."""
+    if dtype is DataType.BOOL:
+        return True
+    if op.typing is not Typing.COMPARISON:
+        return False
     limits = np.iinfo(dtype.dtype)
     return not limits.min <= number <= limits.max
 
@@ -62,7 +65,7 @@ def operand_types(op: ElementwiseRow, common: DataType, count: int) -> list[Data
 
 
 def plain(number: Any) -> Scalar:
-    """A NumPy scalar as Python's, so that it widens no tensor either."""
+    """A NumPy scalar as Python's, so that it does not widen a tensor's type."""
     if type(number) is float or type(number) is int:
         return number
     if isinstance(number, (bool, np.bool_)):
@@ -85,7 +88,10 @@ def exactly(value: Scalar, dtype: DataType) -> Scalar:
 
 
 class Symbol(Operand):
-    """An operand that stands for a value. Its primitives never compute in half precision."""
+    """An operand that stands for a value: a scalar expression or a graph's node.
+
+    Its operators insert the casts that promotion calls for, and never compute in half precision.
+    """
 
     __slots__ = ()
 
@@ -112,25 +118,23 @@ class Symbol(Operand):
         if dtype is self.dtype:
             return self
         if self.dtype.is_complex and not dtype.is_complex:
-            is_truth = dtype is DataType.BOOL
-            return (
-                self._apply("not_equal", self, 0)
-                if is_truth
-                else self._apply("_real", self).astype(dtype)
-            )
-        direct = DataType.FLOAT32 in {self.dtype, dtype} or not (
-            self.dtype.is_half or dtype.is_half
-        )
-        return (self if direct else self._cast(DataType.FLOAT32))._cast(dtype)
+            if dtype is DataType.BOOL:
+                return self._apply("not_equal", self, 0)
+            return self._apply("_real", self).astype(dtype)
+        # The backends convert a half type only to and from float32.
+        if (self.dtype.is_half or dtype.is_half) and DataType.FLOAT32 not in (self.dtype, dtype):
+            return self._cast(DataType.FLOAT32)._cast(dtype)
+        return self._cast(dtype)
 
     def _apply(self, name: str, *operands: Any) -> Self:
         given = [x if isinstance(x, Symbol) else plain(x) for x in operands]
         return self.apply_in(common_type(TABLE[name], given), name, *given)
 
     def apply_in(self, common: DataType, name: str, *operands: Any) -> Self:
+        """The row `name` on operands whose common type is already known."""
         op = TABLE["_modulus" if name == "abs" and common.is_complex else name]
-        is_moot = op.typing is Typing.ROUNDING and not common.is_float
-        if is_moot or (name in ("conj", "_real") and not common.is_complex):
+        rounds_integers = op.typing is Typing.ROUNDING and not common.is_float
+        if rounds_integers or (name in ("conj", "_real") and not common.is_complex):
             return self
         if op.typing is Typing.PART:
             wide = self.astype(promote([common, DataType.COMPLEX64]))
@@ -144,7 +148,7 @@ class Symbol(Operand):
         return self._elementwise(op, typed, common.widened).astype(common)  # type: ignore[arg-type]
 
     def __eq__(self, other: object) -> bool:
-        """Symbols are keys, and so compare by identity, which a formula would never mean."""
+        """Compares by identity, since symbols are keys. With a number that must be a mistake."""
         if isinstance(other, NUMBERS):
             raise ArgumentTypeError("in a formula, write cw.equal(a, b) for a == b")
         return self is other

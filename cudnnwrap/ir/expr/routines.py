@@ -10,13 +10,14 @@ import numpy as np
 from cudnnwrap.base.descriptors import Array
 
 _STEPS = 128
+"""Grid points per unit of x. erf and erfc are Taylor series about the nearest one."""
 _SERIES: dict[tuple[object, int], tuple[int, int]] = {
     (math.erf, 4): (6, 3),
     (math.erf, 8): (6, 7),
     (math.erfc, 4): (11, 5),
     (math.erfc, 8): (28, 11),
 }
-"""By function and size of a float: from where it is constant, and the degree of its series."""
+"""By function and bytes of a float: the x from which it is constant, and the series' degree."""
 
 
 @functools.cache
@@ -55,6 +56,7 @@ def erfc(x: Array, out: Array) -> None:
 
 
 def keep_zero(factor: Array, product: Array, out: Array) -> None:
+    """The product, but 0 where it is NaN and the factor is 0."""
     out[...] = product
     if math.isnan(product.min(initial=0)):
         np.copyto(out, 0, where=(factor == 0) & (product != product))
@@ -65,7 +67,8 @@ def select(condition: Array, a: Array, b: Array, out: Array) -> None:
     if out.size < 512 or out.itemsize > 8:
         out[...] = np.where(condition, a, b)
         return
-    if b.size == 1 and condition.size * 8 <= out.size:  # long runs, such as an image's border
+    # A broadcast condition, such as that of an image's border, has long runs that copy fast.
+    if b.size == 1 and condition.size * 8 <= out.size:
         np.copyto(out, a)
         np.copyto(out, b, where=~condition)
         return
@@ -87,13 +90,14 @@ def power(a: Array, b: Array, out: Array) -> None:
     if out.dtype.kind == "i":
         out[...] = np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
     elif out.dtype.kind == "f" and b.size == 1 and b.item() == 0.5:
-        np.sqrt(np.where(a == -np.inf, np.inf, a + 0), out=out)  # NumPy's own differs from C's
+        # NumPy takes a square root here, which differs from C's pow at -0.0 and -inf.
+        np.sqrt(np.where(a == -np.inf, np.inf, a + 0), out=out)
     else:
         np.power(a, b, out=out)
 
 
 def cast(x: Array, out: Array) -> None:
-    """Where an integer type cannot hold a float, NumPy's result depends on the processor."""
+    """Saturates a float that an integer type cannot hold, where NumPy's result is undefined."""
     np.copyto(out, x, "unsafe")
     if x.dtype.kind == "f" and out.dtype.kind in "iu":
         limits = np.iinfo(out.dtype)
@@ -104,4 +108,5 @@ def cast(x: Array, out: Array) -> None:
 
 
 def part(name: str) -> Any:
+    """NumPy's `real` or `angle`, with an `out` argument."""
     return lambda z, out: np.copyto(out, getattr(np, name)(z))

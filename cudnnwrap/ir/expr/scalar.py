@@ -20,10 +20,11 @@ class Access(NamedTuple):
     """Where an operand's element is, counted in elements from its first."""
 
     slot: int
+    """The operand's position among the kernel's operands."""
     strides: Shape
     """One for each loop axis."""
     gathered: Shape = ()
-    """One for each computed index, which are the arguments of the load."""
+    """A stride for each computed index. Those indices are the arguments of the load."""
 
     @property
     def axes(self) -> int:
@@ -39,13 +40,14 @@ class Expr(Symbol):
     | axis      | the loop axis           |                                 |
     | load      | an Access               | its computed indices            |
     | cast      |                         | the value                       |
-    | apply     | an Elementwise          | the operands                    |
+    | apply     | an ElementwiseRow       | the operands                    |
     | reduce    | the kind, and the axes  | the value                       |
     | variable  | a number, axes, a key   |                                 |
     | checked   | a slot, limit and code  | an index                        |
 
     A checked index that is not below its limit becomes 0, and writes (code, index) to the
-    fault flag in the slot.
+    fault flag in the slot. A variable is state that a renderer carries through a reduction's
+    loop, as in `m2.Recurrence`.
     """
 
     __slots__ = ("__weakref__", "args", "axes", "detail", "dtype", "op", "stage")
@@ -54,7 +56,7 @@ class Expr(Symbol):
     args: tuple["Expr", ...]
     detail: Any
     axes: int
-    """The loop axes along which the value varies."""
+    """The loop axes along which the value varies, as a bit mask."""
     stage: int
     """How many reductions must finish, one after the other, before the value is known."""
 
@@ -77,14 +79,20 @@ _interned: "weakref.WeakValueDictionary[Any, Expr]" = weakref.WeakValueDictionar
 
 
 def make(op: str, dtype: DataType, args: tuple[Expr, ...] = (), detail: Any = None) -> Expr:
+    """Returns the one `Expr` with these fields, which is created if it does not exist."""
     key = (op, dtype, args, repr(detail) if op == "constant" else detail)  # repr tells -0.0 from 0
     if (known := _interned.get(key)) is not None:
         return known
     expr = Expr()
     expr.op, expr.dtype, expr.args, expr.detail = op, dtype, args, detail
-    expr.axes = 1 << detail if op == "axis" else detail.axes if op == "load" else 0
-    if op == "variable":  # of a renderer's loop
+    if op == "axis":
+        expr.axes = 1 << detail
+    elif op == "load":
+        expr.axes = detail.axes
+    elif op == "variable":
         expr.axes = detail[1]
+    else:
+        expr.axes = 0
     for arg in args:
         expr.axes |= arg.axes
     expr.stage = max((arg.stage for arg in args), default=0)
@@ -100,7 +108,7 @@ def constant(value: Scalar, dtype: DataType) -> Expr:
 
 
 def axis(number: int, extent: int) -> Expr:
-    """The position along a loop axis."""
+    """The position along a loop axis. It is int32 only while that leaves room for sums."""
     return make("axis", DataType.INT32 if extent < 1 << 30 else DataType.INT64, (), number)
 
 
@@ -124,15 +132,18 @@ def locate(
 
 
 def load(slot: int, descriptor: TensorDescriptor, index: Sequence[Expr], loop_axes: int) -> Expr:
+    """The element `descriptor[index]` of the operand in `slot`, in a loop of `loop_axes` axes."""
     access, computed = locate(slot, descriptor, index, loop_axes)
     return make("load", descriptor.dtype, computed, access)
 
 
 def walk(roots: Iterable[Expr]) -> list[Expr]:
+    """The roots and all below them, each after its arguments."""
     return toposort(roots, lambda expr: expr.args)
 
 
 def substitute(roots: Sequence[Expr], replacements: dict[Expr, Expr]) -> list[Expr]:
+    """The roots, rebuilt with each key of `replacements` replaced by its value."""
     done = dict(replacements)
     for expr in toposort(roots, lambda expr: () if expr in replacements else expr.args):
         if expr not in done:

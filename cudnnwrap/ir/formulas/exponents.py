@@ -1,4 +1,4 @@
-"""Scaling by powers of two, which rounds nothing, so that no intermediate leaves the range."""
+"""Exact scaling by powers of two, which keeps intermediate values from overflowing."""
 
 import math
 from typing import Any
@@ -9,6 +9,7 @@ from cudnnwrap.ir.expr.operand import Operand, apply, where
 
 
 def _log2(x: Operand) -> Any:
+    """`log2(abs(x))` without a derivative; 0 for 0, infinity and NaN."""
     size = abs(x.detach())
     return apply("log2", where((size > 0) & (size < math.inf), size, 1))
 

@@ -15,12 +15,13 @@ def moments(x: Symbol, origin: Any, axes: Axes, count: int) -> tuple[Any, Any, A
     Dividing by a small deviation would amplify the rounding of a large mean. So the values are
     measured from `origin`, which is one of them.
     """
-    distance, plain = (x - origin).reduce("sum", axes) / count, x.reduce("sum", axes) / count
-    helps = abs(distance) < abs(plain)  # not if the origin is an outlier
-    mean = where(helps, origin + distance, plain)
-    remainder = where(helps, distance - (mean - origin), 0).detach()
+    distance = (x - origin).reduce("sum", axes) / count
+    plain_mean = x.reduce("sum", axes) / count
+    use_origin = abs(distance) < abs(plain_mean)  # false if the origin is an outlier
+    mean = where(use_origin, origin + distance, plain_mean)
+    remainder = where(use_origin, distance - (mean - origin), 0).detach()
     variance = (x - origin).reduce("m2", axes) / count
-    # An overflow must show. As infinity it would normalise all values to 0.
+    # An infinite variance would silently normalise all values to 0, so it becomes NaN.
     return mean, remainder, where(variance < math.inf, variance, math.nan)
 
 
@@ -47,9 +48,9 @@ def input_gradient(
     bias_gradient: Any,
     count: int,
 ) -> Any:
-    """Where the moments are x's own. The chain rule would take one more pass over x."""
-    explained = (x - mean) * (weight_gradient * inverse / count) + bias_gradient / count
-    return (g - explained) * (inverse * weight)
+    """The cotangent of x, if the moments came from x. The chain rule would need one more pass."""
+    through_moments = (x - mean) * (weight_gradient * inverse / count) + bias_gradient / count
+    return (g - through_moments) * (inverse * weight)
 
 
 def running_moments(

@@ -10,6 +10,7 @@ from cudnnwrap.ir.expr.operand import Operand, X, apply, where, widened
 
 
 def _word(seed: Operand, draw: Operand, index: Operand) -> Any:
+    """32 random bits, as an int64."""
     return apply("_philox", seed, draw, index)
 
 
@@ -21,7 +22,7 @@ def uniform(seed: Operand, draw: Operand, index: Operand, dtype: DataType) -> An
 
 
 def spread(fractions: X, low: float, high: float) -> X:
-    """From [0, 1) to [low, high), which rounding alone would leave at its upper end."""
+    """Maps [0, 1) to [low, high). A value that rounds up to `high` becomes the float below it."""
     with np.errstate(over="ignore"):
         start, end = np.array([low, high], fractions.dtype.dtype)
         last = float(np.nextafter(end, start))
@@ -37,7 +38,7 @@ def normal(seed: Operand, draw: Operand, index: Operand, dtype: DataType) -> Any
 
 
 def kept(seed: Operand, draw: Operand, index: Operand, p: float) -> Any:
-    """False with probability `p`."""
+    """Dropout's mask: False with probability `p`."""
     return _word(seed, draw, index) >= round(p * 2**32)
 
 

@@ -9,7 +9,7 @@ X = TypeVar("X", bound=Symbol)
 
 
 def exponentials(x: X, axes: tuple[int, ...]) -> tuple[X, X, X]:
-    """x less its maximum, the exponentials of that, and their sum."""
+    """x minus its maximum, the exponentials of that, and their sum."""
     shifted = x - x.detach().reduce("max", axes)  # the shift cancels, so it needs no derivative
     powers = apply("exp", shifted)
     return shifted, powers, powers.reduce("sum", axes)

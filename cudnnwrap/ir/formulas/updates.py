@@ -1,57 +1,165 @@
 """The update rules of trainers: from a weight, its state and its gradient to new values.
 
-A weight, its state and its gradient have one type, float32 or wider. Rates may be wider still.
-A small factor goes in before the second factor of a square, which alone might overflow.
+They take tensors, or the symbols that `cw.update` passes to a formula, and change nothing
+themselves. A weight, its state and its gradient have one shape and one type, float32 or wider.
+Rates, such as `lr`, are tensors of one number, and may have a wider type.
 """
 
-from typing import Any
+from typing import Any, TypeVar
 
-from cudnnwrap.ir.expr.operand import apply, summed, where
+from cudnnwrap.ir.expr.operand import Operand, apply, summed, where
+
+__all__ = [
+    "adadelta",
+    "adagrad",
+    "adagrad_rate",
+    "adam",
+    "adam_scales",
+    "amsgrad",
+    "decayed",
+    "momentum_sgd",
+    "penalties",
+    "sgd",
+    "shrunk",
+]
+
+Value = TypeVar("Value", bound=Operand)
+
+# Below, a square is written as `x * small * x`, since `x * x` alone might overflow.
 
 
-def sgd(weight: Any, gradient: Any, lr: Any) -> tuple[Any]:
+def sgd(weight: Operand, gradient: Value, lr: Operand) -> tuple[Value]:
+    """Plain gradient descent: `weight - lr * gradient`.
+
+    Args:
+        weight: The current weight.
+        gradient: The loss's gradient for it.
+        lr: The learning rate.
+
+    Returns:
+        A tuple of the new weight alone.
+
+    Example:
+        >>> weight = cw.Variable([1.0, 2.0])
+        >>> cw.update(cw.updates.sgd, [weight], cw.tensor([2.0, 2.0]), 0.25)
+        >>> weight.tolist()
+        [0.5, 1.5]
+    """
     return (weight - gradient * lr.astype(weight.dtype),)
 
 
 def momentum_sgd(
-    weight: Any,
-    velocity: Any,
-    gradient: Any,
-    lr: Any,
-    momentum: Any,
-    step: Any,
+    weight: Operand,
+    velocity: Operand,
+    gradient: Value,
+    lr: Operand,
+    momentum: Operand,
+    step: Operand,
     *,
     dampening: float,
     nesterov: bool,
-) -> tuple[Any, Any]:
-    """`step` counts from 1. The first gradient is not dampened, nor is any without momentum."""
-    momentum, push = momentum.astype(weight.dtype), gradient
+) -> tuple[Value, Value]:
+    """Gradient descent along `velocity = momentum * velocity + (1 - dampening) * gradient`.
+
+    Args:
+        weight: The current weight.
+        velocity: The state, which starts as zeros.
+        gradient: The loss's gradient for the weight.
+        lr: The learning rate.
+        momentum: The share of the velocity that is carried over.
+        step: This update's number, counted from 1.
+        dampening: The share of the gradient that is dropped. As in PyTorch, none is dropped at
+            step 1, or while `momentum` is 0.
+        nesterov: Whether to descend along `gradient + momentum * velocity` instead.
+
+    Returns:
+        The new weight and velocity.
+    """
+    momentum, dampened = momentum.astype(weight.dtype), gradient
     if dampening:
-        push = where((step > 1) & (momentum > 0), gradient * (1 - dampening), gradient)
-    velocity = velocity * momentum + push
-    return *sgd(weight, gradient + velocity * momentum if nesterov else velocity, lr), velocity
+        dampened = where((step > 1) & (momentum > 0), gradient * (1 - dampening), gradient)
+    new_velocity = velocity * momentum + dampened
+    direction = gradient + new_velocity * momentum if nesterov else new_velocity
+    return *sgd(weight, direction, lr), new_velocity
 
 
-def adam_scales(step: Any, lr: Any, beta1: Any, beta2: Any) -> tuple[Any, Any]:
-    """The bias corrections of step number `step`, as factors for Adam's two moments."""
+def adam_scales(
+    step: Value, lr: Operand | float, beta1: Operand | float, beta2: Operand | float
+) -> tuple[Value, Value]:
+    """Adam's bias corrections, as the factors that `adam` and `amsgrad` take.
+
+    Args:
+        step: This update's number, counted from 1.
+        lr: The learning rate.
+        beta1, beta2: The decay rates of the first and the second moment.
+
+    Returns:
+        `mean_scale = lr / (1 - beta1**step)` and `square_scale = 1 / sqrt(1 - beta2**step)`.
+    """
     return lr / (1 - beta1**step), 1 / apply("sqrt", 1 - beta2**step)
 
 
 def adam(
-    weight: Any, mean: Any, square: Any, gradient: Any, *rates: Any, eps: float
-) -> tuple[Any, Any, Any]:
-    """`rates` are the two `adam_scales`, then the two betas."""
-    mean, square = _adam_moments(mean, square, gradient, *rates[2:])
-    return weight - _adam_move(mean, square, *rates[:2], eps=eps), mean, square
+    weight: Operand,
+    mean: Operand,
+    square: Operand,
+    gradient: Value,
+    mean_scale: Operand,
+    square_scale: Operand,
+    beta1: Operand,
+    beta2: Operand,
+    *,
+    eps: float,
+) -> tuple[Value, Value, Value]:
+    """Adam: `weight - mean_scale * mean / (square_scale * sqrt(square) + eps)`, with new moments.
+
+    Args:
+        weight: The current weight.
+        mean, square: Moving averages of the gradient and of its square, which start as zeros.
+        gradient: The loss's gradient for the weight.
+        mean_scale, square_scale: The results of `adam_scales`.
+        beta1, beta2: The decay rates of `mean` and `square`.
+        eps: Keeps the divisor above 0.
+
+    Returns:
+        The new weight, mean and square.
+    """
+    new_mean, new_square = _adam_moments(mean, square, gradient, beta1, beta2)
+    change = _adam_change(new_mean, new_square, mean_scale, square_scale, eps)
+    return weight - change, new_mean, new_square
 
 
 def amsgrad(
-    weight: Any, mean: Any, square: Any, largest: Any, gradient: Any, *rates: Any, eps: float
-) -> tuple[Any, Any, Any, Any]:
-    """As `adam`, but divides by the largest second moment so far."""
-    mean, square = _adam_moments(mean, square, gradient, *rates[2:])
-    largest = apply("maximum", largest, square)
-    return weight - _adam_move(mean, largest, *rates[:2], eps=eps), mean, square, largest
+    weight: Operand,
+    mean: Operand,
+    square: Operand,
+    largest: Operand,
+    gradient: Value,
+    mean_scale: Operand,
+    square_scale: Operand,
+    beta1: Operand,
+    beta2: Operand,
+    *,
+    eps: float,
+) -> tuple[Value, Value, Value, Value]:
+    """As `adam`, but divides by the root of the largest `square` so far.
+
+    Args:
+        weight: The current weight.
+        mean, square: Moving averages of the gradient and of its square, which start as zeros.
+        largest: The largest value that `square` has had, which starts as zeros.
+        gradient: The loss's gradient for the weight.
+        mean_scale, square_scale: The results of `adam_scales`.
+        beta1, beta2: The decay rates of `mean` and `square`.
+        eps: Keeps the divisor above 0.
+
+    Returns:
+        The new weight, mean, square and largest square.
+    """
+    new_mean, new_square = _adam_moments(mean, square, gradient, beta1, beta2)
+    new_largest = apply("maximum", largest, new_square)
+    change = _adam_change(new_mean, new_largest, mean_scale, square_scale, eps)
+    return weight - change, new_mean, new_square, new_largest
 
 
 def _adam_moments(mean: Any, square: Any, gradient: Any, beta1: Any, beta2: Any) -> tuple[Any, Any]:
@@ -62,39 +170,105 @@ def _adam_moments(mean: Any, square: Any, gradient: Any, beta1: Any, beta2: Any)
     )
 
 
-def _adam_move(mean: Any, square: Any, mean_scale: Any, square_scale: Any, *, eps: float) -> Any:
-    spread = apply("sqrt", square) * square_scale.astype(mean.dtype) + eps
-    return mean * mean_scale.astype(mean.dtype) / spread
+def _adam_change(mean: Any, square: Any, mean_scale: Any, square_scale: Any, eps: float) -> Any:
+    divisor = apply("sqrt", square) * square_scale.astype(mean.dtype) + eps
+    return mean * mean_scale.astype(mean.dtype) / divisor
 
 
-def adagrad_rate(step: Any, lr: Any, lr_decay: float) -> Any:
-    return lr / (1 + (step - 1) * lr_decay)
+def adagrad_rate(step: Value, lr: Operand | float, lr_decay: float) -> Value:
+    """Adagrad's learning rate at a step: `lr / (1 + (step - 1) * lr_decay)`.
+
+    Args:
+        step: This update's number, counted from 1.
+        lr: The learning rate at step 1.
+        lr_decay: How much the divisor grows with each step.
+    """
+    rate: Value = lr / (1 + (step - 1) * lr_decay)
+    return rate
 
 
-def adagrad(weight: Any, square: Any, gradient: Any, lr: Any, *, eps: float) -> tuple[Any, Any]:
-    square = square + gradient * gradient
-    return *sgd(weight, gradient / (apply("sqrt", square) + eps), lr), square
+def adagrad(
+    weight: Operand, square: Operand, gradient: Value, lr: Operand, *, eps: float
+) -> tuple[Value, Value]:
+    """Adagrad: `weight - lr * gradient / (sqrt(square) + eps)`, with the new `square`.
+
+    Args:
+        weight: The current weight.
+        square: The sum of the squares of all earlier gradients.
+        gradient: The loss's gradient for the weight.
+        lr: The learning rate, such as `adagrad_rate` gives.
+        eps: Keeps the divisor above 0.
+
+    Returns:
+        The new weight and square.
+    """
+    new_square = square + gradient * gradient
+    return *sgd(weight, gradient / (apply("sqrt", new_square) + eps), lr), new_square
 
 
 def adadelta(
-    weight: Any, square: Any, delta_square: Any, gradient: Any, lr: Any, *, rho: float, eps: float
-) -> tuple[Any, Any, Any]:
-    square = square * rho + gradient * (1 - rho) * gradient
-    delta = gradient * apply("sqrt", (delta_square + eps) / (square + eps))
-    return *sgd(weight, delta, lr), square, delta_square * rho + delta * delta * (1 - rho)
+    weight: Operand,
+    square: Operand,
+    delta_square: Operand,
+    gradient: Value,
+    lr: Operand,
+    *,
+    rho: float,
+    eps: float,
+) -> tuple[Value, Value, Value]:
+    """Adadelta: descends along `delta = gradient * sqrt((delta_square + eps) / (square + eps))`.
+
+    Args:
+        weight: The current weight.
+        square: The moving average of the gradient's square, which is updated before `delta`.
+        delta_square: The moving average of `delta`'s square, which is updated after it.
+        gradient: The loss's gradient for the weight.
+        lr: The learning rate, which multiplies `delta`.
+        rho: The decay rate of both averages.
+        eps: Keeps the quotient finite, and sets the size of the first steps.
+
+    Returns:
+        The new weight, square and delta_square.
+    """
+    new_square = square * rho + gradient * (1 - rho) * gradient
+    delta = gradient * apply("sqrt", (delta_square + eps) / (new_square + eps))
+    return *sgd(weight, delta, lr), new_square, delta_square * rho + delta * delta * (1 - rho)
 
 
-def shrunk(weight: Any, lr: Any, weight_decay: float) -> Any:
-    """The weight after AdamW's decay, which passes the moments by."""
-    return weight * (1 - lr * weight_decay).astype(weight.dtype) if weight_decay else weight
+def shrunk(weight: Value, lr: Operand, weight_decay: float) -> Value:
+    """The weight after AdamW's decoupled decay: `weight * (1 - lr * weight_decay)`.
+
+    Args:
+        weight: The current weight.
+        lr: The learning rate.
+        weight_decay: The strength of the decay. With 0 the weight is returned as it is.
+    """
+    if weight_decay:
+        weight = weight * (1 - lr * weight_decay).astype(weight.dtype)
+    return weight
 
 
-def penalties(weight: Any, l1: float, l2: float, axes: tuple[int, ...]) -> tuple[Any, Any]:
+def penalties(weight: Value, l1: float, l2: float, axes: tuple[int, ...]) -> tuple[Value, Value]:
+    """The L1 and L2 penalties: the sums of `l1 * abs(weight)` and of `l2 / 2 * weight**2`.
+
+    Args:
+        weight: The current weight.
+        l1, l2: The strengths of the two penalties.
+        axes: The axes to sum over, which stay with one element each.
+    """
     return summed(abs(weight) * l1, axes), summed(weight * (l2 / 2) * weight, axes)
 
 
-def decayed(gradient: Any, weight: Any, l1: float, l2: float) -> Any:
-    """The gradient with those of the `penalties`."""
+def decayed(gradient: Value, weight: Operand, l1: float, l2: float) -> Value:
+    """The gradient plus those of the `penalties`: `gradient + l1 * sign(weight) + l2 * weight`.
+
+    Args:
+        gradient: The loss's gradient for the weight.
+        weight: The current weight.
+        l1, l2: The strengths of the two penalties.
+    """
     if l1:
         gradient = where(weight > 0, gradient + l1, where(weight < 0, gradient - l1, gradient))
-    return gradient + weight * l2 if l2 else gradient
+    if l2:
+        gradient = gradient + weight * l2
+    return gradient
