@@ -24,13 +24,17 @@ plugins:
       handlers:
         python:
           options:
-            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warn_missing_types: false
+              warn_unknown_params: false
+            extensions: ["docs/hooks.py:DoctestExamples"]
             filters: ["!^_", "^__call__$"]
             heading_level: 3
             members_order: source
             show_attribute_values: false
             show_bases: false
-            show_if_no_docstring: true
             separate_signature: true
             show_labels: false
             show_root_toc_entry: false

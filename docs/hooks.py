@@ -2,21 +2,24 @@
 
 import importlib
 import inspect
-import logging
 import re
-import sys
 import textwrap
-from enum import Enum
 from pathlib import Path
 
+import griffe
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parents[1]
 LEAVES_DOCS = re.compile(r"\]\(\.\./([\w./-]+)\)")
 PUBLIC_NAMES = re.compile(r"<!-- the public names of (\w+) -->")
 
-# mkdocstrings reads source, where it cannot follow `__all__`; we ask the imported package.
-logging.getLogger("mkdocs.plugins.griffe").addFilter(lambda log: "__all__" not in log.getMessage())
+
+class DoctestExamples(griffe.Extension):
+    """Makes mkdocstrings show an `Example:` section as code, which it does only for `Examples:`."""
+
+    def on_instance(self, *, obj, **_):
+        if obj.docstring is not None:
+            obj.docstring.value = re.sub(r"(?m)^Example:$", "Examples:", obj.docstring.value)
 
 
 def on_files(files, config):
@@ -32,31 +35,49 @@ def on_page_markdown(markdown, page, **_):
     return LEAVES_DOCS.sub(r"](files/\1.txt)", markdown)
 
 
-def entries(module, prefix=""):
-    own = [
+def entries(module, prefix="", public_classes=frozenset()):
+    """The Markdown for all public names of a module, those of its public submodules too."""
+    defined_here = [
         name
         for name, value in vars(module).items()
         if getattr(value, "__module__", None) == module.__name__ and not name.startswith("_")
     ]
-    names = sorted(getattr(module, "__all__", own), key=str.lower)
-    return "\n".join(entry(prefix + name, getattr(module, name)) for name in names)
+    names = sorted(getattr(module, "__all__", defined_here), key=str.lower)
+    values = {name: getattr(module, name) for name in names}
+    classes = public_classes.union(filter(inspect.isclass, values.values()))
+    return "\n".join(entry(prefix + name, value, classes) for name, value in values.items())
 
 
-def entry(name, value):
+def entry(name, value, public_classes):
     if inspect.ismodule(value):
-        return entries(value, f"{name}.")
-    home, own_name = value.__module__, name.rpartition(".")[2]
-    in_source = re.search(rf"(?m)^(def|class) {own_name}\b", inspect.getsource(sys.modules[home]))
-    # Others are made at import, as the functions of the elementwise table are.
-    text = f"::: {home}.{own_name}" if in_source else inspect.getdoc(value) or ""
-    return f"## {name}\n\n{signature(own_name, value)}\n\n{text}\n"
+        return entries(value, f"{name}.", public_classes)
+    own_name = name.rpartition(".")[2]
+    text = f"## {name}\n\n{signature(own_name, value)}\n\n::: {value.__module__}.{own_name}\n"
+    if inspect.isclass(value):
+        text += f"    options: {{inherited_members: {inherited(value, public_classes)}}}\n"
+    return text
+
+
+def inherited(cls, public_classes):
+    """The members to list with a class because no public base lists them, as Tensor's `sum`."""
+    public_bases = public_classes.intersection(cls.__mro__[1:])
+    return [
+        name
+        for name in dir(cls)
+        if not name.startswith("_") and not any(hasattr(base, name) for base in public_bases)
+    ]
 
 
 def signature(name, value):
-    """From the object, so that a class shows the arguments that it inherits."""
-    if inspect.isclass(value) and (
-        issubclass(value, Enum | BaseException) or inspect.isabstract(value)
-    ):
+    """The call with its defaults. The types are in the table of arguments that follows.
+
+    It is read from the object, so that a class shows the arguments that it inherits.
+    """
+    if inspect.isclass(value) and "Args:" not in value.__doc__:
         return ""
-    text = re.sub(r"\b(\w+\.)+(?=[A-Z])|~|: \*<.*?>", "", f"{name}{inspect.signature(value)}")
-    return f"```py\n{textwrap.fill(text, 90, subsequent_indent='    ')}\n```"
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(value).parameters.values()
+    ]
+    text = textwrap.fill(f"{name}{inspect.Signature(parameters)}", 90, subsequent_indent="    ")
+    return f"```py\n{text}\n```"

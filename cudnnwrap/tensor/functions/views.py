@@ -135,7 +135,7 @@ def imag(a: ArrayLike) -> Tensor:
 def astype(a: ArrayLike, dtype: DataType | DTypeLike) -> Tensor:
     """Converts each element to another type. Derivatives flow through.
 
-    From a float to an integer it cuts towards 0 and saturates, and NaN gives 0.
+    From a float to an integer it truncates towards 0 and saturates, and NaN gives 0.
 
     Args:
         a: a tensor, or anything that `cw.tensor` takes.
