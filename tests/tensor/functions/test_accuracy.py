@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cudnnwrap as cw
-from tests.reference import run
+from tests.reference import assert_close, run
 
 F = np.float32
 
@@ -79,7 +79,7 @@ def test_a_means_rounding_is_not_amplified(call, name):
     assert np.isnan(y[2]).all()  # and not zeros, which would pass for a result
 
 
-def test_nor_in_level_1_or_a_variance(cpu):
+def test_equal_values_give_zero_at_level_1_and_in_std(cpu):
     x = cw.TensorDescriptor((49, 1))
     forward, values = (
         cpu.cudnn.batch_norm_forward(cw.BatchNormDescriptor(), x),
@@ -161,7 +161,7 @@ def test_masked_entries_get_no_gradient(call):
         assert_accurate(slope, [[-p, p, 0], [0, 0, 0]])
 
 
-def test_nor_under_where_or_a_weight_of_zero(call):
+def test_where_and_a_weight_of_zero_mask_the_gradient(call):
     def masked(x):
         return cw.where(x > 0, x * cw.log(x) + cw.sqrt(x) + 1 / x, 0)
 
@@ -180,5 +180,27 @@ def test_an_entry_that_counts_still_shows_its_nan(call):
     np.testing.assert_array_equal(slope, [np.inf, np.nan, 0])
 
 
-def test_the_root_of_minus_infinity_is_cs(call):
+def test_the_root_of_minus_infinity_is_as_in_c(call):
     np.testing.assert_array_equal(call(lambda x: x**0.5, [-np.inf, -1, 4]), [np.inf, np.nan, 2])
+
+
+def test_very_large_and_very_small_values(h):
+    x = np.concatenate([np.linspace(-7, 7, 3001), [1e-20, np.inf, -np.inf, np.nan]])
+    for dtype, tolerance in ((np.float64, 1e-14), (np.float32, 5e-7)):
+        expected = [math.erf(value) for value in x.astype(dtype)]
+        np.testing.assert_allclose(cw.erf(x.astype(dtype)).numpy(), expected, rtol=tolerance)
+    large = cw.tensor([-1e4, 0, 1e4])
+    assert cw.grad(lambda x: cw.softplus(x).sum() + cw.elu(x).sum())(large).numpy().tolist() == [
+        0,
+        1.5,
+        2,
+    ]
+    assert cw.grad(lambda x: x.prod())(cw.tensor([2.0, 0, 3])).numpy().tolist() == [0, 6, 0]
+    assert cw.logsumexp([[-np.inf] * 2, [1e4, -np.inf]], axis=1).numpy().tolist() == [-np.inf, 1e4]
+    assert cw.var(np.float32([99999, 100001])).item() == 1
+
+
+def test_second_derivatives_of_a_power_of_zero(cpu):
+    curvature = cw.hessian(lambda v: v[0] ** v[1])(np.array([2.0, 0]))
+    assert_close(curvature, np.array([[0, 0.5], [0.5, np.log(2) ** 2]]))
+    assert not cw.grad(lambda x: (x**0).sum())(np.float32([np.inf, 0, 1e-40, np.nan])).numpy().any()

@@ -83,7 +83,7 @@ def test_casts_to_integers_saturate(h, source, wrap):
         assert result.tolist() == [saturated(float(value), dtype) for value in values]
 
 
-def test_so_do_casts_that_the_compiler_folds(cpu):
+def test_casts_that_the_compiler_folds_saturate(cpu):
     values = [math.nan, -math.inf, 1e30, -3.5]
 
     @cw.jit

@@ -3,6 +3,7 @@ import pytest
 
 import cudnnwrap as cw
 from cudnnwrap.ir.expr import philox
+from tests.reference import FLOATS
 
 
 def test_philox_gives_the_published_answer():
@@ -56,3 +57,14 @@ def test_dropout_uses_one_mask_both_ways_jitted_or_not(h):
     assert results[0] == results[1]
     assert all(y == gradient for y, gradient in results[0])
     assert len({tuple(y) for y, _ in results[0]}) == 3
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_uniform_stays_below_high(h, dtype):
+    for low, high in [(1, 2), (-3, -1), (0, 0.3), (-60000, 60000), (1, 1 + 2**-7)]:
+        values = cw.uniform(20_000, low, high, dtype).numpy().astype(np.float64)
+        assert low <= values.min() and values.max() < high
+    assert cw.uniform(20_000, 1, 2, dtype).astype(np.float32).mean().item() == pytest.approx(
+        1.5, abs=0.01
+    )
+    assert cw.uniform(2, 3, 3, dtype).tolist() == [3, 3]
