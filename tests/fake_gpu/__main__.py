@@ -1,4 +1,4 @@
-"""Runs a command with the fake GPU as the card of every Python process that it starts."""
+"""Runs a command so that every Python process that it starts finds the fake GPU."""
 
 import argparse
 import os

@@ -37,7 +37,7 @@ bool races_with(const Use& use) {
   return use.thread != thread && use.time >= synced;
 }
 
-// One order of the threads hides some races, so they are looked for as well.
+// The threads run in one fixed order, which would hide a race, so look for races explicitly.
 void note_shared(u32 offset, u32 size, bool write) {
   for (Shadow *s = &shadows[offset], *end = s + size; s < end; ++s) {
     if (write) {

@@ -30,7 +30,7 @@ class Capture:
             raise Refused(Result.STREAM_CAPTURE_INVALIDATED)
 
     def forbids_unsafe_calls(self, thread_mode: int) -> bool:
-        """To the calling thread, which has a mode of its own."""
+        """Whether it forbids them to the calling thread, which has a capture mode of its own."""
         if self.thread is threading.current_thread():
             return RELAXED not in (self.mode, thread_mode)
         return self.mode == thread_mode == GLOBAL

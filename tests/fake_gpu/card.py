@@ -1,4 +1,4 @@
-"""What the fake GPU says it is. The values are typed in, not read from a card."""
+"""The GPU models that can be faked. Their values are typed in, not read from hardware."""
 
 import json
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ class Card:
     properties: dict
     """As cuDNN's JSON of a device names them."""
     concurrent_managed_access: bool = True
-    """False on Windows and WSL, where the host may not touch managed memory beside a kernel."""
+    """False on Windows and WSL, where the host may not touch managed memory while a kernel runs."""
 
     @property
     def json(self) -> bytes:
@@ -57,7 +57,7 @@ H100 = Card(json.loads(Path(__file__).with_name("h100-properties.json").read_byt
 
 
 def _card(name: str, **differences: int) -> Card:
-    """The limits that are not named are the same on all these cards."""
+    """The limits that are not named are the same on all these models."""
     return Card(H100.properties | {"deviceName": name, **differences})
 
 

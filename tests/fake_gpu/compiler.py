@@ -39,7 +39,7 @@ _KERNEL = (
 
 @functools.cache
 def folder() -> Path:
-    # The number changes with what is kept about a cubin, since a cached one is not compiled again.
+    # Raise the number when the files kept for a cubin change, or cached cubins would lack them.
     path = Path(tempfile.gettempdir(), f"cudnnwrap-fake_gpu-2-{os.getuid()}")
     path.mkdir(mode=0o700, exist_ok=True)
     if path.stat().st_uid != os.getuid():

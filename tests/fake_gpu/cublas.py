@@ -16,7 +16,7 @@ from tests.fake_gpu.numerics import DOUBLE, FLOAT, widen
 _NOT_INITIALIZED, _ALLOC_FAILED = 1, 3
 _HANDLE = "cublas handle"
 _HOST, _DEVICE = 0, 1
-_LEAST_WORKSPACE = 16 << 10  # the documented size from which no call fails to allocate
+_MIN_WORKSPACE = 16 << 10  # the documented size from which no call fails to allocate
 _SCALAR, _VECTOR = (c_void_p, c_int), (c_void_p, c_int, c_int)
 
 View = Callable[[], np.ndarray]
@@ -126,7 +126,7 @@ class Cublas(Library):
         return np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(pointer), dtype).view
 
     def _factor(self, state: _Handle, pointer: int | None, dtype: np.dtype) -> View:
-        """One on the host is read now, and one on the device when the work runs."""
+        """Read a scalar: now if it is on the host, or when the work runs if on the device."""
         alpha = self._scalar(state, "alpha", pointer, dtype)
         return alpha if state.pointer_mode == _DEVICE else alpha().copy().view
 
@@ -145,12 +145,12 @@ class Cublas(Library):
             reason = "a result on the host" if blocks else "a reduction without a user workspace"
             stream.capture.refuse(Result.STREAM_CAPTURE_UNSUPPORTED, f"{reason} is captured")
         if workspace:
-            text = f"the workspace has {workspace[1]} bytes, and {_LEAST_WORKSPACE} may be needed"
-            require(workspace[1] >= _LEAST_WORKSPACE, _ALLOC_FAILED, text)
+            text = f"the workspace has {workspace[1]} bytes, and {_MIN_WORKSPACE} may be needed"
+            require(workspace[1] >= _MIN_WORKSPACE, _ALLOC_FAILED, text)
 
         def reduce() -> np.ndarray:
             if workspace:
-                self._memory.bytes(*workspace, "the workspace")[:_LEAST_WORKSPACE] = POISON
+                self._memory.bytes(*workspace, "the workspace")[:_MIN_WORKSPACE] = POISON
             return compute()
 
         self._enqueue(state, kind, result, reduce)

@@ -75,7 +75,7 @@ class Heuristic(Structure):
 
 
 def _descriptor_calls(kind: str, *parameters: type) -> tuple:
-    """Create, SetAttribute and Destroy: the real ones, with the books kept."""
+    """Create, SetAttribute and Destroy: the real ones, noted in the ledger."""
     name = f"cublasLt{kind}"
 
     @entry(POINTER(c_void_p), *parameters)
@@ -132,7 +132,7 @@ class CublasLt(Library):
     def cublasLtMatmulAlgoGetHeuristic(
         self, handle, operation, a, b, c, d, preference, room, results, count
     ):
-        """The best algorithm takes a workspace if it may, and the next one does without."""
+        """The best algorithm uses a workspace if one is allowed, and the second needs none."""
         problem = self._problem(handle, operation, (a, b, c, d))
         require(room > 0, INVALID_VALUE, "no algorithm was asked for")
         wishes = self._read(_PREFERENCE, preference)
@@ -169,7 +169,7 @@ class CublasLt(Library):
         matrices = {name: Layout(**self._read(_LAYOUT, at)) for name, at in zip("ABCD", layouts)}
         problem = Matmul(matrices, **self._read(_OPERATION, operation))
         problem.check()
-        # Before Ampere no card has bfloat16 arithmetic. Whether cuBLASLt emulates it there cannot
+        # Before Ampere no GPU has bfloat16 arithmetic. Whether cuBLASLt emulates it there cannot
         # be asked without one, so the worse case is taken.
         if DTYPES[matrices["A"].type] == BFLOAT16 and self._ledger.card.architecture < 80:
             raise Refused(NOT_SUPPORTED)

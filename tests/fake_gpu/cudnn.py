@@ -30,7 +30,7 @@ _NEEDS_DEVICE = {
     Kind.PLAN: Attribute.PLAN_DEVICE,
 }
 _NEEDS_HARDWARE = {*_NEEDS_HANDLE.values(), Attribute.DEVICE_HANDLE, Attribute.DEVICE_ID}
-_devices = {}  # each card's descriptor in each real library, kept for the whole process
+_devices = {}  # each GPU's descriptor in each real library, kept for the whole process
 
 
 class Cudnn(LayerCalls, BatchNormCalls, DropoutCalls):
@@ -39,7 +39,7 @@ class Cudnn(LayerCalls, BatchNormCalls, DropoutCalls):
     def __init__(self, *parts):
         super().__init__(*parts)
         self.refused_engines: dict[int, int] = {}
-        """Engines that plan and then do not run, as happens on cards, each with its status."""
+        """Engines that plan and then do not run, as on real GPUs, each with its status."""
         self.engines_tried: list[int] = []
         """The engine of each call to cudnnBackendExecute."""
 
@@ -73,7 +73,7 @@ class Cudnn(LayerCalls, BatchNormCalls, DropoutCalls):
         work = cudnn_plan.prepare(plan, pack, self._ledger, self._memory)
         self._scheduler.enqueue(stream, "convolution", work)
 
-    # Descriptors go to the real library, except for what would make it look for a card.
+    # Descriptors go to the real library, except for what would make it look for a GPU.
 
     @entry(c_int, POINTER(c_void_p))
     def cudnnBackendCreateDescriptor(self, kind, result):

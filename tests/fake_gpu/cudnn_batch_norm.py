@@ -45,9 +45,9 @@ class BatchNormCalls(PlainCalls):
         def compute(x, scale, bias, *priors):
             mean, variance = x.mean(axes, keepdims=True), x.var(axes, keepdims=True)
             inverse, count = 1 / np.sqrt(variance + epsilon), x.size // mean.size
-            # The priors are read even with a factor of 1, and the running variance is unbiased.
-            news = mean, variance * count / (count - 1)
-            updated = (factor * new + (1 - factor) * old for new, old in zip(news, priors))
+            # Old averages are read even with a factor of 1, and the running variance is unbiased.
+            batch = mean, variance * count / (count - 1)
+            updated = (factor * new + (1 - factor) * old for new, old in zip(batch, priors))
             return scale * (x - mean) * inverse + bias, *updated, mean, inverse
 
         outputs = [Output(tensor, may_be=tensor) for tensor in (*running, *saved)]

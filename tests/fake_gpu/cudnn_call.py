@@ -1,4 +1,4 @@
-"""What every plain cuDNN call does: freeze its scalars, check its memory, and wait its turn."""
+"""What every plain cuDNN call does: copy its scalars, check its memory, and enqueue its work."""
 
 import ctypes
 from collections.abc import Callable, Sequence
@@ -54,7 +54,7 @@ class PlainCalls(Descriptors):
         for tensor, _, _, may_be in outputs:
             require(not tensor.overlaps_itself(), BAD_PARAM, f"{tensor.name} overlaps itself")
             view = tensor.view(memory)
-            # An input that is also the replaced one is lost as well, so it counts as an overlap.
+            # Any other tensor that shares the output's memory would be overwritten too.
             for other, other_view in seen:
                 if other is may_be and other.pointer == tensor.pointer:
                     agree("shape strides", other, tensor)

@@ -1,4 +1,4 @@
-"""The descriptors of cuDNN's plain calls: the real ones, with the books kept."""
+"""The descriptors of cuDNN's plain calls: the real ones, noted in the ledger."""
 
 from ctypes import POINTER, byref, c_double, c_int, c_size_t, c_uint, c_void_p
 from types import SimpleNamespace

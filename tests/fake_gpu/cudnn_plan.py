@@ -20,7 +20,7 @@ _WORKSPACE_ALIGNMENT = 16
 
 
 def prepare(plan: Descriptor, pack: Descriptor, ledger: Ledger, memory: Memory) -> Work:
-    """Check a variant pack against a plan, and freeze its pointers."""
+    """Check a variant pack against a plan, and copy its pointers for the work to use later."""
     engine = plan.one(Attribute.PLAN_CONFIG).one(Attribute.CONFIG_ENGINE)
     operations = engine.one(Attribute.ENGINE_GRAPH).values[Attribute.GRAPH_OPERATIONS]
     operation, *others = sorted(operations, key=lambda each: each.kind not in _DIRECTIONS)

@@ -11,8 +11,8 @@ from tests.fake_gpu.numerics import DOUBLE, FLOAT
 
 _GENERATOR = "curand generator"
 _NOT_INITIALIZED, _LENGTH_NOT_MULTIPLE = 101, 105
-# The host's MT19937 takes four seconds to start. The other twister, which has no offset either,
-# draws for it, from an altered seed so that the two kinds still differ.
+# The host's MT19937 takes four seconds to start. MTGP32, which has no offset either, is used in
+# its place, with an altered seed so that the two kinds still differ.
 _MTGP32, _MT19937 = 141, 142
 
 

@@ -1,4 +1,4 @@
-"""Puts the parts together, and in the place of the real driver and libraries."""
+"""`FakeGPU`, which puts the parts together and replaces the real driver and libraries."""
 
 import os
 from collections import Counter
@@ -35,12 +35,12 @@ _open_real_library = library_hook.open_library
 
 
 def cache_folder() -> Path:
-    """For the product's disk cache: the fake GPU's times must never choose for a real card."""
+    """For the product's disk cache: the fake GPU's times must never choose for a real GPU."""
     return folder() / "cache"
 
 
 class FakeGPU:
-    """One `card` with `memory` bytes, which does no work until something waits for it.
+    """A GPU of the model `card` with `memory` bytes. It does no work until something waits for it.
 
     calls: how often each native function was called.
     executed: the work that has run: kernel, convolution, matmul, random, copy, memset, graph;
@@ -71,7 +71,7 @@ class FakeGPU:
             yield self
 
     def install_for_good(self, visible: bool = True) -> None:
-        """Be the card that cuda.bindings itself finds. If not `visible`, it finds none."""
+        """Be the GPU that cuda.bindings itself finds. If not `visible`, it finds none."""
         cubins.watch_nvrtc()
         serve_the_process(self._driver if visible else None)
         library_hook.open_library = self.open_library
@@ -82,7 +82,7 @@ class FakeGPU:
 
     def open_library(self, name: str) -> tuple[object, str]:
         real, path = _open_real_library(name)
-        if name not in _LIBRARIES:  # NVRTC needs no card
+        if name not in _LIBRARIES:  # NVRTC needs no GPU
             return real, path
         if name not in self._libraries:
             self._libraries[name] = _LIBRARIES[name](real, *self._parts)

@@ -30,7 +30,7 @@ class Driver(ContextCalls):
         """Count and run one call, and return its status and results."""
         failure = Result.OUT_OF_MEMORY if "Alloc" in name else Result.UNKNOWN
         status, value = self._ledger.call(name, lambda: self._run(name, arguments), failure)
-        if name == "cuStreamEndCapture" and status == failure:  # it is over all the same
+        if name == "cuStreamEndCapture" and status == failure:  # the capture still ends
             self._scheduler.drop_capture(self._stream(arguments[0]).capture)
         return status, value
 
@@ -75,7 +75,7 @@ class Driver(ContextCalls):
     def cuPointerGetAttribute(self, target, attribute, address):
         found = self._memory.find(address)
         if not (found and found.live and 0 <= address - found.address < found.nbytes):
-            raise Refused(Result.INVALID_VALUE)  # a fair way to ask whether it is CUDA's
+            raise Refused(Result.INVALID_VALUE)  # no violation: callers probe pointers this way
         kind = ctypes.c_bool if attribute == _IS_MANAGED else ctypes.c_int
         kind.from_address(target).value = {
             _MEMORY_TYPE: _ON_HOST if found.kind == PINNED else _ON_DEVICE,

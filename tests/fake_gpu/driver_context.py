@@ -53,14 +53,14 @@ class ContextCalls:
 
     @api(results=1, needs=INIT)
     def cuDeviceGet(self, ordinal):
-        if ordinal != 0:  # a fair way to ask whether there is one
+        if ordinal != 0:  # no violation: callers probe for a device this way
             raise Refused(Result.INVALID_DEVICE)
         return ordinal
 
     @api(needs=INIT)
     def cuDeviceGetName(self, target, length, device):
         _check_device(device)
-        # No report of a run on it may pass for a GPU's.
+        # The name keeps a report of this run from being taken for a real GPU's.
         name = f"{self._ledger.card.properties['deviceName']} (fake GPU, not a GPU)".encode()
         (ctypes.c_char * length).from_address(target).value = name[: length - 1]
 

@@ -19,7 +19,7 @@ _ALIASES = {"cuGraphInstantiateWithFlags": "cuGraphInstantiate"}  # a macro in c
 
 class _Route(threading.local):
     driver: Driver | None = None
-    """Where this thread's calls go. The class's value is the machine's card, if it has one."""
+    """Where this thread's calls go. The class's value is the machine's GPU, if it has one."""
 
 
 _route = _Route()

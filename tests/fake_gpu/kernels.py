@@ -89,7 +89,7 @@ class Module:
         return np.array([*self._shared, (start, start + dynamic_size)], np.uint64)
 
     def function(self, name: str) -> "Function":
-        if name not in self._functions:  # a fair way to ask whether there is one
+        if name not in self._functions:  # no violation: callers probe for a function this way
             raise Refused(Result.NOT_FOUND)
         return self._functions[name]
 
@@ -114,7 +114,7 @@ class Function:
         self._sizes, self._max_threads, self._waits = sizes, max_threads or math.inf, waits
 
     def prepare(self, grid: tuple, block: tuple, shared: int, parameters: int) -> Work:
-        """Check a launch, and freeze the values of its parameters."""
+        """Check a launch, and copy the values of its parameters."""
         limits = self._module.ledger.card.properties
         for what, sizes, most in (
             ("grid", grid, limits["maxGridSize"]),

@@ -77,7 +77,7 @@ class Lrn:
 
     def backward(self, y: np.ndarray, dy: np.ndarray, x: np.ndarray) -> np.ndarray:
         base = self._base(x)
-        # The windows that hold a channel: an even size reaches further ahead, so here behind.
+        # Sum over the windows that hold each channel. That mirrors a window of even size.
         shared = self._sums(dy * y / base, behind=self.size // 2)
         return dy * base**-self.beta - 2 * self.alpha * self.beta / self.size * x * shared
 

@@ -1,4 +1,4 @@
-"""The books: calls, live objects, violations, and the state of the primary context."""
+"""The ledger of calls, live objects, violations, and the state of the primary context."""
 
 import _thread
 import gc
@@ -73,7 +73,7 @@ class _Entry:
     kind: str
     value: object
     lost: bool | None
-    """Whether it went down with the context; None for what lives on the host."""
+    """Whether it was destroyed with the context. None for an object on the host."""
 
 
 _handles = itertools.count(0x1000, 0x10)  # never reused, so a stale one is always recognised
@@ -89,6 +89,7 @@ class Ledger:
         self.should_fail: Callable[[str], bool] = lambda name: False
         self.before_call: Callable[[str], object] = lambda name: None
         self.retained = 0
+        """The reference count of the primary context."""
         self.thread = threading.local()
         self.fault: Result | None = None
         """A fault on the device is sticky: every later call that needs a context returns it."""
@@ -118,7 +119,7 @@ class Ledger:
         """The status for a caller in C, to which no exception can cross."""
         try:
             return function()
-        except KeyboardInterrupt:  # it comes again once the call has returned
+        except KeyboardInterrupt:  # raise it again once the call has returned
             threading.Timer(0.01, _thread.interrupt_main).start()
         except Exception:
             self.violations.append(f"{name}: the fake GPU broke:\n{traceback.format_exc()}")

@@ -67,7 +67,7 @@ def load() -> ctypes.CDLL:
     return loaded
 
 
-@functools.lru_cache(maxsize=1)  # so it does nothing until the card changes
+@functools.lru_cache(maxsize=1)  # so it does nothing until the GPU model changes
 def show_to_libraries(card: Card) -> None:
     ctypes.c_int.in_dll(load(), "fake_gpu_driver_version").value = card.properties["driverVer"]
     values, known = (ctypes.c_int * 256).in_dll(load(), "fake_gpu_attributes"), card.attributes

@@ -1,4 +1,4 @@
-"""The fake GPU as the machine's card: the environment that asks for it, and its start."""
+"""Makes the fake GPU the machine's GPU: the environment that asks for that, and its startup."""
 
 import atexit
 import json
@@ -37,7 +37,7 @@ class Plant:
         return cls(found[1], int(found[2]), found[3], found[4] or "")
 
     def is_due(self, name: str) -> bool:
-        if name != self.function or not any(self.text in place for place in _whereabouts()):
+        if name != self.function or not any(self.text in place for place in _command_and_test()):
             return False
         self.seen += 1
         return self.seen == self.nth
@@ -70,12 +70,12 @@ def start() -> None:
             device.fault(name)
 
     device.before_each_call(before_call)
-    device.on_violation(lambda text: _print(f"{text} (in {_whereabouts()[-1]})"))
+    device.on_violation(lambda text: _print(f"{text} (in {_command_and_test()[-1]})"))
     device.install_for_good(visible=not hidden)
     atexit.register(_fail_if_rules_were_broken, device)
 
 
-def _whereabouts() -> list[str]:
+def _command_and_test() -> list[str]:
     """The command line, then the running test if there is one."""
     return list(filter(None, [" ".join(sys.orig_argv), os.environ.get("PYTEST_CURRENT_TEST")]))
 

@@ -107,7 +107,7 @@ class Matmul:
         workspace: int | None,
         workspace_size: int,
     ) -> Work:
-        """Check the pointers, and freeze them and the scalars."""
+        """Check the pointers, and copy them and the scalars for the work to use later."""
         alpha, beta = (float(np.frombuffer(raw, self.scale_dtype)[0]) for raw in scalars)
         layouts = {name: layout for name, layout in self.layouts.items() if beta or name != "C"}
         in_place = pointers["C"] == pointers["D"]
@@ -140,7 +140,7 @@ class Matmul:
         if self.epilogue & _BIAS:
             d += widen(arrays["bias"])
         if self.epilogue & _RELU:
-            d = np.fmax(d, 0)  # nothing is promised for a NaN, so it is lost
+            d = np.fmax(d, 0)  # nothing is promised for a NaN, so assume the worst: it becomes 0
         if self.epilogue & _GELU:  # cuBLASLt's is the approximation by tanh
             d = d / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (d + 0.044715 * d**3)))
         arrays["D"][...] = d

@@ -13,7 +13,7 @@ POISON = 0xFF
 """Repeated, this is a NaN in every float type."""
 DEVICE, MANAGED, PINNED = "device memory", "managed memory", "pinned memory"
 
-_MARGIN = 4096 + 256  # on both sides; it also gives no more alignment than CUDA promises
+_MARGIN = 4096 + 256  # on both sides; the 256 leaves only the alignment that CUDA promises
 _HOST_LIMIT = 8 << 30
 
 
@@ -42,7 +42,8 @@ class Memory:
         content.fill(POISON)
         allocation = Allocation(kind, pages, content.ctypes.data + _MARGIN, nbytes)
         bisect.insort(self._allocations, allocation, key=lambda a: a.address)
-        self.used += nbytes * (kind != PINNED)
+        if kind != PINNED:
+            self.used += nbytes
         self._ranges = None
         return self._ledger.add(kind, allocation, allocation.address)
 
@@ -60,7 +61,8 @@ class Memory:
         """The addresses stay reserved, so that a use after free cannot hit newer memory."""
         allocation.live = False
         allocation.pages.madvise(mmap.MADV_DONTNEED)
-        self.used -= allocation.nbytes * (allocation.kind != PINNED)
+        if allocation.kind != PINNED:
+            self.used -= allocation.nbytes
         self._ranges = None
 
     def find(self, address: int) -> Allocation | None:
@@ -92,7 +94,7 @@ class Memory:
         return f"{place} of {found.nbytes} bytes of {'' if found.live else 'freed '}{found.kind}"
 
     def bytes(self, address: int | None, nbytes: int, what: str) -> np.ndarray:
-        """A view of a range that must lie within one live allocation."""
+        """A view of a range that must be within one live allocation."""
         address = address or 0
         found = self.find(address)
         if not (found and found.live and 0 <= address - found.address <= found.nbytes - nbytes):

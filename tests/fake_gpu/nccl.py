@@ -68,7 +68,7 @@ class Nccl(Library):
     async_error = 0
     """A test sets this to plant a failure of the network."""
 
-    def __getitem__(self, name: str):  # the real one only keeps a text
+    def __getitem__(self, name: str):  # the real ncclGetLastError needs no GPU
         return self._real[name] if name == "ncclGetLastError" else super().__getitem__(name)
 
     @entry(POINTER(UniqueId))
@@ -85,19 +85,19 @@ class Nccl(Library):
         folder = os.fsdecode(bytes(name).strip(b"\0"))
         require(os.path.isdir(folder), _INVALID_ARGUMENT, "the id is not from ncclGetUniqueId")
         clique = Clique(Path(folder), size, rank)
-        sizes, cards = zip(*clique.exchange((size, os.environ.get("CUDA_VISIBLE_DEVICES"))))
+        sizes, gpus = zip(*clique.exchange((size, os.environ.get("CUDA_VISIBLE_DEVICES"))))
         require(set(sizes) == {size}, _INVALID_ARGUMENT, "the ranks differ in their count")
-        if len(set(cards)) < size:
+        if len(set(gpus)) < size:
             raise Refused(_INVALID_USAGE)
         result[0] = self._ledger.add(_COMMUNICATOR, clique)
         if size > 1:
             threading.Thread(target=self._serve, args=[clique], daemon=True).start()
 
     def _serve(self, clique: Clique) -> None:
-        """A card works on while its host does not wait, and another rank may depend on that."""
+        """Run pending work unasked, as a real GPU does, since another rank may wait for it."""
         while clique.open:
             if clique.is_awaited():
-                self._ledger.call("the card's own progress", self._scheduler.drain, 0)
+                self._ledger.call("the GPU's own progress", self._scheduler.drain, 0)
             time.sleep(0.002)
 
     @entry(c_void_p, POINTER(c_int))

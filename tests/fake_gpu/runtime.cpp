@@ -10,7 +10,8 @@ u32 cw_laneid;
 
 namespace {
 
-constexpr size_t STACK = (256 << 10) + 320;  // odd, so that the stacks' tops share no cache set
+// Not a power of two, so that the tops of the fibers' stacks fall in different cache sets.
+constexpr size_t STACK = (256 << 10) + 320;
 
 enum State { FRESH, READY, AT_BARRIER, IN_WARP_CALL, DONE };
 

@@ -12,7 +12,7 @@ from tests.fake_gpu.capture import GLOBAL, RELAXED, Capture, Work
 from tests.fake_gpu.ledger import Ledger, Refused, Result, require
 
 _LEGACY_HANDLES, _PER_THREAD_HANDLE = (None, 0, 1), 2
-_POLLS = 3  # the query that finds the work done, so that a polling loop ends
+_POLLS = 3  # work is reported done at this query, so that a polling loop ends
 
 
 @dataclass(eq=False)
@@ -158,7 +158,7 @@ class Scheduler:
         self._ledger.check_fault()
 
     def mark(self, event: Event) -> Mark | None:
-        """An event's place, for the host to look at."""
+        """Where an event was last recorded, for the host to query or wait for."""
         if isinstance(event.mark, CapturedMark):
             event.mark.capture.refuse(Result.CAPTURED_EVENT, "the event was recorded in a capture")
         return event.mark
@@ -180,7 +180,7 @@ class Scheduler:
     # Capturing
 
     def unsafe_call(self) -> None:
-        """For calls that a capture would miss, such as allocating: its mode decides."""
+        """Refuse a call that a capture would miss, such as an allocation, if its mode says so."""
         for capture in self._captures:
             if capture.forbids_unsafe_calls(getattr(self._ledger.thread, "capture_mode", GLOBAL)):
                 capture.refuse(Result.STREAM_CAPTURE_UNSUPPORTED, "not allowed during a capture")
@@ -198,7 +198,7 @@ class Scheduler:
         return 1 + stream.capture.invalidated if stream.capture else 0
 
     def releasing_call(self) -> None:
-        """For calls that free device memory, which wait for the whole device first."""
+        """Wait for the whole device, as a call that frees device memory does."""
         self.unsafe_call()
         self.drain()
         self._ledger.check_fault()

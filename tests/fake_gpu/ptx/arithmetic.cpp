@@ -111,7 +111,7 @@ u64 cw_reverse_bits(u64 x) {
   return result;
 }
 
-// Each selector's low three bits pick a byte, and its top bit spreads that byte's sign.
+// Each selector's low three bits pick a byte, and its top bit replicates that byte's sign.
 u32 cw_permute(u32 low, u32 high, u32 selectors) {
   u32 result = 0;
   for (int index = 0; index < 4; ++index, selectors >>= 4) {

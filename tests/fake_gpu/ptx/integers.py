@@ -102,7 +102,7 @@ def _with_carry(instruction: Instruction) -> str:
 
 @translates(["div", "rem"], INTEGERS)
 def _divide(instruction: Instruction) -> str:
-    """A card gives an unspecified value for these divisions, which no kernel may rely on."""
+    """A GPU gives an unspecified value for these divisions, which no kernel may rely on."""
     a, b = _sources(instruction)
     undefined = f"{b} == 0"
     if instruction.type in SIGNED:

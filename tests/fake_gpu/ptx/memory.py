@@ -1,6 +1,6 @@
 """Moves, loads, stores and atomics. The runtime checks each access, and says where its bytes are.
 
-A shared address is an offset, as on a card. Every other address is the host's own.
+A shared address is an offset, as on a GPU. Every other address is the host's own.
 """
 
 from tests.fake_gpu.ptx.operands import (
@@ -28,7 +28,7 @@ _SPACES = {  # and the function that checks an access to each
     "param::entry": None,
     "param::func": None,
 }
-# Threads take turns and see one memory, so ordering and caching change nothing.
+# Threads run one at a time and see one memory, so ordering and caching change nothing.
 _ORDERING = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc")
 _SCOPES = ("cta", "gpu", "gl", "sys")
 _CACHING = ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt")
@@ -72,7 +72,7 @@ def _store(instruction: Instruction) -> str:
     ["atom", "red"], _TYPES, [*_SPACES, *_ORDERING, *_SCOPES, *_EXCHANGES, *_UPDATES, "noftz"]
 )
 def _atomic(instruction: Instruction) -> str:
-    """A thread gives way only where it waits, so a plain update is atomic."""
+    """A thread yields only where it waits, so a plain update is atomic."""
     type, operands = instruction.type, instruction.operands
     destination, address, *sources = operands if instruction.opcode == "atom" else ("_", *operands)
     old, new = identifier("%cw_old"), identifier("%cw_new")

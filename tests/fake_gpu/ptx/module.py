@@ -3,7 +3,7 @@
 import json
 import re
 
-# Importing a family of instructions enters it in the table.
+# Importing a family of instructions registers it in the table.
 from tests.fake_gpu.ptx import comparisons, control, conversions, floats, integers, memory  # noqa: F401
 from tests.fake_gpu.ptx.operands import SPECIAL_REGISTERS, elements, identifier, literal
 from tests.fake_gpu.ptx.parser import (

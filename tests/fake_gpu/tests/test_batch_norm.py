@@ -1,4 +1,4 @@
-"""Check 5, cuDNN's batch normalization."""
+"""The fake cuDNN's batch normalization."""
 
 from ctypes import c_double
 

@@ -1,4 +1,4 @@
-"""Check 5, cuBLAS's vectors, and the epilogues of cuBLASLt."""
+"""The fake cuBLAS's vectors, and the epilogues of cuBLASLt."""
 
 from ctypes import byref, c_double, c_float, c_int, c_uint64, c_void_p
 

@@ -1,4 +1,4 @@
-"""Check 5, cuBLASLt."""
+"""The fake cuBLASLt."""
 
 import ctypes
 from ctypes import byref, c_float, c_int, c_int64, c_uint64
@@ -19,7 +19,7 @@ PRODUCT = A.astype(float) @ B
 
 
 class Product:
-    """D = 2 A B + beta D, for a batch of two. A lies row by row, so it is given transposed."""
+    """D = 2 A B + beta D, for a batch of two. A is row-major, so it is given transposed."""
 
     def __init__(self, raw, compute=COMPUTE_32F, a_leading=5, a_type=R_32F):
         self.raw, self.handle = raw, raw.create("cublasLtCreate")

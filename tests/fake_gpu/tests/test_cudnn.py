@@ -1,4 +1,4 @@
-"""Check 5, cuDNN: real plans, executed by the fake GPU's own convolution."""
+"""The fake cuDNN: real plans, executed by the fake GPU's own convolution."""
 
 import itertools
 
@@ -36,7 +36,7 @@ def test_the_convolutions_match_a_plain_loop(flipped):
 
 
 class Problem:
-    """A convolution on channels-last tensors, planned as it would be on a card."""
+    """A convolution on channels-last tensors, planned as it would be on a real GPU."""
 
     def __init__(self, raw, kind=Kind.FORWARD, data=FLOAT, beta=0.0):
         self.raw, self.dtype = raw, DTYPES[data]

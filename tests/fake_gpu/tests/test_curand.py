@@ -1,4 +1,4 @@
-"""Check 5, cuRAND."""
+"""The fake cuRAND."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Check 5, the driver: the fake GPU follows CUDA's rules, and catches what breaks them."""
+"""The fake driver follows CUDA's rules, and catches what breaks them."""
 
 import ctypes
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""Check 5, cuDNN's dropout."""
+"""The fake cuDNN's dropout."""
 
 from ctypes import c_size_t
 

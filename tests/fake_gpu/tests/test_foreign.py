@@ -1,4 +1,4 @@
-"""Check 5: what other libraries and users bring, which is streams, pointers and kernels."""
+"""The fake GPU takes the streams, pointers and kernels of other libraries and of users."""
 
 import ctypes
 from ctypes import c_void_p

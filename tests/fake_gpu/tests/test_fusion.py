@@ -1,4 +1,4 @@
-"""Check 5, cuDNN: a convolution with a bias and a ReLU in one graph, and an engine's knobs."""
+"""The fake cuDNN: a convolution with a bias and a ReLU in one graph, and an engine's knobs."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Check 5, each of cuRAND's generators."""
+"""Each generator of the fake cuRAND."""
 
 import numpy as np
 import pytest

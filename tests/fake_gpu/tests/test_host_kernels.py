@@ -1,4 +1,4 @@
-"""Check 4: kernels run on the host from NVRTC's PTX, and their faults are caught."""
+"""Kernels run on the host from NVRTC's PTX, and their faults are caught."""
 
 from ctypes import c_double, c_float, c_int, c_longlong, c_ubyte
 
@@ -123,7 +123,7 @@ def test_shuffling_down_past_the_warp_keeps_the_value(raw):
     }"""
     y = raw.empty(64 * 8)
     raw.launch(raw.load(source)[1], [1], [64], y)
-    expected = [lane + 3 * (lane % 32 < 29) for lane in range(64)]
+    expected = [lane + 3 if lane % 32 < 29 else lane for lane in range(64)]
     assert raw.download(y, 64, np.float64).tolist() == expected
 
 

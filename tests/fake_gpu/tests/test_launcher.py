@@ -1,4 +1,4 @@
-"""`python -m tests.fake_gpu COMMAND`: the unmodified product finds the fake GPU as its card."""
+"""`python -m tests.fake_gpu COMMAND`: the unmodified product finds and uses the fake GPU."""
 
 import re
 
@@ -95,7 +95,7 @@ for _ in range(300):
 
 
 @pytest.mark.long
-def test_the_backend_tests_pass_as_on_a_card():
+def test_the_backend_tests_pass_as_on_a_real_gpu():
     """With tuning on, which the `fake_gpu` fixture turns off."""
     options = "-q", "-p", "no:cacheprovider", "-m", "not long", "--devices", "cuda", "-k", "cuda"
     folders = (

@@ -1,4 +1,4 @@
-"""Check 5, cuDNN's plain calls for sums, copies, activations, pooling, softmax and LRN."""
+"""The fake cuDNN's plain calls for sums, copies, activations, pooling, softmax and LRN."""
 
 from ctypes import byref, c_double
 

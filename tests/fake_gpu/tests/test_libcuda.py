@@ -86,7 +86,7 @@ def test_each_call_reaches_its_own_fake_gpu(raw):
 def test_with_no_fake_gpu_installed_there_is_no_card():
     bindings = importlib.import_module("cuda.bindings.driver")
     if not bindings.cuInit(0)[0]:
-        pytest.skip("the launcher has given this process a card")
+        pytest.skip("the launcher has given this process a GPU")
     with cw.Handler("auto") as h:
         assert h.device == "cpu"
 

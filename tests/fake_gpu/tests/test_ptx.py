@@ -1,4 +1,4 @@
-"""The fake GPU runs what NVRTC made of a kernel, for every card, and refuses what it cannot."""
+"""The fake GPU runs what NVRTC made of a kernel, for each model, and refuses what it cannot."""
 
 import math
 
