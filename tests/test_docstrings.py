@@ -13,12 +13,12 @@ import pytest
 
 import cudnnwrap as cw
 import layers
-from cudnnwrap.cuda.raw import RawKernel
 from cudnnwrap.library.handles.communicator import Communicator
 from cudnnwrap.library.handles.cublas import Cublas
 from cudnnwrap.library.handles.cudnn import Cudnn
 from cudnnwrap.library.handles.curand import Curand
 from cudnnwrap.library.handles.kernels import Kernels
+from cudnnwrap.library.raw import RawKernel
 
 PACKAGES = {"cw": cw, "layers": layers}
 # Classes that users reach through an attribute or a result, and never by name.

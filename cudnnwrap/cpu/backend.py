@@ -1,4 +1,4 @@
-"""Puts the NumPy backend together."""
+"""Puts the CPU backend together."""
 
 import platform
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.communicator import CpuCommunicator
-from cudnnwrap.cpu.compiling import Compiling
+from cudnnwrap.cpu.compiling import TieredCompiler
 from cudnnwrap.cpu.cublas import CpuCublas
 from cudnnwrap.cpu.cudnn import CpuCudnn
 from cudnnwrap.cpu.curand import CpuCurand
@@ -18,15 +18,15 @@ from cudnnwrap.runtime.runtime import Options, Runtime
 
 
 def open_cpu(options: Options) -> Backend:
-    compiling = Compiling()
-    engine = "NumPy and LLVM" if compiling.available else "NumPy"
+    compiler = TieredCompiler()
+    engine = "NumPy and LLVM" if compiler.available else "NumPy"
     info = Info(
         device="cpu",
         name=f"{engine} on {threads.count()} {platform.machine()} threads",
         asynchronous=False,
         fast_bfloat16=False,
         cuda_c=False,
-        cheap_arithmetic=compiling.available,
+        cheap_arithmetic=compiler.available,
         cheap_functions=False,
         tensor_cores=frozenset(),
         branches=False,
@@ -34,18 +34,14 @@ def open_cpu(options: Options) -> Backend:
         paths={"numpy": np.__path__[0]},
     )
     runtime = Runtime(CpuMemory(), CpuStreams(), options, info.asynchronous)
-    kernels = CpuKernels(runtime, compiling)
-    cudnn, cublas = (
-        CpuCudnn(runtime, kernels.loop, compiling),
-        CpuCublas(runtime, kernels.loop, compiling),
-    )
+    kernels = CpuKernels(runtime, compiler)
     return Backend(
         info,
         runtime,
-        cudnn,
-        cublas,
-        CpuCurand(runtime),
+        CpuCudnn(runtime, kernels.loop, compiler),
+        CpuCublas(runtime, kernels.loop, compiler),
+        CpuCurand(runtime, kernels.loop),
         kernels,
         CpuCommunicator(runtime),
-        compiling,
+        tuner=compiler,
     )

@@ -1,4 +1,4 @@
-"""Whether an operation runs on NumPy, or is worth the moment that it takes to compile."""
+"""Whether an operation runs on NumPy, or is worth the time that it takes to compile."""
 
 import functools
 import weakref
@@ -8,27 +8,35 @@ from cudnnwrap.cpu.llvm import machine
 from cudnnwrap.library.operation import Operation
 
 
-class Compiling:
-    """Large operations are compiled, and small ones once a plan is to replay them."""
+class TieredCompiler:
+    """Large operations are compiled at once, and small ones when a plan is to replay them."""
 
     def __init__(self) -> None:
         self.available = machine.available()
         self._compiled = weakref.WeakKeyDictionary[Operation, Callable[[], Operation | None]]()
 
     def choose(
-        self, large: bool, plain: Callable[[], Operation], compiled: Callable[[], Operation | None]
+        self,
+        large: bool,
+        on_numpy: Callable[[], Operation],
+        compiled: Callable[[], Operation | None],
     ) -> Operation:
+        """Make one of the two forms. `compiled` gives None for what LLVM's code cannot do."""
         if self.available and large:
-            return compiled() or plain()
-        operation = plain()
+            return compiled() or on_numpy()
+        operation = on_numpy()
         if self.available:
             self._compiled[operation] = functools.cache(compiled)
         return operation
 
     def fastest(self, operation: Operation) -> Operation:
-        if operation not in self._compiled or not (compiled := self._compiled[operation]()):
+        """The compiled form of an operation that began on NumPy, if it has one."""
+        compile = self._compiled.get(operation)
+        compiled = compile() if compile else None
+        if compiled is None:
             return operation
-        compiled.describe(operation.name, operation.operands, len(operation.outputs))  # as gemv's
+        # The operation may have been renamed since, as gemv renames a matmul.
+        compiled.describe(operation.name, operation.operands, len(operation.outputs))
         return compiled
 
     def close(self) -> None:

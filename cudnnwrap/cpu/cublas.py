@@ -1,58 +1,68 @@
-"""Matrix products on NumPy's BLAS."""
+"""The `cublas` handle of the CPU: products on NumPy's BLAS, or compiled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
 
 from cudnnwrap.base.descriptors import Array
 from cudnnwrap.cpu import threads
-from cudnnwrap.cpu.compiling import Compiling
+from cudnnwrap.cpu.compiling import TieredCompiler
 from cudnnwrap.cpu.llvm.products import NativeMatmul
 from cudnnwrap.cpu.operation import BlasOperation
 from cudnnwrap.cpu.threads import Job
 from cudnnwrap.ir.kernel import Kernel
-from cudnnwrap.library.calls.call import CallSpec
 from cudnnwrap.library.calls.matmul import Matmul
+from cudnnwrap.library.calls.vectors import Dot
+from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.cublas import Cublas
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.runtime import Runtime
 
 _TOO_SMALL_FOR_BLAS_THREADS = 1 << 18
+"""Up to this many multiplications BLAS starts no threads, so it needs no limit on them."""
 _WORTH_A_THREAD = 1 << 22
+"""The multiplications that repay waking one more thread."""
 _WORTH_COMPILING = 1 << 22
-"""All in multiplications."""
+"""From this many multiplications on, a product is compiled for its first call."""
+_LEAST_SIDE_TO_PACK = 4
+"""The compiled product packs its operands first. For a result with fewer rows or columns, that
+would cost as much as the product, and BLAS does without."""
+_CHEAP_TO_PACK = 1 << 14
+"""Operands with fewer elements than this are quick to pack, whatever their shapes."""
 
 
 class CpuCublas(Cublas):
     def __init__(
-        self, runtime: Runtime, loop: Callable[[Kernel], Operation], compiling: Compiling
+        self,
+        runtime: Runtime,
+        prepare_kernel: Callable[[Kernel], Operation],
+        compiler: TieredCompiler,
     ) -> None:
-        super().__init__(runtime, loop)
-        self._compiling = compiling
+        super().__init__(runtime, prepare_kernel)
+        self._compiler = compiler
 
-    def _matmul(self, problem: Matmul) -> Operation | None:
-        if problem.bias or problem.activation:
-            return None
-        # With a vector, packing would cost as much as the product, and BLAS does without.
-        rows, columns = problem.c.shape[-2:]
-        packs = min(rows, columns) >= 4 or problem.b.size + problem.a.size < 1 << 14
-        return self._compiling.choose(
-            problem.c.size * problem.a.shape[-1] >= _WORTH_COMPILING,
-            lambda: _Matmul(self._runtime, "matmul", problem.operands),
-            lambda: NativeMatmul(self._runtime, problem) if packs else None,
+    @implements(Matmul)
+    def _matmul(self, call: Matmul) -> Iterator[Operation]:
+        if call.bias or call.activation:
+            return
+        is_wide = min(call.c.shape[-2:]) >= _LEAST_SIDE_TO_PACK
+        packing_pays = is_wide or call.a.size + call.b.size < _CHEAP_TO_PACK
+        yield self._compiler.choose(
+            call.c.size * call.a.shape[-1] >= _WORTH_COMPILING,
+            lambda: _BlasMatmul(self._runtime, call.name, call.operands),
+            lambda: NativeMatmul(self._runtime, call) if packing_pays else None,
         )
 
-    def _native(self, call: CallSpec) -> Operation | None:
-        if call.name == "dot" and call["x"].ndim == 1:
-            product = _Dot(self._runtime, call.name, dict(call.operands))
-            product.default_beta = None
-            return product
-        return None
+    @implements(Dot)
+    def _dot(self, call: Dot) -> Iterator[Operation]:
+        if call.x.ndim == 1:
+            yield _BlasDot(self._runtime, call.name, call.operands)
 
 
-class _Dot(BlasOperation):
+class _BlasDot(BlasOperation):
     method = "dot"
+    default_beta = None
 
     def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
         return [
@@ -60,7 +70,7 @@ class _Dot(BlasOperation):
         ]
 
 
-class _Matmul(BlasOperation):
+class _BlasMatmul(BlasOperation):
     method = "gemm"
 
     def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
@@ -68,11 +78,11 @@ class _Matmul(BlasOperation):
         work = c.size * a.shape[-1]
         if work <= _TOO_SMALL_FOR_BLAS_THREADS:
             return [partial(np.matmul, a, b, out=c)]
-        lanes = min(threads.count(), work // _WORTH_A_THREAD)
+        count = min(threads.count(), work // _WORTH_A_THREAD)
         rows, columns = c.shape[-2:]
         if rows >= columns:
-            parts = [(a[..., s, :], b, c[..., s, :]) for s in threads.shares(rows, lanes)]
+            parts = [(a[..., s, :], b, c[..., s, :]) for s in threads.shares(rows, count)]
         else:
-            parts = [(a, b[..., s], c[..., s]) for s in threads.shares(columns, lanes)]
+            parts = [(a, b[..., s], c[..., s]) for s in threads.shares(columns, count)]
         products = [[partial(np.matmul, x, y, out=out)] for x, y, out in parts]
         return [partial(threads.launch_together, products)]

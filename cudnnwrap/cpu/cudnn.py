@@ -1,39 +1,44 @@
-"""The `cudnn` handle of the NumPy backend."""
+"""The `cudnn` handle of the CPU: convolutions. The other calls run as generated loops."""
 
 from collections.abc import Callable, Iterator
 
-from cudnnwrap.cpu.compiling import Compiling
+from cudnnwrap.cpu.compiling import TieredCompiler
 from cudnnwrap.cpu.llvm.products import NativeConvolution
 from cudnnwrap.cpu.llvm.winograd import Winograd, best_side
 from cudnnwrap.cpu.numpy.convolution import CpuConvolution
 from cudnnwrap.ir.kernel import Kernel
-from cudnnwrap.library.calls.convolution import AlgorithmRequest, Convolution
+from cudnnwrap.library.calls.convolution import Convolution
+from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.cudnn import Cudnn
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.runtime import Runtime
 
 _WORTH_COMPILING = 1 << 20
-"""In multiplications."""
+"""From this many multiplications on, a convolution is compiled for its first call."""
 
 
 class CpuCudnn(Cudnn):
     def __init__(
-        self, runtime: Runtime, loop: Callable[[Kernel], Operation], compiling: Compiling
+        self,
+        runtime: Runtime,
+        prepare_kernel: Callable[[Kernel], Operation],
+        compiler: TieredCompiler,
     ) -> None:
-        super().__init__(runtime, loop)
-        self._compiling = compiling
+        super().__init__(runtime, prepare_kernel)
+        self._compiler = compiler
 
-    def _convolutions(self, problem: Convolution, request: AlgorithmRequest) -> Iterator[Operation]:
-        if problem.activation:
+    @implements(Convolution)
+    def _convolutions(self, call: Convolution) -> Iterator[Operation]:
+        if call.activation:
             return
-        runtime, work = self._runtime, problem.y.size * problem.w.size // problem.w.shape[0]
-        if self._compiling.available and work >= _WORTH_COMPILING:
-            if side := best_side(problem):
-                yield Winograd(runtime, problem, side)
-            yield NativeConvolution(runtime, problem)
-        yield self._compiling.choose(
+        runtime, work = self._runtime, call.y.size * call.w.size // call.w.shape[0]
+        if self._compiler.available and work >= _WORTH_COMPILING:
+            if side := best_side(call):
+                yield Winograd(runtime, call, side)
+            yield NativeConvolution(runtime, call)
+        yield self._compiler.choose(
             False,
-            lambda: CpuConvolution(runtime, problem, False),
-            lambda: next(request.among([NativeConvolution(runtime, problem)]), None),
+            lambda: CpuConvolution(runtime, call, False),
+            lambda: next(call.request.allowed([NativeConvolution(runtime, call)]), None),
         )
-        yield CpuConvolution(runtime, problem, True)
+        yield CpuConvolution(runtime, call, True)

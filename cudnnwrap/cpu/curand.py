@@ -1,26 +1,36 @@
-"""The `curand` handle, on the host's generator."""
+"""The `curand` handle of the CPU, on the host's generator."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from cudnnwrap.base.descriptors import TensorDescriptor
-from cudnnwrap.base.enums import GeneratorType
-from cudnnwrap.library.handles.curand import Curand
+from cudnnwrap.base.descriptors import Array
+from cudnnwrap.library.calls.draws import DrawCall, LogNormalDraw, NormalDraw, UniformDraw
+from cudnnwrap.library.dispatch import implements
+from cudnnwrap.library.handles.curand import Curand, DrawOperation
+from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.buffer import Buffer
 from cudnnwrap.runtime.stream import Task
 
 
 class CpuCurand(Curand):
-    def _seed(self, seed: int, offset: int, generator: GeneratorType) -> None:
-        """The host's generator is the only one."""
+    # Each draw looks `_host` up when it runs, since seeding replaces it.
 
-    def _drawing(
-        self, name: str, output: TensorDescriptor, parameters: tuple[float, ...]
-    ) -> tuple[int, Callable[[Buffer, Buffer | None], Task]]:
+    @implements(UniformDraw)
+    def _uniform(self, call: UniformDraw) -> Iterator[Operation]:
+        yield self._filling(call, lambda out: self._host.uniform(out))
+
+    @implements(NormalDraw)
+    def _normal(self, call: NormalDraw) -> Iterator[Operation]:
+        yield self._filling(call, lambda out: self._host.normal(out, call.mean, call.std))
+
+    @implements(LogNormalDraw)
+    def _log_normal(self, call: LogNormalDraw) -> Iterator[Operation]:
+        yield self._filling(call, lambda out: self._host.log_normal(out, call.mean, call.std))
+
+    def _filling(self, call: DrawCall, fill: Callable[[Array], None]) -> Operation:
+        """An operation that calls `fill` on its buffer, as a vector."""
+
         def make_task(buffer: Buffer, workspace: Buffer | None) -> Task:
-            out = buffer.host[: output.nbytes].view(output.dtype.dtype)
-            return lambda stream: getattr(self._host, name)(out, *parameters)
+            out = buffer.host[: call.output.nbytes].view(call.output.dtype.dtype)
+            return lambda stream: fill(out)
 
-        return 0, make_task
-
-    def close(self) -> None:
-        """NumPy's generator holds nothing."""
+        return DrawOperation(self._runtime, call, make_task)

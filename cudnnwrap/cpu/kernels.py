@@ -1,15 +1,16 @@
-"""Runs kernels on NumPy, in blocks that stay in the cache, on all cores."""
+"""The `kernels` handle of the CPU: compiled, or on NumPy in blocks that all cores share."""
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from cudnnwrap.base.descriptors import Array, Shape, TensorDescriptor
+from cudnnwrap.base.errors import DeviceError
 from cudnnwrap.cpu import threads
-from cudnnwrap.cpu.compiling import Compiling
+from cudnnwrap.cpu.compiling import TieredCompiler
 from cudnnwrap.cpu.llvm.kernel import LlvmKernel, can_render
 from cudnnwrap.cpu.llvm.prefix_sum import cumsum as llvm_cumsum
 from cudnnwrap.cpu.llvm.scatter import scatter as llvm_scatter
@@ -22,7 +23,11 @@ from cudnnwrap.cpu.threads import Job
 from cudnnwrap.ir.expr.scalar import Access
 from cudnnwrap.ir.expr.table import TABLE
 from cudnnwrap.ir.kernel import Kernel
-from cudnnwrap.library.handles.kernels import KernelOperation, Kernels
+from cudnnwrap.library.calls.call import CallSpec
+from cudnnwrap.library.calls.kernels import CumsumCall, KernelLaunch, ScatterCall
+from cudnnwrap.library.composite import CallOperation
+from cudnnwrap.library.dispatch import implements
+from cudnnwrap.library.handles.kernels import Kernels
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.buffer import Buffer
 from cudnnwrap.runtime.runtime import Runtime
@@ -31,49 +36,60 @@ from cudnnwrap.runtime.stream import Stream, Task
 _BLOCK_POINTS = 1 << 18
 """Smaller blocks suit the cache, but their threads would mostly wait for the interpreter lock."""
 _WORTH_COMPILING = 1 << 15
+"""From this many points on, a kernel is compiled for its first call."""
+_SHORT_KERNEL = 12
+"""An assignment to a variable with more expressions than this is taken for an update rule."""
 _ALL = slice(None)
 
 
 class CpuKernels(Kernels):
-    def __init__(self, runtime: Runtime, compiling: Compiling) -> None:
+    def __init__(self, runtime: Runtime, compiler: TieredCompiler) -> None:
         super().__init__(runtime)
-        self._compiling = compiling
+        self._compiler = compiler
 
-    def _loop(self, kernel: Kernel) -> Operation:
-        is_update_rule = kernel.unless is not None and len(kernel.expressions) > 12  # runs often
-        draws = any(x.detail is TABLE["_philox"] for x in kernel.expressions)  # 100 NumPy calls
-        return self._compiling.choose(
+    @implements(KernelLaunch)
+    def _kernel(self, call: KernelLaunch) -> Iterator[Operation]:
+        if len(call.kernels) != 1:
+            raise DeviceError("on this device, each kernel runs alone")
+        (kernel,) = call.kernels
+        # These two are compiled whatever their size: a trainer's update runs at every step, and
+        # a random draw takes about 100 NumPy calls.
+        is_update_rule = kernel.unless is not None and len(kernel.expressions) > _SHORT_KERNEL
+        draws = any(x.detail is TABLE["_philox"] for x in kernel.expressions)
+        yield self._compiler.choose(
             is_update_rule or draws or kernel.count(kernel.everything) >= _WORTH_COMPILING,
-            lambda: _CpuKernel(self._runtime, kernel),
-            lambda: _NativeKernel(self._runtime, kernel) if can_render(kernel) else None,
+            lambda: _NumpyKernel(self._runtime, call),
+            lambda: _CompiledKernel(self._runtime, call) if can_render(kernel) else None,
         )
 
-    def _scatter(self, kind: str, operands: dict[str, TensorDescriptor]) -> Operation:
-        values, rows = operands["values"], operands["out"].shape[0]
-        compile = partial(llvm_scatter, kind, values, rows)
-        return self._irregular("scatter", operands, values, partial(scatter, kind), compile)
+    @implements(ScatterCall)
+    def _scatter(self, call: ScatterCall) -> Iterator[Operation]:
+        compile = partial(llvm_scatter, call.kind, call.values, call.rows)
+        yield self._handwritten(call, call.values, partial(scatter, call.kind), compile)
 
-    def _cumsum(self, x: TensorDescriptor) -> Operation:
-        return self._irregular("cumsum", {"x": x, "y": x}, x, cumsum, partial(llvm_cumsum, x))
+    @implements(CumsumCall)
+    def _cumsum(self, call: CumsumCall) -> Iterator[Operation]:
+        yield self._handwritten(call, call.x, cumsum, partial(llvm_cumsum, call.x))
 
-    def _irregular(
+    def _handwritten(
         self,
-        name: str,
-        operands: dict[str, TensorDescriptor],
+        call: CallSpec,
         data: TensorDescriptor,
-        function: Callable[..., None],
+        on_numpy: Callable[..., None],
         compile: Callable[[], Callable[..., Job]],
     ) -> Operation:
-        fits = data.dtype.itemsize >= 4 and not data.dtype.is_complex
-        return self._compiling.choose(
+        """Choose between a routine's NumPy and compiled forms, by the size and type of `data`."""
+        compilable = data.dtype.itemsize >= 4 and not data.dtype.is_complex
+        arguments = self._runtime, call.name, call.operands
+        return self._compiler.choose(
             data.size >= _WORTH_COMPILING,
-            lambda: OnArrays(self._runtime, name, operands, function),
-            lambda: OnAddresses(self._runtime, name, operands, compile()) if fits else None,
+            lambda: OnArrays(*arguments, on_numpy),
+            lambda: OnAddresses(*arguments, compile()) if compilable else None,
         )
 
 
 def _block_shape(kernel: Kernel) -> Shape:
-    """Cuts the outermost axes that may be cut, until a block is small enough."""
+    """Cut the outermost axes that may be cut, until a block is small enough."""
     block = list(kernel.shape)
     for axis, extent in enumerate(kernel.shape):
         if math.prod(block) > _BLOCK_POINTS and not (kernel.staged and kernel.reduced >> axis & 1):
@@ -82,26 +98,31 @@ def _block_shape(kernel: Kernel) -> Shape:
     return tuple(block)
 
 
-class _NativeKernel(KernelOperation):
+class _CompiledKernel(CallOperation):
     method = "compiled"
 
-    def __init__(self, runtime: Runtime, kernel: Kernel) -> None:
-        super().__init__(runtime, kernel)
-        self._loops = LlvmKernel(kernel, workspace := Workspace())
+    def __init__(self, runtime: Runtime, call: KernelLaunch) -> None:
+        super().__init__(runtime, call)
+        (kernel,) = call.kernels
+        workspace = Workspace()
+        self._code = LlvmKernel(kernel, workspace)
         self.workspace_size = workspace.nbytes
 
     def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
     ) -> Task:
         addresses = [buffer.address for buffer in buffers]
-        return Steps([self._loops.job(addresses, workspace.address if workspace else 0)])
+        return Steps([self._code.job(addresses, workspace.address if workspace else 0)])
 
 
-class _CpuKernel(KernelOperation):
+class _NumpyKernel(CallOperation):
+    """One loop, or two if blocks cut a reduction: the second combines their partial results."""
+
     method = "numpy"
 
-    def __init__(self, runtime: Runtime, kernel: Kernel) -> None:
-        super().__init__(runtime, kernel)
+    def __init__(self, runtime: Runtime, call: KernelLaunch) -> None:
+        super().__init__(runtime, call)
+        (kernel,) = call.kernels
         workspace, block = Workspace(), _block_shape(kernel)
         pieces = tuple(-(-extent // step) for extent, step in zip(kernel.shape, block))
         self._unless = kernel.unless
@@ -110,9 +131,12 @@ class _CpuKernel(KernelOperation):
             first, finish = kernel.in_pieces(pieces)
             partials = first.operands[len(kernel.operands) :]
             self._partials = [workspace.reserve(d.shape, d.dtype) for d in partials]
-            self._loops = [_Loop(first, block, workspace), _Loop(finish, finish.shape, workspace)]
+            self._loops = [
+                _BlockedLoop(first, block, workspace),
+                _BlockedLoop(finish, finish.shape, workspace),
+            ]
         else:
-            self._loops = [_Loop(kernel, block, workspace)]
+            self._loops = [_BlockedLoop(kernel, block, workspace)]
         self.workspace_size = workspace.nbytes
 
     def task(
@@ -132,35 +156,39 @@ class _CpuKernel(KernelOperation):
         return run
 
 
-class _Loop:
+class _BlockedLoop:
     """A kernel's instructions, and its blocks shared out among threads."""
 
     def __init__(self, kernel: Kernel, block: Shape, workspace: Workspace) -> None:
         self._kernel, self._block = kernel, block
         starts = list(itertools.product(*map(range, [0] * len(block), kernel.shape, block)))
-        self._lanes = [starts[share] for share in threads.shares(len(starts), threads.count())]
-        self._alone = len(starts) == 1
-        self._code = Instructions(kernel, block, len(self._lanes), workspace)
+        self._starts_by_thread = [
+            starts[share] for share in threads.shares(len(starts), threads.count())
+        ]
+        self._one_block = len(starts) == 1
+        self._code = Instructions(kernel, block, len(self._starts_by_thread), workspace)
         used = (r for step in self._code.prologue + self._code.body for r in step.registers)
         self._registers = list(dict.fromkeys(used))
 
     def steps(self, memories: list[Array], workspace: Array) -> list[Job]:
+        """Bind the instructions to the operands' memory, once for each block."""
         whole = {r: self._whole(r, memories, workspace) for r in self._registers}
 
-        def bound(code: list[Instruction], lane: int, start: Shape) -> list[Job]:
-            arrays = {r: self._part(r, array, lane, start) for r, array in whole.items()}
+        def bound(code: list[Instruction], thread: int, start: Shape) -> list[Job]:
+            arrays = {r: self._part(r, array, thread, start) for r, array in whole.items()}
             return [bind(*[arrays[r] for r in registers]) for bind, registers in code]
 
-        if self._alone:
-            return bound(self._code.body, 0, self._lanes[0][0])
-        lanes = [
-            [step for start in starts for step in bound(self._code.body, lane, start)]
-            for lane, starts in enumerate(self._lanes)
+        if self._one_block:
+            return bound(self._code.body, 0, self._starts_by_thread[0][0])
+        by_thread = [
+            [step for start in starts for step in bound(self._code.body, thread, start)]
+            for thread, starts in enumerate(self._starts_by_thread)
         ]
-        prologue = bound(self._code.prologue, 0, self._lanes[0][0])
-        return [*prologue, partial(threads.launch_together, lanes)]
+        prologue = bound(self._code.prologue, 0, self._starts_by_thread[0][0])
+        return [*prologue, partial(threads.launch_together, by_thread)]
 
     def _whole(self, register: Register, memories: list[Array], workspace: Array) -> Array:
+        """The register's array for all blocks."""
         source = register.source
         if isinstance(source, Scratch):
             return source.within(workspace)
@@ -181,16 +209,16 @@ class _Loop:
         strides = [stride * itemsize for stride in source.strides]
         return np.ndarray(shape, dtype, memory, operand.origin * itemsize, strides)
 
-    def _part(self, register: Register, whole: Array, lane: int, start: Shape) -> Array:
+    def _part(self, register: Register, whole: Array, thread: int, start: Shape) -> Array:
         """The register's array for the block at `start`."""
         if isinstance(register.source, Rows):
             return whole
         is_scratch = isinstance(register.source, Scratch)
         if is_scratch:
-            whole = whole[lane if register.per_lane else 0, ...]
+            whole = whole[thread if register.per_lane else 0, ...]
         if not register.axes:
             return whole.reshape(())  # NumPy's fast path for scalars
-        if self._alone:
+        if self._one_block:
             return whole
         pieces = self._kernel.reduced if register.by_piece else 0
         index = []

@@ -14,13 +14,18 @@ from cudnnwrap.cuda.memory import CudaMemory
 from cudnnwrap.cuda.nvrtc import Nvrtc
 from cudnnwrap.cuda.stream import CudaStreams
 from cudnnwrap.cuda.survey import driver_version, version_of
-from cudnnwrap.library.autotune import Tuner
+from cudnnwrap.library.autotune import Autotuner
 from cudnnwrap.library.backend import Backend, Info
 from cudnnwrap.runtime.runtime import Options, Runtime
 
+_VOLTA = 70
+"""The first compute capability with tensor cores."""
+_AMPERE = 80
+"""The first with arithmetic in bfloat16."""
+
 
 def open_cuda(index: int | None, options: Options) -> Backend:
-    """Without an index, the card of this rank."""
+    """Open the GPU with this index; without one, that of this rank."""
     index = own_card() if index is None else index
     context = Context(index)
     # cuDNN looks for NVRTC and cuBLASLt among the libraries that are already loaded.
@@ -28,17 +33,18 @@ def open_cuda(index: int | None, options: Options) -> Backend:
     lt, blas, dnn, rand = (Library(module.TABLE) for module in (cublaslt, cublas, cudnn, curand))
     if dnn.cudnnGetVersion() < 90000:
         raise MissingLibraryError(f"{dnn.path} is older than cuDNN 9; {INSTALL_HINT}")
-    narrow = [DataType.FLOAT16, DataType.BFLOAT16]
-    narrow += [DataType.FLOAT32] * (options.math is MathType.TF32)
+    tensor_core_types = {DataType.FLOAT16, DataType.BFLOAT16}
+    if options.math is MathType.TF32:
+        tensor_core_types.add(DataType.FLOAT32)
     info = Info(
         device=f"cuda:{index}",
         name=context.name,
         asynchronous=True,
-        fast_bfloat16=context.capability >= 80,
+        fast_bfloat16=context.capability >= _AMPERE,
         cuda_c=True,
         cheap_arithmetic=True,
         cheap_functions=True,
-        tensor_cores=frozenset(narrow if context.capability >= 70 else ()),
+        tensor_cores=frozenset(tensor_core_types if context.capability >= _VOLTA else ()),
         branches=True,
         versions={
             "driver": driver_version(context),
@@ -56,9 +62,9 @@ def open_cuda(index: int | None, options: Options) -> Backend:
         runtime,
         CudaCudnn(runtime, kernels.loop, context, dnn),
         CudaCublas(runtime, kernels.loop, context, lt, blas),
-        CudaCurand(runtime, context, rand),
+        CudaCurand(runtime, kernels.loop, context, rand),
         kernels,
         CudaCommunicator(runtime, context),
-        # Times vary from run to run, and with them would the choice and its rounding.
-        None if options.deterministic else Tuner(info.name, info.versions, options.math),
+        # Timings vary from run to run, and so would the chosen algorithm and its rounding.
+        None if options.deterministic else Autotuner(info.name, info.versions, options.math),
     )

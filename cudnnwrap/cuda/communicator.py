@@ -63,18 +63,18 @@ class CudaCommunicator(Communicator):
     def _connect(self, ranks: Ranks) -> None:
         self._nccl = library = Library(nccl.TABLE)
         self._context.bind()
-        unique_id, native = nccl.UniqueId(), ctypes.c_void_p()
+        unique_id, native = nccl.NcclUniqueId(), ctypes.c_void_p()
         if ranks.rank == 0:
             library.ncclGetUniqueId(unique_id)
         of_rank_0 = ranks.gather(bytes(unique_id), "the start of NCCL")[0]
-        unique_id = nccl.UniqueId.from_buffer_copy(of_rank_0)
+        unique_id = nccl.NcclUniqueId.from_buffer_copy(of_rank_0)
         if ranks.size > 1 and self._watch is None:
             self._watch = CollectiveWatch(ranks, self._context)
         try:
             with self.waiting("the start of NCCL"):
                 library.ncclCommInitRank(native, ranks.size, unique_id, ranks.rank)
         except LibraryError as error:
-            if error.status != nccl.Result.InvalidUsage:
+            if error.status != nccl.NcclResult.InvalidUsage:
                 raise
             raise LibraryError(
                 f"{error}; each rank needs a card of its own: start one rank for each card, and "
@@ -88,13 +88,13 @@ class CudaCommunicator(Communicator):
         if call.name == "all_reduce":
             function, details = (
                 library.ncclAllReduce,
-                [nccl.Reduction[call.mode.name.title()].value],
+                [nccl.NcclRedOp[call.mode.name.title()].value],
             )
         elif call.name == "broadcast":
             function, details = library.ncclBroadcast, [call.root]
         else:
             function, details = library.ncclAllGather, []
-        unit = nccl.Type[call.unit.name.capitalize()]
+        unit = nccl.NcclDataType[call.unit.name.capitalize()]
         arguments = source.address, target.address, count, unit, *details, self._native
         return _NcclTask(self, str(call), lambda stream: function(*arguments, stream.handle))
 

@@ -1,44 +1,68 @@
-"""The `curand` handle."""
+"""The `curand` handle on cuRAND's host API."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.base.enums import DataType, GeneratorType
-from cudnnwrap.cuda.bindings.curand import Generator
+from cudnnwrap.cuda.bindings.curand import CurandRngType
 from cudnnwrap.cuda.bindings.library import Library
 from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.ownership import Owned
 from cudnnwrap.cuda.stream import CudaStream
-from cudnnwrap.library.handles.curand import Curand
+from cudnnwrap.ir.kernel import Kernel
+from cudnnwrap.library.calls.draws import (
+    DrawCall,
+    GaussianDraw,
+    LogNormalDraw,
+    NormalDraw,
+    UniformDraw,
+)
+from cudnnwrap.library.dispatch import implements
+from cudnnwrap.library.handles.curand import Curand, DrawOperation
+from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.buffer import Buffer
 from cudnnwrap.runtime.runtime import Runtime
 from cudnnwrap.runtime.stream import Event, Task
 
 
 class CudaCurand(Curand):
-    def __init__(self, runtime: Runtime, context: Context, library: Library) -> None:
-        super().__init__(runtime)
+    def __init__(
+        self,
+        runtime: Runtime,
+        prepare_kernel: Callable[[Kernel], Operation],
+        context: Context,
+        library: Library,
+    ) -> None:
+        super().__init__(runtime, prepare_kernel)
         self._context, self._library = context, library
         self._generator: Owned | None = None
         self._last_draw: Event | None = None
 
-    def _seed(self, seed: int, offset: int, generator: GeneratorType) -> None:
+    def _seed_device(self, seed: int, offset: int, generator: GeneratorType) -> None:
         library = self._library
         self._context.bind()
         destroy = self._context.when_idle(library.curandDestroyGenerator)
-        fresh = Owned.create(library.curandCreateGenerator, destroy, Generator[generator.name])
+        fresh = Owned.create(library.curandCreateGenerator, destroy, CurandRngType[generator.name])
         library.curandSetPseudoRandomGeneratorSeed(fresh, seed)
         if offset:
             library.curandSetGeneratorOffset(fresh, offset)
         self._generator = fresh
 
-    def _drawing(
-        self, name: str, output: TensorDescriptor, parameters: tuple[float, ...]
-    ) -> tuple[int, Callable[[Buffer, Buffer | None], Task]]:
+    @implements(UniformDraw)
+    def _uniform(self, call: UniformDraw) -> Iterator[Operation]:
+        yield self._drawing(call, "curandGenerateUniform", call.output.size)
+
+    @implements(NormalDraw, LogNormalDraw)
+    def _gaussian(self, call: GaussianDraw) -> Iterator[Operation]:
+        name = "curandGenerateNormal" if isinstance(call, NormalDraw) else "curandGenerateLogNormal"
+        in_pairs = call.output.size + call.output.size % 2
+        yield self._drawing(call, name, in_pairs, call.mean, call.std)
+
+    def _drawing(self, call: DrawCall, function: str, count: int, *parameters: float) -> Operation:
+        """An operation that draws `count` values, and keeps as many as the output holds."""
+        output = call.output
         double = "Double" if output.dtype is DataType.FLOAT64 else ""
-        generate = getattr(self._library, f"curandGenerate{name.title().replace('_', '')}{double}")
-        # Normal values come in aligned pairs; any other request goes through the workspace.
-        count = output.size + (name != "uniform" and output.size % 2)
+        generate = getattr(self._library, function + double)
+        # cuRAND stores aligned pairs, so any other request goes through the workspace.
         direct = count == output.size and output.alignment >= 2 * output.dtype.itemsize
 
         def make_task(buffer: Buffer, workspace: Buffer | None) -> Task:
@@ -56,7 +80,9 @@ class CudaCurand(Curand):
 
             return draw
 
-        return 0 if direct else count * output.dtype.itemsize, make_task
+        workspace_size = 0 if direct else count * output.dtype.itemsize
+        return DrawOperation(self._runtime, call, make_task, workspace_size)
 
     def close(self) -> None:
+        super().close()
         self._generator = self._last_draw = None

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -18,19 +18,23 @@ from cudnnwrap.cuda.codegen.statements import shared_bytes
 from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.module import Module, pack
 from cudnnwrap.cuda.nvrtc import Nvrtc
-from cudnnwrap.cuda.raw import RawKernel
+from cudnnwrap.cuda.raw import CudaRawKernel
 from cudnnwrap.cuda.stream import CudaStream
 from cudnnwrap.ir.kernel import Kernel
-from cudnnwrap.library.handles.kernels import KernelOperation, Kernels
+from cudnnwrap.library.calls.kernels import CumsumCall, KernelLaunch, ScatterCall
+from cudnnwrap.library.composite import CallOperation
+from cudnnwrap.library.dispatch import implements
+from cudnnwrap.library.handles.kernels import Kernels
 from cudnnwrap.library.operation import Operation
+from cudnnwrap.library.raw import RawKernel
 from cudnnwrap.runtime.buffer import Buffer
 from cudnnwrap.runtime.pool import padded
 from cudnnwrap.runtime.runtime import Runtime
 from cudnnwrap.runtime.stream import Task
 
-_MOST_POINTERS = 500  # every card takes 4,096 bytes of parameters
+_MOST_POINTERS = 500  # every GPU takes 4,096 bytes of parameters
 _MOST_SHARED_BYTES = 24 << 10  # with more, fewer blocks of each kernel would run at once
-_MOST_BLOCKS = 1 << 30
+_MOST_BLOCKS = 1 << 30  # well within a grid's first axis
 
 
 class CudaKernels(Kernels):
@@ -38,14 +42,20 @@ class CudaKernels(Kernels):
         super().__init__(runtime)
         self._context, self._compiler = context, compiler
         self._raw = Cache[RawKernel](limit=256)
-        # NVRTC lets go of the interpreter lock, so a plan's kernels compile beside each other.
+        # NVRTC releases the interpreter lock, so a plan's kernels compile in parallel.
         self._compiling = ThreadExecutor(min(os.cpu_count() or 1, 16), "cudnnwrap-nvrtc")
 
-    def _loop(self, kernel: Kernel) -> Operation:
-        return _CudaKernel(self._runtime, self._context, self._compile, [kernel])
+    @implements(KernelLaunch)
+    def _kernels(self, call: KernelLaunch) -> Iterator[Operation]:
+        yield _CudaKernel(self._runtime, call, self._context, self._compile)
 
-    def _launch_together(self, kernels: Sequence[Kernel]) -> Operation:
-        return _CudaKernel(self._runtime, self._context, self._compile, kernels)
+    @implements(ScatterCall)
+    def _scatter(self, call: ScatterCall) -> Iterator[Operation]:
+        yield handwritten.scatter(self._runtime, self.raw, call.kind, call.operands)
+
+    @implements(CumsumCall)
+    def _cumsum(self, call: CumsumCall) -> Iterator[Operation]:
+        yield handwritten.cumsum(self.raw, call.x)
 
     def _compile(self, source: str) -> Future[bytes]:
         return self._compiling.submit(self._compiler.compile, source)
@@ -65,13 +75,7 @@ class CudaKernels(Kernels):
     ) -> RawKernel:
         self._runtime.check_open()
         arguments = self._runtime, self._context, self._compiler, source, name, parameters
-        return self._raw.get(repr((source, name, parameters)), lambda: RawKernel(*arguments))
-
-    def _scatter(self, kind: str, operands: dict[str, TensorDescriptor]) -> Operation:
-        return handwritten.scatter(self._runtime, self.raw, kind, operands)
-
-    def _cumsum(self, x: TensorDescriptor) -> Operation:
-        return handwritten.cumsum(self.raw, x)
+        return self._raw.get(repr((source, name, parameters)), lambda: CudaRawKernel(*arguments))
 
     def close(self) -> None:
         super().close()
@@ -80,6 +84,7 @@ class CudaKernels(Kernels):
 
 
 def _launches(kernel: Kernel, multiprocessors: int) -> list[tuple[Kernel, Geometry]]:
+    """One launch, or two for a split reduction: the second combines the partial results."""
     geometry = Geometry.of(kernel, multiprocessors)
     if geometry.pieces == 1:
         return [(kernel, geometry)]
@@ -89,17 +94,18 @@ def _launches(kernel: Kernel, multiprocessors: int) -> list[tuple[Kernel, Geomet
     return [(first, geometry), (finish, dataclasses.replace(Geometry.of(finish, 1), pieces=1))]
 
 
-class _CudaKernel(KernelOperation):
+class _CudaKernel(CallOperation):
     method = "nvrtc"
 
     def __init__(
         self,
         runtime: Runtime,
+        call: KernelLaunch,
         context: Context,
         compile: Callable[[str], Future[bytes]],
-        kernels: Sequence[Kernel],
     ) -> None:
-        super().__init__(runtime, *kernels)
+        super().__init__(runtime, call)
+        kernels = call.kernels
         launches = [each for x in kernels for each in _launches(x, context.multiprocessors)]
         self._partials = []
         for partial in launches[0][0].operands[len(kernels[0].operands) :]:
@@ -117,6 +123,7 @@ class _CudaKernel(KernelOperation):
 
     @functools.cached_property
     def _loaded(self) -> tuple[Module, list[tuple[Any, Sequence[int]]]]:
+        """The module, and each function with its grid. The first use waits for the compiler."""
         module = Module(self._context, self._image.result())
         return module, [(module.function(name), grid) for name, grid in self._grids.items()]
 

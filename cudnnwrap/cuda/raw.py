@@ -1,6 +1,5 @@
 """A user's own CUDA C, with typed and checked arguments."""
 
-import itertools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -18,13 +17,16 @@ from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.module import Module, pack
 from cudnnwrap.cuda.nvrtc import Nvrtc
 from cudnnwrap.library.operation import Operation
+from cudnnwrap.library.raw import Parameter, RawKernel
 from cudnnwrap.runtime.buffer import Buffer
 from cudnnwrap.runtime.runtime import Runtime
 from cudnnwrap.runtime.stream import Task
 
-Parameter = TensorDescriptor | DataType
-
-_GRID, _BLOCK, _THREADS, _SHARED_BYTES = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024, 48 << 10
+# The limits of a launch on every GPU.
+_LARGEST_GRID = 2**31 - 1, 65535, 65535
+_LARGEST_BLOCK = 1024, 1024, 64
+_MOST_THREADS = 1024
+_MOST_SHARED_BYTES = 48 << 10
 
 # The compiler itself compares the declared parameters with the kernel's.
 _TRAITS = """
@@ -50,12 +52,14 @@ _HALVES = {DataType.FLOAT16: "__half", DataType.BFLOAT16: "__nv_bfloat16"}
 
 
 def _assertions(name: str, parameters: Sequence[Parameter]) -> str:
+    """C++ that compiles only if the kernel has the declared parameters."""
     signature = f"cw_parameters::of<decltype({name})>"
     claims = {f"{signature}::count == {len(parameters)}": f"{len(parameters)} parameters"}
     for position, parameter in enumerate(parameters):
-        pointer = isinstance(parameter, TensorDescriptor)
         dtype = parameter.dtype if isinstance(parameter, TensorDescriptor) else parameter
-        c_type = _HALVES.get(dtype, C_TYPES[dtype]) + "*" * pointer
+        c_type = _HALVES.get(dtype, C_TYPES[dtype])
+        if isinstance(parameter, TensorDescriptor):
+            c_type += "*"
         claims[f"{signature}::has<{position}, {c_type}>::value"] = (
             f"{c_type} as parameter {position}"
         )
@@ -65,9 +69,7 @@ def _assertions(name: str, parameters: Sequence[Parameter]) -> str:
     )
 
 
-class RawKernel:
-    """`kernel(*buffers_and_numbers, grid=, block=)`. Buffers count as written, unless read-only."""
-
+class CudaRawKernel(RawKernel):
     def __init__(
         self,
         runtime: Runtime,
@@ -96,7 +98,8 @@ class RawKernel:
         ):
             raise ArgumentTypeError("describe complex memory as pairs of floats for a raw kernel")
         self._operations = Cache[Operation](limit=64)
-        self._runtime, self.name, self.parameters = runtime, name, tuple(parameters)
+        super().__init__(name, parameters)
+        self._runtime = runtime
         try:
             image = compiler.compile(source + _TRAITS + _assertions(name, parameters))
         except LibraryError as error:
@@ -113,43 +116,26 @@ class RawKernel:
                 f'{name} must be declared extern "C" __global__ ({error})'
             ) from None
 
-    def __call__(self, *arguments: Any, grid: Ints, block: Ints, shared_bytes: int = 0) -> None:
-        """Enqueue one launch on the current stream."""
-        if len(arguments) != len(self.parameters):
-            raise ArgumentTypeError(
-                f"{self.name} takes {len(self.parameters)} arguments; got {len(arguments)}"
-            )
-        pairs = list(zip(arguments, self.parameters))
-        numbers = [x for x, parameter in pairs if isinstance(parameter, DataType)]
-        buffers = [x for x, parameter in pairs if not isinstance(parameter, DataType)]
-        fixed = [isinstance(x, Buffer) and x.lease.block.read_only for x in buffers]
-        outputs = len(buffers) - len(list(itertools.takewhile(bool, fixed)))
-        self.prepare(*numbers, grid=grid, block=block, shared_bytes=shared_bytes, outputs=outputs)(
-            *buffers
-        )
-
     def prepare(
         self, *numbers: Any, grid: Ints, block: Ints, shared_bytes: int = 0, outputs: int = 1
     ) -> Operation:
-        """With its numbers fixed, as an operation on its buffers, of which the last are outputs."""
         scalars = [(n, p) for n, p in enumerate(self.parameters) if isinstance(p, DataType)]
         if len(numbers) != len(scalars):
             raise ArgumentTypeError(f"{self.name} takes {len(scalars)} numbers; got {len(numbers)}")
-        words = {
-            n: _word(x, p, f"{self.name}: argument {n}") for x, (n, p) in zip(numbers, scalars)
-        }
-        blocks, threads = _extents(grid, "grid", _GRID), _extents(block, "block", _BLOCK)
-        if math.prod(threads) > _THREADS:
-            raise ArgumentError(f"a block has at most {_THREADS} threads; got {block}")
-        shared_bytes = integer(shared_bytes, "shared_bytes", 0, _SHARED_BYTES + 1)
+        bits = {n: _bits(x, p, f"{self.name}: argument {n}") for x, (n, p) in zip(numbers, scalars)}
+        blocks, threads = (
+            _extents(grid, "grid", _LARGEST_GRID),
+            _extents(block, "block", _LARGEST_BLOCK),
+        )
+        if math.prod(threads) > _MOST_THREADS:
+            raise ArgumentError(f"a block has at most {_MOST_THREADS} threads; got {block}")
+        shared_bytes = integer(shared_bytes, "shared_bytes", 0, _MOST_SHARED_BYTES + 1)
         outputs = integer(outputs, "outputs", 0, len(self.parameters) - len(scalars) + 1)
         launch = partial(self._module.launch, self._function, blocks, threads, shared_bytes)
-        key = *words.values(), blocks, threads, shared_bytes, outputs
+        key = *bits.values(), blocks, threads, shared_bytes, outputs
         return self._operations.get(
             key,
-            lambda: _RawOperation(
-                self._runtime, self.name, self.parameters, words, outputs, launch
-            ),
+            lambda: _RawOperation(self._runtime, self.name, self.parameters, bits, outputs, launch),
         )
 
 
@@ -161,25 +147,26 @@ class _RawOperation(Operation):
         runtime: Runtime,
         name: str,
         parameters: Sequence[Parameter],
-        words: dict[int, int],
+        bits: dict[int, int],
         outputs: int,
         launch: Callable[..., None],
     ) -> None:
         pointers = {n: p for n, p in enumerate(parameters) if isinstance(p, TensorDescriptor)}
         super().__init__(runtime, name, {f"argument {n}": p for n, p in pointers.items()}, outputs)
-        self._pointers, self._words, self._launch = pointers, words, launch
+        self._pointers, self._bits, self._launch = pointers, bits, launch
 
     def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
     ) -> Task:
-        words = self._words | {
+        bits = self._bits | {
             position: buffer.address + layout.origin * layout.dtype.itemsize
             for buffer, (position, layout) in zip(buffers, self._pointers.items())
         }
-        return partial(self._launch, pack([word for _, word in sorted(words.items())]))
+        return partial(self._launch, pack([value for _, value in sorted(bits.items())]))
 
 
-def _word(value: Any, dtype: DataType, role: str) -> int:
+def _bits(value: Any, dtype: DataType, role: str) -> int:
+    """The bits of a number in `dtype`, as they are passed to a kernel."""
     try:
         if isinstance(value, Buffer) or (array := converted(value, dtype)).shape:
             raise ArgumentTypeError(f"got {type(value).__name__}")
@@ -189,6 +176,7 @@ def _word(value: Any, dtype: DataType, role: str) -> int:
 
 
 def _extents(given: Ints, name: str, limits: tuple[int, ...]) -> tuple[int, ...]:
+    """Check a grid or a block, and give it three dimensions."""
     extents = integers(given, name, least=1)
     if not 1 <= len(extents) <= 3 or any(n > most for n, most in zip(extents, limits)):
         raise ArgumentError(f"{name} is one to three sizes, of at most {limits}; got {given}")

@@ -12,13 +12,22 @@ class RefusedError(LibraryError):
 
 @dataclass(frozen=True)
 class Algorithm:
-    """To ask for it again later, keep it whole, or only its `name`."""
+    """One way to do a call, as `operation.algorithms()` lists them.
+
+    To ask for it again, pass it or only its `name` as `algorithm=`. A name holds for one kind of
+    device and one version of its library.
+
+    Attributes:
+        name: identifies it; on a GPU, cuDNN's engine and its knobs.
+        workspace_size: the bytes of scratch memory that it needs.
+        notes: what the library says of its arithmetic.
+        seconds: the time of one call, if it has been timed. Comparisons ignore it.
+    """
 
     name: str
     workspace_size: int
     notes: frozenset[NumericalNote] = frozenset()
     seconds: float | None = field(default=None, compare=False)
-    """Of one call, if it has been timed."""
 
     def __str__(self) -> str:
         notes = "".join(f", {name}" for name in sorted(note.name for note in self.notes))

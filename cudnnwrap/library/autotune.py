@@ -6,19 +6,23 @@ import time
 import weakref
 
 from cudnnwrap.base.disk_cache import DiskCache
-from cudnnwrap.library.operation import Operation
+from cudnnwrap.library.operation import Operation, scratch_buffers, seconds_unless_refused
 
 _MOST_TIMED = 8
+"""Only this many of the library's suggestions are timed, the best first."""
 _SECONDS = 0.3
-"""For one call. Some engines compile at run time, and a network has dozens of calls."""
-_RULES = 2
+"""The time allowed for tuning one call: some engines compile, and a network has dozens of calls."""
+_VERSION = 2
 """Raised when other candidates are timed, so that the choices on disk are made again."""
 
 
-class Tuner:
-    def __init__(self, *setting: object) -> None:
-        self._disk = DiskCache("choices", _RULES, *setting)
+class Autotuner:
+    """Keeps its choices on disk, for each `environment`: a device, versions and options."""
+
+    def __init__(self, *environment: object) -> None:
+        self._disk = DiskCache("choices", _VERSION, *environment)
         self._chosen = weakref.WeakKeyDictionary[Operation, Operation | None]()
+        """None stands for the key itself, which as a value would keep its own entry alive."""
 
     def fastest(self, operation: Operation) -> Operation:
         if operation.alternatives is None or operation.named:
@@ -29,32 +33,35 @@ class Tuner:
                 self._chosen[operation] = None if chosen is operation else chosen
             return self._chosen[operation] or operation
 
-    def _choose(self, usual: Operation) -> Operation:
-        assert usual.alternatives
-        known = {usual.method: usual}
+    def _choose(self, default: Operation) -> Operation:
+        assert default.alternatives
+        known = {default.method: default}
         try:
-            name = self._disk.get(usual.problem, lambda: _time(usual, known).encode()).decode()
-        except MemoryError:  # with no room for scratch buffers, the library's guess stands
-            return usual
-        return known.get(name) or next(iter(usual.alternatives(name)), usual)
+            name = self._disk.get(
+                default.tuning_key, lambda: _time(default, known).encode()
+            ).decode()
+        except MemoryError:  # with no memory for scratch buffers, the library's guess stands
+            return default
+        return known.get(name) or next(iter(default.alternatives(name)), default)
 
     def close(self) -> None:
         self._chosen.clear()
 
 
-def _time(usual: Operation, known: dict[str, Operation]) -> str:
-    """The name of the fastest among the library's favourites, which are added to `known`."""
-    assert usual.alternatives
-    buffers = usual.scratch_buffers()
-    limit = max(usual.modest_workspace, usual.workspace_size)
+def _time(default: Operation, known: dict[str, Operation]) -> str:
+    """The name of the fastest of the first candidates, which are added to `known`."""
+    assert default.alternatives
+    buffers = scratch_buffers(default)
+    limit = max(default.modest_workspace, default.workspace_size)
     seconds: dict[str, float] = {}
     deadline = math.inf
-    for each in itertools.chain([usual], usual.alternatives(None)):
+    for each in itertools.chain([default], default.alternatives(None)):
         if each.method in seconds or each.workspace_size > limit:
             continue
-        if (taken := each.seconds_unless_refused(buffers)) is not None:
+        taken = seconds_unless_refused(each, buffers)
+        if taken is not None:
             known[each.method], seconds[each.method] = each, taken
             deadline = min(deadline, time.monotonic() + _SECONDS)
         if len(seconds) == _MOST_TIMED or (len(seconds) > 1 and time.monotonic() > deadline):
             break
-    return min(seconds, key=seconds.__getitem__, default=usual.method)
+    return min(seconds, key=seconds.__getitem__, default=default.method)

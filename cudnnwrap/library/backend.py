@@ -1,4 +1,4 @@
-"""The seam: what a backend offers."""
+"""What a backend offers: the one interface between it and the levels above."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,29 +16,45 @@ from cudnnwrap.runtime.runtime import Runtime
 
 @dataclass(frozen=True)
 class Info:
-    """What a device is and can do. Higher floors test these, never a backend's name."""
+    """What a device is and can do, as `h.info` gives it. Test these rather than a device's name.
+
+    Attributes:
+        device: "cpu" or "cuda:N".
+        name: the GPU's name, or the CPU backend's libraries and threads.
+        asynchronous: calls return before their work is done, so a bad index is reported only at
+            the next read.
+        fast_bfloat16: the device computes in bfloat16 itself.
+        cuda_c: `h.kernels.raw` can run CUDA C.
+        cheap_arithmetic: computing a value again costs less than storing and loading it.
+        cheap_functions: the same holds for functions such as exp, which then give the same bits in
+            every kernel.
+        tensor_cores: the types whose convolutions run on tensor cores, and so gain from padded
+            channels.
+        branches: independent work in a captured graph can run at the same time.
+        versions: the version of each library, by its name.
+        paths: where each library was loaded from, by its name.
+
+    Example:
+        >>> info = cw.current_handler().info
+        >>> info.device, info.cuda_c
+        ('cpu', False)
+    """
 
     device: str
     name: str
     asynchronous: bool
-    """Calls return before their work is done, so a bad index is seen only at the next read."""
     fast_bfloat16: bool
     cuda_c: bool
-    """`h.kernels.raw` can run CUDA C."""
     cheap_arithmetic: bool
-    """Computing a value again costs less than storing and loading it."""
     cheap_functions: bool
-    """The same of exp and its kin, which then give the same bits in every kernel."""
     tensor_cores: frozenset[DataType]
-    """The types whose convolutions run on them, and so want their channels padded."""
     branches: bool
-    """Independent work in a graph can run at the same time."""
     versions: Mapping[str, str]
     paths: Mapping[str, str]
 
 
-class Chooser(Protocol):
-    """Knows a better way to do an operation that will run often."""
+class Tuner(Protocol):
+    """Finds the fastest form of an operation that will run often."""
 
     def fastest(self, operation: Operation) -> Operation: ...
 
@@ -54,7 +70,7 @@ class Backend:
     curand: Curand
     kernels: Kernels
     communicator: Communicator
-    tuner: Chooser | None = None
+    tuner: Tuner | None = None
     """None where the first algorithm is to be used."""
 
     def close(self) -> None:

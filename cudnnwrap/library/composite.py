@@ -1,13 +1,13 @@
 """Operations that are made of others."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from cudnnwrap.base.cache import Cache
-from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.ir.kernel import Kernel
-from cudnnwrap.library.calls.call import CallSpec, KernelBuilder
-from cudnnwrap.library.calls.tensors import transform
+from cudnnwrap.library.calls.call import CallSpec, CallWithLoops
+from cudnnwrap.library.calls.loops import KernelBuilder
+from cudnnwrap.library.calls.tensors import TransformTensor
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.buffer import Buffer
 from cudnnwrap.runtime.pool import padded
@@ -16,6 +16,8 @@ from cudnnwrap.runtime.stream import Stream, Task
 
 
 def in_sequence(tasks: Sequence[Task]) -> Task:
+    """One task that runs these in order."""
+
     def run(stream: Stream) -> None:
         for task in tasks:
             task(stream)
@@ -24,39 +26,41 @@ def in_sequence(tasks: Sequence[Task]) -> Task:
 
 
 class CallOperation(Operation):
-    """Takes its name, operands and scaling from a Call."""
+    """The base of an implementation: it takes its name, operands and scaling from the call."""
 
     def __init__(self, runtime: Runtime, call: CallSpec) -> None:
-        super().__init__(runtime, call.name, dict(call.operands), call.outputs)
-        self.call, self.default_beta, self.in_place = call, call.beta, call.in_place
-        self.fixed_beta = call.fixed_beta
+        super().__init__(runtime, call.name, call.operands, call.outputs)
+        self.default_beta, self.fixed_beta = call.default_beta, call.fixed_beta
+        self.in_place = call.in_place
 
 
-class Generated(CallOperation):
-    """A call, run as the loops that define it. `state` stands in for the first temporary."""
+class GeneratedLoops(CallOperation):
+    """Runs the loops that define a call. A `state` is the buffer of the first temporary."""
 
     method = "generated loops"
 
     def __init__(
         self,
         runtime: Runtime,
-        call: CallSpec,
+        call: CallWithLoops,
         prepare: Callable[[Kernel], Operation],
         state: Buffer | None = None,
     ) -> None:
         super().__init__(runtime, call)
-        self._prepare, self.state = prepare, state
+        self._call, self._prepare, self.state = call, prepare, state
         self._variants = Cache[tuple[list[Operation], list[int]]](limit=8)
-        self.workspace_size = self._scaled_workspace_size(1.0, call.beta or 0.0)
+        self.workspace_size = self._scaled_workspace_size(1.0, call.default_beta or 0.0)
 
     def _variant(self, alpha: float, beta: float) -> tuple[list[Operation], list[int]]:
-        """Its kernels, and where in the workspace each temporary starts and the last one ends."""
+        """The kernels for this scaling, and the workspace's offsets: each temporary, the end."""
 
         def make() -> tuple[list[Operation], list[int]]:
-            self.call.define(loops := KernelBuilder(self.call, alpha, beta), self.call.settings)
+            loops = KernelBuilder(self.operands, len(self.outputs), alpha, beta)
+            self._call.define(loops)
             kernels = list(map(self._prepare, loops.kernels()))
             offsets = [max(kernel.workspace_size for kernel in kernels)]
-            for layout in list(loops.layouts.values())[len(self.operands) + bool(self.state) :]:
+            temporaries = list(loops.layouts.values())[len(self.operands) :]
+            for layout in temporaries[1:] if self.state else temporaries:
                 offsets[-1] = padded(offsets[-1])
                 offsets.append(offsets[-1] + layout.nbytes)
             return kernels, offsets
@@ -70,24 +74,18 @@ class Generated(CallOperation):
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
     ) -> Task:
         kernels, offsets = self._variant(alpha, beta)
-        buffers = [*buffers, *filter(None, [self.state])]
+        buffers = [*buffers, self.state] if self.state else list(buffers)
         buffers += [workspace.slice(offset) for offset in offsets[:-1] if workspace]
         return in_sequence([kernel.task(buffers, workspace, 1.0, 0.0) for kernel in kernels])
 
 
-class WithEpilogue(Operation):
+class WithEpilogue(CallOperation):
     """A product of the first two operands, then a bias and an activation in a second pass."""
 
     SUFFIX = ", then a kernel"
 
-    def __init__(
-        self,
-        name: str,
-        operands: Mapping[str, TensorDescriptor],
-        product: Operation,
-        epilogue: Operation,
-    ) -> None:
-        super().__init__(product.runtime, name, operands)
+    def __init__(self, call: CallSpec, product: Operation, epilogue: Operation) -> None:
+        super().__init__(product.runtime, call)
         self._product, self._epilogue = product, epilogue
         self.launches = product.launches + epilogue.launches
         self.method, self.notes = product.method + self.SUFFIX, product.notes
@@ -108,7 +106,7 @@ class WithEpilogue(Operation):
         return in_sequence([product, self._epilogue.task(buffers[2:], workspace, 1.0, 0.0)])
 
 
-class Widened(Operation):
+class InFloat32(CallOperation):
     """A product of a half type that the library lacks, done on float32 copies in the workspace.
 
     `prepare` makes the operations that copy. The result is scaled and rounded by the last one.
@@ -117,21 +115,19 @@ class Widened(Operation):
     SUFFIX = " in float32"
 
     def __init__(
-        self,
-        operands: Mapping[str, TensorDescriptor],
-        product: Operation,
-        prepare: Callable[[CallSpec], Operation],
+        self, call: CallSpec, product: Operation, prepare: Callable[[CallSpec], Operation]
     ) -> None:
-        super().__init__(product.runtime, product.name, operands)
+        super().__init__(product.runtime, call)
         self._product = product
-        self._widen = [prepare(transform(*pair)) for pair in zip(self.inputs, product.inputs)]
-        self._round = prepare(transform(product.output, self.output))
+        self._widen = [prepare(TransformTensor(*pair)) for pair in zip(self.inputs, product.inputs)]
+        self._round = prepare(TransformTensor(product.output, self.output))
         sizes = [padded(layout.nbytes) for layout in product.operands.values()]
         self._offsets = list(itertools.accumulate(sizes, initial=0))
         """Of each copy, and then of the product's own workspace."""
         self.workspace_size = self._offsets[-1] + product.workspace_size
         self.method, self.notes = product.method + self.SUFFIX, product.notes
-        self.launches, self.last_resort = product.launches + len(operands), product.last_resort
+        self.launches = product.launches + len(self.operands)
+        self.last_resort = product.last_resort
 
     @property
     def modest_workspace(self) -> int:
@@ -150,16 +146,15 @@ class Widened(Operation):
         return in_sequence(tasks)
 
 
-class Concatenation(Operation):
-    """One copy for each part, to where it starts in the whole."""
+class Concatenation(CallOperation):
+    """One copy for each part, each with the offset in bytes at which it starts in the whole."""
 
-    default_beta, method = None, "copies"
+    method = "copies"
 
     def __init__(
-        self, runtime: Runtime, copies: Sequence[tuple[Operation, int]], whole: TensorDescriptor
+        self, runtime: Runtime, call: CallSpec, copies: Sequence[tuple[Operation, int]]
     ) -> None:
-        parts = {f"part {number}": copy.inputs[0] for number, (copy, _) in enumerate(copies)}
-        super().__init__(runtime, "concatenate", {**parts, "whole": whole})
+        super().__init__(runtime, call)
         self._copies, self.launches = copies, len(copies)
         self.workspace_size = max(copy.workspace_size for copy, _ in copies)
 

@@ -8,6 +8,7 @@ from cudnnwrap.base.descriptors import Array
 from cudnnwrap.base.enums import GeneratorType
 
 _BLOCK = 1 << 15
+"""Normal values are drawn this many at a time, so that the temporaries stay in the cache."""
 
 
 class HostGenerator:
@@ -16,7 +17,7 @@ class HostGenerator:
     def __init__(self, seed: int, offset: int, generator: GeneratorType) -> None:
         bits = np.random.PCG64([seed, generator.value - 1]).advance(offset // 2)
         self._generator = np.random.Generator(bits)
-        self._generator.random(offset % 2, np.float32)  # each takes half of a step
+        self._generator.random(offset % 2, np.float32)  # a float32 uses half of a 64-bit step
 
     def uniform(self, out: Array) -> None:
         np.subtract(1, self._generator.random(dtype=out.dtype, out=out), out=out)
@@ -31,7 +32,7 @@ class HostGenerator:
         np.exp(out, out=out)
 
     def _standard_normal(self, out: Array) -> None:
-        """By Box and Muller, which in float32 is three times as fast as NumPy's own way."""
+        """Use the Box-Muller transform in float32, where it is three times as fast as NumPy."""
         if out.dtype != np.float32:
             self._generator.standard_normal(out=out)
             return

@@ -19,36 +19,56 @@ from cudnnwrap.runtime.runtime import Runtime, Work
 from cudnnwrap.runtime.stream import Task
 
 _TIMED_TOGETHER = 3
+"""Calls that are timed as one graph, so that its launch counts for less."""
+_MODEST_WORKSPACE = 256 << 20
+"""An algorithm may take this many bytes unasked, however small its operands are."""
+_PUBLIC = (
+    *("name", "operands", "inputs", "outputs", "output", "workspace_size", "launches"),
+    *("algorithm", "algorithms", "bind", "pure"),
+)
 
 
 class Operation(ABC):
-    """A library call or a kernel, ready to run: `operation(*inputs, *outputs)`.
+    """A library call or a kernel, checked and planned: run it as `operation(*inputs, *outputs)`.
 
-    Where it can be scaled, it stores `alpha * result + beta * output`; with `beta` 0 the
-    output is not read. It runs on the current stream, and only enqueues.
+    The methods of `h.cudnn`, `h.cublas`, `h.curand` and `h.kernels` return one, and name its
+    buffers. It can be called any number of times, on any buffers that fit.
+
+    Attributes:
+        name: the call's name, such as "convolution_forward".
+        operands: each buffer's name with its descriptor, in the order of the call.
+        inputs: the descriptors of the buffers that are only read.
+        outputs: the descriptors of the buffers that are written, which come last.
+        workspace_size: the bytes of scratch memory that an unscaled call needs.
+        launches: how many kernels or library calls it enqueues.
+
+    Example:
+        >>> h, x = cw.current_handler(), cw.TensorDescriptor((2,))
+        >>> relu = h.cudnn.activation_forward(cw.ActivationMode.RELU, x)
+        >>> relu
+        <activation_forward(x: float32[2], y: float32[2])>
+        >>> y = h.buffer([100, 100], x)
+        >>> relu(h.buffer([-1, 2], x), y, alpha=3, beta=1)
+        >>> y.read(relu.output).tolist()
+        [100.0, 106.0]
     """
 
     workspace_size = 0
-    method = ""
-    """The name of its algorithm."""
-    notes: frozenset[NumericalNote] = frozenset()
     launches = 1
-    last_resort = False
-    """Whether its algorithm takes almost any problem, and is slow for most."""
-    named = False
-    """Whether the user asked for its algorithm, so that no other may take its place."""
+
+    # An implementation sets the rest, for the handles and the compiler. `dir` leaves them out.
+    method = ""  # the name of its algorithm
+    notes: frozenset[NumericalNote] = frozenset()
+    last_resort = False  # its algorithm takes almost any problem, and is slow for most
+    named = False  # the user asked for its algorithm, so no other may take its place
+    # Gives the operations of all algorithms, or of the one with a name.
     alternatives: Callable[[str | None], Iterable["Operation"]] | None = None
-    """Gives the operations of all algorithms, or of the one with a name."""
-    problem = ""
-    """All that its alternatives depend on, as text."""
-    default_beta: float | None = 0.0
-    """None if it cannot be scaled."""
-    fixed_beta = False
+    tuning_key = ""  # all that its alternatives depend on, as text
+    default_beta: float | None = 0.0  # None if it cannot be scaled
+    fixed_beta = False  # it takes alpha, but no beta
     capturable = True
-    state: Buffer | None = None
-    """Memory of the handle's that each call changes."""
-    in_place = False
-    """Whether an output may be the very buffer of an input that lies the same way."""
+    state: Buffer | None = None  # memory of the handle's that each call changes
+    in_place = False  # an output may be the buffer of an input that has the same layout
 
     def __init__(
         self,
@@ -63,6 +83,13 @@ class Operation(ABC):
     def describe(
         self, name: str, operands: Mapping[str, TensorDescriptor], outputs: int = 1
     ) -> None:
+        """Set what it is called and which buffers it takes. Only implementations use this.
+
+        Args:
+            name: for messages.
+            operands: each buffer's name and descriptor, in order.
+            outputs: how many of them, counted from the end, are written.
+        """
         self.name, self.operands = name, dict(operands)
         descriptors = tuple(operands.values())
         split = len(descriptors) - outputs
@@ -71,13 +98,13 @@ class Operation(ABC):
 
     @property
     def output(self) -> TensorDescriptor:
-        """How the first output lies."""
+        """The descriptor of the first output."""
         return self.outputs[0]
 
     @property
     def modest_workspace(self) -> int:
-        """The most that an algorithm may take unless it is asked for, or there is no other."""
-        return max(256 << 20, 2 * sum(layout.nbytes for layout in self.operands.values()))
+        """The most bytes of workspace that an algorithm may need, and still be preferred."""
+        return max(_MODEST_WORKSPACE, 2 * sum(layout.nbytes for layout in self.operands.values()))
 
     @property
     def pure(self) -> bool:
@@ -88,39 +115,33 @@ class Operation(ABC):
 
     @property
     def algorithm(self) -> Algorithm:
-        """The one that it uses."""
+        """The algorithm that it uses."""
         return Algorithm(self.method, self.workspace_size, self.notes)
 
     def algorithms(self, timed: bool = False) -> list[Algorithm]:
-        """Those that this call may use, the likely best first; timed on scratch buffers."""
+        """The algorithms that this call may use, the likely best first.
+
+        Args:
+            timed: run each on scratch buffers to fill in its `seconds`, and leave out any that the
+                library then refuses.
+        """
         self.runtime.check_open()
         with self.runtime.lock:
             operations = list(self.alternatives(None)) if self.alternatives else [self]
         if not timed:
             return [operation.algorithm for operation in operations]
-        buffers = self.scratch_buffers()
-        times = [(each.algorithm, each.seconds_unless_refused(buffers)) for each in operations]
+        buffers = scratch_buffers(self)
+        times = [(each.algorithm, seconds_unless_refused(each, buffers)) for each in operations]
         return [replace(each, seconds=seconds) for each, seconds in times if seconds is not None]
 
-    def scratch_buffers(self) -> list[Buffer]:
-        """Zeros for each operand, to be timed on."""
-        self.runtime.check_not_capturing("timing")
-        buffers = [allocate(self.runtime, layout.nbytes) for layout in self.operands.values()]
-        for buffer in buffers:
-            buffer.fill(0)
-        return buffers
-
-    def seconds_unless_refused(self, buffers: Sequence[Buffer]) -> float | None:
-        """None if the library refuses this algorithm, even if another then does the call."""
-        method = self.method
-        with suppress(RefusedError):
-            seconds = self.seconds(buffers)
-            if self.method == method:
-                return seconds
-        return None
-
     def seconds(self, buffers: Sequence[Buffer]) -> float:
-        """The time of one call. It is replayed as a graph, so that Python is not what is timed."""
+        """The time of one call, or infinity if there is no memory for its workspace.
+
+        It is replayed as a graph, so that Python is not what is timed.
+
+        Args:
+            buffers: one for each of `operands`. The outputs are overwritten.
+        """
         try:
             work = self.bind(*buffers, workspace=allocate(self.runtime, self.workspace_size))
         except MemoryError:
@@ -146,6 +167,15 @@ class Operation(ABC):
         beta: float | None = None,
         workspace: Buffer | None = None,
     ) -> None:
+        """Check the buffers, and enqueue the call on the current stream.
+
+        Args:
+            *buffers: one for each of `operands`, in order.
+            alpha: multiplies the result. A call that cannot be scaled refuses any but 1.
+            beta: the output becomes `alpha * result + beta * output`, and with 0 is not read. None
+                means the call's own default, which is 0 for all but `add_tensor` and `axpy`.
+            workspace: your own scratch memory of `workspace_size` bytes, in place of the stream's.
+        """
         self.bind(*buffers, alpha=alpha, beta=beta, workspace=workspace)()
 
     def bind(
@@ -155,7 +185,15 @@ class Operation(ABC):
         beta: float | None = None,
         workspace: Buffer | None = None,
     ) -> Work:
-        """Check the arguments once; the result enqueues the call each time that it is called."""
+        """Check the arguments once, and return a function of no arguments that enqueues the call.
+
+        Args:
+            *buffers: one for each of `operands`, in order.
+            alpha: multiplies the result. A call that cannot be scaled refuses any but 1.
+            beta: the output becomes `alpha * result + beta * output`, and with 0 is not read. None
+                means the call's own default, which is 0 for all but `add_tensor` and `axpy`.
+            workspace: your own scratch memory of `workspace_size` bytes, in place of the stream's.
+        """
         runtime = self.runtime
         runtime.check_open()
         if len(buffers) != len(self._roles):
@@ -175,6 +213,7 @@ class Operation(ABC):
         size = self.workspace_size
         usual = self.default_beta or 0.0
         beta = usual if beta is None else beta
+        # The usual call passes the default floats, and skips these checks.
         if type(alpha) is not float or type(beta) is not float or alpha != 1 or beta != usual:
             alpha, beta = number(alpha, "alpha"), number(beta, "beta")
             if self.default_beta is None and (alpha, beta) != (1, 0):
@@ -190,6 +229,7 @@ class Operation(ABC):
         elif size:
             leases.append(lease := runtime.workspace(size))
             workspace = Buffer(runtime, lease, lease.block.address, size)
+        # Memory can overlap only if it is borrowed, or two buffers share an allocation.
         borrows = True in [lease.block.borrowed for lease in leases]
         if borrows or len(set(leases)) < len(leases):
             self._refuse_overlap(buffers, workspace, size)
@@ -207,6 +247,7 @@ class Operation(ABC):
     def _refuse_overlap(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, size: int
     ) -> None:
+        """Raise if an output or the workspace shares bytes with another buffer."""
         spans: list[tuple[str, int, int, object]] = [
             (role, buffer.address, descriptor.nbytes, descriptor)
             for buffer, (role, descriptor) in zip(buffers, self.operands.items())
@@ -222,16 +263,45 @@ class Operation(ABC):
                     raise ArgumentError(f"{self.name}: {role} is written, and overlaps {other}")
 
     def _scaled_workspace_size(self, alpha: float, beta: float) -> int:
+        """The workspace of a call with this scaling, which may need other kernels or plans."""
         return self.workspace_size
 
     @abstractmethod
     def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
     ) -> Task:
-        """The call on arguments that have been checked."""
+        """What each implementation defines: a function of a stream that enqueues the call.
+
+        Args:
+            buffers: one for each operand, already checked.
+            workspace: scratch memory, or None if it needs none.
+            alpha, beta: the scaling.
+        """
 
     def __repr__(self) -> str:
         operands = ", ".join(
             f"{role}: {d.dtype}{list(d.shape)}" for role, d in self.operands.items()
         )
         return f"<{self.name}({operands})>"
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name in _PUBLIC or name.startswith("_")]
+
+
+def scratch_buffers(operation: Operation) -> list[Buffer]:
+    """Zeros for each operand, to be timed on."""
+    operation.runtime.check_not_capturing("timing")
+    buffers = [allocate(operation.runtime, layout.nbytes) for layout in operation.operands.values()]
+    for buffer in buffers:
+        buffer.fill(0)
+    return buffers
+
+
+def seconds_unless_refused(operation: Operation, buffers: Sequence[Buffer]) -> float | None:
+    """None if the library refuses this algorithm, even if another then does the call."""
+    method = operation.method
+    with suppress(RefusedError):
+        seconds = operation.seconds(buffers)
+        if operation.method == method:
+            return seconds
+    return None

@@ -49,17 +49,17 @@ def by_preference(candidates: Iterable[Operation], limited: bool) -> Iterator[Op
 def fused_and_unfused(
     fused: Iterable[Operation], unfused: Iterator[Operation], grouped: bool
 ) -> Iterator[Operation]:
-    """One of each kind in turn, so that timing the first few compares the best of both."""
+    """Alternate the two kinds, so that timing the first few compares the best of both."""
     last_resorts = []
 
-    def real() -> Iterator[Operation]:
+    def usable() -> Iterator[Operation]:
         for candidate in fused:
             if candidate.last_resort:
                 last_resorts.append(candidate)
             else:
                 yield candidate
 
-    first, ahead = itertools.tee(real())
+    first, ahead = itertools.tee(usable())
     second, other_ahead = itertools.tee(unfused)
     kinds = deque([first, second])
     if not _fusing_pays(ahead, other_ahead, grouped):
@@ -73,7 +73,7 @@ def fused_and_unfused(
 
 
 def _fusing_pays(fused: Iterator[Operation], unfused: Iterator[Operation], grouped: bool) -> bool:
-    """Saving a pass over the output is worth less than a better convolution."""
+    """Whether the best fused engine should lead: a saved pass is worth less than a better one."""
     if (best := next(fused, None)) is None:
         return False
     if uses_tensor_cores(best) and not grouped:

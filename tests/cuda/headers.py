@@ -1,4 +1,4 @@
-"""Turns a signature table into static_asserts, and has g++ hold them against the headers."""
+"""Turns a signature table into static_asserts, and has g++ check them against the headers."""
 
 import ctypes
 import re

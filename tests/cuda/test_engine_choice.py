@@ -1,4 +1,4 @@
-"""Which engine the real cuDNN's heuristics lead to on five cards. Nothing is run or timed."""
+"""Which engine the real cuDNN's heuristics lead to on five GPUs. Nothing is run or timed."""
 
 import itertools
 from dataclasses import replace
@@ -55,7 +55,7 @@ def engine(algorithm):
     return int(algorithm.name.replace(",", "").split()[1])
 
 
-def complaints(h, card, convolution, math=cw.MathType.DEFAULT):
+def complaints(h, gpu, convolution, math=cw.MathType.DEFAULT):
     """What is wrong with the untimed choice."""
     operation = choice(h, convolution)
     chosen, found = operation.algorithm, []
@@ -70,19 +70,19 @@ def complaints(h, card, convolution, math=cw.MathType.DEFAULT):
         found.append("no tensor cores")
     executed = replace(convolution, activation=None) if "then" in chosen.name else convolution
     version = h.cudnn._planner.library.cudnnGetVersion()
-    if engine(chosen) in faulty_engines(executed, CARDS[card].architecture, version):
+    if engine(chosen) in faulty_engines(executed, CARDS[gpu].architecture, version):
         found.append("an erratum")
     if chosen.workspace_size > operation.modest_workspace:
         found.append("a large workspace")
     return [f"{text}: {chosen} for {convolution}" for text in found]
 
 
-def complaints_about_workloads(card, precision, names):
+def complaints_about_workloads(gpu, precision, names):
     dtype, math = PRECISIONS[precision]
     asked = {each for name in names for each in planned(name, dtype.is_half, math).convolutions}
     assert asked
-    with planning_on(card, math=math) as h:
-        return [text for each in asked for text in complaints(h, card, in_type(each, dtype), math)]
+    with planning_on(gpu, math=math) as h:
+        return [text for each in asked for text in complaints(h, gpu, in_type(each, dtype), math)]
 
 
 def in_type(convolution, dtype):
@@ -92,15 +92,15 @@ def in_type(convolution, dtype):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("card", CARDS)
+@pytest.mark.parametrize("gpu", CARDS)
 @pytest.mark.parametrize("precision", PRECISIONS)
-def test_every_workload(card, precision):
-    assert complaints_about_workloads(card, precision, WORKLOADS) == []
+def test_every_workload(gpu, precision):
+    assert complaints_about_workloads(gpu, precision, WORKLOADS) == []
 
 
-@pytest.mark.parametrize("card", ["T4", "H100"])
-def test_a_sample_of_the_workloads(card):
-    assert complaints_about_workloads(card, "bfloat16", ["cnn"]) == []
+@pytest.mark.parametrize("gpu", ["T4", "H100"])
+def test_a_sample_of_the_workloads(gpu):
+    assert complaints_about_workloads(gpu, "bfloat16", ["cnn"]) == []
 
 
 def test_planted_bad_choices_are_caught(monkeypatch):
@@ -115,14 +115,14 @@ def test_planted_bad_choices_are_caught(monkeypatch):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("card", ["T4", "RTX 5090", "H100"])
+@pytest.mark.parametrize("gpu", ["T4", "RTX 5090", "H100"])
 @pytest.mark.parametrize("precision", ["float16", "float32"])
-def test_every_kind_of_convolution(card, precision):
+def test_every_kind_of_convolution(gpu, precision):
     (dtype, math), cases = PRECISIONS[precision], itertools.product(KINDS, SHAPES, cw.TensorFormat)
     # The deterministic engines are a part of the others, and so the harder case.
-    with planning_on(card, deterministic=True) as h:
+    with planning_on(gpu, deterministic=True) as h:
         for kind, shape, format in cases:
-            assert complaints(h, card, problem(kind, shape, dtype, format), math) == []
+            assert complaints(h, gpu, problem(kind, shape, dtype, format), math) == []
 
 
 def test_engine_0_is_the_one_that_takes_everything():
@@ -207,5 +207,5 @@ def test_an_erratum_is_neither_listed_nor_honoured(monkeypatch):
         (Direction.FORWARD, "3-D", 90, 91002, {23}),
     ],
 )
-def test_the_reach_of_each_erratum(kind, shape, architecture, version, expected):
+def test_where_each_erratum_applies(kind, shape, architecture, version, expected):
     assert faulty_engines(problem(kind, shape), architecture, version) == expected

@@ -9,7 +9,7 @@ import pytest
 
 import cudnnwrap as cw
 import layers
-from cudnnwrap.cuda.bindings.cudnn import Status
+from cudnnwrap.cuda.bindings.cudnn import CudnnStatus
 from cudnnwrap.cuda.cudnn.graph import Planner
 from cudnnwrap.library.operation import Operation
 from tests import reference
@@ -27,8 +27,8 @@ EXPECTED = reference.convolution(X, W, padding=1)
 
 
 @pytest.fixture
-def card(request):
-    """The fake GPU's cuDNN, on an H100 unless the test names another card."""
+def gpu(request):
+    """The fake GPU's cuDNN, on an H100 unless the test names another GPU."""
     need_compiler()
     need_cuda_wheels()
     device = FakeGPU(card=CARDS.get(getattr(request, "param", None), H100))
@@ -43,67 +43,67 @@ def layouts(dtype=HALF, format=cw.TensorFormat.NHWC):
     return (cw.TensorDescriptor(each.shape, dtype, format) for each in (X, W))
 
 
-def forward(h, **wishes):
-    return h.cudnn.convolution_forward(CONV, *layouts(), **wishes)
+def forward(h, **request):
+    return h.cudnn.convolution_forward(CONV, *layouts(), **request)
 
 
 def engine(operation):
     return int(operation.algorithm.name.replace(",", "").split()[1])
 
 
-def refuse(card, operation, status=Status.NOT_SUPPORTED):
-    card.cudnn.refused_engines[engine(operation)] = status
+def refuse(gpu, operation, status=CudnnStatus.NOT_SUPPORTED):
+    gpu.cudnn.refused_engines[engine(operation)] = status
     return engine(operation)
 
 
-@pytest.mark.parametrize("status", [3000, 3010, Status.BAD_PARAM_MISALIGNED_POINTER, 4001])
-def test_the_next_engine_runs_and_is_remembered(card, status):
+@pytest.mark.parametrize("status", [3000, 3010, CudnnStatus.BAD_PARAM_MISALIGNED_POINTER, 4001])
+def test_the_next_engine_runs_and_is_remembered(gpu, status):
     with cw.Handler("cuda") as h:
         operation = forward(h)
-        first, refused = operation.algorithm, refuse(card, operation, status)
+        first, refused = operation.algorithm, refuse(gpu, operation, status)
         assert_close(reference.run(h, operation, X, W), EXPECTED)
-        assert card.cudnn.engines_tried[0] == refused
-        card.cudnn.engines_tried.clear()
+        assert gpu.cudnn.engines_tried[0] == refused
+        gpu.cudnn.engines_tried.clear()
         assert_close(reference.run(h, operation, X, W), EXPECTED)
-        assert card.cudnn.engines_tried == [engine(operation)] and engine(operation) != 0
+        assert gpu.cudnn.engines_tried == [engine(operation)] and engine(operation) != 0
         assert first not in forward(h, workspace_limit=1 << 30).algorithms()[:1]
 
 
-def test_a_refused_variant_pack(card):
+def test_a_refused_variant_pack(gpu):
     with cw.Handler("cuda") as h:
         operation = forward(h)
         first = operation.algorithm
-        card.fail("cudnnBackendFinalize", status=Status.NOT_SUPPORTED)
+        gpu.fail("cudnnBackendFinalize", status=CudnnStatus.NOT_SUPPORTED)
         assert_close(reference.run(h, operation, X, W), EXPECTED)
-        assert operation.algorithm != first and card.cudnn.engines_tried == [engine(operation)]
+        assert operation.algorithm != first and gpu.cudnn.engines_tried == [engine(operation)]
 
 
-def test_a_scaled_call(card):
+def test_a_scaled_call(gpu):
     with cw.Handler("cuda") as h:
-        refuse(card, operation := forward(h))
+        refuse(gpu, operation := forward(h))
         assert_close(reference.run(h, operation, X, W, Y, alpha=2, beta=0.5), 2 * EXPECTED + Y / 2)
-        assert card.cudnn.engines_tried[-1] == engine(operation)
+        assert gpu.cudnn.engines_tried[-1] == engine(operation)
 
 
-def test_a_fused_call_goes_on_to_two_passes(card):
+def test_a_fused_call_goes_on_to_two_passes(gpu):
     with cw.Handler("cuda") as h:
         fused = h.cudnn.convolution_bias_activation(CONV, *layouts(), cw.ActivationMode.IDENTITY)
-        refuse(card, fused)
+        refuse(gpu, fused)
         assert_close(reference.run(h, fused, X, W, np.ones(16)), EXPECTED + 1)
         assert fused.algorithm.name.endswith("then a kernel") and fused.launches == 2
 
 
-def leave_only_hungrier_engines(card, operation):
+def leave_only_engines_that_need_more(gpu, operation):
     """Refuses the engines that fit in the operation's workspace."""
     for other in operation.alternatives(None):
         if other.workspace_size <= operation.workspace_size:
-            refuse(card, other)
+            refuse(gpu, other)
 
 
-def test_in_a_capture_with_a_workspace_that_is_too_small_for_the_next(card):
+def test_in_a_capture_with_a_workspace_that_is_too_small_for_the_next(gpu):
     with cw.Handler("cuda") as h:
         operation = h.cudnn.convolution_forward(CONV, *layouts(cw.DataType.FLOAT32))
-        leave_only_hungrier_engines(card, operation)
+        leave_only_engines_that_need_more(gpu, operation)
         x, w, y = map(h.buffer, (X, W, Y), operation.operands.values())
         with h.capture() as graph:
             operation(x, w, y, workspace=h.allocate(operation.workspace_size))
@@ -114,10 +114,10 @@ def test_in_a_capture_with_a_workspace_that_is_too_small_for_the_next(card):
 
 
 @pytest.mark.parametrize("wrap", [cw.jit, lambda function: function], ids=["jit", "plain"])
-def test_a_plan_keeps_its_workspace(card, wrap):
+def test_a_plan_keeps_its_workspace(gpu, wrap):
     with cw.Handler("cuda") as h:
         operation = h.cudnn.convolution_forward(CONV, *layouts(cw.DataType.FLOAT32))
-        leave_only_hungrier_engines(card, operation)
+        leave_only_engines_that_need_more(gpu, operation)
         convolve, kept = wrap(partial(cw.conv2d, padding=1)), []
         for factor in 1, 2, 3:  # each result is kept, so each call has other addresses
             kept.append(convolve(cw.tensor(factor * X), cw.tensor(W)))
@@ -125,7 +125,7 @@ def test_a_plan_keeps_its_workspace(card, wrap):
         assert operation.algorithm.workspace_size > operation.workspace_size
 
 
-def test_a_cached_call_holds_no_memory(card):
+def test_a_cached_call_holds_no_memory(gpu):
     with cw.Handler("cuda") as h:
         operation = forward(h)
         before = h.memory_stats().in_use
@@ -135,34 +135,34 @@ def test_a_cached_call_holds_no_memory(card):
         assert h.memory_stats().in_use == before
 
 
-def test_a_named_algorithm_is_never_replaced(card):
+def test_a_named_algorithm_is_never_replaced(gpu):
     with cw.Handler("cuda") as h:
         named = forward(h, algorithm=forward(h).algorithm)
         assert h.fastest(named) is named
-        refuse(card, named)
+        refuse(gpu, named)
         with pytest.raises(cw.LibraryError, match=f"refuses to run '{named.method}'.*SUPPORTED"):
             reference.run(h, named, X, W)
-        assert len(card.cudnn.engines_tried) == 1
+        assert len(gpu.cudnn.engines_tried) == 1
 
 
 @pytest.mark.parametrize("status", [4000, 4003, 4004, 5000, 5001])
-def test_other_failures_are_not_swallowed(card, status, monkeypatch):
+def test_other_failures_are_not_swallowed(gpu, status, monkeypatch):
     monkeypatch.setenv("CUDNNWRAP_CACHE", "")
     with cw.Handler("cuda") as h:
         operation = forward(h)
         first = operation.algorithm
-        card.fail("cudnnBackendExecute", status=status)
+        gpu.fail("cudnnBackendExecute", status=status)
         with pytest.raises(cw.LibraryError) as raised:
             reference.run(h, operation, X, W)
         assert (raised.value.status, operation.algorithm) == (status, first)
-        card.fail("cudnnBackendExecute", after=4, status=status)  # the tuner's second candidate
+        gpu.fail("cudnnBackendExecute", after=4, status=status)  # the tuner's second candidate
         with pytest.raises(cw.LibraryError):
             h.fastest(operation)
         del raised
 
 
 @pytest.mark.parametrize(("status", "goes_on"), [(4004, False), (5001, True)])
-def test_nor_are_failures_in_planning(card, status, goes_on):
+def test_nor_are_failures_in_planning(gpu, status, goes_on):
     """Lack of memory ends the search. A fault is reported once no engine has planned."""
     error = partial(cw.LibraryError, "planted", status)
     with (
@@ -175,46 +175,46 @@ def test_nor_are_failures_in_planning(card, status, goes_on):
         build.side_effect = None
 
 
-def test_if_all_refuse_the_next_call_starts_from_the_best(card):
+def test_if_all_refuse_the_next_call_starts_from_the_best(gpu):
     with cw.Handler("cuda") as h:
         operation = h.cudnn.convolution_forward(CONV, *layouts(cw.DataType.FLOAT64))
         first = operation.algorithm
-        card.cudnn.refused_engines = dict.fromkeys(range(200), Status.NOT_SUPPORTED)
+        gpu.cudnn.refused_engines = dict.fromkeys(range(200), CudnnStatus.NOT_SUPPORTED)
         with pytest.raises(cw.LibraryError, match="NOT_SUPPORTED"):
             reference.run(h, operation, X, W)
-        assert card.cudnn.engines_tried[-1] == 0
-        card.cudnn.refused_engines.clear()
+        assert gpu.cudnn.engines_tried[-1] == 0
+        gpu.cudnn.refused_engines.clear()
         assert_close(reference.run(h, operation, X, W), EXPECTED)
         assert operation.algorithm == first
 
 
-def test_the_tuner_passes_over_its_first_candidate_and_a_stored_choice(card, monkeypatch, tmp_path):
+def test_the_tuner_skips_its_first_candidate_and_a_stored_choice(gpu, monkeypatch, tmp_path):
     monkeypatch.setenv("CUDNNWRAP_CACHE", str(tmp_path))
     real = Operation.seconds
     monkeypatch.setattr(Operation, "seconds", lambda *each: real(*each) * 0 + 1)  # the first wins
     with cw.Handler("cuda") as h:
-        refused = refuse(card, forward(h))
+        refused = refuse(gpu, forward(h))
         stored = h.fastest(forward(h))
         assert engine(stored) != refused
-    card.cudnn.refused_engines.clear()
+    gpu.cudnn.refused_engines.clear()
     with cw.Handler("cuda") as h:
         fastest = h.fastest(forward(h))
         assert fastest.algorithm == stored.algorithm
-        refused = refuse(card, fastest)
+        refused = refuse(gpu, fastest)
         assert_close(reference.run(h, fastest, X, W), EXPECTED)
-        assert card.cudnn.engines_tried[-1] == engine(fastest) != refused
+        assert gpu.cudnn.engines_tried[-1] == engine(fastest) != refused
 
 
-def test_timed_algorithms_leave_out_the_refused(card):
+def test_timed_algorithms_leave_out_the_refused(gpu):
     with cw.Handler("cuda") as h:
         operation = h.cudnn.convolution_forward(CONV, *layouts(cw.DataType.FLOAT64))
         listed = operation.algorithms()
-        card.fail("cudnnBackendExecute", status=Status.NOT_SUPPORTED)
+        gpu.fail("cudnnBackendExecute", status=CudnnStatus.NOT_SUPPORTED)
         assert operation.algorithms(timed=True) == listed[1:]
 
 
-@pytest.mark.parametrize("card", ["A100"], indirect=True)
-def test_full_precision_on_tensor_cores_counts_as_float32(card):
+@pytest.mark.parametrize("gpu", ["A100"], indirect=True)
+def test_full_precision_on_tensor_cores_counts_as_float32(gpu):
     with cw.Handler("cuda") as h:
         if tuple(map(int, h.info.versions["cudnn"].split("."))) < (9, 29):
             pytest.skip("cuDNN has such engines from 9.29 on")
@@ -226,9 +226,9 @@ def test_full_precision_on_tensor_cores_counts_as_float32(card):
         assert_close(result, reference.convolution(x, w, padding=1))
 
 
-@pytest.mark.parametrize("card", ["T4"], indirect=True)
+@pytest.mark.parametrize("gpu", ["T4"], indirect=True)
 @pytest.mark.parametrize("format", cw.TensorFormat)
-def test_bfloat16_convolutions_on_a_t4(card, format):
+def test_bfloat16_convolutions_on_a_t4(gpu, format):
     y, dx, dw = reference.convolution(X, W, Y, padding=1)
     with cw.Handler("cuda") as h:
         for name, inputs, old, expected in [
@@ -251,8 +251,8 @@ def test_bfloat16_convolutions_on_a_t4(card, format):
         assert_close(reference.run(h, fused, X, W, bias), np.maximum(y + bias[:, None, None], 0))
 
 
-@pytest.mark.parametrize("card", ["T4"], indirect=True)
-def test_bfloat16_products_on_a_t4(card):
+@pytest.mark.parametrize("gpu", ["T4"], indirect=True)
+def test_bfloat16_products_on_a_t4(gpu):
     a, b, bias, c = (sample(s, BFLOAT).astype(float) for s in [(2, 3, 5), (5, 4), (4,), (2, 3, 4)])
     of_a, of_bias = (cw.TensorDescriptor(x.shape, BFLOAT) for x in (a, bias))
     of_b = cw.TensorDescriptor((4, 5), BFLOAT).transpose()
@@ -265,9 +265,9 @@ def test_bfloat16_products_on_a_t4(card):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("card", ["T4"], indirect=True)
+@pytest.mark.parametrize("gpu", ["T4"], indirect=True)
 @pytest.mark.parametrize("wrap", [cw.jit, lambda function: function], ids=["jit", "plain"])
-def test_bfloat16_training_on_a_t4_follows_the_cpu(card, wrap):
+def test_bfloat16_training_on_a_t4_follows_the_cpu(gpu, wrap):
     def losses(device):
         with cw.Handler(device, seed=1), cw.autocast(BFLOAT):
             net = layers.Sequential(
@@ -280,15 +280,15 @@ def test_bfloat16_training_on_a_t4_follows_the_cpu(card, wrap):
             step = wrap(training_step(net, layers.SGD(net.parameters(), lr=0.05)))
             return [step(cw.tensor(X), cw.tensor([0, 2])).item() for _ in range(3)]
 
-    on_card = losses("cuda")
-    assert on_card == pytest.approx(losses("cpu"), rel=0.03) and on_card[-1] < on_card[0]
+    on_gpu = losses("cuda")
+    assert on_gpu == pytest.approx(losses("cpu"), rel=0.03) and on_gpu[-1] < on_gpu[0]
 
 
-@pytest.mark.parametrize("card", ["T4"], indirect=True)
-def test_an_error_quotes_nothing_from_planning(card):
+@pytest.mark.parametrize("gpu", ["T4"], indirect=True)
+def test_an_error_quotes_nothing_from_planning(gpu):
     with cw.Handler("cuda") as h:
         # The heuristics succeed, and leave text about each engine that lacks bfloat16.
         operation = h.cudnn.convolution_forward(CONV, *layouts(BFLOAT))
-        card.fail("cudnnBackendExecute", status=5000)
+        gpu.fail("cudnnBackendExecute", status=5000)
         with pytest.raises(cw.LibraryError, match=r"failed: CUDNN_STATUS_EXECUTION_FAILED$"):
             reference.run(h, operation, X, W)

@@ -1,4 +1,4 @@
-"""Check 1: the signature tables say what NVIDIA's headers say."""
+"""The signature tables say what NVIDIA's headers say."""
 
 import dataclasses
 import importlib

@@ -1,7 +1,7 @@
-"""The real cuDNN judges the product's plain calls, at sizes too large for the fake GPU.
+"""The real cuDNN judges the product's legacy calls, at sizes too large for the fake GPU.
 
-It checks a call's arguments against the card's limits before it launches anything. So with a
-handle that holds an H100's properties and no card, a call is either refused or fails to launch.
+It checks a call's arguments against the GPU's limits before it launches anything. So with a
+handle that holds an H100's properties and no GPU, a call is either refused or fails to launch.
 That handle is not cuDNN's own, so all this happens in a process that may crash.
 """
 
@@ -18,10 +18,21 @@ import pytest
 import cudnnwrap as cw
 from cudnnwrap.cuda.bindings import cudnn
 from cudnnwrap.cuda.bindings.library import Library
-from cudnnwrap.cuda.cudnn import legacy as cudnn_plain
-from cudnnwrap.cuda.cudnn.descriptor import Descriptor
+from cudnnwrap.cuda.cudnn import legacy
+from cudnnwrap.cuda.cudnn.descriptor import BackendDescriptor
 from cudnnwrap.cuda.ownership import Owned
-from cudnnwrap.library.calls import activation, batch_norm, dropout, lrn, pooling, softmax, tensors
+from cudnnwrap.library.calls.activation import ActivationBackward, ActivationForward
+from cudnnwrap.library.calls.batch_norm import (
+    BatchNormBackward,
+    BatchNormForward,
+    BatchNormInference,
+)
+from cudnnwrap.library.calls.dropout import DropoutBackward, DropoutForward
+from cudnnwrap.library.calls.lrn import LRNBackward, LRNForward
+from cudnnwrap.library.calls.pooling import PoolingBackward, PoolingForward
+from cudnnwrap.library.calls.softmax import SoftmaxBackward, SoftmaxForward
+from cudnnwrap.library.calls.tensors import AddTensor, TransformTensor
+from cudnnwrap.library.dispatch import implementations
 from tests.fake_gpu import card
 from tests.tools import need_cuda_wheels
 
@@ -40,10 +51,12 @@ def handle_of_an_h100(library):
     first = 1000  # each number must also pass for an architecture's
     words = (ctypes.c_int * 65536)(*range(first, first + 48))
     handle = Owned(ctypes.addressof(words), int, words)
-    properties = Descriptor(library, cudnn.Kind.DEVICEPROP_DESCRIPTOR)
-    properties.set(cudnn.Attribute.DEVICEPROP_HANDLE, cudnn.Type.HANDLE, handle)
-    attribute = cudnn.Attribute.DEVICEPROP_JSON_REPRESENTATION
-    places = json.loads(properties.finalize().get(attribute, cudnn.Type.CHAR, 4096).rstrip(b"\0"))
+    properties = BackendDescriptor(library, cudnn.DescriptorType.DEVICEPROP_DESCRIPTOR)
+    properties.set(cudnn.AttributeName.DEVICEPROP_HANDLE, cudnn.AttributeType.HANDLE, handle)
+    attribute = cudnn.AttributeName.DEVICEPROP_JSON_REPRESENTATION
+    places = json.loads(
+        properties.finalize().get(attribute, cudnn.AttributeType.CHAR, 4096).rstrip(b"\0")
+    )
     words[:48] = [0] * 48
     for name in places.keys() & card.H100.properties.keys() - {"deviceName", "totalGlobalMem"}:
         place, value = places[name], card.H100.properties[name]
@@ -55,47 +68,50 @@ def handle_of_an_h100(library):
 def calls_on(x):
     windows = (2, 2, 0), (3, 2, 1), (x.shape[2:] or 1, 1, 0)
     families = {
-        activation: map(cw.ActivationDescriptor, cw.ActivationMode),
-        batch_norm: map(cw.BatchNormDescriptor, cw.BatchNormMode),
-        dropout: map(cw.DropoutDescriptor, (0, 0.5)),
-        lrn: map(cw.LRNDescriptor, (1, 4, 5, 16)),
-        pooling: (cw.PoolingDescriptor(mode, *each) for mode in cw.PoolingMode for each in windows),
+        (ActivationForward, ActivationBackward): map(cw.ActivationDescriptor, cw.ActivationMode),
+        (BatchNormForward, BatchNormBackward, BatchNormInference): map(
+            cw.BatchNormDescriptor, cw.BatchNormMode
+        ),
+        (DropoutForward, DropoutBackward): map(cw.DropoutDescriptor, (0, 0.5)),
+        (LRNForward, LRNBackward): map(cw.LRNDescriptor, (1, 4, 5, 16)),
+        (PoolingForward, PoolingBackward): (
+            cw.PoolingDescriptor(mode, *each) for mode in cw.PoolingMode for each in windows
+        ),
     }
-    for family, all_settings in families.items():
-        for settings, way in itertools.product(all_settings, ("forward", "backward", "inference")):
-            if hasattr(family, way):
-                with suppress(cw.ShapeError):
-                    yield getattr(family, way)(settings, x)
+    for kinds, all_settings in families.items():
+        for settings, kind in itertools.product(all_settings, kinds):
+            with suppress(cw.ShapeError):
+                yield kind(settings, x)
     with suppress(cw.ShapeError):
         for settings in itertools.product(cw.SoftmaxMode, cw.SoftmaxAlgorithm):
-            yield from (softmax.forward(x, *settings), softmax.backward(x, *settings))
-    yield tensors.add(x, x)
-    yield tensors.add(x.like(tuple(n if axis == 1 else 1 for axis, n in enumerate(x.shape))), x)
+            yield from (SoftmaxForward(x, *settings), SoftmaxBackward(x, *settings))
+    yield AddTensor(x, x)
+    yield AddTensor(x.like(tuple(n if axis == 1 else 1 for axis, n in enumerate(x.shape))), x)
     for format in cw.TensorFormat:
-        yield tensors.transform(x, cw.TensorDescriptor(x.shape, x.dtype, format))
+        yield TransformTensor(x, cw.TensorDescriptor(x.shape, x.dtype, format))
 
 
 def verdicts(most_samples):
     """The functions that got as far as a launch, and the calls that were refused."""
-    cudnn_plain._MOST_SAMPLES = most_samples
+    legacy._MOST_SAMPLES = most_samples
     library = Library(cudnn.TABLE)
     library.cudnnSetStream = lambda handle, stream: None
-    plain = cudnn_plain.PlainCalls(None, library, handle := handle_of_an_h100(library))
+    provider = legacy.LegacyCalls(None, library, handle := handle_of_an_h100(library))
     library.cudnnDropoutGetStatesSize(handle, size := ctypes.c_size_t())
     buffers = [SimpleNamespace(address=n << 40, nbytes=size.value) for n in range(1, 10)]
-    plain._states = buffers.pop()
+    provider._states = buffers.pop()
     launched, refused = set(), []
     for x in itertools.starmap(
         cw.TensorDescriptor, itertools.product(SHAPES, TYPES, cw.TensorFormat)
     ):
-        for operation in filter(None, map(plain.prepare, calls_on(x))):
-            for beta in (0, 0.5):
+        for call in calls_on(x):
+            for operation, beta in itertools.product(implementations(provider, call), (0, 0.5)):
                 with pytest.raises(cw.LibraryError) as failure:
                     operation.task(buffers, None, 1, beta)(SimpleNamespace(handle=0))
                 if failure.value.status // 1000 == EXECUTION_FAILED:
                     launched.add(operation.method)
                 else:
-                    refused.append(f"{failure.value}, for {operation.call.settings} on {x}")
+                    refused.append(f"{failure.value}, for {call}")
     return launched, refused
 
 
@@ -108,7 +124,7 @@ def ask_cudnn(monkeypatch):
 
 
 def test_every_call_gets_as_far_as_its_launch(ask_cudnn):
-    launched, refused = ask_cudnn(cudnn_plain._MOST_SAMPLES)
+    launched, refused = ask_cudnn(legacy._MOST_SAMPLES)
     assert not refused
     assert launched == {"cudnnAddTensor", "cudnnTransformTensor"} | {
         name for name in cudnn.TABLE.calls if "Forward" in name or "Backward" in name

@@ -23,7 +23,7 @@ DEPTH = 5
 """Calls count as one if the product's innermost frames, this many, are on the same lines."""
 
 
-class Saboteur:
+class FaultInjector:
     """Fails the first call that comes from a place which is not yet among `tried`."""
 
     def __init__(self, tried):
@@ -75,21 +75,21 @@ def test_each_call_fails_in_turn(fake_gpu, wrap):
     expected, tried, faults = train(wrap), set(), []
     assert expected[1] < expected[0]
     while True:
-        device, saboteur = FakeGPU(), Saboteur(tried)
-        device.fail_when(saboteur)
+        device, injector = FakeGPU(), FaultInjector(tried)
+        device.fail_when(injector)
         with device.installed():
             outcome = train(wrap)
             gc.collect()
             destroy_postponed()
-        if not saboteur.name:
+        if not injector.name:
             break
         # A call may be tried again or done another way, and a destructor has nobody to tell.
-        clear = f"{saboteur.name} failed: CU" in str(outcome)
+        clear = f"{injector.name} failed: CU" in str(outcome)
         if not (clear or outcome == pytest.approx(expected)):
-            faults.append((saboteur.place, outcome))
+            faults.append((injector.place, outcome))
         # Only what the failing call itself was to free may be left.
-        if device.violations or device.live().total() > saboteur.freeing:
-            faults.append((saboteur.place, device.violations, device.live()))
+        if device.violations or device.live().total() > injector.freeing:
+            faults.append((injector.place, device.violations, device.live()))
     assert not faults, "\n".join(map(str, faults))
     assert {place[0] for place in tried} == set(device.calls)
 
@@ -106,7 +106,7 @@ def test_the_compiler_fails(fake_gpu, monkeypatch, name):
 
 
 @pytest.mark.usefixtures("fake_gpu")
-def test_a_fault_on_the_card_is_explained_and_the_handler_closes():
+def test_a_fault_on_the_gpu_is_explained_and_the_handler_closes():
     source = 'extern "C" __global__ void stray(float* x) { x[1 << 10] = 0; }'
     with FakeGPU().installed():  # its own, since nothing can be freed after a fault
         h, x = cw.Handler("cuda"), cw.TensorDescriptor((1,))

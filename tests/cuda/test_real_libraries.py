@@ -21,7 +21,7 @@ def notes(h, convolution):
 
 
 @pytest.mark.parametrize("direction", Direction)
-def test_engines_keep_the_handlers_promises(fake_gpu, direction):
+def test_engines_follow_the_handlers_options(fake_gpu, direction):
     single, half = (problem(direction, cw.DataType[name]) for name in ("FLOAT32", "BFLOAT16"))
     with cw.Handler("cuda") as h:
         assert Note.TENSOR_CORE in notes(h, half) - notes(h, single)

@@ -112,7 +112,10 @@ def test_a_small_workspace_is_refused(cpu):
         (cw.FilterDescriptor((4, 4, 7, 3)), "exceeds the padded input"),
         (cw.FilterDescriptor((4, 4, 3)), "the same 3 to 5 dimensions"),
         (cw.FilterDescriptor((4, 4, 3, 3), DataType.FLOAT16), "x is float32, w is float16"),
-        (cw.FilterDescriptor((4, 4, 3, 3), strides=(99, 9, 3, 1)), "must lie as NCHW or NHWC"),
+        (
+            cw.FilterDescriptor((4, 4, 3, 3), strides=(99, 9, 3, 1)),
+            "must be laid out as NCHW or NHWC",
+        ),
     ],
 )
 def test_wrong_descriptors_are_refused(h, w, words):
@@ -166,9 +169,9 @@ def test_each_listed_algorithm_is_honoured(h, direction):
         )
     least = min(each.workspace_size for each in listed)
     assert {each.workspace_size for each in prepare(workspace_limit=least).algorithms()} == {least}
-    hungriest = max(listed, key=lambda each: each.workspace_size)
+    largest = max(listed, key=lambda each: each.workspace_size)
     with pytest.raises(ValueError, match=r"no algorithm .* within .* bytes"):
-        prepare(algorithm=hungriest, workspace_limit=hungriest.workspace_size - 1)
+        prepare(algorithm=largest, workspace_limit=largest.workspace_size - 1)
     with pytest.raises(ValueError, match="no algorithm 'engine 9999'"):
         prepare(algorithm="engine 9999")
     with pytest.raises(TypeError, match="from algorithms"):

@@ -114,7 +114,7 @@ def test_wrong_vectors_are_refused(h):
     square = cw.TensorDescriptor((3, 3))
     for action, words in [
         (lambda: h.cublas.dot(three, four), r"\(3,\) and y \(4,\)"),
-        (lambda: h.cublas.dot(square, square.transpose()), "must lie alike"),
+        (lambda: h.cublas.dot(square, square.transpose()), "must be laid out alike"),
         (lambda: h.cublas.gemv(square, four), "does not fit a vector"),
         (lambda: h.cublas.matmul(square, square, four), "bias must be 3 contiguous"),
         (lambda: h.cublas.axpy(three)(h.allocate(16), h.allocate(16), beta=2), "no beta"),

@@ -1,4 +1,4 @@
-"""The distributions themselves are among the cases of test_selftest_cases.py."""
+"""The distributions themselves are among the cases in layers/selftest/cases/random.py."""
 
 import numpy as np
 import pytest

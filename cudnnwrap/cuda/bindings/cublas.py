@@ -3,10 +3,10 @@
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from enum import IntEnum
 
-from cudnnwrap.cuda.bindings.library import Library, Table
+from cudnnwrap.cuda.bindings.library import Library, SignatureTable
 
 
-class PointerMode(IntEnum):
+class CublasPointerMode(IntEnum):
     HOST = 0
     DEVICE = 1
 
@@ -16,10 +16,10 @@ def _explain(library: Library, status: int) -> str:
     return f"{name.decode()} ({text.decode()})"
 
 
-_SCALAR = c_void_p, c_int  # where it is, and its type
-_VECTOR = c_void_p, c_int, c_int  # and its stride
+_SCALAR = c_void_p, c_int  # its address and its type
+_VECTOR = c_void_p, c_int, c_int  # its address, its type and its stride
 
-TABLE = Table(
+TABLE = SignatureTable(
     name="cublas",
     header="cublas_v2.h",
     calls={
@@ -37,6 +37,6 @@ TABLE = Table(
         "cublasGetStatusName": (c_char_p, c_int),
         "cublasGetStatusString": (c_char_p, c_int),
     },
-    enums={PointerMode: "CUBLAS_POINTER_MODE_"},
+    enums={CublasPointerMode: "CUBLAS_POINTER_MODE_"},
     explain=_explain,
 )

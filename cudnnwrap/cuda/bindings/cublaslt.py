@@ -13,44 +13,44 @@ from ctypes import (
 )
 from enum import IntEnum
 
-from cudnnwrap.cuda.bindings.library import Library, Table
+from cudnnwrap.cuda.bindings.library import Library, SignatureTable
 
 
-class Data(IntEnum):
+class CudaDataType(IntEnum):
     R_32F = 0
     R_64F = 1
     R_16F = 2
     R_16BF = 14
 
 
-class Compute(IntEnum):
+class CublasComputeType(IntEnum):
     COMPUTE_32F = 68
     COMPUTE_64F = 70
     COMPUTE_32F_FAST_TF32 = 77
 
 
-class Transpose(IntEnum):
+class CublasOperation(IntEnum):
     N = 0
     T = 1
 
 
-class Reduction(IntEnum):
+class LtReductionScheme(IntEnum):
     COMPUTE_TYPE = 2
 
 
-class LayoutAttribute(IntEnum):
+class LtMatrixLayoutAttribute(IntEnum):
     BATCH_COUNT = 5
     STRIDED_BATCH_OFFSET = 6
 
 
-class MatmulAttribute(IntEnum):
+class LtMatmulDescAttribute(IntEnum):
     TRANSA = 3
     TRANSB = 4
     EPILOGUE = 7
     BIAS_POINTER = 8
 
 
-class Epilogue(IntEnum):
+class LtEpilogue(IntEnum):
     DEFAULT = 1
     RELU = 2
     BIAS = 4
@@ -59,7 +59,7 @@ class Epilogue(IntEnum):
     GELU_BIAS = 36
 
 
-class Preference(IntEnum):
+class LtMatmulPreferenceAttribute(IntEnum):
     MAX_WORKSPACE_BYTES = 1
     REDUCTION_SCHEME_MASK = 3
     MIN_ALIGNMENT_A_BYTES = 5
@@ -68,13 +68,13 @@ class Preference(IntEnum):
     MIN_ALIGNMENT_D_BYTES = 8
 
 
-class Algorithm(Structure):
+class LtMatmulAlgo(Structure):
     _fields_ = (("data", c_uint64 * 8),)
 
 
-class HeuristicResult(Structure):
+class LtMatmulHeuristicResult(Structure):
     _fields_ = (
-        ("algo", Algorithm),
+        ("algo", LtMatmulAlgo),
         ("workspaceSize", c_size_t),
         ("state", c_int),
         ("wavesCount", c_float),
@@ -89,7 +89,7 @@ def _explain(library: Library, status: int) -> str:
 
 _SET_ATTRIBUTE = (c_void_p, c_int, c_void_p, c_size_t)
 
-TABLE = Table(
+TABLE = SignatureTable(
     name="cublasLt",
     header="cublasLt.h",
     calls={
@@ -107,12 +107,12 @@ TABLE = Table(
         "cublasLtMatmulAlgoGetHeuristic": (
             *[c_void_p] * 7,  # handle, operation, the layouts of A, B, C and D, preference
             c_int,
-            POINTER(HeuristicResult),
+            POINTER(LtMatmulHeuristicResult),
             POINTER(c_int),
         ),
         "cublasLtMatmul": (
             *[c_void_p] * 12,  # handle, operation, alpha, A, B, beta, C, D, each with its layout
-            POINTER(Algorithm),
+            POINTER(LtMatmulAlgo),
             c_void_p,
             c_size_t,
             c_void_p,
@@ -124,18 +124,18 @@ TABLE = Table(
         "cublasLtGetStatusString": (c_char_p, c_int),
     },
     enums={
-        Data: "CUDA_",
-        Compute: "CUBLAS_",
-        Transpose: "CUBLAS_OP_",
-        Reduction: "CUBLASLT_REDUCTION_SCHEME_",
-        LayoutAttribute: "CUBLASLT_MATRIX_LAYOUT_",
-        MatmulAttribute: "CUBLASLT_MATMUL_DESC_",
-        Epilogue: "CUBLASLT_EPILOGUE_",
-        Preference: "CUBLASLT_MATMUL_PREF_",
+        CudaDataType: "CUDA_",
+        CublasComputeType: "CUBLAS_",
+        CublasOperation: "CUBLAS_OP_",
+        LtReductionScheme: "CUBLASLT_REDUCTION_SCHEME_",
+        LtMatrixLayoutAttribute: "CUBLASLT_MATRIX_LAYOUT_",
+        LtMatmulDescAttribute: "CUBLASLT_MATMUL_DESC_",
+        LtEpilogue: "CUBLASLT_EPILOGUE_",
+        LtMatmulPreferenceAttribute: "CUBLASLT_MATMUL_PREF_",
     },
     structs={
-        Algorithm: "cublasLtMatmulAlgo_t",
-        HeuristicResult: "cublasLtMatmulHeuristicResult_t",
+        LtMatmulAlgo: "cublasLtMatmulAlgo_t",
+        LtMatmulHeuristicResult: "cublasLtMatmulHeuristicResult_t",
     },
     explain=_explain,
 )

@@ -1,4 +1,4 @@
-"""cuDNN 9: the handle, the graph API, and the plain calls."""
+"""cuDNN 9: the handle, the graph API, and the legacy API."""
 
 from ctypes import (
     POINTER,
@@ -15,10 +15,10 @@ from ctypes import (
 )
 from enum import IntEnum
 
-from cudnnwrap.cuda.bindings.library import Library, Table
+from cudnnwrap.cuda.bindings.library import Library, SignatureTable
 
 
-class Status(IntEnum):
+class CudnnStatus(IntEnum):
     """A multiple of 1000 also names the category of the statuses after it."""
 
     BAD_PARAM_MISALIGNED_POINTER = 2003
@@ -29,24 +29,24 @@ class Status(IntEnum):
     INTERNAL_ERROR_BAD_LAUNCH_PARAM = 4005
 
 
-class Data(IntEnum):
+class CudnnDataType(IntEnum):
     FLOAT = 0
     DOUBLE = 1
     HALF = 2
     BFLOAT16 = 9
 
 
-class Mode(IntEnum):
+class CudnnConvolutionMode(IntEnum):
     CONVOLUTION = 0
     CROSS_CORRELATION = 1
 
 
-class Heuristic(IntEnum):
+class BackendHeurMode(IntEnum):
     FALLBACK = 2
     A = 3
 
 
-class Note(IntEnum):
+class BackendNumericalNote(IntEnum):
     TENSOR_CORE = 0
     DOWN_CONVERT_INPUTS = 1
     REDUCED_PRECISION_REDUCTION = 2
@@ -60,12 +60,12 @@ class Note(IntEnum):
     FULL_PRECISION_MATH = 10  # no engine has it before cuDNN 9.29
 
 
-class Nan(IntEnum):
+class CudnnNanPropagation(IntEnum):
     NOT_PROPAGATE_NAN = 0
     PROPAGATE_NAN = 1
 
 
-class Activation(IntEnum):
+class CudnnActivationMode(IntEnum):
     SIGMOID = 0
     RELU = 1
     TANH = 2
@@ -74,36 +74,36 @@ class Activation(IntEnum):
     SWISH = 6
 
 
-class Pointwise(IntEnum):
+class CudnnPointwiseMode(IntEnum):
     ADD = 0
     RELU_FWD = 100
 
 
-class Pooling(IntEnum):
+class CudnnPoolingMode(IntEnum):
     AVERAGE_COUNT_INCLUDE_PADDING = 1
     AVERAGE_COUNT_EXCLUDE_PADDING = 2
     MAX_DETERMINISTIC = 3
 
 
-class Softmax(IntEnum):
+class CudnnSoftmaxAlgorithm(IntEnum):
     ACCURATE = 1
     LOG = 2
 
 
-class SoftmaxAxes(IntEnum):
+class CudnnSoftmaxMode(IntEnum):
     INSTANCE = 0
     CHANNEL = 1
 
 
-class BatchNorm(IntEnum):
+class CudnnBatchNormMode(IntEnum):
     SPATIAL = 1
 
 
-class Lrn(IntEnum):
+class CudnnLRNMode(IntEnum):
     CROSS_CHANNEL_DIM1 = 0
 
 
-class Type(IntEnum):
+class AttributeType(IntEnum):
     HANDLE = 0
     DATA_TYPE = 1
     BOOLEAN = 2
@@ -121,7 +121,7 @@ class Type(IntEnum):
     CHAR = 24
 
 
-class Kind(IntEnum):
+class DescriptorType(IntEnum):
     POINTWISE_DESCRIPTOR = 0
     CONVOLUTION_DESCRIPTOR = 1
     ENGINE_DESCRIPTOR = 2
@@ -139,7 +139,7 @@ class Kind(IntEnum):
     DEVICEPROP_DESCRIPTOR = 38
 
 
-class Attribute(IntEnum):
+class AttributeName(IntEnum):
     POINTWISE_MODE = 0
     POINTWISE_MATH_PREC = 1
     POINTWISE_NAN_PROPAGATION = 2
@@ -223,10 +223,10 @@ def _pointers(count: int) -> tuple[type, ...]:
 
 
 _INTS = POINTER(c_int)
-_DESCRIBED = "Tensor", "Activation", "Pooling", "LRN", "Dropout"
+_LEGACY_DESCRIPTORS = "Tensor", "Activation", "Pooling", "LRN", "Dropout"
 _DROPOUT_SETTINGS = c_void_p, c_void_p, c_float, c_void_p, c_size_t, c_ulonglong
 
-TABLE = Table(
+TABLE = SignatureTable(
     name="cudnn",
     header="cudnn.h",
     calls={
@@ -239,8 +239,8 @@ TABLE = Table(
         "cudnnBackendGetAttribute": (c_void_p, c_int, c_int, c_int64, POINTER(c_int64), c_void_p),
         "cudnnBackendFinalize": (c_void_p,),
         "cudnnBackendExecute": (c_void_p, c_void_p, c_void_p),
-        **{f"cudnnCreate{kind}Descriptor": (POINTER(c_void_p),) for kind in _DESCRIBED},
-        **{f"cudnnDestroy{kind}Descriptor": (c_void_p,) for kind in _DESCRIBED},
+        **{f"cudnnCreate{kind}Descriptor": (POINTER(c_void_p),) for kind in _LEGACY_DESCRIPTORS},
+        **{f"cudnnDestroy{kind}Descriptor": (c_void_p,) for kind in _LEGACY_DESCRIPTORS},
         "cudnnSetTensorNdDescriptor": (c_void_p, c_int, c_int, _INTS, _INTS),
         "cudnnAddTensor": _pointers(7),
         "cudnnTransformTensor": _pointers(7),
@@ -283,26 +283,28 @@ TABLE = Table(
         "cudnnGetLastErrorString": (None, c_char_p, c_size_t),
     },
     enums={
-        Status: "CUDNN_STATUS_",
-        Data: "CUDNN_DATA_",
-        Mode: "CUDNN_",
-        Heuristic: "CUDNN_HEUR_MODE_",
-        Note: "CUDNN_NUMERICAL_NOTE_",
-        Nan: "CUDNN_",
-        Activation: "CUDNN_ACTIVATION_",
-        Pointwise: "CUDNN_POINTWISE_",
-        Pooling: "CUDNN_POOLING_",
-        Softmax: "CUDNN_SOFTMAX_",
-        SoftmaxAxes: "CUDNN_SOFTMAX_MODE_",
-        BatchNorm: "CUDNN_BATCHNORM_",
-        Lrn: "CUDNN_LRN_",
-        Type: "CUDNN_TYPE_",
-        Kind: "CUDNN_BACKEND_",
-        Attribute: "CUDNN_ATTR_",
+        CudnnStatus: "CUDNN_STATUS_",
+        CudnnDataType: "CUDNN_DATA_",
+        CudnnConvolutionMode: "CUDNN_",
+        BackendHeurMode: "CUDNN_HEUR_MODE_",
+        BackendNumericalNote: "CUDNN_NUMERICAL_NOTE_",
+        CudnnNanPropagation: "CUDNN_",
+        CudnnActivationMode: "CUDNN_ACTIVATION_",
+        CudnnPointwiseMode: "CUDNN_POINTWISE_",
+        CudnnPoolingMode: "CUDNN_POOLING_",
+        CudnnSoftmaxAlgorithm: "CUDNN_SOFTMAX_",
+        CudnnSoftmaxMode: "CUDNN_SOFTMAX_MODE_",
+        CudnnBatchNormMode: "CUDNN_BATCHNORM_",
+        CudnnLRNMode: "CUDNN_LRN_",
+        AttributeType: "CUDNN_TYPE_",
+        DescriptorType: "CUDNN_BACKEND_",
+        AttributeName: "CUDNN_ATTR_",
     },
     explain=_explain,
     optional={
         "CUDNN_NUMERICAL_NOTE_FULL_PRECISION_MATH": "CUDNN_HAS_FULL_PRECISION_MATH_NUMERICAL_NOTE"
     },
-    tidy=dict.fromkeys(["cudnnBackendFinalize", "cudnnBackendGetAttribute"], _forget_error_text),
+    after_success=dict.fromkeys(
+        ["cudnnBackendFinalize", "cudnnBackendGetAttribute"], _forget_error_text
+    ),
 )

@@ -3,10 +3,10 @@
 from ctypes import POINTER, c_double, c_float, c_int, c_size_t, c_ulonglong, c_void_p
 from enum import IntEnum
 
-from cudnnwrap.cuda.bindings.library import Library, Table
+from cudnnwrap.cuda.bindings.library import Library, SignatureTable
 
 
-class Status(IntEnum):
+class CurandStatus(IntEnum):
     VERSION_MISMATCH = 100
     NOT_INITIALIZED = 101
     ALLOCATION_FAILED = 102
@@ -21,7 +21,7 @@ class Status(IntEnum):
     INTERNAL_ERROR = 999
 
 
-class Generator(IntEnum):
+class CurandRngType(IntEnum):
     XORWOW = 101
     MRG32K3A = 121
     MTGP32 = 141
@@ -30,10 +30,12 @@ class Generator(IntEnum):
 
 
 def _explain(library: Library, status: int) -> str:
-    return next((f"CURAND_STATUS_{s.name}" for s in Status if s == status), f"status {status}")
+    return next(
+        (f"CURAND_STATUS_{s.name}" for s in CurandStatus if s == status), f"status {status}"
+    )
 
 
-TABLE = Table(
+TABLE = SignatureTable(
     name="curand",
     header="curand.h",
     calls={
@@ -51,6 +53,6 @@ TABLE = Table(
         "curandGenerateLogNormalDouble": (c_void_p, c_void_p, c_size_t, c_double, c_double),
     },
     queries={},
-    enums={Status: "CURAND_STATUS_", Generator: "CURAND_RNG_PSEUDO_"},
+    enums={CurandStatus: "CURAND_STATUS_", CurandRngType: "CURAND_RNG_PSEUDO_"},
     explain=_explain,
 )

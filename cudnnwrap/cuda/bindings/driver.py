@@ -15,13 +15,13 @@ NOT_FOUND = 500
 NOT_READY = 600
 
 _FAULT = (
-    "an earlier kernel has faulted, and this process cannot use the card again; "
+    "an earlier kernel has faulted, and this process cannot use the GPU again; "
     "run with CUDA_LAUNCH_BLOCKING=1 to find it"
 )
 _REMEDIES = {
     "CUDA_ERROR_OUT_OF_MEMORY": "free some buffers, then call the handler's trim()",
     "CUDA_ERROR_NOT_INITIALIZED": "if this process was forked, start it with 'spawn'",
-    "CUDA_ERROR_DEVICE_UNAVAILABLE": "another process has the card to itself",
+    "CUDA_ERROR_DEVICE_UNAVAILABLE": "another process has the GPU to itself",
     "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH": "the driver's library and kernel module differ; reboot",
     "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": "NVRTC is newer than the driver; update the driver",
     "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": "use a smaller block",

@@ -18,8 +18,8 @@ INSTALL_HINT = (
 
 
 @dataclass(frozen=True)
-class Table:
-    """What we use of one library. The tests hold all of it against `header`."""
+class SignatureTable:
+    """What we use of one library. The tests check all of it against `header`."""
 
     name: str
     header: str
@@ -30,17 +30,19 @@ class Table:
     enums: Mapping[type[IntEnum], str]
     """For each enum, the prefix that makes its members' names the header's."""
     explain: Callable[["Library", int], str]
+    """Turns a failing status into text."""
     structs: Mapping[type[ctypes.Structure], str] = field(default_factory=dict)
+    """For each struct, its name in the header."""
     optional: Mapping[str, str] = field(default_factory=dict)
     """Constants that older headers lack, each with the macro that says it is there."""
-    tidy: Mapping[str, Callable[["Library"], None]] = field(default_factory=dict)
+    after_success: Mapping[str, Callable[["Library"], None]] = field(default_factory=dict)
     """What to do after each of these calls has succeeded."""
 
 
 class Library:
-    """The functions of a table, as attributes."""
+    """A loaded library, with the functions of its table as attributes that raise on failure."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: SignatureTable) -> None:
         self._explain = table.explain
         native, self.path = open_library(table.name)
         for name, (result, *arguments) in table.queries.items():
@@ -51,14 +53,16 @@ class Library:
             function = native[name]
             function.restype, function.argtypes = ctypes.c_int, signature
             call = self._checked(name, function)
-            setattr(self, name, self._then(call, table.tidy[name]) if name in table.tidy else call)
+            if name in table.after_success:
+                call = self._followed_by(call, table.after_success[name])
+            setattr(self, name, call)
 
-    def _then(
-        self, first: Callable[..., None], tidy: Callable[["Library"], None]
+    def _followed_by(
+        self, first: Callable[..., None], after: Callable[["Library"], None]
     ) -> Callable[..., None]:
         def call(*arguments: Any) -> None:
             first(*arguments)
-            tidy(self)
+            after(self)
 
         return call
 

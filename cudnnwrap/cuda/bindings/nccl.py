@@ -3,14 +3,14 @@
 from ctypes import POINTER, Structure, c_byte, c_char_p, c_int, c_size_t, c_void_p
 from enum import IntEnum
 
-from cudnnwrap.cuda.bindings.library import Library, Table
+from cudnnwrap.cuda.bindings.library import Library, SignatureTable
 
 
-class Result(IntEnum):
+class NcclResult(IntEnum):
     InvalidUsage = 5
 
 
-class Type(IntEnum):
+class NcclDataType(IntEnum):
     Uint8 = 1
     Int32 = 2
     Int64 = 4
@@ -18,13 +18,13 @@ class Type(IntEnum):
     Float64 = 8
 
 
-class Reduction(IntEnum):
+class NcclRedOp(IntEnum):
     Sum = 0
     Max = 2
     Min = 3
 
 
-class UniqueId(Structure):
+class NcclUniqueId(Structure):
     _fields_ = (("internal", c_byte * 128),)
 
 
@@ -34,14 +34,14 @@ def explain(library: Library, status: int) -> str:
 
 
 _BUFFERS = c_void_p, c_void_p, c_size_t, c_int
-"""From where, to where, how many elements, of which type."""
+"""The source, the destination, the number of elements and their type."""
 
-TABLE = Table(
+TABLE = SignatureTable(
     name="nccl",
     header="nccl.h",
     calls={
-        "ncclGetUniqueId": (POINTER(UniqueId),),
-        "ncclCommInitRank": (POINTER(c_void_p), c_int, UniqueId, c_int),
+        "ncclGetUniqueId": (POINTER(NcclUniqueId),),
+        "ncclCommInitRank": (POINTER(c_void_p), c_int, NcclUniqueId, c_int),
         "ncclCommGetAsyncError": (c_void_p, POINTER(c_int)),
         "ncclCommDestroy": (c_void_p,),
         "ncclAllReduce": (*_BUFFERS, c_int, c_void_p, c_void_p),
@@ -49,7 +49,7 @@ TABLE = Table(
         "ncclAllGather": (*_BUFFERS, c_void_p, c_void_p),
     },
     queries={"ncclGetErrorString": (c_char_p, c_int), "ncclGetLastError": (c_char_p, c_void_p)},
-    enums={Result: "nccl", Type: "nccl", Reduction: "nccl"},
+    enums={NcclResult: "nccl", NcclDataType: "nccl", NcclRedOp: "nccl"},
     explain=explain,
-    structs={UniqueId: "ncclUniqueId"},
+    structs={NcclUniqueId: "ncclUniqueId"},
 )

@@ -2,31 +2,34 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from cudnnwrap.base.descriptors import TensorDescriptor
-from cudnnwrap.base.enums import ActivationMode
+from cudnnwrap.base.descriptors import TensorDescriptor, dense
+from cudnnwrap.base.enums import ActivationMode, DataType
 from cudnnwrap.base.errors import LibraryError
-from cudnnwrap.cuda.bindings.cublas import PointerMode
-from cudnnwrap.cuda.bindings.cublaslt import Epilogue
+from cudnnwrap.cuda.bindings.cublas import CublasPointerMode
+from cudnnwrap.cuda.bindings.cublaslt import LtEpilogue
 from cudnnwrap.cuda.bindings.library import Library
 from cudnnwrap.cuda.context import Context, scale_of
-from cudnnwrap.cuda.cublas.matmul import DATA, LtMatmul, epilogue_of
+from cudnnwrap.cuda.cublas.matmul import DATA_TYPES, LtMatmul, epilogue_of
 from cudnnwrap.cuda.ownership import LibraryHandle, Owned
 from cudnnwrap.cuda.stream import CudaStream
 from cudnnwrap.ir.kernel import Kernel
+from cudnnwrap.library.algorithm import RefusedError
 from cudnnwrap.library.calls.call import CallSpec
 from cudnnwrap.library.calls.matmul import Matmul
-from cudnnwrap.library.composite import CallOperation
+from cudnnwrap.library.calls.vectors import Axpy, Dot, Nrm2, Scal
+from cudnnwrap.library.composite import CallOperation, InFloat32
+from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.cublas import Cublas
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.buffer import Buffer
 from cudnnwrap.runtime.runtime import Runtime
 from cudnnwrap.runtime.stream import Task
 
-_VECTOR_CALLS = "axpy", "scal", "dot", "nrm2"
 _REDUCTION_WORKSPACE = 4 << 20
+"""For partial sums. Given a workspace, cuBLAS allocates none of its own, also in a capture."""
 
 
 class CudaCublas(Cublas):
@@ -35,12 +38,12 @@ class CudaCublas(Cublas):
     def __init__(
         self,
         runtime: Runtime,
-        loop: Callable[[Kernel], Operation],
+        prepare_kernel: Callable[[Kernel], Operation],
         context: Context,
         lt: Library,
         blas: Library,
     ) -> None:
-        super().__init__(runtime, loop)
+        super().__init__(runtime, prepare_kernel)
         self._context, self._lt, self._blas = context, lt, blas
         self._lt_handle = LibraryHandle.create(
             lt.cublasLtCreate, context.when_idle(lt.cublasLtDestroy)
@@ -52,25 +55,51 @@ class CudaCublas(Cublas):
         destroy = self._context.when_idle(self._blas.cublasDestroy_v2)
         return LibraryHandle.create(self._blas.cublasCreate_v2, destroy)
 
-    def _matmul(self, problem: Matmul) -> Operation | None:
-        if (epilogue := epilogue_of(problem)) is None:
-            return None
+    @implements(Matmul)
+    def _matmul(self, call: Matmul) -> Iterator[Operation]:
+        epilogue = epilogue_of(call)
+        if epilogue is None:
+            return
         self._context.bind()
+        product: Operation
         try:
-            return LtMatmul(self._runtime, self._lt, self._lt_handle, problem, epilogue)
-        except LibraryError:
-            if epilogue is Epilogue.DEFAULT:
+            product = LtMatmul(self._runtime, self._lt, self._lt_handle, call, epilogue)
+        except LibraryError as error:
+            if epilogue is not LtEpilogue.DEFAULT:
+                return  # the plain product is tried next, with a kernel after it
+            if not (isinstance(error, RefusedError) and call.c.dtype.is_half):
                 raise
-            return None
+            product = self._in_float32(call)
+        yield product
 
-    def _native(self, call: CallSpec) -> Operation | None:
-        vectors = [layout for _, layout in call.operands]
-        if call.name not in _VECTOR_CALLS or any(
-            _step(x) < 1 or x.nbytes >= 1 << 31 for x in vectors
-        ):
-            return None
-        self._context.bind()
-        return _VectorCall(self._runtime, call, self._blas, self._blas_handle)
+    def _in_float32(self, call: Matmul) -> Operation:
+        """For a half type that cuBLASLt lacks on this GPU, such as bfloat16 before Ampere."""
+        a, b = (dense(x.shape, DataType.FLOAT32) for x in (call.a, call.b))
+        return InFloat32(call, self._prepare(Matmul.checked(a, b)), self._prepare)
+
+    @implements(Axpy)
+    def _axpy(self, call: Axpy) -> Iterator[Operation]:
+        return self._on_vectors(call, self._blas.cublasAxpyEx, reduces=False)
+
+    @implements(Scal)
+    def _scal(self, call: Scal) -> Iterator[Operation]:
+        return self._on_vectors(call, self._blas.cublasScalEx, reduces=False)
+
+    @implements(Dot)
+    def _dot(self, call: Dot) -> Iterator[Operation]:
+        return self._on_vectors(call, self._blas.cublasDotEx, reduces=True)
+
+    @implements(Nrm2)
+    def _nrm2(self, call: Nrm2) -> Iterator[Operation]:
+        return self._on_vectors(call, self._blas.cublasNrm2Ex, reduces=True)
+
+    def _on_vectors(
+        self, call: CallSpec, function: Callable[..., None], reduces: bool
+    ) -> Iterator[Operation]:
+        """cuBLAS's function, if the strides are positive and the sizes fit its 32-bit integers."""
+        if all(_stride(x) > 0 and x.nbytes < 1 << 31 for x in call.operands.values()):
+            self._context.bind()
+            yield _VectorCall(self._runtime, call, self._blas, self._blas_handle, function, reduces)
 
     def close(self) -> None:
         super().close()
@@ -79,35 +108,43 @@ class CudaCublas(Cublas):
             self._blas_handle.close()
 
 
-def _step(vector: TensorDescriptor) -> int:
+def _stride(vector: TensorDescriptor) -> int:
     return vector.strides[0] if vector.ndim == 1 and vector.size > 1 else 1
 
 
 class _VectorCall(CallOperation):
+    """A function that takes alpha and then vectors or, if it `reduces`, vectors and a result."""
+
     method = "cuBLAS"
 
-    def __init__(self, runtime: Runtime, call: CallSpec, blas: Library, handle: Owned) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        call: CallSpec,
+        blas: Library,
+        handle: Owned,
+        function: Callable[..., None],
+        reduces: bool,
+    ) -> None:
         super().__init__(runtime, call)
-        self._blas, self._handle = blas, handle
-        self.workspace_size = _REDUCTION_WORKSPACE if "result" in self.operands else 0
+        self._blas, self._handle, self._function, self._reduces = blas, handle, function, reduces
+        self.workspace_size = _REDUCTION_WORKSPACE if reduces else 0
 
     def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
     ) -> Task:
-        blas, handle, x = self._blas, self._handle, self.operands["x"]
-        data, arithmetic = DATA[x.dtype], DATA[x.dtype.widened]
-        vectors = [(b.address, data, _step(d)) for b, d in zip(buffers, self.operands.values())]
-        first, second, last = vectors[0], vectors[min(1, len(vectors) - 1)], vectors[-1]
-        scaled = ctypes.byref(scale_of(x.dtype)(alpha)), arithmetic
-        forms: dict[str, tuple[Any, ...]] = {
-            "axpy": (blas.cublasAxpyEx, *scaled, *first, *last),
-            "scal": (blas.cublasScalEx, *scaled, *first),
-            "dot": (blas.cublasDotEx, *first, *second, *last[:2]),
-            "nrm2": (blas.cublasNrm2Ex, *first, *last[:2]),
-        }
-        function, *arguments = forms[self.name]
-        # A result stays on the device, so that the call neither blocks nor breaks a capture.
-        mode = PointerMode.DEVICE if self.workspace_size else PointerMode.HOST
+        blas, handle, function, x = self._blas, self._handle, self._function, self.operands["x"]
+        data, arithmetic = DATA_TYPES[x.dtype], DATA_TYPES[x.dtype.widened]
+        arguments: list[Any] = []
+        for buffer, layout in zip(buffers, self.operands.values()):
+            arguments += buffer.address, data, _stride(layout)
+        if self._reduces:
+            arguments.pop()  # the result has no stride
+            # It stays on the device, so that the call neither blocks nor breaks a capture.
+            mode = CublasPointerMode.DEVICE
+        else:
+            arguments = [ctypes.byref(scale_of(x.dtype)(alpha)), arithmetic, *arguments]
+            mode = CublasPointerMode.HOST
 
         def run(stream: CudaStream) -> None:
             blas.cublasSetStream_v2(handle, stream.handle)  # which resets the workspace

@@ -11,6 +11,8 @@ _PYTORCH = "https://github.com/pytorch/pytorch/"
 
 @dataclass(frozen=True)
 class Erratum:
+    """A faulty engine, and the problems, GPUs and versions for which it is faulty."""
+
     engine: int
     """Its index among the engines of a lone convolution in this direction."""
     direction: Direction
@@ -29,7 +31,7 @@ ERRATA = (
             engine,
             direction,
             range(92300, _OPEN_ENDED),
-            "an illegal memory access in cuBLASLt, said to be mended in cuBLAS 13.6.1",
+            "an illegal memory access in cuBLASLt, said to be fixed in cuBLAS 13.6.1",
             _PYTORCH + "pull/190112",
             architectures=(120,),
         )
@@ -66,15 +68,15 @@ ERRATA = (
 )
 
 
-def faulty_engines(problem: Convolution, architecture: int, version: int) -> set[int]:
-    """The indices to avoid for this problem, on this card and this cuDNN."""
-    if problem.activation:  # a fused graph numbers its engines anew, and none is known to be faulty
+def faulty_engines(call: Convolution, architecture: int, version: int) -> set[int]:
+    """The indices to avoid for this call, on this GPU architecture and this cuDNN."""
+    if call.activation:  # a fused graph numbers its engines anew, and none is known to be faulty
         return set()
     return {
         erratum.engine
         for erratum in ERRATA
-        if erratum.direction is problem.direction
+        if erratum.direction is call.direction
         and version in erratum.versions
         and (erratum.architectures is None or architecture in erratum.architectures)
-        and problem.x.ndim - 2 in erratum.spatial_dimensions
+        and call.x.ndim - 2 in erratum.spatial_dimensions
     }

@@ -34,7 +34,7 @@ class Fallback(Operation):
         self._untried: Iterator[Operation] | None = None
         self._refusals = 0
         self._scaled = Cache[Operation](limit=8)
-        self._spare = weakref.WeakValueDictionary[tuple[Operation, int, int], _Span]()
+        self._spare = weakref.WeakValueDictionary[tuple[Operation, int, int], _AddressRange]()
         self._use(first)
 
     def _use(self, operation: Operation) -> None:
@@ -69,19 +69,20 @@ class Fallback(Operation):
         needed = self._with_scale(alpha, beta)._scaled_workspace_size(alpha, beta)
         return max(needed, self.workspace_size)
 
-    def _pass_over(self, operation: Operation, refusal: RefusedError) -> None:
+    def _skip(self, operation: Operation, refusal: RefusedError) -> None:
+        """Remember a refusal and go on to the next algorithm, or raise it if none is left."""
         self._refused.add((self._key, operation.method))
         self._scaled.clear()
         self._refusals += 1
         if operation is not self._current:
             return
-        # Put back only on success, since a generator that has raised gives no more.
+        # The iterator is kept only if it succeeds, since a generator that has raised is finished.
         untried, self._untried = self._untried or self._candidates(), None
         if following := next(untried, None):
             self._untried = untried
             self._use(following)
             return
-        # What all of them refuse is not their fault, so the next call starts from the best again.
+        # If all refuse, the cause is the call's arguments, so the next call starts afresh.
         self._refused -= {entry for entry in self._refused if entry[0] == self._key}
         self._use(self._first)
         raise refusal
@@ -89,50 +90,51 @@ class Fallback(Operation):
     def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
     ) -> Task:
-        operation, refusals, usual = self._with_scale(alpha, beta), self._refusals, None
+        operation, refusals, planned = self._with_scale(alpha, beta), self._refusals, None
         promised = self._scaled_workspace_size(alpha, beta)
         if operation._scaled_workspace_size(alpha, beta) <= promised:
             try:
-                usual = operation.task(buffers, workspace, alpha, beta)
+                planned = operation.task(buffers, workspace, alpha, beta)
             except RefusedError as refusal:
-                self._pass_over(operation, refusal)
-        spans = [_Span(self.runtime, buffer.address, buffer.nbytes) for buffer in buffers]
-        given = workspace and _Span(self.runtime, workspace.address, self.workspace_size)
-        later: dict[tuple[Operation, int], tuple[Task, Buffer | None]] = {}
+                self._skip(operation, refusal)
+        ranges = [_AddressRange(self.runtime, buffer.address, buffer.nbytes) for buffer in buffers]
+        given = workspace and _AddressRange(self.runtime, workspace.address, self.workspace_size)
+        replacements: dict[tuple[Operation, int], tuple[Task, Buffer | None]] = {}
 
         def run(stream: Stream) -> None:
-            if usual and refusals == self._refusals:
+            if planned and refusals == self._refusals:
                 try:
-                    return usual(stream)
+                    return planned(stream)
                 except RefusedError as refusal:
-                    self._pass_over(operation, refusal)
+                    self._skip(operation, refusal)
             while True:
                 other = self._with_scale(alpha, beta)
                 try:
-                    if (key := (other, stream.serial)) not in later:
+                    if (key := (other, stream.serial)) not in replacements:
                         size = other._scaled_workspace_size(alpha, beta)
                         fits = size <= self.workspace_size
                         scratch = given if fits else self._spare_workspace(other, size, stream)
-                        later[key] = other.task(spans, scratch, alpha, beta), scratch
-                    return later[key][0](stream)
+                        replacements[key] = other.task(ranges, scratch, alpha, beta), scratch
+                    return replacements[key][0](stream)
                 except RefusedError as refusal:
-                    self._pass_over(other, refusal)
+                    self._skip(other, refusal)
 
         return run
 
-    def _spare_workspace(self, operation: Operation, size: int, stream: Stream) -> "_Span":
-        """One for each stream, as nothing else orders its use.
+    def _spare_workspace(self, operation: Operation, size: int, stream: Stream) -> "_AddressRange":
+        """A workspace for an algorithm that needs more than `first` did.
 
-        It is not the pool's: a capture may be under way, in which the pool cannot free memory.
+        Each stream has its own, as nothing else orders its use. It is not the pool's, since a
+        capture may be under way, in which the pool cannot free memory.
         """
         if (spare := self._spare.get(key := (operation, size, stream.serial))) is None:
             block = self.runtime.memory.allocate(size, MemoryKind.DEVICE)
-            spare = self._spare[key] = _Span(self.runtime, block.address, size, block)
+            spare = self._spare[key] = _AddressRange(self.runtime, block.address, size, block)
         return spare
 
 
-class _Span(Buffer):
-    """A buffer's addresses with no claim on the pool, since a cached task must not hold one."""
+class _AddressRange(Buffer):
+    """A buffer that does not keep the pool's memory in use, as a cached task must not."""
 
     def __init__(self, runtime: Runtime, address: int, nbytes: int, owner: object = None) -> None:
         self.runtime, self.address, self.nbytes = runtime, address, nbytes
@@ -140,4 +142,4 @@ class _Span(Buffer):
 
     def slice(self, offset: int, nbytes: int | None = None) -> Buffer:
         nbytes = self.nbytes - offset if nbytes is None else nbytes
-        return _Span(self.runtime, self.address + offset, nbytes)
+        return _AddressRange(self.runtime, self.address + offset, nbytes)

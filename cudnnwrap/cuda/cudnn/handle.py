@@ -1,4 +1,4 @@
-"""The `cudnn` handle."""
+"""The `cudnn` handle: convolutions on the graph API, and the other calls on the legacy API."""
 
 import ctypes
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -9,23 +9,25 @@ from cudnnwrap.base.cache import Cache
 from cudnnwrap.base.descriptors import ALIGNMENT, dense
 from cudnnwrap.base.enums import ActivationMode, DataType, MathType
 from cudnnwrap.base.errors import ArgumentError, LibraryError
-from cudnnwrap.cuda.bindings.cudnn import Attribute, Kind, Type
+from cudnnwrap.cuda.bindings.cudnn import AttributeName, AttributeType, DescriptorType
 from cudnnwrap.cuda.bindings.library import Library
 from cudnnwrap.cuda.context import Context
-from cudnnwrap.cuda.cudnn.descriptor import Descriptor
+from cudnnwrap.cuda.cudnn.descriptor import BackendDescriptor
 from cudnnwrap.cuda.cudnn.fallback import Fallback
 from cudnnwrap.cuda.cudnn.graph import UIDS, ExecutionPlan, Planner, is_refusal
-from cudnnwrap.cuda.cudnn.legacy import PlainCalls
+from cudnnwrap.cuda.cudnn.legacy import LegacyCalls
 from cudnnwrap.cuda.ownership import LibraryHandle
 from cudnnwrap.cuda.stream import CudaStream
 from cudnnwrap.ir.kernel import Kernel
 from cudnnwrap.library.algorithm import RefusedError
-from cudnnwrap.library.calls.call import CallSpec
-from cudnnwrap.library.calls.convolution import AlgorithmRequest, Convolution
-from cudnnwrap.library.composite import Widened
+from cudnnwrap.library.calls.call import CallSpec, TunableCall
+from cudnnwrap.library.calls.convolution import Convolution
+from cudnnwrap.library.composite import CallOperation, InFloat32
+from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.cudnn import Cudnn
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.library.ranking import led_by, uses_tensor_cores
+from cudnnwrap.library.request import ANY_ALGORITHM
 from cudnnwrap.runtime.buffer import Buffer
 from cudnnwrap.runtime.runtime import Runtime
 from cudnnwrap.runtime.stream import Task
@@ -37,112 +39,107 @@ class CudaCudnn(Cudnn):
     def __init__(
         self,
         runtime: Runtime,
-        loop: Callable[[Kernel], Operation],
+        prepare_kernel: Callable[[Kernel], Operation],
         context: Context,
         library: Library,
     ) -> None:
-        super().__init__(runtime, loop)
+        super().__init__(runtime, prepare_kernel)
         handle = LibraryHandle.create(library.cudnnCreate, context.when_idle(library.cudnnDestroy))
         self._planner = Planner(library, handle, context, runtime.options)
-        self._plain = PlainCalls(runtime, library, handle)
+        self._legacy = LegacyCalls(runtime, library, handle)
+        self._providers.append(self._legacy)
         self._refused: set[tuple[Hashable, str]] = set()
-        """Each problem and algorithm that cuDNN has planned, and then would not run."""
+        """Each call and algorithm that cuDNN has planned, and then would not run."""
 
-    def _candidates(self, problem: Convolution, request: AlgorithmRequest) -> Iterator[Operation]:
-        found = super()._candidates(problem, request)
-        return (each for each in found if (problem, each.method) not in self._refused)
+    def _choose(self, call: CallSpec) -> Operation:
+        self._planner.context.bind()
+        return super()._choose(call)
 
-    def _with_fallback(
-        self, first: Operation, problem: Convolution, request: AlgorithmRequest
-    ) -> Operation:
+    def _candidates(self, call: CallSpec) -> Iterator[Operation]:
+        found = super()._candidates(call)
+        if not isinstance(call, TunableCall):
+            return found
+        key = call.with_request(ANY_ALGORITHM)
+        return (each for each in found if (key, each.method) not in self._refused)
+
+    def _with_fallback(self, first: Operation, call: TunableCall) -> Operation:
         def candidates() -> Iterator[Operation]:
-            yield from request.ranked(self._candidates(problem, request))
+            yield from call.request.ranked(self._candidates(call))
 
-        return Fallback(first, candidates, self._refused, problem)
+        return Fallback(first, candidates, self._refused, call.with_request(ANY_ALGORITHM))
 
-    def _convolutions(self, problem: Convolution, request: AlgorithmRequest) -> Iterator[Operation]:
+    @implements(Convolution)
+    def _convolutions(self, call: Convolution) -> Iterator[Operation]:
         # A fused engine accepts less alignment when it plans, and refuses it when it runs.
-        aligned = all(layout.alignment == ALIGNMENT for layout in problem.operands.values())
-        if problem.activation and not (aligned and problem.activation.mode in self.epilogues):
+        aligned = all(layout.alignment == ALIGNMENT for layout in call.operands.values())
+        if call.activation and not (aligned and call.activation.mode in self.epilogues):
             return
         engines: Iterator[Operation] = (
-            _CudnnConvolution(self._runtime, self._planner, problem, request, plan)
-            for plan in self._planner.plans(problem, request)
+            _CudnnConvolution(self._runtime, call, self._planner, plan)
+            for plan in self._planner.plans(call)
         )
-        if aligned and self._suits_tensor_cores(problem):
+        if aligned and self._suits_tensor_cores(call):
             engines = led_by(uses_tensor_cores, engines)
         if first := next(engines, None):
             yield first
             yield from engines
-        elif problem.x.dtype.is_half and not problem.activation:
-            yield from self._in_float32(problem, request.before(Widened.SUFFIX))
+        elif call.x.dtype.is_half and not call.activation:
+            yield from self._in_float32(call)
 
-    def _suits_tensor_cores(self, problem: Convolution) -> bool:
+    def _suits_tensor_cores(self, call: Convolution) -> bool:
         """Whether they are allowed, and the channels fill their 16-byte loads."""
-        dtype, options = problem.x.dtype, self._runtime.options
+        dtype, options = call.x.dtype, self._runtime.options
         allowed = dtype.is_half or (dtype is DataType.FLOAT32 and options.math is MathType.TF32)
-        filled = all(count * dtype.itemsize % 16 == 0 for count in problem.w.shape[:2])
-        return allowed and filled and problem.settings.groups == 1
+        filled = all(count * dtype.itemsize % 16 == 0 for count in call.w.shape[:2])
+        return allowed and filled and call.settings.groups == 1
 
-    def _in_float32(self, problem: Convolution, request: AlgorithmRequest) -> Iterator[Operation]:
+    def _in_float32(self, call: Convolution) -> Iterator[Operation]:
         """For a half type that no engine takes, such as bfloat16 before Ampere."""
-        x, w, y = (
-            dense(each.shape, DataType.FLOAT32, each.order)
-            for each in (problem.x, problem.w, problem.y)
-        )
-        for product in self._convolutions(replace(problem, x=x, w=w, y=y), request):
-            yield Widened(problem.operands, product, self._call)
-
-    def _native(self, call: CallSpec) -> Operation | None:
-        self._planner.context.bind()
-        return self._plain.prepare(call)
+        x, w, y = (dense(d.shape, DataType.FLOAT32, d.order) for d in (call.x, call.w, call.y))
+        request = call.request.without_suffix(InFloat32.SUFFIX)
+        for product in self._convolutions(replace(call, x=x, w=w, y=y).with_request(request)):
+            yield InFloat32(call, product, self._prepare)
 
     def seed(self, seed: int) -> None:
         super().seed(seed)
-        self._plain.seed(self._seed)
+        self._legacy.seed(self._seed)
 
     def device_properties(self) -> str:
-        """cuDNN's description of the card as JSON, with which it can plan where there is none."""
+        """cuDNN's description of the GPU as JSON, with which it can plan where there is none."""
         self._runtime.check_open()
-        properties = Descriptor(self._planner.library, Kind.DEVICEPROP_DESCRIPTOR)
-        properties.set(Attribute.DEVICEPROP_HANDLE, Type.HANDLE, self._planner.handle)
+        properties = BackendDescriptor(self._planner.library, DescriptorType.DEVICEPROP_DESCRIPTOR)
+        properties.set(AttributeName.DEVICEPROP_HANDLE, AttributeType.HANDLE, self._planner.handle)
         text = properties.finalize().get(
-            Attribute.DEVICEPROP_JSON_REPRESENTATION, Type.CHAR, 1 << 16
+            AttributeName.DEVICEPROP_JSON_REPRESENTATION, AttributeType.CHAR, 1 << 16
         )
         return ctypes.string_at(text).decode()
 
     def close(self) -> None:
         super().close()
-        self._plain.close()
+        self._legacy.close()
         self._planner.handle.close()
 
 
-class _CudnnConvolution(Operation):
+class _CudnnConvolution(CallOperation):
+    """One engine with one choice of its knobs."""
+
     def __init__(
-        self,
-        runtime: Runtime,
-        planner: Planner,
-        problem: Convolution,
-        request: AlgorithmRequest,
-        plan: ExecutionPlan,
+        self, runtime: Runtime, call: Convolution, planner: Planner, plan: ExecutionPlan
     ) -> None:
-        super().__init__(runtime, problem.name, problem.operands)
-        self._planner, self._problem, self._unscaled = planner, problem, plan
-        self._wishes = AlgorithmRequest(plan.name, request.workspace_limit)
+        super().__init__(runtime, call)
+        self._call, self._planner, self._unscaled = call, planner, plan
         self._scaled = Cache[ExecutionPlan](limit=8)
         self.workspace_size, self.method, self.notes = plan.workspace_size, plan.name, plan.notes
         self.last_resort = plan.last_resort
-        self.default_beta = None if problem.activation else 0.0
 
     def _plan(self, alpha: float, beta: float) -> ExecutionPlan:
-        """The graph API builds alpha and beta into the plan."""
+        """The graph API builds alpha and beta into the plan, so each pair needs its own."""
 
         def make() -> ExecutionPlan:
-            for plan in self._planner.plans(self._problem, self._wishes, alpha, beta):
+            call = self._call.with_request(self._call.request.with_algorithm(self.method))
+            for plan in self._planner.plans(call, alpha, beta):
                 return plan
-            raise ArgumentError(
-                f"with alpha={alpha}, beta={beta}: {self._wishes.refusal(self._problem)}"
-            )
+            raise ArgumentError(f"with alpha={alpha}, beta={beta}: {call.no_algorithm()}")
 
         return self._unscaled if (alpha, beta) == (1, 0) else self._scaled.get((alpha, beta), make)
 
@@ -154,10 +151,22 @@ class _CudnnConvolution(Operation):
     ) -> Task:
         library, handle = self._planner.library, self._planner.handle
         plan = self._plan(alpha, beta).descriptor
-        pack = Descriptor(library, Kind.VARIANT_PACK_DESCRIPTOR)
-        pack.set(Attribute.VARIANT_PACK_UNIQUE_IDS, Type.INT64, *map(UIDS.get, self.operands))
-        pack.set(Attribute.VARIANT_PACK_DATA_POINTERS, Type.VOID_PTR, *(b.address for b in buffers))
-        pack.set(Attribute.VARIANT_PACK_WORKSPACE, Type.VOID_PTR, workspace and workspace.address)
+        pack = BackendDescriptor(library, DescriptorType.VARIANT_PACK_DESCRIPTOR)
+        pack.set(
+            AttributeName.VARIANT_PACK_UNIQUE_IDS,
+            AttributeType.INT64,
+            *map(UIDS.get, self.operands),
+        )
+        pack.set(
+            AttributeName.VARIANT_PACK_DATA_POINTERS,
+            AttributeType.VOID_PTR,
+            *(b.address for b in buffers),
+        )
+        pack.set(
+            AttributeName.VARIANT_PACK_WORKSPACE,
+            AttributeType.VOID_PTR,
+            workspace and workspace.address,
+        )
         try:
             pack.finalize()
         except LibraryError as error:
@@ -173,6 +182,7 @@ class _CudnnConvolution(Operation):
         return execute
 
     def _raise(self, error: LibraryError) -> NoReturn:
+        """Raise the error, as a RefusedError if another engine may succeed."""
         if is_refusal(error):
             text = f"{self.name}: cuDNN refuses to run {self.method!r}: {error}"
             raise RefusedError(text, error.status) from None

@@ -1,214 +1,234 @@
-"""cuDNN's plain calls: activation, pooling, softmax, batch norm, dropout, LRN, add and transform.
+"""cuDNN's legacy API: activation, pooling, softmax, batch norm, dropout, LRN, add and transform.
 
-What they lack (bfloat16, 2**31 elements, some modes and layouts) runs as generated loops.
+What it lacks (bfloat16, 2**31 elements, some modes and layouts) runs as generated loops.
 """
 
 import ctypes
-import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cudnnwrap.base.descriptors import TensorDescriptor, dense
+from cudnnwrap.base.descriptors import ALIGNMENT, TensorDescriptor, dense
 from cudnnwrap.base.enums import BatchNormMode, DataType, MemoryKind, PoolingMode
-from cudnnwrap.cuda.bindings import cudnn as native
+from cudnnwrap.cuda.bindings.cudnn import (
+    CudnnActivationMode,
+    CudnnBatchNormMode,
+    CudnnLRNMode,
+    CudnnNanPropagation,
+    CudnnPoolingMode,
+    CudnnSoftmaxAlgorithm,
+    CudnnSoftmaxMode,
+)
 from cudnnwrap.cuda.bindings.library import Library
 from cudnnwrap.cuda.context import scale_of
-from cudnnwrap.cuda.cudnn.descriptor import DATA
+from cudnnwrap.cuda.cudnn.descriptor import DATA_TYPES
 from cudnnwrap.cuda.ownership import Owned
 from cudnnwrap.cuda.stream import CudaStream
+from cudnnwrap.library.calls.activation import ActivationCall, ActivationForward
+from cudnnwrap.library.calls.batch_norm import BatchNormBackward, BatchNormCall, BatchNormInference
 from cudnnwrap.library.calls.call import CallSpec
+from cudnnwrap.library.calls.dropout import DropoutCall, DropoutForward
+from cudnnwrap.library.calls.lrn import LRNCall, LRNForward
+from cudnnwrap.library.calls.pooling import PoolingCall, PoolingForward
+from cudnnwrap.library.calls.softmax import SoftmaxCall, SoftmaxForward
+from cudnnwrap.library.calls.tensors import AddTensor, TransformTensor
 from cudnnwrap.library.composite import CallOperation
+from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.buffer import Buffer, allocate
 from cudnnwrap.runtime.runtime import Runtime, Work
 from cudnnwrap.runtime.stream import Task
 
 _POOLING = {
-    PoolingMode.MAX: native.Pooling.MAX_DETERMINISTIC,
-    PoolingMode.AVERAGE_INCLUDE_PADDING: native.Pooling.AVERAGE_COUNT_INCLUDE_PADDING,
-    PoolingMode.AVERAGE_EXCLUDE_PADDING: native.Pooling.AVERAGE_COUNT_EXCLUDE_PADDING,
+    PoolingMode.MAX: CudnnPoolingMode.MAX_DETERMINISTIC,
+    PoolingMode.AVERAGE_INCLUDE_PADDING: CudnnPoolingMode.AVERAGE_COUNT_INCLUDE_PADDING,
+    PoolingMode.AVERAGE_EXCLUDE_PADDING: CudnnPoolingMode.AVERAGE_COUNT_EXCLUDE_PADDING,
 }
+_TYPES = DataType.FLOAT16, DataType.FLOAT32, DataType.FLOAT64
 _MOST_SAMPLES = 65535
-"""Some kernels spread the batch over a grid's second or third axis, and cuDNN refuses more."""
+"""Batch norm and LRN put the batch on a grid's second or third axis, which holds no more."""
+_LARGEST_DROPOUT = 1 - 1e-7
+"""From here on, the probability is about 1 in float32, and cuDNN would scale by 1 / 0."""
 
-Recipe = tuple[str, list[Any]]
-"""A function, and its arguments after the handle. A string stands for alpha, beta or a buffer."""
+
+def _supported(*layouts: TensorDescriptor) -> bool:
+    """Whether the legacy API takes these types, sizes and alignments."""
+    return all(
+        x.dtype in _TYPES and x.nbytes < x.dtype.itemsize << 31 and x.alignment == ALIGNMENT
+        for x in layouts
+    )
 
 
 def _ints(values: Sequence[int]) -> Any:
     return (ctypes.c_int * len(values))(*values)
 
 
-def _described(layout: Owned, names: str) -> list[Any]:
-    """Most calls take each buffer after its descriptor."""
-    return [argument for name in names.split() for argument in (layout, name)]
+def _forward_arguments(x: Owned, y: Owned) -> list[Any]:
+    """The last arguments of most forward functions, given the descriptors of x and y."""
+    return ["alpha", x, "x", "beta", y, "y"]
 
 
-class PlainCalls:
+def _backward_arguments(x: Owned, y: Owned) -> list[Any]:
+    return ["alpha", y, "y", y, "dy", x, "x", "beta", x, "dx"]
+
+
+class LegacyCalls:
+    """The implementations of calls on cuDNN's legacy functions."""
+
     def __init__(self, runtime: Runtime, library: Library, handle: Owned) -> None:
         self._runtime, self._library, self._handle = runtime, library, handle
         self._seed = 0
         self._states: Buffer | None = None
 
-    def prepare(self, call: CallSpec) -> Operation | None:
-        layouts = [layout for name, layout in call.operands if name != "mask"]
-        if any(x.dtype not in DATA or x.dtype is DataType.BFLOAT16 for x in layouts):
-            return None
-        if any(x.nbytes >= x.dtype.itemsize << 31 or x.alignment < 16 for x in layouts):
-            return None
-        family = (
-            call.name.removesuffix("_forward").removesuffix("_backward").removesuffix("_inference")
-        )
-        if family in ("batch_norm", "lrn") and call["x"].shape[0] > _MOST_SAMPLES:
-            return None
-        if family == "dropout":
-            return self._dropout(call)
-        write: Callable[[CallSpec], Recipe | None] | None = getattr(self, f"_{family}", None)
-        recipe = write(call) if write else None
-        return (
-            _PlainCall(self._runtime, call, self._library, self._handle, recipe) if recipe else None
-        )
+    def _operation(self, call: CallSpec, function: str, *arguments: Any) -> Operation:
+        """`arguments` follow the handle. A string stands for alpha, beta or an operand's buffer."""
+        return _LegacyCall(self._runtime, call, self._library, self._handle, function, arguments)
 
     def _descriptor(self, kind: str) -> Owned:
-        create, destroy = (
-            getattr(self._library, f"cudnn{verb}{kind}Descriptor") for verb in ("Create", "Destroy")
-        )
-        return Owned.create(create, destroy)
+        create = getattr(self._library, f"cudnnCreate{kind}Descriptor")
+        return Owned.create(create, getattr(self._library, f"cudnnDestroy{kind}Descriptor"))
 
     def _tensor(self, layout: TensorDescriptor) -> Owned:
+        """Describe a layout, with the four axes that cuDNN wants at least."""
         tensor, ones = self._descriptor("Tensor"), (1,) * (4 - layout.ndim)
         shape, strides = _ints(layout.shape + ones), _ints(layout.strides + ones)
         self._library.cudnnSetTensorNdDescriptor(
-            tensor, DATA[layout.dtype], len(shape), shape, strides
+            tensor, DATA_TYPES[layout.dtype], len(shape), shape, strides
         )
         return tensor
 
-    def _positions(self, x: TensorDescriptor) -> Owned:
-        """For calls to which the spatial axes are all one."""
+    def _by_channel(self, x: TensorDescriptor) -> Owned:
+        """Describe x with its spatial axes merged, for calls that treat all positions alike."""
         return self._tensor(x.like((*x.shape[:2], math.prod(x.shape[2:]), 1)))
 
-    def _elements(self, x: TensorDescriptor) -> Owned:
+    def _flat(self, x: TensorDescriptor) -> Owned:
+        """Describe x as one row, for elementwise calls."""
         return self._tensor(dense((1, 1, 1, x.size), x.dtype))
 
-    def _scaled(
-        self, call: CallSpec, function: str, first: list[Any], x: Owned, y: Owned
-    ) -> Recipe:
-        """The form that activation, pooling and LRN share, forward and backward."""
-        if call.name.endswith("forward"):
-            return f"{function}Forward", [*first, "alpha", x, "x", "beta", y, "y"]
-        return f"{function}Backward", [
-            *first,
-            "alpha",
-            *_described(y, "y dy"),
-            x,
-            "x",
-            "beta",
-            x,
-            "dx",
-        ]
-
-    def _activation(self, call: CallSpec) -> Recipe | None:
+    @implements(ActivationCall)
+    def _activation(self, call: ActivationCall) -> Iterator[Operation]:
         settings, library = call.settings, self._library
-        if (mode := native.Activation.__members__.get(settings.mode.name)) is None:
-            return None
-        activation, nan = self._descriptor("Activation"), native.Nan[f"{settings.nan.name}_NAN"]
+        mode = CudnnActivationMode.__members__.get(settings.mode.name)
+        if mode is None or not _supported(call.x):
+            return
+        activation = self._descriptor("Activation")
+        nan = CudnnNanPropagation[f"{settings.nan.name}_NAN"]
         library.cudnnSetActivationDescriptor(activation, mode, nan, settings.coefficient or 0)
-        if mode is native.Activation.SWISH:
+        if mode is CudnnActivationMode.SWISH:
             library.cudnnSetActivationDescriptorSwishBeta(activation, settings.coefficient)
-        x = self._elements(call["x"])
-        return self._scaled(call, "cudnnActivation", [activation], x, x)
+        x = self._flat(call.x)
+        if isinstance(call, ActivationForward):
+            function, rest = "cudnnActivationForward", _forward_arguments(x, x)
+        else:
+            function, rest = "cudnnActivationBackward", _backward_arguments(x, x)
+        yield self._operation(call, function, activation, *rest)
 
-    def _pooling(self, call: CallSpec) -> Recipe:
-        settings, x = call.settings, call["x"]
-        sizes = [(slide.taps, slide.padding, slide.stride) for slide in settings.slides(x)]
-        extra = int(x.ndim == 3)  # cuDNN wants two spatial axes or more
-        sizes += [(1, 0, 1)] * extra
-        pooling, nan = self._descriptor("Pooling"), native.Nan[f"{settings.nan.name}_NAN"]
+    @implements(PoolingCall)
+    def _pooling(self, call: PoolingCall) -> Iterator[Operation]:
+        if not _supported(call.x, call.y):
+            return
+        sizes = [(slide.taps, slide.padding, slide.stride) for slide in call.slides]
+        shapes = [call.x.shape, call.y.shape]
+        if len(sizes) == 1:  # cuDNN wants two spatial axes or more
+            sizes.append((1, 0, 1))
+            shapes = [(*shape, 1) for shape in shapes]
+        pooling = self._descriptor("Pooling")
+        nan = CudnnNanPropagation[f"{call.settings.nan.name}_NAN"]
         self._library.cudnnSetPoolingNdDescriptor(
-            pooling, _POOLING[settings.mode], nan, len(sizes), *map(_ints, zip(*sizes))
+            pooling, _POOLING[call.settings.mode], nan, len(sizes), *map(_ints, zip(*sizes))
         )
-        tensors = [self._tensor(x.like(call[name].shape + (1,) * extra)) for name in "xy"]
-        return self._scaled(call, "cudnnPooling", [pooling], *tensors)
+        x, y = (self._tensor(call.x.like(shape)) for shape in shapes)
+        if isinstance(call, PoolingForward):
+            yield self._operation(call, "cudnnPoolingForward", pooling, *_forward_arguments(x, y))
+        else:
+            yield self._operation(call, "cudnnPoolingBackward", pooling, *_backward_arguments(x, y))
 
-    def _lrn(self, call: CallSpec) -> Recipe:
-        lrn, x = self._descriptor("LRN"), self._positions(call["x"])
-        self._library.cudnnSetLRNDescriptor(lrn, *dataclasses.astuple(call.settings))
-        return self._scaled(
-            call, "cudnnLRNCrossChannel", [lrn, native.Lrn.CROSS_CHANNEL_DIM1], x, x
-        )
+    @implements(LRNCall)
+    def _lrn(self, call: LRNCall) -> Iterator[Operation]:
+        if not _supported(call.x) or call.x.shape[0] > _MOST_SAMPLES:
+            return
+        lrn, x, given = self._descriptor("LRN"), self._by_channel(call.x), call.settings
+        self._library.cudnnSetLRNDescriptor(lrn, given.size, given.alpha, given.beta, given.k)
+        if isinstance(call, LRNForward):
+            function, rest = "cudnnLRNCrossChannelForward", _forward_arguments(x, x)
+        else:
+            function, rest = "cudnnLRNCrossChannelBackward", _backward_arguments(x, x)
+        yield self._operation(call, function, lrn, CudnnLRNMode.CROSS_CHANNEL_DIM1, *rest)
 
-    def _softmax(self, call: CallSpec) -> Recipe:
-        (mode, algorithm), x = call.settings, self._positions(call["y"])
-        first = [native.Softmax[algorithm.name], native.SoftmaxAxes[mode.name], "alpha"]
-        if call.name.endswith("forward"):
-            return "cudnnSoftmaxForward", [*first, x, "x", "beta", x, "y"]
-        return "cudnnSoftmaxBackward", [*first, *_described(x, "y dy"), "beta", x, "dx"]
+    @implements(SoftmaxCall)
+    def _softmax(self, call: SoftmaxCall) -> Iterator[Operation]:
+        if not _supported(call.x):
+            return
+        x = self._by_channel(call.x)
+        modes = CudnnSoftmaxAlgorithm[call.algorithm.name], CudnnSoftmaxMode[call.mode.name]
+        if isinstance(call, SoftmaxForward):
+            function, rest = "cudnnSoftmaxForward", _forward_arguments(x, x)
+        else:
+            function, rest = "cudnnSoftmaxBackward", ["alpha", x, "y", x, "dy", "beta", x, "dx"]
+        yield self._operation(call, function, *modes, *rest)
 
-    def _batch_norm(self, call: CallSpec) -> Recipe:
-        settings, layout, weight = call.settings, call["x"], call["weight"]
-        x = self._positions(layout)
+    @implements(BatchNormCall)
+    def _batch_norm(self, call: BatchNormCall) -> Iterator[Operation]:
+        settings, weight, samples = call.settings, call.parameters, call.x.shape[0]
+        if not _supported(call.x, weight) or samples > _MOST_SAMPLES:
+            return
         if settings.mode is BatchNormMode.PER_ACTIVATION:  # each element of a sample is a channel
-            x = self._tensor(dense((layout.shape[0], weight.size), layout.dtype))
+            x = self._tensor(dense((samples, weight.size), call.x.dtype))
+        else:
+            x = self._by_channel(call.x)
         parameters = self._tensor(dense((1, weight.size), weight.dtype))
-        first = [native.BatchNorm.SPATIAL, "alpha", "beta"]
-        running, saved = (
-            ["running_mean", "running_var"],
-            [settings.eps, "saved_mean", "saved_inverse"],
-        )
-        if call.name.endswith("backward"):
-            tensors = [*_described(x, "x dy dx"), parameters, "weight", "dweight", "dbias"]
-            return "cudnnBatchNormalizationBackward", [*first, "alpha", "beta", *tensors, *saved]
-        first += [*_described(x, "x y"), parameters, "weight", "bias"]
-        if call.name.endswith("inference"):
-            return "cudnnBatchNormalizationForwardInference", [*first, *running, settings.eps]
-        return "cudnnBatchNormalizationForwardTraining", [
-            *first,
-            settings.momentum,
-            *running,
-            *saved,
-        ]
+        forward = [x, "x", x, "y", parameters, "weight", "bias"]
+        running, saved = ["running_mean", "running_var"], ["saved_mean", "saved_inverse"]
+        if isinstance(call, BatchNormBackward):
+            function = "cudnnBatchNormalizationBackward"
+            # The parameters' gradients have an alpha and a beta of their own.
+            rest = ["alpha", "beta", x, "x", x, "dy", x, "dx"]
+            rest += [parameters, "weight", "dweight", "dbias", settings.eps, *saved]
+        elif isinstance(call, BatchNormInference):
+            function = "cudnnBatchNormalizationForwardInference"
+            rest = [*forward, *running, settings.eps]
+        else:
+            function = "cudnnBatchNormalizationForwardTraining"
+            rest = [*forward, settings.momentum, *running, settings.eps, *saved]
+        yield self._operation(call, function, CudnnBatchNormMode.SPATIAL, "alpha", "beta", *rest)
 
-    def _add_tensor(self, call: CallSpec) -> Recipe | None:
-        x, y = call["x"], call["y"]
-        usual = x.shape == y.shape or x.shape[1:2] == (x.size,)  # all of it, or a bias
-        if not (2 <= y.ndim <= 5 and usual and y.format and x.lies_in(y.order)):
-            return None
-        x_tensor, y_tensor = (self._tensor(y.like(d.shape + (1,) * (4 - d.ndim))) for d in (x, y))
-        return "cudnnAddTensor", ["alpha", x_tensor, "x", "beta", y_tensor, "y"]
+    @implements(AddTensor)
+    def _add_tensor(self, call: AddTensor) -> Iterator[Operation]:
+        x, y = call.x, call.y
+        whole_or_bias = x.shape == y.shape or x.shape[1:2] == (x.size,)
+        alike = y.format and x.lies_in(y.order)
+        if _supported(x, y) and 2 <= y.ndim <= 5 and whole_or_bias and alike:
+            tensors = [self._tensor(y.like(d.shape + (1,) * (4 - d.ndim))) for d in (x, y)]
+            yield self._operation(call, "cudnnAddTensor", *_forward_arguments(*tensors))
 
-    def _transform_tensor(self, call: CallSpec) -> Recipe | None:
-        x, y = call["x"], call["y"]
-        if x.dtype is not y.dtype or not (0 < x.ndim <= 5 and x.is_dense and y.is_dense):
-            return None
-        x_tensor, y_tensor = (self._tensor(dense(d.shape, d.dtype, d.order)) for d in (x, y))
-        return "cudnnTransformTensor", ["alpha", x_tensor, "x", "beta", y_tensor, "y"]
+    @implements(TransformTensor)
+    def _transform_tensor(self, call: TransformTensor) -> Iterator[Operation]:
+        x, y = call.x, call.y
+        no_gaps = x.is_dense and y.is_dense
+        if _supported(x, y) and x.dtype is y.dtype and 0 < x.ndim <= 5 and no_gaps:
+            tensors = [self._tensor(dense(d.shape, d.dtype, d.order)) for d in (x, y)]
+            yield self._operation(call, "cudnnTransformTensor", *_forward_arguments(*tensors))
 
-    def _dropout(self, call: CallSpec) -> Operation | None:
-        if call.settings.p >= 1 - 1e-7:  # cuDNN would scale by 1 / 0
-            return None
-        library, size, forward = self._library, ctypes.c_size_t(), call.name.endswith("forward")
-        x = self._elements(call["x" if forward else "dx"])
-        library.cudnnDropoutGetReserveSpaceSize(x, size)
-        mask = dense((size.value,), DataType.UINT8)
-        operands = tuple((name, mask if name == "mask" else d) for name, d in call.operands)
+    @implements(DropoutCall)
+    def _dropout(self, call: DropoutCall) -> Iterator[Operation]:
+        if not _supported(call.x) or call.settings.p >= _LARGEST_DROPOUT:
+            return
+        x, size = self._flat(call.x), ctypes.c_size_t()
+        self._library.cudnnDropoutGetReserveSpaceSize(x, size)
         states, dropout = self._random_states(), self._descriptor("Dropout")
-        library.cudnnRestoreDropoutDescriptor(
+        self._library.cudnnRestoreDropoutDescriptor(
             dropout, self._handle, call.settings.p, states.address, states.nbytes, self._seed
         )
-        function, names = (
-            ("cudnnDropoutForward", "x y") if forward else ("cudnnDropoutBackward", "dy dx")
-        )
-        recipe = function, [dropout, *_described(x, names), "mask", mask.nbytes]
-        operation = _PlainCall(
-            self._runtime,
-            dataclasses.replace(call, operands=operands),
-            library,
-            self._handle,
-            recipe,
-        )
+        if isinstance(call, DropoutForward):
+            function, tensors = "cudnnDropoutForward", [x, "x", x, "y"]
+        else:
+            function, tensors = "cudnnDropoutBackward", [x, "dy", x, "dx"]
+        operation = self._operation(call, function, dropout, *tensors, "mask", size.value)
+        # The mask is what cuDNN calls the reserve space, whose form only it knows.
+        operands = call.operands | {"mask": dense((size.value,), DataType.UINT8)}
+        operation.describe(call.name, operands, call.outputs)
         operation.state = states
-        return operation
+        yield operation
 
     def _random_states(self) -> Buffer:
         """One generator on the device, which all dropout calls share."""
@@ -220,6 +240,8 @@ class PlainCalls:
         return self._states
 
     def _restart(self, states: Buffer) -> None:
+        """Enqueue the seeding of the generator, which cuDNN does when a descriptor is set."""
+
         def initialise(stream: CudaStream) -> None:
             self._library.cudnnSetStream(self._handle, stream.handle)
             dropout = self._descriptor("Dropout")
@@ -239,13 +261,19 @@ class PlainCalls:
         self._states = None
 
 
-class _PlainCall(CallOperation):
+class _LegacyCall(CallOperation):
     def __init__(
-        self, runtime: Runtime, call: CallSpec, library: Library, handle: Owned, recipe: Recipe
+        self,
+        runtime: Runtime,
+        call: CallSpec,
+        library: Library,
+        handle: Owned,
+        function: str,
+        arguments: Sequence[Any],
     ) -> None:
         super().__init__(runtime, call)
         self._library, self._handle = library, handle
-        self.method, self._arguments = recipe
+        self.method, self._arguments = function, arguments
 
     def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float

@@ -1,1 +1,1 @@
-"""The library calls, by family: their descriptors, their checks, and the loops that define them."""
+"""The calls of level 1, by family: their descriptors, checks and definitions as loops."""

@@ -8,12 +8,24 @@ from cudnnwrap.base.enums import ActivationMode, NanPropagation
 from cudnnwrap.base.errors import ArgumentError
 from cudnnwrap.ir.expr.scalar import Expr, chain_rule
 from cudnnwrap.ir.formulas.activation import COEFFICIENTS, activation, nan_as
-from cudnnwrap.library.calls.call import CallSpec, KernelBuilder
+from cudnnwrap.library.calls.call import LARGEST_SETTING, CallWithLoops, Operands
+from cudnnwrap.library.calls.loops import KernelBuilder
 
 
 @dataclass(frozen=True)
 class ActivationDescriptor:
-    """`coefficient` is the ceiling of CLIPPED_RELU (6), ELU's alpha (1) or SWISH's beta (1)."""
+    """An activation function with its settings. Methods that take one also take a bare mode.
+
+    Args:
+        mode: which function.
+        coefficient: the ceiling of CLIPPED_RELU (by default 6), ELU's alpha (1) or the beta of
+            SWISH, which is `x * sigmoid(beta * x)` (1). Other modes take none.
+        nan: with NOT_PROPAGATE, RELU and CLIPPED_RELU turn NaN into 0.
+
+    Example:
+        >>> cw.ActivationDescriptor(cw.ActivationMode.CLIPPED_RELU).coefficient
+        6.0
+    """
 
     mode: ActivationMode
     coefficient: float | None = None
@@ -27,55 +39,79 @@ class ActivationDescriptor:
         elif default is None:
             raise ArgumentError(f"{self.mode!r} takes no coefficient; got {self.coefficient!r}")
         else:
-            vars(self)["coefficient"] = number(self.coefficient, "coefficient", 0, 1e30)
+            vars(self)["coefficient"] = number(self.coefficient, "coefficient", 0, LARGEST_SETTING)
 
     @classmethod
     def of(cls, given: "ActivationDescriptor | ActivationMode") -> "ActivationDescriptor":
-        """A descriptor as it is, or that of a mode with its defaults."""
+        """A descriptor as it is, or that of a mode with its defaults.
+
+        Args:
+            given: a descriptor or a mode.
+        """
         return given if isinstance(given, ActivationDescriptor) else cls(given)
 
-    def apply(self, x: Expr) -> Expr:
-        """For the backends: the activation as an expression of a kernel."""
-        clips = self.mode in (ActivationMode.RELU, ActivationMode.CLIPPED_RELU)
-        if clips and self.nan is NanPropagation.NOT_PROPAGATE:
-            x = nan_as(x, 0)
-        y: Expr = activation(x, self.mode, self.coefficient)
-        return y
+
+def _activate(settings: ActivationDescriptor, x: Expr) -> Expr:
+    clips = settings.mode in (ActivationMode.RELU, ActivationMode.CLIPPED_RELU)
+    if clips and settings.nan is NanPropagation.NOT_PROPAGATE:
+        x = nan_as(x, 0)
+    y: Expr = activation(x, settings.mode, settings.coefficient)
+    return y
 
 
-def forward(settings: ActivationDescriptor, x: TensorDescriptor) -> CallSpec:
-    require_dense("activation_forward", x=x)
-    return CallSpec.of("activation_forward", _forward, settings, {"x": x, "y": x}, in_place=True)
+@dataclass(frozen=True)
+class ActivationCall(CallWithLoops):
+    settings: ActivationDescriptor
+    x: TensorDescriptor
+
+    def __post_init__(self) -> None:
+        require_dense(self.name, x=self.x)
 
 
-def _forward(loops: KernelBuilder, settings: ActivationDescriptor) -> None:
-    loop = loops.over(loops.layouts["x"])
-    loop.result("y", settings.apply(loop.load("x")))
+class ActivationForward(ActivationCall):
+    name = "activation_forward"
+    in_place = True
+
+    @property
+    def operands(self) -> Operands:
+        return {"x": self.x, "y": self.x}
+
+    def define(self, loops: KernelBuilder) -> None:
+        loop = loops.over(self.x)
+        loop.result("y", _activate(self.settings, loop.load("x")))
 
 
-def backward(settings: ActivationDescriptor, x: TensorDescriptor) -> CallSpec:
-    require_dense("activation_backward", x=x)
-    operands = dict.fromkeys(("x", "y", "dy", "dx"), x)
-    return CallSpec.of("activation_backward", _backward, settings, operands)
+class ActivationBackward(ActivationCall):
+    name = "activation_backward"
+
+    @property
+    def operands(self) -> Operands:
+        return dict.fromkeys(("x", "y", "dy", "dx"), self.x)
+
+    def define(self, loops: KernelBuilder) -> None:
+        loop = loops.over(self.x)
+        x = loop.load("x")
+        loop.result("dx", chain_rule(_activate(self.settings, x), x, loop.load("dy")))
 
 
-def _backward(loops: KernelBuilder, settings: ActivationDescriptor) -> None:
-    loop = loops.over(loops.layouts["x"])
-    x = loop.load("x")
-    loop.result("dx", chain_rule(settings.apply(x), x, loop.load("dy")))
+@dataclass(frozen=True)
+class Epilogue(CallWithLoops):
+    """Adds a bias along `axis` of y if there is one, and then activates y, in place."""
 
+    settings: ActivationDescriptor
+    y: TensorDescriptor
+    bias: TensorDescriptor | None
+    axis: int
 
-def epilogue(
-    settings: ActivationDescriptor, y: TensorDescriptor, bias: TensorDescriptor | None, axis: int
-) -> CallSpec:
-    """In place: adds a bias along `axis` if there is one, then activates."""
-    operands = {"bias": bias, "y": y} if bias else {"y": y}
-    return CallSpec.of("epilogue", _epilogue, (settings, axis), operands)
+    name = "epilogue"
 
+    @property
+    def operands(self) -> Operands:
+        return {"bias": self.bias, "y": self.y} if self.bias else {"y": self.y}
 
-def _epilogue(loops: KernelBuilder, settings: tuple[ActivationDescriptor, int]) -> None:
-    loop, (function, axis) = loops.over(loops.layouts["y"]), settings
-    y = loop.load("y")
-    if "bias" in loops.layouts:
-        y = y + loop.load("bias", (loop.index[axis],))
-    loop.store("y", function.apply(y))
+    def define(self, loops: KernelBuilder) -> None:
+        loop = loops.over(self.y)
+        y = loop.load("y")
+        if self.bias:
+            y = y + loop.load("bias", (loop.index[self.axis],))
+        loop.store("y", _activate(self.settings, y))

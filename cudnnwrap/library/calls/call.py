@@ -1,109 +1,113 @@
-"""A checked call, and the means to write it as loops, for a backend whose library lacks it."""
+"""What a call of level 1 is, apart from any backend."""
 
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
-from typing import Any
+import copy
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Self
 
 from cudnnwrap.base.descriptors import TensorDescriptor, channels_last, shared_float_type
-from cudnnwrap.base.errors import ArgumentError, ShapeError
-from cudnnwrap.ir.expr import scalar
-from cudnnwrap.ir.expr.operand import widened
-from cudnnwrap.ir.expr.scalar import Expr
-from cudnnwrap.ir.kernel import Kernel, Nest, Store
+from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError
+from cudnnwrap.library.calls.loops import KernelBuilder
+from cudnnwrap.library.request import ANY_ALGORITHM, AlgorithmRequest
 
-Index = tuple[Expr, ...]
+Operands = dict[str, TensorDescriptor]
+
+LARGEST_SETTING = 1e30
+"""The upper bound of a setting that has no natural one. It keeps the setting finite in float32."""
+
+
+class CallSpec(ABC):
+    """One call, described completely: a frozen dataclass of descriptors and settings.
+
+    Equal calls share one prepared operation. A subclass checks its arguments in `__post_init__`,
+    once for all backends, and may replace any property here by a class attribute.
+    """
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """What messages and printed plans call it. Nothing dispatches on this."""
+
+    @property
+    @abstractmethod
+    def operands(self) -> Operands:
+        """A name and a descriptor for each buffer, in order: the inputs, then the outputs."""
+
+    @property
+    def outputs(self) -> int:
+        """How many of the operands, counted from the end, are written."""
+        return 1
+
+    @property
+    def default_beta(self) -> float | None:
+        """The `beta` that applies if none is given, or None if the call cannot be scaled."""
+        return 0.0
+
+    @property
+    def fixed_beta(self) -> bool:
+        """Whether the call takes `alpha` but no `beta`."""
+        return False
+
+    @property
+    def in_place(self) -> bool:
+        """Whether an output may be the buffer of an input that has the same layout."""
+        return False
+
+
+class CallWithLoops(CallSpec):
+    """A call that is defined by loops, so that it runs where no library implements it."""
+
+    @abstractmethod
+    def define(self, loops: KernelBuilder) -> None:
+        """Write the loops that compute the outputs."""
 
 
 @dataclass(frozen=True)
-class CallSpec:
-    name: str
-    operands: tuple[tuple[str, TensorDescriptor], ...]
-    settings: Any
-    define: Callable[["KernelBuilder", Any], None]
-    """Writes the loops, from the settings."""
-    outputs: int = 1
-    beta: float | None = 0.0
-    """Its default, or None for a call that cannot be scaled."""
-    fixed_beta: bool = False
-    in_place: bool = False
+class TunableCall(CallSpec):
+    """A call with several algorithms, which can be listed, timed and asked for by name."""
 
-    @classmethod
-    def of(
-        cls,
-        name: str,
-        define: Callable[["KernelBuilder", Any], None],
-        settings: Hashable,
-        operands: dict[str, TensorDescriptor],
-        **options: Any,
-    ) -> "CallSpec":
-        return cls(name, tuple(operands.items()), settings, define, **options)
+    request: AlgorithmRequest = field(default=ANY_ALGORITHM, init=False, repr=False)
 
-    def __getitem__(self, name: str) -> TensorDescriptor:
-        return dict(self.operands)[name]
+    def with_request(self, request: AlgorithmRequest) -> Self:
+        """The same call under a request. A new call has none, nor one that `replace` makes."""
+        if request == self.request:
+            return self
+        other = copy.copy(self)
+        vars(other)["request"] = request
+        return other
+
+    @property
+    @abstractmethod
+    def summary(self) -> str:
+        """Its operands and settings, for a message."""
+
+    def no_algorithm(self) -> ArgumentError:
+        """The error for a request that no algorithm meets."""
+        name, limit = self.request.algorithm, self.request.workspace_limit
+        named = f" {name!r}" if name else ""
+        within = "" if limit is None else f" within {limit:,} bytes of workspace"
+        remedy = (
+            "see algorithms() for those there are" if named or within else "try NHWC or float32"
+        )
+        return ArgumentError(
+            f"{self.name}: this device has no algorithm{named}{within} for {self.summary}; {remedy}"
+        )
 
 
-def require_images(call: str, x: TensorDescriptor, least: int = 2) -> TensorDescriptor:
-    """Floats of shape (N, C, ...) that lie as NCHW or NHWC."""
+def require_settings(call: str, settings: object, kind: type, article: str = "a") -> None:
+    """Refuse a first argument that is not the descriptor of the call's family."""
+    if not isinstance(settings, kind):
+        raise ArgumentTypeError(f"{call} takes {article} {kind.__name__} first; got {settings!r}")
+
+
+def require_image_format(call: str, name: str, x: TensorDescriptor) -> None:
+    if x.format is None and not x.lies_in(channels_last(x.ndim)):
+        raise ArgumentError(f"{call}: {name} must be laid out as NCHW or NHWC; got {x}")
+
+
+def require_images(call: str, x: TensorDescriptor, least: int = 2) -> None:
+    """Refuse all but floats of shape (N, C, ...) in NCHW or NHWC, with `least` axes or more."""
     shared_float_type(call, x=x)
     if not least <= x.ndim <= 5:
         raise ShapeError(f"{call} takes {least} to 5 dimensions (N, C, ...); got shape {x.shape}")
-    if x.format is None and not x.lies_in(channels_last(x.ndim)):
-        raise ArgumentError(f"{call}: x must lie as NCHW or NHWC; got {x}")
-    return x
-
-
-class KernelBuilder:
-    """The loops of one call, in order. All of them take all of its operands."""
-
-    def __init__(self, call: CallSpec, alpha: float, beta: float) -> None:
-        self.layouts, self.alpha, self.beta = dict(call.operands), alpha, beta
-        self._inputs = len(call.operands) - call.outputs
-        self._loops: list[LoopBuilder] = []
-
-    def over(self, layout: TensorDescriptor) -> "LoopBuilder":
-        """A new loop over the elements of `layout`."""
-        self._loops.append(LoopBuilder(self, layout))
-        return self._loops[-1]
-
-    def temporary(self, name: str, layout: TensorDescriptor) -> None:
-        self.layouts[name] = layout
-
-    def kernels(self) -> list[Kernel]:
-        operands = tuple(self.layouts.values())
-        outputs = len(operands) - self._inputs
-        return [Kernel(x.nest.shape, operands, outputs, tuple(x.stores)) for x in self._loops]
-
-
-class LoopBuilder:
-    """Operands are addressed by name, at `index` unless another is given."""
-
-    def __init__(self, loops: KernelBuilder, layout: TensorDescriptor) -> None:
-        self._loops, self.nest = loops, Nest(layout.shape, [layout])
-        self.index: Index = self.nest.index(layout.shape) or ()
-        self.stores: list[Store] = []
-
-    def axes(self, axes: Iterable[int]) -> tuple[int, ...]:
-        """The loop's own numbers for axes of its layout, to reduce over."""
-        return tuple(self.index[axis].detail for axis in axes if self.index[axis].op == "axis")
-
-    def _place(self, name: str, index: Index | None) -> tuple[int, TensorDescriptor, Index, int]:
-        layouts = self._loops.layouts
-        at = self.index if index is None else index
-        return list(layouts).index(name), layouts[name], at, len(self.nest.shape)
-
-    def load(self, name: str, index: Index | None = None) -> Expr:
-        """Half-precision values come as float32."""
-        return widened(scalar.load(*self._place(name, index)))
-
-    def store(self, name: str, value: Expr, index: Index | None = None) -> None:
-        access, _ = scalar.locate(*self._place(name, index))
-        reduced = access.axes != scalar.bits(range(len(self.nest.shape)))
-        self.stores.append(Store(access, value.astype(self._loops.layouts[name].dtype), reduced))
-
-    def result(self, name: str, value: Expr, index: Index | None = None) -> None:
-        """Like `store`, scaled by alpha and beta."""
-        alpha, beta = self._loops.alpha, self._loops.beta
-        value = value if alpha == 1 else value * alpha
-        if beta:
-            value = value + (self.load(name, index) if beta == 1 else self.load(name, index) * beta)
-        self.store(name, value, index)
+    require_image_format(call, "x", x)

@@ -1,25 +1,42 @@
 """What a convolution is: its settings, its shape rule and its three directions."""
 
 import enum
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cudnnwrap.base.arguments import Ints, integer, integers, per_axis
-from cudnnwrap.base.descriptors import Shape, TensorDescriptor, channels_last, shared_float_type
+from cudnnwrap.base.descriptors import Shape, TensorDescriptor, shared_float_type
 from cudnnwrap.base.enums import ConvolutionMode
-from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError
-from cudnnwrap.library.algorithm import Algorithm
+from cudnnwrap.base.errors import ArgumentError, ShapeError
 from cudnnwrap.library.calls.activation import ActivationDescriptor
-from cudnnwrap.library.operation import Operation
-from cudnnwrap.library.ranking import by_preference
+from cudnnwrap.library.calls.call import (
+    Operands,
+    TunableCall,
+    require_image_format,
+    require_settings,
+)
+from cudnnwrap.library.request import AlgorithmRequest as AlgorithmRequest
 
 
 @dataclass(frozen=True, init=False)
 class ConvolutionDescriptor:
     """The settings of a convolution over one to three spatial dimensions.
 
-    Each is one value, or one for each spatial dimension. Uneven padding is a sequence of
-    `(before, after)` pairs.
+    Each size is one value, or one for each spatial dimension. With a filter of `k` elements, an
+    axis of `n` becomes `(n + before + after - dilation * (k - 1) - 1) // stride + 1`.
+
+    Args:
+        padding: the zeros on both sides of the input. Uneven padding is a sequence of
+            `(before, after)` pairs.
+        stride: the distance between windows.
+        dilation: the distance between the elements of a window.
+        groups: into how many independent groups the input and output channels are split.
+        mode: CONVOLUTION flips the filter; CROSS_CORRELATION, which networks use, does not.
+
+    Example:
+        >>> conv = cw.ConvolutionDescriptor(padding=1, stride=2)
+        >>> conv.output_shape((8, 3, 32, 32), (16, 3, 3, 3))
+        (8, 16, 16, 16)
     """
 
     padding: tuple[tuple[int, int], ...]
@@ -49,13 +66,22 @@ class ConvolutionDescriptor:
         )
 
     def per_axis(self, dimensions: int) -> "ConvolutionDescriptor":
-        """The same settings, with one value of each for every spatial dimension."""
+        """The same settings, with one value of each for every spatial dimension.
+
+        Args:
+            dimensions: how many spatial dimensions there are.
+        """
         names = ("padding", "stride", "dilation")
         settings = {name: per_axis(getattr(self, name), dimensions, name) for name in names}
         return ConvolutionDescriptor(**settings, groups=self.groups, mode=self.mode)
 
     def output_shape(self, x: Shape, w: Shape) -> Shape:
-        """The shape of the result for an input of shape `x` and filters of shape `w`."""
+        """The shape of the result, (N, K, ...). Shapes that do not fit raise `ShapeError`.
+
+        Args:
+            x: the shape of the input, (N, C, ...).
+            w: the shape of the filters, (K, C / groups, ...).
+        """
         operands = f"convolution of input {x} with filters {w}"
         if len(x) != len(w) or not 3 <= len(x) <= 5:
             raise ShapeError(f"{operands}: both need the same 3 to 5 dimensions (N, C, H, W)")
@@ -87,8 +113,11 @@ class Direction(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Convolution:
-    """One checked convolution problem."""
+class Convolution(TunableCall):
+    """A convolution or one of its gradients.
+
+    The constructor trusts its arguments, as a graph has checked them; `checked` is for a user's.
+    """
 
     direction: Direction
     settings: ConvolutionDescriptor
@@ -108,22 +137,18 @@ class Convolution:
         y: TensorDescriptor | None,
     ) -> "Convolution":
         call = direction.call
-        if not isinstance(settings, ConvolutionDescriptor):
-            raise ArgumentTypeError(f"{call} takes a ConvolutionDescriptor first; got {settings!r}")
+        require_settings(call, settings, ConvolutionDescriptor)
         shared_float_type(call, x=x, w=w, y=y or x)
         shape = settings.output_shape(x.shape, w.shape)
-        last = channels_last(x.ndim)
         y = y or x.like(shape)
         if y.shape != shape:
             raise ShapeError(f"{call}: y must have shape {shape}; got {y.shape}")
         for name, operand in (("x", x), ("w", w), ("y", y)):
-            if operand.format is None and not operand.lies_in(last):
-                raise ArgumentError(f"{call}: {name} must lie as NCHW or NHWC; got {operand}")
+            require_image_format(call, name, operand)
         return cls(direction, settings.per_axis(x.ndim - 2), x, w, y)
 
     @property
-    def operands(self) -> dict[str, TensorDescriptor]:
-        """The descriptors by name, in the order in which the call takes their buffers."""
+    def operands(self) -> Operands:
         if self.activation:
             return {"x": self.x, "w": self.w, "bias": self.y.like(self.y.shape[1:2]), "y": self.y}
         return {name: getattr(self, name) for name in self.direction.value}
@@ -132,53 +157,10 @@ class Convolution:
     def name(self) -> str:
         return "convolution_bias_activation" if self.activation else self.direction.call
 
+    @property
+    def default_beta(self) -> float | None:
+        return None if self.activation else 0.0
 
-@dataclass(frozen=True)
-class AlgorithmRequest:
-    """What a user asks of a convolution's algorithm."""
-
-    algorithm: str | None = None
-    workspace_limit: int | None = None
-
-    @classmethod
-    def of(cls, algorithm: Algorithm | str | None, limit: int | None) -> "AlgorithmRequest":
-        name = algorithm.name if isinstance(algorithm, Algorithm) else algorithm
-        if not isinstance(name, str | None):
-            raise ArgumentTypeError(
-                f"algorithm must be one from algorithms(), or its name; got {name!r}"
-            )
-        return cls(name, None if limit is None else integer(limit, "workspace_limit", least=0))
-
-    def allow(self, name: str, workspace_size: int = 0) -> bool:
-        fits = self.workspace_limit is None or workspace_size <= self.workspace_limit
-        return fits and self.algorithm in (None, name)
-
-    def among(self, candidates: Iterable[Operation]) -> Iterator[Operation]:
-        return (each for each in candidates if self.allow(each.method, each.workspace_size))
-
-    def ranked(self, candidates: Iterable[Operation]) -> Iterator[Operation]:
-        """Those that are allowed, in the order in which an untimed choice takes them."""
-        return by_preference(self.among(candidates), limited=self != AlgorithmRequest())
-
-    def first(self, problem: Convolution, candidates: Iterable[Operation]) -> Operation:
-        for candidate in self.ranked(candidates):
-            return candidate
-        raise self.refusal(problem)
-
-    def before(self, suffix: str) -> "AlgorithmRequest":
-        """For the inner operation of one whose name ends in `suffix`."""
-        return AlgorithmRequest(
-            self.algorithm and self.algorithm.removesuffix(suffix), self.workspace_limit
-        )
-
-    def refusal(self, problem: Convolution) -> ArgumentError:
-        named = f" {self.algorithm!r}" if self.algorithm else ""
-        limit = self.workspace_limit
-        within = "" if limit is None else f" within {limit:,} bytes of workspace"
-        remedy = (
-            "see algorithms() for those there are" if named or within else "try NHWC or float32"
-        )
-        return ArgumentError(
-            f"{problem.name}: this device has no algorithm{named}{within} for x={problem.x}, "
-            f"w={problem.w}, {problem.settings}; {remedy}"
-        )
+    @property
+    def summary(self) -> str:
+        return f"x={self.x}, w={self.w}, {self.settings}"

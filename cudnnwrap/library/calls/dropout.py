@@ -5,18 +5,22 @@ from dataclasses import dataclass
 from cudnnwrap.base.arguments import number
 from cudnnwrap.base.descriptors import TensorDescriptor, dense, require_dense
 from cudnnwrap.base.enums import DataType
-from cudnnwrap.base.errors import ArgumentTypeError
 from cudnnwrap.ir.expr.scalar import ZERO, constant
 from cudnnwrap.ir.formulas import random as formulas
-from cudnnwrap.library.calls.call import CallSpec, KernelBuilder
+from cudnnwrap.library.calls.call import CallWithLoops, Operands, require_settings
+from cudnnwrap.library.calls.loops import KernelBuilder
 
-STATE = dense((2,), DataType.INT64)
+RANDOM_STATE = dense((2,), DataType.INT64)
 """The seed and the number of the draw, on the device, so that a replayed graph draws afresh."""
 
 
 @dataclass(frozen=True)
 class DropoutDescriptor:
-    """`p` is the probability of dropping a value."""
+    """The settings of dropout, which zeroes values at random and divides the rest by `1 - p`.
+
+    Args:
+        p: the probability of zeroing a value, from 0 to 1.
+    """
 
     p: float = 0.5
 
@@ -24,38 +28,54 @@ class DropoutDescriptor:
         vars(self)["p"] = number(self.p, "p", 0, 1)
 
 
-def _mask(call: str, settings: DropoutDescriptor, x: TensorDescriptor) -> TensorDescriptor:
-    if not isinstance(settings, DropoutDescriptor):
-        raise ArgumentTypeError(f"{call} takes a DropoutDescriptor first; got {settings!r}")
-    require_dense(call, x=x)
-    return dense(x.shape, DataType.BOOL, x.order)
+@dataclass(frozen=True)
+class DropoutCall(CallWithLoops):
+    settings: DropoutDescriptor
+    x: TensorDescriptor
+
+    default_beta = None
+
+    def __post_init__(self) -> None:
+        require_settings(self.name, self.settings, DropoutDescriptor)
+        require_dense(self.name, x=self.x)
+
+    @property
+    def mask(self) -> TensorDescriptor:
+        """The mask of the generated loops. A library may put its own in the operation's place."""
+        return dense(self.x.shape, DataType.BOOL, self.x.order)
 
 
-def forward(settings: DropoutDescriptor, x: TensorDescriptor) -> CallSpec:
-    operands = {"x": x, "y": x, "mask": _mask("dropout_forward", settings, x)}
-    return CallSpec.of("dropout_forward", _forward, settings, operands, outputs=2, beta=None)
+class DropoutForward(DropoutCall):
+    name = "dropout_forward"
+    outputs = 2
+
+    @property
+    def operands(self) -> Operands:
+        return {"x": self.x, "y": self.x, "mask": self.mask}
+
+    def define(self, loops: KernelBuilder) -> None:
+        loops.temporary("state", RANDOM_STATE)  # the handle gives the buffer for this one
+        x, p = self.x, self.settings.p
+        loop, position = loops.over(x), constant(0, DataType.INT64)
+        for axis in x.order:
+            position = position * x.shape[axis] + loop.index[axis]
+        seed, draw = loop.load("state", (ZERO,)), loop.load("state", (constant(1, DataType.INT32),))
+        kept = formulas.kept(seed, draw, position, p)
+        loop.store("y", formulas.masked(loop.load("x"), kept, p))
+        loop.store("mask", kept)
+
+        # Adding the index leaves the seed as it is, and counts this draw.
+        loop = loops.over(RANDOM_STATE)
+        loop.store("state", loop.load("state") + loop.index[0])
 
 
-def backward(settings: DropoutDescriptor, x: TensorDescriptor) -> CallSpec:
-    operands = {"dy": x, "mask": _mask("dropout_backward", settings, x), "dx": x}
-    return CallSpec.of("dropout_backward", _backward, settings, operands, beta=None)
+class DropoutBackward(DropoutCall):
+    name = "dropout_backward"
 
+    @property
+    def operands(self) -> Operands:
+        return {"dy": self.x, "mask": self.mask, "dx": self.x}
 
-def _forward(loops: KernelBuilder, settings: DropoutDescriptor) -> None:
-    loops.temporary("state", STATE)
-    x, one = loops.layouts["x"], constant(1, DataType.INT32)
-    loop, position = loops.over(x), constant(0, DataType.INT64)
-    for axis in x.order:
-        position = position * x.shape[axis] + loop.index[axis]
-    kept = formulas.kept(
-        loop.load("state", (ZERO,)), loop.load("state", (one,)), position, settings.p
-    )
-    loop.store("y", formulas.masked(loop.load("x"), kept, settings.p))
-    loop.store("mask", kept)
-    loop = loops.over(STATE)
-    loop.store("state", loop.load("state") + loop.index[0])
-
-
-def _backward(loops: KernelBuilder, settings: DropoutDescriptor) -> None:
-    loop = loops.over(loops.layouts["dy"])
-    loop.store("dx", formulas.masked(loop.load("dy"), loop.load("mask"), settings.p))
+    def define(self, loops: KernelBuilder) -> None:
+        loop = loops.over(self.x)
+        loop.store("dx", formulas.masked(loop.load("dy"), loop.load("mask"), self.settings.p))

@@ -6,17 +6,30 @@ from typing import Any
 
 from cudnnwrap.base.arguments import integer, number
 from cudnnwrap.base.descriptors import TensorDescriptor, dense
-from cudnnwrap.base.errors import ArgumentTypeError
 from cudnnwrap.ir.expr.operand import where
 from cudnnwrap.ir.expr.scalar import Expr
-from cudnnwrap.library.calls.call import CallSpec, Index, KernelBuilder, LoopBuilder, require_images
+from cudnnwrap.library.calls.call import (
+    LARGEST_SETTING,
+    CallWithLoops,
+    Operands,
+    require_images,
+    require_settings,
+)
+from cudnnwrap.library.calls.loops import Index, KernelBuilder, LoopBuilder
 
 
 @dataclass(frozen=True)
 class LRNDescriptor:
-    """y = x / (k + alpha / size * the sum of x ** 2 over `size` channels) ** beta.
+    """The settings of `y = x / (k + alpha / size * sum(x ** 2 over size channels)) ** beta`.
 
-    An even window reaches one channel further ahead than behind. The limits are cuDNN's.
+    The limits of the arguments are cuDNN's.
+
+    Args:
+        size: the channels in the window, from 1 to 16. An even window extends one channel
+            further towards the higher channels than towards the lower.
+        alpha: the factor of the mean square.
+        beta: the exponent, at least 0.01.
+        k: the constant, at least 1e-5.
     """
 
     size: int = 5
@@ -27,59 +40,70 @@ class LRNDescriptor:
     def __post_init__(self) -> None:
         vars(self).update(
             size=integer(self.size, "size", least=1, below=17),
-            alpha=number(self.alpha, "alpha", 0, 1e30),
-            beta=number(self.beta, "beta", 0.01, 1e30),
-            k=number(self.k, "k", 1e-5, 1e30),
+            alpha=number(self.alpha, "alpha", 0, LARGEST_SETTING),
+            beta=number(self.beta, "beta", 0.01, LARGEST_SETTING),
+            k=number(self.k, "k", 1e-5, LARGEST_SETTING),
         )
 
 
-def _call(
-    name: str, define: Any, settings: LRNDescriptor, x: TensorDescriptor, roles: str
-) -> CallSpec:
-    if not isinstance(settings, LRNDescriptor):
-        raise ArgumentTypeError(f"{name} takes an LRNDescriptor first; got {settings!r}")
-    return CallSpec.of(
-        name, define, settings, dict.fromkeys(roles.split(), require_images(name, x))
-    )
+@dataclass(frozen=True)
+class LRNCall(CallWithLoops):
+    settings: LRNDescriptor
+    x: TensorDescriptor
+
+    def __post_init__(self) -> None:
+        require_settings(self.name, self.settings, LRNDescriptor, article="an")
+        require_images(self.name, self.x)
+
+    def _window_sum(self, loop: LoopBuilder, offsets: range, term: Callable[[Index], Expr]) -> Any:
+        """Sum `term` over the channels that exist at these offsets from the loop's own."""
+        sample, channel, *rest = loop.index
+        total = term(loop.index)
+        for offset in filter(None, offsets):
+            inside = (channel + offset >= 0) & (channel + offset < self.x.shape[1])
+            neighbour = term((sample, where(inside, channel + offset, 0), *rest))
+            total = total + where(inside, neighbour, 0)
+        return total
+
+    def _base(self, loop: LoopBuilder) -> Any:
+        """What is raised to the power beta."""
+        size = self.settings.size
+        window = range(-((size - 1) // 2), size // 2 + 1)
+        squares = self._window_sum(loop, window, lambda index: loop.load("x", index) ** 2)
+        return squares * (self.settings.alpha / size) + self.settings.k
 
 
-def forward(settings: LRNDescriptor, x: TensorDescriptor) -> CallSpec:
-    return _call("lrn_forward", _forward, settings, x, "x y")
+class LRNForward(LRNCall):
+    name = "lrn_forward"
+
+    @property
+    def operands(self) -> Operands:
+        return {"x": self.x, "y": self.x}
+
+    def define(self, loops: KernelBuilder) -> None:
+        loop = loops.over(self.x)
+        loop.result("y", loop.load("x") * self._base(loop) ** -self.settings.beta)
 
 
-def backward(settings: LRNDescriptor, x: TensorDescriptor) -> CallSpec:
-    return _call("lrn_backward", _backward, settings, x, "x y dy dx")
+class LRNBackward(LRNCall):
+    name = "lrn_backward"
 
+    @property
+    def operands(self) -> Operands:
+        return dict.fromkeys(("x", "y", "dy", "dx"), self.x)
 
-def _across(loop: LoopBuilder, channels: int, offsets: range, term: Callable[[Index], Expr]) -> Any:
-    sample, channel, *rest = loop.index
-    total = term(loop.index)
-    for offset in filter(None, offsets):
-        inside = (channel + offset >= 0) & (channel + offset < channels)
-        total = total + where(inside, term((sample, where(inside, channel + offset, 0), *rest)), 0)
-    return total
+    def define(self, loops: KernelBuilder) -> None:
+        # An element affects its own output directly, and its neighbours' through their bases.
+        x, settings = self.x, self.settings
+        loop = loops.over(x)
+        base = self._base(loop)
+        direct = loop.load("dy") * base**-settings.beta
+        for name, value in (("direct", direct), ("shared", direct * loop.load("x") / base)):
+            loops.temporary(name, dense(x.shape, x.dtype.widened, x.order))
+            loop.store(name, value)
 
-
-def _base(loop: LoopBuilder, x: TensorDescriptor, settings: LRNDescriptor) -> Any:
-    window = range(-((settings.size - 1) // 2), settings.size // 2 + 1)
-    squares = _across(loop, x.shape[1], window, lambda index: loop.load("x", index) ** 2)
-    return squares * (settings.alpha / settings.size) + settings.k
-
-
-def _forward(loops: KernelBuilder, settings: LRNDescriptor) -> None:
-    loop = loops.over(x := loops.layouts["x"])
-    loop.result("y", loop.load("x") * _base(loop, x, settings) ** -settings.beta)
-
-
-def _backward(loops: KernelBuilder, settings: LRNDescriptor) -> None:
-    loop = loops.over(x := loops.layouts["x"])
-    base = _base(loop, x, settings)
-    direct = loop.load("dy") * base**-settings.beta
-    for name, value in (("direct", direct), ("shared", direct * loop.load("x") / base)):
-        loops.temporary(name, dense(x.shape, x.dtype.widened, x.order))
-        loop.store(name, value)
-    loop = loops.over(x)
-    mirrored = range(-(settings.size // 2), (settings.size - 1) // 2 + 1)
-    shared = _across(loop, x.shape[1], mirrored, lambda index: loop.load("shared", index))
-    factor = 2 * settings.alpha * settings.beta / settings.size
-    loop.result("dx", loop.load("direct") - loop.load("x") * shared * factor)
+        loop = loops.over(x)
+        mirrored = range(-(settings.size // 2), (settings.size - 1) // 2 + 1)
+        shared = self._window_sum(loop, mirrored, lambda index: loop.load("shared", index))
+        factor = 2 * settings.alpha * settings.beta / settings.size
+        loop.result("dx", loop.load("direct") - loop.load("x") * shared * factor)

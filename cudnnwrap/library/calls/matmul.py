@@ -6,9 +6,11 @@ from cudnnwrap.base.descriptors import Shape, TensorDescriptor, dense, shared_fl
 from cudnnwrap.base.enums import ActivationMode
 from cudnnwrap.base.errors import ArgumentError, ShapeError
 from cudnnwrap.library.calls.activation import ActivationDescriptor
+from cudnnwrap.library.calls.call import CallSpec, Operands
 
 
 def product_shape(a: Shape, b: Shape) -> Shape:
+    """The shape of a @ b, where either may be a batch of matrices."""
     operands = f"matmul of shapes {a} and {b}"
     if len(a) not in (2, 3) or len(b) not in (2, 3):
         raise ShapeError(f"{operands}: each must be a matrix or a batch of matrices")
@@ -28,18 +30,21 @@ def leading_dimension(matrix: TensorDescriptor) -> int | None:
 
 
 def blas_can_read(matrix: TensorDescriptor) -> bool:
+    """Whether the rows or the columns are contiguous and do not overlap."""
     return bool(leading_dimension(matrix) or leading_dimension(matrix.transpose()))
 
 
 @dataclass(frozen=True)
-class Matmul:
-    """One checked product, c = a @ b."""
+class Matmul(CallSpec):
+    """c = activation(a @ b + bias). `checked` checks the arguments, and works out c."""
 
     a: TensorDescriptor
     b: TensorDescriptor
     c: TensorDescriptor
     bias: TensorDescriptor | None = None
     activation: ActivationDescriptor | None = None
+
+    name = "matmul"
 
     @classmethod
     def checked(
@@ -49,7 +54,8 @@ class Matmul:
         bias: TensorDescriptor | None = None,
         activation: ActivationDescriptor | None = None,
     ) -> "Matmul":
-        dtype = shared_float_type("matmul", a=a, b=b, **{} if bias is None else {"bias": bias})
+        inputs = {"a": a, "b": b} if bias is None else {"a": a, "b": b, "bias": bias}
+        dtype = shared_float_type("matmul", **inputs)
         c = dense(product_shape(a.shape, b.shape), dtype)
         for name, matrix in (("a", a), ("b", b)):
             if not blas_can_read(matrix):
@@ -61,16 +67,36 @@ class Matmul:
             raise ShapeError(
                 f"matmul: the bias must be {c.shape[-1]} contiguous values; got {bias}"
             )
-        acts = activation and activation.mode is not ActivationMode.IDENTITY
-        return cls(a, b, c, bias, activation if acts else None)
-
-    @classmethod
-    def with_vector(cls, a: TensorDescriptor, x: TensorDescriptor) -> "Matmul":
-        shared_float_type("gemv", a=a, x=x)
-        if a.ndim != 2 or x.shape != a.shape[1:]:
-            raise ShapeError(f"gemv: a matrix of shape {a.shape} does not fit a vector {x.shape}")
-        return cls.checked(a, strided((x.size, 1), x.dtype, (*x.strides, 1), x.alignment))
+        if activation and activation.mode is ActivationMode.IDENTITY:
+            activation = None
+        return cls(a, b, c, bias, activation)
 
     @property
-    def operands(self) -> dict[str, TensorDescriptor]:
-        return {"a": self.a, "b": self.b, **({"bias": self.bias} if self.bias else {}), "c": self.c}
+    def operands(self) -> Operands:
+        if self.bias:
+            return {"a": self.a, "b": self.b, "bias": self.bias, "c": self.c}
+        return {"a": self.a, "b": self.b, "c": self.c}
+
+
+@dataclass(frozen=True)
+class Gemv(CallSpec):
+    """y = a @ x, which is done as a product with a matrix of one column."""
+
+    a: TensorDescriptor
+    x: TensorDescriptor
+
+    name = "gemv"
+
+    def __post_init__(self) -> None:
+        a, x = self.a, self.x
+        shared_float_type(self.name, a=a, x=x)
+        if a.ndim != 2 or x.shape != a.shape[1:]:
+            raise ShapeError(f"gemv: a matrix of shape {a.shape} does not fit a vector {x.shape}")
+
+    @property
+    def operands(self) -> Operands:
+        return {"a": self.a, "x": self.x, "y": dense(self.a.shape[:1], self.a.dtype)}
+
+    def as_matmul(self) -> Matmul:
+        x = self.x
+        return Matmul.checked(self.a, strided((x.size, 1), x.dtype, (*x.strides, 1), x.alignment))

@@ -1,26 +1,35 @@
 """Pooling over one to three spatial dimensions."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from cudnnwrap.base.arguments import Ints, integers, per_axis
 from cudnnwrap.base.descriptors import Shape, TensorDescriptor, dense
 from cudnnwrap.base.enums import DataType, NanPropagation, PoolingMode
-from cudnnwrap.base.errors import ArgumentTypeError
 from cudnnwrap.ir.expr.operand import apply, where
 from cudnnwrap.ir.expr.scalar import Expr, constant
 from cudnnwrap.ir.formulas import pooling as formulas
 from cudnnwrap.ir.formulas.activation import nan_as
 from cudnnwrap.ir.formulas.pooling import Slide
-from cudnnwrap.library.calls.call import CallSpec, Index, KernelBuilder, LoopBuilder, require_images
+from cudnnwrap.library.calls.call import CallWithLoops, Operands, require_images, require_settings
+from cudnnwrap.library.calls.loops import Index, KernelBuilder, LoopBuilder
 
 
 @dataclass(frozen=True, init=False)
 class PoolingDescriptor:
-    """Each size is one value, or one for each spatial dimension. `stride` is by default the window.
+    """The settings of pooling over one to three spatial dimensions.
 
-    The pooled size rounds down.
+    Each size is one value, or one for each spatial dimension. An axis of `n` elements is pooled to
+    `(n + 2 * padding - window) // stride + 1`.
+
+    Args:
+        mode: the maximum, or an average that counts or does not count the padding.
+        window: the size of the window.
+        stride: the distance between windows; None means `window`.
+        padding: added on both sides; at most half the window.
+        nan: with NOT_PROPAGATE, a maximum ignores NaN.
     """
 
     mode: PoolingMode
@@ -45,84 +54,100 @@ class PoolingDescriptor:
             nan=NanPropagation.require(nan, "nan"),
         )
 
-    def slides(self, x: TensorDescriptor) -> tuple[Slide, ...]:
-        """For the backends: how the window moves along each spatial axis of x."""
-        sizes = [per_axis(getattr(self, n), x.ndim - 2, n) for n in ("window", "stride", "padding")]
-        return tuple(Slide.over(n, *each, 1, False) for n, *each in zip(x.shape[2:], *sizes))  # type: ignore[call-arg]
+
+@dataclass(frozen=True)
+class PoolingCall(CallWithLoops):
+    settings: PoolingDescriptor
+    x: TensorDescriptor
+    slides: tuple[Slide, ...] = field(init=False, compare=False, repr=False)
+    """How the window moves along each spatial axis."""
+
+    def __post_init__(self) -> None:
+        require_settings(self.name, self.settings, PoolingDescriptor)
+        require_images(self.name, self.x, least=3)
+        settings, extents = self.settings, self.x.shape[2:]
+        windows = per_axis(settings.window, len(extents), "window")
+        strides = per_axis(settings.stride, len(extents), "stride")
+        paddings = per_axis(settings.padding, len(extents), "padding")
+        vars(self)["slides"] = tuple(
+            Slide.over(extent, window, stride, padding, dilation=1, ceil_mode=False)
+            for extent, window, stride, padding in zip(extents, windows, strides, paddings)
+        )
+
+    @property
+    def y(self) -> TensorDescriptor:
+        return self.x.like((*self.x.shape[:2], *(slide.count for slide in self.slides)))
+
+    def _windows(self, loops: KernelBuilder) -> tuple[LoopBuilder, Expr, tuple[int, ...]]:
+        """A loop over the taps of all windows, the value under each, and the taps' axes."""
+        is_max = self.settings.mode is PoolingMode.MAX
+        loop = loops.over(formulas.windows_layout(self.x, self.slides))
+        value = formulas.window_value(
+            self.slides, loop.index, partial(loop.load, "x"), -math.inf if is_max else 0
+        )
+        if is_max and self.settings.nan is NanPropagation.NOT_PROPAGATE:
+            value = nan_as(value, -math.inf)
+        return loop, value, loop.axes(range(self.x.ndim, len(loop.index)))
+
+    def _divisor(self, window: Index) -> Any:
+        """How many values the average counts in the window that has this index in y."""
+        if self.settings.mode is PoolingMode.AVERAGE_INCLUDE_PADDING:
+            return math.prod(slide.taps for slide in self.slides)
+        return math.prod(map(Slide.cells_inside, self.slides, window[2:]))
 
 
-def _output(call: str, settings: PoolingDescriptor, x: TensorDescriptor) -> TensorDescriptor:
-    if not isinstance(settings, PoolingDescriptor):
-        raise ArgumentTypeError(f"{call} takes a PoolingDescriptor first; got {settings!r}")
-    slides = settings.slides(require_images(call, x, least=3))
-    return x.like((*x.shape[:2], *(slide.count for slide in slides)))
+class PoolingForward(PoolingCall):
+    name = "pooling_forward"
+
+    @property
+    def operands(self) -> Operands:
+        return {"x": self.x, "y": self.y}
+
+    def define(self, loops: KernelBuilder) -> None:
+        loop, value, taps = self._windows(loops)
+        window = loop.index[: self.x.ndim]
+        if self.settings.mode is PoolingMode.MAX:
+            loop.result("y", value.reduce("max", taps), window)
+        else:
+            loop.result("y", value.reduce("sum", taps) / self._divisor(window), window)
 
 
-def forward(settings: PoolingDescriptor, x: TensorDescriptor) -> CallSpec:
-    y = _output("pooling_forward", settings, x)
-    return CallSpec.of("pooling_forward", _forward, settings, {"x": x, "y": y})
+class PoolingBackward(PoolingCall):
+    name = "pooling_backward"
 
+    @property
+    def operands(self) -> Operands:
+        return {"x": self.x, "y": self.y, "dy": self.y, "dx": self.x}
 
-def backward(settings: PoolingDescriptor, x: TensorDescriptor) -> CallSpec:
-    y = _output("pooling_backward", settings, x)
-    return CallSpec.of("pooling_backward", _backward, settings, {"x": x, "y": y, "dy": y, "dx": x})
+    def define(self, loops: KernelBuilder) -> None:
+        is_max = self.settings.mode is PoolingMode.MAX
+        if is_max:
+            self._find_first_maxima(loops)
+        loop = loops.over(self.x)
 
+        def gradient_of_tap(index: Index) -> Any:
+            window = index[: self.x.ndim]
+            dy = loop.load("dy", window)
+            if not is_max:
+                return dy / self._divisor(window)
+            return where(apply("equal", loop.load("first", window), self._tap_number(index)), dy, 0)
 
-def _windows(
-    loops: KernelBuilder, settings: PoolingDescriptor
-) -> tuple[LoopBuilder, Expr, tuple[int, ...]]:
-    """A loop over the taps of all windows, the value under each, and the taps' axes."""
-    x, is_max = loops.layouts["x"], settings.mode is PoolingMode.MAX
-    slides = settings.slides(x)
-    loop = loops.over(formulas.windows_layout(x, slides))
-    value = formulas.window_value(
-        slides, loop.index, partial(loop.load, "x"), -math.inf if is_max else 0
-    )
-    if is_max and settings.nan is NanPropagation.NOT_PROPAGATE:
-        value = nan_as(value, -math.inf)
-    return loop, value, loop.axes(range(x.ndim, len(loop.index)))
+        loop.result("dx", formulas.overlap_sum(self.slides, loop.index, gradient_of_tap))
 
+    def _find_first_maxima(self, loops: KernelBuilder) -> None:
+        """Store in "first" which tap of each window is the first to hold its maximum."""
+        loops.temporary("first", dense(self.y.shape, DataType.INT32, self.y.order))
+        loop, value, taps = self._windows(loops)
+        count, largest = math.prod(slide.taps for slide in self.slides), value.reduce("max", taps)
+        number = formulas.unless_padding(
+            self.slides, loop.index, self._tap_number(loop.index), count
+        )
+        first = formulas.first_maximum(value, largest, number, count, taps)
+        loop.store("first", first, loop.index[: self.x.ndim])
 
-def _divisor(settings: PoolingDescriptor, slides: tuple[Slide, ...], windows: Index) -> Expr | int:
-    if settings.mode is PoolingMode.AVERAGE_INCLUDE_PADDING:
-        return math.prod(slide.taps for slide in slides)
-    return math.prod(map(Slide.cells_inside, slides, windows))  # type: ignore[no-any-return]
-
-
-def _forward(loops: KernelBuilder, settings: PoolingDescriptor) -> None:
-    x, (loop, value, taps) = loops.layouts["x"], _windows(loops, settings)
-    window = loop.index[: x.ndim]
-    if settings.mode is PoolingMode.MAX:
-        loop.result("y", value.reduce("max", taps), window)
-    else:
-        divisor = _divisor(settings, settings.slides(x), window[2:])
-        loop.result("y", value.reduce("sum", taps) / divisor, window)
-
-
-def _backward(loops: KernelBuilder, settings: PoolingDescriptor) -> None:
-    x, y = loops.layouts["x"], loops.layouts["y"]
-    slides = settings.slides(x)
-
-    def tap_number(index: Index) -> Expr:
+    def _tap_number(self, index: Index) -> Expr:
+        """A tap's row-major position in its window."""
         number = constant(0, DataType.INT32)
-        for slide, tap in zip(slides, index[x.ndim :]):
+        for slide, tap in zip(self.slides, index[self.x.ndim :]):
             number = number * slide.taps + tap
         return number
-
-    if settings.mode is PoolingMode.MAX:
-        loops.temporary("first", dense(y.shape, DataType.INT32, y.order))
-        loop, value, taps = _windows(loops, settings)
-        count, largest = math.prod(slide.taps for slide in slides), value.reduce("max", taps)
-        on_input = formulas.unless_padding(slides, loop.index, tap_number(loop.index), count)
-        first = formulas.first_maximum(value, largest, on_input, count, taps)
-        loop.store("first", first, loop.index[: x.ndim])
-    loop = loops.over(x)
-
-    def share(index: Index) -> Expr:
-        window = index[: x.ndim]
-        dy = loop.load("dy", window)
-        if settings.mode is not PoolingMode.MAX:
-            return dy / _divisor(settings, slides, window[2:])  # type: ignore[no-any-return]
-        return where(apply("equal", loop.load("first", window), tap_number(index)), dy, 0)  # type: ignore[no-any-return]
-
-    loop.result("dx", formulas.overlap_sum(slides, loop.index, share))

@@ -1,43 +1,56 @@
 """Softmax and its logarithm."""
 
+from dataclasses import dataclass
+
 from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.base.enums import SoftmaxAlgorithm, SoftmaxMode
 from cudnnwrap.ir.expr.operand import apply
 from cudnnwrap.ir.formulas.softmax import log_softmax
-from cudnnwrap.library.calls.call import CallSpec, KernelBuilder, LoopBuilder, require_images
-
-Settings = tuple[SoftmaxMode, SoftmaxAlgorithm]
-
-
-def _settings(mode: SoftmaxMode, algorithm: SoftmaxAlgorithm) -> Settings:
-    return SoftmaxMode.require(mode, "mode"), SoftmaxAlgorithm.require(algorithm, "algorithm")
+from cudnnwrap.library.calls.call import CallWithLoops, Operands, require_images
+from cudnnwrap.library.calls.loops import KernelBuilder, LoopBuilder
 
 
-def forward(x: TensorDescriptor, mode: SoftmaxMode, algorithm: SoftmaxAlgorithm) -> CallSpec:
-    operands = dict.fromkeys(("x", "y"), require_images("softmax_forward", x))
-    return CallSpec.of("softmax_forward", _forward, _settings(mode, algorithm), operands)
+@dataclass(frozen=True)
+class SoftmaxCall(CallWithLoops):
+    x: TensorDescriptor
+    mode: SoftmaxMode
+    algorithm: SoftmaxAlgorithm
+
+    def __post_init__(self) -> None:
+        require_images(self.name, self.x)
+        SoftmaxMode.require(self.mode, "mode")
+        SoftmaxAlgorithm.require(self.algorithm, "algorithm")
+
+    def _over_x(self, loops: KernelBuilder) -> tuple[LoopBuilder, tuple[int, ...]]:
+        """A loop over x, and the axes along which the probabilities sum to 1."""
+        loop = loops.over(self.x)
+        return loop, loop.axes([1] if self.mode is SoftmaxMode.CHANNEL else range(1, self.x.ndim))
 
 
-def backward(x: TensorDescriptor, mode: SoftmaxMode, algorithm: SoftmaxAlgorithm) -> CallSpec:
-    operands = dict.fromkeys(("y", "dy", "dx"), require_images("softmax_backward", x))
-    return CallSpec.of("softmax_backward", _backward, _settings(mode, algorithm), operands)
+class SoftmaxForward(SoftmaxCall):
+    name = "softmax_forward"
+
+    @property
+    def operands(self) -> Operands:
+        return {"x": self.x, "y": self.x}
+
+    def define(self, loops: KernelBuilder) -> None:
+        loop, axes = self._over_x(loops)
+        y = log_softmax(loop.load("x"), axes)
+        loop.result("y", y if self.algorithm is SoftmaxAlgorithm.LOG else apply("exp", y))
 
 
-def _loop(loops: KernelBuilder, mode: SoftmaxMode) -> tuple[LoopBuilder, tuple[int, ...]]:
-    loop = loops.over(loops.layouts["y"])
-    return loop, loop.axes([1] if mode is SoftmaxMode.CHANNEL else range(1, len(loop.index)))
+class SoftmaxBackward(SoftmaxCall):
+    name = "softmax_backward"
 
+    @property
+    def operands(self) -> Operands:
+        return dict.fromkeys(("y", "dy", "dx"), self.x)
 
-def _forward(loops: KernelBuilder, settings: Settings) -> None:
-    loop, axes = _loop(loops, settings[0])
-    y = log_softmax(loop.load("x"), axes)
-    loop.result("y", y if settings[1] is SoftmaxAlgorithm.LOG else apply("exp", y))
-
-
-def _backward(loops: KernelBuilder, settings: Settings) -> None:
-    loop, axes = _loop(loops, settings[0])
-    y, dy = loop.load("y"), loop.load("dy")
-    if settings[1] is SoftmaxAlgorithm.LOG:
-        loop.result("dx", dy - apply("exp", y) * dy.reduce("sum", axes))
-    else:
-        loop.result("dx", y * (dy - (dy * y).reduce("sum", axes)))
+    def define(self, loops: KernelBuilder) -> None:
+        loop, axes = self._over_x(loops)
+        y, dy = loop.load("y"), loop.load("dy")
+        if self.algorithm is SoftmaxAlgorithm.LOG:
+            loop.result("dx", dy - apply("exp", y) * dy.reduce("sum", axes))
+        else:
+            loop.result("dx", y * (dy - (dy * y).reduce("sum", axes)))

@@ -1,1 +1,1 @@
-"""The four handles of a Handler. Arguments are checked here, once for all backends."""
+"""The handles of a Handler. Each method makes a call from its arguments, and prepares it."""

@@ -51,7 +51,7 @@ class Collective:
 
     @property
     def unit(self) -> DataType:
-        """What the elements travel as."""
+        """The type in which the elements are sent."""
         return self.x.dtype.real if self.name == "all_reduce" else DataType.UINT8
 
     def __str__(self) -> str:
@@ -74,21 +74,45 @@ class Communicator(ABC):
         self._runtime = runtime
         self._ranks: Ranks | None = None
         self.turn: Any = None
-        """The variable of layout TURN that the tensor floor keeps for it."""
+        """The variable that holds the token between jitted collectives. Level 2 makes it."""
 
     def all_reduce(self, x: TensorDescriptor, mode: ReduceMode = ReduceMode.SUM) -> Operation:
-        """Combines the ranks' values, element by element. It may work in place."""
+        """Prepare to combine the ranks' values element by element, on the buffers `x, y`.
+
+        They may be one buffer.
+
+        Args:
+            x: each rank's values, with no gaps; not of a half type or bool. It also describes `y`.
+            mode: the sum, the maximum or the minimum. Complex numbers have only the sum.
+        """
         return self.prepare(Collective("all_reduce", x, mode))
 
     def broadcast(self, x: TensorDescriptor, root: int = 0) -> Operation:
-        """Gives each rank the values of `root`. It may work in place."""
+        """Prepare to give each rank the values of one, on the buffers `x, y`.
+
+        They may be one buffer.
+
+        Args:
+            x: the values, with no gaps. It also describes `y`.
+            root: the rank whose `x` is sent.
+        """
         return self.prepare(Collective("broadcast", x, root=root))
 
     def all_gather(self, x: TensorDescriptor) -> Operation:
-        """Stacks the ranks' values along a new first axis."""
+        """Prepare to stack the ranks' values along a new first axis, on the buffers `x, y`.
+
+        Args:
+            x: each rank's values, with no gaps. `y` has shape `(ranks, *x.shape)`.
+        """
         return self.prepare(Collective("all_gather", x))
 
     def prepare(self, call: Collective, takes_token: bool = False) -> Operation:
+        """Prepare a collective that is already checked, as a compiled plan's is.
+
+        Args:
+            call: which collective, on what.
+            takes_token: add an operand after `x` that is never read, and orders a plan's steps.
+        """
         with self._runtime.lock:
             self._runtime.check_open()
             if self._ranks is None:
@@ -102,9 +126,16 @@ class Communicator(ABC):
     def _connect(self, ranks: Ranks) -> None: ...
 
     @abstractmethod
-    def task(self, call: Collective, source: Buffer, target: Buffer) -> Task: ...
+    def task(self, call: Collective, source: Buffer, target: Buffer) -> Task:
+        """What each backend defines: a function of a stream that enqueues the collective.
+
+        Args:
+            call: which collective.
+            source, target: the buffers `x` and `y`, already checked.
+        """
 
     def close(self) -> None:
+        """Release what it holds. Closing its handler does this."""
         self.turn = None
 
 
@@ -114,8 +145,8 @@ class _Exchange(Operation):
     def __init__(
         self, runtime: Runtime, communicator: Communicator, call: Collective, takes_token: bool
     ) -> None:
-        turn = {"turn": TOKEN} if takes_token else {}
-        super().__init__(runtime, call.name, {"x": call.x, **turn, "y": call.output})
+        token = {"token": TOKEN} if takes_token else {}
+        super().__init__(runtime, call.name, {"x": call.x, **token, "y": call.output})
         self._communicator, self._call = communicator, call
         self.method, self.in_place = communicator.library, call.name != "all_gather"
 

@@ -1,28 +1,30 @@
 """`h.cublas`."""
 
-import dataclasses
-from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
 
-from cudnnwrap.base.descriptors import TensorDescriptor, dense
+from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.base.enums import ActivationMode
-from cudnnwrap.library.algorithm import RefusedError
-from cudnnwrap.library.calls import vectors
-from cudnnwrap.library.calls.activation import ActivationDescriptor, epilogue
-from cudnnwrap.library.calls.matmul import Matmul
-from cudnnwrap.library.composite import Widened, WithEpilogue
+from cudnnwrap.library.calls.activation import ActivationDescriptor, Epilogue
+from cudnnwrap.library.calls.matmul import Gemv, Matmul
+from cudnnwrap.library.calls.vectors import Axpy, Dot, Nrm2, Scal
+from cudnnwrap.library.composite import WithEpilogue
+from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.handle import Handle
 from cudnnwrap.library.operation import Operation
 
 
-class Cublas(Handle, ABC):
-    """Each method returns a prepared operation, and names the buffers that it is called with.
+class Cublas(Handle):
+    """cuBLAS's calls. Each method checks and plans one, and returns it as an `Operation`.
 
-    Matrices are row-major; `descriptor.transpose()` transposes one at no cost. A single number
-    stays on the device, in a buffer of its own.
+    Matrices are row-major; `descriptor.transpose()` transposes one at no cost. A vector has one
+    dimension and any stride, or any shape and no gaps. A result that is a single number stays on
+    the device, in a buffer of its own. All operands of a call have one floating-point type.
     """
 
     epilogues: tuple[ActivationMode, ...] = ()
     """The activations that a product does itself after a bias, without losing a NaN."""
+    _internal = ("epilogues",)
 
     def matmul(
         self,
@@ -31,59 +33,89 @@ class Cublas(Handle, ABC):
         bias: TensorDescriptor | None = None,
         activation: ActivationDescriptor | ActivationMode = ActivationMode.IDENTITY,
     ) -> Operation:
-        """(a, b, c) or (a, b, bias, c), for c = activation(alpha * a @ b + beta * c + bias).
+        """Prepare `c = activation(alpha * a @ b + beta * c + bias)`.
 
-        Either matrix may be a batch of them. The bias has one value for each column.
+        The buffers are `a, b, c`, or `a, b, bias, c`. `c` is row-major, of shape (M, N), or
+        (B, M, N) if either input is a batch.
+
+        Args:
+            a: (M, K), or a batch (B, M, K). Its rows or its columns must be contiguous.
+            b: (K, N), or a batch (B, K, N), likewise.
+            bias: N contiguous values, which are added to each row.
+            activation: the function that is applied last.
+
+        Example:
+            >>> h = cw.current_handler()
+            >>> a, b = cw.TensorDescriptor((1, 2)), cw.TensorDescriptor((2, 2))
+            >>> product = h.cublas.matmul(a, b)
+            >>> c = h.allocate(product.output.nbytes)
+            >>> product(h.buffer([[1, 10]], a), h.buffer([[1, 2], [3, 4]], b), c)
+            >>> c.read(product.output).tolist()
+            [[31.0, 42.0]]
         """
-        return self._product(Matmul.checked(a, b, bias, ActivationDescriptor.of(activation)))
+        return self._prepare(Matmul.checked(a, b, bias, ActivationDescriptor.of(activation)))
 
     def gemv(self, a: TensorDescriptor, x: TensorDescriptor) -> Operation:
-        """(a, x, y), for the product of a matrix and a vector."""
-        problem = Matmul.with_vector(a, x)
+        """Prepare `y = alpha * a @ x + beta * y`, on the buffers `a, x, y`; `y` is contiguous.
 
-        def make() -> Operation:
-            operation = self._in_any_type(problem)
-            assert operation is not None
-            operation.describe("gemv", {"a": a, "x": x, "y": problem.c.like(a.shape[:1])})
-            return operation
-
-        return self._prepare(("gemv", problem), make)
-
-    def _product(self, problem: Matmul) -> Operation:
-        def in_two_passes() -> Operation:
-            bare = dataclasses.replace(problem, bias=None, activation=None)
-            settings = problem.activation or ActivationDescriptor(ActivationMode.IDENTITY)
-            second = self._call(epilogue(settings, problem.c, problem.bias, axis=-1))
-            return WithEpilogue("matmul", problem.operands, self._product(bare), second)
-
-        return self._prepare(problem, lambda: self._in_any_type(problem) or in_two_passes())
-
-    def _in_any_type(self, problem: Matmul) -> Operation | None:
-        """Like `_matmul`, but in float32 if the library lacks a half type on this device."""
-        try:
-            return self._matmul(problem)
-        except RefusedError:
-            if not problem.c.dtype.is_half:
-                raise
-        a, b = (dense(x.shape, x.dtype.widened) for x in (problem.a, problem.b))
-        return Widened(problem.operands, self._product(Matmul.checked(a, b)), self._call)
-
-    @abstractmethod
-    def _matmul(self, problem: Matmul) -> Operation | None:
-        """None if the library cannot do the problem's bias or activation."""
+        Args:
+            a: a matrix (M, N) whose rows or columns are contiguous.
+            x: a vector (N,).
+        """
+        return self._prepare(Gemv(a, x))
 
     def axpy(self, x: TensorDescriptor, y: TensorDescriptor | None = None) -> Operation:
-        """(x, y), for y += alpha * x."""
-        return self._call(vectors.axpy(x, y))
+        """Prepare `y += alpha * x`, on the buffers `x, y`. It takes no `beta`.
+
+        Args:
+            x: a vector.
+            y: a vector of the same shape; None means that `x` describes it too.
+
+        Example:
+            >>> h, vector = cw.current_handler(), cw.TensorDescriptor((2,))
+            >>> x, y = h.buffer([1, 2], vector), h.buffer([10, 20], vector)
+            >>> h.cublas.axpy(vector)(x, y, alpha=3)
+            >>> y.read(vector).tolist()
+            [13.0, 26.0]
+        """
+        return self._prepare(Axpy(x, x if y is None else y))
 
     def scal(self, x: TensorDescriptor) -> Operation:
-        """(x), for x *= alpha."""
-        return self._call(vectors.scal(x))
+        """Prepare `x *= alpha`, on the one buffer `x`. It takes no `beta`.
+
+        Args:
+            x: a vector.
+        """
+        return self._prepare(Scal(x))
 
     def dot(self, x: TensorDescriptor, y: TensorDescriptor | None = None) -> Operation:
-        """(x, y, result)"""
-        return self._call(vectors.dot(x, y))
+        """Prepare `result = sum(x * y)`, on the buffers `x, y, result`. It cannot be scaled.
+
+        Args:
+            x: a vector.
+            y: a vector of the same shape; None means that `x` describes it too.
+        """
+        return self._prepare(Dot(x, x if y is None else y))
 
     def nrm2(self, x: TensorDescriptor) -> Operation:
-        """(x, result), for the Euclidean length."""
-        return self._call(vectors.nrm2(x))
+        """Prepare `result = sqrt(sum(x ** 2))`, on the buffers `x, result`. It cannot be scaled.
+
+        Args:
+            x: a vector.
+        """
+        return self._prepare(Nrm2(x))
+
+    @implements(Matmul)
+    def _in_two_passes(self, call: Matmul) -> Iterator[Operation]:
+        """The plain product, with a kernel for a bias or activation that the library lacks."""
+        if call.bias or call.activation:
+            activation = call.activation or ActivationDescriptor(ActivationMode.IDENTITY)
+            epilogue = self._prepare(Epilogue(activation, call.c, call.bias, axis=-1))
+            product = self._prepare(replace(call, bias=None, activation=None))
+            yield WithEpilogue(call, product, epilogue)
+
+    @implements(Gemv)
+    def _as_matmul(self, call: Gemv) -> Iterator[Operation]:
+        product = self._choose(call.as_matmul())  # not the cached one, as this one is renamed
+        product.describe(call.name, call.operands)
+        yield product

@@ -1,46 +1,59 @@
 """`h.cudnn`."""
 
-import dataclasses
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 
 from cudnnwrap.base.arguments import integer
 from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.base.enums import ActivationMode, SoftmaxAlgorithm, SoftmaxMode
 from cudnnwrap.library.algorithm import Algorithm
-from cudnnwrap.library.calls import activation as activations
-from cudnnwrap.library.calls import batch_norm, dropout, lrn, pooling, softmax, tensors
-from cudnnwrap.library.calls.activation import ActivationDescriptor
-from cudnnwrap.library.calls.batch_norm import BatchNormDescriptor
-from cudnnwrap.library.calls.call import CallSpec
-from cudnnwrap.library.calls.convolution import (
-    AlgorithmRequest,
-    Convolution,
-    ConvolutionDescriptor,
-    Direction,
+from cudnnwrap.library.calls.activation import (
+    ActivationBackward,
+    ActivationDescriptor,
+    ActivationForward,
+    Epilogue,
 )
-from cudnnwrap.library.calls.dropout import DropoutDescriptor
-from cudnnwrap.library.calls.lrn import LRNDescriptor
-from cudnnwrap.library.calls.pooling import PoolingDescriptor
-from cudnnwrap.library.composite import WithEpilogue
+from cudnnwrap.library.calls.batch_norm import (
+    BatchNormBackward,
+    BatchNormDescriptor,
+    BatchNormForward,
+    BatchNormInference,
+)
+from cudnnwrap.library.calls.call import CallSpec
+from cudnnwrap.library.calls.convolution import Convolution, ConvolutionDescriptor, Direction
+from cudnnwrap.library.calls.dropout import (
+    RANDOM_STATE,
+    DropoutBackward,
+    DropoutDescriptor,
+    DropoutForward,
+)
+from cudnnwrap.library.calls.lrn import LRNBackward, LRNDescriptor, LRNForward
+from cudnnwrap.library.calls.pooling import PoolingBackward, PoolingDescriptor, PoolingForward
+from cudnnwrap.library.calls.softmax import SoftmaxBackward, SoftmaxForward
+from cudnnwrap.library.calls.tensors import AddTensor, TransformTensor
+from cudnnwrap.library.composite import GeneratedLoops, WithEpilogue
+from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.handle import Handle
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.library.ranking import fused_and_unfused, led_by
+from cudnnwrap.library.request import AlgorithmRequest
 from cudnnwrap.runtime.buffer import Buffer, allocate
 
-_FIRST_DRAW = 1 << 62  # far from the draws of tensors, which have the same seed
+_FIRST_DRAW = 1 << 62
+"""Tensors' random numbers have the same seed, and count their draws from 0. These start far off."""
 
 
-class Cudnn(Handle, ABC):
-    """Each method returns a prepared operation, and names the buffers that it is called with.
+class Cudnn(Handle):
+    """cuDNN's calls. Each method checks and plans one, and returns it as an `Operation`.
 
-    A backward call is described by the same descriptors as its forward call. A convolution's `y`
-    lies like `x` unless it is given; its `algorithm` is honoured or refused, as is its
-    `workspace_limit` in bytes.
+    A backward call takes the same descriptors as its forward call. In the lists of buffers, `dx`
+    is the gradient of `x`, and has its descriptor. Data is float16, bfloat16, float32 or float64,
+    in NCHW or NHWC. A call takes `alpha=` and `beta=` unless it says otherwise.
     """
 
     epilogues: tuple[ActivationMode, ...] = ()
     """The activations that a convolution may do itself after a bias; any other is a second pass."""
+    _internal = "convolution", "epilogues"
     _seed = 0
     _dropout_state: Buffer | None = None
 
@@ -54,9 +67,27 @@ class Cudnn(Handle, ABC):
         algorithm: Algorithm | str | None = None,
         workspace_limit: int | None = None,
     ) -> Operation:
-        """(x, w, y)"""
-        problem = Convolution.checked(Direction.FORWARD, conv, x, w, y)
-        return self.convolution(problem, AlgorithmRequest.of(algorithm, workspace_limit))
+        """Prepare `y = convolve(x, w)`, on the buffers `x, w, y`.
+
+        Args:
+            conv: the padding, stride, dilation, groups and mode.
+            x: the input, (N, C, ...) with one to three spatial dimensions.
+            w: the filters, (K, C / groups, ...).
+            y: the output, (N, K, ...); None gives it the format of `x`.
+            algorithm: one from `operation.algorithms()`, or its name. It is used or refused.
+            workspace_limit: the most bytes of workspace that the algorithm may need.
+
+        Example:
+            >>> h = cw.current_handler()
+            >>> x, w = cw.TensorDescriptor((1, 1, 4)), cw.FilterDescriptor((1, 1, 2))
+            >>> forward = h.cudnn.convolution_forward(cw.ConvolutionDescriptor(), x, w)
+            >>> y = h.allocate(forward.output.nbytes)
+            >>> forward(h.buffer([[[1, 2, 3, 4]]], x), h.buffer([[[1, 10]]], w), y)
+            >>> y.read(forward.output).tolist()
+            [[[21.0, 32.0, 43.0]]]
+        """
+        call = Convolution.checked(Direction.FORWARD, conv, x, w, y)
+        return self.convolution(call, AlgorithmRequest.of(algorithm, workspace_limit))
 
     def convolution_backward_data(
         self,
@@ -68,9 +99,18 @@ class Cudnn(Handle, ABC):
         algorithm: Algorithm | str | None = None,
         workspace_limit: int | None = None,
     ) -> Operation:
-        """(dy, w, dx)"""
-        problem = Convolution.checked(Direction.BACKWARD_DATA, conv, x, w, y)
-        return self.convolution(problem, AlgorithmRequest.of(algorithm, workspace_limit))
+        """Prepare the gradient of a convolution's input, on the buffers `dy, w, dx`.
+
+        Args:
+            conv: the padding, stride, dilation, groups and mode.
+            x: the input, (N, C, ...) with one to three spatial dimensions.
+            w: the filters, (K, C / groups, ...).
+            y: the output, (N, K, ...); None gives it the format of `x`.
+            algorithm: one from `operation.algorithms()`, or its name. It is used or refused.
+            workspace_limit: the most bytes of workspace that the algorithm may need.
+        """
+        call = Convolution.checked(Direction.BACKWARD_DATA, conv, x, w, y)
+        return self.convolution(call, AlgorithmRequest.of(algorithm, workspace_limit))
 
     def convolution_backward_filter(
         self,
@@ -82,9 +122,18 @@ class Cudnn(Handle, ABC):
         algorithm: Algorithm | str | None = None,
         workspace_limit: int | None = None,
     ) -> Operation:
-        """(x, dy, dw)"""
-        problem = Convolution.checked(Direction.BACKWARD_FILTER, conv, x, w, y)
-        return self.convolution(problem, AlgorithmRequest.of(algorithm, workspace_limit))
+        """Prepare the gradient of a convolution's filters, on the buffers `x, dy, dw`.
+
+        Args:
+            conv: the padding, stride, dilation, groups and mode.
+            x: the input, (N, C, ...) with one to three spatial dimensions.
+            w: the filters, (K, C / groups, ...).
+            y: the output, (N, K, ...); None gives it the format of `x`.
+            algorithm: one from `operation.algorithms()`, or its name. It is used or refused.
+            workspace_limit: the most bytes of workspace that the algorithm may need.
+        """
+        call = Convolution.checked(Direction.BACKWARD_FILTER, conv, x, w, y)
+        return self.convolution(call, AlgorithmRequest.of(algorithm, workspace_limit))
 
     def convolution_bias_activation(
         self,
@@ -97,77 +146,88 @@ class Cudnn(Handle, ABC):
         algorithm: Algorithm | str | None = None,
         workspace_limit: int | None = None,
     ) -> Operation:
-        """(x, w, bias, y), with a bias of shape (K,) in the type of x. It cannot be scaled."""
-        problem = Convolution.checked(Direction.FORWARD, conv, x, w, y)
-        problem = dataclasses.replace(problem, activation=ActivationDescriptor.of(activation))
-        return self.convolution(problem, AlgorithmRequest.of(algorithm, workspace_limit))
+        """Prepare `y = activation(convolve(x, w) + bias)`, on the buffers `x, w, bias, y`.
 
-    def convolution(self, problem: Convolution, request: AlgorithmRequest) -> Operation:
-        unnamed = AlgorithmRequest(None, request.workspace_limit)
+        The bias has shape (K,) and the type of `x`. The call takes no `alpha` or `beta`.
 
-        def alternatives(name: str | None) -> Iterator[Operation]:
-            named = AlgorithmRequest(name, request.workspace_limit)
-            for operation in named.among(self._candidates(problem, named)):
-                yield self._with_fallback(operation, problem, unnamed)
+        Args:
+            conv: the padding, stride, dilation, groups and mode.
+            x: the input, (N, C, ...) with one to three spatial dimensions.
+            w: the filters, (K, C / groups, ...).
+            activation: the function; IDENTITY adds only the bias.
+            y: the output, (N, K, ...); None gives it the format of `x`.
+            algorithm: one from `operation.algorithms()`, or its name. It is used or refused.
+            workspace_limit: the most bytes of workspace that the algorithm may need.
+        """
+        call = Convolution.checked(Direction.FORWARD, conv, x, w, y)
+        call = replace(call, activation=ActivationDescriptor.of(activation))
+        return self.convolution(call, AlgorithmRequest.of(algorithm, workspace_limit))
 
-        def choose() -> Operation:
-            operation = request.first(problem, self._candidates(problem, request))
-            if request == unnamed:
-                operation = self._with_fallback(operation, problem, unnamed)
-            operation.alternatives, operation.problem = alternatives, repr((problem, request))
-            operation.named = request != unnamed
-            return operation
+    def convolution(self, call: Convolution, request: AlgorithmRequest) -> Operation:
+        """Prepare a convolution whose arguments are already checked, as a compiled plan's are.
 
-        return self._prepare((problem, request), choose)
-
-    def _candidates(self, problem: Convolution, request: AlgorithmRequest) -> Iterator[Operation]:
-        """All ways to do it, in the order in which they are listed and timed."""
-        found = self._convolutions(problem, request)
-        if problem.activation:
-            unfused = self._in_two_passes(problem, request.before(WithEpilogue.SUFFIX))
-            found = fused_and_unfused(found, unfused, grouped=problem.settings.groups > 1)
-        return led_by(lambda each: not each.last_resort, found)
-
-    def _in_two_passes(
-        self, problem: Convolution, request: AlgorithmRequest
-    ) -> Iterator[Operation]:
-        assert problem.activation
-        bias, plain = problem.operands["bias"], dataclasses.replace(problem, activation=None)
-        for product in self._candidates(plain, request):
-            epilogue = self._call(activations.epilogue(problem.activation, problem.y, bias, axis=1))
-            operation = WithEpilogue(problem.name, problem.operands, product, epilogue)
-            operation.default_beta = None
-            yield operation
-
-    def _with_fallback(
-        self, first: Operation, problem: Convolution, request: AlgorithmRequest
-    ) -> Operation:
-        """For a library that may refuse to run an algorithm that it has offered."""
-        return first
-
-    @abstractmethod
-    def _convolutions(self, problem: Convolution, request: AlgorithmRequest) -> Iterator[Operation]:
-        """The library's ways to do it, the best first. Those against the wishes may be left out."""
+        Args:
+            call: the direction, the settings and the descriptors.
+            request: what is asked of the algorithm.
+        """
+        return self._prepare(call.with_request(request))
 
     def activation_forward(
         self, activation: ActivationDescriptor | ActivationMode, x: TensorDescriptor
     ) -> Operation:
-        """(x, y), which may be one buffer."""
-        return self._call(activations.forward(ActivationDescriptor.of(activation), x))
+        """Prepare `y = activation(x)`, on the buffers `x, y`, which may be one buffer.
+
+        Args:
+            activation: the function.
+            x: the input, of any shape and with no gaps. It also describes `y`.
+
+        Example:
+            >>> h, x = cw.current_handler(), cw.TensorDescriptor((3,))
+            >>> values = h.buffer([-1, 0, 2], x)
+            >>> h.cudnn.activation_forward(cw.ActivationMode.RELU, x)(values, values)
+            >>> values.read(x).tolist()
+            [0.0, 0.0, 2.0]
+        """
+        return self._prepare(ActivationForward(ActivationDescriptor.of(activation), x))
 
     def activation_backward(
         self, activation: ActivationDescriptor | ActivationMode, x: TensorDescriptor
     ) -> Operation:
-        """(x, y, dy, dx)"""
-        return self._call(activations.backward(ActivationDescriptor.of(activation), x))
+        """Prepare `dx = dy * activation'(x)`, on the buffers `x, y, dy, dx`.
+
+        Args:
+            activation: the function.
+            x: the forward call's input. It describes all four buffers.
+        """
+        return self._prepare(ActivationBackward(ActivationDescriptor.of(activation), x))
 
     def pooling_forward(self, pool: PoolingDescriptor, x: TensorDescriptor) -> Operation:
-        """(x, y)"""
-        return self._call(pooling.forward(pool, x))
+        """Prepare the maximum or average of each window, on the buffers `x, y`.
+
+        `operation.output` describes `y`, which has the format of `x`.
+
+        Args:
+            pool: the mode, window, stride and padding.
+            x: the input, (N, C, ...) with one to three spatial dimensions.
+
+        Example:
+            >>> h, x = cw.current_handler(), cw.TensorDescriptor((1, 1, 4))
+            >>> pool = h.cudnn.pooling_forward(cw.PoolingDescriptor(cw.PoolingMode.MAX, 2), x)
+            >>> y = h.allocate(pool.output.nbytes)
+            >>> pool(h.buffer([[[1, 5, 3, 2]]], x), y)
+            >>> y.read(pool.output).tolist()
+            [[[5.0, 3.0]]]
+        """
+        return self._prepare(PoolingForward(pool, x))
 
     def pooling_backward(self, pool: PoolingDescriptor, x: TensorDescriptor) -> Operation:
-        """(x, y, dy, dx)"""
-        return self._call(pooling.backward(pool, x))
+        """Prepare the gradient of pooling's input, on the buffers `x, y, dy, dx`.
+
+        Args:
+            pool: the mode, window, stride and padding.
+            x: the forward call's input.
+        """
+        return self._prepare(PoolingBackward(pool, x))
 
     def softmax_forward(
         self,
@@ -175,8 +235,21 @@ class Cudnn(Handle, ABC):
         mode: SoftmaxMode = SoftmaxMode.CHANNEL,
         algorithm: SoftmaxAlgorithm = SoftmaxAlgorithm.ACCURATE,
     ) -> Operation:
-        """(x, y)"""
-        return self._call(softmax.forward(x, mode, algorithm))
+        """Prepare `y = exp(x) / sum(exp(x))` or its logarithm, on the buffers `x, y`.
+
+        Args:
+            x: the input, (N, C, ...) with two to five dimensions. It also describes `y`.
+            mode: CHANNEL sums over the channels at each position, INSTANCE over each sample.
+            algorithm: LOG gives the logarithm.
+
+        Example:
+            >>> h, x = cw.current_handler(), cw.TensorDescriptor((1, 2))
+            >>> y = h.allocate(x.nbytes)
+            >>> h.cudnn.softmax_forward(x)(h.buffer([[3, 3]], x), y)
+            >>> y.read(x).round(3).tolist()
+            [[0.5, 0.5]]
+        """
+        return self._prepare(SoftmaxForward(x, mode, algorithm))
 
     def softmax_backward(
         self,
@@ -184,62 +257,161 @@ class Cudnn(Handle, ABC):
         mode: SoftmaxMode = SoftmaxMode.CHANNEL,
         algorithm: SoftmaxAlgorithm = SoftmaxAlgorithm.ACCURATE,
     ) -> Operation:
-        """(y, dy, dx)"""
-        return self._call(softmax.backward(x, mode, algorithm))
+        """Prepare the gradient of softmax's input, on the buffers `y, dy, dx`.
+
+        Args:
+            x: the forward call's input. It describes all three buffers.
+            mode, algorithm: those of the forward call.
+        """
+        return self._prepare(SoftmaxBackward(x, mode, algorithm))
 
     def batch_norm_forward(self, norm: BatchNormDescriptor, x: TensorDescriptor) -> Operation:
-        """(x, weight, bias, y, running_mean, running_var, saved_mean, saved_inverse), in training.
+        """Prepare batch normalisation by the batch's own statistics, as in training.
 
-        The running statistics are moved in place. Only y is scaled.
+        The buffers are `x, weight, bias, y, running_mean, running_var, saved_mean, saved_inverse`.
+        `norm.parameters(x)` describes all but `x` and `y`. The running statistics are updated in
+        place, the variance by its unbiased estimate. The last two, which the backward call reads,
+        get the batch's mean and `1 / sqrt(variance + eps)`. Only `y` is scaled.
+
+        Args:
+            norm: the mode, eps and momentum.
+            x: the input, (N, C, ...) with more than one value for each statistic.
+
+        Example:
+            >>> h, x = cw.current_handler(), cw.TensorDescriptor((2, 1))
+            >>> forward = h.cudnn.batch_norm_forward(cw.BatchNormDescriptor(eps=0), x)
+            >>> buffers = {k: h.buffer(np.ones(d.shape), d) for k, d in forward.operands.items()}
+            >>> buffers["x"].write([[10], [14]], x)
+            >>> forward(*buffers.values())  # with a weight and a bias of 1
+            >>> buffers["y"].read(x).tolist()
+            [[0.0], [2.0]]
         """
-        return self._call(batch_norm.forward(norm, x))
+        return self._prepare(BatchNormForward(norm, x))
 
     def batch_norm_inference(self, norm: BatchNormDescriptor, x: TensorDescriptor) -> Operation:
-        """(x, weight, bias, running_mean, running_var, y)"""
-        return self._call(batch_norm.inference(norm, x))
+        """Prepare `y = (x - running_mean) / sqrt(running_var + eps) * weight + bias`.
+
+        The buffers are `x, weight, bias, running_mean, running_var, y`. `norm.parameters(x)`
+        describes all but `x` and `y`.
+
+        Args:
+            norm: the mode and eps.
+            x: the input, (N, C, ...) with two to five dimensions.
+        """
+        return self._prepare(BatchNormInference(norm, x))
 
     def batch_norm_backward(self, norm: BatchNormDescriptor, x: TensorDescriptor) -> Operation:
-        """(x, dy, weight, saved_mean, saved_inverse, dx, dweight, dbias)"""
-        return self._call(batch_norm.backward(norm, x))
+        """Prepare the gradients of `batch_norm_forward`.
+
+        The buffers are `x, dy, weight, saved_mean, saved_inverse, dx, dweight, dbias`. `alpha` and
+        `beta` scale all three gradients.
+
+        Args:
+            norm: that of the forward call.
+            x: the forward call's input.
+        """
+        return self._prepare(BatchNormBackward(norm, x))
 
     def dropout_forward(self, drop: DropoutDescriptor, x: TensorDescriptor) -> Operation:
-        """(x, y, mask), with a fresh mask at each call or replay. Its size is `outputs[1]`'s."""
-        return self._call(dropout.forward(drop, x))
+        """Prepare dropout, on the buffers `x, y, mask`. It takes no `alpha` or `beta`.
+
+        Each call, and each replay of a graph, draws a fresh mask. The mask has the backend's own
+        form: allocate `operation.outputs[1].nbytes` for it, and pass it to the backward call.
+
+        Args:
+            drop: the probability.
+            x: the input, of any shape and with no gaps. It also describes `y`.
+
+        Example:
+            >>> h, x = cw.current_handler(), cw.TensorDescriptor((100,))
+            >>> forward = h.cudnn.dropout_forward(cw.DropoutDescriptor(0.5), x)
+            >>> y, mask = (h.allocate(each.nbytes) for each in forward.outputs)
+            >>> forward(h.buffer(np.ones(100), x), y, mask)
+            >>> np.unique(y.read(x)).tolist()
+            [0.0, 2.0]
+        """
+        return self._prepare(DropoutForward(drop, x))
 
     def dropout_backward(self, drop: DropoutDescriptor, x: TensorDescriptor) -> Operation:
-        """(dy, mask, dx)"""
-        return self._call(dropout.backward(drop, x))
+        """Prepare dropout's gradient, on the buffers `dy, mask, dx`. It takes no `alpha` or `beta`.
+
+        Args:
+            drop: that of the forward call.
+            x: the forward call's input.
+        """
+        return self._prepare(DropoutBackward(drop, x))
 
     def lrn_forward(self, norm: LRNDescriptor, x: TensorDescriptor) -> Operation:
-        """(x, y)"""
-        return self._call(lrn.forward(norm, x))
+        """Prepare local response normalisation across channels, on the buffers `x, y`.
+
+        Args:
+            norm: the window and the constants; its docstring has the formula.
+            x: the input, (N, C, ...) with two to five dimensions. It also describes `y`.
+        """
+        return self._prepare(LRNForward(norm, x))
 
     def lrn_backward(self, norm: LRNDescriptor, x: TensorDescriptor) -> Operation:
-        """(x, y, dy, dx)"""
-        return self._call(lrn.backward(norm, x))
+        """Prepare the gradient of `lrn_forward`'s input, on the buffers `x, y, dy, dx`.
+
+        Args:
+            norm: that of the forward call.
+            x: the forward call's input. It describes all four buffers.
+        """
+        return self._prepare(LRNBackward(norm, x))
 
     def add_tensor(self, x: TensorDescriptor, y: TensorDescriptor) -> Operation:
-        """(x, y) for y += x, where x may repeat along its axes of one element. `beta` is 1."""
-        return self._call(tensors.add(x, y))
+        """Prepare `y = alpha * x + beta * y`, on the buffers `x, y`. Here `beta` defaults to 1.
+
+        Args:
+            x: what is added. Each extent is that of `y`, or 1 to broadcast: a bias is (1, C, 1, 1).
+            y: what it is added to, in the same type.
+        """
+        return self._prepare(AddTensor(x, y))
 
     def transform_tensor(self, x: TensorDescriptor, y: TensorDescriptor) -> Operation:
-        """(x, y): the same values in another layout or type."""
-        return self._call(tensors.transform(x, y))
+        """Prepare a copy into another layout or type, on the buffers `x, y`.
+
+        It takes every type, and `alpha` and `beta` only if `y` holds real floats.
+
+        Args:
+            x: the source, with any strides.
+            y: the destination, of the same shape. Its elements must not overlap.
+        """
+        return self._prepare(TransformTensor(x, y))
 
     def seed(self, seed: int) -> None:
-        """Restart the masks of dropout."""
+        """Restart the masks of `dropout_forward`.
+
+        Args:
+            seed: from 0 to below 2**63.
+        """
         self._seed = integer(seed, "seed", least=0, below=1 << 63)
         if self._dropout_state is not None:
-            self._dropout_state.write([self._seed, _FIRST_DRAW], dropout.STATE)
+            self._dropout_state.write([self._seed, _FIRST_DRAW], RANDOM_STATE)
 
-    def _generated(self, call: CallSpec, state: Buffer | None = None) -> Operation:
-        if call.name != "dropout_forward":
-            return super()._generated(call)
+    def _candidates(self, call: CallSpec) -> Iterator[Operation]:
+        found = super()._candidates(call)
+        if isinstance(call, Convolution) and call.activation:
+            unfused = self._in_two_passes(call, call.activation)
+            found = fused_and_unfused(found, unfused, grouped=call.settings.groups > 1)
+        return led_by(lambda each: not each.last_resort, found)
+
+    def _in_two_passes(
+        self, call: Convolution, activation: ActivationDescriptor
+    ) -> Iterator[Operation]:
+        """Each algorithm of the plain convolution, with a kernel for the bias and activation."""
+        request = call.request.without_suffix(WithEpilogue.SUFFIX)
+        epilogue = Epilogue(activation, call.y, call.operands["bias"], axis=1)
+        for product in self._candidates(replace(call, activation=None).with_request(request)):
+            yield WithEpilogue(call, product, self._prepare(epilogue))
+
+    @implements(DropoutForward)
+    def _loops_with_random_state(self, call: DropoutForward) -> Iterator[Operation]:
         if self._dropout_state is None:
-            state = allocate(self._runtime, dropout.STATE.nbytes)
-            state.write([self._seed, _FIRST_DRAW], dropout.STATE)
+            state = allocate(self._runtime, RANDOM_STATE.nbytes)
+            state.write([self._seed, _FIRST_DRAW], RANDOM_STATE)
             self._dropout_state = state
-        return super()._generated(call, self._dropout_state)
+        yield GeneratedLoops(self._runtime, call, self._prepare_kernel, self._dropout_state)
 
     def close(self) -> None:
         super().close()

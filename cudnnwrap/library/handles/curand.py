@@ -1,44 +1,52 @@
 """`h.curand`."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cudnnwrap.base.arguments import Ints, integer, integers, number
-from cudnnwrap.base.descriptors import Array, TensorDescriptor, require_dense
+from cudnnwrap.base.arguments import Ints, integer, integers
+from cudnnwrap.base.descriptors import Array, TensorDescriptor
 from cudnnwrap.base.enums import GeneratorType
-from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError
+from cudnnwrap.base.errors import ArgumentError
+from cudnnwrap.library.calls.draws import DrawCall, LogNormalDraw, NormalDraw, UniformDraw
+from cudnnwrap.library.composite import CallOperation
+from cudnnwrap.library.handles.handle import Handle
 from cudnnwrap.library.host_random import HostGenerator
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.buffer import Buffer
 from cudnnwrap.runtime.runtime import Runtime
 from cudnnwrap.runtime.stream import Task
 
-_LARGEST = 1e38
+_MERSENNE_TWISTERS = GeneratorType.MTGP32, GeneratorType.MT19937
 
 
-class Curand(ABC):
-    """Each distribution is a prepared operation, called with the one buffer that it fills.
+class Curand(Handle):
+    """cuRAND's distributions. Each is an `Operation` on the one buffer that it fills.
 
-    It fills float32 or float64, any count. The backends draw different values from one seed.
+    It fills any number of float32 or float64 values, and takes no `alpha` or `beta`. It cannot be
+    captured in a graph. The backends draw different values from one seed.
     """
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
 
     def seed(
         self, seed: int, offset: int = 0, generator: GeneratorType = GeneratorType.PHILOX4_32_10
     ) -> None:
-        """Start the sequence of a generator and seed, `offset` uniform float32 values into it."""
+        """Restart the sequence from which the distributions and `array` draw.
+
+        Args:
+            seed: from 0 to below 2**63.
+            offset: how many uniform float32 values to skip. The Mersenne Twisters take none.
+            generator: which of cuRAND's. On the CPU each is another sequence of NumPy's PCG64.
+        """
         seed, offset = integer(seed, "seed", 0, 1 << 63), integer(offset, "offset", 0, 1 << 63)
-        twister = GeneratorType.require(generator, "generator").name.startswith("MT")
-        if twister and offset:
+        if GeneratorType.require(generator, "generator") in _MERSENNE_TWISTERS and offset:
             raise ArgumentError(f"{generator!r} cannot skip ahead, so it takes no offset")
         with self._runtime.lock:
             self._runtime.check_open()
-            self._seed(seed, offset, generator)
+            self._seed_device(seed, offset, generator)
             self._host = HostGenerator(seed, offset, generator)
+
+    def _seed_device(self, seed: int, offset: int, generator: GeneratorType) -> None:
+        """Restart the device's own generator, if it has one besides the host's."""
 
     def array(self, shape: Ints, normal: bool = False) -> Array:
         """A float32 NumPy array that is drawn on the host, so one seed gives it on every device.
@@ -54,55 +62,57 @@ class Curand(ABC):
         return values
 
     def uniform(self, output: TensorDescriptor) -> Operation:
-        """Values in (0, 1]."""
-        return self._distribution("uniform", output)
+        """Prepare a draw of uniform values in (0, 1], on the one buffer `output`.
+
+        Args:
+            output: float32 or float64, with no gaps.
+
+        Example:
+            >>> h, x = cw.current_handler(), cw.TensorDescriptor((1000,))
+            >>> values = h.allocate(x.nbytes)
+            >>> h.curand.uniform(x)(values)
+            >>> bool(0 < values.read(x).min() < values.read(x).max() <= 1)
+            True
+        """
+        return self._prepare(UniformDraw(output))
 
     def normal(self, output: TensorDescriptor, mean: float = 0.0, std: float = 1.0) -> Operation:
-        return self._distribution("normal", output, *_moments(mean, std))
+        """Prepare a draw of normal values, on the one buffer `output`.
+
+        Args:
+            output: float32 or float64, with no gaps.
+            mean: of the distribution.
+            std: its standard deviation.
+        """
+        return self._prepare(NormalDraw(output, mean, std))
 
     def log_normal(
         self, output: TensorDescriptor, mean: float = 0.0, std: float = 1.0
     ) -> Operation:
-        """Values whose logarithms are normal, with this mean and deviation."""
-        return self._distribution("log_normal", output, *_moments(mean, std))
+        """Prepare a draw of values whose logarithms are normal, on the one buffer `output`.
 
-    def _distribution(self, name: str, output: TensorDescriptor, *parameters: float) -> Operation:
-        self._runtime.check_open()
-        if require_dense(name, output=output).is_half:
-            raise ArgumentTypeError(f"h.curand draws float32 or float64; got {output.dtype}")
-        return Draw(self._runtime, name, output, *self._drawing(name, output, parameters))
-
-    @abstractmethod
-    def _seed(self, seed: int, offset: int, generator: GeneratorType) -> None: ...
-
-    @abstractmethod
-    def _drawing(
-        self, name: str, output: TensorDescriptor, parameters: tuple[float, ...]
-    ) -> tuple[int, Callable[[Buffer, Buffer | None], Task]]:
-        """The size of the workspace, and what makes the task from the buffer and the workspace."""
-
-    @abstractmethod
-    def close(self) -> None: ...
+        Args:
+            output: float32 or float64, with no gaps.
+            mean: of the logarithms.
+            std: their standard deviation.
+        """
+        return self._prepare(LogNormalDraw(output, mean, std))
 
 
-def _moments(mean: float, std: float) -> tuple[float, float]:
-    return number(mean, "mean", -_LARGEST, _LARGEST), number(std, "std", 0, _LARGEST)
+class DrawOperation(CallOperation):
+    """Runs the task that `make_task(output, workspace)` gives."""
 
-
-class Draw(Operation):
-    """It cannot be captured, since a graph would freeze the generator's offset."""
-
-    default_beta, capturable, method = None, False, "the handle's generator"
+    method = "the handle's generator"
+    capturable = False  # a graph would freeze the generator's offset
 
     def __init__(
         self,
         runtime: Runtime,
-        name: str,
-        output: TensorDescriptor,
-        workspace_size: int,
+        call: DrawCall,
         make_task: Callable[[Buffer, Buffer | None], Task],
+        workspace_size: int = 0,
     ) -> None:
-        super().__init__(runtime, name, {"output": output})
+        super().__init__(runtime, call)
         self.workspace_size, self._make_task = workspace_size, make_task
 
     def task(

@@ -1,158 +1,205 @@
 """`h.kernels`."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from cudnnwrap.base.arguments import integer
-from cudnnwrap.base.descriptors import (
-    ALIGNMENT,
-    TensorDescriptor,
-    dense,
-    require_descriptor,
-    strided,
-)
+from cudnnwrap.base.descriptors import ALIGNMENT, TensorDescriptor, strided
 from cudnnwrap.base.enums import DataType, TrainMode
-from cudnnwrap.base.errors import ArgumentError, DeviceError, ShapeError
+from cudnnwrap.base.errors import DeviceError
 from cudnnwrap.ir.kernel import Kernel
-from cudnnwrap.library.calls import tensors, updates
-from cudnnwrap.library.calls.call import CallSpec
-from cudnnwrap.library.calls.elementwise import elementwise
+from cudnnwrap.library.calls.elementwise import ElementwiseCall
+from cudnnwrap.library.calls.kernels import CumsumCall, KernelLaunch, ScatterCall
+from cudnnwrap.library.calls.tensors import ConcatenateCall, ScaledCopy
+from cudnnwrap.library.calls.updates import DecayCall, UpdateCall
 from cudnnwrap.library.composite import Concatenation
+from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.handle import Handle
 from cudnnwrap.library.operation import Operation
+from cudnnwrap.library.raw import RawKernel
 from cudnnwrap.runtime.runtime import Runtime
 
 
-class Kernels(Handle, ABC):
+class Kernels(Handle):
     """Kernels that are generated at run time: the library's own, and yours."""
+
+    _internal = "concatenate", "launch_together", "loop", "share_of_launch"
 
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime, self.loop)
 
-    def update(self, mode: TrainMode, weight: TensorDescriptor, **settings: float) -> Operation:
-        """One step of a rule, in place, as in PyTorch. The state starts as zeros.
+    def update(
+        self,
+        mode: TrainMode,
+        weight: TensorDescriptor,
+        *,
+        momentum: float | None = None,
+        dampening: float | None = None,
+        nesterov: bool | None = None,
+        beta1: float | None = None,
+        beta2: float | None = None,
+        eps: float | None = None,
+        weight_decay: float | None = None,
+        rho: float | None = None,
+    ) -> Operation:
+        """Prepare one step of an optimiser's rule, in place, with PyTorch's formulas.
 
-        | Mode     | Buffers after (gradient, lr, weight) | Settings                        |
-        |----------|--------------------------------------|---------------------------------|
-        | SGD      | velocity, step, if it has momentum   | momentum, dampening, nesterov   |
-        | ADAM     | mean, square, step                   | beta1, beta2, eps               |
-        | ADAMW    | mean, square, step                   | beta1, beta2, eps, weight_decay |
-        | ADAGRAD  | square                               | eps                             |
-        | ADADELTA | square, delta_square                 | rho, eps                        |
+        The buffers are `gradient, lr, weight`, and then the rule's state, which starts as zeros.
+        The rate and the int64 `step` are single numbers in buffers, so that a replayed graph
+        follows them. The rate and the other state are float32, or float64 for such a weight.
 
-        The rate and the step are single numbers in buffers, so that a replayed graph follows them.
+        | Mode     | State                              | Settings                        |
+        |----------|------------------------------------|---------------------------------|
+        | SGD      | velocity, step, if it has momentum | momentum, dampening, nesterov   |
+        | ADAM     | mean, square, step                 | beta1, beta2, eps               |
+        | ADAMW    | mean, square, step                 | beta1, beta2, eps, weight_decay |
+        | ADAGRAD  | square                             | eps                             |
+        | ADADELTA | square, delta_square               | rho, eps                        |
+
+        Args:
+            mode: the rule. A setting of another rule is refused.
+            weight: the weight and its gradient, with no gaps.
+            momentum: the share of the velocity that is kept; by default 0.
+            dampening: the share of a gradient that is left out of the velocity; by default 0.
+            nesterov: use Nesterov's momentum, which needs a momentum and no dampening.
+            beta1, beta2: the decay of the mean and of the mean square; by default 0.9 and 0.999.
+            eps: keeps the divisor from zero; by default 1e-8, 1e-10 for ADAGRAD and 1e-6 for
+                ADADELTA.
+            weight_decay: each step first multiplies the weight by `1 - lr * weight_decay`; by
+                default 0.01.
+            rho: the decay of both mean squares; by default 0.9.
+
+        Example:
+            >>> h, layout = cw.current_handler(), cw.TensorDescriptor((2,))
+            >>> step = h.kernels.update(cw.TrainMode.SGD, layout)
+            >>> gradient, weight = h.buffer([2, -2], layout), h.buffer([10, 10], layout)
+            >>> step(gradient, h.buffer(0.5, step.operands["lr"]), weight)
+            >>> weight.read(layout).tolist()
+            [9.0, 11.0]
         """
-        return self._call(updates.update(mode, weight, settings))
+        settings = {
+            "momentum": momentum,
+            "dampening": dampening,
+            "nesterov": nesterov,
+            "beta1": beta1,
+            "beta2": beta2,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "rho": rho,
+        }
+        given = {name: value for name, value in settings.items() if value is not None}
+        return self._prepare(UpdateCall.checked(mode, weight, given))
 
     def decay(self, weight: TensorDescriptor, l1: float = 0.0, l2: float = 0.0) -> Operation:
-        """(weight, gradient, l1_penalty, l2_penalty): adds the penalties' gradients to `gradient`.
+        """Prepare weight decay, on the buffers `weight, gradient, l1_penalty, l2_penalty`.
 
-        The penalties are `l1 * sum(abs(weight))` and `l2 / 2 * sum(weight ** 2)`.
+        It adds `l1 * sign(weight) + l2 * weight` to the gradient in place, and stores each penalty
+        as one number: float32, or float64 for such a weight.
+
+        Args:
+            weight: the weight and its gradient, with no gaps.
+            l1: the factor of the penalty `l1 * sum(abs(weight))`.
+            l2: the factor of the penalty `l2 / 2 * sum(weight ** 2)`.
         """
-        return self._call(updates.decay(weight, l1, l2))
+        return self._prepare(DecayCall(weight, l1, l2))
 
     def elementwise(self, function: Callable[..., Any], *inputs: TensorDescriptor) -> Operation:
-        """(*inputs, *outputs): `function` of one element of each input, on either backend.
+        """Prepare a kernel for any backend from a Python function of one element of each input.
 
-        The function runs once, on symbols, and may use operators, `astype`, and functions such
-        as `cw.exp` and `cw.where`. It returns one value or a tuple. Inputs broadcast.
+        The buffers are the inputs, and then an output for each value that the function returns.
+        The outputs have the inputs' broadcast shape. A single output may be an input's buffer.
+
+        Args:
+            function: runs once, on symbols. It may use operators, `astype`, and functions such as
+                `cw.exp` and `cw.where`, and returns one value or a tuple.
+            *inputs: a descriptor for each of its arguments.
+
+        Example:
+            >>> h, x = cw.current_handler(), cw.TensorDescriptor((3,))
+            >>> softsign = h.kernels.elementwise(lambda value: value / (1 + abs(value)), x)
+            >>> values = h.buffer([-1, 0, 3], x)
+            >>> softsign(values, values)
+            >>> values.read(x).tolist()
+            [-0.5, 0.0, 0.75]
         """
-        return self._call(elementwise(function, inputs))
+        return self._prepare(ElementwiseCall.traced(function, inputs))
 
-    def raw(self, source: str, name: str, parameters: Sequence[TensorDescriptor | DataType]) -> Any:
-        """The `extern "C"` kernel `name` of CUDA C `source`, checked against `parameters`.
+    def raw(
+        self, source: str, name: str, parameters: Sequence[TensorDescriptor | DataType]
+    ) -> RawKernel:
+        """Compile a kernel of CUDA C. It raises `DeviceError` unless `h.info.cuda_c` is true.
 
-        A descriptor stands for a pointer, and a DataType for a number. Call the result with
-        buffers and numbers, and `grid=`, `block=` and optionally `shared_bytes=`.
+        Call the result with buffers and numbers, and with `grid=` and `block=`.
+
+        Args:
+            source: CUDA C that defines the kernel as `extern "C" __global__`.
+            name: the kernel's name.
+            parameters: a descriptor for each pointer and a `DataType` for each number, in order.
+                The compiler checks them against the kernel's signature.
         """
         raise DeviceError("CUDA C needs a CUDA device; h.kernels.elementwise runs everywhere")
 
     def scatter(self, kind: str, values: TensorDescriptor, rows: int) -> Operation:
-        """(indices, values, out): `out[indices[i]]` is the "sum" or "max" of zero and `values[i]`.
+        """Prepare a scatter of rows, on the buffers `indices, values, out`.
+
+        `out` starts as zeros, and each `values[i]` is then combined into `out[indices[i]]`.
 
         Args:
             kind: "sum" or "max". NaN wins a maximum, which complex numbers do not have.
             values: a row-major matrix. `indices` holds an int64 for each of its rows.
             rows: how many `out` has. A row whose index is not from 0 to below that is left out.
         """
-        _require_row_major("scatter", "values", values, 2)
-        if kind not in ("sum", "max") or (kind == "max" and values.dtype.is_complex):
-            raise ArgumentError(
-                f'scatter takes "sum" or, of real numbers, "max"; got {kind!r} of {values.dtype}'
-            )
-        rows = integer(rows, "rows", least=1)
-        indices = dense(values.shape[:1], DataType.INT64)
-        operands = {
-            "indices": indices,
-            "values": values,
-            "out": values.like((rows, values.shape[1])),
-        }
-        return self._prepare(("scatter", kind, values, rows), lambda: self._scatter(kind, operands))
+        return self._prepare(ScatterCall(kind, values, rows))
 
     def cumsum(self, x: TensorDescriptor) -> Operation:
-        """(x, y): running sums along the middle one of three row-major axes."""
-        _require_row_major("cumsum", "x", x, 3)
-        return self._prepare(("cumsum", x), lambda: self._cumsum(x))
+        """Prepare `y = cumsum(x, axis=1)`, on the buffers `x, y`.
+
+        Args:
+            x: three row-major axes with no gaps. It also describes `y`.
+        """
+        return self._prepare(CumsumCall(x))
 
     def concatenate(
         self, parts: Sequence[TensorDescriptor], whole: TensorDescriptor, axis: int
     ) -> Operation:
-        """(*parts, whole), where `whole` is dense."""
+        """Prepare a compiled plan's concatenation, on the buffers `*parts, whole`. It is unchecked.
 
-        def make() -> Operation:
-            copies, start = [], 0
-            for part in parts:
-                target = strided(part.shape, whole.dtype, whole.strides, math.gcd(start, ALIGNMENT))
-                copies.append(
-                    (
-                        self._call(
-                            CallSpec.of("copy", tensors.copy, None, {"x": part, "y": target})
-                        ),
-                        start,
-                    )
-                )
-                start += part.shape[axis] * whole.strides[axis] * whole.dtype.itemsize
-            return Concatenation(self._runtime, copies, whole)
-
-        return self._prepare(("concatenate", *parts, whole, axis), make)
+        Args:
+            parts: the inputs, with any strides.
+            whole: the output, with no gaps.
+            axis: the axis along which the parts follow each other.
+        """
+        return self._prepare(ConcatenateCall(tuple(parts), whole, axis))
 
     def loop(self, kernel: Kernel) -> Operation:
-        """A loop that compiled plans describe; called with one buffer for each of its operands."""
-        return self._prepare(kernel, lambda: self._loop(kernel))
+        """Prepare a kernel of a compiled plan, on one buffer for each of its operands.
+
+        Args:
+            kernel: the loop, which the backend compiles.
+        """
+        return self._prepare(KernelLaunch((kernel,)))
 
     def share_of_launch(self, kernel: Kernel) -> float:
-        """How much of one launch's room the kernel takes; 1 if it must run alone."""
+        """The fraction of one launch's limits that a kernel uses; 1 if it must run alone.
+
+        Args:
+            kernel: one that may be given to `launch_together`.
+        """
         return 1
 
     def launch_together(self, kernels: tuple[Kernel, ...]) -> Operation:
-        """Independent loops whose shares fit one launch; on all their inputs, then all outputs."""
-        return self._prepare(kernels, lambda: self._launch_together(kernels))
+        """Prepare one launch of several kernels, on all their inputs and then all their outputs.
 
-    def _launch_together(self, kernels: Sequence[Kernel]) -> Operation:
-        raise DeviceError("on this device, each kernel runs alone")
+        Args:
+            kernels: independent ones, whose `share_of_launch` adds up to at most 1.
+        """
+        return self._prepare(KernelLaunch(kernels))
 
-    @abstractmethod
-    def _loop(self, kernel: Kernel) -> Operation: ...
-
-    @abstractmethod
-    def _scatter(self, kind: str, operands: dict[str, TensorDescriptor]) -> Operation: ...
-
-    @abstractmethod
-    def _cumsum(self, x: TensorDescriptor) -> Operation: ...
-
-
-def _require_row_major(call: str, name: str, x: TensorDescriptor, ndim: int) -> None:
-    if require_descriptor(x, name).ndim != ndim or not x.lies_in(tuple(range(ndim))):
-        raise ShapeError(f"{call}: {name} must have {ndim} row-major axes with no gaps; got {x}")
-
-
-class KernelOperation(Operation):
-    default_beta = None
-
-    def __init__(self, runtime: Runtime, *kernels: Kernel) -> None:
-        inputs = [x for k in kernels for x in k.operands[: len(k.operands) - k.outputs]]
-        outputs = [x for k in kernels for x in k.operands[len(k.operands) - k.outputs :]]
-        operands = {f"operand {slot}": d for slot, d in enumerate(inputs + outputs)}
-        super().__init__(runtime, "kernel", operands, len(outputs))
+    @implements(ConcatenateCall)
+    def _copy_each_part(self, call: ConcatenateCall) -> Iterator[Operation]:
+        whole, copies, start = call.whole, [], 0
+        for part in call.parts:
+            target = strided(part.shape, whole.dtype, whole.strides, math.gcd(start, ALIGNMENT))
+            copies.append((self._prepare(ScaledCopy(part, target)), start))
+            start += part.shape[call.axis] * whole.strides[call.axis] * whole.dtype.itemsize
+        yield Concatenation(self._runtime, call, copies)

@@ -31,8 +31,7 @@ extern "C" __global__ void reverse(float* y, const float* x, float scale) {
 
 def update(t: Trial, mode: TrainMode) -> None:
     layout = t.layout((LARGE + 3,))
-    settings = {"momentum": 0.5} if mode is TrainMode.SGD else {}
-    rule = t.h.kernels.update(mode, layout, **settings)
+    rule = t.h.kernels.update(mode, layout, momentum=0.5 if mode is TrainMode.SGD else None)
     state = [t.sample(layout.shape), *(np.zeros(each.shape) for each in rule.outputs[1:])]
     for step, lr in enumerate((0.5, 0.25), 1):
         state = t.call(rule, t.sample(layout.shape), lr, *state, label=f"step {step}")

@@ -118,11 +118,13 @@ def test_batch_norm(h, mode, x):
     norm = cw.BatchNormDescriptor(mode, eps=0.25, momentum=0.3)
     layout, axes = norm.parameters(x), (0, 2, 3) if mode is BatchNormMode.SPATIAL else (0,)
     data, dy, (weight, bias, mean) = values(x), values(x, 1), (values(layout, n) for n in (2, 3, 4))
-    spread = np.shape(data.mean(axes, keepdims=True))
+    broadcast = np.shape(data.mean(axes, keepdims=True))
 
     def normalized(x, weight=weight, bias=bias, moments=None):
-        mean, variance = (np.reshape(m, spread) for m in moments or (x.mean(axes), x.var(axes)))
-        return (x - mean) / np.sqrt(variance + 0.25) * weight.reshape(spread) + bias.reshape(spread)
+        mean, variance = (np.reshape(m, broadcast) for m in moments or (x.mean(axes), x.var(axes)))
+        return (x - mean) / np.sqrt(variance + 0.25) * weight.reshape(broadcast) + bias.reshape(
+            broadcast
+        )
 
     y, *statistics = run(
         h, h.cudnn.batch_norm_forward(norm, x), data, weight, bias, dy, mean, mean**2
@@ -188,7 +190,7 @@ def test_transform_takes_any_strides(h):
     assert target.read(packed).tolist() == [[12, 14, 16], [0, 2, 4]]
 
 
-def test_one_cell_pooled_to_several_keeps_its_format(h):
+def test_one_element_pooled_to_several_keeps_its_format(h):
     x = cw.TensorDescriptor((3, 4, 1, 1), format=TensorFormat.NHWC)
     forward = h.cudnn.pooling_forward(cw.PoolingDescriptor(PoolingMode.MAX, 2, 1, padding=1), x)
     assert_close(run(h, forward, values(x)), np.broadcast_to(values(x), (3, 4, 2, 2)))

@@ -1,0 +1,83 @@
+"""The calls of which compiled plans are made: kernels, scatter and running sums."""
+
+from dataclasses import dataclass
+
+from cudnnwrap.base.arguments import integer
+from cudnnwrap.base.descriptors import TensorDescriptor, dense, require_descriptor
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentError, ShapeError
+from cudnnwrap.ir.kernel import Kernel
+from cudnnwrap.library.calls.call import CallSpec, Operands
+
+
+@dataclass(frozen=True)
+class KernelLaunch(CallSpec):
+    """One kernel, or independent ones in one launch: on all their inputs, then all outputs."""
+
+    kernels: tuple[Kernel, ...]
+
+    name = "kernel"
+    default_beta = None
+
+    @property
+    def operands(self) -> Operands:
+        inputs: list[TensorDescriptor] = []
+        outputs: list[TensorDescriptor] = []
+        for kernel in self.kernels:
+            split = len(kernel.operands) - kernel.outputs
+            inputs += kernel.operands[:split]
+            outputs += kernel.operands[split:]
+        return {f"operand {slot}": layout for slot, layout in enumerate(inputs + outputs)}
+
+    @property
+    def outputs(self) -> int:
+        return sum(kernel.outputs for kernel in self.kernels)
+
+
+@dataclass(frozen=True)
+class ScatterCall(CallSpec):
+    """It has no definition as loops, since a kernel cannot store at a loaded index."""
+
+    kind: str
+    values: TensorDescriptor
+    rows: int
+
+    name = "scatter"
+    default_beta = None
+
+    def __post_init__(self) -> None:
+        _require_row_major(self.name, "values", self.values, 2)
+        kind, dtype = self.kind, self.values.dtype
+        if kind not in ("sum", "max") or (kind == "max" and dtype.is_complex):
+            raise ArgumentError(
+                f'scatter takes "sum" or, of real numbers, "max"; got {kind!r} of {dtype}'
+            )
+        vars(self)["rows"] = integer(self.rows, "rows", least=1)
+
+    @property
+    def operands(self) -> Operands:
+        count, columns = self.values.shape
+        out = self.values.like((self.rows, columns))
+        return {"indices": dense((count,), DataType.INT64), "values": self.values, "out": out}
+
+
+@dataclass(frozen=True)
+class CumsumCall(CallSpec):
+    """It has no definition as loops, since the points of a kernel are independent."""
+
+    x: TensorDescriptor
+
+    name = "cumsum"
+    default_beta = None
+
+    def __post_init__(self) -> None:
+        _require_row_major(self.name, "x", self.x, 3)
+
+    @property
+    def operands(self) -> Operands:
+        return {"x": self.x, "y": self.x}
+
+
+def _require_row_major(call: str, name: str, x: TensorDescriptor, ndim: int) -> None:
+    if require_descriptor(x, name).ndim != ndim or not x.lies_in(tuple(range(ndim))):
+        raise ShapeError(f"{call}: {name} must have {ndim} row-major axes with no gaps; got {x}")
