@@ -1,1 +1,1 @@
-"""Floor 3: graphs of ops, their derivatives, and their compilation to handle calls."""
+"""Graphs of ops, their derivatives, and their compilation to calls of the handles."""

@@ -3,25 +3,30 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from cudnnwrap.base.errors import ArgumentTypeError
-from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.passes.assignments import Assignment
+from cudnnwrap.graph.compile import compile_graph
+from cudnnwrap.graph.node import Assignment, Node
 from cudnnwrap.graph.plan import Plan
 from cudnnwrap.graph.program import Program
 from cudnnwrap.handler import Handler
 from cudnnwrap.runtime.buffer import Buffer
 
+Allocator = Callable[[Handler, int], Buffer]
+
 
 @dataclass(frozen=True)
 class Compiler:
-    """The usual compiler."""
+    """The usual compiler of `jit` and `compile`. Give `cw.defaults` one with other settings.
+
+    Args:
+        fuse: False makes each op a step of its own, to read or to time.
+        timed: on a GPU, time each library call's algorithms rather than trust the library's guess.
+    """
 
     fuse: bool = True
-    """Without it, each op is a step of its own, to read or to time."""
     timed: bool = True
-    """On a GPU, time each library call's algorithms, rather than trust the library's guess."""
 
     def __call__(
         self,
@@ -30,37 +35,71 @@ class Compiler:
         results: Sequence[Node],
         assignments: Sequence[Assignment],
     ) -> Program:
-        return Program(handler, inputs, results, assignments, self.fuse, self.timed, replayed=True)
+        """Compiles a traced graph, in which composed ops still have their names and arguments.
+
+        Args:
+            handler: will run the program.
+            inputs: the graph's placeholders.
+            results: the nodes that the function returns.
+            assignments: pairs of a variable's placeholder and its new value.
+
+        Returns:
+            The steps, for a plan to run.
+        """
+        return compile_graph(
+            handler, inputs, results, assignments, fused=self.fuse, timed=self.timed, for_plan=True
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Choices:
     compiler: Callable[..., Program]
     evaluator: Callable[[Plan], object]
-    variable_allocator: Callable[[Handler, int], Buffer]
-    argument_allocator: Callable[[Handler, int], Buffer]
+    variable_allocator: Allocator
+    argument_allocator: Allocator
 
 
 class defaults:
-    """Swap some choices for all threads: for good, or as a context manager for a block.
+    """Changes how plans are made and run, for all threads: for good, or in `with` for a block.
 
     Args:
         compiler: of `jit` and `compile`, such as `Compiler(fuse=False)` or a wrapper of one.
         evaluator: runs a plan, such as `Plan.replay` or `Plan.run_steps`.
-        variable_allocator: from a handler and a size to the buffer of a new Variable.
+        variable_allocator: from a handler and a size in bytes to the buffer of a new Variable.
         argument_allocator: the same, for the buffers into which a plan's arguments are copied.
+
+    Example:
+        >>> with cw.defaults(compiler=cw.Compiler(fuse=False)):
+        ...     f = cw.jit(lambda x: cw.exp(-x))
+        ...     y = f(cw.ones(3))
+        >>> f.plan.steps
+        ['kernel [3]: negative', 'kernel [3]: exp']
     """
 
     now = Choices(Compiler(), Plan.replay, Handler.allocate, Handler.allocate)
+    """The choices that are in force."""
 
-    def __init__(self, **choices: Any) -> None:
-        names = [field.name for field in dataclasses.fields(Choices)]
-        for name, choice in choices.items():
-            if name not in names or not callable(choice):
+    def __init__(
+        self,
+        *,
+        compiler: Callable[..., Program] | None = None,
+        evaluator: Callable[[Plan], object] | None = None,
+        variable_allocator: Allocator | None = None,
+        argument_allocator: Allocator | None = None,
+    ) -> None:
+        self._before = before = defaults.now
+        choices = Choices(
+            before.compiler if compiler is None else compiler,
+            before.evaluator if evaluator is None else evaluator,
+            before.variable_allocator if variable_allocator is None else variable_allocator,
+            before.argument_allocator if argument_allocator is None else argument_allocator,
+        )
+        for field in dataclasses.fields(choices):
+            if not callable(choice := getattr(choices, field.name)):
                 raise ArgumentTypeError(
-                    f"defaults takes functions for {', '.join(names)}; got {name}={choice!r}"
+                    f"defaults takes a function for {field.name}; got {choice!r}"
                 )
-        self._before, defaults.now = defaults.now, dataclasses.replace(defaults.now, **choices)
+        defaults.now = choices
 
     def __enter__(self) -> Self:
         return self

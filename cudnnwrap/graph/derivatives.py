@@ -1,15 +1,19 @@
 """Reverse-mode derivatives from nodes to nodes, so that they can be taken again."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from cudnnwrap.graph.node import Cotangents, Node, View, ancestry, primitive
-from cudnnwrap.graph.ops.reduction import broadcast_to
+from cudnnwrap.graph.node import Cotangents, Node, Op, ancestry_after, node_operator
+from cudnnwrap.graph.op_kinds import MultiOutputOp, Output
+from cudnnwrap.graph.ops.reduction import zeros
+
+NodeFunction = Callable[..., Sequence[Node]]
 
 
 @dataclass(frozen=True)
-class Derivative(View):
-    """Its first input's value, with `rule` as its derivative by the other inputs."""
+class CustomDerivative(Op):
+    """The value of its first input, with `rule` as its derivative by the other inputs."""
 
     rule: Callable[[Node], Cotangents]
 
@@ -17,44 +21,70 @@ class Derivative(View):
         return [None, *self.rule(g)]
 
 
-@primitive
+@node_operator
 def with_derivative(
     value: Node, inputs: Sequence[Node], rule: Callable[[Node], Cotangents]
 ) -> Node:
     """`value`, with `rule` in place of the chain rule: from its cotangent to those of `inputs`."""
-    return Node(Derivative(rule), (value, *inputs), value.descriptor)
+    return CustomDerivative(rule)(value, *inputs)
 
 
 def pull_back(
-    function: Callable[..., Sequence[Node]],
-    inputs: Sequence[Node],
-    cotangents: Cotangents,
-    wanted: Sequence[bool],
+    function: NodeFunction, inputs: Sequence[Node], cotangents: Cotangents, wanted: Sequence[bool]
 ) -> list[Node]:
-    """The cotangents of the wanted inputs of `function`, from those of its outputs."""
-    # Stand-ins keep two inputs apart even if they are one node, or one depends on the other.
-    sources = [with_derivative(x, [x], lambda g: [g]) for x in inputs]
-    seeds = [(y, g) for y, g in zip(function(*sources), cotangents) if g is not None]
-    nodes = ancestry([y for y, _ in seeds], since=sources[-1].serial + 1)
-    varying = {source for source, want in zip(sources, wanted) if want}
+    """The cotangents of the `wanted` inputs of `function`, from those of its outputs."""
+    found = input_cotangents(function, inputs, cotangents, wanted)
+    return [
+        zeros(x.shape, x.dtype) if g is None else g
+        for x, g, is_wanted in zip(inputs, found, wanted)
+        if is_wanted
+    ]
+
+
+def input_cotangents(
+    function: NodeFunction, inputs: Sequence[Node], cotangents: Cotangents, wanted: Sequence[bool]
+) -> Cotangents:
+    """Like `pull_back`, for all inputs, with None for those that get no cotangent.
+
+    It builds the function's nodes again. That costs nothing at run time: under `jit` they merge
+    with those of the forward pass, and in a plain call saved values replace the costly ones.
+    """
+    # A new node for each input keeps two apart even if they are the same, or one needs the other.
+    aliases = [with_derivative(x, [x], lambda g: [g]) for x in inputs]
+    seeds = [(y, g) for y, g in zip(function(*aliases), cotangents) if g is not None]
+    last = aliases[-1]
+    nodes = [x for x in ancestry_after([y for y, _ in seeds], last) if x.serial > last.serial]
+
+    active = {alias for alias, is_wanted in zip(aliases, wanted) if is_wanted}
     for node in nodes:
-        if node.dtype.is_inexact and any(x in varying for x in node.inputs):
-            varying.add(node)
+        differentiable = node.dtype.is_inexact or isinstance(node.op, MultiOutputOp)
+        if differentiable and any(x in active for x in node.inputs):
+            active.add(node)
 
     totals: dict[Node, Node] = {}
+    of_outputs = defaultdict[Node, dict[int, Node]](dict)
 
     def add(node: Node, g: Node | None) -> None:
-        if g is not None and node in varying:
+        if g is None or node not in active:
+            return
+        if isinstance(node.op, Output):
+            by_number, number = of_outputs[node.inputs[0]], node.op.number
+            by_number[number] = by_number[number] + g if number in by_number else g
+        else:
             totals[node] = totals[node] + g if node in totals else g
 
     for y, g in seeds:
         add(y, g)
     for node in reversed(nodes):
-        if node in totals and node not in sources:
-            for source, cotangent in zip(node.inputs, node.op.vjp(node, totals.pop(node))):
-                add(source, cotangent)
-    return [
-        totals[x] if x in totals else broadcast_to(x.constant(0, x.dtype), x.shape)
-        for x, want in zip(sources, wanted)
-        if want
-    ]
+        if node in totals:
+            found = node.op.vjp(node, totals.pop(node))
+        elif node in of_outputs:
+            assert isinstance(node.op, MultiOutputOp)
+            count = len(node.op.infer_outputs(*node.inputs))
+            given = [of_outputs[node].get(number) for number in range(count)]
+            found = node.op.vjp_outputs(node, given, [x in active for x in node.inputs])
+        else:
+            continue
+        for x, cotangent in zip(node.inputs, found):
+            add(x, cotangent)
+    return [totals.get(alias) for alias in aliases]

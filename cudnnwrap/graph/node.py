@@ -1,173 +1,197 @@
-"""Nodes, and the three kinds of op: loops, views and library calls."""
+"""A graph is made of nodes. Each is one value: an op applied to other nodes."""
 
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeVar
+from dataclasses import dataclass
+from enum import Enum
+from math import prod
+from typing import ClassVar, TypeVar
 
-from cudnnwrap.base.descriptors import TensorDescriptor
-from cudnnwrap.base.enums import ActivationMode, DataType
+from cudnnwrap.base.descriptors import Shape, TensorDescriptor, dense, preferred_order
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import StateError
 from cudnnwrap.base.toposort import toposort
-from cudnnwrap.handler import Handler
 from cudnnwrap.ir.expr.promotion import Scalar, Symbol
-from cudnnwrap.ir.expr.scalar import Expr
 from cudnnwrap.ir.expr.table import ElementwiseRow
-from cudnnwrap.library.operation import Operation
 
-Index = tuple[Expr, ...]
-Read = Callable[["Node", Index], Expr]
-"""Gives a node's element at an index."""
+ValueType = tuple[Shape, DataType]
 Cotangents = Sequence["Node | None"]
+"""None stands for zeros."""
+
+
+class NoDerivativeError(StateError):
+    """A derivative was taken through an op that has none."""
 
 
 @dataclass(frozen=True)
 class Op:
-    """What a node does. Equal ops on the same inputs give the same value."""
+    """What a node does, with all its rules. Equal ops on the same inputs give the same value.
 
-    ordered: ClassVar[bool] = False
-    """Whether it must run at every call, in its turn, because other processes take part."""
+    `op(*inputs)` makes the node. `graph/op_kinds.py` has the kinds that a backend can run.
+    """
 
-    def vjp(self, node: "Node", g: "Node") -> Cotangents:
-        """From the cotangent of `node` to those of its inputs; None where there is none."""
-        return [None] * len(node.inputs)
+    has_side_effects: ClassVar[bool] = False
+    """Whether it must run at every call and in program order, as a collective must."""
+    is_view: ClassVar[bool] = False
+
+    def __call__(self, *inputs: "Node") -> "Node":
+        return Node(self, inputs, *self.infer(*inputs))
 
     @property
     def name(self) -> str:
-        return type(self).__name__.lower()
+        """For errors, and for the printout of a plan."""
+        return type(self).__name__.lower().removesuffix("op")
+
+    def infer(self, *inputs: "Node") -> ValueType:
+        """The shape rule: the result's shape and type. By default, those of the first input."""
+        return inputs[0].shape, inputs[0].dtype
+
+    def vjp(self, node: "Node", g: "Node") -> Cotangents:
+        """The derivative: from `g`, the cotangent of `node`, to one for each of its inputs.
+
+        It may use `node` and its inputs. They are saved or computed again, whichever is cheaper.
+        """
+        raise NoDerivativeError(f"{self.name} has no derivative")
+
+    def operands(self, *inputs: "Node") -> Sequence["Node"]:
+        """For the layout pass: the inputs, with a copy of each whose layout the op cannot read."""
+        return inputs
+
+    def layout(self, node: "Node") -> TensorDescriptor:
+        """For the layout pass: the result's layout, once the inputs have theirs.
+
+        By default it is dense, in the order of the first input that is not row-major.
+        """
+        order = preferred_order(x.descriptor for x in node.inputs if x.ndim == node.ndim)
+        return dense(node.shape, node.dtype, order)
+
+    def byte_offset(self, node: "Node") -> int:
+        """For a view: how many bytes after its input's memory its own starts."""
+        return 0
 
 
+class Changes(Enum):
+    """How often the value of a plan's input changes. Work on rare changes can be hoisted."""
+
+    EVERY_CALL = "an argument"
+    SELDOM = "a weight"
+    NEVER = "a constant"
+
+
+@dataclass(frozen=True, eq=False)
 class Input(Op):
-    """A value that a program is given."""
+    """A value that a program is given. No two are equal."""
+
+    changes: Changes = Changes.EVERY_CALL
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
 
-class FusibleOp(Op):
-    """An op whose elements can be computed one by one, so that it fuses with its neighbours."""
-
-    pointwise: ClassVar[bool] = True
-    """Each element depends only on the inputs' elements at the same index."""
-
-    def element(self, node: "Node", index: Index, read: Read) -> Expr:
-        raise NotImplementedError
-
-    def repeats(self) -> int:
-        """How often an element reads each input."""
-        return 1
-
-
-class View(Op):
-    """An op that only describes its first input's memory anew."""
-
-    def shift(self, node: "Node") -> int:
-        """How many bytes later than its input's the view's memory starts."""
-        return 0
-
-    def source_index(self, node: "Node", index: Index) -> Index | None:
-        """Where the input has the element; None for a view that needs its input in memory."""
-        return None
-
-
-class LibraryCall(Op):
-    """An op that one of the handler's libraries runs."""
-
-    def prepare(self, node: "Node", handler: Handler) -> Operation:
-        raise NotImplementedError
-
-
-@dataclass(frozen=True)
-class Product(LibraryCall):
-    """A convolution or a matrix product."""
-
-    epilogue: ActivationMode | None = field(default=None, kw_only=True)
-    """With one, a third input is a bias, which is added first. Only the compiler sets it."""
-
-    def multiplications(self, node: "Node") -> int:
-        raise NotImplementedError
-
-    def bias_axis(self, node: "Node") -> int | None:
-        """The axis along which its epilogue can add a bias."""
-        raise NotImplementedError
-
-    def epilogues(self, handler: Handler) -> Sequence[ActivationMode]:
-        """Those that the library does within the call."""
-        raise NotImplementedError
-
-    def _named(self, name: str) -> str:
-        if self.epilogue is None:
-            return name
-        plain = self.epilogue is ActivationMode.IDENTITY
-        return f"{name}: bias" + ("" if plain else f" {self.epilogue.name.lower()}")
-
-
 _serials = itertools.count()
-_primitives: dict[str, Callable[..., "Node"]] = {}
+_BY_SERIAL = operator.attrgetter("serial")
+_operators: dict[str, Callable[..., "Node"]] = {}
 Function = TypeVar("Function", bound=Callable[..., "Node"])
 
 
-def primitive(function: Function) -> Function:
-    """Hands Node one of the ops behind its operators, which are themselves built on Node."""
-    _primitives[function.__name__] = function
+def node_operator(function: Function) -> Function:
+    """Registers a function behind Node's own operators, whose module Node cannot import."""
+    _operators[function.__name__] = function
     return function
 
 
 class Node(Symbol):
-    """A value in a graph.
+    """A value in a graph, with Python's operators.
 
-    `descriptor` is how it would lie in memory: `offset` bytes into the memory of `base`. Few
-    nodes ever do; most live only in a kernel's registers.
+    It starts with only a shape and a type. The layout pass gives it a `descriptor`, which says how
+    it would be stored. Few nodes ever are: most live only in a kernel's registers.
     """
 
-    __slots__ = ("_base", "descriptor", "dtype", "inputs", "offset", "op", "serial", "shape")
+    __slots__ = (
+        "_base",
+        "descriptor",
+        "dtype",
+        "has_layout",
+        "inputs",
+        "offset",
+        "op",
+        "serial",
+        "shape",
+        "size",
+    )
 
-    def __init__(self, op: Op, inputs: Sequence["Node"], descriptor: TensorDescriptor) -> None:
-        self.op, self.inputs, self.descriptor = op, tuple(inputs), descriptor
-        self.shape, self.dtype = descriptor.shape, descriptor.dtype
+    descriptor: TensorDescriptor
+    offset: int
+    """In bytes, from the start of the memory of `base`."""
+
+    def __init__(self, op: Op, inputs: Sequence["Node"], shape: Shape, dtype: DataType) -> None:
+        self.op, self.inputs, self.shape, self.dtype = op, tuple(inputs), shape, dtype
+        self.size: int = prod(shape)
         self.serial = next(_serials)
+        """Counts the nodes made so far. Steps run in this order, as far as fusion allows."""
+        self.has_layout = False
         self._base: Node | None = None
-        self.offset: int = 0
-        if isinstance(op, View):
-            self._base, self.offset = inputs[0].base, inputs[0].offset + op.shift(self)
+
+    def set_layout(self, descriptor: TensorDescriptor) -> None:
+        self.descriptor, self.offset, self.has_layout = descriptor, 0, True
+        if self.op.is_view:
+            viewed = self.inputs[0]
+            self._base, self.offset = viewed.base, viewed.offset + self.op.byte_offset(self)
+
+    def remade(self, inputs: Sequence["Node"], op: Op | None = None) -> "Node":
+        """A new node of this type and layout, on other inputs and perhaps with another op."""
+        node = Node(op or self.op, inputs, self.shape, self.dtype)
+        if self.has_layout:
+            node.set_layout(self.descriptor)
+        return node
 
     @property
     def base(self) -> "Node":
+        """The node whose memory this one views, or else itself. Known once it has a layout."""
         return self if self._base is None else self._base
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
-    @property
-    def size(self) -> int:
-        return self.descriptor.size
-
     def constant(self, value: Scalar, dtype: DataType) -> "Node":
-        return _primitives["constant"](value, dtype)
+        return _operators["constant"](value, dtype)
 
     def _cast(self, dtype: DataType) -> "Node":
-        return _primitives["cast"](self, dtype)
+        return _operators["cast"](self, dtype)
 
     def _elementwise(self, op: ElementwiseRow, operands: list["Node"], dtype: DataType) -> "Node":
-        return _primitives["elementwise"](op, operands, dtype)
+        return _operators["elementwise"](op, operands, dtype)
 
     def reduce(self, kind: str, axes: tuple[int, ...]) -> "Node":
-        return _primitives["reduce"](self, kind, axes)
+        return _operators["reduce"](self, kind, axes)
 
     def detach(self) -> "Node":
-        return _primitives["with_derivative"](self, (), lambda g: ())
+        return _operators["with_derivative"](self, (), lambda g: ())
 
     def __repr__(self) -> str:
         return f"{self.op.name} {self.dtype}{list(self.shape)}"
 
 
-def placeholder(descriptor: TensorDescriptor) -> Node:
-    return Node(Input(), (), descriptor)
+Assignment = tuple[Node, Node]
+"""The input node of a variable, and the value that a program writes to it at the end."""
 
 
-def ancestry(roots: Iterable[Node], since: int = 0) -> list[Node]:
-    """The nodes that `roots` need, from serial number `since` on, in the order of their making."""
+def placeholder(descriptor: TensorDescriptor, changes: Changes = Changes.EVERY_CALL) -> Node:
+    """A new input. Its layout is that of the memory that will be passed in."""
+    node = Node(Input(changes), (), descriptor.shape, descriptor.dtype)
+    node.set_layout(descriptor)
+    return node
 
-    def sources(node: Node) -> Any:
-        return [source for source in node.inputs if source.serial >= since]
 
-    return sorted(toposort(roots, sources), key=lambda node: node.serial)
+def ancestry(
+    roots: Iterable[Node],
+    sources: Callable[[Node], Iterable[Node]] = operator.attrgetter("inputs"),
+) -> list[Node]:
+    """The roots and all that they need, oldest first. `sources` can end the search early."""
+    return sorted(toposort(roots, sources), key=_BY_SERIAL)
+
+
+def ancestry_after(roots: Iterable[Node], start: Node) -> list[Node]:
+    """The roots, and those of their ancestors that were made after `start`."""
+    return ancestry(roots, lambda node: [x for x in node.inputs if x.serial > start.serial])

@@ -1,4 +1,4 @@
-"""A Plan: a program on memory of its own, replayed as one graph."""
+"""A Plan: a program on memory of its own, replayed as one captured graph."""
 
 import itertools
 import json
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudnnwrap.graph.node import Node
+from cudnnwrap.graph.passes.memory import ARENA
 from cudnnwrap.graph.program import Program
 from cudnnwrap.handler import Handler
 from cudnnwrap.runtime.buffer import Buffer
@@ -15,12 +16,35 @@ from cudnnwrap.runtime.runtime import Graph
 
 
 class Timing(NamedTuple):
+    """One row of `Plan.profile`.
+
+    Args:
+        step: the step's label, as in `Plan.steps`.
+        seconds: its shortest time.
+    """
+
     step: str
     seconds: float
 
 
 class Plan:
-    """A compiled function. Printing it lists its steps, its buffers and its peak memory."""
+    """A compiled function: a jitted function's `plan`, or the result of `cw.compile`.
+
+    Printing it lists its steps, its buffers and its peak memory. You do not make one yourself.
+
+    Args:
+        handler: runs it.
+        program: the compiled steps.
+        inputs: a buffer for each of the program's inputs.
+        flag: the buffer in which kernels report a bad index.
+        names: of the inputs, for the printout.
+
+    Example:
+        >>> f = cw.jit(lambda x, w: cw.tanh(x @ w) + 1)
+        >>> y = f(cw.ones((4, 3)), cw.ones((3, 2)))
+        >>> f.plan.steps
+        ['matmul', 'kernel [4, 2]: tanh add']
+    """
 
     cause: str | None = None
     """Why the latest call of its jitted function ran the Python, if no replay can do without."""
@@ -34,26 +58,26 @@ class Plan:
         names: Sequence[str],
     ) -> None:
         self.program, self._handler, self._names = program, handler, [*names, "the fault flag"]
-        self._memories = [*inputs, flag, *program.allocate()]
-        self._changed = [flag, *(inputs[number] for number in program.assigned)]
+        self._buffers = [*inputs, flag, *program.allocate_results()]
+        self._written = [flag, *(inputs[number] for number in program.assigned)]
         self._results = [
-            (self._memories[number].slice(offset, descriptor.nbytes), descriptor)
-            for number, offset, descriptor in program.results
+            (self._buffers[number].slice(offset, layout.nbytes), layout)
+            for number, offset, layout in program.results
         ]
-        self._works = program.bind(self._memories)
+        self._works = program.bind(self._buffers)
         self._graph: Graph | None = None
 
     def run_steps(self) -> None:
-        """An evaluator: enqueues the steps one by one."""
+        """Enqueues the steps one by one. It is an `evaluator` for `cw.defaults`."""
         for work in self._works:
             work()
 
     def replay(self) -> None:
-        """The usual evaluator: one launch of a graph."""
+        """Enqueues all steps as one captured graph. It is the usual `evaluator`."""
         if self._graph is not None:
             self._graph.replay()
             return
-        self.run_steps()  # so that the libraries have loaded their kernels by the capture
+        self.run_steps()  # so that the libraries have loaded their kernels before the capture
         with self._handler.capture() as graph:
             self.run_steps()
             graph.placements = self.program.placements()
@@ -61,21 +85,28 @@ class Plan:
 
     @property
     def steps(self) -> list[str]:
-        """Each library call, and each kernel with its loop and the ops that are fused in it."""
+        """A label for each step: a library call, or a kernel's loop and the ops fused in it."""
         return [step.label for step in self.program.steps]
 
     @property
     def peak_memory(self) -> int:
-        """In bytes: its inputs, variables among them, its results and its temporaries."""
-        return self.program.arena_size + sum(memory.nbytes for memory in self._memories)
+        """The bytes of its inputs, variables among them, its results and its temporaries."""
+        return self.program.memory.arena_size + sum(buffer.nbytes for buffer in self._buffers)
 
     def profile(self, runs: int = 5) -> list[Timing]:
-        """Each step's shortest time, on the latest arguments. No variable is changed."""
-        saved = [self._handler.allocate(memory.nbytes) for memory in self._changed]
+        """Times each step on the latest arguments. No variable is changed.
+
+        Args:
+            runs: how often each step is timed.
+
+        Returns:
+            A `(step, seconds)` pair for each step, with its shortest time.
+        """
+        backups = [self._handler.allocate(buffer.nbytes) for buffer in self._written]
         times: list[list[float]] = []
-        with self._memories[0].runtime.lock:
-            for copy, memory in zip(saved, self._changed):
-                copy.copy_from(memory)
+        with self._buffers[0].runtime.lock:
+            for backup, buffer in zip(backups, self._written):
+                backup.copy_from(buffer)
             for _ in range(max(runs, 1)):
                 events = [self._handler.stream.record()]
                 try:
@@ -83,31 +114,23 @@ class Plan:
                         work()
                         events.append(self._handler.stream.record())
                 finally:
-                    for copy, memory in zip(saved, self._changed):
-                        memory.copy_from(copy)
+                    for backup, buffer in zip(backups, self._written):
+                        buffer.copy_from(backup)
                 times.append([start.elapsed(end) for start, end in itertools.pairwise(events)])
         return [Timing(step, min(each)) for step, each in zip(self.steps, zip(*times))]
 
-    def _flow(self) -> tuple[dict[Node, tuple[str, str]], list[tuple[list[str], list[str]]]]:
-        """Each value's short name and description, and what each step reads and writes."""
-        program, flow = self.program, []
-        values: dict[Node, tuple[str, str]] = {}
-        for step, operation, located in zip(program.steps, program.operations, program.operands):
-            for place, (number, offset, _) in zip(step.places, located):
-                if place.base not in values:
-                    names = self._names[number : number + 1] or ["a result"]
-                    role = f"temporary at {offset - place.offset:,}" if number < 0 else names[0]
-                    kind = f"{place.base.dtype}{list(place.base.shape)}"
-                    nbytes = place.base.descriptor.nbytes
-                    values[place.base] = f"%{len(values)}", f"{kind}, {nbytes:,} bytes, {role}"
-            used, split = [values[place.base][0] for place in step.places], len(operation.inputs)
-            flow.append((list(dict.fromkeys(used[:split])), used[split:]))
-        return values, flow
-
     def to_dot(self, path: str | os.PathLike[str] | None = None) -> str:
-        """The steps and their buffers in Graphviz's language, also written to `path` if given."""
-        (values, flow), lines = self._flow(), ["digraph plan {"]
-        for name, text in values.values():
+        """Draws the steps and their buffers.
+
+        Args:
+            path: a file to write the drawing to.
+
+        Returns:
+            The drawing in Graphviz's language.
+        """
+        descriptions, flow = self._data_flow()
+        lines = ["digraph plan {"]
+        for name, text in descriptions.items():
             lines.append(f'  "{name}" [label={_quoted(f"{name} {text}")}];')
         for number, (label, (reads, writes)) in enumerate(zip(self.steps, flow), 1):
             lines.append(f"  step{number} [shape=box, label={_quoted(f'{number}. {label}')}];")
@@ -119,19 +142,43 @@ class Plan:
         return text
 
     def __repr__(self) -> str:
-        (values, flow), program = self._flow(), self.program
+        (descriptions, flow), program = self._data_flow(), self.program
         lines = [
             f"Plan on {self._handler.device}: {len(flow)} steps, peak memory "
-            f"{self.peak_memory:,} bytes ({program.arena_size:,} temporary)",
+            f"{self.peak_memory:,} bytes ({program.memory.arena_size:,} temporary)",
             f"{program.launches} launches; {program.multiplications:,} multiplications in "
             f"products, and {program.traffic(products=False):,} bytes moved outside them",
         ]
         if self.cause:
             lines.append(f"The function's Python runs at every call, since {self.cause}")
-        for number, (label, (reads, writes)) in enumerate(zip(self.steps, flow), 1):
-            branch = "  " + "aside: " * program.on_side_branch[number - 1]
-            lines.append(f"{number:4}{branch}{' '.join(writes)} = {label} ({' '.join(reads)})")
-        return "\n".join([*lines, "Buffers", *(f"{n:>6}  {text}" for n, text in values.values())])
+        rows = zip(self.steps, flow, program.memory.on_side_branch)
+        for number, (label, (reads, writes), on_side_branch) in enumerate(rows, 1):
+            branch = "side branch: " if on_side_branch else ""
+            lines.append(f"{number:4}  {branch}{' '.join(writes)} = {label} ({' '.join(reads)})")
+        lines += ["Buffers", *(f"{name:>6}  {text}" for name, text in descriptions.items())]
+        return "\n".join(lines)
+
+    def _data_flow(self) -> tuple[dict[str, str], list[tuple[list[str], list[str]]]]:
+        """Each value's description by its short name, and the names each step reads and writes."""
+        names: dict[Node, str] = {}
+        descriptions, flow = {}, []
+        for step, spans in zip(self.program.steps, self.program.memory.spans):
+            for ref, span in zip(step.operands, spans):
+                if (value := ref.base) in names:
+                    continue
+                if span.buffer == ARENA:
+                    role = f"temporary at {span.offset - ref.offset:,}"
+                else:
+                    role = (
+                        self._names[span.buffer] if span.buffer < len(self._names) else "a result"
+                    )
+                names[value] = f"%{len(names)}"
+                descriptions[names[value]] = (
+                    f"{value.dtype}{list(value.shape)}, {value.descriptor.nbytes:,} bytes, {role}"
+                )
+            reads = list(dict.fromkeys(names[ref.base] for ref in step.reads))
+            flow.append((reads, [names[ref.base] for ref in step.writes]))
+        return descriptions, flow
 
 
 def _quoted(text: str) -> str:

@@ -8,8 +8,8 @@ import numpy as np
 
 from cudnnwrap.base.cache import Cache
 from cudnnwrap.base.forking import process_lock, refuse_if_held_at_fork
-from cudnnwrap.graph.ops.elementwise import bad_index
-from cudnnwrap.graph.program import FAULT_FLAG, Program
+from cudnnwrap.graph.ops.bounds_check import FAULT_FLAG, bad_index
+from cudnnwrap.graph.program import Program
 from cudnnwrap.handler import Handler, current_handler
 from cudnnwrap.runtime.buffer import Buffer
 
@@ -24,9 +24,10 @@ class Storage:
     def __init__(self, buffer: Buffer, borrowed: bool = False, number: Any = None) -> None:
         self.buffer, self.borrowed = buffer, borrowed
         self.number = number
-        """What it holds, if it is kept for every op that needs that number."""
+        """The Python number that it holds, if it is the cached operand for that number."""
 
     def stop_borrowing(self, handler: Handler) -> None:
+        """If this is a variable's memory, moves to a copy, so that the variable can be written."""
         if self.borrowed:
             own = handler.allocate(self.buffer.nbytes)
             own.copy_from(self.buffer)
@@ -34,11 +35,16 @@ class Storage:
 
 
 class TensorContext:
+    """The compiled ops, the random state and the fault flag of one handler's tensors."""
+
     def __init__(self, handler: Handler) -> None:
         self.handler = handler
+        self.ops = Cache[tuple[Program, Any]](limit=1024)
+        """For each plain op that was called: its program, and the keys of the values it saves."""
         self.programs = Cache[Program](limit=1024)
+        """Those of `cw.update`."""
         self.scalars = Cache[Any](limit=256)
-        self.caches = weakref.WeakSet[Any]([self.programs, self.scalars])
+        self.caches = weakref.WeakSet[Any]([self.ops, self.programs, self.scalars])
         """Whatever holds memory only to save time; closing the handler clears it."""
         self.gradients = weakref.WeakSet[Any]()
         self.random_state: dict[str, Any] = {}
@@ -52,13 +58,14 @@ class TensorContext:
         self._flag_on_host = None if handler.info.asynchronous else self.flag.host.data.cast("q")
 
     def run(self, program: Program, inputs: Sequence[Buffer]) -> list[Buffer]:
-        """Returns the memories of the program's results."""
-        fresh = program.run([*inputs, self.flag])
+        """Returns the buffers of the program's results."""
+        results = program.run([*inputs, self.flag])
         if program.can_fault:
-            self.ran(program)
-        return fresh
+            self.check_after(program)
+        return results
 
-    def ran(self, program: Program) -> None:
+    def check_after(self, program: Program) -> None:
+        """Raises if the program met a bad index. On a GPU that is put off until the next read."""
         flag = self._flag_on_host
         if program.can_fault and (flag is None or flag[0] or self.flag.runtime.capturing):
             self._may_have_faulted = True

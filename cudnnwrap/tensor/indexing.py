@@ -8,7 +8,7 @@ import numpy as np
 from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.base.errors import ArgumentTypeError, BadIndexError
 from cudnnwrap.graph.composed.indexing import Key
-from cudnnwrap.graph.ops.elementwise import CheckIndices
+from cudnnwrap.graph.ops.bounds_check import CheckIndices
 from cudnnwrap.tensor.impl import TensorImpl
 
 

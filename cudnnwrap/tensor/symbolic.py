@@ -14,8 +14,9 @@ from cudnnwrap.base.toposort import toposort
 from cudnnwrap.graph.ops.layout import packed
 from cudnnwrap.tensor import tree
 from cudnnwrap.tensor.autograd import tape
+from cudnnwrap.tensor.call import call
 from cudnnwrap.tensor.context import current_context
-from cudnnwrap.tensor.impl import Deferred, Recipe, call
+from cudnnwrap.tensor.impl import Deferred, Recipe, as_tuple
 from cudnnwrap.tensor.jit.jit_plan import JitPlan
 from cudnnwrap.tensor.jit.trace import Trace
 from cudnnwrap.tensor.jit.tracer import Tracer
@@ -91,7 +92,7 @@ class SymbolicPlan(JitPlan):
                     function, operands, options, number = recipe
                     inputs = [values[id(a)] for a in operands]
                     values[id(x)] = (
-                        function(*inputs)
+                        as_tuple(function(*inputs))[number]
                         if options is None
                         else call(Tensor, x._context, function, inputs, options)[number]
                     )

@@ -31,9 +31,10 @@ from cudnnwrap.ir.expr.promotion import (
 )
 from cudnnwrap.ir.expr.table import TABLE
 from cudnnwrap.tensor.autograd import tape
+from cudnnwrap.tensor.call import call
 from cudnnwrap.tensor.context import Storage, TensorContext, current_context
 from cudnnwrap.tensor.export import ExportMethods
-from cudnnwrap.tensor.impl import Function, Options, Stored, call, check_context
+from cudnnwrap.tensor.impl import Function, Options, Stored, check_context
 from cudnnwrap.tensor.methods import ArrayMethods
 from cudnnwrap.tensor.modes import modes, no_grad
 

@@ -12,6 +12,7 @@ import numpy as np
 from cudnnwrap.base.descriptors import TensorDescriptor, channels_last, dense
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from cudnnwrap.graph.compile import compile_graph
 from cudnnwrap.graph.composed import indexing
 from cudnnwrap.graph.defaults import defaults
 from cudnnwrap.graph.node import Node, placeholder
@@ -370,7 +371,7 @@ def update(
     def compile() -> Program:
         inputs = [placeholder(descriptor) for descriptor in descriptors]
         values = _new_values(*inputs, formula=formula, count=count, options=given)
-        return Program(context.handler, inputs, (), list(zip(inputs, values)))
+        return compile_graph(context.handler, inputs, (), list(zip(inputs, values)))
 
     descriptors = tuple([x._descriptor for x in (*variables, *tensors)])
     key = formula, count, given, descriptors

@@ -30,7 +30,7 @@ def test_the_traffic_and_the_activations_of_resnet50():
 def test_resnet50_only_casts_its_input_and_has_filter_gradients_on_a_branch():
     text = planned("resnet50").text
     assert ": copy" not in text
-    assert len(re.findall("aside: .* convolution_backward_filter", text)) == 52
+    assert len(re.findall("side branch: .* convolution_backward_filter", text)) == 52
 
 
 def test_inference_folds_batch_norm_into_epilogues():

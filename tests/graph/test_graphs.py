@@ -154,8 +154,10 @@ def test_defaults_for_a_block_or_for_good(h):
     for_good = cw.defaults(variable_allocator=allocator)
     with for_good:
         assert cw.Variable([1.0]).assign([2.0]).item() == 2 and sizes[-1] == 4
-    with pytest.raises(TypeError, match="argument_allocator; got linker"):
+    with pytest.raises(TypeError, match="linker"):
         cw.defaults(linker=print)
+    with pytest.raises(cw.ArgumentTypeError, match="a function for evaluator; got 3"):
+        cw.defaults(evaluator=3)
 
 
 def test_mistakes_are_named(cpu):

@@ -128,7 +128,7 @@ def test_a_missing_wait_between_branches_is_seen(fake_gpu, monkeypatch):
             w = [cw.Variable(sample((8, 8), np.float32, n)) for n in range(4)]
             f = cw.jit(lambda x: [g * 2 for g in cw.grad(chain, (1, 2, 3, 4))(x, *w)])
             f(np.ones((8, 8), np.float32))
-            assert "aside" in str(f.plan)
+            assert "side branch" in str(f.plan)
             return np.array([g.numpy() for g in f(sample((8, 8), np.float32))])
 
     def chain(x, *weights):
@@ -137,5 +137,5 @@ def test_a_missing_wait_between_branches_is_seen(fake_gpu, monkeypatch):
         return x.sum()
 
     right = gradient()
-    monkeypatch.setattr("cudnnwrap.graph.passes.branches._meet", lambda these, those: False)
+    monkeypatch.setattr("cudnnwrap.graph.passes.branches._overlap", lambda these, those: False)
     assert not np.allclose(gradient(), right)

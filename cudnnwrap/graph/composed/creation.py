@@ -3,7 +3,7 @@
 from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.elementwise import positions
+from cudnnwrap.graph.ops.constants import positions
 from cudnnwrap.ir.expr.operand import apply, where
 
 

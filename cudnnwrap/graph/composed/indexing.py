@@ -9,7 +9,8 @@ from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import BadIndexError
 from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.elementwise import CheckIndices, checked, positions
+from cudnnwrap.graph.ops.bounds_check import CheckIndices, checked
+from cudnnwrap.graph.ops.constants import positions
 from cudnnwrap.graph.ops.gather import flat, gather, scatter
 from cudnnwrap.graph.ops.layout import move_axes, reshape, transpose
 from cudnnwrap.graph.ops.reduction import broadcast_to

@@ -10,7 +10,7 @@ from cudnnwrap.base.errors import ShapeError
 from cudnnwrap.graph.composed.basic import on_axis
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops import matmul as primitives
-from cudnnwrap.graph.ops.elementwise import CheckIndices, checked
+from cudnnwrap.graph.ops.bounds_check import CheckIndices, checked
 from cudnnwrap.graph.ops.gather import gather
 from cudnnwrap.graph.ops.layout import part, reshape, transpose
 from cudnnwrap.graph.ops.reduction import broadcast_to, drop_axes

@@ -11,7 +11,8 @@ from cudnnwrap.graph.composed.activation import log_one_plus_exp
 from cudnnwrap.graph.composed.basic import floating, on_axis, real_floating
 from cudnnwrap.graph.composed.softmax import log_probabilities
 from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.elementwise import CheckIndices, checked, positions
+from cudnnwrap.graph.ops.bounds_check import CheckIndices, checked
+from cudnnwrap.graph.ops.constants import positions
 from cudnnwrap.graph.ops.layout import reshape
 from cudnnwrap.graph.ops.reduction import broadcast_to, drop_axes
 from cudnnwrap.ir.expr.operand import apply, times_mask, where, widened

@@ -9,7 +9,7 @@ from cudnnwrap.graph.composed.basic import floating, real_floating
 from cudnnwrap.graph.composed.statistics import mean
 from cudnnwrap.graph.derivatives import with_derivative
 from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.elementwise import positions
+from cudnnwrap.graph.ops.constants import positions
 from cudnnwrap.graph.ops.gather import gather
 from cudnnwrap.graph.ops.layout import reshape
 from cudnnwrap.graph.ops.reduction import counting_type, drop_axes

@@ -4,7 +4,7 @@ from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.graph.composed.basic import floating
 from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.elementwise import positions
+from cudnnwrap.graph.ops.constants import positions
 from cudnnwrap.ir.formulas import random as formulas
 
 

@@ -7,7 +7,7 @@ from cudnnwrap.base.errors import ArgumentTypeError
 from cudnnwrap.graph.composed.axes import Axes
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops import scan
-from cudnnwrap.graph.ops.elementwise import positions
+from cudnnwrap.graph.ops.constants import positions
 from cudnnwrap.graph.ops.layout import reshape
 from cudnnwrap.graph.ops.reduction import counting_type, drop_axes
 from cudnnwrap.ir.formulas.pooling import first_maximum

@@ -9,7 +9,7 @@ from cudnnwrap.graph.composed.basic import floating, on_axis
 from cudnnwrap.graph.composed.shaping import repeated
 from cudnnwrap.graph.derivatives import with_derivative
 from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.elementwise import positions
+from cudnnwrap.graph.ops.constants import positions
 from cudnnwrap.graph.ops.gather import gather
 from cudnnwrap.graph.ops.layout import reshape, transpose
 from cudnnwrap.ir.expr.operand import apply, where, widened

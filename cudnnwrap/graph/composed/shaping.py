@@ -7,7 +7,7 @@ from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ShapeError
 from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.elementwise import positions
+from cudnnwrap.graph.ops.constants import positions
 from cudnnwrap.graph.ops.gather import gather
 from cudnnwrap.graph.ops.layout import reshape
 from cudnnwrap.graph.ops.reduction import broadcast_to

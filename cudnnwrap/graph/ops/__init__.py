@@ -1,1 +1,4 @@
-"""Ops by family. Each has its shape rule, its derivative and its execution in one place."""
+"""The primitives, by family. Each class has all the rules of one op, side by side.
+
+A lowercase function beside it handles the cases that need no node, such as an empty input.
+"""

@@ -1,14 +1,17 @@
-"""Collectives, and the turn that holds them in order.
+"""Collectives, and the token that keeps them in order.
 
 No pass may drop, merge, fold or move a collective, since the other ranks' graphs may differ. So
-each takes a turn, which is a variable's value or a view of the collective before it, and the last
-turn is assigned to that variable.
+each reads a token and gives the next one. The first token is a variable's value, and the last is
+assigned to that variable.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from cudnnwrap.graph.node import LibraryCall, Node, View
+from cudnnwrap.base.descriptors import TensorDescriptor, dense
+from cudnnwrap.graph.node import Node, ValueType
+from cudnnwrap.graph.op_kinds import LibraryCall, View
 from cudnnwrap.graph.ops.layout import packed
 from cudnnwrap.handler import Handler
 from cudnnwrap.library.handles.communicator import TOKEN, Collective
@@ -16,13 +19,22 @@ from cudnnwrap.library.operation import Operation
 
 
 @dataclass(frozen=True)
-class Exchange(LibraryCall):
+class CollectiveOp(LibraryCall):
+    """It has no derivative here: `cw.distributed` gives each collective its own."""
+
     call: Collective
-    ordered: ClassVar[bool] = True
+    has_side_effects: ClassVar[bool] = True
 
     @property
     def name(self) -> str:
         return self.call.name
+
+    def infer(self, *inputs: Node) -> ValueType:
+        return self.call.output.shape, self.call.output.dtype
+
+    def operands(self, *inputs: Node) -> Sequence[Node]:
+        x, *token = inputs
+        return [packed(x), *token]  # row-major, since the ranks may lay out one value differently
 
     def prepare(self, node: Node, handler: Handler) -> Operation:
         return handler.communicator.prepare(self.call, takes_token=len(node.inputs) > 1)
@@ -30,12 +42,16 @@ class Exchange(LibraryCall):
 
 @dataclass(frozen=True)
 class Token(View):
-    """The first byte of a collective's result."""
+    """The first byte of a collective's result. Whatever reads it must wait for the collective."""
+
+    def infer(self, *inputs: Node) -> ValueType:
+        return TOKEN.shape, TOKEN.dtype
+
+    def layout(self, node: Node) -> TensorDescriptor:
+        return TOKEN
 
 
 def exchange(x: Node, *token: Node, name: str, **settings: Any) -> tuple[Node, Node]:
-    """The result, and the next turn. A collective that runs at once needs none."""
-    x = packed(x)  # the ranks may lay out the same value differently
-    call = Collective(name, x.descriptor, **settings)
-    result = Node(Exchange(call), (x, *token), call.output)
-    return result, Node(Token(), (result,), TOKEN)
+    """The result of a collective, and the next token. One that runs at once needs no token."""
+    result = CollectiveOp(Collective(name, dense(x.shape, x.dtype), **settings))(x, *token)
+    return result, Token()(result)

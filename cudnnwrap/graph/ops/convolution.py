@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cudnnwrap.base.descriptors import Shape, channels_last, dense
+from cudnnwrap.base.descriptors import Shape, TensorDescriptor, channels_last, dense
 from cudnnwrap.base.enums import ActivationMode
-from cudnnwrap.graph.node import Cotangents, Node, Product
-from cudnnwrap.graph.ops.layout import packed
-from cudnnwrap.graph.ops.reduction import broadcast_to
+from cudnnwrap.graph.node import Cotangents, Node, ValueType
+from cudnnwrap.graph.op_kinds import Product
+from cudnnwrap.graph.ops.layout import laid_out_like, packed
+from cudnnwrap.graph.ops.reduction import zeros
 from cudnnwrap.handler import Handler
 from cudnnwrap.library.calls.activation import ActivationDescriptor
 from cudnnwrap.library.calls.convolution import (
@@ -18,21 +19,48 @@ from cudnnwrap.library.calls.convolution import (
 )
 from cudnnwrap.library.operation import Operation
 
-_COMPUTING = {direction.value[-1]: direction for direction in Direction}
+_DIRECTION_FOR = {direction.value[-1]: direction for direction in Direction}
+"""The direction that computes "x", "w" or "y"."""
 
 
 @dataclass(frozen=True)
 class Convolve(Product):
+    """One of x, w and y from the other two, in channels-last layouts, which are the fastest."""
+
     direction: Direction
     settings: ConvolutionDescriptor
+    shape: Shape
+    """The result's. With a stride, the inputs of a backward direction leave it open."""
 
     @property
     def name(self) -> str:
-        return self._named(self.direction.call)
+        return self._with_epilogue(self.direction.call)
+
+    def infer(self, *inputs: Node) -> ValueType:
+        return self.shape, inputs[0].dtype
+
+    def vjp(self, node: Node, g: Node) -> Cotangents:
+        roles = dict(zip(self.direction.value, (*node.inputs, g)))
+        return [
+            laid_out_like(_convolve(_DIRECTION_FOR[role], self.settings, roles, x.shape), x)
+            for role, x in zip(self.direction.value, node.inputs)
+        ]
+
+    def operands(self, *inputs: Node) -> Sequence[Node]:
+        return [packed(x, channels_last(x.ndim)) for x in inputs]
+
+    def layout(self, node: Node) -> TensorDescriptor:
+        return dense(node.shape, node.dtype, channels_last(node.ndim))
+
+    def prepare(self, node: Node, handler: Handler) -> Operation:
+        layouts = {role: self.layout(x) for role, x in self._roles(node).items()}
+        activation = self.epilogue and ActivationDescriptor(self.epilogue)
+        problem = Convolution(self.direction, self.settings, **layouts, activation=activation)
+        return handler.cudnn.convolution(problem, AlgorithmRequest())
 
     def multiplications(self, node: Node) -> int:
-        named = dict(zip(self.direction.value, (*node.inputs[:2], node)))
-        return named["y"].size * named["w"].size // named["w"].shape[0]
+        roles = self._roles(node)
+        return roles["y"].size * roles["w"].size // roles["w"].shape[0]
 
     def bias_axis(self, node: Node) -> int | None:
         return 1 if self.direction is Direction.FORWARD else None
@@ -40,33 +68,17 @@ class Convolve(Product):
     def epilogues(self, handler: Handler) -> Sequence[ActivationMode]:
         return handler.cudnn.epilogues
 
-    def prepare(self, node: Node, handler: Handler) -> Operation:
-        order = channels_last(node.ndim)
-        named = zip(self.direction.value, (*node.inputs[:2], node))
-        layouts = {name: dense(x.shape, x.dtype, order) for name, x in named}
-        activation = self.epilogue and ActivationDescriptor(self.epilogue)
-        problem = Convolution(self.direction, self.settings, **layouts, activation=activation)
-        return handler.cudnn.convolution(problem, AlgorithmRequest())
-
-    def vjp(self, node: Node, g: Node) -> Cotangents:
-        named = dict(zip(self.direction.value, (*node.inputs, _channels_last(g))))
-        return [
-            _convolve(_COMPUTING[name], self.settings, named, named[name].shape)
-            for name in self.direction.value[:2]
-        ]
-
-
-def _channels_last(x: Node) -> Node:
-    return packed(x, channels_last(x.ndim))
+    def _roles(self, node: Node) -> dict[str, Node]:
+        return dict(zip(self.direction.value, (*node.inputs[:2], node)))
 
 
 def _convolve(
-    direction: Direction, settings: ConvolutionDescriptor, named: dict[str, Node], shape: Shape
+    direction: Direction, settings: ConvolutionDescriptor, roles: dict[str, Node], shape: Shape
 ) -> Node:
-    a, b = (_channels_last(named[name]) for name in direction.value[:2])
+    a, b = (roles[role] for role in direction.value[:2])
     if not (a.size and b.size):
-        return broadcast_to(a.constant(0, a.dtype), shape)
-    return Node(Convolve(direction, settings), (a, b), dense(shape, a.dtype, channels_last(a.ndim)))
+        return zeros(shape, a.dtype)
+    return Convolve(direction, settings, shape)(a, b)
 
 
 def convolution(x: Node, w: Node, settings: ConvolutionDescriptor) -> Node:
@@ -76,6 +88,5 @@ def convolution(x: Node, w: Node, settings: ConvolutionDescriptor) -> Node:
 
 def transposed_convolution(y: Node, w: Node, settings: ConvolutionDescriptor, shape: Shape) -> Node:
     """The adjoint of a convolution of an input of `shape`."""
-    return _convolve(
-        Direction.BACKWARD_DATA, settings.per_axis(y.ndim - 2), {"y": y, "w": w}, shape
-    )
+    settings = settings.per_axis(y.ndim - 2)
+    return _convolve(Direction.BACKWARD_DATA, settings, {"y": y, "w": w}, shape)

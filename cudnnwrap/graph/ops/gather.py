@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from cudnnwrap.base.descriptors import Shape, dense, preferred_order
+from cudnnwrap.base.descriptors import Shape, TensorDescriptor, dense, preferred_order
 from cudnnwrap.base.enums import DataType
-from cudnnwrap.graph.node import Cotangents, FusibleOp, Index, LibraryCall, Node, Read
+from cudnnwrap.graph.node import Cotangents, Node, ValueType
+from cudnnwrap.graph.op_kinds import FusibleOp, Index, LibraryCall, Read
 from cudnnwrap.graph.ops.layout import move_axes, packed, part, reshape
-from cudnnwrap.graph.ops.reduction import broadcast_to
+from cudnnwrap.graph.ops.reduction import zeros
 from cudnnwrap.handler import Handler
 from cudnnwrap.ir.expr.operand import widened
 from cudnnwrap.ir.expr.scalar import Expr
@@ -17,8 +18,32 @@ from cudnnwrap.library.operation import Operation
 
 @dataclass(frozen=True)
 class Gather(FusibleOp):
+    """x, indexed from `axis` on by the other inputs, which have one shape and are in range."""
+
     axis: int
     pointwise = False
+
+    def infer(self, *inputs: Node) -> ValueType:
+        x, *indices = inputs
+        before, after = x.shape[: self.axis], x.shape[self.axis + len(indices) :]
+        return before + indices[0].shape + after, x.dtype
+
+    def vjp(self, node: Node, g: Node) -> Cotangents:
+        x, *indices = node.inputs
+        indexed = x.shape[self.axis : self.axis + len(indices)]
+        others = x.shape[: self.axis] + x.shape[self.axis + len(indices) :]
+        rows = move_axes(g, self.axis, indices[0].ndim, 0)
+        rows = reshape(rows, (indices[0].size, math.prod(others)))
+        totals = in_real_parts(
+            lambda values: scatter("sum", flat(indices, indexed), values, math.prod(indexed)), rows
+        )
+        of_x = move_axes(reshape(totals, indexed + others), 0, len(indices), self.axis)
+        return [of_x, *[None] * len(indices)]
+
+    def layout(self, node: Node) -> TensorDescriptor:
+        x = node.inputs[0]
+        order = preferred_order([x.descriptor]) if x.ndim == node.ndim else None
+        return dense(node.shape, node.dtype, order)
 
     def element(self, node: Node, index: Index, read: Read) -> Expr:
         x, *indices = node.inputs
@@ -26,25 +51,10 @@ class Gather(FusibleOp):
         found = [read(each, index[self.axis : end]) for each in indices]
         return read(x, (*index[: self.axis], *found, *index[end:]))
 
-    def vjp(self, node: Node, g: Node) -> Cotangents:
-        x, *indices = node.inputs
-        indexed = x.shape[self.axis : self.axis + len(indices)]
-        others = x.shape[: self.axis] + x.shape[self.axis + len(indices) :]
-        values = reshape(
-            move_axes(g, self.axis, indices[0].ndim, 0), (indices[0].size, math.prod(others))
-        )
-        total = by_parts(
-            lambda v: scatter("sum", flat(indices, indexed), v, math.prod(indexed)), values
-        )
-        back = move_axes(reshape(total, indexed + others), 0, len(indices), self.axis)
-        return [back, *[None] * len(indices)]
-
 
 def gather(x: Node, axis: int, indices: Sequence[Node]) -> Node:
     """Indices of one shape, which are in range, take the place of as many axes from `axis` on."""
-    shape = x.shape[:axis] + indices[0].shape + x.shape[axis + len(indices) :]
-    order = preferred_order([x.descriptor]) if len(indices) == indices[0].ndim else None
-    return Node(Gather(axis), (x, *indices), dense(shape, x.dtype, order))
+    return Gather(axis)(x, *indices)
 
 
 def flat(indices: Sequence[Node], extents: Shape) -> Node:
@@ -55,8 +65,8 @@ def flat(indices: Sequence[Node], extents: Shape) -> Node:
     return reshape(position, (position.size,))
 
 
-def by_parts(linear: Callable[[Node], Node], x: Node) -> Node:
-    """A linear function that knows only float32 and wider real types, on any type."""
+def in_real_parts(linear: Callable[[Node], Node], x: Node) -> Node:
+    """Extends a linear function that takes no half or complex type to all types."""
     if not x.dtype.is_complex:
         return linear(widened(x)).astype(x.dtype)
     result: Node = linear(part(x, False)) + linear(part(x, True)) * 1j
@@ -65,19 +75,33 @@ def by_parts(linear: Callable[[Node], Node], x: Node) -> Node:
 
 @dataclass(frozen=True)
 class Scatter(LibraryCall):
+    """From (indices, values) to a matrix of `rows` rows. Only the "sum" has a derivative."""
+
     kind: str
+    rows: int
+
+    @property
+    def name(self) -> str:
+        return "scatter" if self.kind == "sum" else f"scatter {self.kind}"
+
+    def infer(self, *inputs: Node) -> ValueType:
+        _, values = inputs
+        return (self.rows, values.shape[1]), values.dtype
+
+    def vjp(self, node: Node, g: Node) -> Cotangents:
+        if self.kind != "sum":
+            return super().vjp(node, g)
+        return [None, gather(g, 0, node.inputs[:1])]
+
+    def operands(self, *inputs: Node) -> Sequence[Node]:
+        return [packed(x) for x in inputs]
 
     def prepare(self, node: Node, handler: Handler) -> Operation:
         values = dense(node.inputs[1].shape, node.dtype)
-        return handler.kernels.scatter(self.kind, values, node.shape[0])
-
-    def vjp(self, node: Node, g: Node) -> Cotangents:
-        return [None, gather(g, 0, node.inputs[:1])]
+        return handler.kernels.scatter(self.kind, values, self.rows)
 
 
 def scatter(kind: str, indices: Node, values: Node, rows: int) -> Node:
     """Each row is the "sum" or "max" of zero and the rows of `values` whose index names it."""
-    shape = rows, values.shape[1]
-    if not values.size:
-        return broadcast_to(values.constant(0, values.dtype), shape)
-    return Node(Scatter(kind), (packed(indices), packed(values)), dense(shape, values.dtype))
+    op = Scatter(kind, rows)
+    return op(indices, values) if values.size else zeros(*op.infer(indices, values))

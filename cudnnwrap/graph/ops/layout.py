@@ -1,6 +1,7 @@
-"""Ops that move no value: reshaping, transposing, and copying into another layout."""
+"""Ops that change no value: reshaping, transposing, and copying into another layout."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cudnnwrap.base.descriptors import (
@@ -13,76 +14,150 @@ from cudnnwrap.base.descriptors import (
     strided,
 )
 from cudnnwrap.base.errors import ShapeError
-from cudnnwrap.graph.node import Cotangents, FusibleOp, Index, Node, Read, View
+from cudnnwrap.graph.node import Cotangents, Node, Op, ValueType
+from cudnnwrap.graph.op_kinds import FusibleOp, Index, LayoutHint, Read, View
 from cudnnwrap.ir.expr.scalar import ZERO, Expr
 
 
+class MatchesLayout(Op):
+    """An op that `Like` can ask for a layout."""
+
+    def in_layout(self, layout: TensorDescriptor, *inputs: Node) -> Node:
+        """The op on `inputs`, in the order of `layout` as far as that is worth having."""
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
-class Copy(FusibleOp):
+class Like(LayoutHint):
+    """`op` on all inputs but the last, laid out like the last, whose values are never read.
+
+    Derivatives use it: a gradient is mostly read beside its value, which is fast in one order.
+    """
+
+    op: MatchesLayout
+
+    def infer(self, *inputs: Node) -> ValueType:
+        return self.op.infer(*inputs[:-1])
+
+    def vjp(self, node: Node, g: Node) -> Cotangents:
+        return [*self.op.vjp(self.op(*node.inputs[:-1]), g), None]
+
+    def resolve(self, *inputs: Node) -> Node:
+        return self.op.in_layout(inputs[-1].descriptor, *inputs[:-1])
+
+
+@dataclass(frozen=True)
+class Copy(FusibleOp, MatchesLayout):
+    """The same values, dense in `order`, which by default is row-major."""
+
+    order: Order | None = None
+
+    def vjp(self, node: Node, g: Node) -> Cotangents:
+        return [laid_out_like(g, node.inputs[0])]
+
+    def layout(self, node: Node) -> TensorDescriptor:
+        return dense(node.shape, node.dtype, self.order)
+
+    def in_layout(self, layout: TensorDescriptor, *inputs: Node) -> Node:
+        return packed(inputs[0], layout.order) if layout.is_dense else inputs[0]
+
     def element(self, node: Node, index: Index, read: Read) -> Expr:
         return read(node.inputs[0], index)
 
-    def vjp(self, node: Node, g: Node) -> Cotangents:
-        source = node.inputs[0].descriptor
-        return [laid_out(g, source.order) if source.is_dense else g]
-
 
 def copy(x: Node, order: Order | None = None) -> Node:
-    return Node(Copy(), (x,), dense(x.shape, x.dtype, order))
+    return Copy(order or tuple(range(x.ndim)))(x)
 
 
-def laid_out(x: Node, order: Order) -> Node:
-    return x if x.descriptor.lies_in(order) else copy(x, order)
+def laid_out_like(x: Node, model: Node) -> Node:
+    """x, copied into the order of `model` if that is dense and x is in another."""
+    return Like(Copy())(x, model)
 
 
 @dataclass(frozen=True)
-class Reshape(View):
+class Packed(LayoutHint):
+    """The same values, copied unless they are dense in `order` and aligned."""
+
+    order: Order
+
+    def vjp(self, node: Node, g: Node) -> Cotangents:
+        return [laid_out_like(g, node.inputs[0])]
+
+    def resolve(self, *inputs: Node) -> Node:
+        (x,) = inputs
+        aligned = x.descriptor.alignment == dense(x.shape, x.dtype).alignment
+        return x if aligned and x.descriptor.lies_in(self.order) else copy(x, self.order)
+
+
+def packed(x: Node, order: Order | None = None) -> Node:
+    """x as a library wants its operands: aligned, and dense in `order`, by default row-major."""
+    return Packed(order or tuple(range(x.ndim)))(x)
+
+
+@dataclass(frozen=True)
+class ReshapeOp(View, MatchesLayout):
+    shape: Shape
+
+    def infer(self, *inputs: Node) -> ValueType:
+        (x,) = inputs
+        if min(self.shape, default=0) < 0 or math.prod(self.shape) != x.size:
+            raise ShapeError(f"reshape: shape {x.shape} cannot become {self.shape}")
+        return self.shape, x.dtype
+
+    def vjp(self, node: Node, g: Node) -> Cotangents:
+        (x,) = node.inputs
+        if squeezed(x.shape) == squeezed(self.shape):
+            return [reshape(g, x.shape)]
+        return [Like(ReshapeOp(x.shape))(g, x)]
+
+    def operands(self, *inputs: Node) -> Sequence[Node]:
+        (x,) = inputs
+        return [copy(x) if _reshaped_strides(x.descriptor, self.shape) is None else x]
+
+    def layout(self, node: Node) -> TensorDescriptor:
+        source = node.inputs[0].descriptor
+        strides = _reshaped_strides(source, self.shape)
+        assert strides is not None
+        return strided(self.shape, node.dtype, strides, source.alignment)
+
+    def in_layout(self, layout: TensorDescriptor, *inputs: Node) -> Node:
+        order = preferred_order([layout]) if layout.is_dense else None
+        return packed(self(*inputs), order) if order else self(*inputs)
+
     def source_index(self, node: Node, index: Index) -> Index | None:
         source = node.inputs[0].shape
         if squeezed(source) != squeezed(node.shape):
             return None
-        wide = (position for position, extent in zip(index, node.shape) if extent != 1)
-        return tuple(ZERO if extent == 1 else next(wide) for extent in source)
-
-    def vjp(self, node: Node, g: Node) -> Cotangents:
-        source = node.inputs[0]
-        back = reshape(g, source.shape)
-        order = preferred_order([source.descriptor])
-        return [
-            laid_out(back, order) if order and squeezed(g.shape) != squeezed(back.shape) else back
-        ]
+        positions = (position for position, extent in zip(index, node.shape) if extent != 1)
+        return tuple(ZERO if extent == 1 else next(positions) for extent in source)
 
 
 def reshape(x: Node, shape: Shape) -> Node:
-    """In row-major order; one extent may be -1. Copies only where no view can do it."""
+    """In row-major order; one extent may be -1. It copies only where no view can do it."""
     known = -math.prod(shape)
     if shape.count(-1) == 1 and known > 0 and x.size % known == 0:
         shape = tuple(x.size // known if extent == -1 else extent for extent in shape)
-    if min(shape, default=0) < 0 or math.prod(shape) != x.size:
-        raise ShapeError(f"reshape: shape {x.shape} cannot become {shape}")
-    if shape == x.shape:
-        return x
-    strides = _reshaped_strides(x.descriptor, shape)
-    if strides is None:
-        return reshape(copy(x), shape)
-    return Node(Reshape(), (x,), strided(shape, x.dtype, strides, x.descriptor.alignment))
+    return x if shape == x.shape else ReshapeOp(shape)(x)
 
 
 def _reshaped_strides(source: TensorDescriptor, shape: Shape) -> Shape | None:
+    """The strides of a view of `source` in another shape, if there are any."""
     if not source.size:
         return dense(shape, source.dtype).strides
-    old = [(n, step) for n, step in zip(source.shape, source.strides) if n != 1]
-    strides, left, step = [], 1, 1  # the run of evenly spaced elements that is being dealt out
+    old_axes = [(n, stride) for n, stride in zip(source.shape, source.strides) if n != 1]
+    # From the innermost axis, old axes are merged into a run of evenly spaced elements, and each
+    # new axis takes its extent from that run.
+    strides, run_length, run_stride = [], 1, 1
     for extent in reversed(shape):
-        while left % extent:
-            more, stride = old.pop()
-            if left == 1:
-                step = stride
-            elif stride != step * left:
+        while run_length % extent:
+            old_extent, old_stride = old_axes.pop()
+            if run_length == 1:
+                run_stride = old_stride
+            elif old_stride != run_stride * run_length:
                 return None
-            left *= more
-        strides.append(step)
-        left, step = left // extent, step * extent
+            run_length *= old_extent
+        strides.append(run_stride)
+        run_length, run_stride = run_length // extent, run_stride * extent
     return tuple(reversed(strides))
 
 
@@ -94,53 +169,54 @@ class Transpose(View):
     def inverse(self) -> Order:
         return tuple(self.axes.index(axis) for axis in range(len(self.axes)))
 
-    def source_index(self, node: Node, index: Index) -> Index:
-        return tuple(index[axis] for axis in self.inverse)
+    def infer(self, *inputs: Node) -> ValueType:
+        (x,) = inputs
+        if sorted(self.axes) != list(range(x.ndim)):
+            raise ShapeError(f"axes {self.axes} are no permutation of the axes of shape {x.shape}")
+        return tuple(x.shape[axis] for axis in self.axes), x.dtype
 
     def vjp(self, node: Node, g: Node) -> Cotangents:
         return [transpose(g, self.inverse)]
 
+    def layout(self, node: Node) -> TensorDescriptor:
+        return node.inputs[0].descriptor.transpose(*self.axes)
+
+    def source_index(self, node: Node, index: Index) -> Index:
+        return tuple(index[axis] for axis in self.inverse)
+
 
 def transpose(x: Node, axes: Order | None = None) -> Node:
-    """By default, reverses the axes."""
+    """Permutes the axes. By default it reverses them."""
     axes = tuple(reversed(range(x.ndim))) if axes is None else axes
-    if axes == tuple(range(x.ndim)):
-        return x
-    return Node(Transpose(axes), (x,), x.descriptor.transpose(*axes))
+    return x if axes == tuple(range(x.ndim)) else Transpose(axes)(x)
+
+
+def move_axes(x: Node, start: int, count: int, to: int) -> Node:
+    """Moves `count` neighbouring axes from `start`, so that they start at `to`."""
+    others = [*range(start), *range(start + count, x.ndim)]
+    return transpose(x, (*others[:to], *range(start, start + count), *others[to:]))
 
 
 @dataclass(frozen=True)
-class Part(View):
+class ComplexPart(View):
     imaginary: bool
 
-    def shift(self, node: Node) -> int:
-        return self.imaginary * node.dtype.itemsize
+    def infer(self, *inputs: Node) -> ValueType:
+        return inputs[0].shape, inputs[0].dtype.real
 
     def vjp(self, node: Node, g: Node) -> Cotangents:
         return [(g * 1j if self.imaginary else g).astype(node.inputs[0].dtype)]
 
+    def layout(self, node: Node) -> TensorDescriptor:
+        source = node.inputs[0].descriptor
+        strides = tuple(2 * stride for stride in source.strides)
+        alignment = node.dtype.itemsize if self.imaginary else source.alignment
+        return strided(node.shape, node.dtype, strides, alignment)
+
+    def byte_offset(self, node: Node) -> int:
+        return node.dtype.itemsize if self.imaginary else 0
+
 
 def part(z: Node, imaginary: bool) -> Node:
-    """The real or the imaginary parts of complex numbers, where they lie."""
-    layout, dtype = z.descriptor, z.dtype.real
-    strides, alignment = tuple(2 * step for step in layout.strides), layout.alignment
-    return Node(
-        Part(imaginary),
-        (z,),
-        strided(z.shape, dtype, strides, dtype.itemsize if imaginary else alignment),
-    )
-
-
-def packed(x: Node, order: Order | None = None) -> Node:
-    """Dense in `order`, by default row-major, and aligned, as a library wants its operands."""
-    wanted = dense(x.shape, x.dtype, order)
-    ready = (
-        x.descriptor.lies_in(order or wanted.order) and x.descriptor.alignment == wanted.alignment
-    )
-    return x if ready else copy(x, order)
-
-
-def move_axes(x: Node, start: int, count: int, to: int) -> Node:
-    """Moves `count` neighbouring axes, so that they start at `to`."""
-    others = [*range(start), *range(start + count, x.ndim)]
-    return transpose(x, (*others[:to], *range(start, start + count), *others[to:]))
+    """A view of the real or the imaginary parts of complex numbers."""
+    return ComplexPart(imaginary)(z)

@@ -3,21 +3,48 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cudnnwrap.base.descriptors import dense
+from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.base.enums import ActivationMode
-from cudnnwrap.graph.node import Cotangents, Node, Product
-from cudnnwrap.graph.ops.layout import copy, transpose
-from cudnnwrap.graph.ops.reduction import broadcast_to
+from cudnnwrap.graph.node import Cotangents, Node, ValueType
+from cudnnwrap.graph.op_kinds import Product
+from cudnnwrap.graph.ops.layout import Copy, Like, MatchesLayout, copy, transpose
+from cudnnwrap.graph.ops.reduction import zeros
 from cudnnwrap.handler import Handler
 from cudnnwrap.library.calls.matmul import blas_can_read, leading_dimension, product_shape
 from cudnnwrap.library.operation import Operation
 
 
 @dataclass(frozen=True)
-class Matmul(Product):
+class MatmulOp(Product, MatchesLayout):
     @property
     def name(self) -> str:
-        return self._named("matmul")
+        return self._with_epilogue("matmul")
+
+    def infer(self, *inputs: Node) -> ValueType:
+        a, b = inputs[:2]
+        return product_shape(a.shape, b.shape), a.dtype
+
+    def vjp(self, node: Node, g: Node) -> Cotangents:
+        a, b = node.inputs
+        return [Like(self)(g, _transposed(b), a), Like(self)(_transposed(a), g, b)]
+
+    def operands(self, *inputs: Node) -> Sequence[Node]:
+        matrices = [x if blas_can_read(x.descriptor) else copy(x) for x in inputs[:2]]
+        return [*matrices, *inputs[2:]]
+
+    def in_layout(self, layout: TensorDescriptor, *inputs: Node) -> Node:
+        a, b = inputs
+        if leading_dimension(layout):
+            return self(a, b)
+        if blas_can_read(layout):  # column-major, which (b.T @ a.T).T is at no cost
+            return _transposed(self(_transposed(b), _transposed(a)))
+        return Copy().in_layout(layout, self(a, b))
+
+    def prepare(self, node: Node, handler: Handler) -> Operation:
+        a, b = (x.descriptor for x in node.inputs[:2])
+        if self.epilogue is None:
+            return handler.cublas.matmul(a, b)
+        return handler.cublas.matmul(a, b, node.inputs[2].descriptor, self.epilogue)
 
     def multiplications(self, node: Node) -> int:
         return node.size * node.inputs[0].shape[-1]
@@ -28,30 +55,11 @@ class Matmul(Product):
     def epilogues(self, handler: Handler) -> Sequence[ActivationMode]:
         return handler.cublas.epilogues
 
-    def prepare(self, node: Node, handler: Handler) -> Operation:
-        a, b, bias = [*(x.descriptor for x in node.inputs), None][:3]
-        assert a and b
-        return handler.cublas.matmul(a, b, bias, self.epilogue or ActivationMode.IDENTITY)
 
-    def vjp(self, node: Node, g: Node) -> Cotangents:
-        a, b = node.inputs
-        return [_product_like(a, g, swapped(b)), _product_like(b, swapped(a), g)]
-
-
-def swapped(x: Node) -> Node:
+def _transposed(x: Node) -> Node:
     return transpose(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
-def _product_like(model: Node, a: Node, b: Node) -> Node:
-    """a @ b, lying as `model` does, so that a gradient and its weight are read side by side."""
-    if leading_dimension(model.descriptor):
-        return matmul(a, b)
-    return swapped(matmul(swapped(b), swapped(a)))
-
-
 def matmul(a: Node, b: Node) -> Node:
-    shape = product_shape(a.shape, b.shape)
-    if not (a.size and b.size):
-        return broadcast_to(a.constant(0, a.dtype), shape)
-    operands = [x if blas_can_read(x.descriptor) else copy(x) for x in (a, b)]
-    return Node(Matmul(), operands, dense(shape, a.dtype))
+    op = MatmulOp()
+    return op(a, b) if a.size and b.size else zeros(*op.infer(a, b))

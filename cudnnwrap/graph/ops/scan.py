@@ -1,52 +1,54 @@
 """Running sums, whose adjoint runs the other way."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cudnnwrap.base.descriptors import dense
-from cudnnwrap.graph.node import Cotangents, LibraryCall, Node
-from cudnnwrap.graph.ops.gather import by_parts
+from cudnnwrap.graph.node import Cotangents, Node
+from cudnnwrap.graph.op_kinds import LibraryCall
+from cudnnwrap.graph.ops.gather import in_real_parts
 from cudnnwrap.graph.ops.layout import packed, reshape
-from cudnnwrap.graph.ops.reduction import broadcast_to
+from cudnnwrap.graph.ops.reduction import zeros
 from cudnnwrap.graph.ops.slicing import along, concatenate
 from cudnnwrap.handler import Handler
 from cudnnwrap.library.operation import Operation
 
-_LONGEST_LINE = 1024
-"""One thread adds up a line. Longer ones go in two levels, which also keeps the rounding small."""
+_BLOCK_LENGTH = 1024
+"""One thread adds up this many values. Longer sums go in blocks, which also rounds less."""
 _BACKWARDS = slice(None, None, -1)
 
 
 @dataclass(frozen=True)
 class Cumsum(LibraryCall):
+    """Along the middle one of three axes."""
+
+    def vjp(self, node: Node, g: Node) -> Cotangents:
+        return [along(_in_blocks(along(g, 1, _BACKWARDS)), 1, _BACKWARDS)]
+
+    def operands(self, *inputs: Node) -> Sequence[Node]:
+        return [packed(inputs[0])]
+
     def prepare(self, node: Node, handler: Handler) -> Operation:
         return handler.kernels.cumsum(node.descriptor)
 
-    def vjp(self, node: Node, g: Node) -> Cotangents:
-        return [along(_running(along(g, 1, _BACKWARDS)), 1, _BACKWARDS)]
 
-
-def _running(x: Node) -> Node:
-    """Along the middle one of three axes."""
+def _in_blocks(x: Node) -> Node:
+    """`Cumsum` within each block, plus the total of all blocks before it."""
     outer, length, inner = x.shape
-    if length <= _LONGEST_LINE:
-        return Node(Cumsum(), (packed(x),), dense(x.shape, x.dtype))
-
-    def zeros(count: int) -> Node:
-        return broadcast_to(x.constant(0, x.dtype), (outer, count, inner))
-
-    lines = -(-length // _LONGEST_LINE)
-    whole = concatenate(x, zeros(-length % _LONGEST_LINE), axis=1)
-    within = reshape(
-        _running(reshape(whole, (-1, _LONGEST_LINE, inner))), (outer, lines, -1, inner)
-    )
+    if length <= _BLOCK_LENGTH:
+        return Cumsum()(x)
+    blocks = -(-length // _BLOCK_LENGTH)
+    padded = concatenate(x, zeros((outer, -length % _BLOCK_LENGTH, inner), x.dtype), axis=1)
+    within = _in_blocks(reshape(padded, (-1, _BLOCK_LENGTH, inner)))
+    within = reshape(within, (outer, blocks, _BLOCK_LENGTH, inner))
     totals = reshape(along(along(within, 2, slice(-1, None)), 1, slice(-1)), (outer, -1, inner))
-    before = reshape(concatenate(zeros(1), _running(totals), axis=1), (outer, lines, 1, inner))
-    return along(reshape(within + before, whole.shape), 1, slice(length))
+    before = concatenate(zeros((outer, 1, inner), x.dtype), _in_blocks(totals), axis=1)
+    sums = within + reshape(before, (outer, blocks, 1, inner))
+    return along(reshape(sums, padded.shape), 1, slice(length))
 
 
 def cumsum(x: Node, axis: int) -> Node:
     if not x.size:
         return x
     lines = reshape(x, (math.prod(x.shape[:axis]), x.shape[axis], -1))
-    return reshape(by_parts(_running, lines), x.shape)
+    return reshape(in_real_parts(_in_blocks, lines), x.shape)

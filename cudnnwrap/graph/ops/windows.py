@@ -1,11 +1,13 @@
 """Sliding windows, and their adjoint, which adds overlapping windows up."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-from cudnnwrap.base.descriptors import Order, dense
-from cudnnwrap.graph.node import Cotangents, FusibleOp, Index, Node, Read
+from cudnnwrap.base.descriptors import Order, TensorDescriptor, dense
+from cudnnwrap.graph.node import Cotangents, Node, ValueType
+from cudnnwrap.graph.op_kinds import FusibleOp, Index, Read
+from cudnnwrap.graph.ops.layout import Like, MatchesLayout
 from cudnnwrap.ir.expr.scalar import Expr
 from cudnnwrap.ir.formulas.pooling import Slide, overlap_sum, window_value, windows_layout
 
@@ -16,35 +18,49 @@ class Windows(FusibleOp):
     fill: float
     pointwise = False
 
+    def infer(self, *inputs: Node) -> ValueType:
+        (x,) = inputs
+        return windows_layout(dense(x.shape, x.dtype), self.slides).shape, x.dtype
+
+    def vjp(self, node: Node, g: Node) -> Cotangents:
+        return [Like(OverlapAdd(self.slides))(g, node.inputs[0])]
+
+    def layout(self, node: Node) -> TensorDescriptor:
+        return windows_layout(node.inputs[0].descriptor, self.slides)
+
     def element(self, node: Node, index: Index, read: Read) -> Expr:
         result: Expr = window_value(self.slides, index, partial(read, node.inputs[0]), self.fill)
         return result
 
-    def vjp(self, node: Node, g: Node) -> Cotangents:
-        return [overlap_add(g, self.slides, node.inputs[0].descriptor.order)]
-
 
 def windows(x: Node, slides: tuple[Slide, ...], fill: float) -> Node:
     """The last axes of x become the windows' positions, then their taps. Padding is `fill`."""
-    return Node(Windows(slides, fill), (x,), windows_layout(x.descriptor, slides))
+    return Windows(slides, fill)(x)
 
 
 @dataclass(frozen=True)
-class OverlapAdd(FusibleOp):
+class OverlapAdd(FusibleOp, MatchesLayout):
     slides: tuple[Slide, ...]
+    order: Order | None = None
     pointwise = False
+
+    def infer(self, *inputs: Node) -> ValueType:
+        (x,) = inputs
+        leading = x.shape[: -2 * len(self.slides)]
+        return (*leading, *(slide.extent for slide in self.slides)), x.dtype
+
+    def vjp(self, node: Node, g: Node) -> Cotangents:
+        return [windows(g, self.slides, 0)]
+
+    def layout(self, node: Node) -> TensorDescriptor:
+        return dense(node.shape, node.dtype, self.order)
+
+    def in_layout(self, layout: TensorDescriptor, *inputs: Node) -> Node:
+        return replace(self, order=layout.order)(*inputs)
 
     def element(self, node: Node, index: Index, read: Read) -> Expr:
         total: Expr = overlap_sum(self.slides, index, partial(read, node.inputs[0]))
         return total
 
-    def repeats(self) -> int:
+    def reads_per_element(self) -> int:
         return math.prod(slide.overlap for slide in self.slides)
-
-    def vjp(self, node: Node, g: Node) -> Cotangents:
-        return [windows(g, self.slides, 0)]
-
-
-def overlap_add(x: Node, slides: tuple[Slide, ...], order: Order) -> Node:
-    shape = (*x.shape[: -2 * len(slides)], *(slide.extent for slide in slides))
-    return Node(OverlapAdd(slides), (x,), dense(shape, x.dtype, order))

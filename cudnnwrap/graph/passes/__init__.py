@@ -1,1 +1,1 @@
-"""From a graph to handle calls: simplify, choose anchors, fuse, then place in memory."""
+"""The compiler's passes, one a file. `graph/compile.py` runs them in order."""

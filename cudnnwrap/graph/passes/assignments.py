@@ -1,88 +1,93 @@
-"""The last steps of a program, which write to variables in place, unless a fault was seen."""
+"""Makes the last steps of a program, which write to variables in place unless an index was bad."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from cudnnwrap.graph.node import Node
+from cudnnwrap.graph.node import Assignment, Node
 from cudnnwrap.graph.ops.layout import copy
-from cudnnwrap.graph.passes.anchors import Anchors
-from cudnnwrap.graph.passes.fusion import MOST_OPERANDS, SMALL, Step, describe
-from cudnnwrap.graph.passes.lowering import Lowering, Place, build_kernel
-from cudnnwrap.ir.kernel import Kernel, Nest
-
-Assignment = tuple[Node, Node]
-"""A variable's input node, and its new value."""
+from cudnnwrap.graph.passes.fusion import LAUNCH_BOUND_SIZE, MOST_OPERANDS
+from cudnnwrap.graph.passes.layout import assign_layouts
+from cudnnwrap.graph.passes.lowering import Lowering, kernel_step
+from cudnnwrap.graph.passes.materialize import Materialized
+from cudnnwrap.graph.step import MemoryRef, Step
+from cudnnwrap.ir.kernel import Nest
 
 
 @dataclass
-class _Batch:
+class _AssignmentGroup:
+    """Assignments to variables of one shape and order, which one kernel does."""
+
     nest: Nest
     assignments: list[Assignment] = field(default_factory=list)
-    loaded: dict[Place, None] = field(default_factory=dict)
+    loaded: dict[MemoryRef, None] = field(default_factory=dict)
+
+    def has_room(self, target: Node, loaded: Sequence[MemoryRef]) -> bool:
+        operands = len(self.loaded) + len(self.assignments)
+        # Sharing a large load, as a weight and its moments share the gradient, is worth the most.
+        if any(ref.base.size >= target.size and ref in self.loaded for ref in loaded):
+            return operands < 2 * MOST_OPERANDS
+        return target.size <= LAUNCH_BOUND_SIZE and operands < MOST_OPERANDS
 
 
-def assign(assignments: Sequence[Assignment], anchors: Anchors, flag: Node) -> list[Step]:
-    known = {*anchors.nodes, *(target for target, _ in assignments)}
-    steps = []
-    for batch in _batches(assignments, known, flag):
-        kernel, places = build_kernel(
-            batch.nest, known, flag, (), batch.assignments, batch.loaded, guarded=True
-        )
-        steps.append(Step(kernel, places, describe(kernel) + ", in place"))
-    return _back_up_old_values(steps, known, flag) + steps
+def assignment_steps(
+    assignments: Sequence[Assignment], materialized: Materialized, flag: Node
+) -> list[Step]:
+    """Every value is computed from the variables as they were before any of these steps."""
+    nodes = {*materialized.nodes, *(target for target, _ in assignments)}
+    steps: list[Step] = []
+    for group in _group(assignments, nodes, flag):
+        step = kernel_step(group.nest, nodes, flag, (), group.assignments, group.loaded, True)
+        step.label += ", in place"
+        steps.append(step)
+    return _back_up_old_values(steps, nodes, flag) + steps
 
 
-def _loads(nest: Nest, value: Node, known: set[Node], flag: Node) -> dict[Place, int]:
-    loaded: dict[Place, int] = {}
-    index = nest.index(value.shape)
-    assert index is not None
-    Lowering(nest, known, flag, lambda p: loaded.setdefault(p, len(loaded)), True).read(
-        value, index
-    )
-    return loaded
-
-
-def _batches(assignments: Sequence[Assignment], known: set[Node], flag: Node) -> list[_Batch]:
-    """Variables that lie alike share a kernel if they are small, or read the same data."""
-    batches: list[_Batch] = []
-    latest: dict[object, _Batch] = {}
+def _group(
+    assignments: Sequence[Assignment], nodes: set[Node], flag: Node
+) -> list[_AssignmentGroup]:
+    groups: list[_AssignmentGroup] = []
+    latest: dict[object, _AssignmentGroup] = {}
     for target, value in assignments:
         if not target.size:
             continue
         nest = Nest(target.shape, [target.descriptor])
-        key, loaded = (target.shape, target.descriptor.order), _loads(nest, value, known, flag)
-        batch = latest.get(key)
-        if batch is not None:
-            related = any(p.base.size >= target.size and p in batch.loaded for p in loaded)
-            operands = len(batch.loaded) + len(batch.assignments)
-            room = 2 * MOST_OPERANDS if related else MOST_OPERANDS if target.size <= SMALL else 0
-            batch = batch if operands < room else None
-        if batch is None:
-            batches.append(batch := _Batch(nest))
-            latest[key] = batch
-        batch.assignments.append((target, value))
-        batch.loaded.update(dict.fromkeys(loaded))
-    return batches
+        key, loaded = (target.shape, target.descriptor.order), _loads(nest, value, nodes, flag)
+        if key not in latest or not latest[key].has_room(target, loaded):
+            latest[key] = _AssignmentGroup(nest)
+            groups.append(latest[key])
+        latest[key].assignments.append((target, value))
+        latest[key].loaded.update(dict.fromkeys(loaded))
+    return groups
 
 
-def _back_up_old_values(steps: list[Step], known: set[Node], flag: Node) -> list[Step]:
-    """Points any read that could see a variable's new value at a copy of its old one."""
+def _loads(nest: Nest, value: Node, nodes: set[Node], flag: Node) -> list[MemoryRef]:
+    """What a kernel must load to compute `value`."""
+    loaded: dict[MemoryRef, int] = {}
+    index = nest.index(value.shape)
+    assert index is not None
+    lowering = Lowering(nest, nodes, flag, lambda ref: loaded.setdefault(ref, len(loaded)), True)
+    lowering.read(value, index)
+    return list(loaded)
+
+
+def _back_up_old_values(steps: list[Step], nodes: set[Node], flag: Node) -> list[Step]:
+    """Points each read that could see a variable's new value at a copy. Returns the copying steps.
+
+    A load at the very index that the kernel writes is safe, and is not among a step's `reads`.
+    """
     written: set[Node] = set()
     backups: dict[Node, Node] = {}
     for step in steps:
-        assert isinstance(step.what, Kernel)
-        inputs = len(step.places) - step.what.outputs
-        written.update(place.base for place in step.places[inputs:])
-        for slot, place in enumerate(step.places[:inputs]):
-            if place.base in written:
-                if place.base not in backups:
-                    backups[place.base] = copy(place.base, place.base.descriptor.order)
-                step.places[slot] = place._replace(base=backups[place.base])
-    copies = []
-    for variable, backup in backups.items():
-        nest = Nest(variable.shape, [variable.descriptor])
-        kernel, places = build_kernel(
-            nest, known, flag, (), [(backup, variable)], [Place.of(variable)]
-        )
-        copies.append(Step(kernel, places, describe(kernel)))
+        written.update(ref.base for ref in step.writes)
+        for slot, ref in enumerate(step.reads):
+            if ref.base in written:
+                if ref.base not in backups:
+                    (backups[ref.base],) = assign_layouts(
+                        [copy(ref.base, ref.base.descriptor.order)]
+                    )
+                step.reads[slot] = ref._replace(base=backups[ref.base])
+    copies: list[Step] = []
+    for old, backup in backups.items():
+        nest = Nest(old.shape, [old.descriptor])
+        copies.append(kernel_step(nest, nodes, flag, (), [(backup, old)], [MemoryRef.of(old)]))
     return copies

@@ -1,50 +1,58 @@
-"""Moves library calls whose results are not needed soon, such as filter gradients, to a branch."""
+"""Moves library calls whose results are not needed soon to a side branch of the captured graph.
+
+Filter gradients are the usual case. They then run beside the main branch, on a second stream.
+"""
 
 from collections.abc import Sequence
 
 from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.passes.fusion import Step
+from cudnnwrap.graph.passes.memory import Span
+from cudnnwrap.graph.step import CallStep, Step
 from cudnnwrap.runtime.stream import BranchPlacement
 
-Span = tuple[int, int, int]
-"""The number of a memory, an offset in it, and a size."""
 _SOON = 2
+"""A call whose result is needed within this many steps has too little to overlap with."""
 
 
-def choose_branch(steps: Sequence[Step]) -> list[bool]:
+def choose_side_branch(steps: Sequence[Step]) -> list[bool]:
     """For each step, whether it runs on the side branch."""
-    first_read: dict[Node, int] = {}
-    on_side_branch = []
+    next_use: dict[Node, int] = {}
+    on_side_branch = [False] * len(steps)
     for time, step in reversed(list(enumerate(steps))):
-        call = step.what
-        may_move = isinstance(call, Node) and not call.op.ordered
-        on_side_branch.append(
-            may_move and first_read.get(step.places[-1].base, len(steps)) > time + _SOON
-        )
-        first_read.update((place.base, time) for place in step.places)
-    return on_side_branch[::-1]
+        if isinstance(step, CallStep) and not step.node.op.has_side_effects:
+            needed_at = min(next_use.get(ref.base, len(steps)) for ref in step.writes)
+            on_side_branch[time] = needed_at > time + _SOON
+        next_use.update((ref.base, time) for ref in step.operands)
+    return on_side_branch
 
 
-def order_branches(
+def synchronize_branches(
     on_side_branch: Sequence[bool],
     reads: Sequence[Sequence[Span]],
     writes: Sequence[Sequence[Span]],
 ) -> list[BranchPlacement]:
-    """Each step waits for the last one of the other branch that it must not run beside."""
+    """Makes each step wait for the last one of the other branch that it must not run beside."""
+
+    def conflict(earlier: int, later: int) -> bool:
+        uses = [*reads[later], *writes[later]]
+        return _overlap(writes[earlier], uses) or _overlap(reads[earlier], writes[later])
+
     placements = []
-    unawaited: tuple[list[int], list[int]] = ([], [])
+    # For each branch, its steps that the other has not waited for yet.
+    running: dict[bool, list[int]] = {False: [], True: []}
     for time, branch in enumerate(on_side_branch):
-        others, after = unawaited[not branch], None
-        for position, other in reversed(list(enumerate(others))):
-            if _meet(writes[other], [*reads[time], *writes[time]]) or _meet(
-                reads[other], writes[time]
-            ):
-                after, others[:] = other, others[position + 1 :]
-                break
-        unawaited[branch].append(time)
+        others = running[not branch]
+        after = next((other for other in reversed(others) if conflict(other, time)), None)
+        if after is not None:
+            del others[: others.index(after) + 1]
+        running[branch].append(time)
         placements.append(BranchPlacement(branch, after))
     return placements
 
 
-def _meet(these: Sequence[Span], those: Sequence[Span]) -> bool:
-    return any(m == n and a < b + t and b < a + s for m, a, s in these for n, b, t in those)
+def _overlap(these: Sequence[Span], those: Sequence[Span]) -> bool:
+    return any(
+        a.buffer == b.buffer and a.offset < b.offset + b.nbytes and b.offset < a.offset + a.nbytes
+        for a in these
+        for b in those
+    )

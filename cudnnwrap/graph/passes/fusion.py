@@ -1,142 +1,148 @@
-"""Puts anchors together in kernels, and the kernels and library calls in order."""
+"""Groups the materialized nodes into kernels, and puts those and the library calls in order."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from cudnnwrap.graph.node import Index, Input, LibraryCall, Node
+from cudnnwrap.graph.node import Input, Node
+from cudnnwrap.graph.op_kinds import Index, LibraryCall, MultiOutputOp, Output
 from cudnnwrap.graph.ops.reduction import Reduce
-from cudnnwrap.graph.passes.anchors import Anchors
-from cudnnwrap.graph.passes.lowering import Lowering, Misaligned, Place, build_kernel
-from cudnnwrap.ir.expr.scalar import Expr, bits
-from cudnnwrap.ir.kernel import Kernel, Nest
+from cudnnwrap.graph.passes.layout import assign_layouts
+from cudnnwrap.graph.passes.lowering import CannotFuse, Lowering, kernel_step
+from cudnnwrap.graph.passes.materialize import Materialized
+from cudnnwrap.graph.step import CallStep, MemoryRef, Step
+from cudnnwrap.ir.expr.scalar import bits
+from cudnnwrap.ir.kernel import Nest
 
 MOST_OPERANDS = 64
 _MOST_MEMBERS = 24
-SMALL = 1 << 14
-"""Up to this many elements, a launch costs more than the work."""
-_SHORT_COLUMN, _SHORT_ROW = 256, 1 << 14
-"""A reduction that its own loop waits for cannot be shared out, so it must be this short."""
+"""These two bound a kernel's arguments and the registers that it needs."""
+LAUNCH_BOUND_SIZE = 1 << 14
+"""On up to this many elements, launching a kernel costs more than its work."""
+_LONGEST_COLUMN, _LONGEST_ROW = 256, 1 << 14
+"""A kernel that uses the result of its own reduction cannot split that among cores or blocks.
+
+So it may only be this long: along the innermost axis, as a row, or along outer ones, as a column.
+"""
 
 
-@dataclass
-class Step:
-    """A kernel, kernels side by side, or a node's library call, with its operands' places."""
+class _FusionGroup:
+    """Materialized nodes that one loop computes. All its reductions are over the same axes."""
 
-    what: Kernel | tuple[Kernel, ...] | Node
-    places: list[Place]
-    label: str
-
-
-class Group:
-    def __init__(self, nest: Nest, anchors: set[Node], flag: Node) -> None:
-        self.nest, self.reduced = nest, 0
+    def __init__(self, first: Node, materialized: set[Node], flag: Node) -> None:
+        domain = first.inputs[0] if isinstance(first.op, Reduce) else first
+        layouts = [x.descriptor for x in (domain, *domain.inputs) if x.shape == domain.shape]
+        self.nest = Nest(domain.shape, layouts)
         self.members: list[tuple[Node, Index]] = []
-        self.loaded: dict[Place, int] = {}
-        loaded = self.loaded
-        self.lowering = Lowering(nest, anchors, flag, lambda p: loaded.setdefault(p, len(loaded)))
+        loaded: dict[MemoryRef, int] = {}
+        self.loaded = loaded
+        self._reduced_axes = 0
+        self._lowering = Lowering(
+            self.nest, materialized, flag, lambda ref: loaded.setdefault(ref, len(loaded))
+        )
+        added = self.try_add(first)
+        assert added
 
-    def admit(self, node: Node) -> bool:
-        """Add an anchor, if it fits this loop."""
-        reduced = self.reduced
+    def try_add(self, node: Node) -> bool:
+        """Adds a node if it fits this loop, and says whether it did."""
+        reduced_axes, is_reduction = self._reduced_axes, isinstance(node.op, Reduce)
+        index = self.nest.index(node.inputs[0].shape if is_reduction else node.shape)
+        in_every_iteration = index is not None
         if isinstance(node.op, Reduce):
-            index = self.nest.index(node.inputs[0].shape)
-            reduced = bits(index[axis].detail for axis in node.op.axes) if index else 0
-            whole = True
-        elif not (whole := (index := self.nest.index(node.shape)) is not None):
-            index = self.nest.index(node.shape, without=reduced)
-        if index is None or self.reduced not in (0, reduced) or len(self.members) == _MOST_MEMBERS:
+            reduced_axes = bits(index[axis].detail for axis in node.op.axes) if index else 0
+        elif index is None:  # it may still be computed once for each result of the reductions
+            index = self.nest.index(node.shape, without=reduced_axes)
+        if index is None or self._reduced_axes not in (0, reduced_axes):
             return False
-        count = len(self.loaded)
+        if len(self.members) == _MOST_MEMBERS:
+            return False
+
+        loaded_before = len(self.loaded)
         try:
-            member = self.lowering.member(node, index)
-            waits = whole and _waits_for_reduction(node, member[1])
-            if self.members and (len(self.loaded) > MOST_OPERANDS or (waits and self._is_long())):
-                raise Misaligned
-        except Misaligned:
-            while len(self.loaded) > count:
+            own_index, value = self._lowering.compute(node, index)
+            # The stage of a value counts the reductions in a row that it waits for, with its own.
+            waits = in_every_iteration and value.stage > (1 if is_reduction else 0)
+            too_large = len(self.loaded) > MOST_OPERANDS or (waits and self._reduction_is_long())
+            if self.members and too_large:
+                raise CannotFuse
+        except CannotFuse:
+            while len(self.loaded) > loaded_before:
                 self.loaded.popitem()
-            self.lowering.forget()
+            self._lowering.clear_cache()
             return False
-        self.lowering.members[node], self.reduced = member, reduced
+        self._lowering.members[node] = own_index, value
+        self._reduced_axes = reduced_axes
         self.members.append((node, index))
         return True
 
-    def _is_long(self) -> bool:
+    def _reduction_is_long(self) -> bool:
         shape = self.nest.shape
-        length = math.prod(n for axis, n in enumerate(shape) if self.reduced >> axis & 1)
-        return length > (_SHORT_ROW if self.reduced >> (len(shape) - 1) else _SHORT_COLUMN)
-
-
-def _waits_for_reduction(node: Node, value: Expr) -> bool:
-    return value.stage > isinstance(node.op, Reduce)
+        axes = [axis for axis in range(len(shape)) if self._reduced_axes >> axis & 1]
+        longest = _LONGEST_ROW if len(shape) - 1 in axes else _LONGEST_COLUMN
+        return math.prod(shape[axis] for axis in axes) > longest
 
 
 def fuse(
-    anchors: Anchors, flag: Node, needed_later: set[Node], together: bool = True
+    materialized: Materialized, flag: Node, later_steps: Sequence[Step], fused: bool = True
 ) -> list[Step]:
-    """The steps that compute all anchors, and store those that another step or the caller needs."""
-    known = set(anchors.nodes)
-    sequence: list[Group | Node] = []
-    made_in: dict[Node, int] = {}
-    last_read_in: dict[Node, int] = {}
-    for node in anchors.nodes:
-        if isinstance(node.op, Input) or not node.size:
-            continue
-        reads = anchors.reads[node]
-        position = None
-        if together and not isinstance(node.op, LibraryCall):
-            earliest = max((made_in.get(x, 0) for x in reads), default=0)
-            largest = max(reads, key=lambda x: (x.size, x.serial), default=node)
-            # With its last producer, with a reader of the same data, or in the last two steps.
-            wishes = [earliest] * any(x in made_in for x in reads)
-            wishes += [last_read_in.get(largest, -1)]
-            wishes += [len(sequence) - 1, len(sequence) - 2] * (
-                max(node.size, largest.size) <= SMALL
-            )
-            position = _join(sequence, node, [wish for wish in wishes if wish >= earliest])
-        if position is None:
-            position = len(sequence)
-            sequence.append(node if isinstance(node.op, LibraryCall) else _found(node, known, flag))
-        made_in[node] = position
-        last_read_in.update((x, position) for x in reads if position > last_read_in.get(x, -1))
+    """The steps that compute the materialized nodes. They store what any other step reads."""
+    nodes = set(materialized.nodes)
+    sequence = _group(materialized, nodes, flag, fused)
+    stored = materialized.in_memory | {ref.base for step in later_steps for ref in step.operands}
+    stored.update(ref.base for x in sequence if isinstance(x, _FusionGroup) for ref in x.loaded)
+    used_outputs = defaultdict[Node, dict[int, Node]](dict)
+    for node in materialized.nodes:
+        if isinstance(node.op, Output):
+            used_outputs[node.inputs[0]][node.op.number] = node
 
-    groups = [group for group in sequence if isinstance(group, Group)]
-    stored = anchors.in_memory | needed_later | {p.base for group in groups for p in group.loaded}
-    steps = []
+    steps: list[Step] = []
     for item in sequence:
-        if isinstance(item, Node):
-            steps.append(Step(item, [*map(Place.of, item.inputs), Place.of(item)], item.op.name))
+        if isinstance(item, _FusionGroup):
+            stores = [(node, node) for node, _ in item.members if node in stored]
+            steps.append(kernel_step(item.nest, nodes, flag, item.members, stores, item.loaded))
+        elif isinstance(item.op, MultiOutputOp):  # an output that nobody reads needs memory too
+            outputs = enumerate(assign_layouts(item.op.outputs(item)))
+            steps.append(CallStep.of(item, [used_outputs[item].get(n, y) for n, y in outputs]))
         else:
-            outputs = [(node, node) for node, _ in item.members if node in stored]
-            kernel, places = build_kernel(
-                item.nest, known, flag, item.members, outputs, item.loaded
-            )
-            steps.append(Step(kernel, places, describe(kernel)))
+            steps.append(CallStep.of(item, [item]))
     return steps
 
 
-def _join(sequence: Sequence[Group | Node], node: Node, positions: list[int]) -> int | None:
-    for position in dict.fromkeys(positions):
-        group = sequence[position]
-        if isinstance(group, Group) and group.admit(node):
-            return position
-    return None
+def _group(
+    materialized: Materialized, nodes: set[Node], flag: Node, fused: bool
+) -> list[_FusionGroup | Node]:
+    """Groups, and the nodes of library calls, in the order in which they will run."""
+    sequence: list[_FusionGroup | Node] = []
+    made_in: dict[Node, int] = {}
+    last_read_in: dict[Node, int] = {}
 
+    def join_earlier_group(node: Node, reads: frozenset[Node]) -> int | None:
+        producers = [made_in[x] for x in reads if x in made_in]
+        largest = max(reads, key=lambda x: (x.size, x.serial), default=node)
+        # Its last producer saves it a load, as does another reader of its largest input.
+        candidates = [max(producers, default=-1), last_read_in.get(largest, -1)]
+        if max(node.size, largest.size) <= LAUNCH_BOUND_SIZE:  # any group saves it a launch
+            candidates += [len(sequence) - 1, len(sequence) - 2]
+        for position in dict.fromkeys(candidates):
+            if position >= max(producers, default=0):
+                group = sequence[position]
+                if isinstance(group, _FusionGroup) and group.try_add(node):
+                    return position
+        return None
 
-def _found(node: Node, anchors: set[Node], flag: Node) -> Group:
-    domain = node.inputs[0] if isinstance(node.op, Reduce) else node
-    layouts = [x.descriptor for x in (domain, *domain.inputs) if x.shape == domain.shape]
-    group = Group(Nest(domain.shape, layouts), anchors, flag)
-    admitted = group.admit(node)
-    assert admitted
-    return group
-
-
-def describe(kernel: Kernel) -> str:
-    names = [
-        expr.detail.name.lstrip("_") if expr.op == "apply" else expr.detail[0]
-        for expr in kernel.expressions
-        if expr.op in ("reduce", "apply")
-    ]
-    return f"kernel {list(kernel.shape)}: {' '.join(dict.fromkeys(names)) or 'copy'}"
+    for node in materialized.nodes:
+        op, reads = node.op, materialized.reads[node]
+        if isinstance(op, Output):
+            made_in[node] = made_in[node.inputs[0]]
+            continue
+        if isinstance(op, Input) or not (node.size or isinstance(op, MultiOutputOp)):
+            continue
+        is_call = isinstance(op, LibraryCall)
+        position = join_earlier_group(node, reads) if fused and not is_call else None
+        if position is None:
+            position = len(sequence)
+            sequence.append(node if is_call else _FusionGroup(node, nodes, flag))
+        made_in[node] = position
+        for x in reads:
+            last_read_in[x] = max(position, last_read_in.get(x, -1))
+    return sequence

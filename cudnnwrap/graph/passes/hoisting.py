@@ -1,13 +1,22 @@
-"""Takes work out of a graph that need not be done at every call."""
+"""Takes work out of a plan that need not be done at every call, as a compiler does for a loop.
+
+A hoisted value becomes a further input. The plan's owner computes it again when a source changes.
+"""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from cudnnwrap.graph.node import Input, LibraryCall, Node, View, ancestry, placeholder
-from cudnnwrap.graph.ops.elementwise import Cast, CheckIndices
+from cudnnwrap.graph.node import Assignment, Changes, Input, Node, ancestry, placeholder
+from cudnnwrap.graph.op_kinds import LibraryCall, Output
+from cudnnwrap.graph.ops.bounds_check import CheckIndices
+from cudnnwrap.graph.ops.elementwise import Cast
 from cudnnwrap.graph.ops.layout import copy
-from cudnnwrap.graph.passes.assignments import Assignment
+from cudnnwrap.graph.passes.layout import assign_layouts
 from cudnnwrap.graph.passes.rewriting import rewrite
+from cudnnwrap.graph.passes.simplify import simplify
+
+_MOST_PADDING = 8
+"""Filters grow up to this many times when their channels are padded, and are still hoisted."""
 
 
 class Hoisted(NamedTuple):
@@ -17,64 +26,74 @@ class Hoisted(NamedTuple):
     """For each new input, the value that it must hold when a call starts."""
 
 
-def steady_values(nodes: Sequence[Node], inputs: Collection[Node]) -> dict[Node, int]:
-    """The nodes that depend on `inputs` alone, each with the size of its largest source."""
+def invariant_values(
+    nodes: Sequence[Node],
+    written: Collection[Node],
+    kinds: Collection[Changes] = (Changes.SELDOM, Changes.NEVER),
+) -> dict[Node, int]:
+    """The nodes that need only unwritten inputs of these kinds, with the size of the largest."""
     largest: dict[Node, int] = {}
     for node in nodes:
-        must_run = node.op.ordered or isinstance(node.op, (Input, CheckIndices))
-        if node in inputs:
-            largest[node] = node.size
-        elif not must_run and all(x in largest for x in node.inputs):
+        if isinstance(node.op, Input):
+            if node.op.changes in kinds and node not in written:
+                largest[node] = node.size
+        elif node.op.has_side_effects or isinstance(node.op, CheckIndices):
+            continue
+        elif all(x in largest for x in node.inputs):
             largest[node] = max((largest[x] for x in node.inputs), default=0)
     return largest
 
 
-def hoist(
-    results: Sequence[Node],
-    assignments: Sequence[Assignment],
-    constants: set[Node],
-    weights: set[Node],
-) -> Hoisted:
-    """`weights` are the variables that seldom change, unless by the `assignments`.
+def hoist(results: Sequence[Node], assignments: Sequence[Assignment]) -> Hoisted:
+    """Hoists three kinds of value.
 
-    What comes from them is kept only if it would be in memory anyway. Their copies in another type
-    are written beside them. A value that is larger than all it comes from costs less to compute
-    than to read, unless a library needs it.
+    1. What comes from constants, unless it is larger than they are, and so cheaper to compute.
+    2. What comes from weights that the plan does not write, if it would be stored anyway.
+    3. A written weight's copy in another type. The kernel that updates the weight writes it too.
     """
     written = dict(assignments)
+    # The caller reads the results after the variables are written, so none may be a view of one.
+    results = [_copied(x) if isinstance(x.base.op, Input) else x for x in results]
     roots = [*results, *written.values()]
     nodes = ancestry(roots)
-    constant = steady_values(nodes, constants)
-    steady = steady_values(nodes, constants | (weights - written.keys()))
-    operands = {x.base for node in nodes if isinstance(node.op, LibraryCall) for x in node.inputs}
-    stored = operands | {x.base for node in nodes for x in node.inputs if x.size > x.base.size}
-    values: dict[Node, Node] = {}
+    constant = invariant_values(nodes, written, [Changes.NEVER])
+    invariant = invariant_values(nodes, written)
+    for_library = {
+        x.base for node in nodes if isinstance(node.op, LibraryCall) for x in node.inputs
+    }
+    broadcast = {x.base for node in nodes for x in node.inputs if x.size > x.base.size}
 
-    def is_copy(node: Node) -> bool:
-        return isinstance(node.op, Cast) and node in operands and node.inputs[0] in written
+    def is_weight_copy(node: Node) -> bool:
+        return isinstance(node.op, Cast) and node in for_library and node.inputs[0] in written
 
-    def is_kept(node: Node) -> bool:
-        if not node.inputs or isinstance(node.op, View) or not node.size:
+    def is_worth_hoisting(node: Node) -> bool:
+        if not node.inputs or node.op.is_view or not node.size:
             return False
-        if node.size <= constant.get(node, 0) or is_copy(node):
+        if node.size <= constant.get(node, 0) or is_weight_copy(node):
             return True
-        room = steady.get(node, 0) * (8 if node in operands else 1)  # for padded channels
-        return node.size <= room and (node in stored or isinstance(node.op, LibraryCall))
+        if node in for_library:
+            return node.size <= _MOST_PADDING * invariant.get(node, 0)
+        is_stored = node in broadcast or isinstance(node.op, (LibraryCall, Output))
+        return is_stored and node.size <= invariant.get(node, 0)
 
-    def stand_in(node: Node, _: object) -> Node | None:
-        if not is_kept(node):
-            return None
-        values[new := placeholder(node.descriptor)] = node
-        return new
+    new_inputs = {node: placeholder(node.descriptor) for node in nodes if is_worth_hoisting(node)}
+    if not new_inputs:
+        return Hoisted(results, list(assignments), {})
+    roots = rewrite(roots, lambda node, _: new_inputs.get(node))
+    still_used = set(ancestry(roots))
+    values = {new: old for old, new in new_inputs.items() if new in still_used}
+    weight_of = {new: old.inputs[0] for new, old in values.items() if is_weight_copy(old)}
 
-    roots = rewrite(roots, stand_in)
-    values = {node: values[node] for node in ancestry(roots) if node in values}
-    copies = [(new, old.inputs[0]) for new, old in values.items() if is_copy(old)]
-    # A result must be set aside before the copy that it lies in is written.
-    overwritten = dict(copies)
-    results = [copy(x) if x.base in overwritten else x for x in roots[: len(results)]]
-    assignments = []
-    for target, value in zip(written, roots[len(results) :]):
-        assignments.append((target, value))
-        assignments += [(x, value.astype(x.dtype)) for x, source in copies if source is target]
-    return Hoisted(results, assignments, values)
+    results, new_values = roots[: len(results)], roots[len(results) :]
+    results = [_copied(x) if x.base in weight_of else x for x in results]
+    targets, assigned = [], []
+    for target, value in zip(written, new_values):
+        copies = [x for x, weight in weight_of.items() if weight is target]
+        targets += [target, *copies]
+        assigned += [value, *(value.astype(x.dtype) for x in copies)]
+    roots = simplify(assign_layouts([*results, *assigned]))
+    return Hoisted(roots[: len(results)], list(zip(targets, roots[len(results) :])), values)
+
+
+def _copied(x: Node) -> Node:
+    return assign_layouts([copy(x)])[0]

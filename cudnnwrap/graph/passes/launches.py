@@ -1,72 +1,78 @@
-"""Lets kernels that do not depend on each other share a launch."""
+"""Lets kernels that do not depend on each other share a launch, which is horizontal fusion."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.passes.fusion import Step
-from cudnnwrap.graph.passes.lowering import Place
+from cudnnwrap.graph.step import KernelStep, Step
 from cudnnwrap.ir.kernel import Kernel
 
-_MOST_TO_MOVE = 1 << 20
-"""A kernel on more elements passes no other step, since its values would live longer."""
+_LARGEST_TO_MOVE = 1 << 20
+"""A kernel on more elements is not moved past another step, since its values would live longer."""
 
 
 @dataclass
 class _Launch:
     steps: list[Step]
-    share: float
-
-    def places(self) -> tuple[list[Place], list[Place]]:
-        """Those that are only read, and those that are written."""
-        splits = [
-            (
-                step.places,
-                len(step.places) - (step.what.outputs if isinstance(step.what, Kernel) else 1),
-            )
-            for step in self.steps
-        ]
-        return (
-            [place for places, at in splits for place in places[:at]],
-            [place for places, at in splits for place in places[at:]],
-        )
+    fullness: float
+    """The part of one launch's capacity that the steps take. At 1 nothing can join them."""
 
     def as_step(self) -> Step:
         if len(self.steps) == 1:
             return self.steps[0]
-        kernels = tuple(step.what for step in self.steps if isinstance(step.what, Kernel))
-        read, written = self.places()
-        return Step(kernels, read + written, " | ".join(step.label for step in self.steps))
+        return KernelStep(
+            reads=[ref for step in self.steps for ref in step.reads],
+            writes=[ref for step in self.steps for ref in step.writes],
+            label=" | ".join(step.label for step in self.steps),
+            kernels=tuple(k for x in self.steps if isinstance(x, KernelStep) for k in x.kernels),
+        )
 
 
 def share_launches(steps: Sequence[Step], share_of: Callable[[Kernel], float]) -> list[Step]:
-    """Each kernel joins the one before it or, failing that, the one after it."""
-    launches = [_Launch([x], share_of(x.what) if isinstance(x.what, Kernel) else 1) for x in steps]
-    if all(launch.share >= 1 for launch in launches):
+    """Each kernel joins the launch before it or, failing that, the one after it.
+
+    `share_of` gives the part of a launch's capacity that a kernel takes.
+    """
+    launches = [
+        _Launch([step], share_of(*step.kernels) if isinstance(step, KernelStep) else 1)
+        for step in steps
+    ]
+    if all(launch.fullness >= 1 for launch in launches):
         return list(steps)
-    return [launch.as_step() for launch in reversed(_join(reversed(_join(launches))))]
+    launches = _join_previous(launches)
+    launches = _join_previous(reversed(launches))
+    return [launch.as_step() for launch in reversed(launches)]
 
 
-def _join(launches: Iterable[_Launch]) -> list[_Launch]:
-    """Two steps keep their order if one writes what the other uses, so this works backwards too."""
+def _join_previous(launches: Iterable[_Launch]) -> list[_Launch]:
+    """Merges each launch into the latest that has room, unless it depends on one from there on.
+
+    Two steps depend on each other if one writes what the other uses, so this also works in reverse.
+    """
     joined: list[_Launch] = []
-    used_in: dict[Node, int] = {}
-    written_in: dict[Node, int] = {}
-    host = -1
+    last_used_in: dict[Node, int] = {}
+    last_written_in: dict[Node, int] = {}
+    with_room = -1
     for launch in launches:
-        read, written = ([place.base for place in places] for places in launch.places())
-        after = max(
-            [*(written_in.get(x, -1) for x in read), *(used_in.get(x, -1) for x in written), -1]
-        )
-        may_move = host == len(joined) - 1 or all(x.size <= _MOST_TO_MOVE for x in read + written)
-        if host > after and may_move and joined[host].share + launch.share <= 1:
-            position = host
-            joined[host].steps += launch.steps
-            joined[host].share += launch.share
+        read = [ref.base for step in launch.steps for ref in step.reads]
+        written = [ref.base for step in launch.steps for ref in step.writes]
+        dependencies = [last_written_in.get(x, -1) for x in read]
+        dependencies += [last_used_in.get(x, -1) for x in written]
+        is_adjacent = with_room == len(joined) - 1
+        if (
+            with_room > max(dependencies, default=-1)
+            and (is_adjacent or all(x.size <= _LARGEST_TO_MOVE for x in read + written))
+            and joined[with_room].fullness + launch.fullness <= 1
+        ):
+            position = with_room
+            joined[position].steps += launch.steps
+            joined[position].fullness += launch.fullness
         else:
             position = len(joined)
             joined.append(launch)
-            host = position if launch.share < 1 else host
-        written_in.update(dict.fromkeys(written, position))
-        used_in.update((x, max(position, used_in.get(x, -1))) for x in read + written)
+            if launch.fullness < 1:
+                with_room = position
+        last_written_in.update(dict.fromkeys(written, position))
+        for x in read + written:
+            last_used_in[x] = max(position, last_used_in.get(x, -1))
     return joined

@@ -1,92 +1,90 @@
-"""A group of anchors that share one loop, and its translation to a kernel."""
+"""Translates nodes that share one loop into the expressions and stores of a kernel."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
-from cudnnwrap.base.descriptors import Shape, TensorDescriptor
-from cudnnwrap.graph.node import FusibleOp, Index, Node, View
-from cudnnwrap.graph.ops.elementwise import CheckIndices
+from cudnnwrap.base.descriptors import Shape
+from cudnnwrap.graph.node import Assignment, Node
+from cudnnwrap.graph.op_kinds import FusibleOp, Index, View
+from cudnnwrap.graph.ops.bounds_check import CheckIndices
 from cudnnwrap.graph.ops.reduction import Reduce
+from cudnnwrap.graph.step import KernelStep, MemoryRef
 from cudnnwrap.ir.expr import scalar
 from cudnnwrap.ir.expr.scalar import ZERO, Expr, bits
 from cudnnwrap.ir.kernel import Kernel, Nest, Store
 
 
-class Place(NamedTuple):
-    """Where an operand is: in the memory of the node `base`."""
-
-    base: Node
-    offset: int
-    descriptor: TensorDescriptor
-    moved: bool = False
-    """A variable that is being assigned is read at other points than it is written."""
-
-    @classmethod
-    def of(cls, node: Node) -> "Place":
-        return cls(node.base, node.offset, node.descriptor)
-
-
-class Misaligned(Exception):
-    """A node needs a member of its group at another point of the loop than its own."""
+class CannotFuse(Exception):
+    """A node needs a value of its own kernel from another iteration of the loop."""
 
 
 class Lowering:
-    """Builds the expressions of one kernel."""
+    """Builds the expressions of one kernel.
+
+    Args:
+        nest: the kernel's loop.
+        materialized: the nodes that are loaded, unless they are `members` of this kernel.
+        flag: the node of the fault flag.
+        slot: gives the position of an operand among those of the kernel.
+        in_place: whether the kernel writes to variables that it may also read.
+    """
 
     def __init__(
         self,
         nest: Nest,
-        anchors: set[Node],
+        materialized: set[Node],
         flag: Node,
-        slot: Callable[[Place], int],
-        assigning: bool = False,
+        slot: Callable[[MemoryRef], int],
+        in_place: bool = False,
     ) -> None:
         self.members: dict[Node, tuple[Index, Expr]] = {}
-        self._nest, self._anchors, self._flag, self._slot = nest, anchors, flag, slot
-        self._assigning = assigning
-        self._done: dict[tuple[Node, Index], Expr] = {}
+        """The materialized nodes that this kernel computes, with the index and value of each."""
+        self._nest, self._materialized, self._flag, self._slot = nest, materialized, flag, slot
+        self._in_place = in_place
+        self._elements: dict[tuple[Node, Index], Expr] = {}
 
-    def forget(self) -> None:
-        self._done.clear()
+    def clear_cache(self) -> None:
+        self._elements.clear()
 
-    def member(self, node: Node, index: Index) -> tuple[Index, Expr]:
-        """An anchor's own index and value. For a reduction, `index` runs over its input."""
+    def compute(self, node: Node, index: Index) -> tuple[Index, Expr]:
+        """A materialized node's index and value. For a reduction, `index` runs over its input."""
         op = node.op
         if isinstance(op, Reduce):
             value = self.read(node.inputs[0], index)
-            kept = tuple(ZERO if axis in op.axes else at for axis, at in enumerate(index))
-            return kept, value.reduce(op.kind, tuple(index[axis].detail for axis in op.axes))
+            own_index = tuple(ZERO if axis in op.axes else at for axis, at in enumerate(index))
+            return own_index, value.reduce(op.kind, tuple(index[axis].detail for axis in op.axes))
         if isinstance(op, CheckIndices):
-            detail = self._slot(Place.of(self._flag)), op.limit, op.code
-            return index, scalar.make(
-                "checked", node.dtype, (op.lenient(self.read(node.inputs[0], index)),), detail
-            )
-        assert isinstance(op, FusibleOp)
+            detail = self._slot(MemoryRef.of(self._flag)), op.limit, op.code
+            value = op.normalized(self.read(node.inputs[0], index))
+            return index, scalar.make("checked", node.dtype, (value,), detail)
+        assert isinstance(op, FusibleOp), f"{op.name} is of no kind that can run"
         return index, op.element(node, index, self.read)
 
     def read(self, node: Node, index: Index) -> Expr:
-        if (node, index) not in self._done:
-            self._done[node, index] = self._read(node, index)
-        return self._done[node, index]
+        """The element of any node: loaded, taken from a member, or computed in place."""
+        if (node, index) not in self._elements:
+            self._elements[node, index] = self._read(node, index)
+        return self._elements[node, index]
 
     def _read(self, node: Node, index: Index) -> Expr:
-        while node.base not in self._anchors or node.base in self.members:
-            if isinstance(node.op, View):
-                source = node.op.source_index(node, index)
-                if source is None:
-                    raise Misaligned
-                node, index = node.inputs[0], source
-            elif node in self.members:
-                own, value = self.members[node]
-                if _differ(own, index, node.shape):
-                    raise Misaligned
-                return value
-            else:
-                assert isinstance(node.op, FusibleOp)
-                return node.op.element(node, index, self.read)
-        here = self._nest.index(node.shape) if self._assigning else None
-        moved = here is not None and _differ(here, index, node.shape)
-        slot = self._slot(Place.of(node)._replace(moved=moved))
+        if node.base in self._materialized and node.base not in self.members:
+            return self._load(node, index)
+        if isinstance(node.op, View):
+            source_index = node.op.source_index(node, index)
+            if source_index is None:
+                raise CannotFuse
+            return self._read(node.inputs[0], source_index)
+        if node in self.members:
+            own_index, value = self.members[node]
+            if _differ(own_index, index, node.shape):
+                raise CannotFuse
+            return value
+        assert isinstance(node.op, FusibleOp)
+        return node.op.element(node, index, self.read)
+
+    def _load(self, node: Node, index: Index) -> Expr:
+        written_index = self._nest.index(node.shape) if self._in_place else None
+        elsewhere = written_index is not None and _differ(written_index, index, node.shape)
+        slot = self._slot(MemoryRef(node.base, node.offset, node.descriptor, elsewhere))
         return scalar.load(slot, node.descriptor, index, len(self._nest.shape))
 
 
@@ -94,31 +92,41 @@ def _differ(one: Index, other: Index, shape: Shape) -> bool:
     return any(a is not b and extent != 1 for a, b, extent in zip(one, other, shape))
 
 
-def build_kernel(
+def kernel_step(
     nest: Nest,
-    anchors: set[Node],
+    materialized: set[Node],
     flag: Node,
     members: Sequence[tuple[Node, Index]],
-    outputs: Sequence[tuple[Node, Node]],
-    loaded: Iterable[Place],
-    guarded: bool = False,
-) -> tuple[Kernel, list[Place]]:
-    """The kernel that stores each (target, value) of `outputs`, and its operands' places."""
-    written = [Place.of(target) for target, _ in outputs]
-    written += [Place.of(flag)] * any(isinstance(node.op, CheckIndices) for node, _ in members)
-    places = [place for place in loaded if place not in written]
-    places += [Place.of(flag)] * guarded + written
-    lowering = Lowering(nest, anchors, flag, places.index, assigning=guarded)
-    for node, index in members:
-        lowering.members[node] = lowering.member(node, index)
+    outputs: Sequence[Assignment],
+    loaded: Iterable[MemoryRef],
+    in_place: bool = False,
+) -> KernelStep:
+    """The kernel that computes `members` from `loaded`, and stores each (target, value) output.
 
-    stores, everything = [], bits(range(len(nest.shape)))
+    One that writes to variables `in_place` does nothing while the fault flag is set.
+    """
+    writes = [MemoryRef.of(target) for target, _ in outputs]
+    if any(isinstance(node.op, CheckIndices) for node, _ in members):
+        writes.append(MemoryRef.of(flag))
+    reads = [ref for ref in loaded if ref not in writes]
+    if in_place:
+        reads.append(MemoryRef.of(flag))
+    operands = reads + writes
+
+    lowering = Lowering(nest, materialized, flag, operands.index, in_place)
+    for node, index in members:
+        lowering.members[node] = lowering.compute(node, index)
+    stores, all_axes = [], bits(range(len(nest.shape)))
     for target, node in outputs:
-        own = lowering.members[node][0] if node in lowering.members else nest.index(node.shape)
-        assert own is not None
-        slot = places.index(Place.of(target))
-        access, _ = scalar.locate(slot, target.descriptor, own, len(nest.shape))
-        stores.append(Store(access, lowering.read(node, own), reduced=access.axes != everything))
-    unless = places.index(Place.of(flag)) if guarded else None
-    operands = tuple(place.descriptor for place in places)
-    return Kernel(nest.shape, operands, len(written), tuple(stores), unless), places
+        own_index = (
+            lowering.members[node][0] if node in lowering.members else nest.index(node.shape)
+        )
+        assert own_index is not None
+        slot = operands.index(MemoryRef.of(target))
+        access, _ = scalar.locate(slot, target.descriptor, own_index, len(nest.shape))
+        stores.append(Store(access, lowering.read(node, own_index), access.axes != all_axes))
+
+    flag_slot = operands.index(MemoryRef.of(flag)) if in_place else None
+    layouts = tuple(ref.descriptor for ref in operands)
+    kernel = Kernel(nest.shape, layouts, len(writes), tuple(stores), flag_slot)
+    return KernelStep.of(kernel, operands)

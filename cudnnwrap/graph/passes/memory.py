@@ -1,68 +1,135 @@
-"""Places a program's temporary values in one arena, reusing what is no longer needed."""
+"""Gives each operand its place in memory. Temporaries share one arena, and reuse each other's."""
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.passes.fusion import Step
+from cudnnwrap.graph.step import MemoryRef, Step
+from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.pool import padded
 
-_OVERLAP = 2
-"""In steps."""
-_SMALLER = 64
+ARENA = -1
+"""The arena's number among a program's buffers, of which it is the last."""
+_SIDE_BRANCH_STEPS = 2
+"""A step on the side branch holds its operands this much longer, or reuse would wait for it."""
+_SIZE_RATIO = 64
+"""Values this many times smaller than the largest get their own part of the arena.
+
+Among the large ones, a small one that lives long would keep the gaps around it from joining.
+"""
+
+
+class Span(NamedTuple):
+    """Some bytes of one of a program's numbered buffers."""
+
+    buffer: int
+    offset: int
+    nbytes: int
+
+
+@dataclass
+class MemoryPlan:
+    numbers: dict[Node, int]
+    """The number of the buffer of each input and each result."""
+    result_sizes: list[int]
+    """In bytes, of the buffers that follow the inputs."""
+    arena_size: int
+    spans: list[list[Span]]
+    """For each step, where its operands are."""
+    workspaces: list[Span]
+    """For each step, its workspace. All steps of a branch share one, at the start of the arena."""
+    on_side_branch: Sequence[bool]
+
+
+def plan_memory(
+    inputs: Sequence[Node],
+    results: Sequence[Node],
+    steps: Sequence[Step],
+    operations: Sequence[Operation],
+    on_side_branch: Sequence[bool],
+) -> MemoryPlan:
+    numbers = {node: number for number, node in enumerate(inputs)}
+    new_results = list(dict.fromkeys(x.base for x in results if x.base not in numbers))
+    numbers.update((node, number) for number, node in enumerate(new_results, len(inputs)))
+
+    sizes = {False: 0, True: 0}
+    for operation, branch in zip(operations, on_side_branch):
+        sizes[branch] = max(sizes[branch], padded(operation.workspace_size))
+    main, side = Span(ARENA, 0, sizes[False]), Span(ARENA, sizes[False], sizes[True])
+    offsets, arena_size = place_temporaries(
+        steps, numbers, on_side_branch, main.nbytes + side.nbytes
+    )
+
+    def span(ref: MemoryRef) -> Span:
+        if ref.base in numbers:
+            return Span(numbers[ref.base], ref.offset, ref.descriptor.nbytes)
+        return Span(ARENA, offsets[ref.base] + ref.offset, ref.descriptor.nbytes)
+
+    return MemoryPlan(
+        numbers,
+        [node.descriptor.nbytes for node in new_results],
+        arena_size,
+        [list(map(span, step.operands)) for step in steps],
+        [side if branch else main for branch in on_side_branch],
+        on_side_branch,
+    )
 
 
 def place_temporaries(
-    steps: Sequence[Step], lasting: set[Node], on_side_branch: Sequence[bool]
+    steps: Sequence[Step], outside: Collection[Node], on_side_branch: Sequence[bool], start: int = 0
 ) -> tuple[dict[Node, int], int]:
-    """The offset of each value that is not among the `lasting`, and the arena's size.
-
-    A step that runs `aside` keeps its operands for a while, or their reuse would wait for it.
-    """
-    lives: dict[Node, tuple[int, int]] = {}
+    """The offset, from `start` on, of each value that is not `outside` the arena, and its size."""
+    lifetimes: dict[Node, tuple[int, int]] = {}
     for time, step in enumerate(steps):
-        for value in (place.base for place in step.places if place.base not in lasting):
-            first, last = lives.get(value, (time, time))
-            lives[value] = first, max(time + _OVERLAP * on_side_branch[time], last)
-    # Among large values, small ones that live long would keep the gaps from joining.
-    least = max((value.descriptor.nbytes for value in lives), default=0) // _SMALLER
+        until = time + _SIDE_BRANCH_STEPS if on_side_branch[time] else time
+        for value in (ref.base for ref in step.operands if ref.base not in outside):
+            first, last = lifetimes.get(value, (time, until))
+            lifetimes[value] = first, max(until, last)
+    limit = max((value.descriptor.nbytes for value in lifetimes), default=0) // _SIZE_RATIO
+    large = {x: times for x, times in lifetimes.items() if x.descriptor.nbytes >= limit}
+    small = {x: times for x, times in lifetimes.items() if x not in large}
     offsets: dict[Node, int] = {}
-    size = 0
-    for large in (True, False):
-        alike = {x: life for x, life in lives.items() if (x.descriptor.nbytes >= least) == large}
-        size = _place(alike, offsets, size)
-    return offsets, size
+    size = _place(large, offsets, start)
+    return offsets, _place(small, offsets, size)
 
 
-def _place(lives: dict[Node, tuple[int, int]], offsets: dict[Node, int], size: int) -> int:
-    """Adds their offsets, beyond `size`, and returns the new size."""
+def _place(lifetimes: dict[Node, tuple[int, int]], offsets: dict[Node, int], size: int) -> int:
+    """Adds these values' offsets, from `size` on, and returns the arena's new size."""
     gaps: list[tuple[int, int]] = []
-    """The start and the end of each free stretch below `size`, in order."""
-    events = [(time, dies, x) for x, life in lives.items() for dies, time in enumerate(life)]
-    for _, dies, value in sorted(events, key=lambda event: event[:2]):
+    """The start and the end of each free range below `size`, in order."""
+    # Within one step, all values are allocated before any is freed.
+    events = [(first, False, x) for x, (first, _) in lifetimes.items()]
+    events += [(last, True, x) for x, (_, last) in lifetimes.items()]
+    for _, is_freed, value in sorted(events, key=lambda event: event[:2]):
         nbytes = padded(value.descriptor.nbytes)
-        if dies:
+        if is_freed:
             _free(gaps, offsets[value], offsets[value] + nbytes)
         else:
-            offsets[value] = _take(gaps, nbytes, size)
+            offsets[value] = _allocate(gaps, nbytes, size)
             size = max(size, offsets[value] + nbytes)
     return size
 
 
-def _take(gaps: list[tuple[int, int]], nbytes: int, size: int) -> int:
-    """From the tightest gap, or else at the end."""
+def _allocate(gaps: list[tuple[int, int]], nbytes: int, size: int) -> int:
+    """The start of the tightest gap that fits, or else of the free space at the arena's end."""
     fitting = [(end - start, at) for at, (start, end) in enumerate(gaps) if end - start >= nbytes]
     if not fitting:
         return gaps.pop()[0] if gaps and gaps[-1][1] == size else size
-    start, end = gaps[at := min(fitting)[1]]
-    gaps[at : at + 1] = [(start + nbytes, end)] * (start + nbytes < end)
+    _, at = min(fitting)
+    start, end = gaps.pop(at)
+    if start + nbytes < end:
+        gaps.insert(at, (start + nbytes, end))
     return start
 
 
 def _free(gaps: list[tuple[int, int]], start: int, end: int) -> None:
+    """Adds a gap, joined with those on either side."""
     at = bisect.bisect(gaps, (start, end))
     if at < len(gaps) and gaps[at][0] == end:
         end = gaps.pop(at)[1]
     if at and gaps[at - 1][1] == start:
-        start, at = gaps.pop(at - 1)[0], at - 1
+        at -= 1
+        start = gaps.pop(at)[0]
     gaps.insert(at, (start, end))

@@ -1,51 +1,57 @@
 """Pads the channels of convolutions with zeros, to the multiple that tensor cores take."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
-from cudnnwrap.base.descriptors import channels_last, dense
+from cudnnwrap.base.descriptors import Shape, channels_last
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.graph.node import Node, ancestry
 from cudnnwrap.graph.ops.convolution import Convolve
-from cudnnwrap.graph.ops.layout import Copy, packed
-from cudnnwrap.graph.ops.reduction import broadcast_to
+from cudnnwrap.graph.ops.layout import copy
+from cudnnwrap.graph.ops.reduction import zeros
 from cudnnwrap.graph.ops.slicing import replace_slice, take_slice
-from cudnnwrap.graph.passes.rewriting import rewrite
+from cudnnwrap.graph.passes.rewriting import Rewritten, rewrite
 from cudnnwrap.graph.passes.simplify import simplify
 
-_BYTES = 16
+_MULTIPLE_IN_BYTES = 16
 _CHANNEL_AXES = {"x": (1,), "w": (0, 1), "y": (1,), "bias": (0,)}
 
 
 def pad_channels(roots: Sequence[Node], types: frozenset[DataType]) -> list[Node]:
     """`types` run on tensor cores. The padding is written by the kernel that makes an operand."""
-
-    def shapes(node: Node) -> list[tuple[int, ...]] | None:
-        if not isinstance(node.op, Convolve) or node.dtype not in types:
-            return None
-        *given, made = node.op.direction.value
-        named = zip([made, *given, "bias"], (node, *node.inputs))
-        step = _BYTES // node.dtype.itemsize
-        padded = [
-            tuple(n + -n % step * (axis in _CHANNEL_AXES[name]) for axis, n in enumerate(x.shape))
-            for name, x in named
-        ]
-        fits = padded == [x.shape for x in (node, *node.inputs)]
-        return None if fits or node.op.settings.groups > 1 else padded
-
-    def widen(node: Node, new: Callable[[Node], Node]) -> Node | None:
-        if (padded := shapes(node)) is None:
-            return None
-        inputs = [_padded(new(x), shape) for x, shape in zip(node.inputs, padded[1:])]
-        y = Node(node.op, inputs, dense(padded[0], node.dtype, channels_last(node.ndim)))
-        if y.shape == node.shape:
-            return y
-        return Node(Copy(), [take_slice(y, tuple(map(range, node.shape)))], node.descriptor)
-
-    if not types or not any(map(shapes, ancestry(roots))):
+    if not types:
         return list(roots)
-    return simplify(rewrite(roots, widen))
+    padded_shapes = {}
+    for node in ancestry(roots):
+        if isinstance(node.op, Convolve) and node.dtype in types and node.op.settings.groups == 1:
+            first, second, result = node.op.direction.value
+            operands = list(zip([result, first, second, "bias"], [node, *node.inputs]))
+            shapes = [_padded_shape(x, role) for role, x in operands]
+            if shapes != [x.shape for _, x in operands]:
+                padded_shapes[node] = shapes
+    if not padded_shapes:
+        return list(roots)
+
+    def pad(node: Node, new: Rewritten) -> Node | None:
+        if node not in padded_shapes:
+            return None
+        assert isinstance(node.op, Convolve)
+        shape, *input_shapes = padded_shapes[node]
+        inputs = map(_padded, map(new, node.inputs), input_shapes)
+        y = replace(node.op, shape=shape)(*inputs)
+        if shape == node.shape:
+            return y
+        return copy(take_slice(y, tuple(map(range, node.shape))), channels_last(node.ndim))
+
+    return simplify(rewrite(roots, pad))
 
 
-def _padded(x: Node, shape: tuple[int, ...]) -> Node:
-    zeros = broadcast_to(x.constant(0, x.dtype), shape)
-    return packed(replace_slice(zeros, x, tuple(map(range, x.shape))), channels_last(x.ndim))
+def _padded_shape(x: Node, role: str) -> Shape:
+    multiple = _MULTIPLE_IN_BYTES // x.dtype.itemsize
+    return tuple(
+        n + -n % multiple if axis in _CHANNEL_AXES[role] else n for axis, n in enumerate(x.shape)
+    )
+
+
+def _padded(x: Node, shape: Shape) -> Node:
+    return replace_slice(zeros(shape, x.dtype), x, tuple(map(range, x.shape)))

@@ -4,9 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from cudnnwrap.graph.node import Node, ancestry
+from cudnnwrap.graph.passes.layout import assign_layouts
 
 Users = defaultdict[Node, list[Node | None]]
 """The nodes that read each node, and None if it is a root."""
+Rewritten = Callable[[Node], Node]
+"""From a node of the old graph to what it has become."""
 
 
 def users_of(roots: Sequence[Node]) -> Users:
@@ -19,25 +22,26 @@ def users_of(roots: Sequence[Node]) -> Users:
     return users
 
 
-def sole_readers(node: Node, users: Users) -> Iterator[Node]:
-    """The only reader of a node, then the only reader of that, and so on."""
+def sole_users(node: Node, users: Users) -> Iterator[Node]:
+    """The only user of a node, then the only user of that, and so on."""
     while len(users[node]) == 1 and (user := users[node][0]) is not None:
-        yield (node := user)
+        yield user
+        node = user
 
 
-def rewrite(
-    roots: Sequence[Node], rule: Callable[[Node, Callable[[Node], Node]], Node | None]
-) -> list[Node]:
-    """The roots anew. `rule` may replace a node by one of the same layout.
+def rewrite(roots: Sequence[Node], rule: Callable[[Node, Rewritten], Node | None]) -> list[Node]:
+    """A copy of the graph, in which `rule` may replace each node, or return None to keep it.
 
-    It is given the old node, and a function from its ancestors to what they have become.
+    If the node has a layout, its replacement is given one too, which must turn out the same.
     """
     new: dict[Node, Node] = {}
     for node in ancestry(roots):
-        if (replacement := rule(node, new.__getitem__)) is not None:
+        replacement = rule(node, new.__getitem__)
+        if replacement is None:
+            # Always a new node, since steps run in the order in which their nodes were made.
+            replacement = node.remade([new[x] for x in node.inputs]) if node.inputs else node
+        elif node.has_layout:
+            (replacement,) = assign_layouts([replacement])
             assert replacement.descriptor == node.descriptor
-            new[node] = replacement
-        else:  # always a new node, since the order of making is the order of running
-            inputs = [new[x] for x in node.inputs]
-            new[node] = Node(node.op, inputs, node.descriptor) if inputs else node
+        new[node] = replacement
     return [new[root] for root in roots]

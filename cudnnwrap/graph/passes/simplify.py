@@ -1,74 +1,98 @@
-"""Removes dead and repeated work, arithmetic on numbers, and the marks of derivatives."""
+"""Removes dead and repeated work, arithmetic on constants, and casts that undo each other."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from cudnnwrap.base.descriptors import TensorDescriptor, dense
+from cudnnwrap.base.descriptors import dense
 from cudnnwrap.base.enums import DataType
-from cudnnwrap.graph.derivatives import Derivative
+from cudnnwrap.graph.derivatives import CustomDerivative
 from cudnnwrap.graph.node import Input, Node, Op, ancestry
-from cudnnwrap.graph.ops.elementwise import Cast, Constant, Elementwise, constant
+from cudnnwrap.graph.ops.constants import Constant, constant
+from cudnnwrap.graph.ops.elementwise import Cast, Elementwise
 from cudnnwrap.graph.ops.layout import Transpose
 from cudnnwrap.ir.expr import routines
 
 
-def simplify(roots: Sequence[Node]) -> list[Node]:
-    """The same values, from a graph in which no two nodes do the same. Inputs are kept."""
+class _UniqueNodes:
+    """Makes each node only once, which is common subexpression elimination."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[object, Node] = {}
+
+    def get(self, model: Node, op: Op, inputs: tuple[Node, ...]) -> Node:
+        """The node of `op` on `inputs`, with the type and layout of `model`."""
+        key = op, inputs, model.has_layout and model.descriptor
+        if (node := self._nodes.get(key)) is None:
+            node = self._nodes[key] = model.remade(inputs, op)
+        return node
+
+
+def deduplicate(roots: Sequence[Node]) -> list[Node]:
+    """The same values, with no two nodes alike, and no custom derivatives. It needs no layouts."""
     new: dict[Node, Node] = {}
-    known: dict[object, Node] = {}
-
-    def once(*key: Any) -> Node:
-        if key not in known:
-            known[key] = Node(*key)
-        return known[key]
-
+    unique = _UniqueNodes()
     for node in ancestry(roots):
-        inputs = tuple(new[x] for x in node.inputs)
+        inputs = tuple([new[x] for x in node.inputs])
         if isinstance(node.op, Input):
             new[node] = node
-        elif isinstance(node.op, Derivative):
+        elif isinstance(node.op, CustomDerivative):
             new[node] = inputs[0]
-        elif _undoes_widening(node, inputs):
-            new[node] = inputs[0].inputs[0]
-        elif isinstance(node.op, Cast) and (inner := _cast_before_transposing(node, *inputs)):
-            new[node] = once(
-                inputs[0].op, (once(node.op, inputs[0].inputs, inner),), node.descriptor
-            )
         else:
-            new[node] = once(*_folded(node, inputs), node.descriptor)
+            new[node] = unique.get(node, node.op, inputs)
     return [new[root] for root in roots]
 
 
-def _folded(node: Node, inputs: tuple[Node, ...]) -> tuple[Op, tuple[Node, ...]]:
-    """A constant in place of arithmetic on constants."""
-    if not isinstance(node.op, (Elementwise, Cast)):
-        return node.op, inputs
-    values = []
-    for x in inputs:
-        if not isinstance(x.base.op, Constant) or x.base.dtype is not x.dtype:
-            return node.op, inputs
-        values.append(np.array(x.base.op.value, x.dtype.dtype))
+def simplify(roots: Sequence[Node]) -> list[Node]:
+    """The same values in the same layouts, from fewer nodes. The inputs stay the same nodes."""
+    new: dict[Node, Node] = {}
+    unique = _UniqueNodes()
+    for node in ancestry(roots):
+        op, inputs = node.op, tuple([new[x] for x in node.inputs])
+        if isinstance(op, Input):
+            new[node] = node
+        elif isinstance(op, Cast) and _undoes_widening(node, inputs[0]):
+            new[node] = inputs[0].inputs[0]
+        elif isinstance(op, Cast) and (early := _cast_before_transpose(node, *inputs)) is not None:
+            new[node] = unique.get(node, inputs[0].op, (unique.get(early, op, early.inputs),))
+        elif isinstance(op, (Cast, Elementwise)) and all(map(_is_constant, inputs)):
+            new[node] = unique.get(node, _evaluated(node, inputs), ())
+        else:
+            new[node] = unique.get(node, op, inputs)
+    return [new[root] for root in roots]
+
+
+def _is_constant(x: Node) -> bool:
+    """A view of a complex constant's part is not: its value is another."""
+    return isinstance(x.base.op, Constant) and x.base.dtype is x.dtype
+
+
+def _evaluated(node: Node, inputs: Sequence[Node]) -> Op:
+    """The constant that a cast or an elementwise op gives on constants."""
+    ops = [x.base.op for x in inputs]
+    values = [np.array(op.value, op.dtype.dtype) for op in ops if isinstance(op, Constant)]
     out = np.empty((), node.dtype.dtype)
     with np.errstate(all="ignore"):
-        if isinstance(node.op, Cast):
-            routines.cast(values[0], out)
-        else:
+        if isinstance(node.op, Elementwise):
             node.op.row.numpy(*values, out=out)
-    return constant(float(out) if node.dtype.is_half else out.item(), node.dtype).op, ()
+        else:
+            routines.cast(values[0], out)
+    return constant(float(out) if node.dtype.is_half else out.item(), node.dtype, node.shape).op
 
 
-def _cast_before_transposing(cast: Node, x: Node) -> TensorDescriptor | None:
-    """The layout for that, if x is a transposed input. Such a copy can be written beside it."""
+def _cast_before_transpose(cast: Node, x: Node) -> Node | None:
+    """If x is a transposed input, the cast of that input, to be transposed instead.
+
+    A cast weight in the weight's own layout can be written by the kernel that updates the weight.
+    """
     if not (isinstance(x.op, Transpose) and isinstance(x.inputs[0].op, Input)):
         return None
-    layout = dense(x.inputs[0].shape, cast.dtype, x.inputs[0].descriptor.order)
-    return layout if layout.transpose(*x.op.axes) == cast.descriptor else None
+    early = cast.op(*x.inputs)
+    early.set_layout(dense(early.shape, early.dtype, x.inputs[0].descriptor.order))
+    return early if early.descriptor.transpose(*x.op.axes) == cast.descriptor else None
 
 
-def _undoes_widening(node: Node, inputs: Sequence[Node]) -> bool:
-    if not (isinstance(node.op, Cast) and isinstance(inputs[0].op, Cast)):
-        return False
-    exact = node.dtype.is_half and inputs[0].dtype is DataType.FLOAT32
-    return exact and inputs[0].inputs[0].descriptor == node.descriptor
+def _undoes_widening(cast: Node, x: Node) -> bool:
+    """Whether `cast` takes x back to the half-precision value that it was widened from."""
+    exact = isinstance(x.op, Cast) and cast.dtype.is_half and x.dtype is DataType.FLOAT32
+    return exact and x.inputs[0].descriptor == cast.descriptor

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from cudnnwrap.base.arguments import integer
 from cudnnwrap.base.errors import ShapeError
 from cudnnwrap.graph.composed import linear as composed
-from cudnnwrap.graph.ops.elementwise import CheckIndices
+from cudnnwrap.graph.ops.bounds_check import CheckIndices
 from cudnnwrap.tensor.functions.operands import if_given
 from cudnnwrap.tensor.modes import modes
 from cudnnwrap.tensor.tensor import (

@@ -41,7 +41,10 @@ class SharedBatch:
 
         def scaled_in_backward(x: Tensor, factor: Tensor) -> Tensor:
             """`x` itself, whose cotangent is multiplied by `factor`."""
-            return custom_op(lambda x: x, lambda g, y, x: where(weight > 0, g * factor, 0))(x)
+            scaled: Tensor = custom_op(
+                lambda x: x, lambda g, y, x: where(weight > 0, g * factor, 0)
+            )(x)
+            return scaled
 
         own = where(weight > 0, stack([mean, variance, full_like(mean, count)]), 0)
         # The trainer multiplies this rank's gradients by `weight` later. A cotangent that goes to

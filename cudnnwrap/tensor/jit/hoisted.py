@@ -1,5 +1,6 @@
-"""Values that a plan keeps between calls, such as bfloat16 copies and folded filters."""
+"""The values that were hoisted out of a plan, such as bfloat16 copies and folded filters."""
 
+from cudnnwrap.graph.compile import compile_graph
 from cudnnwrap.graph.node import Node, ancestry
 from cudnnwrap.graph.program import Program
 from cudnnwrap.runtime.buffer import Buffer
@@ -7,46 +8,45 @@ from cudnnwrap.tensor.context import TensorContext
 
 
 class HoistedValues:
-    """They are computed again whenever the memory that they come from has been written."""
+    """Keeps the hoisted values of `program` up to date with the `buffers` of its other inputs."""
 
     def __init__(
-        self,
-        context: TensorContext,
-        values: dict[Node, Node],
-        memories: dict[Node, Buffer],
-        condition: Node | None,
+        self, context: TensorContext, program: Program, buffers: dict[Node, Buffer]
     ) -> None:
-        """`condition` is a truth value from the same sources, without which they are of no use."""
-        roots = [*values.values(), *([] if condition is None else [condition])]
-        sources = [node for node in ancestry(roots) if node in memories]
-        self._context, self._sources = context, [memories[node] for node in sources]
-        self._program = Program(context.handler, sources, roots)
-        self._fresh = self._program.allocate()
-        results = [self._fresh[number - len(sources) - 1] for number, _, _ in self._program.results]
-        self.memories = dict(zip(values, results))
-        self._condition = None if condition is None else (results[-1], condition.descriptor)
-        self.usable = True
-        self._blocks = [memory.lease.block for memory in self._sources]
-        self._writes: int | None = None
+        roots = list(program.hoisted.values())
+        if program.folds_are_valid is not None:
+            roots.append(program.folds_are_valid)
+        sources = [node for node in ancestry(roots) if node in buffers]
+        self._context, self._program = context, compile_graph(context.handler, sources, roots)
+        self._buffers = [*(buffers[node] for node in sources), context.flag]
+        self._buffers += self._program.allocate_results()
+        results = [(self._buffers[number], layout) for number, _, layout in self._program.results]
+        self.buffers = {node: buffer for node, (buffer, _) in zip(program.hoisted, results)}
+        self._validity = None if program.folds_are_valid is None else results[-1]
+        self.folds_are_valid = True
+        self._source_blocks = [buffers[node].lease.block for node in sources]
+        self._writes_seen: int | None = None
 
     def refresh(self) -> None:
-        if self._writes is None or self._writes != self._count_writes():
-            for work in self._program.bind([*self._sources, self._context.flag, *self._fresh]):
-                work()
-            if self._condition and not self._context.flag.runtime.capturing:
-                buffer, descriptor = self._condition
-                self.usable = bool(buffer.read(descriptor))
+        """Computes them again if a source may have been written since `mark_current`."""
+        if self._writes_seen is not None and self._writes_seen == self._count_writes():
+            return
+        for work in self._program.bind(self._buffers):
+            work()
+        if self._validity and not self._context.flag.runtime.capturing:
+            buffer, layout = self._validity
+            self.folds_are_valid = bool(buffer.read(layout))
 
-    def settle(self) -> None:
-        """After the plan has run, which writes the copies of the variables that it changes."""
-        self._writes = self._count_writes()
+    def mark_current(self) -> None:
+        """For after a run of the plan, which updates the copies of the weights that it writes."""
+        self._writes_seen = self._count_writes()
 
     def _count_writes(self) -> int | None:
-        """None where we cannot know. A capture's replays would pass this check by."""
+        """None if writes can go uncounted: by another library, or by the replays of a capture."""
         if self._context.flag.runtime.capturing:
             return None
         total = 0
-        for block in self._blocks:
+        for block in self._source_blocks:
             if block.shared or block.borrowed:
                 return None
             total += block.writes

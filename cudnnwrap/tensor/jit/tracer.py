@@ -95,7 +95,7 @@ class Tracer:
         key = function, options, *[descriptors[number] for number in operands]
         if (layouts := self._layouts.find(key) if self._layouts else None) is None:
             self.nodes()
-            layouts = [node.descriptor for node in self._make(*step)]
+            layouts = [dense(node.shape, node.dtype) for node in self._make(*step)]
             if self._layouts:
                 self._layouts.put(key, layouts)
         self.steps.append(step)

@@ -428,5 +428,6 @@ def test_a_plan_fuses_chains_and_reuses_memory():
 
     deep(np.ones((4096, 64), np.float32))
     assert [step.split()[0] for step in deep.plan.steps] == ["matmul", "kernel"] * 10
-    assert deep.plan.program.arena_size - deep.plan.program.workspace_size == 2 * 4096 * 64 * 4
+    memory = deep.plan.program.memory
+    assert memory.arena_size - memory.workspaces[0].nbytes == 2 * 4096 * 64 * 4
     assert "20 steps" in str(deep.plan)

@@ -1,0 +1,70 @@
+"""Checks that indices and labels are in range.
+
+A kernel cannot raise. It writes the first bad index to the handler's fault flag, which stops all
+writes to variables, and the host raises once it reads that flag.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cudnnwrap.base.descriptors import Array, dense
+from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.errors import ArgumentTypeError, BadIndexError
+from cudnnwrap.graph.node import Node, Op
+from cudnnwrap.ir.expr.operand import apply, where
+
+FAULT_FLAG = dense((2,), DataType.INT64)
+"""Zeros, or the `code` of a check and the index that failed it."""
+
+
+@dataclass(frozen=True)
+class CheckIndices(Op):
+    """Its int64 input. An index that is not from 0 to below `limit` sets the fault flag."""
+
+    limit: int
+    are_labels: bool = False
+    """Whether the error speaks of labels and classes."""
+    wraps: bool = False
+    """Whether negative indices count from the end."""
+    ignored: int | None = None
+    """An index that passes the check, and becomes 0."""
+
+    @property
+    def code(self) -> int:
+        """The limit and the kind as one number, which is never 0, for the fault flag."""
+        return self.limit + 1 if self.are_labels else -self.limit - 1
+
+    def normalized(self, index: Any) -> Any:
+        """The index as it is checked: wrapped, and 0 if it is ignored."""
+        if self.wraps:
+            index = where((index < 0) & (index >= -self.limit), index + self.limit, index)
+        if self.ignored is not None:
+            index = where(apply("equal", index, self.ignored), 0, index)
+        return index
+
+    def check_on_host(self, indices: Array) -> None:
+        """Raises at once, for indices that have not gone to the device yet."""
+        lowest = -self.limit if self.wraps else 0
+        bad = indices[((indices < lowest) | (indices >= self.limit)) & (indices != self.ignored)]
+        if bad.size:
+            raise bad_index(self.code, bad[0])
+
+
+def bad_index(code: int, index: int, consequence: str = "") -> BadIndexError:
+    """The error for what the fault flag holds."""
+    if code < 0:
+        return BadIndexError(
+            f"index {index} is out of range for an axis of {-code - 1}{consequence}"
+        )
+    return BadIndexError(f"label {index} is out of range for {code - 1} classes{consequence}")
+
+
+def checked(indices: Node, check: CheckIndices) -> Node:
+    """The indices as int64, and in range."""
+    if indices.dtype.is_inexact or indices.dtype is DataType.BOOL:
+        raise ArgumentTypeError(
+            f"expected integer {'labels' if check.are_labels else 'indices'}; got {indices.dtype}"
+        )
+    if indices.size and not check.limit:
+        raise BadIndexError("no index is in range for an empty axis")
+    return check(indices.astype(DataType.INT64))

@@ -1,0 +1,131 @@
+"""Chooses the nodes to materialize, which are computed once. Each user of any other repeats it.
+
+Inputs, reductions, index checks and library calls are always materialized. A materialized node is
+stored only if a later step reads it; within its own kernel it stays in registers.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cudnnwrap.graph.node import Assignment, Node, ancestry
+from cudnnwrap.graph.op_kinds import FusibleOp, LibraryCall, View
+from cudnnwrap.graph.ops.elementwise import Cast, Elementwise
+from cudnnwrap.graph.ops.reduction import Reduce
+from cudnnwrap.ir.expr.scalar import ZERO
+from cudnnwrap.library.backend import Info
+
+_MOST_INLINED_OPS = 48
+"""A longer expression is materialized, which keeps kernels quick to compile."""
+_MOST_REPEATED_OPS = 24
+"""A longer expression costs more to repeat in a second user than to store and load."""
+_MOST_REPEATED_READS = 2.25
+"""Repeating an expression may read this many times its own size.
+
+Storing it costs a write and a read, so two inputs of its size break even. The further quarter
+allows for small inputs beside those, such as a vector for each channel.
+"""
+
+
+@dataclass
+class Materialized:
+    nodes: list[Node]
+    """In an order in which they can run."""
+    in_memory: set[Node]
+    """Those that a library, a view or the caller needs in memory, whatever the fusion."""
+    reads: dict[Node, frozenset[Node]]
+    """For each node, the materialized nodes that its expression reads."""
+
+
+def choose_materialized(
+    results: Sequence[Node], assignments: Sequence[Assignment], info: Info, fused: bool = True
+) -> Materialized:
+    assigned = [value for _, value in assignments]
+    nodes = ancestry([*results, *assigned])
+    in_memory = {result.base for result in results} | _needed_in_memory(nodes, fused)
+    nodes = [node for node in nodes if not node.op.is_view]
+
+    users = defaultdict[Node, set[Node]](set)
+    broadcast = {x.base for x in assigned if x.size > x.base.size}
+    for node in nodes:
+        for x in node.inputs:
+            users[x.base].add(node)
+            if x.size > x.base.size:
+                broadcast.add(x.base)
+
+    # A half-precision value is stored as it is, and widened by each of its users.
+    widening = {x for x in nodes if isinstance(x.op, Cast) and x.inputs[0].dtype.is_half}
+    for node in widening - in_memory:
+        source = node.inputs[0].base
+        users[source] = users[source] - {node} | users[node]
+        if node in broadcast:
+            broadcast.add(source)
+
+    # What only feeds assignments belongs in their kernel, which computes it once anyway.
+    only_assigned: set[Node] = set()
+    for node in reversed(nodes):
+        can_move = isinstance(node.op, FusibleOp) and node.op.pointwise and node not in in_memory
+        if can_move and node not in broadcast and users[node] <= only_assigned:
+            only_assigned.add(node)
+
+    assigned_bases = {x.base for x in assigned}
+    materialized = Materialized([], in_memory, {})
+    inlined: dict[Node, frozenset[Node]] = {}
+    """For each node that is not materialized, the ops of its expression."""
+    for node in nodes:
+        sources = [x.base for x in node.inputs]
+        reads = frozenset().union(
+            *(materialized.reads[x] if x in inlined else {x} for x in sources)
+        )
+        materialized.reads[node] = reads
+        if isinstance(node.op, FusibleOp) and node not in in_memory:
+            ops = frozenset([node] if sources else []).union(*(inlined.get(x, ()) for x in sources))
+            uses = len(users[node]) + (1 if node in assigned_bases else 0)
+            is_shared = uses > 1 and node not in only_assigned
+            if node in widening or _is_inlined(
+                node, ops, reads, node in broadcast, is_shared, info
+            ):
+                inlined[node] = ops
+                continue
+        materialized.nodes.append(node)
+    return materialized
+
+
+def _needed_in_memory(nodes: Sequence[Node], fused: bool) -> set[Node]:
+    needed = set()
+    for node in nodes:
+        if isinstance(node.op, View):
+            if node.op.source_index(node, (ZERO,) * node.ndim) is None:
+                needed.add(node.base)
+            continue
+        if isinstance(node.op, LibraryCall):
+            needed.update(x.base for x in node.inputs)
+        if node.inputs and not fused:
+            needed.add(node)
+    return needed
+
+
+def _is_inlined(
+    node: Node,
+    ops: frozenset[Node],
+    reads: frozenset[Node],
+    is_broadcast: bool,
+    is_shared: bool,
+    info: Info,
+) -> bool:
+    """Whether each user should compute the node itself, by `ops` from `reads`."""
+    assert isinstance(node.op, FusibleOp)
+    if len(ops) > _MOST_INLINED_OPS:
+        return False
+    if not reads:
+        return True
+    if is_broadcast and (len(ops) > 1 or any(isinstance(x.op, Reduce) for x in reads)):
+        return False  # it would be computed again for each element that it is broadcast to
+    if not is_shared:
+        return True
+    calls = any(isinstance(x.op, Elementwise) and x.op.row.calls_function for x in ops)
+    return (
+        (info.cheap_functions or (info.cheap_arithmetic and not calls))
+        and len(ops) * node.op.reads_per_element() <= _MOST_REPEATED_OPS
+        and sum(x.descriptor.nbytes for x in reads) <= _MOST_REPEATED_READS * node.descriptor.nbytes
+    )

@@ -1,0 +1,191 @@
+"""`call`: the one function through which every op on tensors goes.
+
+An op is a function from nodes to nodes. `call` compiles it once for each layout of its operands
+and runs it or, while `jit` traces, only adds it to the trace. Its derivative is an op too.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from cudnnwrap.base.descriptors import TensorDescriptor, dense
+from cudnnwrap.graph.compile import compile_graph
+from cudnnwrap.graph.derivatives import NodeFunction, pull_back
+from cudnnwrap.graph.node import Node, placeholder
+from cudnnwrap.graph.program import Program
+from cudnnwrap.graph.saved_values import SavedKey, from_saved_values, with_saved_values
+from cudnnwrap.tensor.autograd.tape import TapeEntry
+from cudnnwrap.tensor.context import Storage, TensorContext
+from cudnnwrap.tensor.impl import (
+    Deferred,
+    Function,
+    Options,
+    Stored,
+    TensorImpl,
+    as_tuple,
+    check_context,
+    escaped,
+)
+from cudnnwrap.tensor.modes import modes
+from cudnnwrap.tensor.versions import NO_VERSIONS, versions_of
+
+T = TypeVar("T", bound=TensorImpl)
+
+
+class _Saved(NamedTuple):
+    """What a plain forward pass computed for its backward pass."""
+
+    keys: tuple[SavedKey, ...]
+    tensors: Sequence[Any]
+
+
+def call(
+    kind: type[T],
+    context: TensorContext,
+    function: Function,
+    operands: Sequence[T],
+    options: Options,
+    saved: _Saved | None = None,
+) -> list[T]:
+    """The results of `function(*operands, **options)`, as tensors of class `kind`.
+
+    `saved` is given for a backward pass. It only saves work, so the tape does not record it.
+    """
+    # Every plain op comes this way, so it is written for speed: one loop, and few calls.
+    all_stored, has_history = True, False
+    for x in operands:
+        if x._context is not context:
+            check_context(context, operands)
+        all_stored = all_stored and type(x._content) is Stored
+        has_history = has_history or x._grad_edge is not None
+    on_tape, for_backward = has_history and modes.gradients, None
+
+    if (tracer := modes.tracer) is not None:
+        numbers = tracer.apply(function, list(map(tracer.number_of, operands)), options)
+        results = list(map(tracer.tensor, numbers))
+    elif not all_stored:
+        results = _defer(kind, context, function, operands, options)
+    elif saved:
+        with_keys, all_operands = (*options, ("keys", saved.keys)), [*operands, *saved.tensors]
+        results, _ = _run(kind, context, _backward_from_saved, all_operands, with_keys, False)
+    else:
+        # Few backward passes are differentiated again, so they save nothing.
+        saves = on_tape and function is not _backward
+        results, for_backward = _run(kind, context, function, operands, options, saves)
+
+    if on_tape:
+        pullback = functools.partial(_pullback, function, options, for_backward)
+        entry = TapeEntry(operands, len(results), pullback, (function, options))
+        for number, result in enumerate(results):
+            if result.dtype.is_inexact:
+                result._grad_edge = entry, number
+    return results
+
+
+def _bound(function: Function, options: Options) -> NodeFunction:
+    return lambda *inputs: as_tuple(function(*inputs, **dict(options)))
+
+
+def _defer(
+    kind: type[T],
+    context: TensorContext,
+    function: Function,
+    operands: Sequence[T],
+    options: Options,
+) -> list[T]:
+    """Results that only say how they are computed, since an operand depends on a placeholder."""
+    if not any(x.is_symbolic for x in operands):
+        raise escaped()
+    nodes = _bound(function, options)(*[placeholder(x._descriptor) for x in operands])
+    return [
+        kind._make(
+            context, dense(y.shape, y.dtype), Deferred((function, operands, options, number))
+        )
+        for number, y in enumerate(nodes)
+    ]
+
+
+def _compile(
+    context: TensorContext,
+    function: Function,
+    options: Options,
+    saves: bool,
+    *layouts: TensorDescriptor,
+) -> tuple[Program, tuple[SavedKey, ...]]:
+    """The program, and the keys of the saved values, which are its last results."""
+    inputs, forward = [placeholder(layout) for layout in layouts], _bound(function, options)
+    results, saved = with_saved_values(forward, inputs) if saves else (forward(*inputs), {})
+    return compile_graph(context.handler, inputs, [*results, *saved.values()]), tuple(saved)
+
+
+def _run(
+    kind: type[T],
+    context: TensorContext,
+    function: Function,
+    operands: Sequence[Any],
+    options: Options,
+    saves: bool,
+) -> tuple[list[T], _Saved | None]:
+    buffers, contents, parts, versions = [], [], [function, options, saves], NO_VERSIONS
+    for x in operands:
+        contents.append(x._content)
+        buffers.append(x._content.buffer(x._descriptor))
+        parts.append(x._descriptor)
+        versions = versions or x._versions
+    key: Any = tuple(parts)
+    program, saved_keys = context.ops.find(key) or context.ops.put(key, _compile(context, *key))
+
+    contents.append(None)  # for the fault flag, so that these are numbered as the program's buffers
+    for buffer in context.run(program, buffers):
+        contents.append(Stored(Storage(buffer)))
+    versions, results = versions and versions_of(operands), []
+    for number, offset, descriptor in program.results:
+        content = contents[number]
+        if offset:
+            content = Stored(content.storage, content.offset + offset)
+        result = kind._make(context, descriptor, content)
+        result._versions = versions
+        results.append(result)
+
+    is_view = len(operands) == 1 and program.results[0][0] == 0
+    if is_view and (operands[0]._variable is not None or operands[0]._view_of):
+        results[0]._view_of = function, operands, options, 0
+    if not saved_keys:
+        return results, None
+    return results[: -len(saved_keys)], _Saved(saved_keys, results[-len(saved_keys) :])
+
+
+def _pullback(
+    function: Function,
+    options: Options,
+    saved: _Saved | None,
+    inputs: Sequence[T],
+    cotangents: Sequence[T | None],
+    wanted: tuple[bool, ...],
+) -> list[T]:
+    """The tape's step back through one call, which is itself a call."""
+    given = tuple([g is not None for g in cotangents])
+    settings = ("function", function), ("options", options), ("wanted", wanted), ("given", given)
+    operands = [*inputs, *[g for g in cotangents if g is not None]]
+    return call(type(inputs[0]), inputs[0]._context, _backward, operands, settings, saved)
+
+
+def _backward(
+    *nodes: Node,
+    function: Function,
+    options: Options,
+    wanted: tuple[bool, ...],
+    given: tuple[bool, ...],
+) -> list[Node]:
+    """From a call's inputs, then the cotangents that are `given`, to the `wanted` cotangents."""
+    inputs, rest = nodes[: len(wanted)], iter(nodes[len(wanted) :])
+    cotangents = [next(rest) if is_given else None for is_given in given]
+    return pull_back(_bound(function, options), inputs, cotangents, wanted)
+
+
+def _backward_from_saved(*nodes: Node, keys: tuple[SavedKey, ...], **settings: Any) -> list[Node]:
+    """`_backward`, whose last operands are the saved values that `keys` name."""
+    operands, saved = nodes[: -len(keys)], nodes[-len(keys) :]
+    forward = _bound(settings["function"], settings["options"])
+    outputs = forward(*operands[: len(settings["wanted"])])
+    return from_saved_values(outputs, _backward(*operands, **settings), dict(zip(keys, saved)))
