@@ -46,9 +46,10 @@ def activation(input: ArrayLike, mode: ActivationMode) -> Tensor:
     Returns:
         A tensor of the input's shape.
     """
-    if ActivationMode.require(mode, "mode") not in _OP_OF_MODE:
+    op = _OP_OF_MODE.get(ActivationMode.require(mode, "mode"))
+    if op is None:
         return _apply(composed.activation, input, mode=mode)
-    function, options = _OP_OF_MODE[mode]
+    function, options = op
     return _apply(function, input, **options)
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from cudnnwrap.base.arguments import Ints, integers, per_axis
+from cudnnwrap.base.arguments import Ints, integer, per_axis
 from cudnnwrap.base.errors import ArgumentError
 from cudnnwrap.graph.composed import convolution as composed
+from cudnnwrap.graph.composed.shaping import Widths
 from cudnnwrap.library.calls.convolution import ConvolutionDescriptor
-from cudnnwrap.tensor.functions.operands import if_given
+from cudnnwrap.tensor.functions.operands import if_given, spatial_setting
 from cudnnwrap.tensor.modes import modes
 from cudnnwrap.tensor.tensor import (
     Tensor,
@@ -228,21 +229,25 @@ def _conv(
     dilation: Ints,
     groups: int,
 ) -> Tensor:
-    settings = ConvolutionDescriptor(
-        0 if isinstance(padding, str) else padding, stride, dilation, groups
-    )
-    is_same = padding == "same" and set(settings.stride) == {1}
-    if isinstance(padding, str) and padding != "valid" and not is_same:
+    strides = spatial_setting(stride, spatial, "stride")
+    sides: Widths | str
+    if not isinstance(padding, str):
+        sides = _sides(padding, spatial)
+    elif padding == "valid":
+        sides = _sides(0, spatial)
+    elif padding == "same" and set(strides) == {1}:
+        sides = padding
+    else:
         raise ArgumentError(f'padding is sizes, "valid" or, at stride 1, "same"; got {padding!r}')
     return run(
         composed.conv,
         input,
         weight,
         *if_given(bias),
-        stride=per_axis(settings.stride, spatial, "stride"),
-        padding="same" if is_same else per_axis(settings.padding, spatial, "padding"),
-        dilation=per_axis(settings.dilation, spatial, "dilation"),
-        groups=settings.groups,
+        stride=strides,
+        padding=sides,
+        dilation=spatial_setting(dilation, spatial, "dilation"),
+        groups=integer(groups, "groups", least=1),
         autocast=modes.autocast,
     )
 
@@ -258,9 +263,10 @@ def _conv_transpose(
     groups: int,
     dilation: Ints,
 ) -> Tensor:
-    settings = ConvolutionDescriptor(padding, stride, dilation, groups).per_axis(spatial)
-    extra = per_axis(integers(output_padding, "output_padding", least=0), spatial, "output_padding")
-    if any(n >= max(pair) for n, *pair in zip(extra, settings.stride, settings.dilation)):
+    strides = spatial_setting(stride, spatial, "stride")
+    dilations = spatial_setting(dilation, spatial, "dilation")
+    extra = spatial_setting(output_padding, spatial, "output_padding", least=0)
+    if any(n >= max(pair) for n, *pair in zip(extra, strides, dilations)):
         raise ArgumentError(
             f"output_padding {output_padding} must be below the stride or the dilation"
         )
@@ -269,10 +275,17 @@ def _conv_transpose(
         input,
         weight,
         *if_given(bias),
-        stride=settings.stride,
-        padding=settings.padding,
+        stride=strides,
+        padding=_sides(padding, spatial),
         output_padding=extra,
-        dilation=settings.dilation,
-        groups=settings.groups,
+        dilation=dilations,
+        groups=integer(groups, "groups", least=1),
         autocast=modes.autocast,
     )
+
+
+def _sides(padding: Ints, spatial: int) -> Widths:
+    """The checked padding, as a (before, after) pair for each spatial axis."""
+    if type(padding) is int and padding >= 0:
+        return ((padding, padding),) * spatial
+    return per_axis(ConvolutionDescriptor(padding).padding, spatial, "padding")

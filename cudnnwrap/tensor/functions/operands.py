@@ -1,7 +1,9 @@
-"""Helpers for the operands of the public functions."""
+"""Helpers for the operands and settings of the public functions."""
 
 from typing import Any
 
+from cudnnwrap.base.arguments import Ints, integers, per_axis
+from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.tensor.context import current_context
 from cudnnwrap.tensor.tensor import Tensor, as_tensor
 
@@ -14,3 +16,10 @@ def to_tensor(x: Any) -> Tensor:
 def if_given(operand: Any) -> tuple[Any, ...]:
     """An optional last operand, as none or one to unpack into a call."""
     return () if operand is None else (operand,)
+
+
+def spatial_setting(value: Ints, spatial: int, name: str, least: int = 1) -> Shape:
+    """A checked setting such as a stride, with one integer for each of the `spatial` axes."""
+    if type(value) is int and value >= least:  # the usual case, which every plain call pays for
+        return (value,) * spatial
+    return per_axis(integers(value, name, least), spatial, name)

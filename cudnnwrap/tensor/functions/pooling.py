@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from cudnnwrap.base.arguments import Ints, integer, integers, per_axis
-from cudnnwrap.base.descriptors import Shape
+from cudnnwrap.base.arguments import Ints, integer, per_axis
 from cudnnwrap.graph.composed import pooling as composed
+from cudnnwrap.tensor.functions.operands import spatial_setting
 from cudnnwrap.tensor.tensor import (
     Tensor,
     run,
@@ -251,11 +251,6 @@ def adaptive_avg_pool3d(input: ArrayLike, output_size: int | Sequence[int | None
     return _adaptive_avg_pool(3, input, output_size)
 
 
-def _setting(value: Ints, spatial: int, name: str, least: int = 1) -> Shape:
-    """The checked setting, with one integer for each spatial axis."""
-    return per_axis(integers(value, name, least), spatial, name)
-
-
 def _max_pool(
     spatial: int,
     input: ArrayLike,
@@ -265,14 +260,14 @@ def _max_pool(
     dilation: Ints,
     ceil_mode: bool,
 ) -> Tensor:
-    window = _setting(kernel_size, spatial, "kernel_size")
+    window = spatial_setting(kernel_size, spatial, "kernel_size")
     return run(
         composed.max_pool,
         input,
         kernel_size=window,
-        stride=window if stride is None else _setting(stride, spatial, "stride"),
-        padding=_setting(padding, spatial, "padding", least=0),
-        dilation=_setting(dilation, spatial, "dilation"),
+        stride=window if stride is None else spatial_setting(stride, spatial, "stride"),
+        padding=spatial_setting(padding, spatial, "padding", least=0),
+        dilation=spatial_setting(dilation, spatial, "dilation"),
         ceil_mode=bool(ceil_mode),
     )
 
@@ -287,13 +282,13 @@ def _avg_pool(
     count_include_pad: bool,
     divisor: int | None,
 ) -> Tensor:
-    window = _setting(kernel_size, spatial, "kernel_size")
+    window = spatial_setting(kernel_size, spatial, "kernel_size")
     return run(
         composed.avg_pool,
         input,
         kernel_size=window,
-        stride=window if stride is None else _setting(stride, spatial, "stride"),
-        padding=_setting(padding, spatial, "padding", least=0),
+        stride=window if stride is None else spatial_setting(stride, spatial, "stride"),
+        padding=spatial_setting(padding, spatial, "padding", least=0),
         ceil_mode=bool(ceil_mode),
         count_include_pad=bool(count_include_pad),
         divisor_override=None if divisor is None else integer(divisor, "divisor_override", 1),
