@@ -1,12 +1,24 @@
 """The operators that expressions, nodes and tensors share."""
 
+from collections.abc import Callable
 from numbers import Integral
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 from cudnnwrap.base.enums import DataType
 
+if TYPE_CHECKING:
+    # An operator's result has the type that `_apply` declares. `Self` would be wrong, since a
+    # sum of Variables is a Tensor.
+    _Result = TypeVar("_Result", covariant=True)
 
-def _binary(name: str) -> tuple[Any, Any]:
+    class _Applies(Protocol[_Result]):
+        def _apply(self, name: str, *operands: Any) -> _Result: ...
+
+    class _BinaryMethod(Protocol):
+        def __get__(self, instance: _Applies[_Result], owner: Any) -> Callable[[Any], _Result]: ...
+
+
+def _binary(name: str) -> "tuple[_BinaryMethod, _BinaryMethod]":
     """The methods for `self <op> other` and `other <op> self`."""
 
     def forward(self: "Operand", other: Any) -> Any:
@@ -59,26 +71,26 @@ class Operand:
     __lt__, __gt__ = _binary("less")
     __le__, __ge__ = _binary("less_equal")
 
-    def __neg__(self) -> Self:
+    def __neg__(self: "_Applies[_Result]") -> "_Result":
         return self._apply("negative", self)
 
     def __pos__(self) -> Self:
         return self
 
-    def __abs__(self) -> Self:
+    def __abs__(self: "_Applies[_Result]") -> "_Result":
         return self._apply("abs", self)
 
-    def __invert__(self) -> Self:
+    def __invert__(self: "_Applies[_Result]") -> "_Result":
         return self._apply("invert", self)
 
-    def __pow__(self, exponent: Any) -> Self:
+    def __pow__(self: "_Applies[_Result]", exponent: Any) -> "_Result":
         if type(exponent) is int and exponent == 2:
             return self._apply("multiply", self, self)
         if isinstance(exponent, Integral) and int(exponent) < 0:
             exponent = float(exponent)  # so that an integer base gives a fraction
         return self._apply("power", self, exponent)
 
-    def __rpow__(self, base: Any) -> Self:
+    def __rpow__(self: "_Applies[_Result]", base: Any) -> "_Result":
         return self._apply("power", base, self)
 
 

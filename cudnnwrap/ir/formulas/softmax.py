@@ -10,7 +10,8 @@ X = TypeVar("X", bound=Symbol)
 
 def exponentials(x: X, axes: tuple[int, ...]) -> tuple[X, X, X]:
     """x minus its maximum, the exponentials of that, and their sum."""
-    shifted = x - x.detach().reduce("max", axes)  # the shift cancels, so it needs no derivative
+    largest = x.detach().reduce("max", axes)  # the shift cancels, so it needs no derivative
+    shifted = apply("subtract", x, largest)
     powers = apply("exp", shifted)
     return shifted, powers, powers.reduce("sum", axes)
 

@@ -7,7 +7,7 @@ Rates, such as `lr`, are tensors of one number, and may have a wider type.
 
 from typing import Any, TypeVar
 
-from cudnnwrap.ir.expr.operand import Operand, apply, summed, where
+from cudnnwrap.ir.expr.operand import apply, summed, where
 
 __all__ = [
     "adadelta",
@@ -23,12 +23,13 @@ __all__ = [
     "shrunk",
 ]
 
-Value = TypeVar("Value", bound=Operand)
+Value = TypeVar("Value", bound=Any)
+"""A tensor, or a symbol. Results are of the same kind as the operands."""
 
 # Below, a square is written as `x * small * x`, since `x * x` alone might overflow.
 
 
-def sgd(weight: Operand, gradient: Value, lr: Operand) -> tuple[Value]:
+def sgd(weight: Value, gradient: Value, lr: Value) -> tuple[Value]:
     """Plain gradient descent: `weight - lr * gradient`.
 
     Args:
@@ -49,12 +50,12 @@ def sgd(weight: Operand, gradient: Value, lr: Operand) -> tuple[Value]:
 
 
 def momentum_sgd(
-    weight: Operand,
-    velocity: Operand,
+    weight: Value,
+    velocity: Value,
     gradient: Value,
-    lr: Operand,
-    momentum: Operand,
-    step: Operand,
+    lr: Value,
+    momentum: Value,
+    step: Value,
     *,
     dampening: float,
     nesterov: bool,
@@ -84,7 +85,7 @@ def momentum_sgd(
 
 
 def adam_scales(
-    step: Value, lr: Operand | float, beta1: Operand | float, beta2: Operand | float
+    step: Value, lr: Value | float, beta1: Value | float, beta2: Value | float
 ) -> tuple[Value, Value]:
     """Adam's bias corrections, as the factors that `adam` and `amsgrad` take.
 
@@ -100,14 +101,14 @@ def adam_scales(
 
 
 def adam(
-    weight: Operand,
-    mean: Operand,
-    square: Operand,
+    weight: Value,
+    mean: Value,
+    square: Value,
     gradient: Value,
-    mean_scale: Operand,
-    square_scale: Operand,
-    beta1: Operand,
-    beta2: Operand,
+    mean_scale: Value,
+    square_scale: Value,
+    beta1: Value,
+    beta2: Value,
     *,
     eps: float,
 ) -> tuple[Value, Value, Value]:
@@ -130,15 +131,15 @@ def adam(
 
 
 def amsgrad(
-    weight: Operand,
-    mean: Operand,
-    square: Operand,
-    largest: Operand,
+    weight: Value,
+    mean: Value,
+    square: Value,
+    largest: Value,
     gradient: Value,
-    mean_scale: Operand,
-    square_scale: Operand,
-    beta1: Operand,
-    beta2: Operand,
+    mean_scale: Value,
+    square_scale: Value,
+    beta1: Value,
+    beta2: Value,
     *,
     eps: float,
 ) -> tuple[Value, Value, Value, Value]:
@@ -175,7 +176,7 @@ def _adam_change(mean: Any, square: Any, mean_scale: Any, square_scale: Any, eps
     return mean * mean_scale.astype(mean.dtype) / divisor
 
 
-def adagrad_rate(step: Value, lr: Operand | float, lr_decay: float) -> Value:
+def adagrad_rate(step: Value, lr: Value | float, lr_decay: float) -> Value:
     """Adagrad's learning rate at a step: `lr / (1 + (step - 1) * lr_decay)`.
 
     Args:
@@ -188,7 +189,7 @@ def adagrad_rate(step: Value, lr: Operand | float, lr_decay: float) -> Value:
 
 
 def adagrad(
-    weight: Operand, square: Operand, gradient: Value, lr: Operand, *, eps: float
+    weight: Value, square: Value, gradient: Value, lr: Value, *, eps: float
 ) -> tuple[Value, Value]:
     """Adagrad: `weight - lr * gradient / (sqrt(square) + eps)`, with the new `square`.
 
@@ -207,11 +208,11 @@ def adagrad(
 
 
 def adadelta(
-    weight: Operand,
-    square: Operand,
-    delta_square: Operand,
+    weight: Value,
+    square: Value,
+    delta_square: Value,
     gradient: Value,
-    lr: Operand,
+    lr: Value,
     *,
     rho: float,
     eps: float,
@@ -235,7 +236,7 @@ def adadelta(
     return *sgd(weight, delta, lr), new_square, delta_square * rho + delta * delta * (1 - rho)
 
 
-def shrunk(weight: Value, lr: Operand, weight_decay: float) -> Value:
+def shrunk(weight: Value, lr: Value, weight_decay: float) -> Value:
     """The weight after AdamW's decoupled decay: `weight * (1 - lr * weight_decay)`.
 
     Args:
@@ -259,7 +260,7 @@ def penalties(weight: Value, l1: float, l2: float, axes: tuple[int, ...]) -> tup
     return summed(abs(weight) * l1, axes), summed(weight * (l2 / 2) * weight, axes)
 
 
-def decayed(gradient: Value, weight: Operand, l1: float, l2: float) -> Value:
+def decayed(gradient: Value, weight: Value, l1: float, l2: float) -> Value:
     """The gradient plus those of the `penalties`: `gradient + l1 * sign(weight) + l2 * weight`.
 
     Args:

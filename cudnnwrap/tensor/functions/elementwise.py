@@ -8,10 +8,6 @@ from typing import TYPE_CHECKING, Any
 from cudnnwrap.base.arguments import integer
 from cudnnwrap.ir.expr.operand import Operand
 from cudnnwrap.tensor.functions.ufuncs import (
-    bitwise_and,
-    bitwise_or,
-    bitwise_xor,
-    divide,
     rint,
     where,
 )
@@ -81,7 +77,7 @@ def round(x: ArrayLike, decimals: int = 0) -> Tensor:
     if not decimals or (decimals > 0 and not x.dtype.is_float):
         return rint(x)
     wide = x.astype(x.dtype.widened if x.dtype.is_float else "float64")
-    return divide(rint(wide * scale), scale).astype(x.dtype)
+    return (rint(wide * scale) / scale).astype(x.dtype)
 
 
 def clip(
@@ -147,7 +143,7 @@ def isinf(x: ArrayLike) -> Tensor:
     """
     x = _operand(x)
     if x.dtype.is_complex:
-        return bitwise_or(isinf(x.real), isinf(x.imag))
+        return isinf(x.real) | isinf(x.imag)
     return elementwise("equal", abs(x * 1.0), math.inf)
 
 
@@ -161,7 +157,7 @@ def isfinite(x: ArrayLike) -> Tensor:
         A bool tensor of `x`'s shape.
     """
     x = _operand(x)
-    return ~bitwise_or(isinf(x), isnan(x))
+    return ~(isinf(x) | isnan(x))
 
 
 def logical_not(x: ArrayLike) -> Tensor:
@@ -185,7 +181,7 @@ def logical_and(x: ArrayLike, y: ArrayLike) -> Tensor:
     Returns:
         A bool tensor of the broadcast shape.
     """
-    return ~bitwise_or(logical_not(x), logical_not(y))
+    return ~(logical_not(x) | logical_not(y))
 
 
 def logical_or(x: ArrayLike, y: ArrayLike) -> Tensor:
@@ -197,7 +193,7 @@ def logical_or(x: ArrayLike, y: ArrayLike) -> Tensor:
     Returns:
         A bool tensor of the broadcast shape.
     """
-    return ~bitwise_and(logical_not(x), logical_not(y))
+    return ~(logical_not(x) & logical_not(y))
 
 
 def logical_xor(x: ArrayLike, y: ArrayLike) -> Tensor:
@@ -209,4 +205,4 @@ def logical_xor(x: ArrayLike, y: ArrayLike) -> Tensor:
     Returns:
         A bool tensor of the broadcast shape.
     """
-    return bitwise_xor(logical_not(x), logical_not(y))
+    return logical_not(x) ^ logical_not(y)
