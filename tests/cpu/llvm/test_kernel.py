@@ -71,4 +71,4 @@ def test_large_arguments_are_used_in_place_and_results_stay_the_callers(cpu):
     for x, (twice, square) in zip(tensors, results):
         np.testing.assert_array_equal(twice.numpy(), 2 * x.numpy()[1:])
         np.testing.assert_array_equal(square.numpy(), x.numpy().T ** 2)
-    assert f.plan._saves_copies
+    assert f.plan._avoids_copies
