@@ -18,7 +18,7 @@ from pathlib import Path
 from benchmarks.compare import ROOT, environment_with_caches
 from benchmarks.on_gpu import suite, timings
 from benchmarks.on_gpu.describe import GPU_COUNT, OPENED
-from benchmarks.on_gpu.report import Report, say
+from benchmarks.on_gpu.report import Report, say, title_for
 from benchmarks.on_gpu.runner import Outcome, Runner, Status
 
 _CHECK_PATIENCES = 4
@@ -86,9 +86,7 @@ class Run:
         if not (opened := re.search(f"^{OPENED}(.*)", described, re.MULTILINE)):
             self._check("doctor", "layers.cli", "doctor", "--device", device)  # it names the cause
             return
-        self._report.title = f"cudnnwrap on {opened[1]}"
-        if device == "cpu" or "fake GPU" in opened[1].lower():
-            self._report.title = f"A rehearsal, and no GPU result: {self._report.title}"
+        self._report.title = title_for(device, opened[1])
 
         gpu_count = re.search(rf"^{GPU_COUNT}(\d+)", described, re.MULTILINE)
         checks = self._checks(int(gpu_count[1]) if gpu_count else 1)

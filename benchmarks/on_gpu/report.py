@@ -18,6 +18,13 @@ def _block(title: str, text: str) -> list[str]:
     return ["", f"### {title}", "", "````", text, "````"]
 
 
+def title_for(device: str, device_name: str) -> str:
+    """The report's title, which must never pass a rehearsal off as a GPU result."""
+    if device == "cpu" or "fake GPU" in device_name:
+        return f"A rehearsal, and no GPU result: cudnnwrap on {device_name}"
+    return f"cudnnwrap on {device_name}"
+
+
 def say(text: str) -> None:
     with contextlib.suppress(OSError):  # the run goes on when its terminal has gone
         print(text, flush=True)

@@ -12,9 +12,10 @@ from pathlib import Path
 
 import pytest
 
+import cudnnwrap as cw
 from benchmarks.compare import ROOT, sides_on
 from benchmarks.on_gpu import plugin, runner, suite, timings
-from benchmarks.on_gpu.report import Report
+from benchmarks.on_gpu.report import Report, title_for
 from benchmarks.on_gpu.runner import Runner, Status
 from benchmarks.workloads import WORKLOADS
 from tests.tools import need_compiler, need_cuda_wheels
@@ -184,6 +185,13 @@ def test_every_file_starts_before_any_has_its_second_part():
     assert sorted(test for own in parts.values() for test in own) == sorted(tests)
 
 
+def test_only_a_real_gpu_gets_the_title_of_a_result(fake_gpu):
+    with cw.Handler("cuda") as handler:
+        assert title_for("cuda", handler.info.name).startswith("A rehearsal, and no GPU result")
+    assert title_for("cpu", "AMD EPYC").startswith("A rehearsal, and no GPU result")
+    assert title_for("cuda", "NVIDIA H100") == "cudnnwrap on NVIDIA H100"
+
+
 def test_the_tests_that_stay_on_the_cpu_exist():
     source = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
     assert set(re.findall(r"def (test_\w+)", source)) >= plugin.STAY_ON_THE_CPU
@@ -209,7 +217,7 @@ def test_a_rehearsal_in_the_background_names_a_fault_and_a_hang(tmp_path):
     need_cuda_wheels()
     # These two have the `cpu` fixture, so the plants also show that they have moved to the GPU.
     faulty, hanging = "test_nested_arguments_and_results", "test_an_object_as_argument"
-    later = "test_a_failed_recording_changes_nothing"
+    later = "test_a_failed_trace_changes_nothing"
     command = [sys.executable, "-m", "tests.fake_gpu"]
     command += ["--plant", f"cuLaunchKernel:1:fault@{faulty}"]
     command += ["--plant", f"cuLaunchKernel:1:hang@{hanging}"]
