@@ -47,6 +47,6 @@ def test_a_row_must_state_its_derivative():
 def test_a_row_without_a_derivative_raises_where_a_constant_one_gives_zero(cpu, monkeypatch):
     add_row(monkeypatch, "_opaque", Typing.FLOAT, np.negative, -X, table.not_differentiable("new"))
     x = cw.tensor([1.5])
-    with pytest.raises(cw.ArgumentError, match="new has no derivative"):
+    with pytest.raises(cw.StateError, match="new has no derivative"):
         cw.grad(lambda x: x._apply("_opaque", x).sum())(x)
     assert cw.grad(lambda x: (cw.floor(x) + x).sum())(x).tolist() == [1.0]

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from cudnnwrap.base.errors import ArgumentError
+from cudnnwrap.base.errors import StateError
 from cudnnwrap.ir.expr import derivatives, philox, routines
 from cudnnwrap.ir.expr.operand import apply, where
 from cudnnwrap.ir.expr.terms import (
@@ -66,7 +66,7 @@ def not_differentiable(name: str) -> Derivative:
     """The derivative of a row that has none. Asking for it raises."""
 
     def refuse(*arguments: Any) -> NoReturn:
-        raise ArgumentError(f"{name} has no derivative; detach() its operands or its result")
+        raise StateError(f"{name} has no derivative; detach() its operands or its result")
 
     return refuse
 
