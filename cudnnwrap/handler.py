@@ -21,10 +21,6 @@ from cudnnwrap.base.errors import (
 from cudnnwrap.base.forking import process_lock
 from cudnnwrap.library.backend import Backend, Info
 from cudnnwrap.library.handles.communicator import Communicator
-from cudnnwrap.library.handles.cublas import Cublas
-from cudnnwrap.library.handles.cudnn import Cudnn
-from cudnnwrap.library.handles.curand import Curand
-from cudnnwrap.library.handles.kernels import Kernels
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.buffer import BorrowedBuffer, Buffer, allocate
 from cudnnwrap.runtime.exchange import UserAllocator, borrow, stream_handle
@@ -35,6 +31,11 @@ from cudnnwrap.runtime.worker import Worker
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+    from cudnnwrap.library.handles.cublas import Cublas
+    from cudnnwrap.library.handles.cudnn import Cudnn
+    from cudnnwrap.library.handles.curand import Curand
+    from cudnnwrap.library.handles.kernels import Kernels
 
 
 def _backend_module(name: str) -> Any:
@@ -131,22 +132,22 @@ class Handler:
         return self._backend.info
 
     @property
-    def cudnn(self) -> Cudnn:
+    def cudnn(self) -> "Cudnn":
         """Prepares convolutions, pooling, normalisation, softmax, activations and dropout."""
         return self._backend.cudnn
 
     @property
-    def cublas(self) -> Cublas:
+    def cublas(self) -> "Cublas":
         """Prepares matrix products and calls on vectors."""
         return self._backend.cublas
 
     @property
-    def curand(self) -> Curand:
+    def curand(self) -> "Curand":
         """Fills buffers with random numbers, which differ between the CPU and a GPU."""
         return self._backend.curand
 
     @property
-    def kernels(self) -> Kernels:
+    def kernels(self) -> "Kernels":
         """Prepares kernels made at run time: from formulas or, on a GPU, from CUDA C."""
         return self._backend.kernels
 

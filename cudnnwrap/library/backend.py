@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.library.handles.communicator import Communicator
-from cudnnwrap.library.handles.cublas import Cublas
-from cudnnwrap.library.handles.cudnn import Cudnn
-from cudnnwrap.library.handles.curand import Curand
-from cudnnwrap.library.handles.kernels import Kernels
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.runtime import Runtime
+
+if TYPE_CHECKING:  # a backend imports these when it opens, so `import cudnnwrap` need not
+    from cudnnwrap.library.handles.cublas import Cublas
+    from cudnnwrap.library.handles.cudnn import Cudnn
+    from cudnnwrap.library.handles.curand import Curand
+    from cudnnwrap.library.handles.kernels import Kernels
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,10 @@ class Tuner(Protocol):
 class Backend:
     info: Info
     runtime: Runtime
-    cudnn: Cudnn
-    cublas: Cublas
-    curand: Curand
-    kernels: Kernels
+    cudnn: "Cudnn"
+    cublas: "Cublas"
+    curand: "Curand"
+    kernels: "Kernels"
     communicator: Communicator
     tuner: Tuner | None = None
     """None where the first algorithm is to be used."""
