@@ -16,6 +16,7 @@ from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError, 
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.mpi import MpiRanks, launched_ranks
 from cudnnwrap.graph.ops.collective import exchange
+from cudnnwrap.library.calls.collectives import AllGather, AllReduce, BroadcastFromRoot
 from cudnnwrap.runtime.ranks import (
     DEFAULT_TIMEOUT,
     OutOfStepError,
@@ -169,7 +170,7 @@ class World:
             return self.all_reduce(g)
 
         wide = x.astype(DataType.INT64 if dtype is DataType.BOOL else dtype.widened)
-        result = _collective(wide, derivative, name="all_reduce", mode=mode)
+        result = _collective(wide, derivative, kind=AllReduce, mode=mode)
         result = result / self.size if op == "mean" else result
         return result.astype(dtype) if dtype.is_half or op in ("max", "min") else result
 
@@ -186,7 +187,7 @@ class World:
             total = self.all_reduce(g)
             return total if self.rank == root else None
 
-        return _collective(x, derivative, name="broadcast", root=root)
+        return _collective(x, derivative, kind=BroadcastFromRoot, root=root)
 
     def all_gather(self, x: "ArrayLike") -> Tensor:
         """Return the ranks' values stacked along a new first axis, of shape `(size, *x.shape)`.
@@ -194,7 +195,7 @@ class World:
         Args:
             x: this rank's values, of the same shape and type on all ranks.
         """
-        return _collective(x, lambda g: self.all_reduce(g)[self.rank], name="all_gather")
+        return _collective(x, lambda g: self.all_reduce(g)[self.rank], kind=AllGather)
 
     def sync_batch_norm(self, weight: float | Tensor = 1.0) -> SharedBatch:
         """Return a context manager in which batch norm takes its statistics from all ranks.
@@ -270,11 +271,11 @@ def _collective(x: Any, derivative: Callable[[Tensor], Any], **settings: Any) ->
         # Each traced collective consumes a token and yields the next. That dependency stops the
         # compiler from dropping, merging or reordering collectives on some ranks only.
         communicator = x.handler.communicator
-        if communicator.turn is None:
+        if communicator.token is None:
             with setting("tracer", None):
-                communicator.turn = Variable(0, DataType.UINT8, name="token", handler=x.handler)
-        result, token = run_all(exchange, x, communicator.turn, **settings)
-        communicator.turn.assign(token)
+                communicator.token = Variable(0, DataType.UINT8, name="token", handler=x.handler)
+        result, token = run_all(exchange, x, communicator.token, **settings)
+        communicator.token.assign(token)
         return result
 
     return custom_op(collective, lambda g, result, x: derivative(g))(x)

@@ -10,7 +10,7 @@ import itertools
 import sys
 import weakref
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 from cudnnwrap.base.errors import DeviceError, LibraryError
@@ -18,8 +18,11 @@ from cudnnwrap.cuda.bindings import driver, nccl
 from cudnnwrap.cuda.bindings.library import Library
 from cudnnwrap.cuda.collective_watch import CollectiveWatch
 from cudnnwrap.cuda.context import Context
+from cudnnwrap.library.calls.collectives import AllGather, AllReduce, BroadcastFromRoot, Collective
 from cudnnwrap.library.composite import in_sequence
-from cudnnwrap.library.handles.communicator import Collective, Communicator
+from cudnnwrap.library.dispatch import implements
+from cudnnwrap.library.handles.communicator import Communicator
+from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.buffer import Buffer
 from cudnnwrap.runtime.ranks import CollectiveTask, Ranks, current_ranks
 from cudnnwrap.runtime.runtime import Runtime
@@ -83,20 +86,30 @@ class CudaCommunicator(Communicator):
             ) from None
         self._native = native
 
-    def task(self, call: Collective, source: Buffer, target: Buffer) -> Task:
-        library, count = self._nccl, call.x.nbytes // call.unit.itemsize
-        if call.name == "all_reduce":
-            function, details = (
-                library.ncclAllReduce,
-                [nccl.NcclRedOp[call.mode.name.title()].value],
-            )
-        elif call.name == "broadcast":
-            function, details = library.ncclBroadcast, [call.root]
-        else:
-            function, details = library.ncclAllGather, []
+    @implements(AllReduce)
+    def _all_reduce(self, call: AllReduce) -> Iterator[Operation]:
+        yield self._on_nccl(call, self._nccl.ncclAllReduce, nccl.NcclRedOp[call.mode.name.title()])
+
+    @implements(BroadcastFromRoot)
+    def _broadcast(self, call: BroadcastFromRoot) -> Iterator[Operation]:
+        yield self._on_nccl(call, self._nccl.ncclBroadcast, call.root)
+
+    @implements(AllGather)
+    def _all_gather(self, call: AllGather) -> Iterator[Operation]:
+        yield self._on_nccl(call, self._nccl.ncclAllGather)
+
+    def _on_nccl(
+        self, call: Collective, function: Callable[..., None], *settings: int
+    ) -> Operation:
+        """An operation on an NCCL function, which takes `settings` after the elements' type."""
+        count = call.x.nbytes // call.unit.itemsize
         unit = nccl.NcclDataType[call.unit.name.capitalize()]
-        arguments = source.address, target.address, count, unit, *details, self._native
-        return _NcclTask(self, str(call), lambda stream: function(*arguments, stream.handle))
+
+        def make_task(source: Buffer, target: Buffer) -> Task:
+            arguments = source.address, target.address, count, unit, *settings, self._native
+            return _NcclTask(self, str(call), lambda stream: function(*arguments, stream.handle))
+
+        return self._operation(call, make_task)
 
     def rendezvous(self, label: str, graph: int = 0, checksum: int = 0) -> list[tuple[int, int]]:
         """Raise if an earlier collective has failed; or else wait for the other ranks."""

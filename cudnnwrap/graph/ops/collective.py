@@ -14,7 +14,7 @@ from cudnnwrap.graph.node import Node, ValueType
 from cudnnwrap.graph.op_kinds import LibraryCall, View
 from cudnnwrap.graph.ops.layout import packed
 from cudnnwrap.handler import Handler
-from cudnnwrap.library.handles.communicator import TOKEN, Collective
+from cudnnwrap.library.calls.collectives import TOKEN, Collective
 from cudnnwrap.library.operation import Operation
 
 
@@ -51,7 +51,7 @@ class Token(View):
         return TOKEN
 
 
-def exchange(x: Node, *token: Node, name: str, **settings: Any) -> tuple[Node, Node]:
+def exchange(x: Node, *token: Node, kind: type[Collective], **settings: Any) -> tuple[Node, Node]:
     """The result of a collective, and the next token. One that runs at once needs no token."""
-    result = CollectiveOp(Collective(name, dense(x.shape, x.dtype), **settings))(x, *token)
+    result = CollectiveOp(kind(dense(x.shape, x.dtype), **settings))(x, *token)
     return result, Token()(result)

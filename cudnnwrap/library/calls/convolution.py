@@ -15,7 +15,6 @@ from cudnnwrap.library.calls.call import (
     require_image_format,
     require_settings,
 )
-from cudnnwrap.library.request import AlgorithmRequest as AlgorithmRequest
 
 
 @dataclass(frozen=True, init=False)
