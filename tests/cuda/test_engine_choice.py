@@ -11,7 +11,8 @@ from cudnnwrap.base.descriptors import dense
 from cudnnwrap.cuda.cudnn import errata as cudnn_errata
 from cudnnwrap.cuda.cudnn import graph as cudnn_graph
 from cudnnwrap.cuda.cudnn.errata import Erratum, faulty_engines
-from cudnnwrap.library.calls.convolution import AlgorithmRequest, Convolution, Direction
+from cudnnwrap.library.calls.convolution import Convolution, Direction
+from cudnnwrap.library.request import AlgorithmRequest
 from tests.cuda.plans import planned, planning_on
 from tests.fake_gpu.card import CARDS
 

@@ -5,7 +5,8 @@ import dataclasses
 import pytest
 
 import cudnnwrap as cw
-from cudnnwrap.library.calls.convolution import AlgorithmRequest, Convolution, Direction
+from cudnnwrap.library.calls.convolution import Convolution, Direction
+from cudnnwrap.library.request import AlgorithmRequest
 
 Note = cw.NumericalNote
 LAST = cw.TensorFormat.NHWC

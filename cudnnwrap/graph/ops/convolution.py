@@ -12,12 +12,12 @@ from cudnnwrap.graph.ops.reduction import zeros
 from cudnnwrap.handler import Handler
 from cudnnwrap.library.calls.activation import ActivationDescriptor
 from cudnnwrap.library.calls.convolution import (
-    AlgorithmRequest,
     Convolution,
     ConvolutionDescriptor,
     Direction,
 )
 from cudnnwrap.library.operation import Operation
+from cudnnwrap.library.request import AlgorithmRequest
 
 _DIRECTION_FOR = {direction.value[-1]: direction for direction in Direction}
 """The direction that computes "x", "w" or "y"."""
