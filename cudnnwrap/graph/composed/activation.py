@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from cudnnwrap.base.enums import ActivationMode
 from cudnnwrap.base.errors import ShapeError
 from cudnnwrap.graph.composed.basic import on_axis
+from cudnnwrap.graph.composite import composite
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.layout import reshape
 from cudnnwrap.ir.expr.operand import apply, where, widened
@@ -27,27 +28,33 @@ def _of_mode(x: X, mode: ActivationMode, coefficient: float | None = None) -> X:
     return _rounded_like(x, formulas.activation(widened(x), mode, coefficient))
 
 
+@composite
 def activation(x: X, *, mode: ActivationMode) -> X:
     """For the modes that have no op of their own here."""
     return _of_mode(x, mode)
 
 
+@composite
 def relu(x: X) -> X:
     return _of_mode(x, ActivationMode.RELU)
 
 
+@composite
 def relu6(x: X) -> X:
     return _of_mode(x, ActivationMode.CLIPPED_RELU)
 
 
+@composite
 def silu(x: X) -> X:
     return _of_mode(x, ActivationMode.SWISH)
 
 
+@composite
 def elu(x: X, *, alpha: float) -> X:
     return _of_mode(x, ActivationMode.ELU, alpha)
 
 
+@composite
 def gelu(x: X, *, approximate: str) -> X:
     if approximate == "tanh":
         return _of_mode(x, ActivationMode.GELU_TANH)
@@ -61,10 +68,12 @@ def _leaky(x: X, slope: Node | float) -> X:
     return _rounded_like(x, where(wide > 0, wide, wide * slope))
 
 
+@composite
 def leaky_relu(x: X, *, negative_slope: float) -> X:
     return _leaky(x, negative_slope)
 
 
+@composite
 def prelu(x: Node, weight: Node) -> Node:
     if weight.size != 1 and weight.shape != x.shape[1:2]:
         raise ShapeError(f"prelu: a weight of shape {weight.shape} for an input of {x.shape}")
@@ -76,12 +85,14 @@ def log_one_plus_exp(x: Symbol) -> Any:
     return where(x > 0, x, 0) + apply("log1p", apply("exp", where(x > 0, -x, x)))
 
 
+@composite
 def softplus(x: X, *, beta: float, threshold: float) -> X:
     wide = widened(x)
     y = where(wide * beta > threshold, wide, log_one_plus_exp(wide * beta) / beta)
     return _rounded_like(x, y)
 
 
+@composite
 def threshold(x: X, *, threshold: float, value: float) -> X:
     wide = widened(x)
     return _rounded_like(x, where(wide <= threshold, value, wide))

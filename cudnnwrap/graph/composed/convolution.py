@@ -6,12 +6,14 @@ from cudnnwrap.base.errors import ShapeError
 from cudnnwrap.graph.composed.basic import real_floating
 from cudnnwrap.graph.composed.linear import add_bias, cast_for_product
 from cudnnwrap.graph.composed.shaping import Widths, padded_with
+from cudnnwrap.graph.composite import composite
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.convolution import convolution, transposed_convolution
 from cudnnwrap.graph.ops.layout import reshape
 from cudnnwrap.library.calls.convolution import ConvolutionDescriptor
 
 
+@composite
 def conv(
     x: Node,
     weight: Node,
@@ -33,6 +35,7 @@ def conv(
     return reshape(add_bias(name, y, bias, 1), y.shape[-x.ndim :])
 
 
+@composite
 def conv_transpose(
     x: Node,
     weight: Node,

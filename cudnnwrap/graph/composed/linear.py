@@ -8,6 +8,7 @@ import numpy as np
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ShapeError
 from cudnnwrap.graph.composed.basic import on_axis
+from cudnnwrap.graph.composite import composite
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops import matmul as primitives
 from cudnnwrap.graph.ops.bounds_check import CheckIndices, checked
@@ -36,6 +37,7 @@ def add_bias(call: str, y: Node, bias: Node | None, axis: int) -> Node:
     return total.astype(y.dtype) if y.dtype.is_half and total.dtype.is_float else total
 
 
+@composite
 def matmul(a: Node, b: Node, *, autocast: DataType | None) -> Node:
     """As in NumPy: a vector is a row or a column, and leading axes broadcast."""
     problem = f"matmul of shapes {a.shape} and {b.shape}"
@@ -72,6 +74,7 @@ def _product(a: Node, b: Node) -> Node:
     return drop_axes(terms.reduce("sum", (a.ndim - 1,)), (a.ndim - 1,))
 
 
+@composite
 def linear(x: Node, weight: Node, bias: Node | None = None, *, autocast: DataType | None) -> Node:
     if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
         raise ShapeError(
@@ -82,6 +85,7 @@ def linear(x: Node, weight: Node, bias: Node | None = None, *, autocast: DataTyp
     return add_bias("linear", y, bias, y.ndim - 1)
 
 
+@composite
 def embedding(indices: Node, weight: Node, *, padding_idx: int | None) -> Node:
     """`padding_idx` is not negative."""
     indices = checked(indices, CheckIndices(weight.shape[0]))

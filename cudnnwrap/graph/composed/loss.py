@@ -10,6 +10,7 @@ from cudnnwrap.graph.composed import statistics
 from cudnnwrap.graph.composed.activation import log_one_plus_exp
 from cudnnwrap.graph.composed.basic import floating, on_axis, real_floating
 from cudnnwrap.graph.composed.softmax import log_probabilities
+from cudnnwrap.graph.composite import composite
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.bounds_check import CheckIndices, checked
 from cudnnwrap.graph.ops.constants import positions
@@ -18,6 +19,7 @@ from cudnnwrap.graph.ops.reduction import broadcast_to, drop_axes
 from cudnnwrap.ir.expr.operand import apply, times_mask, where, widened
 
 
+@composite
 def cross_entropy(
     x: Node,
     target: Node,
@@ -34,6 +36,7 @@ def cross_entropy(
     )
 
 
+@composite
 def nll_loss(
     x: Node, target: Node, weight: Node | None = None, *, ignore_index: int, reduction: str
 ) -> Node:
@@ -124,6 +127,7 @@ def _against_labels(
     return mean
 
 
+@composite
 def mse_loss(x: Node, target: Node, *, reduction: str) -> Node:
     difference = _widened_prediction("mse_loss", x, target) - target
     if difference.dtype.is_complex:
@@ -131,10 +135,12 @@ def mse_loss(x: Node, target: Node, *, reduction: str) -> Node:
     return _reduced(difference**2, reduction)
 
 
+@composite
 def l1_loss(x: Node, target: Node, *, reduction: str) -> Node:
     return _reduced(abs(_widened_prediction("l1_loss", x, target) - target), reduction)
 
 
+@composite
 def huber_loss(x: Node, target: Node, *, reduction: str, delta: float) -> Node:
     difference = _widened_prediction("huber_loss", x, target) - target
     distance = abs(difference)
@@ -143,6 +149,7 @@ def huber_loss(x: Node, target: Node, *, reduction: str, delta: float) -> Node:
     return _reduced(where(is_near, squared, (distance - delta / 2) * delta), reduction)
 
 
+@composite
 def binary_cross_entropy_with_logits(
     x: Node, target: Node, weight: Node, pos_weight: Node, *, reduction: str
 ) -> Node:

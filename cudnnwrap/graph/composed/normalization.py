@@ -6,6 +6,7 @@ from typing import Any
 from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.graph.composed.axes import Axes
 from cudnnwrap.graph.composed.basic import on_axis, real_floating
+from cudnnwrap.graph.composite import composite
 from cudnnwrap.graph.derivatives import with_derivative
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.layout import reshape
@@ -14,6 +15,7 @@ from cudnnwrap.ir.expr.operand import where, widened
 from cudnnwrap.ir.formulas import normalization as formulas
 
 
+@composite
 def batch_norm(
     x: Node, weight: Node, bias: Node, mean: Node, variance: Node, *, eps: float
 ) -> Node:
@@ -26,6 +28,7 @@ def batch_norm(
     return y.astype(x.dtype)
 
 
+@composite
 def batch_norm_training(
     x: Node, weight: Node, bias: Node, *, eps: float
 ) -> tuple[Node, Node, Node]:
@@ -38,11 +41,13 @@ def batch_norm_training(
     return y.astype(x.dtype), reshape(mean, (-1,)), reshape(variance, (-1,))
 
 
+@composite
 def layer_norm(x: Node, weight: Node, bias: Node, *, normalized_shape: Shape, eps: float) -> Node:
     first = x.ndim - len(normalized_shape)
     return _within_samples(x, weight, bias, x.shape, first, eps)
 
 
+@composite
 def group_norm(x: Node, weight: Node, bias: Node, *, num_groups: int, eps: float) -> Node:
     grouped = (x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:])
     return _within_samples(x, on_axis(weight, 1, x.ndim), on_axis(bias, 1, x.ndim), grouped, 2, eps)

@@ -7,6 +7,7 @@ from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ShapeError
 from cudnnwrap.graph.composed.basic import floating, real_floating
 from cudnnwrap.graph.composed.statistics import mean
+from cudnnwrap.graph.composite import composite
 from cudnnwrap.graph.derivatives import with_derivative
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.constants import positions
@@ -20,6 +21,7 @@ from cudnnwrap.ir.formulas.pooling import Slide, first_maximum, unless_padding
 _LEAST_INT64 = -(1 << 63)
 
 
+@composite
 def max_pool(
     x: Node, *, kernel_size: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
 ) -> Node:
@@ -39,6 +41,7 @@ def max_pool(
     return drop_axes(chosen, axes).astype(x.dtype)
 
 
+@composite
 def avg_pool(
     x: Node,
     *,
@@ -61,6 +64,7 @@ def avg_pool(
     return result.astype(x.dtype)
 
 
+@composite
 def adaptive_avg_pool(x: Node, *, output_size: tuple[int | None, ...]) -> Node:
     """None in `output_size` leaves an axis as it is."""
     extents = _spatial_extents(x, len(output_size))

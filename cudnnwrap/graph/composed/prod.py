@@ -5,6 +5,7 @@ from typing import Any
 from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.graph.composed.axes import Axes
 from cudnnwrap.graph.composed.reduction import accumulating, dropped_unless
+from cudnnwrap.graph.composite import composite
 from cudnnwrap.graph.derivatives import pull_back, with_derivative
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.reduction import broadcast_to
@@ -19,6 +20,7 @@ Their product then stays far within float32's range.
 """
 
 
+@composite
 def prod(x: Node, *, axes: Axes, keepdims: bool) -> Node:
     if x.dtype.is_inexact:
         result = _inexact_product(widened(x), axes).astype(x.dtype)

@@ -3,23 +3,27 @@
 from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.graph.composed.basic import floating
+from cudnnwrap.graph.composite import composite
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.constants import positions
 from cudnnwrap.ir.formulas import random as formulas
 
 
+@composite
 def uniform(seed: Node, draw: Node, *, shape: Shape, dtype: DataType) -> Node:
     """From 0 to below 1."""
     values: Node = formulas.uniform(seed, draw, _indices(shape), dtype)
     return values
 
 
+@composite
 def normal(seed: Node, draw: Node, *, shape: Shape, dtype: DataType) -> Node:
     """With mean 0 and variance 1."""
     values: Node = formulas.normal(seed, draw, _indices(shape), dtype)
     return values
 
 
+@composite
 def randint(
     seed: Node, draw: Node, low: Node, span: Node, *, shape: Shape, dtype: DataType
 ) -> Node:
@@ -28,6 +32,7 @@ def randint(
     return values.astype(dtype)
 
 
+@composite
 def dropout(seed: Node, draw: Node, x: Node, *, p: float) -> Node:
     return formulas.masked(floating(x), formulas.kept(seed, draw, _indices(x.shape), p), p)
 

@@ -5,6 +5,7 @@ import math
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ArgumentTypeError
 from cudnnwrap.graph.composed.axes import Axes
+from cudnnwrap.graph.composite import composite
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops import scan
 from cudnnwrap.graph.ops.constants import positions
@@ -35,22 +36,27 @@ def ordered(x: Node) -> Node:
     return x
 
 
+@composite
 def sum(x: Node, *, axes: Axes, keepdims: bool) -> Node:
     return dropped_unless(keepdims, accumulating(x).reduce("sum", axes), axes)
 
 
+@composite
 def max(x: Node, *, axes: Axes, keepdims: bool) -> Node:
     return dropped_unless(keepdims, ordered(x).reduce("max", axes), axes)
 
 
+@composite
 def min(x: Node, *, axes: Axes, keepdims: bool) -> Node:
     return dropped_unless(keepdims, ordered(x).reduce("min", axes), axes)
 
 
+@composite
 def argmax(x: Node, *, axes: Axes, keepdims: bool) -> Node:
     return dropped_unless(keepdims, _position_of("max", x, axes), axes)
 
 
+@composite
 def argmin(x: Node, *, axes: Axes, keepdims: bool) -> Node:
     return dropped_unless(keepdims, _position_of("min", x, axes), axes)
 
@@ -63,15 +69,18 @@ def _position_of(extreme: str, x: Node, axes: Axes) -> Node:
     return first.astype(DataType.INT64)
 
 
+@composite
 def any(x: Node, *, axes: Axes, keepdims: bool) -> Node:
     return dropped_unless(keepdims, x.astype(DataType.BOOL).reduce("sum", axes), axes)
 
 
+@composite
 def all(x: Node, *, axes: Axes, keepdims: bool) -> Node:
     any_false = (~x.astype(DataType.BOOL)).reduce("sum", axes)
     return dropped_unless(keepdims, ~any_false, axes)
 
 
+@composite
 def cumsum(x: Node, *, axis: int | None) -> Node:
     """With no axis, of the flattened values."""
     if axis is None:

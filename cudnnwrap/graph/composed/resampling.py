@@ -7,6 +7,7 @@ from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ShapeError
 from cudnnwrap.graph.composed.basic import floating, on_axis
 from cudnnwrap.graph.composed.shaping import repeated
+from cudnnwrap.graph.composite import composite
 from cudnnwrap.graph.derivatives import with_derivative
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.constants import positions
@@ -22,6 +23,7 @@ _LONGEST_GATHERED_AXIS = 1 << 22
 """On a longer output axis, float32 positions can be off by one, so gathers could miss an output."""
 
 
+@composite
 def interpolate(
     x: Node,
     *,
@@ -100,6 +102,7 @@ def _linear_along(x: Node, axis: int, size: int, step: float, centre: float) -> 
     return with_derivative(y, [x], gradient)
 
 
+@composite
 def pixel_shuffle(x: Node, *, upscale_factor: int) -> Node:
     r = upscale_factor
     if x.ndim < 3 or x.shape[-3] % (r * r):

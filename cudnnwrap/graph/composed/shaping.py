@@ -6,6 +6,7 @@ from typing import Any
 from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ShapeError
+from cudnnwrap.graph.composite import composite
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.constants import positions
 from cudnnwrap.graph.ops.gather import gather
@@ -19,6 +20,7 @@ Widths = tuple[tuple[int, int], ...]
 PAD_MODES = "constant", "edge", "reflect", "symmetric", "wrap"
 
 
+@composite
 def pad(x: Node, value: Node | None = None, *, widths: Widths, mode: str) -> Node:
     """The mode "constant" has a `value`, and the others have none."""
     if value is not None:
@@ -51,11 +53,13 @@ def _moved_into_range(at: Node, extent: int, mode: str) -> Any:
     return apply("minimum", at % period, mirrored_zero - at % period)
 
 
+@composite
 def repeat(x: Node, *, repeats: int, axis: int) -> Node:
     each = tuple(repeats if at == axis else 1 for at in range(x.ndim))
     return repeated(x, whole=(1,) * x.ndim, each=each)
 
 
+@composite
 def tile(x: Node, *, reps: Shape) -> Node:
     ndim = max(x.ndim, len(reps))
     shape, whole = ((1,) * (ndim - len(sizes)) + sizes for sizes in (x.shape, reps))

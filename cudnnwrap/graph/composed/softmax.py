@@ -2,6 +2,7 @@
 
 from cudnnwrap.graph.composed.axes import resolve_axis
 from cudnnwrap.graph.composed.basic import real_floating
+from cudnnwrap.graph.composite import composite
 from cudnnwrap.graph.derivatives import with_derivative
 from cudnnwrap.graph.node import Node
 from cudnnwrap.ir.expr.operand import apply, times_mask, where, widened
@@ -11,12 +12,14 @@ _DOMINATED_BELOW = 1.5
 """The largest exponential is 1. If their sum is below this, no second one is as large."""
 
 
+@composite
 def softmax(x: Node, *, dim: int) -> Node:
     x = real_floating(x, "softmax")
     y: Node = apply("exp", log_probabilities(widened(x), dim))
     return y.astype(x.dtype)
 
 
+@composite
 def log_softmax(x: Node, *, dim: int) -> Node:
     x = real_floating(x, "softmax")
     return log_probabilities(widened(x), dim).astype(x.dtype)

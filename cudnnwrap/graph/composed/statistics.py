@@ -8,18 +8,21 @@ import numpy as np
 from cudnnwrap.graph.composed.axes import Axes
 from cudnnwrap.graph.composed.basic import floating
 from cudnnwrap.graph.composed.reduction import dropped_unless, ordered, reduced_count
+from cudnnwrap.graph.composite import composite
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.layout import part
 from cudnnwrap.ir.expr.operand import apply, where, widened
 from cudnnwrap.ir.formulas.exponents import exponent_of
 
 
+@composite
 def mean(x: Node, *, axes: Axes, keepdims: bool) -> Node:
     x = floating(x)
     result = widened(x).reduce("sum", axes) / reduced_count(x, axes)
     return dropped_unless(keepdims, result.astype(x.dtype), axes)
 
 
+@composite
 def var(x: Node, *, axes: Axes, ddof: float, keepdims: bool) -> Node:
     x = floating(x)
     m2, scale = _scaled_m2(widened(x), axes)
@@ -27,6 +30,7 @@ def var(x: Node, *, axes: Axes, ddof: float, keepdims: bool) -> Node:
     return dropped_unless(keepdims, result.astype(x.dtype.real), axes)
 
 
+@composite
 def std(x: Node, *, axes: Axes, ddof: float, keepdims: bool) -> Node:
     x = floating(x)
     m2, scale = _scaled_m2(widened(x), axes)
@@ -61,6 +65,7 @@ def _near_zero(x: Node, axes: Axes) -> tuple[Node, Node]:
     return x - shift, apply("maximum", high - shift, shift - low)
 
 
+@composite
 def logsumexp(x: Node, *, axes: Axes, keepdims: bool) -> Node:
     x = floating(ordered(x))
     wide = widened(x)

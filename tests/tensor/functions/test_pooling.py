@@ -1,10 +1,11 @@
-"""Pooling: large inputs, padding and integers."""
+"""Pooling: large inputs, equal values, padding and integers."""
 
 import numpy as np
 import pytest
 
 import cudnnwrap as cw
 from tests import reference
+from tests.both_ways import both_ways, with_gradient
 from tests.reference import assert_close, sample
 
 MASKED = np.full((1, 1, 3, 3), -np.inf, np.float32)
@@ -44,3 +45,16 @@ def test_large_pooling_with_its_gradient(h):
     expected = reference.max_pool(x, (3, 3), stride=2, padding=1)
     assert_close(y, expected)
     assert (variable.grad.numpy() * x).sum() == pytest.approx((expected**2).sum(), rel=1e-5)
+
+
+@both_ways
+def test_the_first_of_equal_values_gets_the_gradient(h, run):
+    _, gradient = with_gradient(run, lambda x: cw.max_pool2d(x, 2), np.ones((1, 1, 2, 2)))
+    assert gradient.ravel().tolist() == [1, 0, 0, 0]
+
+
+@both_ways
+def test_ceil_mode_adds_no_window_of_padding_alone(h, run):
+    x = -np.arange(25).reshape(1, 1, 5, 5)
+    y, _ = with_gradient(run, lambda x: cw.max_pool2d(x, 2, 2, 1, ceil_mode=True), x)
+    assert (-y[0, 0]).tolist() == [[0, 1, 3], [5, 6, 8], [15, 16, 18]]

@@ -3,6 +3,7 @@ import pytest
 
 import cudnnwrap as cw
 from cudnnwrap.ir.expr import philox
+from tests.both_ways import both_ways
 from tests.reference import FLOATS
 
 
@@ -68,3 +69,17 @@ def test_uniform_stays_below_high(h, dtype):
         1.5, abs=0.01
     )
     assert cw.uniform(2, 3, 3, dtype).tolist() == [3, 3]
+
+
+@both_ways
+def test_an_odd_count_of_normal_values(h, run):
+    values = run(cw.normal)(3).numpy()
+    assert values.shape == (3,) and np.isfinite(values).all()
+
+
+def test_an_odd_count_of_normal_values_at_level_1(h):
+    """cuRAND makes normal values in pairs, yet any count must work."""
+    three = cw.TensorDescriptor((3,))
+    values = h.buffer([np.nan] * 3, three)
+    h.curand.normal(three)(values)
+    assert np.isfinite(values.read(three)).all()
