@@ -28,7 +28,7 @@ FILES_THAT_STAY_ON_THE_CPU = (
 STAY_ON_THE_CPU = {
     # About the CPU itself.
     "test_images_in_memory_need_no_thread_on_the_cpu",
-    "test_kept_values_follow_writes_through_dlpack",
+    "test_hoisted_values_follow_writes_through_dlpack",
     "test_printing",
     # About Python alone.
     "test_mistakes_are_named",

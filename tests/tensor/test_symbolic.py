@@ -1,4 +1,4 @@
-"""Placeholders, plans and their passes."""
+"""Placeholders, `cw.compile` and `cw.evaluate`."""
 
 import numpy as np
 import pytest
@@ -94,72 +94,6 @@ def test_a_sum_over_many_writes_remembers_only_some(cpu):
         cw.evaluate(total)
 
 
-def test_passes_remove_dead_and_repeated_work_and_fold_constants(cpu):
-    table = cw.tensor(np.eye(3, dtype=np.float32))
-
-    @cw.jit
-    def function(x):
-        cw.sin(x) @ table
-        weights = cw.exp(table @ table) * cw.log(cw.full((), np.e) ** 2)
-        return cw.tanh(x) @ weights + cw.tanh(x) @ weights
-
-    assert_close(function(ARRAY), 4 * np.tanh(ARRAY) @ np.exp(np.eye(3)))
-    assert function.plan.steps == ["kernel [4, 3]: tanh", "matmul", "kernel [4, 3]: add"]
-
-
-def test_a_plan_prints_profiles_and_draws_itself(h, tmp_path):
-    w = cw.Variable(ARRAY, name='the "w"')
-
-    @cw.jit
-    def step(x):
-        w.assign(w + cw.exp(x @ w.T).sum())
-
-    step(ARRAY)
-    plan, before = step.plan, w.numpy()
-    for words in (
-        "matmul",
-        "exp sum",
-        "in place",
-        'float32[4, 3], 48 bytes, the "w"',
-        "bytes, x",
-        "temporary at",
-    ):
-        assert words in str(plan)
-    assert f"peak memory {plan.peak_memory:,} bytes" in str(plan)
-    assert [timing.step for timing in plan.profile() if timing.seconds >= 0] == plan.steps
-    np.testing.assert_array_equal(w.numpy(), before)
-    dot = plan.to_dot(tmp_path / "plan.dot")
-    assert dot == (tmp_path / "plan.dot").read_text() and dot.startswith("digraph")
-    assert dot.count("shape=box") == 3 and '\\"w\\"' in dot and 'step1 -> "%2"' in dot
-
-
-def test_defaults_for_a_block_or_for_good(h):
-    p, runs, sizes = cw.placeholder((4, 3)), [], []
-    y = cw.exp(cw.sin(p) + p)
-
-    def evaluator(plan):
-        runs.append(len(plan.steps))
-        plan.run_steps()
-
-    def allocator(handler, nbytes):
-        sizes.append(nbytes)
-        return handler.allocate(nbytes + 100)
-
-    with cw.defaults(evaluator=evaluator, argument_allocator=allocator):
-        with cw.defaults(compiler=cw.Compiler(fuse=False)):
-            unfused = cw.evaluate(y, {p: ARRAY})
-        assert_close(unfused, cw.evaluate(y, {p: ARRAY}))
-    cw.evaluate(y, {p: ARRAY})
-    assert (runs, sizes) == ([3, 1], [48, 48])
-    for_good = cw.defaults(variable_allocator=allocator)
-    with for_good:
-        assert cw.Variable([1.0]).assign([2.0]).item() == 2 and sizes[-1] == 4
-    with pytest.raises(TypeError, match="linker"):
-        cw.defaults(linker=print)
-    with pytest.raises(cw.ArgumentTypeError, match="a function for evaluator; got 3"):
-        cw.defaults(evaluator=3)
-
-
 def test_mistakes_are_named(cpu):
     p, v = cw.placeholder(3, name="p"), cw.Variable(np.ones(3, np.float32))
     for action, words in [
@@ -176,24 +110,3 @@ def test_mistakes_are_named(cpu):
     ]:
         with pytest.raises(cw.Error, match=words):
             action()
-
-
-def test_kernels_that_depend_on_each_other_keep_their_order(h):
-    variables = [cw.Variable(np.full(n, n, np.float32)) for n in range(1, 5)]
-
-    @cw.jit
-    def shift():
-        for variable, last in zip(variables, [x[-1] for x in variables[1:]]):
-            variable.assign(last)
-
-    shift()
-    assert [x.numpy().tolist() for x in variables] == [[2], [3, 3], [4] * 3, [4] * 4]
-    assert len(shift.plan.steps) == 3
-
-
-def test_more_kernels_than_one_launch_has_room_for(h):
-    variables = [cw.Variable(np.full(n, n, np.float32)) for n in range(1, 180)]
-    scale = cw.jit(lambda factor: [variable.assign(variable * factor) for variable in variables])
-    scale(cw.tensor(2.0))
-    assert [x.numpy().tolist() for x in variables] == [[2 * n] * n for n in range(1, 180)]
-    assert len(scale.plan.steps) == (2 if h.info.cuda_c else 179)
