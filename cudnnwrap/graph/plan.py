@@ -39,9 +39,9 @@ class Plan:
         flag: the buffer in which kernels report a bad index.
         names: of the inputs, for the printout.
 
-    Example:
+    Examples:
         >>> f = cw.jit(lambda x, w: cw.tanh(x @ w) + 1)
-        >>> y = f(cw.ones((4, 3)), cw.ones((3, 2)))
+        >>> y = f(cw.normal((4, 3)), cw.normal((3, 2)))
         >>> f.plan.steps
         ['matmul', 'kernel [4, 2]: tanh add']
     """

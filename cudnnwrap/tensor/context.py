@@ -48,18 +48,20 @@ class TensorContext:
         """Whatever holds memory only to save time; closing the handler clears it."""
         self.gradients = weakref.WeakSet[Any]()
         self.random_state: dict[str, Any] = {}
-        self.keeps_earlier_values = False
+        self.undo_enabled = False
         """Whether `cw.undo.enable` has been called for it."""
-        self.flag = handler.buffer(np.zeros(FAULT_FLAG.shape, np.int64), FAULT_FLAG)
-        self.lock = self.flag.runtime.lock
+        self.fault_flag = handler.buffer(np.zeros(FAULT_FLAG.shape, np.int64), FAULT_FLAG)
+        self.lock = self.fault_flag.runtime.lock
         """Held from reading a variable or gradient to writing what follows from it."""
         refuse_if_held_at_fork(self, "lock")
         self._may_have_faulted = False
-        self._flag_on_host = None if handler.info.asynchronous else self.flag.host.data.cast("q")
+        self._flag_on_host = (
+            None if handler.info.asynchronous else self.fault_flag.host.data.cast("q")
+        )
 
     def run(self, program: Program, inputs: Sequence[Buffer]) -> list[Buffer]:
         """Returns the buffers of the program's results."""
-        results = program.run([*inputs, self.flag])
+        results = program.run([*inputs, self.fault_flag])
         if program.can_fault:
             self.check_after(program)
         return results
@@ -67,7 +69,7 @@ class TensorContext:
     def check_after(self, program: Program) -> None:
         """Raises if the program met a bad index. On a GPU that is put off until the next read."""
         flag = self._flag_on_host
-        if program.can_fault and (flag is None or flag[0] or self.flag.runtime.capturing):
+        if program.can_fault and (flag is None or flag[0] or self.fault_flag.runtime.capturing):
             self._may_have_faulted = True
             if flag is not None:
                 self.raise_fault()
@@ -76,11 +78,11 @@ class TensorContext:
         """Raises, once, if a kernel has met a bad index. Variables can then be written again."""
         if not self._may_have_faulted:
             return
-        code, index = self.flag.read(FAULT_FLAG)
+        code, index = self.fault_flag.read(FAULT_FLAG)
         self._may_have_faulted = False
         if code:
             if not self.handler.closed:
-                self.flag.write(np.zeros(FAULT_FLAG.shape, np.int64), FAULT_FLAG)
+                self.fault_flag.write(np.zeros(FAULT_FLAG.shape, np.int64), FAULT_FLAG)
             if not self.handler.info.asynchronous:
                 raise bad_index(code, index)
             for gradient in list(self.gradients):  # the work went on, and may have added to them

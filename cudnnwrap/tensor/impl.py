@@ -103,11 +103,11 @@ class TensorImpl:
 
     def _check_readable(self) -> None:
         if (tracer := modes.tracer) is not None:
-            tracer.refusal = StateError(
+            tracer.read_error = StateError(
                 "a tensor's value cannot be read while jit records, since later calls would not "
                 "read it again; return the tensor and read it outside, and use cw.where for `if`"
             )
-            raise tracer.refusal
+            raise tracer.read_error
         self._buffer()
         self._context.raise_fault()
 

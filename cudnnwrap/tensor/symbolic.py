@@ -133,7 +133,7 @@ class SymbolicPlan(JitPlan):
                     "changed since; use cw.jit to follow it, or that value's detach() to keep it"
                 )
         given = {id(key._content): value for key, value in feeds.items()}
-        return self.call(
+        return self._call(
             self._trace, [_checked_feed(x, given.get(id(x._content))) for x in self._placeholders]
         )
 

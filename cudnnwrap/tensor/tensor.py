@@ -31,6 +31,7 @@ from cudnnwrap.ir.expr.promotion import (
 )
 from cudnnwrap.ir.expr.table import TABLE
 from cudnnwrap.tensor.autograd import tape
+from cudnnwrap.tensor.autograd.gradient import accumulate
 from cudnnwrap.tensor.call import call
 from cudnnwrap.tensor.context import Storage, TensorContext, current_context
 from cudnnwrap.tensor.export import ExportMethods
@@ -200,7 +201,7 @@ class Tensor(ArrayMethods["Tensor"], ExportMethods, Operand):
         """The complex conjugate; of a real tensor, itself."""
         return elementwise("conj", self)
 
-    def gradient_passes(self, dtype: DataType) -> bool:
+    def has_gradient_through(self, dtype: DataType) -> bool:
         """Whether `backward()` on this tensor would take a gradient through a value of one type.
 
         A trainer asks this about float16, to decide whether to scale the loss.
@@ -254,7 +255,7 @@ class Tensor(ArrayMethods["Tensor"], ExportMethods, Operand):
             found = tape.cotangents([root], [seed], [(variable, 0) for variable in variables])
             gradients = {x: g for x, g in zip(variables, found) if g is not None}
             with self._context.lock:
-                sources = tape.accumulate(gradients)
+                sources = accumulate(gradients)
         if inputs is None:
             sources[0].remember(root)
 

@@ -80,21 +80,21 @@ def vjp(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, 
     for x in values:
         if not x.dtype.is_inexact:
             raise ArgumentTypeError(f"there is no derivative by {x.dtype} values; use astype()")
-    level = tape.Level()
-    inputs = [level.watch(x) for x in values]
+    scope = tape.TransformScope()
+    inputs = [scope.watch(x) for x in values]
     before = modes.gradients, modes.transforming
     try:  # not `with`, since Ctrl-C can arrive at the start of `__exit__`
-        level.running = modes.gradients = modes.transforming = True
+        scope.running = modes.gradients = modes.transforming = True
         result = function(*tree.rebuild(structure, iter(inputs)))
         if has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
             raise ArgumentTypeError("with has_aux, the function must return a pair")
         outputs, output_structure = _tensors(result[0] if has_aux else result)
     finally:
-        level.running, (modes.gradients, modes.transforming) = False, before
+        scope.running, (modes.gradients, modes.transforming) = False, before
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:
         seeds = _flatten_like(outputs, output_structure, cotangent, "cotangent")
-        found = tape.cotangents(outputs, seeds, [x._grad_edge for x in inputs], since=level.serial)
+        found = tape.cotangents(outputs, seeds, [x._grad_edge for x in inputs], since=scope.serial)
         results = (
             zeros_like(x) if g is None else _detach_if_done(g) for x, g in zip(inputs, found)
         )

@@ -64,7 +64,7 @@ def enable(handler: Handler) -> None:
     """
     context = context_for(handler)
     _enabled.add(context)
-    context.keeps_earlier_values = True
+    context.undo_enabled = True
 
 
 def is_enabled() -> bool:
@@ -88,7 +88,7 @@ def values(variables: Iterable[object]) -> list[Snapshot]:
         Snapshot(x, x.detach(), assigned.get(x), next(_serials))
         for x in variables
         if isinstance(x, Variable)
-        and (modes.autocast is DataType.FLOAT16 or x._context.keeps_earlier_values)
+        and (modes.autocast is DataType.FLOAT16 or x._context.undo_enabled)
     ]
 
 
@@ -141,8 +141,13 @@ def back_up(loss: Tensor, done: Iterable[Variable] = ()) -> tuple[Variable, ...]
         >>> [(x.item(), x.backup.item()) for x in cw.undo.back_up(loss)]
         [(1, 0)]
     """
-    pulls = [call.pull for call in tape.entries_behind(loss._current())]
-    earlier = [each for pull in pulls if isinstance(pull, _CarrySnapshots) for each in pull.earlier]
+    pullbacks = [call.pullback for call in tape.entries_behind(loss._current())]
+    earlier = [
+        each
+        for pullback in pullbacks
+        if isinstance(pullback, _CarrySnapshots)
+        for each in pullback.earlier
+    ]
     seen, found = set(done), []
     for variable, value, _, _ in sorted(earlier, key=lambda each: each.serial):
         if variable not in seen:

@@ -21,7 +21,7 @@ from cudnnwrap.graph.program import Program
 from cudnnwrap.handler import Handler
 from cudnnwrap.runtime.buffer import require_buffer
 from cudnnwrap.runtime.exchange import ExportedArray
-from cudnnwrap.tensor.autograd.tape import Gradient
+from cudnnwrap.tensor.autograd.gradient import GradientSlot
 from cudnnwrap.tensor.context import Storage, context_for
 from cudnnwrap.tensor.impl import Function, Options, Stored, as_tuple, check_context
 from cudnnwrap.tensor.indexing import resolve_key
@@ -103,14 +103,14 @@ class Variable(Tensor):
         self._descriptor = dense(array.shape, DataType.of(array.dtype), order)
         nbytes = self._descriptor.nbytes
         memory = defaults.now.variable_allocator(self.handler, nbytes)
-        require_buffer(memory, self._context.flag.runtime, nbytes, "the allocator's result")
+        require_buffer(memory, self._context.fault_flag.runtime, nbytes, "the allocator's result")
         self._memory, self.name, self._variable = memory.slice(0, nbytes), name, None
         self._memory.write(array, self._descriptor)
         self._backup: Variable | None = None
         self._shared_storage: weakref.ref[Storage] | None = None
         """The storage of the tensors that still share this variable's memory."""
         self._versions = NO_VERSIONS
-        self._gradient, self._retired, self._frozen = Gradient(), False, False
+        self._gradient, self._retired, self._frozen = GradientSlot(), False, False
         self._context.gradients.add(self._gradient)
         self.requires_grad = self.dtype.is_inexact if requires_grad is None else requires_grad
 
@@ -168,7 +168,7 @@ class Variable(Tensor):
         flags_version.value += 1
 
     @property
-    def gradient(self) -> Gradient:
+    def gradient(self) -> GradientSlot:
         """For trainers: the record that holds `grad`, and the `backward()` calls that made it."""
         tracer = modes.tracer
         return self._gradient if tracer is None else tracer.gradient(self, self._gradient)

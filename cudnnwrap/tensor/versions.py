@@ -1,11 +1,11 @@
-"""Which values of variables a tensor came from, so that a plan never holds a stale one unseen."""
+"""Which values of variables a tensor came from, so that `cw.compile` can tell a stale constant."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-_MOST = 256
-"""A sum over many steps would collect them without end; some of its first are outdated anyway."""
+_MOST_VERSIONS = 256
+"""A sum over many steps would collect versions without end. One outdated one is enough to know."""
 
 
 @dataclass(eq=False, slots=True)
@@ -20,11 +20,12 @@ NO_VERSIONS: frozenset[VariableVersion] = frozenset()
 
 
 def versions_of(operands: Iterable[Any]) -> frozenset[VariableVersion]:
+    """Those of all the operands together, as far as they fit."""
     versions = NO_VERSIONS
     for x in operands:
         if not versions:
             versions = x._versions
         elif not x._versions <= versions:
-            fits = len(versions) + len(x._versions) <= _MOST
+            fits = len(versions) + len(x._versions) <= _MOST_VERSIONS
             versions = versions | x._versions if fits else max(versions, x._versions, key=len)
     return versions

@@ -231,7 +231,7 @@ class Trainer(Stateful):
                 f"a loss is one real number; got {loss.dtype} of shape {loss.shape}"
             )
         # The forward pass may have run in an autocast block that has ended by now.
-        by_default = self.loss_scaling is None and loss.gradient_passes(cw.DataType.FLOAT16)
+        by_default = self.loss_scaling is None and loss.has_gradient_through(cw.DataType.FLOAT16)
         if self.scales_loss or by_default:
             self._backed_up += cw.undo.back_up(loss, self._backed_up)
             self.loss_scale._backward(loss, self.parameters)

@@ -1,5 +1,6 @@
 """A plain backward pass reads what the forward pass saved, and repeats no costly step."""
 
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,7 +60,7 @@ def compiled(monkeypatch):
         found.extend(step.label for step in program.steps)
         return program
 
-    monkeypatch.setattr("cudnnwrap.tensor.call.compile_graph", noting)
+    monkeypatch.setattr(sys.modules["cudnnwrap.tensor.call"], "compile_graph", noting)
     return found
 
 

@@ -113,8 +113,8 @@ class Jitted(Generic[P, R]):
                 if self._check:
                     self._verify(context, cache, key, leaves, trace)
                 cache.replays += 1
-                self._plan, plan.cause = plan.reference, None
-                result: R = plan.call(trace, leaves)
+                self._plan, plan.cause = plan._reference, None
+                result: R = plan._call(trace, leaves)
                 return result
             broken = broken or guard
         return self._run_python(context, cache, key, leaves, broken)
@@ -173,8 +173,8 @@ class Jitted(Generic[P, R]):
             cache.traces.put(key, ((trace, plan), *earlier[: _MAX_TRACES - 1]))
         if is_new:
             self._count_compilation(history, cause, change)
-        self._plan, plan.cause = plan.reference, cause
-        result: R = plan.call(trace, leaves)
+        self._plan, plan.cause = plan._reference, cause
+        result: R = plan._call(trace, leaves)
         return result
 
     def _trace(
@@ -195,8 +195,8 @@ class Jitted(Generic[P, R]):
         )
         # The function has caught the error for reading a tensor, and so taken another path than the
         # plain call would. In a debugger, it is more likely that someone has tried to print one.
-        if tracer.refusal and not is_debugging():
-            raise tracer.refusal
+        if tracer.read_error and not is_debugging():
+            raise tracer.read_error
         return trace
 
     def _plain_call(

@@ -22,7 +22,7 @@ class TracedGraph:
         """The tracer's numbers of its inputs."""
         sources = {node: tracer.sources[numbers[node]] for node in self._inputs}
         # The fingerprint has their ids, which no other object may take.
-        self._keep_alive = [x.thing for x in sources.values() if x.kind not in CONSTANTS]
+        self._keep_alive = [x.value for x in sources.values() if x.kind not in CONSTANTS]
         position = {node: at for at, node in enumerate(self._nodes)}
         lines: list[Hashable] = []
         for node in self._nodes:
@@ -60,7 +60,7 @@ class TracedGraph:
             elif source.kind is SourceKind.VARIABLE and node.ndim:
                 changes = Changes.SELDOM  # not a single number, such as a rate, which changes often
             if changes is Changes.NEVER and source.kind is SourceKind.NUMBER:
-                new[node] = constant(source.thing, node.dtype)
+                new[node] = constant(source.value, node.dtype)
                 continue
             new[node] = placeholder(node.descriptor, changes if hoists else Changes.EVERY_CALL)
             if changes is Changes.NEVER and source.kind is SourceKind.ARRAY:

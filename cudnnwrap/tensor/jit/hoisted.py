@@ -18,7 +18,7 @@ class HoistedValues:
             roots.append(program.folds_are_valid)
         sources = [node for node in ancestry(roots) if node in buffers]
         self._context, self._program = context, compile_graph(context.handler, sources, roots)
-        self._buffers = [*(buffers[node] for node in sources), context.flag]
+        self._buffers = [*(buffers[node] for node in sources), context.fault_flag]
         self._buffers += self._program.allocate_results()
         results = [(self._buffers[number], layout) for number, _, layout in self._program.results]
         self.buffers = {node: buffer for node, (buffer, _) in zip(program.hoisted, results)}
@@ -33,7 +33,7 @@ class HoistedValues:
             return
         for work in self._program.bind(self._buffers):
             work()
-        if self._validity and not self._context.flag.runtime.capturing:
+        if self._validity and not self._context.fault_flag.runtime.capturing:
             buffer, layout = self._validity
             self.folds_are_valid = bool(buffer.read(layout))
 
@@ -43,7 +43,7 @@ class HoistedValues:
 
     def _count_writes(self) -> int | None:
         """None if writes can go uncounted: by another library, or by the replays of a capture."""
-        if self._context.flag.runtime.capturing:
+        if self._context.fault_flag.runtime.capturing:
             return None
         total = 0
         for block in self._source_blocks:

@@ -53,12 +53,12 @@ class JitPlan(Plan):
         hoists: bool = True,
     ) -> None:
         self._context, handler = context, context.handler
-        self.reference = weakref.ref[Plan](self)
+        self._reference = weakref.ref[Plan](self)
         sources = self._sources = trace.inputs  # so that no other object takes an id in their keys
-        self.varying = {at for at, x in enumerate(sources) if at in varying or x.key is None}
-        constants = {at for at, x in enumerate(sources) if x.kind in CONSTANTS} - self.varying
+        self._varying = {at for at, x in enumerate(sources) if at in varying or x.key is None}
+        constants = {at for at, x in enumerate(sources) if x.kind in CONSTANTS} - self._varying
         self._constant_keys = [(at, sources[at].key) for at in constants]
-        results, assignments, positions = trace.graph.specialized(sources, self.varying, hoists)
+        results, assignments, positions = trace.graph.specialized(sources, self._varying, hoists)
         program = defaults.now.compiler(handler, list(positions), results, assignments)
 
         buffers, names = {}, []
@@ -78,7 +78,7 @@ class JitPlan(Plan):
             buffers |= self._hoisted.buffers
             names += ["hoisted"] * len(program.hoisted)
         self._without_folds: JitPlan | None = None
-        super().__init__(handler, program, list(buffers.values()), context.flag, names)
+        super().__init__(handler, program, list(buffers.values()), context.fault_flag, names)
 
         # A short plan on large data runs step by step on the caller's memory, to save the copies.
         copied_bytes = sum(x.buffer.nbytes for x in self._copied) + sum(program.memory.result_sizes)
@@ -90,13 +90,15 @@ class JitPlan(Plan):
             and all(number >= self._first_result for number, _, _ in program.results)
         )
 
-    def changed(self, trace: Trace) -> set[int]:
+    def _changed(self, trace: Trace) -> set[int]:
         """The positions of the trace's constants that are not the ones that it holds."""
         return {at for at, key in self._constant_keys if trace.inputs[at].key != key}
 
     def _argument_buffer(self, layout: TensorDescriptor) -> Buffer:
         buffer = defaults.now.argument_allocator(self._context.handler, layout.nbytes)
-        require_buffer(buffer, self._context.flag.runtime, layout.nbytes, "the allocator's result")
+        require_buffer(
+            buffer, self._context.fault_flag.runtime, layout.nbytes, "the allocator's result"
+        )
         buffer.fill(0)  # a profile may come before the first call
         return buffer
 
@@ -104,11 +106,11 @@ class JitPlan(Plan):
         """The memory of a variable or a constant."""
         handler, buffer = self._context.handler, None
         if source.kind is SourceKind.VARIABLE:
-            buffer = source.thing._memory
+            buffer = source.value._memory
         elif source.kind is SourceKind.TENSOR:
-            source.thing._content.storage.stop_borrowing(handler)  # the plan keeps this address
-            buffer = source.thing._buffer()
-        return handler.buffer(source.thing, layout) if buffer is None else buffer
+            source.value._content.storage.stop_borrowing(handler)  # the plan keeps this address
+            buffer = source.value._buffer()
+        return handler.buffer(source.value, layout) if buffer is None else buffer
 
     def profile(self, runs: int = 5) -> list[Timing]:
         with self._context.lock:
@@ -116,7 +118,7 @@ class JitPlan(Plan):
                 self._hoisted.refresh()
             return super().profile(runs)
 
-    def call(self, trace: Trace, arguments: Sequence[Any]) -> Any:
+    def _call(self, trace: Trace, arguments: Sequence[Any]) -> Any:
         """Does what the traced call did, on these flattened arguments."""
         context, hoisted = self._context, self._hoisted
         avoids_copies = self._avoids_copies and defaults.now.evaluator is Plan.replay
@@ -127,8 +129,8 @@ class JitPlan(Plan):
                 if not hoisted.folds_are_valid:
                     hoisted.mark_current()
                     if self._without_folds is None:
-                        self._without_folds = JitPlan(context, trace, self.varying, hoists=False)
-                    return self._without_folds.call(trace, arguments)
+                        self._without_folds = JitPlan(context, trace, self._varying, hoists=False)
+                    return self._without_folds._call(trace, arguments)
             for number, at, buffer, layout, check in self._copied:
                 kind, _, value, _ = trace.inputs[at]
                 if kind is _ARGUMENT:

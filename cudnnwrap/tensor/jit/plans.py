@@ -90,11 +90,11 @@ class PlanCache:
         varying: set[int] = set()
         old = self._plans.find(key)
         if old is not None:
-            changed = old.changed(trace)
+            changed = old._changed(trace)
             if not changed:
                 return old, False
-            varying = old.varying | changed
+            varying = old._varying | changed
             numbers = {at for at, x in enumerate(trace.inputs) if x.kind is SourceKind.NUMBER}
-            if numbers & old.varying:  # a number changed before, so expect the others to follow
+            if numbers & old._varying:  # a number changed before, so expect the others to follow
                 varying |= numbers
         return self._plans.put(key, JitPlan(context, trace, varying)), True

@@ -11,7 +11,8 @@ from cudnnwrap.base.descriptors import Array, TensorDescriptor, dense
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ArgumentTypeError, StateError
 from cudnnwrap.tensor import tree
-from cudnnwrap.tensor.autograd.tape import Backward, Barrier, Gradient
+from cudnnwrap.tensor.autograd.gradient import BackwardRecord, GradientSlot
+from cudnnwrap.tensor.autograd.tape import Barrier
 from cudnnwrap.tensor.jit.graph import TracedGraph
 from cudnnwrap.tensor.jit.guards.guard_set import UNEQUAL, GuardSet
 from cudnnwrap.tensor.jit.guards.observer import Observer
@@ -103,9 +104,11 @@ class Trace:
         """Note the call's net effect on gradients, and on which ones a trainer has applied."""
         # The tracer works on a copy of each earlier `backward()` record. A replay meets other
         # records, and finds them through a real gradient that shares the original.
-        real_gradient_of = dict(tracer.stand_ins.values())
+        real_gradient_of = dict(tracer.backward_copies.values())
         self._applied = [real for copy, real in real_gradient_of.items() if copy.applied]
-        self._gradients: list[tuple[Gradient, PlanResult | None, list[Gradient | Backward]]] = []
+        self._gradients: list[
+            tuple[GradientSlot, PlanResult | None, list[GradientSlot | BackwardRecord]]
+        ] = []
         """Each changed gradient, its new value, and its sources: those of another, or new ones."""
         for real, first, last in tracer.gradients.values():
             if last.tensor is not first:
@@ -124,7 +127,7 @@ class Trace:
         self.guards, self.side_effects, input_arrays = observer.finish(conversions)
         for number, array in tracer.arrays.items():
             if id(array) in input_arrays:  # a replay reads the array itself, not the tracer's copy
-                sources[number] = sources[number]._replace(key=None, thing=array)
+                sources[number] = sources[number]._replace(key=None, value=array)
 
     def difference(self, earlier: "Trace") -> str | None:
         """What this call did that an earlier one did not."""
@@ -162,7 +165,9 @@ class Trace:
                 source.release()
         # Read all the sources first, since the loop below replaces some of them.
         sources = {
-            origin: origin.sources if isinstance(origin, Gradient) else (Backward(origin.applied),)
+            origin: origin.sources
+            if isinstance(origin, GradientSlot)
+            else (BackwardRecord(origin.applied),)
             for origin in {origin for _, _, origins in self._gradients for origin in origins}
         }
         for gradient, result, origins in self._gradients:

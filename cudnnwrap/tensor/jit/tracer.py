@@ -1,4 +1,4 @@
-"""A recording: the ops of one call, with the state that it read and wrote."""
+"""The Tracer: notes the ops of one call, with the variables and gradients that it used."""
 
 import enum
 from collections.abc import Hashable, Sequence
@@ -13,7 +13,7 @@ from cudnnwrap.base.errors import StateError
 from cudnnwrap.graph.node import Node, placeholder
 from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.ir.expr.promotion import Scalar, exactly
-from cudnnwrap.tensor.autograd.tape import Backward, Gradient
+from cudnnwrap.tensor.autograd.gradient import BackwardRecord, GradientSlot
 from cudnnwrap.tensor.context import TensorContext
 from cudnnwrap.tensor.impl import (
     Deferred,
@@ -31,7 +31,7 @@ from cudnnwrap.tensor.tensor import Tensor
 from cudnnwrap.tensor.variable import Variable
 
 Layouts = Cache[list[TensorDescriptor]]
-"""Those of an op's results, by the op and the layouts of its operands."""
+"""The shapes and types of an op's results, by the op and the descriptors of its operands."""
 
 
 class SourceKind(enum.StrEnum):
@@ -50,18 +50,21 @@ CONSTANTS = SourceKind.NUMBER, SourceKind.ARRAY, SourceKind.TENSOR
 
 
 class Source(NamedTuple):
+    """An input of a trace."""
+
     kind: SourceKind
     key: Hashable
-    """Equal in two recordings if it is the same thing. None for an array that is read anew."""
-    thing: Any
+    """Equal in two traces if the input is the same. None for an array that is read anew."""
+    value: Any
+    """The number, array, tensor, variable or gradient slot; of an argument, its position."""
     name: str
 
 
 class Tracer:
-    """While it is open, variables and gradients change only here.
+    """Stands between a traced function and the device. Writes to variables stay in here.
 
-    Values are known by their numbers. With `layouts`, an op that has been met before is only noted,
-    which costs less than running it; its nodes are made if the plan turns out to be a new one.
+    Each value has a number. With `layouts`, an op that has been seen before is only noted, and its
+    nodes are not made unless the trace turns out to need a new plan.
     """
 
     def __init__(
@@ -73,17 +76,18 @@ class Tracer:
         self.context, self.observer, self._layouts = context, observer, layouts
         self.is_lazy = layouts is not None
         self.steps: list[tuple[Any, Any, Any]] = []
-        """An op's function, options and operands, or None, what an input is, and its layout."""
+        """For an op: (function, options, operands). For an input: (None, what it is, layout)."""
         self.sources: dict[int, Source] = {}
         self.assigned: dict[Variable, int] = {}
-        self.gradients: dict[Variable, tuple[Gradient, Tensor | None, Gradient]] = {}
-        """For each variable: its real gradient, that as it was first recorded, and the copy."""
-        self.stand_ins: dict[Backward, tuple[Backward, Gradient]] = {}
-        """For each earlier `backward()`: its copy, and a real gradient that came from it."""
+        """The number of the latest value of each variable that was written."""
+        self.gradients: dict[Variable, tuple[GradientSlot, Tensor | None, GradientSlot]] = {}
+        """For each variable: its real slot, its gradient on entry, and the trace's own slot."""
+        self.backward_copies: dict[BackwardRecord, tuple[BackwardRecord, GradientSlot]] = {}
+        """For each earlier `backward()`: the trace's own record, and a real slot that has it."""
         self.arrays: dict[int, Array] = {}
         """The arrays themselves, of which the sources hold copies."""
-        self.refusal: StateError | None = None
-        """Why it could not do what the plain call does, in case the function catches that."""
+        self.read_error: StateError | None = None
+        """The error from reading a traced value, kept in case the function catches it."""
         self._descriptors: list[TensorDescriptor] = []
         self._inputs: dict[tuple[SourceKind, Hashable], int] = {}
         self._nodes: list[Node] = []
@@ -103,7 +107,7 @@ class Tracer:
         return range(len(descriptors) - len(layouts), len(descriptors))
 
     def nodes(self) -> list[Node]:
-        """Of all values so far."""
+        """The nodes of all values so far, by number."""
         for step in self.steps[self._steps_made :]:
             self._make(*step)
         return self._nodes
@@ -121,10 +125,11 @@ class Tracer:
         self,
         kind: SourceKind,
         key: Hashable,
-        thing: Any,
+        value: Any,
         layout: TensorDescriptor,
         name: Any = None,
     ) -> int:
+        """The number of an input, which is new unless `kind` and `key` were seen before."""
         number = len(self._descriptors)
         # Two numbers or arrays that are equal now may differ in the next call.
         if kind is not SourceKind.NUMBER and kind is not SourceKind.ARRAY:
@@ -132,13 +137,14 @@ class Tracer:
         if number == len(self._descriptors):
             self.steps.append((None, kind if kind in CONSTANTS else (kind, key), layout))
             self._descriptors.append(layout)
-            self.sources[number] = Source(kind, key, thing, name or kind)
+            self.sources[number] = Source(kind, key, value, name or kind)
         return number
 
     def tensor(self, number: int) -> Tensor:
         return Tensor._make(self.context, self._descriptors[number], Traced(number, self))
 
     def number_of(self, value: TensorImpl) -> int:
+        """A tensor from outside the trace becomes an input."""
         if type(data := value._content) is Traced:
             if data.tracer is not self:
                 raise escaped()
@@ -148,23 +154,26 @@ class Tracer:
             raise symbolic()
         assert not isinstance(data, Traced)
         scalar = data.storage.number
-        if scalar is not None and not isinstance(scalar, complex):  # it may be only a part of one
+        # Of a complex number, the tensor may be a view of only one part.
+        if scalar is not None and not isinstance(scalar, complex):
             options = (("shape", value._descriptor.shape),)
             return self.apply(broadcast_to, [self.scalar(scalar, value.dtype)], options)[0]
         key = id(data.storage), data.offset, value._descriptor
         return self.input(SourceKind.TENSOR, key, value, value._descriptor, value.name)
 
     def initial(self, variable: Variable) -> int:
+        """The number of the value that a variable had when the call began."""
         if (number := self._inputs.get((SourceKind.VARIABLE, id(variable)))) is not None:
             return number
         check_context(self.context, [variable])
         if self.observer:
-            self.observer.variable(variable, "a variable")
+            self.observer.guard_variable(variable, "a variable")
         return self.input(
             SourceKind.VARIABLE, id(variable), variable, variable._descriptor, variable.name
         )
 
     def value(self, variable: Variable) -> int:
+        """The number of a variable's latest value."""
         return self.assigned[variable] if variable in self.assigned else self.initial(variable)
 
     def scalar(self, value: Scalar, dtype: DataType) -> int:
@@ -177,20 +186,21 @@ class Tracer:
         number = self.input(SourceKind.ARRAY, elements, copy, layout)
         if self.observer:
             self.arrays[number] = array
-            self.observer.converted(array)
+            self.observer.note_conversion(array)
         return number
 
-    def gradient(self, variable: Variable, real: Gradient) -> Gradient:
+    def gradient(self, variable: Variable, real: GradientSlot) -> GradientSlot:
+        """The slot that stands for a variable's `real` one during the trace."""
         if variable not in self.gradients:
             if self.observer:
-                self.observer.variable(variable, "a variable")
+                self.observer.guard_variable(variable, "a variable")
             first = None
             if real.tensor is not None:
                 first = self.tensor(
                     self.input(SourceKind.GRADIENT, id(real), real, real.tensor._descriptor)
                 )
             for source in real.sources:
-                self.stand_ins.setdefault(source, (Backward(source.applied), real))
-            sources = tuple([self.stand_ins[source][0] for source in real.sources])
-            self.gradients[variable] = real, first, Gradient(first, sources, real.has_trainer)
+                self.backward_copies.setdefault(source, (BackwardRecord(source.applied), real))
+            sources = tuple([self.backward_copies[source][0] for source in real.sources])
+            self.gradients[variable] = real, first, GradientSlot(first, sources, real.has_trainer)
         return self.gradients[variable][2]

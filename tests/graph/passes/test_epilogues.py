@@ -1,5 +1,7 @@
 """A bias and an activation move into the product before them."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -16,23 +18,21 @@ def layer():
     return biased, activation(biased, cw.ActivationMode.RELU)
 
 
-@pytest.fixture
-def gpu(fake_gpu):
-    with cw.Handler("cuda") as handler:
-        yield handler
+MODES = cw.ActivationMode.IDENTITY, cw.ActivationMode.RELU
+HANDLER = SimpleNamespace(cublas=SimpleNamespace(epilogues=MODES))
 
 
-def test_both_move_if_the_result_is_stored(gpu):
-    assert op_names(fuse_epilogues(laid_out(layer()[1]), gpu)) == ["matmul: bias relu"]
+def test_both_move_if_the_result_is_stored():
+    assert op_names(fuse_epilogues(laid_out(layer()[1]), HANDLER)) == ["matmul: bias relu"]
 
 
-def test_an_activation_stays_if_its_input_is_needed_too(gpu):
-    names = op_names(fuse_epilogues(laid_out(*layer()), gpu))
+def test_an_activation_stays_if_its_input_is_needed_too():
+    names = op_names(fuse_epilogues(laid_out(*layer()), HANDLER))
     assert names[0] == "matmul: bias" and len(names) > 1
 
 
-def test_nothing_moves_if_a_kernel_reads_the_result_anyway(gpu):
-    assert op_names(fuse_epilogues(laid_out(layer()[1] * 2), gpu))[:2] == ["matmul", "add"]
+def test_nothing_moves_if_a_kernel_reads_the_result_anyway():
+    assert op_names(fuse_epilogues(laid_out(layer()[1] * 2), HANDLER))[:2] == ["matmul", "add"]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])

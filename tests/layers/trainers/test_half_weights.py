@@ -87,7 +87,7 @@ def test_the_loss_is_scaled_after_the_autocast_block_too(cpu, run):
 
     run(step)(cw.ones((1, 1)))
     assert w.item() == pytest.approx(0, abs=1e-3)
-    assert not (w * cw.ones(1, np.float16)).sum().gradient_passes(cw.DataType.FLOAT16)
+    assert not (w * cw.ones(1, np.float16)).sum().has_gradient_through(cw.DataType.FLOAT16)
 
 
 @both_ways

@@ -54,7 +54,7 @@ class ObjectGuardBuilder(GuardBuilder):
         """The tensors that are keys of a dict or members of a set, and so found by identity."""
         self._arrays = ArrayOperands()
 
-    def variable(self, variable: Variable, name: str) -> None:
+    def guard_variable(self, variable: Variable, name: str) -> None:
         """Guard what every op on a variable depends on. Its values are inputs of the plan."""
         self.guard(f"{name}.requires_grad", "{0}._requires_grad", variable)
 
@@ -103,7 +103,7 @@ class ObjectGuardBuilder(GuardBuilder):
         if issubclass(kind, Tensor):
             self._inspect_tensor(value, name)
         elif kind is tape.TapeEntry:  # its derivative may be the user's, from `custom_op`
-            self.reach((value.pull, *value.inputs), f"the history of {name}")
+            self.reach((value.pullback, *value.inputs), f"the history of {name}")
         elif kind is FunctionType:
             self._inspect_function(value, name)
         elif issubclass(kind, type):
@@ -123,7 +123,7 @@ class ObjectGuardBuilder(GuardBuilder):
 
     def _inspect_tensor(self, tensor: Tensor, name: str) -> None:
         if isinstance(tensor, Variable):
-            self.variable(tensor, name)
+            self.guard_variable(tensor, name)
             for flag in ("frozen", "retired"):
                 self.defer(tensor, flag, partial(self.guard_attribute, name, tensor, f"_{flag}"))
         else:  # its values never change, but its history can be freed and its memory can move

@@ -79,7 +79,7 @@ class Observer(ObjectGuardBuilder):
         # What our own functions read or return, though they are not observed.
         for name in ("handler", "current_handler"):
             self._deferred[name].append(lambda: (handler, "the handler"))
-        self.guard("cw.undo.enable", "{0}.tensor_state.keeps_earlier_values", handler)
+        self.guard("cw.undo.enable", "{0}.tensor_state.undo_enabled", handler)
         self.guard("the rank of this process", "{0}()", current_ranks)
         for name in allowed.DUCK_TYPED:
             self.use(name)
@@ -120,7 +120,7 @@ class Observer(ObjectGuardBuilder):
             self._deferred.clear()
             self._deferred_by_owner.clear()
 
-    def converted(self, array: Array) -> None:
+    def note_conversion(self, array: Array) -> None:
         """Note that our own code has made a tensor of `array`, for the line that is running."""
         self._arrays.note_conversion(array)
 
