@@ -25,7 +25,7 @@ from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.buffer import BorrowedBuffer, Buffer, allocate
 from cudnnwrap.runtime.exchange import UserAllocator, borrow, stream_handle
 from cudnnwrap.runtime.pool import MemoryStats
-from cudnnwrap.runtime.runtime import Graph, Options, Runtime
+from cudnnwrap.runtime.runtime import Graph, HandlerOptions, Runtime
 from cudnnwrap.runtime.stream import Stream
 from cudnnwrap.runtime.worker import Worker
 
@@ -43,7 +43,7 @@ def _backend_module(name: str) -> Any:
     return importlib.import_module(f"cudnnwrap.{name}.backend")
 
 
-def _open_backend(device: str, options: Options) -> Any:
+def _open_backend(device: str, options: HandlerOptions) -> Any:
     if device == "cpu":
         return _backend_module("cpu").open_cpu(options)
     if isinstance(device, str) and (match := re.fullmatch(r"cuda(?::([0-9]+))?", device)):
@@ -109,10 +109,12 @@ class Handler:
         if not isinstance(worker, Worker | None):
             raise ArgumentTypeError(f"worker must be another handler's worker; got {worker!r}")
         limit = None if memory_limit is None else integer(memory_limit, "memory_limit", least=0)
-        options = Options(MathType.require(math, "math"), deterministic, track_streams, limit)
+        options = HandlerOptions(
+            MathType.require(math, "math"), deterministic, track_streams, limit
+        )
         self._backend: Backend = _open_backend(device, options)
         self._runtime: Runtime = self._backend.runtime
-        self.tensor_state: Any = None
+        self._tensor_context: Any = None
         """This handler's `TensorContext`, which the tensor package makes on first use."""
         self._runtime.default_kind = memory
         if allocator is not None:
@@ -323,7 +325,7 @@ class Handler:
             try:
                 self._backend.close()
             finally:
-                state, self.tensor_state = self.tensor_state, None
+                state, self._tensor_context = self._tensor_context, None
                 if state is not None:
                     state.close()
 

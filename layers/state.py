@@ -64,11 +64,11 @@ class Stateful:
                 f"load_state_dict takes a dict, such as state_dict() gives; got "
                 f"{type(state).__name__}; for a file, use layers.load"
             )
-        keys = restore(self.variables(), self.adapted(state), strict)
-        self.restored()
+        keys = restore(self.variables(), self._adapt_state(state), strict)
+        self._after_load()
         return keys
 
-    def adapted(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _adapt_state(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
         """Called before a load: returns the state to write. It changes nothing itself.
 
         Args:
@@ -76,7 +76,7 @@ class Stateful:
         """
         return state
 
-    def restored(self) -> None:
+    def _after_load(self) -> None:
         """Called after a load, to bring up to date whatever follows from the variables."""
 
 

@@ -8,7 +8,7 @@ import gc
 
 import pytest
 
-from cudnnwrap.cuda.ownership import Owned
+from cudnnwrap.cuda.ownership import NativeObject
 from cudnnwrap.runtime import exchange, pool
 from cudnnwrap.runtime.buffer import Buffer
 
@@ -38,13 +38,13 @@ def after_collecting(function):
 
 @pytest.fixture(autouse=True)
 def dying_in_cycles(monkeypatch):
-    initialise = Owned.__init__
+    initialise = NativeObject.__init__
 
     def initialise_with_a_cycle(self, *arguments):
         initialise(self, *arguments)
         self.cycle = self
 
-    monkeypatch.setattr(Owned, "__init__", initialise_with_a_cycle)
+    monkeypatch.setattr(NativeObject, "__init__", initialise_with_a_cycle)
     for module in (pool, exchange):
         monkeypatch.setattr(module, "Allocation", CyclicAllocation)
     for owner, name in (pool.Pool, "allocate"), (pool.Pool, "stats"), (pool.Pool, "trim"):

@@ -11,7 +11,7 @@ import pytest
 import cudnnwrap as cw
 from cudnnwrap.cpu.mpi import launched_ranks
 from cudnnwrap.cuda.bindings import driver
-from cudnnwrap.cuda.communicator import own_card
+from cudnnwrap.cuda.communicator import local_gpu_index
 from cudnnwrap.runtime import ranks
 from tests.ranks import collectives
 
@@ -42,7 +42,7 @@ def test_a_replay_holds_its_collectives(fake_gpu):
 def test_failures_of_nccl_are_explained(fake_gpu):
     with cw.Handler("cuda"):
         fake_gpu.fail("ncclCommInitRank", status=5)
-        with pytest.raises(cw.LibraryError, match=r"(?s)invalid usage.*a card of its own"):
+        with pytest.raises(cw.LibraryError, match=r"(?s)invalid usage.*a GPU of its own"):
             world.all_reduce(1.0)
         assert world.all_reduce(1.0).item() == 1
         fake_gpu.open_library("nccl")[0].async_error = 6
@@ -55,10 +55,10 @@ def test_each_local_rank_takes_its_gpu(monkeypatch):
         monkeypatch.setattr(ranks, "_current", mock.Mock(local_rank=local_rank, local_size=4))
         cu = SimpleNamespace(cuInit=lambda _: (0,), cuDeviceGetCount=lambda: (0, gpus))
         monkeypatch.setattr(driver, "import_driver", lambda: cu)
-        return own_card()
+        return local_gpu_index()
 
     assert [gpu_of(0, 4), gpu_of(3, 4), gpu_of(3, 1)] == [0, 3, 0]
-    with pytest.raises(cw.DeviceError, match="4 ranks run on a machine with 2 cards"):
+    with pytest.raises(cw.DeviceError, match="4 ranks run on a machine with 2 GPUs"):
         gpu_of(2, 2)
 
 

@@ -128,25 +128,25 @@ class TensorDescriptor:
     @functools.cached_property
     def order(self) -> Order:
         """The axes from the slowest in memory to the fastest."""
-        if self.lies_in(tuple(range(self.ndim))):
+        if self.is_dense_in(tuple(range(self.ndim))):
             return tuple(range(self.ndim))
-        if self.lies_in(channels_last(self.ndim)):
+        if self.is_dense_in(channels_last(self.ndim)):
             return channels_last(self.ndim)
         return tuple(sorted(range(self.ndim), key=lambda axis: -abs(self.strides[axis])))
 
     @functools.cached_property
     def is_dense(self) -> bool:
         """Whether the elements fill their bytes, with no gap, overlap or reversal."""
-        return self.lies_in(self.order)
+        return self.is_dense_in(self.order)
 
     @property
     def format(self) -> TensorFormat | None:
         """The format that gives this layout, or None if neither does."""
         if self.ndim > 2 and self.strides == dense_strides(self.shape, channels_last(self.ndim)):
             return TensorFormat.NHWC
-        return TensorFormat.NCHW if self.lies_in(tuple(range(self.ndim))) else None
+        return TensorFormat.NCHW if self.is_dense_in(tuple(range(self.ndim))) else None
 
-    def lies_in(self, order: Order) -> bool:
+    def is_dense_in(self, order: Order) -> bool:
         """Return whether this is dense in an order. The stride of an axis of extent 1 is ignored.
 
         Args:

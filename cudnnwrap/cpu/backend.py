@@ -14,10 +14,10 @@ from cudnnwrap.cpu.kernels import CpuKernels
 from cudnnwrap.cpu.memory import CpuMemory
 from cudnnwrap.cpu.stream import CpuStreams
 from cudnnwrap.library.backend import Backend, Info
-from cudnnwrap.runtime.runtime import Options, Runtime
+from cudnnwrap.runtime.runtime import HandlerOptions, Runtime
 
 
-def open_cpu(options: Options) -> Backend:
+def open_cpu(options: HandlerOptions) -> Backend:
     compiler = TieredCompiler()
     engine = "NumPy and LLVM" if compiler.available else "NumPy"
     info = Info(

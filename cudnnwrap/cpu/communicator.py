@@ -42,8 +42,8 @@ class CpuCommunicator(Communicator):
 
         def make_task(source: Buffer, target: Buffer) -> Task:
             ranks, label = current_ranks(), f"{call} on the CPU"
-            x = source.host[: call.x.nbytes].view(call.unit.dtype)
-            y = target.host[: call.output.nbytes].view(call.unit.dtype)
+            x = source._host[: call.x.nbytes].view(call.unit.dtype)
+            y = target._host[: call.output.nbytes].view(call.unit.dtype)
 
             def run(stream: object) -> None:
                 ranks.rendezvous(label)

@@ -66,7 +66,7 @@ class _BlasDot(BlasOperation):
 
     def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
         return [
-            partial(threads.launch_together, [[partial(np.matmul, *arrays[:2], out=arrays[2])]])
+            partial(threads.run_in_parallel, [[partial(np.matmul, *arrays[:2], out=arrays[2])]])
         ]
 
 
@@ -85,4 +85,4 @@ class _BlasMatmul(BlasOperation):
         else:
             parts = [(a, b[..., s], c[..., s]) for s in threads.shares(columns, count)]
         products = [[partial(np.matmul, x, y, out=out)] for x, y, out in parts]
-        return [partial(threads.launch_together, products)]
+        return [partial(threads.run_in_parallel, products)]

@@ -30,7 +30,7 @@ class CpuCurand(Curand):
         """An operation that calls `fill` on its buffer, as a vector."""
 
         def make_task(buffer: Buffer, workspace: Buffer | None) -> Task:
-            out = buffer.host[: call.output.nbytes].view(call.output.dtype.dtype)
+            out = buffer._host[: call.output.nbytes].view(call.output.dtype.dtype)
             return lambda stream: fill(out)
 
         return DrawOperation(self._runtime, call, make_task)

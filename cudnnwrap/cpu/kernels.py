@@ -14,10 +14,16 @@ from cudnnwrap.cpu.compiling import TieredCompiler
 from cudnnwrap.cpu.llvm.kernel import LlvmKernel, can_render
 from cudnnwrap.cpu.llvm.prefix_sum import cumsum as llvm_cumsum
 from cudnnwrap.cpu.llvm.scatter import scatter as llvm_scatter
-from cudnnwrap.cpu.numpy.instructions import Instruction, Instructions, Register, Rows
+from cudnnwrap.cpu.numpy.instructions import Instructions, NumpyCall, Register, Rows
 from cudnnwrap.cpu.numpy.prefix_sum import cumsum
 from cudnnwrap.cpu.numpy.scatter import scatter
-from cudnnwrap.cpu.operation import NO_WORKSPACE, OnAddresses, OnArrays, Scratch, Workspace
+from cudnnwrap.cpu.operation import (
+    NO_WORKSPACE,
+    CompiledOperation,
+    NumpyOperation,
+    Scratch,
+    Workspace,
+)
 from cudnnwrap.cpu.steps import Steps
 from cudnnwrap.cpu.threads import Job
 from cudnnwrap.ir.expr.scalar import Access
@@ -25,7 +31,7 @@ from cudnnwrap.ir.expr.table import TABLE
 from cudnnwrap.ir.kernel import Kernel
 from cudnnwrap.library.calls.call import CallSpec
 from cudnnwrap.library.calls.kernels import CumsumCall, KernelLaunch, ScatterCall
-from cudnnwrap.library.composite import CallOperation
+from cudnnwrap.library.compound import CallOperation
 from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.kernels import Kernels
 from cudnnwrap.library.operation import Operation
@@ -54,10 +60,10 @@ class CpuKernels(Kernels):
         (kernel,) = call.kernels
         # These two are compiled whatever their size: a trainer's update runs at every step, and
         # a random draw takes about 100 NumPy calls.
-        is_update_rule = kernel.unless is not None and len(kernel.expressions) > _SHORT_KERNEL
+        is_update_rule = kernel.fault_flag is not None and len(kernel.expressions) > _SHORT_KERNEL
         draws = any(x.detail is TABLE["_philox"] for x in kernel.expressions)
         yield self._compiler.choose(
-            is_update_rule or draws or kernel.count(kernel.everything) >= _WORTH_COMPILING,
+            is_update_rule or draws or kernel.count(kernel.all_axes) >= _WORTH_COMPILING,
             lambda: _NumpyKernel(self._runtime, call),
             lambda: _CompiledKernel(self._runtime, call) if can_render(kernel) else None,
         )
@@ -83,8 +89,8 @@ class CpuKernels(Kernels):
         arguments = self._runtime, call.name, call.operands
         return self._compiler.choose(
             data.size >= _WORTH_COMPILING,
-            lambda: OnArrays(*arguments, on_numpy),
-            lambda: OnAddresses(*arguments, compile()) if compilable else None,
+            lambda: NumpyOperation(*arguments, on_numpy),
+            lambda: CompiledOperation(*arguments, compile()) if compilable else None,
         )
 
 
@@ -124,11 +130,11 @@ class _NumpyKernel(CallOperation):
         super().__init__(runtime, call)
         (kernel,) = call.kernels
         workspace, block = Workspace(), _block_shape(kernel)
-        pieces = tuple(-(-extent // step) for extent, step in zip(kernel.shape, block))
-        self._unless = kernel.unless
+        chunks = tuple(-(-extent // step) for extent, step in zip(kernel.shape, block))
+        self._unless = kernel.fault_flag
         self._partials: list[Scratch] = []
-        if any(count > 1 and kernel.reduced >> axis & 1 for axis, count in enumerate(pieces)):
-            first, finish = kernel.in_pieces(pieces)
+        if any(count > 1 and kernel.reduced >> axis & 1 for axis, count in enumerate(chunks)):
+            first, finish = kernel.in_chunks(chunks)
             partials = first.operands[len(kernel.operands) :]
             self._partials = [workspace.reserve(d.shape, d.dtype) for d in partials]
             self._loops = [
@@ -142,8 +148,8 @@ class _NumpyKernel(CallOperation):
     def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
     ) -> Task:
-        scratch = workspace.host if workspace else NO_WORKSPACE
-        memories = [buffer.host for buffer in buffers]
+        scratch = workspace._host if workspace else NO_WORKSPACE
+        memories = [buffer._host for buffer in buffers]
         memories += [scratch[partial.offset :] for partial in self._partials]
         steps = [step for loop in self._loops for step in loop.steps(memories, scratch)]
         flag = None if self._unless is None else memories[self._unless].view(np.int64)
@@ -174,7 +180,7 @@ class _BlockedLoop:
         """Bind the instructions to the operands' memory, once for each block."""
         whole = {r: self._whole(r, memories, workspace) for r in self._registers}
 
-        def bound(code: list[Instruction], thread: int, start: Shape) -> list[Job]:
+        def bound(code: list[NumpyCall], thread: int, start: Shape) -> list[Job]:
             arrays = {r: self._part(r, array, thread, start) for r, array in whole.items()}
             return [bind(*[arrays[r] for r in registers]) for bind, registers in code]
 
@@ -185,7 +191,7 @@ class _BlockedLoop:
             for thread, starts in enumerate(self._starts_by_thread)
         ]
         prologue = bound(self._code.prologue, 0, self._starts_by_thread[0][0])
-        return [*prologue, partial(threads.launch_together, by_thread)]
+        return [*prologue, partial(threads.run_in_parallel, by_thread)]
 
     def _whole(self, register: Register, memories: list[Array], workspace: Array) -> Array:
         """The register's array for all blocks."""
@@ -199,9 +205,9 @@ class _BlockedLoop:
         if isinstance(source, Rows):
             rows = operand.nbytes // itemsize // source.length
             return np.ndarray((rows, source.length), dtype, memory)
-        pieces = self._kernel.reduced if register.by_piece else 0
+        chunks = self._kernel.reduced if register.by_chunk else 0
         shape = [
-            1 if not stride else -(-extent // step) if pieces >> axis & 1 else extent
+            1 if not stride else -(-extent // step) if chunks >> axis & 1 else extent
             for axis, (extent, step, stride) in enumerate(
                 zip(self._kernel.shape, self._block, source.strides)
             )
@@ -215,17 +221,17 @@ class _BlockedLoop:
             return whole
         is_scratch = isinstance(register.source, Scratch)
         if is_scratch:
-            whole = whole[thread if register.per_lane else 0, ...]
+            whole = whole[thread if register.per_thread else 0, ...]
         if not register.axes:
             return whole.reshape(())  # NumPy's fast path for scalars
         if self._one_block:
             return whole
-        pieces = self._kernel.reduced if register.by_piece else 0
+        chunks = self._kernel.reduced if register.by_chunk else 0
         index = []
         for axis, (at, step, extent) in enumerate(zip(start, self._block, self._kernel.shape)):
             if not register.axes >> axis & 1:
                 index.append(_ALL)
-            elif pieces >> axis & 1:
+            elif chunks >> axis & 1:
                 index.append(slice(at // step, at // step + 1))
             else:
                 index.append(slice(extent - at) if is_scratch else slice(at, at + step))

@@ -8,7 +8,7 @@ from cudnnwrap.base.descriptors import Array
 from cudnnwrap.base.enums import MemoryKind
 from cudnnwrap.runtime.dlpack import CPU
 from cudnnwrap.runtime.memory import Memory, MemoryBlock
-from cudnnwrap.runtime.pool import GRAIN
+from cudnnwrap.runtime.pool import BLOCK_ALIGNMENT
 from cudnnwrap.runtime.stream import Stream
 
 
@@ -17,10 +17,10 @@ class CpuMemory(Memory):
 
     def allocate(self, nbytes: int, kind: MemoryKind) -> MemoryBlock:
         try:
-            raw = np.empty(nbytes + GRAIN, np.uint8)
+            raw = np.empty(nbytes + BLOCK_ALIGNMENT, np.uint8)
         except ValueError as error:  # NumPy's answer to a size beyond the address space
             raise MemoryError from error
-        skip = -raw.ctypes.data % GRAIN
+        skip = -raw.ctypes.data % BLOCK_ALIGNMENT
         return MemoryBlock(raw.ctypes.data + skip, nbytes, kind, raw[skip : skip + nbytes])
 
     def copy(self, target: int, source: int, nbytes: int, stream: Stream) -> None:

@@ -67,7 +67,7 @@ class BlasOperation(Operation):
         self.dtype = self.output.dtype.widened
         self._staging = [
             self.workspace.reserve(d.shape, self.dtype, order)
-            if d.dtype.is_half or (order and not d.lies_in(order))
+            if d.dtype.is_half or (order and not d.is_dense_in(order))
             else None
             for d in operands.values()
         ]
@@ -90,10 +90,10 @@ class BlasOperation(Operation):
     def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
     ) -> Task:
-        memory = workspace.host if workspace else NO_WORKSPACE
+        memory = workspace._host if workspace else NO_WORKSPACE
         if self.own_scratch:
             memory = self._scratch_of_its_own
-        given = [d.view(buffer.host) for d, buffer in zip(self._layouts, buffers)]
+        given = [d.view(buffer._host) for d, buffer in zip(self._layouts, buffers)]
         used = [s.within(memory) if s else array for s, array in zip(self._staging, given)]
         if beta and used[-1] is given[-1]:
             used[-1] = self._unscaled
@@ -112,7 +112,7 @@ class BlasOperation(Operation):
         """The jobs that compute the last array from the others."""
 
 
-class OnArrays(Operation):
+class NumpyOperation(Operation):
     """Calls `function` with a NumPy view of each operand."""
 
     default_beta, method = None, "numpy"
@@ -130,11 +130,11 @@ class OnArrays(Operation):
     def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
     ) -> Task:
-        arrays = [d.view(buffer.host) for d, buffer in zip(self.operands.values(), buffers)]
+        arrays = [d.view(buffer._host) for d, buffer in zip(self.operands.values(), buffers)]
         return lambda stream: self._function(*arrays)
 
 
-class OnAddresses(OnArrays):
+class CompiledOperation(NumpyOperation):
     """Runs the compiled job that `function` makes from the operands' addresses."""
 
     method = "compiled"

@@ -34,10 +34,10 @@ class CpuEvent(Event):
 
 
 class CpuStream(Stream):
-    def run(self, task: Task) -> None:
+    def _run(self, task: Task) -> None:
         _NO_FLOAT_WARNINGS.copy().run(task, self)
 
-    def mark(self, timed: bool = False) -> Event:
+    def _mark(self, timed: bool = False) -> Event:
         return CpuEvent(self)
 
     def _build_graph(self, tasks: Sequence[Task], placements: Sequence[BranchPlacement]) -> Task:

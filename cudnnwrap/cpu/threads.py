@@ -75,7 +75,7 @@ def run(steps: Sequence[Job]) -> None:
         step()
 
 
-def launch_together(per_thread: Sequence[Sequence[Job]]) -> None:
+def run_in_parallel(per_thread: Sequence[Sequence[Job]]) -> None:
     """Runs each sequence of jobs on a thread of its own, and waits for all."""
     threads = _threads()
     with threads:

@@ -4,7 +4,7 @@ from cudnnwrap.base.enums import DataType, MathType
 from cudnnwrap.base.errors import MissingLibraryError
 from cudnnwrap.cuda.bindings import cublas, cublaslt, cudnn, curand
 from cudnnwrap.cuda.bindings.library import INSTALL_HINT, Library
-from cudnnwrap.cuda.communicator import CudaCommunicator, own_card
+from cudnnwrap.cuda.communicator import CudaCommunicator, local_gpu_index
 from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.cublas.handle import CudaCublas
 from cudnnwrap.cuda.cudnn.handle import CudaCudnn
@@ -16,7 +16,7 @@ from cudnnwrap.cuda.stream import CudaStreams
 from cudnnwrap.cuda.survey import driver_version, version_of
 from cudnnwrap.library.autotune import Autotuner
 from cudnnwrap.library.backend import Backend, Info
-from cudnnwrap.runtime.runtime import Options, Runtime
+from cudnnwrap.runtime.runtime import HandlerOptions, Runtime
 
 _VOLTA = 70
 """The first compute capability with tensor cores."""
@@ -24,9 +24,9 @@ _AMPERE = 80
 """The first with arithmetic in bfloat16."""
 
 
-def open_cuda(index: int | None, options: Options) -> Backend:
+def open_cuda(index: int | None, options: HandlerOptions) -> Backend:
     """Open the GPU with this index; without one, that of this rank."""
-    index = own_card() if index is None else index
+    index = local_gpu_index() if index is None else index
     context = Context(index)
     # cuDNN looks for NVRTC and cuBLASLt among the libraries that are already loaded.
     compiler = Nvrtc(context.capability)

@@ -32,7 +32,7 @@ class CollectiveWatch(Watchdog):
         with self.waiting(label):  # NCCL connects to the other ranks on first use
             task(stream)
         if not self._context.pending.is_capturing(stream.handle):
-            self._latest.append((stream.mark(), f"{label} on the GPU"))
+            self._latest.append((stream._mark(), f"{label} on the GPU"))
 
     def close(self) -> None:
         super().close()

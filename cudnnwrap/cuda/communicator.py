@@ -19,7 +19,7 @@ from cudnnwrap.cuda.bindings.library import Library
 from cudnnwrap.cuda.collective_watch import CollectiveWatch
 from cudnnwrap.cuda.context import Context
 from cudnnwrap.library.calls.collectives import AllGather, AllReduce, BroadcastFromRoot, Collective
-from cudnnwrap.library.composite import in_sequence
+from cudnnwrap.library.compound import in_sequence
 from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.communicator import Communicator
 from cudnnwrap.library.operation import Operation
@@ -33,7 +33,7 @@ _MAX_CAPTURES = 32
 _serials = itertools.count(1)
 
 
-def own_card() -> int:
+def local_gpu_index() -> int:
     """Return the index of the local rank's GPU, or 0 if the launcher shows each rank only one."""
     ranks = current_ranks()
     if not ranks.local_rank:
@@ -46,8 +46,8 @@ def own_card() -> int:
         return 0  # opening GPU 0 then reports the cause
     if 1 < count <= ranks.local_rank:
         raise DeviceError(
-            f"{ranks.local_size} ranks run on a machine with {count} cards; "
-            "start one rank for each card"
+            f"{ranks.local_size} ranks run on a machine with {count} GPUs; "
+            "start one rank for each GPU"
         )
     return ranks.local_rank if count > 1 else 0
 
@@ -80,7 +80,7 @@ class CudaCommunicator(Communicator):
             if error.status != nccl.NcclResult.InvalidUsage:
                 raise
             raise LibraryError(
-                f"{error}; each rank needs a card of its own: start one rank for each card, and "
+                f"{error}; each rank needs a GPU of its own: start one rank for each GPU, and "
                 "call cw.distributed.init() before making any handler, tensor or layer",
                 error.status,
             ) from None

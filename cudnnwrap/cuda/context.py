@@ -6,12 +6,12 @@ from typing import Any
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import DeviceError, LibraryError, NoDeviceError
 from cudnnwrap.cuda.bindings import driver
-from cudnnwrap.cuda.ownership import Owned, PendingWork, PrimaryContext, capture_lock
+from cudnnwrap.cuda.ownership import NativeObject, PendingWork, PrimaryContext, capture_lock
 
-__all__ = ["Context", "Owned", "scale_of"]
+__all__ = ["Context", "NativeObject", "scalar_ctype"]
 
 
-def scale_of(dtype: DataType) -> Any:
+def scalar_ctype(dtype: DataType) -> Any:
     """Return the C type that cuDNN and cuBLAS expect for alpha and beta with data of `dtype`."""
     return ctypes.c_double if dtype is DataType.FLOAT64 else ctypes.c_float
 
@@ -35,9 +35,13 @@ class Context:
         self.index = index
         device = cu.cuDeviceGet(index)
         primary = PrimaryContext(cu, device)
-        self.native, self.bind, self.at_once = primary.native, primary.bind, primary.at_once
+        self.native, self.bind, self.immediate_destructor = (
+            primary.native,
+            primary.bind,
+            primary.immediate_destructor,
+        )
         self.pending = PendingWork(cu, primary)
-        self.when_idle = self.pending.when_idle
+        self.waiting_destructor = self.pending.waiting_destructor
         self.name, self.capability = self._name(device), self._capability(device)
         self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT", device)
         self.concurrent_managed_access = bool(self._attribute("CONCURRENT_MANAGED_ACCESS", device))

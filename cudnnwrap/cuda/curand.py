@@ -6,7 +6,7 @@ from cudnnwrap.base.enums import DataType, GeneratorType
 from cudnnwrap.cuda.bindings.curand import CurandRngType
 from cudnnwrap.cuda.bindings.library import Library
 from cudnnwrap.cuda.context import Context
-from cudnnwrap.cuda.ownership import Owned
+from cudnnwrap.cuda.ownership import NativeObject
 from cudnnwrap.cuda.stream import CudaStream
 from cudnnwrap.ir.kernel import Kernel
 from cudnnwrap.library.calls.draws import (
@@ -34,14 +34,16 @@ class CudaCurand(Curand):
     ) -> None:
         super().__init__(runtime, prepare_kernel)
         self._context, self._library = context, library
-        self._generator: Owned | None = None
+        self._generator: NativeObject | None = None
         self._last_draw: Event | None = None
 
     def _seed_device(self, seed: int, offset: int, generator: GeneratorType) -> None:
         library = self._library
         self._context.bind()
-        destroy = self._context.when_idle(library.curandDestroyGenerator)
-        fresh = Owned.create(library.curandCreateGenerator, destroy, CurandRngType[generator.name])
+        destroy = self._context.waiting_destructor(library.curandDestroyGenerator)
+        fresh = NativeObject.create(
+            library.curandCreateGenerator, destroy, CurandRngType[generator.name]
+        )
         library.curandSetPseudoRandomGeneratorSeed(fresh, seed)
         if offset:
             library.curandSetGeneratorOffset(fresh, offset)
@@ -74,7 +76,7 @@ class CudaCurand(Curand):
                     stream.wait(self._last_draw)
                 self._library.curandSetStream(self._generator, stream.handle)
                 generate(self._generator, drawn, count, *parameters)
-                self._last_draw = stream.mark()
+                self._last_draw = stream._mark()
                 if drawn != target:
                     self._runtime.memory.copy(target, drawn, output.nbytes, stream)
 

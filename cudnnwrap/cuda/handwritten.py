@@ -7,7 +7,7 @@ from cudnnwrap.base.enums import DataType
 from cudnnwrap.cuda.codegen.geometry import THREADS
 from cudnnwrap.cuda.codegen.prefix_sum import render as render_prefix_sum
 from cudnnwrap.cuda.codegen.scatter import render as render_scatter
-from cudnnwrap.library.composite import in_sequence
+from cudnnwrap.library.compound import in_sequence
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.library.raw import Parameter, RawKernel
 from cudnnwrap.runtime.buffer import Buffer

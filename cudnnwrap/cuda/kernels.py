@@ -22,7 +22,7 @@ from cudnnwrap.cuda.raw import CudaRawKernel
 from cudnnwrap.cuda.stream import CudaStream
 from cudnnwrap.ir.kernel import Kernel
 from cudnnwrap.library.calls.kernels import CumsumCall, KernelLaunch, ScatterCall
-from cudnnwrap.library.composite import CallOperation
+from cudnnwrap.library.compound import CallOperation
 from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.kernels import Kernels
 from cudnnwrap.library.operation import Operation
@@ -60,9 +60,9 @@ class CudaKernels(Kernels):
     def _compile(self, source: str) -> Future[bytes]:
         return self._compiling.submit(self._compiler.compile, source)
 
-    def share_of_launch(self, kernel: Kernel) -> float:
+    def launch_fraction(self, kernel: Kernel) -> float:
         geometry = Geometry.of(kernel, self._context.multiprocessors)
-        if geometry.pieces > 1 or not kernel.outputs:
+        if geometry.chunks > 1 or not kernel.outputs:
             return 1
         return max(
             len(kernel.operands) / _MOST_POINTERS,
@@ -86,12 +86,12 @@ class CudaKernels(Kernels):
 def _launches(kernel: Kernel, multiprocessors: int) -> list[tuple[Kernel, Geometry]]:
     """One launch, or two for a split reduction: the second combines the partial results."""
     geometry = Geometry.of(kernel, multiprocessors)
-    if geometry.pieces == 1:
+    if geometry.chunks == 1:
         return [(kernel, geometry)]
     cut = geometry.reduced[0][0]
-    pieces = tuple(geometry.pieces if axis == cut else 1 for axis in range(len(kernel.shape)))
-    first, finish = kernel.in_pieces(pieces)
-    return [(first, geometry), (finish, dataclasses.replace(Geometry.of(finish, 1), pieces=1))]
+    chunks = tuple(geometry.chunks if axis == cut else 1 for axis in range(len(kernel.shape)))
+    first, finish = kernel.in_chunks(chunks)
+    return [(first, geometry), (finish, dataclasses.replace(Geometry.of(finish, 1), chunks=1))]
 
 
 class _CudaKernel(CallOperation):

@@ -12,7 +12,7 @@ from cudnnwrap.base.enums import MemoryKind
 from cudnnwrap.base.errors import LibraryError, OutOfMemoryError
 from cudnnwrap.cuda.bindings.driver import OUT_OF_MEMORY
 from cudnnwrap.cuda.context import Context
-from cudnnwrap.cuda.ownership import Owned, destroy_nothing
+from cudnnwrap.cuda.ownership import NativeObject, destroy_nothing
 from cudnnwrap.cuda.stream import HOST_ARRAYS
 from cudnnwrap.runtime.dlpack import CUDA
 from cudnnwrap.runtime.memory import Memory, MemoryBlock
@@ -25,7 +25,7 @@ class CudaMemory(Memory):
     def __init__(self, context: Context) -> None:
         self._context, self._cu = context, context.driver
         self.device = CUDA, context.index
-        self._managed = weakref.WeakKeyDictionary[Owned, int]()
+        self._managed = weakref.WeakKeyDictionary[NativeObject, int]()
         self._stages: deque[MemoryBlock] = deque()
 
     def allocate(self, nbytes: int, kind: MemoryKind) -> MemoryBlock:
@@ -33,11 +33,15 @@ class CudaMemory(Memory):
         context.bind()
         try:
             if kind is MemoryKind.DEVICE:
-                owner = Owned(cu.cuMemAlloc(nbytes), context.when_idle(cu.cuMemFree))
+                owner = NativeObject(
+                    cu.cuMemAlloc(nbytes), context.waiting_destructor(cu.cuMemFree)
+                )
                 return MemoryBlock(owner.value, nbytes, kind, None, owner)
             if kind is MemoryKind.UNIFIED:
                 return self._allocate_managed(nbytes)
-            owner = Owned(cu.cuMemHostAlloc(nbytes, 0), context.when_idle(cu.cuMemFreeHost))
+            owner = NativeObject(
+                cu.cuMemHostAlloc(nbytes, 0), context.waiting_destructor(cu.cuMemFreeHost)
+            )
         except LibraryError as error:
             if error.status == OUT_OF_MEMORY:
                 text = f"out of {kind.name.lower()} memory for {nbytes:,} bytes: {error}"
@@ -58,7 +62,7 @@ class CudaMemory(Memory):
         address = cu.cuMemAllocManaged(
             nbytes, cu.module.CUmemAttach_flags.CU_MEM_ATTACH_GLOBAL.value
         )
-        owner = Owned(address, self._context.when_idle(cu.cuMemFree))
+        owner = NativeObject(address, self._context.waiting_destructor(cu.cuMemFree))
         self._managed[owner] = nbytes
         return MemoryBlock(owner.value, nbytes, MemoryKind.UNIFIED, None, owner)
 
@@ -90,14 +94,14 @@ class CudaMemory(Memory):
             return False
 
     def keep_until_idle(self, owner: object) -> object:
-        return Owned(0, self._context.when_idle(destroy_nothing), owner)
+        return NativeObject(0, self._context.waiting_destructor(destroy_nothing), owner)
 
     def keep_until_done(self, block: MemoryBlock) -> object:
         def wait(_: int) -> None:
             for event in block.uses():
                 event.sync()
 
-        return Owned(0, self._context.at_once(wait))
+        return NativeObject(0, self._context.immediate_destructor(wait))
 
     def lend_to_host(self, array: Array) -> None:
         if not self._context.concurrent_managed_access:
@@ -122,7 +126,7 @@ class CudaMemory(Memory):
                 stage.writer.sync()
             ctypes.memmove(stage.address, part.ctypes.data, part.nbytes)
             self._cu.cuMemcpyHtoDAsync(target + start, stage.address, part.nbytes, stream.handle)
-            stage.writer = stream.mark()
+            stage.writer = stream._mark()
 
     def download(self, target: Array, source: int, stream: Any) -> None:
         self._context.bind()

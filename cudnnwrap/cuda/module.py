@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cudnnwrap.cuda.context import Context
-from cudnnwrap.cuda.ownership import Owned
+from cudnnwrap.cuda.ownership import NativeObject
 from cudnnwrap.cuda.stream import CudaStream
 
 
@@ -27,7 +27,9 @@ class Module:
     def __init__(self, context: Context, image: bytes) -> None:
         self._cu = cu = context.driver
         context.bind()
-        self._native = Owned(cu.cuModuleLoadData(image), context.when_idle(cu.cuModuleUnload))
+        self._native = NativeObject(
+            cu.cuModuleLoadData(image), context.waiting_destructor(cu.cuModuleUnload)
+        )
 
     def function(self, name: str) -> Any:
         return self._cu.cuModuleGetFunction(self._native.value, name.encode())

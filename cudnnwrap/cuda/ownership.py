@@ -39,7 +39,7 @@ def destroy_nothing(value: int) -> None:
     """The destructor of an owner that only keeps its parents alive."""
 
 
-class Owned:
+class NativeObject:
     """Owns a native object, and destroys it once: when closed, or else when dropped.
 
     ctypes accepts it as an argument. It keeps `parents` alive until the object is destroyed.
@@ -61,7 +61,7 @@ class Owned:
         self._finalizer()
 
 
-class LibraryHandle(Owned):
+class LibraryHandle(NativeObject):
     """cuDNN's or cuBLAS's handle, whose destruction waits for the whole device.
 
     No finalizer may do that. So a handle that is dropped unclosed lasts until another is made or
@@ -110,7 +110,9 @@ class PrimaryContext:
     def __init__(self, driver: Checked, device: Any) -> None:
         self._cu, self._pid = driver, os.getpid()
         self.native = driver.cuDevicePrimaryCtxRetain(device)
-        self._retained = Owned(self.native, lambda _: driver.cuDevicePrimaryCtxRelease(device))
+        self._retained = NativeObject(
+            self.native, lambda _: driver.cuDevicePrimaryCtxRelease(device)
+        )
         self._relaxed = driver.module.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 
     def bind(self) -> None:
@@ -119,7 +121,7 @@ class PrimaryContext:
             raise DeviceError("CUDA cannot be used after fork; start the process with 'spawn'")
         self._cu.cuCtxSetCurrent(self.native)
 
-    def at_once(self, destroy: Destructor) -> Destructor:
+    def immediate_destructor(self, destroy: Destructor) -> Destructor:
         """Wrap a destructor that need not wait, since CUDA keeps the object for pending work."""
         return partial(self._destroy_in_context, destroy)
 
@@ -147,13 +149,13 @@ class PendingWork:
     def __init__(self, driver: Checked, primary: PrimaryContext) -> None:
         self._cu, self._primary = driver, primary
         self._streams: set[int] = set()
-        self.events: set[Owned] = set()
+        self.events: set[NativeObject] = set()
         """The ends of its work on streams that cannot be queried: borrowed and destroyed ones."""
 
-    def own_stream(self, handle: Any) -> Owned:
+    def own_stream(self, handle: Any) -> NativeObject:
         """Return the owner of a new stream, whose work is waited for even after it is dropped."""
         self._streams.add(int(handle))
-        return Owned(handle, self._primary.at_once(self._destroy_stream))
+        return NativeObject(handle, self._primary.immediate_destructor(self._destroy_stream))
 
     def _destroy_stream(self, handle: int) -> None:
         with capture_lock():
@@ -165,11 +167,13 @@ class PendingWork:
             finally:
                 self._cu.cuStreamDestroy(handle)
 
-    def record(self, stream: int, timed: bool = False) -> Owned:
+    def record(self, stream: int, timed: bool = False) -> NativeObject:
         """Return a new event, at the end of a stream's work so far."""
         cu = self._cu
         flags = 0 if timed else cu.module.CUevent_flags.CU_EVENT_DISABLE_TIMING.value
-        event = Owned(cu.cuEventCreate(flags), self._primary.at_once(cu.cuEventDestroy))
+        event = NativeObject(
+            cu.cuEventCreate(flags), self._primary.immediate_destructor(cu.cuEventDestroy)
+        )
         cu.cuEventRecord(event.value, stream)
         return event
 
@@ -181,9 +185,9 @@ class PendingWork:
     def is_capturing(self, stream: int) -> bool:
         return bool(self._cu.cuStreamIsCapturing(stream).value)
 
-    def when_idle(self, destroy: Destructor) -> Destructor:
+    def waiting_destructor(self, destroy: Destructor) -> Destructor:
         """Wrap a destructor to wait first for the pending work, which may need the object."""
-        return self._primary.at_once(partial(self._wait_and_destroy, destroy))
+        return self._primary.immediate_destructor(partial(self._wait_and_destroy, destroy))
 
     def _wait_and_destroy(self, destroy: Destructor, value: int) -> None:
         with capture_lock():

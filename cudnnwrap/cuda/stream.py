@@ -7,7 +7,7 @@ from cudnnwrap.base.enums import StreamPriority
 from cudnnwrap.base.errors import ArgumentError, LibraryError
 from cudnnwrap.cuda.bindings.driver import NOT_READY
 from cudnnwrap.cuda.context import Context
-from cudnnwrap.cuda.ownership import Owned, capture_lock, destroy_nothing
+from cudnnwrap.cuda.ownership import NativeObject, capture_lock, destroy_nothing
 from cudnnwrap.runtime.stream import BranchPlacement, Event, Stream, StreamFactory, Task
 
 HOST_ARRAYS: set[int] = set()
@@ -42,20 +42,20 @@ class CudaEvent(Event):
 
 
 class CudaStream(Stream):
-    def __init__(self, context: Context, native: Owned, priority: StreamPriority) -> None:
+    def __init__(self, context: Context, native: NativeObject, priority: StreamPriority) -> None:
         super().__init__(priority)
         self._context, self._native, self.handle = context, native, native.value
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.handle
 
-    def run(self, task: Task) -> None:
+    def _run(self, task: Task) -> None:
         self._context.bind()
         task(self)
         if HOST_ARRAYS and not self._context.pending.is_capturing(self.handle):
             self.sync()
 
-    def mark(self, timed: bool = False) -> Event:
+    def _mark(self, timed: bool = False) -> Event:
         return CudaEvent(self, timed)
 
     def sync(self) -> None:
@@ -86,7 +86,9 @@ class CudaStream(Stream):
         try:
             # The tasks own the kernels and plans that the graph launches.
             executable = cu.cuGraphInstantiate(graph, 0)
-            owned = Owned(executable, context.at_once(cu.cuGraphExecDestroy), tasks)
+            owned = NativeObject(
+                executable, context.immediate_destructor(cu.cuGraphExecDestroy), tasks
+            )
         finally:
             cu.cuGraphDestroy(graph)
         return lambda stream: cu.cuGraphLaunch(owned.value, stream.handle)
@@ -106,10 +108,10 @@ class _BorrowedStream(CudaStream):
     That library may capture or destroy it at any time, so an event marks where our work ends.
     """
 
-    _end: Owned | None = None
+    _end: NativeObject | None = None
 
-    def run(self, task: Task) -> None:
-        super().run(task)
+    def _run(self, task: Task) -> None:
+        super()._run(task)
         pending = self._context.pending
         if not pending.is_capturing(self.handle):
             previous, self._end = self._end, pending.record(self.handle)
@@ -130,7 +132,7 @@ def _enqueue(
     awaited = {placement.after for placement in placements}
     events: dict[int, Event] = {}
     if side is not main:
-        side.wait(main.mark())
+        side.wait(main._mark())
     try:
         for number, (task, (on_side_branch, after)) in enumerate(
             zip(tasks, placements, strict=True)
@@ -140,10 +142,10 @@ def _enqueue(
                 stream.wait(events[after])
             task(stream)
             if number in awaited:
-                events[number] = stream.mark()
+                events[number] = stream._mark()
     finally:
         if side is not main:
-            main.wait(side.mark())
+            main.wait(side._mark())
 
 
 class CudaStreams(StreamFactory):
@@ -167,4 +169,4 @@ class CudaStreams(StreamFactory):
         priority = (
             StreamPriority.HIGH if cu.cuStreamGetPriority(handle) < 0 else StreamPriority.NORMAL
         )
-        return _BorrowedStream(context, Owned(handle, destroy_nothing, owner), priority)
+        return _BorrowedStream(context, NativeObject(handle, destroy_nothing, owner), priority)

@@ -72,7 +72,7 @@ def compile_graph(
     last_steps = assignment_steps(assignments, materialized, flag)
     steps = fuse(materialized, flag, last_steps, fused) + last_steps
     if fused:
-        steps = share_launches(steps, handler.kernels.share_of_launch)
+        steps = share_launches(steps, handler.kernels.launch_fraction)
     on_side_branch = [False] * len(steps)
     if fused and for_plan and handler.info.branches:
         on_side_branch = choose_side_branch(steps)

@@ -68,7 +68,7 @@ class defaults:
         variable_allocator: from a handler and a size in bytes to the buffer of a new Variable.
         argument_allocator: the same, for the buffers into which a plan's arguments are copied.
 
-    Examples:
+    Example:
         >>> with cw.defaults(compiler=cw.Compiler(fuse=False)):
         ...     f = cw.jit(lambda x: cw.exp(-x))
         ...     y = f(cw.ones(3))

@@ -39,7 +39,7 @@ class Plan:
         flag: the buffer in which kernels report a bad index.
         names: of the inputs, for the printout.
 
-    Examples:
+    Example:
         >>> f = cw.jit(lambda x, w: cw.tanh(x @ w) + 1)
         >>> y = f(cw.normal((4, 3)), cw.normal((3, 2)))
         >>> f.plan.steps
@@ -80,7 +80,7 @@ class Plan:
         self.run_steps()  # so that the libraries have loaded their kernels before the capture
         with self._handler.capture() as graph:
             self.run_steps()
-            graph.placements = self.program.placements()
+            graph._placements = self.program.placements()
         self._graph = graph
 
     @property
@@ -104,7 +104,7 @@ class Plan:
         """
         backups = [self._handler.allocate(buffer.nbytes) for buffer in self._written]
         times: list[list[float]] = []
-        with self._buffers[0].runtime.lock:
+        with self._buffers[0]._runtime.lock:
             for backup, buffer in zip(backups, self._written):
                 backup.copy_from(buffer)
             for _ in range(max(runs, 1)):

@@ -10,7 +10,7 @@ from cudnnwrap.graph.passes.branches import synchronize_branches
 from cudnnwrap.graph.passes.memory import MemoryPlan
 from cudnnwrap.graph.step import CallStep, Step
 from cudnnwrap.handler import Handler
-from cudnnwrap.library.composite import in_sequence
+from cudnnwrap.library.compound import in_sequence
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.buffer import Buffer, addresses, allocate
 from cudnnwrap.runtime.runtime import Work
@@ -65,22 +65,22 @@ class Program:
 
     def run(self, given: Sequence[Buffer]) -> list[Buffer]:
         """Runs once, on the inputs and the fault flag. Returns new result buffers."""
-        runtime, memory, results = given[-1].runtime, self.memory, []
+        runtime, memory, results = given[-1]._runtime, self.memory, []
         for nbytes in memory.result_sizes:
             results.append(allocate(runtime, nbytes))
         arena = allocate(runtime, memory.arena_size) if memory.arena_size else None
         key = self, arena and arena.address, *addresses([*given, *results])
         with runtime.lock:
             # The pool hands out the same addresses again and again, so most calls were seen before.
-            if (stream := runtime.free_stream()) and (task := runtime.tasks.find(key)):
+            if (stream := runtime.fast_path_stream()) and (task := runtime.tasks.find(key)):
                 for number in self.assigned:
-                    given[number].lease.block.writes += 1
-                stream.run(task)
+                    given[number]._allocation.block.writes += 1
+                stream._run(task)
                 return results
             works = self.bind([*given, *results], arena)
             for work in works:
                 work()
-            if not any(work.seen_outside or work.borrows for work in works):
+            if not any(work.needs_events or work.borrows for work in works):
                 runtime.tasks.put(key, in_sequence([work.task for work in works]))
         return results
 

@@ -13,10 +13,10 @@ import numpy as np
 from cudnnwrap.base.descriptors import Shape, TensorDescriptor, dense, preferred_order, squeezed
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.ir.expr import m2, scalar
-from cudnnwrap.ir.expr.scalar import ZERO, Access, Expr, bits, make, substitute, walk
+from cudnnwrap.ir.expr.scalar import ZERO, Access, Expr, axis_mask, make, substitute, walk
 
 
-class Nest:
+class LoopNest:
     """The loop nest over a shape, ordered so that it follows the layouts through memory.
 
     An axis of one element gets no loop.
@@ -55,7 +55,7 @@ class Kernel:
     outputs: int
     """How many of the operands, counted from the end, are written."""
     stores: tuple[Store, ...]
-    unless: int | None = None
+    fault_flag: int | None = None
     """The slot of a fault flag; while that is set, the kernel does nothing."""
 
     @functools.cached_property
@@ -114,15 +114,15 @@ class Kernel:
         return passes
 
     @property
-    def everything(self) -> int:
+    def all_axes(self) -> int:
         """All loop axes, as a bit mask."""
-        return bits(range(len(self.shape)))
+        return axis_mask(range(len(self.shape)))
 
     def count(self, axes: int) -> int:
         """The number of points that `axes` span."""
         return math.prod(extent for axis, extent in enumerate(self.shape) if axes >> axis & 1)
 
-    def in_pieces(self, chunks: Shape) -> tuple["Kernel", "Kernel"]:
+    def in_chunks(self, chunks: Shape) -> tuple["Kernel", "Kernel"]:
         """Two kernels, for reductions that are cut into `chunks[axis]` along each reduced axis.
 
         Both take further operands, for the partial results. The first stores these with the

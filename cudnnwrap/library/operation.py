@@ -14,7 +14,7 @@ from cudnnwrap.base.enums import NumericalNote
 from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError
 from cudnnwrap.library.algorithm import Algorithm, RefusedError
 from cudnnwrap.runtime.buffer import Buffer, allocate, require_buffer
-from cudnnwrap.runtime.pool import GRAIN
+from cudnnwrap.runtime.pool import BLOCK_ALIGNMENT
 from cudnnwrap.runtime.runtime import Runtime, Work
 from cudnnwrap.runtime.stream import Task
 
@@ -201,9 +201,9 @@ class Operation(ABC):
                 f"{self.name} takes {len(self._roles)} buffers ({', '.join(self.operands)}); "
                 f"got {len(buffers)}"
             )
-        leases = []
+        allocations = []
         for buffer, (role, descriptor) in zip(buffers, self._roles):
-            leases.append(require_buffer(buffer, runtime, descriptor.nbytes, role))
+            allocations.append(require_buffer(buffer, runtime, descriptor.nbytes, role))
             needed = descriptor.alignment if runtime.asynchronous else descriptor.dtype.itemsize
             if buffer.address % needed:
                 raise ArgumentError(
@@ -223,23 +223,27 @@ class Operation(ABC):
             with runtime.lock:
                 size = self._scaled_workspace_size(alpha, beta)
         if workspace is not None:
-            leases.append(require_buffer(workspace, runtime, size, f"{self.name}: the workspace"))
-            if runtime.asynchronous and workspace.address % GRAIN:
-                raise ArgumentError(f"{self.name}: a workspace starts at a multiple of {GRAIN}")
+            allocations.append(
+                require_buffer(workspace, runtime, size, f"{self.name}: the workspace")
+            )
+            if runtime.asynchronous and workspace.address % BLOCK_ALIGNMENT:
+                raise ArgumentError(
+                    f"{self.name}: a workspace starts at a multiple of {BLOCK_ALIGNMENT}"
+                )
         elif size:
-            leases.append(lease := runtime.workspace(size))
-            workspace = Buffer(runtime, lease, lease.block.address, size)
+            allocations.append(allocation := runtime.workspace(size))
+            workspace = Buffer(runtime, allocation, allocation.block.address, size)
         # Memory can overlap only if it is borrowed, or two buffers share an allocation.
-        borrows = True in [lease.block.borrowed for lease in leases]
-        if borrows or len(set(leases)) < len(leases):
+        borrows = True in [allocation.block.borrowed for allocation in allocations]
+        if borrows or len(set(allocations)) < len(allocations):
             self._refuse_overlap(buffers, workspace, size)
         if self.state is not None:
-            leases.append(self.state.lease)
+            allocations.append(self.state._allocation)
         make = partial(self.task, buffers, workspace, alpha, beta)
         key = self, alpha, beta, workspace and workspace.address, *[b.address for b in buffers]
         with runtime.lock:
             task = make() if borrows else runtime.tasks.get(key, make)
-        work = Work(runtime, task, leases[: len(self.inputs)], leases[len(self.inputs) :])
+        work = Work(runtime, task, allocations[: len(self.inputs)], allocations[len(self.inputs) :])
         if not self.capturable:
             work.not_capturable = f"the call {self.name}"
         return work

@@ -37,28 +37,28 @@ class Buffer:
         [[1.0, 3.0], [2.0, 4.0]]
     """
 
-    __slots__ = ("_lease", "address", "nbytes", "runtime")
+    __slots__ = ("_held", "_runtime", "address", "nbytes")
 
     def __init__(self, runtime: Runtime, allocation: Allocation, address: int, nbytes: int) -> None:
-        self.runtime, self.address, self.nbytes = runtime, address, nbytes
-        self._lease: Allocation | None = allocation
+        self._runtime, self.address, self.nbytes = runtime, address, nbytes
+        self._held: Allocation | None = allocation
 
     @property
-    def lease(self) -> Allocation:
+    def _allocation(self) -> Allocation:
         """The pool's allocation that holds the bytes. It raises once the buffer is closed."""
-        if self._lease is None:
+        if self._held is None:
             raise StateError("this buffer is closed")
-        return self._lease
+        return self._held
 
     @property
     def memory(self) -> MemoryKind:
         """Where the bytes are stored: on the device, pinned on the host, or unified."""
-        return self.lease.block.kind
+        return self._allocation.block.kind
 
     @property
-    def host(self) -> Array:
+    def _host(self) -> Array:
         """The bytes as an array, in memory that the host can address. It waits for nothing."""
-        block = self.lease.block
+        block = self._allocation.block
         assert block.host is not None
         start = self.address - block.address
         return block.host[start : start + self.nbytes]
@@ -76,7 +76,7 @@ class Buffer:
             raise ArgumentError(
                 f"a slice of {nbytes} bytes at {offset} exceeds this buffer of {self.nbytes}"
             )
-        return Buffer(self.runtime, self.lease, self.address + offset, nbytes)
+        return Buffer(self._runtime, self._allocation, self.address + offset, nbytes)
 
     def read(self, descriptor: TensorDescriptor) -> Array:
         """Wait for the buffer's last writer, and return its values as a new row-major array.
@@ -84,20 +84,20 @@ class Buffer:
         Args:
             descriptor: the shape, type and layout of the values, from the buffer's start.
         """
-        runtime, nbytes = self.runtime, require_descriptor(descriptor, "descriptor").nbytes
+        runtime, nbytes = self._runtime, require_descriptor(descriptor, "descriptor").nbytes
         block = require_buffer(self, runtime, nbytes, "read: the buffer").block
         runtime.check_not_capturing("reading a buffer")
         if block.host is not None:
             if block.writer:
                 block.writer.sync()
-            return descriptor.view(self.host).copy()
+            return descriptor.view(self._host).copy()
         raw = np.empty(nbytes, np.uint8)
         download = partial(runtime.memory.download, raw, self.address)
         with runtime.lock:
             if nbytes and runtime.closed:
                 download(None)
             elif nbytes:
-                runtime.submit(Work(runtime, download, (self.lease,), ()))
+                runtime.submit(Work(runtime, download, (self._allocation,), ()))
         return np.require(descriptor.view(raw), requirements="C")
 
     def write(self, array: "ArrayLike", descriptor: TensorDescriptor) -> None:
@@ -109,7 +109,7 @@ class Buffer:
                 floating-point or complex one.
             descriptor: how to lay them out, with no gaps or overlaps.
         """
-        runtime, nbytes = self.runtime, require_descriptor(descriptor, "descriptor").nbytes
+        runtime, nbytes = self._runtime, require_descriptor(descriptor, "descriptor").nbytes
         block = require_buffer(self, runtime, nbytes, "write: the buffer").block
         runtime.check_open()
         runtime.check_not_capturing("writing an array to a buffer")
@@ -122,13 +122,13 @@ class Buffer:
             block.check_writable()
             for event in block.uses():
                 event.sync()
-            descriptor.view(self.host)[...] = values
+            descriptor.view(self._host)[...] = values
             with runtime.lock:  # or a running plan could see the new count with the old values
                 block.writes += 1
         elif nbytes:
             raw = values.transpose(descriptor.order).ravel().view(np.uint8)
             upload = partial(runtime.memory.upload, self.address, raw)
-            runtime.submit(Work(runtime, upload, (), (self.lease,)))
+            runtime.submit(Work(runtime, upload, (), (self._allocation,)))
 
     def copy_from(self, source: "Buffer", stream: Stream | None = None) -> None:
         """Enqueue a copy of all of `source` to the start of this buffer.
@@ -138,13 +138,13 @@ class Buffer:
                 this one and does not overlap it.
             stream: where the copy runs; by default, on the current stream.
         """
-        runtime = self.runtime
+        runtime = self._runtime
         read = require_buffer(source, runtime, 0, "copy_from: the source")
         nbytes = source.nbytes
         written = require_buffer(self, runtime, nbytes, "copy_from: the target")
         if abs(self.address - source.address) < nbytes:
             raise ArgumentError("copy_from: the source and the target overlap")
-        if stream is None and not runtime.asynchronous and (stream := runtime.free_stream()):
+        if stream is None and not runtime.asynchronous and (stream := runtime.fast_path_stream()):
             # A fast path for the CPU, which has nothing to order. Every jitted call takes it.
             written.block.check_writable()
             with runtime.lock:
@@ -172,8 +172,8 @@ class Buffer:
         if self.nbytes % dtype.itemsize or self.address % dtype.itemsize:
             raise ArgumentError(f"fill: {self} does not hold whole, aligned {dtype} values")
         count = self.nbytes // dtype.itemsize
-        fill = partial(self.runtime.memory.fill, self.address, pattern.tobytes(), count)
-        Work(self.runtime, fill if count else lambda stream: None, (), (self.lease,))()
+        fill = partial(self._runtime.memory.fill, self.address, pattern.tobytes(), count)
+        Work(self._runtime, fill if count else lambda stream: None, (), (self._allocation,))()
 
     def view(self, descriptor: TensorDescriptor) -> ExportedArray:
         """Return an object through which another library shares the memory, and keeps it alive.
@@ -192,17 +192,17 @@ class Buffer:
             [5.0, 2.0]
         """
         nbytes = require_descriptor(descriptor, "descriptor").nbytes
-        allocation = require_buffer(self, self.runtime, nbytes, "view: the buffer")
+        allocation = require_buffer(self, self._runtime, nbytes, "view: the buffer")
         if self.address % descriptor.dtype.itemsize:
             raise ArgumentError(f"view: this slice does not start at a whole {descriptor.dtype}")
-        return ExportedArray(self.runtime, allocation, self.address, descriptor)
+        return ExportedArray(self._runtime, allocation, self.address, descriptor)
 
     def close(self) -> None:
         """Return the memory to the pool, as soon as no slice, view or graph needs it."""
-        self._lease = None
+        self._held = None
 
     def __repr__(self) -> str:
-        state = self.memory.name.lower() if self._lease else "closed"
+        state = self.memory.name.lower() if self._held else "closed"
         return f"<Buffer of {self.nbytes:,} bytes, {state}>"
 
 
@@ -224,7 +224,7 @@ class BorrowedBuffer(Buffer):
 
 def addresses(buffers: Iterable[Buffer]) -> list[int | None]:
     """Return the buffers' addresses for a cache key, with None for a closed buffer."""
-    return [buffer._lease and buffer.address for buffer in buffers]  # type: ignore[misc]
+    return [buffer._held and buffer.address for buffer in buffers]  # type: ignore[misc]
 
 
 def allocate(runtime: Runtime, nbytes: int, kind: MemoryKind | None = None) -> Buffer:
@@ -242,10 +242,10 @@ def require_buffer(buffer: Buffer, runtime: Runtime, nbytes: int, role: str) -> 
         raise ArgumentTypeError(
             f"{role} must be a Buffer, from allocate() or buffer(); got {type(buffer).__name__}"
         )
-    if buffer._lease is None:
+    if buffer._held is None:
         raise StateError(f"{role} is closed")
-    if buffer.runtime is not runtime:
+    if buffer._runtime is not runtime:
         raise ArgumentError(f"{role} belongs to another handler")
     if buffer.nbytes < nbytes:
         raise ArgumentError(f"{role} is too small: it has {buffer.nbytes} bytes of {nbytes}")
-    return buffer._lease
+    return buffer._held

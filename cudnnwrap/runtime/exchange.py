@@ -10,7 +10,7 @@ from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ExchangeErro
 from cudnnwrap.runtime import dlpack
 from cudnnwrap.runtime.dlpack import Device, Region
 from cudnnwrap.runtime.memory import MemoryBlock
-from cudnnwrap.runtime.pool import GRAIN, Allocation
+from cudnnwrap.runtime.pool import BLOCK_ALIGNMENT, Allocation
 from cudnnwrap.runtime.runtime import Runtime
 from cudnnwrap.runtime.stream import Event
 
@@ -145,7 +145,7 @@ def borrow(runtime: Runtime, array: Any) -> tuple[Allocation, TensorDescriptor]:
     )
     block.borrowed, block.read_only = True, region.read_only
     if runtime.asynchronous:
-        block.writer = runtime.stream.mark()
+        block.writer = runtime.stream._mark()
     # Its owner may reuse the memory at once, so our work on it must be over by then.
     return Allocation(block, runtime.memory.keep_until_done(block)), region.descriptor
 
@@ -159,7 +159,7 @@ class UserAllocator:
         self._runtime, self._allocate = runtime, allocate
 
     def __call__(self, nbytes: int) -> MemoryBlock:
-        runtime, asked = self._runtime, nbytes + GRAIN
+        runtime, asked = self._runtime, nbytes + BLOCK_ALIGNMENT
         region = foreign_region(runtime, self._allocate(asked))
         if region.descriptor.nbytes < asked or not region.descriptor.is_dense or region.read_only:
             raise ArgumentError(
@@ -167,7 +167,7 @@ class UserAllocator:
                 f"it gave {region.descriptor}"
             )
         runtime.stream.sync()  # its earlier user is done, whichever stream takes the block
-        skip = -region.address % GRAIN
+        skip = -region.address % BLOCK_ALIGNMENT
         host = None if runtime.asynchronous else host_bytes(region)[skip : skip + nbytes]
         owner = runtime.memory.keep_until_idle(region.owner)
         return MemoryBlock(region.address + skip, nbytes, MemoryKind.DEVICE, host, owner)

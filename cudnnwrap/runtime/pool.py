@@ -14,7 +14,7 @@ from cudnnwrap.base.forking import refuse_if_held_at_fork
 from cudnnwrap.base.lifetime import sentinel
 from cudnnwrap.runtime.memory import Memory, MemoryBlock
 
-GRAIN = 256
+BLOCK_ALIGNMENT = 256
 """The alignment of a block's address and size, in bytes. cuBLASLt needs it of workspaces."""
 _MIN_CACHE_BYTES = 64 << 20
 """The pool may always cache this much, however little has been in use."""
@@ -24,7 +24,7 @@ _MAX_POOL_BYTES = 1 << 62
 
 def padded(nbytes: int) -> int:
     """Round a size up to the alignment of blocks."""
-    return -(-nbytes // GRAIN) * GRAIN
+    return -(-nbytes // BLOCK_ALIGNMENT) * BLOCK_ALIGNMENT
 
 
 @functools.lru_cache(maxsize=4096)

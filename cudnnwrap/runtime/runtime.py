@@ -20,7 +20,7 @@ _PINNED = MemoryKind.PINNED  # looking up an enum's member is slow, and this is 
 
 
 @dataclass(frozen=True)
-class Options:
+class HandlerOptions:
     """The arguments of a `Handler` that its backend needs."""
 
     math: MathType
@@ -32,7 +32,7 @@ class Options:
 class Work:
     """A task with the memory that it reads and writes. Calling it enqueues the task."""
 
-    __slots__ = ("not_capturable", "reads", "runtime", "seen_outside", "task", "writes")
+    __slots__ = ("needs_events", "not_capturable", "reads", "runtime", "task", "writes")
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class Work:
         self.not_capturable: str | None = None
         """If a graph cannot hold the task, what the error calls it."""
         # The host and other libraries wait on events, even while we have only one stream.
-        self.seen_outside = runtime.asynchronous and any(
+        self.needs_events = runtime.asynchronous and any(
             allocation.block.host is not None or allocation.block.borrowed
             for allocation in (*reads, *writes)
         )
@@ -80,7 +80,7 @@ class Graph:
 
     def __init__(self) -> None:
         self._captured: list[Work] = []
-        self.placements: Sequence[BranchPlacement] = ()
+        self._placements: Sequence[BranchPlacement] = ()
         self._launch: Work | None = None
 
     def _instantiate(self, runtime: "Runtime") -> None:
@@ -90,7 +90,7 @@ class Graph:
         with runtime.lock:
             runtime.check_open()
             tasks = [work.task for work in self._captured]
-            build_graph = partial(runtime.stream._build_graph, tasks, self.placements)
+            build_graph = partial(runtime.stream._build_graph, tasks, self._placements)
             collective = CollectiveTask.first_of(tasks)
             task = collective.launcher(tasks, build_graph) if collective else build_graph()
         self._launch = Work(runtime, task, tuple(reads), tuple(writes))
@@ -120,7 +120,7 @@ class Runtime:
         self,
         memory: Memory,
         streams: StreamFactory,
-        options: Options,
+        options: HandlerOptions,
         asynchronous: bool,
     ) -> None:
         self.memory, self.options, self.asynchronous = memory, options, asynchronous
@@ -196,7 +196,7 @@ class Runtime:
             return []
         if self._tracking_start:
             return [self._tracking_start, *block.uses()]
-        return [self.stream.mark(), *block.uses()]
+        return [self.stream._mark(), *block.uses()]
 
     def workspace(self, nbytes: int) -> Allocation:
         """Return scratch memory, which all work on the current stream shares."""
@@ -205,7 +205,7 @@ class Runtime:
             allocation = self._workspaces[self.stream] = self.allocate(nbytes, MemoryKind.DEVICE)
         return allocation
 
-    def free_stream(self) -> Stream | None:
+    def fast_path_stream(self) -> Stream | None:
         """Return the current stream if a task on pooled memory may bypass `submit`, or else None.
 
         It may if nothing is closed, nothing is being captured and no streams need ordering.
@@ -228,10 +228,10 @@ class Runtime:
             stream._check_open()
             for allocation in work.writes:
                 allocation.block.writes += 1
-            if self._tracking_start or work.seen_outside:
+            if self._tracking_start or work.needs_events:
                 _run_in_order(work, stream)
             else:
-                stream.run(work.task)
+                stream._run(work.task)
 
     @contextmanager
     def capture(self) -> Iterator[Graph]:
@@ -268,9 +268,9 @@ def _run_in_order(work: Work, stream: Stream) -> None:
     for allocation in work.writes:
         for reader in allocation.block.readers.values():
             stream.wait(reader)
-    stream.run(work.task)
-    done = stream.mark()
+    stream._run(work.task)
+    done = stream._mark()
     for allocation in work.reads:
-        allocation.block.readers[stream.serial] = done
+        allocation.block.readers[stream._serial] = done
     for allocation in work.writes:
         allocation.block.writer, allocation.block.readers = done, {}

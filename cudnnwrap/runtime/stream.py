@@ -34,7 +34,7 @@ class Event(ABC):
     """
 
     def __init__(self, stream: "Stream") -> None:
-        self._stream_serial, self._serial = stream.serial, next(_serials)
+        self._stream_serial, self._serial = stream._serial, next(_serials)
 
     @property
     @abstractmethod
@@ -77,7 +77,7 @@ class Stream(ABC):
 
     def __init__(self, priority: StreamPriority) -> None:
         self.priority = priority
-        self.serial = next(_serials)
+        self._serial = next(_serials)
         self.closed = False
         self._awaited: dict[int, int] = {}
         """For each other stream, its latest event that this one waits for, by serial numbers."""
@@ -85,7 +85,7 @@ class Stream(ABC):
     def record(self) -> Event:
         """Return an event at the end of the work enqueued so far."""
         self._check_open()
-        return self.mark(timed=True)
+        return self._mark(timed=True)
 
     def wait(self, other: "Event | Stream") -> None:
         """Make later work on this stream wait. The host does not wait.
@@ -98,7 +98,7 @@ class Stream(ABC):
         if not isinstance(event, Event):
             raise ArgumentTypeError(f"wait takes an Event or a Stream; got {other!r}")
         origin = event._stream_serial
-        if origin != self.serial and self._awaited.get(origin, -1) < event._serial:
+        if origin != self._serial and self._awaited.get(origin, -1) < event._serial:
             self._wait(event)
             self._awaited[origin] = event._serial
 
@@ -124,20 +124,12 @@ class Stream(ABC):
         """MemoryBlock until the work enqueued so far is done."""
 
     @abstractmethod
-    def run(self, task: Task) -> None:
-        """Enqueue a task, without ordering it against other streams. For the backends.
-
-        Args:
-            task: a function that enqueues its work on the stream that it is given.
-        """
+    def _run(self, task: Task) -> None:
+        """Enqueue a task, without ordering it against other streams."""
 
     @abstractmethod
-    def mark(self, timed: bool = False) -> Event:
-        """Return an event at the end of the work so far, more cheaply than `record`.
-
-        Args:
-            timed: whether the event must support `elapsed`.
-        """
+    def _mark(self, timed: bool = False) -> Event:
+        """Return an event at the end of the work so far, more cheaply than `record`."""
 
     @abstractmethod
     def _build_graph(self, tasks: Sequence[Task], placements: Sequence[BranchPlacement]) -> Task:

@@ -51,12 +51,12 @@ class TensorContext:
         self.undo_enabled = False
         """Whether `cw.undo.enable` has been called for it."""
         self.fault_flag = handler.buffer(np.zeros(FAULT_FLAG.shape, np.int64), FAULT_FLAG)
-        self.lock = self.fault_flag.runtime.lock
+        self.lock = self.fault_flag._runtime.lock
         """Held from reading a variable or gradient to writing what follows from it."""
         refuse_if_held_at_fork(self, "lock")
         self._may_have_faulted = False
         self._flag_on_host = (
-            None if handler.info.asynchronous else self.fault_flag.host.data.cast("q")
+            None if handler.info.asynchronous else self.fault_flag._host.data.cast("q")
         )
 
     def run(self, program: Program, inputs: Sequence[Buffer]) -> list[Buffer]:
@@ -69,7 +69,7 @@ class TensorContext:
     def check_after(self, program: Program) -> None:
         """Raises if the program met a bad index. On a GPU that is put off until the next read."""
         flag = self._flag_on_host
-        if program.can_fault and (flag is None or flag[0] or self.fault_flag.runtime.capturing):
+        if program.can_fault and (flag is None or flag[0] or self.fault_flag._runtime.capturing):
             self._may_have_faulted = True
             if flag is not None:
                 self.raise_fault()
@@ -100,8 +100,8 @@ def current_context() -> TensorContext:
 
 
 def context_for(handler: Handler) -> TensorContext:
-    if handler.tensor_state is None:
+    if handler._tensor_context is None:
         with _starting:
-            handler.tensor_state = handler.tensor_state or TensorContext(handler)
-    context: TensorContext = handler.tensor_state
+            handler._tensor_context = handler._tensor_context or TensorContext(handler)
+    context: TensorContext = handler._tensor_context
     return context

@@ -30,7 +30,7 @@ def launch(operation: Operation, *inputs: Any) -> Any:
     Returns:
         A new tensor, or a tuple of them if the operation has several outputs.
 
-    Examples:
+    Example:
         >>> kernels = cw.current_handler().kernels
         >>> both = kernels.elementwise(lambda v: (v + 1, v * v), cw.TensorDescriptor((2,)))
         >>> [y.tolist() for y in cw.launch(both, cw.tensor([2.0, 3.0]))]
@@ -60,7 +60,7 @@ def custom_op(
     Returns:
         A function that takes and returns what `forward` does.
 
-    Examples:
+    Example:
         >>> straight_through = cw.custom_op(cw.round, lambda cotangent, y, x: cotangent)
         >>> cw.grad(lambda x: 3 * straight_through(x))(0.4).item()
         3.0

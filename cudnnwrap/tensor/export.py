@@ -100,7 +100,7 @@ class ExportMethods(TensorImpl):
         return exported.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._context.fault_flag.runtime.memory.device
+        return self._context.fault_flag._runtime.memory.device
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

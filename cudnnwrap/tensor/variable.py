@@ -103,7 +103,7 @@ class Variable(Tensor):
         self._descriptor = dense(array.shape, DataType.of(array.dtype), order)
         nbytes = self._descriptor.nbytes
         memory = defaults.now.variable_allocator(self.handler, nbytes)
-        require_buffer(memory, self._context.fault_flag.runtime, nbytes, "the allocator's result")
+        require_buffer(memory, self._context.fault_flag._runtime, nbytes, "the allocator's result")
         self._memory, self.name, self._variable = memory.slice(0, nbytes), name, None
         self._memory.write(array, self._descriptor)
         self._backup: Variable | None = None

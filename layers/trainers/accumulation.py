@@ -7,7 +7,7 @@ import numpy as np
 
 import cudnnwrap as cw
 from layers.trainers.limits import Gradients
-from layers.trainers.settings import state, state_like
+from layers.trainers.settings import state_like, state_variable
 
 UpdateMask = Mapping[cw.Variable, cw.Tensor]
 """For each parameter, a boolean on the device: whether to update it."""
@@ -18,9 +18,9 @@ class Accumulator:
 
     def __init__(self, parameters: tuple[cw.Variable, ...], batches: int) -> None:
         self.parameters, self.batches, handler = parameters, batches, parameters[0].handler
-        self._count = state(handler, 0, cw.DataType.INT64)
+        self._count = state_variable(handler, 0, cw.DataType.INT64)
         self._sums = tuple(map(state_like, parameters))
-        self._begun = state(handler, np.zeros(len(parameters), bool), cw.DataType.BOOL)
+        self._begun = state_variable(handler, np.zeros(len(parameters), bool), cw.DataType.BOOL)
         """Which sums belong to the next update. The rest count as zero, so none needs clearing."""
 
     def variables(self) -> dict[str, cw.Variable]:

@@ -7,7 +7,7 @@ import numpy as np
 
 import cudnnwrap as cw
 from layers.state import Stateful
-from layers.trainers.settings import FLAGS, Projection, checked_setting, state, state_like
+from layers.trainers.settings import FLAGS, Projection, checked_setting, state_like, state_variable
 
 Parameters = Iterable[cw.Variable] | Iterable[Mapping[str, Any]]
 """Variables, or dicts that have them under "params", beside settings of their own."""
@@ -34,12 +34,12 @@ class ParamGroup:
                 numbers |= checked_setting(name, value)
         self.parameters, self.names = parameters, ("params", *settings)
         self.project = _checked_projection(settings["project"])
-        self.settings = {name: state(handler, float(x)) for name, x in numbers.items()}
+        self.settings = {name: state_variable(handler, float(x)) for name, x in numbers.items()}
         self._constants = tuple((name, x) for name, x in numbers.items() if name not in _ON_DEVICE)
         """The settings that are built into kernels, as numbers that need no read of the device."""
         self.learning_rate = self.settings["lr"]
-        self.initial_lr, self.is_scheduled = state(handler, numbers["lr"]), False
-        self.steps = state(handler, np.zeros(len(parameters)))
+        self.initial_lr, self.is_scheduled = state_variable(handler, numbers["lr"]), False
+        self.steps = state_variable(handler, np.zeros(len(parameters)))
         """How often each parameter has been updated."""
         self.masters = tuple(map(_master_copy, parameters))
         """A float32 copy of each half parameter, in which small updates add up."""
@@ -152,7 +152,7 @@ def _master_copy(parameter: cw.Variable) -> cw.Variable | None:
     """A float32 copy of a half parameter, or None for any other."""
     if not parameter.dtype.is_half:
         return None
-    return state(parameter.handler, parameter.numpy(), cw.DataType.FLOAT32)
+    return state_variable(parameter.handler, parameter.numpy(), cw.DataType.FLOAT32)
 
 
 def _as_list(params: Any) -> list[Any]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import cudnnwrap as cw
 from layers.trainers.limits import Gradients
-from layers.trainers.settings import state, widened
+from layers.trainers.settings import state_variable, widened
 
 _INITIAL_SCALE = 2.0**15  # the largest power of two that fits the gradient of a float16 loss
 _MIN_SCALE, _MAX_SCALE = 2.0**-14, 2.0**32
@@ -23,9 +23,9 @@ class LossScale:
     """
 
     def __init__(self, handler: cw.Handler) -> None:
-        self.scale = state(handler, _INITIAL_SCALE, cw.DataType.FLOAT32)
-        self.skipped = state(handler, 0, cw.DataType.INT64)
-        self._good_steps = state(handler, 0, cw.DataType.INT64)
+        self.scale = state_variable(handler, _INITIAL_SCALE, cw.DataType.FLOAT32)
+        self.skipped = state_variable(handler, 0, cw.DataType.INT64)
+        self._good_steps = state_variable(handler, 0, cw.DataType.INT64)
 
     def _variables(self) -> dict[str, cw.Variable]:
         return {

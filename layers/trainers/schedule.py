@@ -9,7 +9,7 @@ import numpy as np
 
 import cudnnwrap as cw
 from layers.state import Stateful, StateMismatchError
-from layers.trainers.settings import state
+from layers.trainers.settings import state_variable
 from layers.trainers.trainer import Trainer
 
 Arguments = dict[str, Any]
@@ -34,8 +34,10 @@ class Schedule(Stateful):
     def __init__(self, trainer: Trainer) -> None:
         self.trainer = require_trainer(trainer)
         handler = trainer.learning_rate.handler
-        self._steps = state(handler, 0)
-        self._saved_arguments = {name: state(handler, x) for name, x in self._arguments().items()}
+        self._steps = state_variable(handler, 0)
+        self._saved_arguments = {
+            name: state_variable(handler, x) for name, x in self._arguments().items()
+        }
         for group in trainer.param_groups:
             if not group.is_scheduled:
                 group.initial_lr.assign(group.learning_rate)
@@ -59,7 +61,7 @@ class Schedule(Stateful):
             named |= {f"{index}.lr": group.learning_rate, f"{index}.initial_lr": group.initial_lr}
         return named
 
-    def adapted(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _adapt_state(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
         """Returns the state with NaN for arguments that it lacks; raises if it cannot be resumed.
 
         Args:
@@ -79,7 +81,7 @@ class Schedule(Stateful):
             )
         return state
 
-    def restored(self) -> None:
+    def _after_load(self) -> None:
         """Called after a load. If the saved arguments differ, it takes the new curve's rates."""
         saved = {name: x.tolist() for name, x in self._saved_arguments.items()}
         for name, value in self._arguments().items():

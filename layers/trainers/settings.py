@@ -40,7 +40,7 @@ def positive(value: Any, name: str) -> float:
     return float(value)
 
 
-def state(
+def state_variable(
     handler: cw.Handler, values: Any, dtype: cw.DataType = cw.DataType.FLOAT64
 ) -> cw.Variable:
     """A variable that is saved and not trained."""
@@ -48,9 +48,9 @@ def state(
 
 
 def state_like(parameter: cw.Variable, value: float = 0.0) -> cw.Variable:
-    """A `state` variable of the parameter's shape, full of `value`, in float32 or wider."""
+    """A `state_variable` of the parameter's shape, full of `value`, in float32 or wider."""
     dtype = parameter.dtype.widened
-    return state(parameter.handler, np.full(parameter.shape, value, dtype), dtype)
+    return state_variable(parameter.handler, np.full(parameter.shape, value, dtype), dtype)
 
 
 def widened(x: cw.Tensor) -> cw.Tensor:

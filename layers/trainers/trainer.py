@@ -25,7 +25,7 @@ class Penalties(NamedTuple):
     l2: cw.Tensor
 
 
-class Elsewhere(NamedTuple):
+class OtherRanks(NamedTuple):
     """What the other ranks did before a data-parallel step, as booleans on the device."""
 
     present: UpdateMask
@@ -100,7 +100,7 @@ class Trainer(Stateful):
         self._was_scaled = False
         """Whether a `backward` since the last step scaled its loss."""
         self._accumulator = Accumulator(self.parameters, batches) if batches > 1 else None
-        self._elsewhere: Elsewhere | None = None
+        self._other_ranks: OtherRanks | None = None
         self._backed_up: tuple[cw.Variable, ...] = ()
         """The variables to restore if the next step is skipped, such as running statistics."""
         self._enable_undo()
@@ -173,7 +173,7 @@ class Trainer(Stateful):
         masters = (x for group in self.param_groups for x in group.masters)
         return {f"{n}.master": x for n, x in enumerate(masters) if x is not None}
 
-    def adapted(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _adapt_state(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
         """Returns the state with exactly the float32 master copies that this trainer keeps.
 
         They may differ, since the weights may have been saved in another type.
@@ -189,7 +189,7 @@ class Trainer(Stateful):
         absent = {name: np.zeros(x.shape, x.dtype) for name, x in own.items() if name not in state}
         return absent | {n: x for n, x in state.items() if n in own or n not in possible}
 
-    def restored(self) -> None:
+    def _after_load(self) -> None:
         for group in self.param_groups:
             group.reload_settings()
 
@@ -254,7 +254,7 @@ class Trainer(Stateful):
             self._was_scaled, self._backed_up = False, ()
         if not gradients:
             return
-        present, scaled = self._elsewhere or ({}, None)
+        present, scaled = self._other_ranks or ({}, None)
         is_checked = was_scaled or scaled is not None
         finite = self.loss_scale._check_and_adjust(gradients, scaled) if is_checked else None
         for variable in backed_up:

@@ -137,7 +137,7 @@ def load(
     for prefix, each in prefixed.items():
         if isinstance(each, (Trainer, Schedule)):
             own = {n.removeprefix(prefix): arrays.pop(n) for n in [*arrays] if n.startswith(prefix)}
-            arrays |= {prefix + name: x for name, x in each.adapted(own).items()}
+            arrays |= {prefix + name: x for name, x in each._adapt_state(own).items()}
     skipped = [skip] if isinstance(skip, str) else list(skip)
 
     def is_under(name: str, parent: str) -> bool:
@@ -159,7 +159,7 @@ def load(
         if prefix in frozen:
             _freeze_again(net, frozen[prefix], wanted, unfreezes=has_trainer)
     for each in objects:
-        each.restored()
+        each._after_load()
     return extra
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import cudnnwrap as cw
 from layers.nn.layer import Layer
 from layers.state import Stateful
-from layers.trainers.trainer import Elsewhere, Trainer
+from layers.trainers.trainer import OtherRanks, Trainer
 from layers.training.process_group import require_world
 
 _OWN_ATTRIBUTES = "trainer", "world", "bucket_bytes"
@@ -65,11 +65,11 @@ class DataParallel(Trainer):
     def variables(self) -> Mapping[str, cw.Variable]:
         return self.trainer.variables()
 
-    def adapted(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
-        return self.trainer.adapted(state)
+    def _adapt_state(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        return self.trainer._adapt_state(state)
 
-    def restored(self) -> None:
-        self.trainer.restored()
+    def _after_load(self) -> None:
+        self.trainer._after_load()
 
     def zero_grad(self) -> None:
         self.trainer.zero_grad()
@@ -89,7 +89,7 @@ class DataParallel(Trainer):
         for each in objects:
             self.world.synchronize(each.variables().values())
         for each in (each for each in objects if isinstance(each, Trainer)):
-            each.restored()
+            each._after_load()
 
     def step(self, weight: float | cw.Tensor = 1.0) -> None:
         """Average the gradients over the ranks, and apply them. All ranks must call it.
@@ -120,11 +120,11 @@ class DataParallel(Trainer):
             return trainer.step()
         # Tell the trainer which of this rank's missing gradients another rank has computed.
         exist = {x: totals[n] > 0 for n, x in enumerate(trained) if not computed[n]}
-        trainer._elsewhere = Elsewhere(exist, None if any(computed) else totals[-2] > 0)
+        trainer._other_ranks = OtherRanks(exist, None if any(computed) else totals[-2] > 0)
         try:
             return trainer.step()
         finally:
-            trainer._elsewhere = None
+            trainer._other_ranks = None
 
     def _checked_weight(self, weight: float | cw.Tensor) -> cw.Tensor:
         """The weight as a float64 scalar on the trainer's device."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tqdm import tqdm
 
 import cudnnwrap as cw
-from layers.trainers.settings import state
+from layers.trainers.settings import state_variable
 from layers.trainers.trainer import Trainer
 from layers.training.process_group import ProcessGroup
 
@@ -46,7 +46,7 @@ class LossSum:
 
     def __init__(self, trainer: Trainer, batches: int) -> None:
         handler, self._skipped = trainer.learning_rate.handler, trainer.loss_scale.skipped
-        self.total, self.left_out, self._in_a_row = (state(handler, 0) for _ in range(3))
+        self.total, self.left_out, self._in_a_row = (state_variable(handler, 0) for _ in range(3))
         self._too_many = min(_OVERFLOWS_TO_DIVERGE, batches)
 
     def start(self, epoch: EpochProgress | None) -> None:

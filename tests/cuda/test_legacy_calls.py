@@ -20,7 +20,7 @@ from cudnnwrap.cuda.bindings import cudnn
 from cudnnwrap.cuda.bindings.library import Library
 from cudnnwrap.cuda.cudnn import legacy
 from cudnnwrap.cuda.cudnn.descriptor import BackendDescriptor
-from cudnnwrap.cuda.ownership import Owned
+from cudnnwrap.cuda.ownership import NativeObject
 from cudnnwrap.library.calls.activation import ActivationBackward, ActivationForward
 from cudnnwrap.library.calls.batch_norm import (
     BatchNormBackward,
@@ -50,7 +50,7 @@ def handle_of_an_h100(library):
     """Words that hold their own numbers make cuDNN say where a handle keeps each property."""
     first = 1000  # each number must also pass for an architecture's
     words = (ctypes.c_int * 65536)(*range(first, first + 48))
-    handle = Owned(ctypes.addressof(words), int, words)
+    handle = NativeObject(ctypes.addressof(words), int, words)
     properties = BackendDescriptor(library, cudnn.DescriptorType.DEVICEPROP_DESCRIPTOR)
     properties.set(cudnn.AttributeName.DEVICEPROP_HANDLE, cudnn.AttributeType.HANDLE, handle)
     attribute = cudnn.AttributeName.DEVICEPROP_JSON_REPRESENTATION

@@ -168,7 +168,7 @@ def test_what_holds_borrowed_memory_can_be_printed(h, make_handler):
     """Debuggers and test runners print whatever they find, and the host cannot read a GPU."""
     lender = make_handler()
     borrowed = h.borrow(lender.buffer(ONES, VECTOR).view(VECTOR))
-    block, region = borrowed.lease.block, borrowed.view(VECTOR)._region
+    block, region = borrowed._allocation.block, borrowed.view(VECTOR)._region
     assert not isinstance(block.owner, np.ndarray)
     assert "array(" not in repr([region, block if h.info.asynchronous else None, block.owner])
 

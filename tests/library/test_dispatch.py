@@ -7,7 +7,7 @@ import pytest
 
 import cudnnwrap as cw
 from cudnnwrap.library.calls.call import CallSpec, CallWithLoops, TunableCall
-from cudnnwrap.library.composite import CallOperation
+from cudnnwrap.library.compound import CallOperation
 from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.handle import Handle
 from cudnnwrap.library.request import AlgorithmRequest

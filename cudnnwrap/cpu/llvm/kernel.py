@@ -40,7 +40,7 @@ class LlvmKernel:
         self._stages, self._partials = [(kernel, chunk, extents)], []
         counts = tuple(-(-extents.get(axis, 1) // step) for axis, step in enumerate(chunk))
         if any(n > 1 and kernel.reduced >> axis & 1 for axis, n in enumerate(counts)):
-            first, finish = kernel.in_pieces(counts)
+            first, finish = kernel.in_chunks(counts)
             self._partials = [
                 workspace.reserve(d.shape, d.dtype) for d in first.operands[len(kernel.operands) :]
             ]
@@ -115,14 +115,14 @@ class _KernelRenderer:
             if too_few and (axis != self._inner or self._extents[axis] > 1):
                 steps[axis] = self._width if axis == self._inner else 1
         counts = self._counts(steps)
-        items, work = math.prod(counts), kernel.count(kernel.everything) * len(kernel.expressions)
+        items, work = math.prod(counts), kernel.count(kernel.all_axes) * len(kernel.expressions)
         self._code = code = Routine(count_parts(items, work, _MIN_EXPRESSIONS_PER_PART))
         self._operands = [
             code.operand(slot, "i8" if d.dtype is DataType.BOOL else LLVM_TYPES.get(d.dtype, "i8"))
             + d.origin
             for slot, d in enumerate(kernel.operands)
         ]
-        flag = 0 if kernel.unless is None else self._operands[kernel.unless].load()
+        flag = 0 if kernel.fault_flag is None else self._operands[kernel.fault_flag].load()
         with code.when(code.broadcast(flag)[0].equals(0)):
             self._hoist()
             with code.loop(*code.item_range(items)) as item:

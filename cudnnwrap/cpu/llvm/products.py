@@ -51,7 +51,7 @@ class NativeConvolution(BlasOperation):
 
     def __init__(self, runtime: Runtime, problem: Convolution) -> None:
         self._order = order = channels_last(problem.x.ndim)
-        super().__init__(runtime, problem.direction.call, problem.operands, order)
+        super().__init__(runtime, problem.direction.call_name, problem.operands, order)
         x, w, y = (
             dense(each.shape, self.dtype, order) for each in (problem.x, problem.w, problem.y)
         )

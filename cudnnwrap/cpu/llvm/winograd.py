@@ -55,7 +55,7 @@ class Winograd(BlasOperation):
 
     def __init__(self, runtime: Runtime, problem: Convolution, side: int) -> None:
         order = channels_last(4)
-        super().__init__(runtime, problem.direction.call, problem.operands, order)
+        super().__init__(runtime, problem.direction.call_name, problem.operands, order)
         x, w, y = (dense(d.shape, self.dtype, order) for d in (problem.x, problem.w, problem.y))
         self._problem = replace(problem, x=x, w=w, y=y)
         of_filters = problem.direction is Direction.BACKWARD_FILTER

@@ -58,7 +58,7 @@ class CpuConvolution(BlasOperation):
     def __init__(self, runtime: Runtime, problem: Convolution, frugal: bool) -> None:
         self.method, self.own_scratch = "im2col by lines" if frugal else "im2col", frugal
         order = channels_last(problem.x.ndim)
-        super().__init__(runtime, problem.direction.call, problem.operands, order)
+        super().__init__(runtime, problem.direction.call_name, problem.operands, order)
         self._flipped = None
         if forward := _as_forward(problem):
             problem = forward
@@ -121,7 +121,7 @@ class CpuConvolution(BlasOperation):
         jobs = [
             list(build(x, filters, y, thread, workspace)) for thread in range(len(self._shares))
         ]
-        steps.append(partial(threads.launch_together, jobs))
+        steps.append(partial(threads.run_in_parallel, jobs))
         if self._problem.direction is Direction.BACKWARD_FILTER:
             steps.append(partial(np.sum, self._sums.within(workspace)[0], axis=0, out=filters))
         return steps

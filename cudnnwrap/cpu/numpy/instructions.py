@@ -18,8 +18,8 @@ from cudnnwrap.base.toposort import toposort
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.operation import Scratch, Workspace
 from cudnnwrap.cpu.threads import Job
-from cudnnwrap.ir.expr import routines, scalar
-from cudnnwrap.ir.expr.scalar import Access, Expr, bits
+from cudnnwrap.ir.expr import numpy_functions, scalar
+from cudnnwrap.ir.expr.scalar import Access, Expr, axis_mask
 from cudnnwrap.ir.expr.table import REDUCTIONS
 from cudnnwrap.ir.kernel import Kernel
 
@@ -41,13 +41,13 @@ class Register:
     source: Array | Access | Rows | Scratch
     axes: int = 0
     """The loop axes along which it varies, as a bit mask."""
-    per_lane: bool = False
+    per_thread: bool = False
     """Whether each thread has its own."""
-    by_piece: bool = False
+    by_chunk: bool = False
     """Whether it holds partial results, one for each block along the reduced axes."""
 
 
-class Instruction(NamedTuple):
+class NumpyCall(NamedTuple):
     bind: Callable[..., Job]
     """Takes the arrays of `registers`, of which the last is the output, and gives the call."""
     registers: tuple[Register, ...]
@@ -122,17 +122,19 @@ class Instructions:
     def __init__(
         self, kernel: Kernel, block: Shape, thread_count: int, workspace: Workspace
     ) -> None:
-        self.prologue: list[Instruction] = []
-        self.body: list[Instruction] = []
+        self.prologue: list[NumpyCall] = []
+        self.body: list[NumpyCall] = []
         self._kernel, self._block, self._thread_count, self._workspace = (
             kernel,
             block,
             thread_count,
             workspace,
         )
-        self._cut = bits(axis for axis, extent in enumerate(kernel.shape) if block[axis] < extent)
+        self._cut = axis_mask(
+            axis for axis, extent in enumerate(kernel.shape) if block[axis] < extent
+        )
         """The axes along which there are several blocks. `_inner` are those inside all of them."""
-        self._inner = kernel.everything >> self._cut.bit_length() << self._cut.bit_length()
+        self._inner = kernel.all_axes >> self._cut.bit_length() << self._cut.bit_length()
         self._gathers = {
             expr: self._gather(expr)
             for expr in kernel.expressions
@@ -181,19 +183,17 @@ class Instructions:
                 stores.remove(direct[0])
                 out = Register(direct[0].access, expr.axes)
             else:
-                out = self._scratch(expr.axes, expr.dtype, per_lane=not in_prologue)
+                out = self._scratch(expr.axes, expr.dtype, per_thread=not in_prologue)
             self._registers[expr] = out
-            (self.prologue if in_prologue else self.body).append(
-                Instruction(bind, (*arguments, out))
-            )
+            (self.prologue if in_prologue else self.body).append(NumpyCall(bind, (*arguments, out)))
             if not is_ufunc:
                 self._release(last_used)
 
         written = {store.access.slot for store in stores}
         values = [self._safe_to_store(written, store.value) for store in stores]
         for store, value in zip(stores, values):
-            target = Register(store.access, store.access.axes, by_piece=store.reduced)
-            self.body.append(Instruction(_copy, (value, target)))
+            target = Register(store.access, store.access.axes, by_chunk=store.reduced)
+            self.body.append(NumpyCall(_copy, (value, target)))
 
     def _fixed(self, expr: Expr) -> Register | None:
         """The register of a value that takes no instruction."""
@@ -217,17 +217,17 @@ class Instructions:
         if expr.op == "reduce":
             (value,), reduced = expr.args, self._kernel.reduced
             if reduced & ~value.axes:  # it is constant along a reduced axis, so repeat it
-                repeated = self._scratch(value.axes | reduced, value.dtype, per_lane=True)
+                repeated = self._scratch(value.axes | reduced, value.dtype, per_thread=True)
                 if expr.detail[0] == "sum" and value.op == "constant" and value.detail == 1:
                     return _count, [repeated]
-                self.body.append(Instruction(_copy, (*arguments, repeated)))
+                self.body.append(NumpyCall(_copy, (*arguments, repeated)))
                 arguments = [repeated]
             if expr.detail[0] == "m2":
-                scratch = self._scratch(value.axes | reduced, value.dtype, per_lane=True)
+                scratch = self._scratch(value.axes | reduced, value.dtype, per_thread=True)
                 return partial(_m2, reduced), [*arguments, scratch]
             return partial(_reduce, *expr.detail), arguments
         if expr.dtype.is_integer and expr.args[0].dtype.is_float:
-            return _calling(routines.cast), arguments
+            return _calling(numpy_functions.cast), arguments
         return _copy, arguments
 
     def _tiled(self, argument: Expr, user: Expr) -> Register:
@@ -240,16 +240,18 @@ class Instructions:
             return register  # the other ufuncs have fast loops for a scalar
         if argument not in self._tiles:
             tile = self._tiles[argument] = self._scratch(
-                argument.axes | inner, argument.dtype, per_lane=False
+                argument.axes | inner, argument.dtype, per_thread=False
             )
-            self.prologue.append(Instruction(_copy, (register, tile)))
+            self.prologue.append(NumpyCall(_copy, (register, tile)))
         return self._tiles[argument]
 
     def _gather(self, load: Expr) -> tuple[Rows, Expr]:
         """A gather as `np.take`: the longest contiguous rows that fit, and their numbers."""
         access, shape = load.detail, self._kernel.shape
         origin = self._kernel.operands[access.slot].origin
-        fixed = self._cut | bits(a for a in range(len(shape)) for i in load.args if i.axes >> a & 1)
+        fixed = self._cut | axis_mask(
+            a for a in range(len(shape)) for i in load.args if i.axes >> a & 1
+        )
         length, outer = 1, len(shape)
         while outer and access.strides[outer - 1] == length and not fixed >> (outer - 1) & 1:
             longer = length * shape[outer - 1]
@@ -270,20 +272,20 @@ class Instructions:
         register = self._registers[value]
         if value.op != "load" or value.detail.slot not in written:
             return register
-        copy = self._scratch(value.axes, value.dtype, per_lane=True)
-        self.body.append(Instruction(_copy, (register, copy)))
+        copy = self._scratch(value.axes, value.dtype, per_thread=True)
+        self.body.append(NumpyCall(_copy, (register, copy)))
         return copy
 
-    def _scratch(self, axes: int, dtype: DataType, per_lane: bool) -> Register:
-        if per_lane and self._free[axes, dtype]:
+    def _scratch(self, axes: int, dtype: DataType, per_thread: bool) -> Register:
+        if per_thread and self._free[axes, dtype]:
             return self._free[axes, dtype].pop()
         shape = tuple(extent if axes >> a & 1 else 1 for a, extent in enumerate(self._block))
-        scratch = self._workspace.reserve((self._thread_count if per_lane else 1, *shape), dtype)
-        return Register(scratch, axes, per_lane)
+        scratch = self._workspace.reserve((self._thread_count if per_thread else 1, *shape), dtype)
+        return Register(scratch, axes, per_thread)
 
     def _release(self, values: list[Expr]) -> None:
         for value in values:
-            if (register := self._registers[value]).per_lane:
+            if (register := self._registers[value]).per_thread:
                 self._free[value.axes, value.dtype].append(register)
 
 

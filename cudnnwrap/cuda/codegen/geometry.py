@@ -31,7 +31,7 @@ class Geometry:
     """How many neighbours on the innermost axis each thread handles at once."""
     threads_per_reduction: int
     """How many threads of a block work on one point."""
-    pieces: int
+    chunks: int
     """How many blocks share a reduction. If several, a second kernel joins their results."""
     along_rows: bool
     """Whether the innermost axis is reduced, so that a reduction's threads are neighbours."""
@@ -77,7 +77,7 @@ class Geometry:
 
     @property
     def grid(self) -> tuple[int, int, int]:
-        return -(-self.points // self.points_per_block), self.pieces, 1
+        return -(-self.points // self.points_per_block), self.chunks, 1
 
 
 def _power_of_two(least: int) -> int:

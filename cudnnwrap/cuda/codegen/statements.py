@@ -38,7 +38,7 @@ class Body:
         self._names: dict[Expr, list[str]] = {}
         """The C text of each expression that is in scope, by lane."""
         self._depth, self._count = 1, 0
-        largest = max(kernel.count(kernel.everything), *(d.nbytes for d in kernel.operands))
+        largest = max(kernel.count(kernel.all_axes), *(d.nbytes for d in kernel.operands))
         self._index = "int" if largest < 1 << 30 else "long long"
 
         self._begin(block)
@@ -68,8 +68,8 @@ class Body:
 
     def _begin(self, block: str) -> None:
         g, index = self._geometry, self._index
-        if self._kernel.unless is not None:
-            self._emit(f"if (p{self._kernel.unless}[0]) return;")
+        if self._kernel.fault_flag is not None:
+            self._emit(f"if (p{self._kernel.fault_flag}[0]) return;")
         threads, points = g.threads_per_reduction, g.points_per_block
         if g.along_rows:
             rank, point = f"threadIdx.x % {threads}", f"threadIdx.x / {threads}"
@@ -98,7 +98,7 @@ class Body:
         for x in updates:
             self._names[x] = [self._declare(C_TYPES[x.dtype], "0", "") for _ in self._lanes(x.axes)]
         totals = self._totals([x for x in reductions if x not in recurrences])
-        step, copies = g.threads_per_reduction * g.pieces, g.iterations * g.width
+        step, copies = g.threads_per_reduction * g.chunks, g.iterations * g.width
         short = (
             copies <= _MAX_UNROLLED_COPIES
             and copies * len(self._kernel.expressions) <= _MAX_UNROLLED_EXPRESSIONS
@@ -214,7 +214,7 @@ class Body:
         terms += [
             f"({self._index}){self._lane(i, lane)} * {s}" for i, s in zip(computed, access.gathered)
         ]
-        if reduced and g.pieces > 1:
+        if reduced and g.chunks > 1:
             terms.append(f"blockIdx.y * {access.strides[g.reduced[0][0]]}")
         constant = self._kernel.operands[access.slot].origin
         if lane:

@@ -11,16 +11,16 @@ from cudnnwrap.base.errors import LibraryError
 from cudnnwrap.cuda.bindings.cublas import CublasPointerMode
 from cudnnwrap.cuda.bindings.cublaslt import LtEpilogue
 from cudnnwrap.cuda.bindings.library import Library
-from cudnnwrap.cuda.context import Context, scale_of
+from cudnnwrap.cuda.context import Context, scalar_ctype
 from cudnnwrap.cuda.cublas.matmul import DATA_TYPES, LtMatmul, epilogue_of
-from cudnnwrap.cuda.ownership import LibraryHandle, Owned
+from cudnnwrap.cuda.ownership import LibraryHandle, NativeObject
 from cudnnwrap.cuda.stream import CudaStream
 from cudnnwrap.ir.kernel import Kernel
 from cudnnwrap.library.algorithm import RefusedError
 from cudnnwrap.library.calls.call import CallSpec
 from cudnnwrap.library.calls.matmul import Matmul
 from cudnnwrap.library.calls.vectors import Axpy, Dot, Nrm2, Scal
-from cudnnwrap.library.composite import CallOperation, InFloat32
+from cudnnwrap.library.compound import CallOperation, InFloat32
 from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.cublas import Cublas
 from cudnnwrap.library.operation import Operation
@@ -46,13 +46,13 @@ class CudaCublas(Cublas):
         super().__init__(runtime, prepare_kernel)
         self._context, self._lt, self._blas = context, lt, blas
         self._lt_handle = LibraryHandle.create(
-            lt.cublasLtCreate, context.when_idle(lt.cublasLtDestroy)
+            lt.cublasLtCreate, context.waiting_destructor(lt.cublasLtDestroy)
         )
 
     @functools.cached_property
-    def _blas_handle(self) -> Owned:
+    def _blas_handle(self) -> NativeObject:
         """Made on first use, since it takes time and memory, and networks do not need it."""
-        destroy = self._context.when_idle(self._blas.cublasDestroy_v2)
+        destroy = self._context.waiting_destructor(self._blas.cublasDestroy_v2)
         return LibraryHandle.create(self._blas.cublasCreate_v2, destroy)
 
     @implements(Matmul)
@@ -122,7 +122,7 @@ class _VectorCall(CallOperation):
         runtime: Runtime,
         call: CallSpec,
         blas: Library,
-        handle: Owned,
+        handle: NativeObject,
         function: Callable[..., None],
         reduces: bool,
     ) -> None:
@@ -143,7 +143,7 @@ class _VectorCall(CallOperation):
             # It stays on the device, so that the call neither blocks nor breaks a capture.
             mode = CublasPointerMode.DEVICE
         else:
-            arguments = [ctypes.byref(scale_of(x.dtype)(alpha)), arithmetic, *arguments]
+            arguments = [ctypes.byref(scalar_ctype(x.dtype)(alpha)), arithmetic, *arguments]
             mode = CublasPointerMode.HOST
 
         def run(stream: CudaStream) -> None:

@@ -20,11 +20,11 @@ from cudnnwrap.cuda.bindings.cublaslt import (
     LtReductionScheme,
 )
 from cudnnwrap.cuda.bindings.library import Library
-from cudnnwrap.cuda.context import Owned, scale_of
+from cudnnwrap.cuda.context import NativeObject, scalar_ctype
 from cudnnwrap.cuda.stream import CudaStream
 from cudnnwrap.library.algorithm import RefusedError
 from cudnnwrap.library.calls.matmul import Matmul, leading_dimension
-from cudnnwrap.library.composite import CallOperation
+from cudnnwrap.library.compound import CallOperation
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.buffer import Buffer
 from cudnnwrap.runtime.runtime import Runtime
@@ -41,7 +41,7 @@ DATA_TYPES = {
 }
 
 
-def _set(setter: Callable[..., None], owner: Owned, attribute: int, value: Any) -> None:
+def _set(setter: Callable[..., None], owner: NativeObject, attribute: int, value: Any) -> None:
     """Set an attribute of a cuBLASLt descriptor to a ctypes value."""
     setter(owner, attribute, ctypes.byref(value), ctypes.sizeof(value))
 
@@ -69,7 +69,12 @@ class LtMatmul(CallOperation):
     """cuBLAS is column-major, so it is asked for c.T = b.T @ a.T: its A is our b."""
 
     def __init__(
-        self, runtime: Runtime, lt: Library, handle: Owned, call: Matmul, epilogue: LtEpilogue
+        self,
+        runtime: Runtime,
+        lt: Library,
+        handle: NativeObject,
+        call: Matmul,
+        epilogue: LtEpilogue,
     ) -> None:
         super().__init__(runtime, call)
         self._lt, self._handle = lt, handle
@@ -81,7 +86,7 @@ class LtMatmul(CallOperation):
         )
         if dtype is DataType.FLOAT32 and runtime.options.math is MathType.TF32:
             compute = CublasComputeType.COMPUTE_32F_FAST_TF32
-        self._product = Owned.create(
+        self._product = NativeObject.create(
             lt.cublasLtMatmulDescCreate,
             lt.cublasLtMatmulDescDestroy,
             compute,
@@ -123,10 +128,10 @@ class LtMatmul(CallOperation):
         setter = self._lt.cublasLtMatmulDescSetAttribute
         _set(setter, self._product, LtMatmulDescAttribute.BIAS_POINTER, ctypes.c_void_p(address))
 
-    def _layout(self, matrix: TensorDescriptor) -> Owned:
+    def _layout(self, matrix: TensorDescriptor) -> NativeObject:
         """A row-major matrix, as the column-major transpose that its memory also is."""
         lt, (rows, columns) = self._lt, matrix.shape[-2:]
-        layout = Owned.create(
+        layout = NativeObject.create(
             lt.cublasLtMatrixLayoutCreate,
             lt.cublasLtMatrixLayoutDestroy,
             *(DATA_TYPES[matrix.dtype], columns, rows, leading_dimension(matrix)),
@@ -146,7 +151,7 @@ class LtMatmul(CallOperation):
 
     def _ask_heuristic(self, call: Matmul) -> list[LtMatmulHeuristicResult]:
         lt = self._lt
-        preference = Owned.create(
+        preference = NativeObject.create(
             lt.cublasLtMatmulPreferenceCreate, lt.cublasLtMatmulPreferenceDestroy
         )
         setter = lt.cublasLtMatmulPreferenceSetAttribute
@@ -193,7 +198,7 @@ class LtMatmul(CallOperation):
     def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
     ) -> Task:
-        scale = scale_of(self.output.dtype)
+        scale = scalar_ctype(self.output.dtype)
         a, b, *bias, c = (buffer.address for buffer in buffers)
         of_b, of_a, of_c, _ = self._layouts
         arguments = (

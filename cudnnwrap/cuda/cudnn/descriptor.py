@@ -12,7 +12,7 @@ from cudnnwrap.cuda.bindings.cudnn import (
     DescriptorType,
 )
 from cudnnwrap.cuda.bindings.library import Library
-from cudnnwrap.cuda.context import Context, Owned
+from cudnnwrap.cuda.context import Context, NativeObject
 
 _MOST_KNOBS = 64
 """More than any engine has. cuDNN fills in only as many blank descriptors as it needs."""
@@ -36,7 +36,7 @@ _ELEMENTS: dict[AttributeType, Any] = {
 """The C type of an attribute's elements. Every type that is not listed is a C enum."""
 
 
-class BackendDescriptor(Owned):
+class BackendDescriptor(NativeObject):
     """Owns a cudnnBackendDescriptor_t, and keeps alive the descriptors that it refers to.
 
     With a `context`, it is destroyed only once the GPU has finished the work that may use it.
@@ -48,14 +48,14 @@ class BackendDescriptor(Owned):
         value, destroy = ctypes.c_void_p(), library.cudnnBackendDestroyDescriptor
         library.cudnnBackendCreateDescriptor(kind, ctypes.byref(value))
         self.library = library
-        self.parts: list[Owned] = []
+        self.parts: list[NativeObject] = []
         super().__init__(
-            value.value, context.when_idle(destroy) if context else destroy, self.parts
+            value.value, context.waiting_destructor(destroy) if context else destroy, self.parts
         )
 
     def set(self, attribute: AttributeName, type: AttributeType, *values: Any) -> None:
-        self.parts += [value for value in values if isinstance(value, Owned)]
-        plain = [value.value if isinstance(value, Owned) else value for value in values]
+        self.parts += [value for value in values if isinstance(value, NativeObject)]
+        plain = [value.value if isinstance(value, NativeObject) else value for value in values]
         array = (_ELEMENTS.get(type, ctypes.c_int) * len(plain))(*plain)
         self.library.cudnnBackendSetAttribute(self, attribute, type, len(plain), array)
 

@@ -110,7 +110,7 @@ class Fallback(Operation):
             while True:
                 other = self._with_scale(alpha, beta)
                 try:
-                    if (key := (other, stream.serial)) not in replacements:
+                    if (key := (other, stream._serial)) not in replacements:
                         size = other._scaled_workspace_size(alpha, beta)
                         fits = size <= self.workspace_size
                         scratch = given if fits else self._spare_workspace(other, size, stream)
@@ -127,7 +127,7 @@ class Fallback(Operation):
         Each stream has its own, as nothing else orders its use. It is not the pool's, since a
         capture may be under way, in which the pool cannot free memory.
         """
-        if (spare := self._spare.get(key := (operation, size, stream.serial))) is None:
+        if (spare := self._spare.get(key := (operation, size, stream._serial))) is None:
             block = self.runtime.memory.allocate(size, MemoryKind.DEVICE)
             spare = self._spare[key] = _AddressRange(self.runtime, block.address, size, block)
         return spare
@@ -137,9 +137,9 @@ class _AddressRange(Buffer):
     """A buffer that does not keep the pool's memory in use, as a cached task must not."""
 
     def __init__(self, runtime: Runtime, address: int, nbytes: int, owner: object = None) -> None:
-        self.runtime, self.address, self.nbytes = runtime, address, nbytes
-        self._lease, self._owner = None, owner
+        self._runtime, self.address, self.nbytes = runtime, address, nbytes
+        self._held, self._owner = None, owner
 
     def slice(self, offset: int, nbytes: int | None = None) -> Buffer:
         nbytes = self.nbytes - offset if nbytes is None else nbytes
-        return _AddressRange(self.runtime, self.address + offset, nbytes)
+        return _AddressRange(self._runtime, self.address + offset, nbytes)

@@ -18,11 +18,11 @@ from cudnnwrap.cuda.bindings.cudnn import (
     DescriptorType,
 )
 from cudnnwrap.cuda.bindings.library import Library
-from cudnnwrap.cuda.context import Context, Owned
+from cudnnwrap.cuda.context import Context, NativeObject
 from cudnnwrap.cuda.cudnn.descriptor import DATA_TYPES, BackendDescriptor
 from cudnnwrap.cuda.cudnn.errata import faulty_engines
 from cudnnwrap.library.calls.convolution import Convolution, Direction
-from cudnnwrap.runtime.runtime import Options
+from cudnnwrap.runtime.runtime import HandlerOptions
 
 UIDS = {"x": 1, "w": 2, "y": 3, "bias": 4, "product": 5, "sum": 6}
 """The unique ID of each tensor in a graph. The last two are virtual: they have no buffer."""
@@ -72,9 +72,9 @@ class Planner:
     """Turns a convolution into execution plans, one for each engine configuration."""
 
     library: Library
-    handle: Owned
+    handle: NativeObject
     context: Context
-    options: Options
+    options: HandlerOptions
 
     def plans(
         self, call: Convolution, alpha: float = 1.0, beta: float = 0.0
@@ -168,7 +168,7 @@ class Planner:
         scale = AttributeType.DOUBLE if call.x.dtype is DataType.FLOAT64 else AttributeType.FLOAT
         operation = BackendDescriptor(self.library, kind)
         layouts = {name: getattr(call, name) for name in roles}
-        nhwc = all(layout.lies_in(channels_last(layout.ndim)) for layout in layouts.values())
+        nhwc = all(layout.is_dense_in(channels_last(layout.ndim)) for layout in layouts.values())
         tensors = {name: self._tensor(name, layout, nhwc) for name, layout in layouts.items()}
         epilogue = self._epilogue(call, tensors, nhwc) if call.activation else []
         for name, role in roles.items():
@@ -230,7 +230,7 @@ class Planner:
         # of axes of one element.
         # Its depthwise engines take a 1-D convolution as one row, and not as one column.
         shape = (*given.shape[:2], 1, given.shape[2]) if given.ndim == 3 else given.shape
-        nchw = not prefer_nhwc and given.lies_in(tuple(range(given.ndim)))
+        nchw = not prefer_nhwc and given.is_dense_in(tuple(range(given.ndim)))
         strides = dense(shape, given.dtype, None if nchw else channels_last(len(shape))).strides
         tensor = BackendDescriptor(self.library, DescriptorType.TENSOR_DESCRIPTOR)
         tensor.set(AttributeName.TENSOR_DATA_TYPE, AttributeType.DATA_TYPE, DATA_TYPES[given.dtype])

@@ -22,7 +22,7 @@ from cudnnwrap.ir.kernel import Kernel
 from cudnnwrap.library.algorithm import RefusedError
 from cudnnwrap.library.calls.call import CallSpec, TunableCall
 from cudnnwrap.library.calls.convolution import Convolution
-from cudnnwrap.library.composite import CallOperation, InFloat32
+from cudnnwrap.library.compound import CallOperation, InFloat32
 from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.cudnn import Cudnn
 from cudnnwrap.library.operation import Operation
@@ -44,7 +44,9 @@ class CudaCudnn(Cudnn):
         library: Library,
     ) -> None:
         super().__init__(runtime, prepare_kernel)
-        handle = LibraryHandle.create(library.cudnnCreate, context.when_idle(library.cudnnDestroy))
+        handle = LibraryHandle.create(
+            library.cudnnCreate, context.waiting_destructor(library.cudnnDestroy)
+        )
         self._planner = Planner(library, handle, context, runtime.options)
         self._legacy = LegacyCalls(runtime, library, handle)
         self._providers.append(self._legacy)

@@ -20,9 +20,9 @@ from cudnnwrap.cuda.bindings.cudnn import (
     CudnnSoftmaxMode,
 )
 from cudnnwrap.cuda.bindings.library import Library
-from cudnnwrap.cuda.context import scale_of
+from cudnnwrap.cuda.context import scalar_ctype
 from cudnnwrap.cuda.cudnn.descriptor import DATA_TYPES
-from cudnnwrap.cuda.ownership import Owned
+from cudnnwrap.cuda.ownership import NativeObject
 from cudnnwrap.cuda.stream import CudaStream
 from cudnnwrap.library.calls.activation import ActivationCall, ActivationForward
 from cudnnwrap.library.calls.batch_norm import BatchNormBackward, BatchNormCall, BatchNormInference
@@ -32,7 +32,7 @@ from cudnnwrap.library.calls.lrn import LRNCall, LRNForward
 from cudnnwrap.library.calls.pooling import PoolingCall, PoolingForward
 from cudnnwrap.library.calls.softmax import SoftmaxCall, SoftmaxForward
 from cudnnwrap.library.calls.tensors import AddTensor, TransformTensor
-from cudnnwrap.library.composite import CallOperation
+from cudnnwrap.library.compound import CallOperation
 from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.buffer import Buffer, allocate
@@ -63,19 +63,19 @@ def _ints(values: Sequence[int]) -> Any:
     return (ctypes.c_int * len(values))(*values)
 
 
-def _forward_arguments(x: Owned, y: Owned) -> list[Any]:
+def _forward_arguments(x: NativeObject, y: NativeObject) -> list[Any]:
     """The last arguments of most forward functions, given the descriptors of x and y."""
     return ["alpha", x, "x", "beta", y, "y"]
 
 
-def _backward_arguments(x: Owned, y: Owned) -> list[Any]:
+def _backward_arguments(x: NativeObject, y: NativeObject) -> list[Any]:
     return ["alpha", y, "y", y, "dy", x, "x", "beta", x, "dx"]
 
 
 class LegacyCalls:
     """The implementations of calls on cuDNN's legacy functions."""
 
-    def __init__(self, runtime: Runtime, library: Library, handle: Owned) -> None:
+    def __init__(self, runtime: Runtime, library: Library, handle: NativeObject) -> None:
         self._runtime, self._library, self._handle = runtime, library, handle
         self._seed = 0
         self._states: Buffer | None = None
@@ -84,11 +84,11 @@ class LegacyCalls:
         """`arguments` follow the handle. A string stands for alpha, beta or an operand's buffer."""
         return _LegacyCall(self._runtime, call, self._library, self._handle, function, arguments)
 
-    def _descriptor(self, kind: str) -> Owned:
+    def _descriptor(self, kind: str) -> NativeObject:
         create = getattr(self._library, f"cudnnCreate{kind}Descriptor")
-        return Owned.create(create, getattr(self._library, f"cudnnDestroy{kind}Descriptor"))
+        return NativeObject.create(create, getattr(self._library, f"cudnnDestroy{kind}Descriptor"))
 
-    def _tensor(self, layout: TensorDescriptor) -> Owned:
+    def _tensor(self, layout: TensorDescriptor) -> NativeObject:
         """Describe a layout, with the four axes that cuDNN wants at least."""
         tensor, ones = self._descriptor("Tensor"), (1,) * (4 - layout.ndim)
         shape, strides = _ints(layout.shape + ones), _ints(layout.strides + ones)
@@ -97,11 +97,11 @@ class LegacyCalls:
         )
         return tensor
 
-    def _by_channel(self, x: TensorDescriptor) -> Owned:
+    def _by_channel(self, x: TensorDescriptor) -> NativeObject:
         """Describe x with its spatial axes merged, for calls that treat all positions alike."""
         return self._tensor(x.like((*x.shape[:2], math.prod(x.shape[2:]), 1)))
 
-    def _flat(self, x: TensorDescriptor) -> Owned:
+    def _flat(self, x: TensorDescriptor) -> NativeObject:
         """Describe x as one row, for elementwise calls."""
         return self._tensor(dense((1, 1, 1, x.size), x.dtype))
 
@@ -127,7 +127,10 @@ class LegacyCalls:
     def _pooling(self, call: PoolingCall) -> Iterator[Operation]:
         if not _supported(call.x, call.y):
             return
-        sizes = [(slide.taps, slide.padding, slide.stride) for slide in call.slides]
+        sizes = [
+            (window_axis.taps, window_axis.padding, window_axis.stride)
+            for window_axis in call.window_axes
+        ]
         shapes = [call.x.shape, call.y.shape]
         if len(sizes) == 1:  # cuDNN wants two spatial axes or more
             sizes.append((1, 0, 1))
@@ -196,7 +199,7 @@ class LegacyCalls:
     def _add_tensor(self, call: AddTensor) -> Iterator[Operation]:
         x, y = call.x, call.y
         whole_or_bias = x.shape == y.shape or x.shape[1:2] == (x.size,)
-        alike = y.format and x.lies_in(y.order)
+        alike = y.format and x.is_dense_in(y.order)
         if _supported(x, y) and 2 <= y.ndim <= 5 and whole_or_bias and alike:
             tensors = [self._tensor(y.like(d.shape + (1,) * (4 - d.ndim))) for d in (x, y)]
             yield self._operation(call, "cudnnAddTensor", *_forward_arguments(*tensors))
@@ -250,7 +253,7 @@ class LegacyCalls:
             )
 
         self._runtime.check_not_capturing("seeding dropout, or preparing the first one,")
-        Work(self._runtime, initialise, (), (states.lease,))()
+        Work(self._runtime, initialise, (), (states._allocation,))()
 
     def seed(self, seed: int) -> None:
         self._seed = seed
@@ -267,7 +270,7 @@ class _LegacyCall(CallOperation):
         runtime: Runtime,
         call: CallSpec,
         library: Library,
-        handle: Owned,
+        handle: NativeObject,
         function: str,
         arguments: Sequence[Any],
     ) -> None:
@@ -278,7 +281,7 @@ class _LegacyCall(CallOperation):
     def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
     ) -> Task:
-        scale = scale_of(self.inputs[0].dtype)
+        scale = scalar_ctype(self.inputs[0].dtype)
         values: dict[str, Any] = {
             "alpha": ctypes.byref(scale(alpha)),
             "beta": ctypes.byref(scale(beta)),

@@ -16,7 +16,7 @@ from cudnnwrap.graph.ops.layout import reshape
 from cudnnwrap.graph.ops.reduction import counting_type, drop_axes
 from cudnnwrap.graph.ops.windows import windows
 from cudnnwrap.ir.expr.operand import apply, where, widened
-from cudnnwrap.ir.formulas.pooling import Slide, first_maximum, unless_padding
+from cudnnwrap.ir.formulas.pooling import WindowAxis, first_maximum, unless_padding
 
 _LEAST_INT64 = -(1 << 63)
 
@@ -25,17 +25,17 @@ _LEAST_INT64 = -(1 << 63)
 def max_pool(
     x: Node, *, kernel_size: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
 ) -> Node:
-    slides = _slides(x, kernel_size, stride, padding, dilation, ceil_mode)
+    window_axes = _window_axes(x, kernel_size, stride, padding, dilation, ceil_mode)
     if x.dtype.is_inexact:
-        values = windows(real_floating(x, "max_pool"), slides, -math.inf)
+        values = windows(real_floating(x, "max_pool"), window_axes, -math.inf)
     else:
-        values = windows(x.astype(DataType.INT64), slides, _LEAST_INT64)
+        values = windows(x.astype(DataType.INT64), window_axes, _LEAST_INT64)
     axes = tuple(range(x.ndim, values.ndim))
-    count = math.prod(slide.taps for slide in slides)
+    count = math.prod(window_axis.taps for window_axis in window_axes)
     largest, taps = values.reduce("max", axes), positions(values.shape, axes, counting_type(count))
     # The gradient goes to each window's first maximum that is not padding.
     index = tuple(positions(values.shape, [axis], DataType.INT32) for axis in range(values.ndim))
-    on_input = unless_padding(slides, index, taps, count)
+    on_input = unless_padding(window_axes, index, taps, count)
     is_first = apply("equal", taps, first_maximum(values, largest, on_input, count, axes))
     chosen = with_derivative(largest, [values], lambda g: [where(is_first, g, 0)])
     return drop_axes(chosen, axes).astype(x.dtype)
@@ -52,14 +52,18 @@ def avg_pool(
     count_include_pad: bool,
     divisor_override: int | None,
 ) -> Node:
-    slides = _slides(x, kernel_size, stride, padding, (1,) * len(stride), ceil_mode)
+    window_axes = _window_axes(x, kernel_size, stride, padding, (1,) * len(stride), ceil_mode)
     x = floating(x)
-    axes = tuple(range(x.ndim, x.ndim + len(slides)))
-    total = drop_axes(windows(widened(x), slides, 0).reduce("sum", axes), axes)
+    axes = tuple(range(x.ndim, x.ndim + len(window_axes)))
+    total = drop_axes(windows(widened(x), window_axes, 0).reduce("sum", axes), axes)
     divisor = divisor_override
     if divisor is None:
-        numbers = [positions(total.shape, [axis - len(slides)], DataType.INT32) for axis in axes]
-        divisor = math.prod(s.cells_inside(n, count_include_pad) for s, n in zip(slides, numbers))
+        numbers = [
+            positions(total.shape, [axis - len(window_axes)], DataType.INT32) for axis in axes
+        ]
+        divisor = math.prod(
+            s.taps_inside(n, count_include_pad) for s, n in zip(window_axes, numbers)
+        )
     result: Node = total / divisor
     return result.astype(x.dtype)
 
@@ -102,9 +106,9 @@ def _spatial_extents(x: Node, spatial: int) -> Shape:
     return x.shape[-spatial:]
 
 
-def _slides(
+def _window_axes(
     x: Node, kernel_size: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
-) -> tuple[Slide, ...]:
+) -> tuple[WindowAxis, ...]:
     """The geometry of the windows along each spatial axis."""
     axes = zip(_spatial_extents(x, len(stride)), kernel_size, stride, padding, dilation)
-    return tuple(Slide.over(*settings, ceil_mode) for settings in axes)
+    return tuple(WindowAxis.over(*settings, ceil_mode) for settings in axes)

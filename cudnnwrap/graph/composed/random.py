@@ -28,13 +28,13 @@ def randint(
     seed: Node, draw: Node, low: Node, span: Node, *, shape: Shape, dtype: DataType
 ) -> Node:
     """From `low` to below `low + span`."""
-    values: Node = formulas.below(seed, draw, _indices(shape), span) + low
+    values: Node = formulas.integer_below(seed, draw, _indices(shape), span) + low
     return values.astype(dtype)
 
 
 @composite
 def dropout(seed: Node, draw: Node, x: Node, *, p: float) -> Node:
-    return formulas.masked(floating(x), formulas.kept(seed, draw, _indices(x.shape), p), p)
+    return formulas.masked(floating(x), formulas.dropout_mask(seed, draw, _indices(x.shape), p), p)
 
 
 def _indices(shape: Shape) -> Node:

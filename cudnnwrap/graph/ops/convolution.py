@@ -34,7 +34,7 @@ class Convolve(Product):
 
     @property
     def name(self) -> str:
-        return self._with_epilogue(self.direction.call)
+        return self._with_epilogue(self.direction.call_name)
 
     def infer(self, *inputs: Node) -> ValueType:
         return self.shape, inputs[0].dtype

@@ -86,7 +86,7 @@ class Packed(LayoutHint):
     def resolve(self, *inputs: Node) -> Node:
         (x,) = inputs
         aligned = x.descriptor.alignment == dense(x.shape, x.dtype).alignment
-        return x if aligned and x.descriptor.lies_in(self.order) else copy(x, self.order)
+        return x if aligned and x.descriptor.is_dense_in(self.order) else copy(x, self.order)
 
 
 def packed(x: Node, order: Order | None = None) -> Node:

@@ -10,14 +10,14 @@ from cudnnwrap.graph.passes.layout import assign_layouts
 from cudnnwrap.graph.passes.lowering import Lowering, kernel_step
 from cudnnwrap.graph.passes.materialize import Materialized
 from cudnnwrap.graph.step import MemoryRef, Step
-from cudnnwrap.ir.kernel import Nest
+from cudnnwrap.ir.kernel import LoopNest
 
 
 @dataclass
 class _AssignmentGroup:
     """Assignments to variables of one shape and order, which one kernel does."""
 
-    nest: Nest
+    nest: LoopNest
     assignments: list[Assignment] = field(default_factory=list)
     loaded: dict[MemoryRef, None] = field(default_factory=dict)
 
@@ -50,7 +50,7 @@ def _group(
     for target, value in assignments:
         if not target.size:
             continue
-        nest = Nest(target.shape, [target.descriptor])
+        nest = LoopNest(target.shape, [target.descriptor])
         key, loaded = (target.shape, target.descriptor.order), _loads(nest, value, nodes, flag)
         if key not in latest or not latest[key].has_room(target, loaded):
             latest[key] = _AssignmentGroup(nest)
@@ -60,7 +60,7 @@ def _group(
     return groups
 
 
-def _loads(nest: Nest, value: Node, nodes: set[Node], flag: Node) -> list[MemoryRef]:
+def _loads(nest: LoopNest, value: Node, nodes: set[Node], flag: Node) -> list[MemoryRef]:
     """What a kernel must load to compute `value`."""
     loaded: dict[MemoryRef, int] = {}
     index = nest.index(value.shape)
@@ -88,6 +88,6 @@ def _back_up_old_values(steps: list[Step], nodes: set[Node], flag: Node) -> list
                 step.reads[slot] = ref._replace(base=backups[ref.base])
     copies: list[Step] = []
     for old, backup in backups.items():
-        nest = Nest(old.shape, [old.descriptor])
+        nest = LoopNest(old.shape, [old.descriptor])
         copies.append(kernel_step(nest, nodes, flag, (), [(backup, old)], [MemoryRef.of(old)]))
     return copies

@@ -11,8 +11,8 @@ from cudnnwrap.graph.passes.layout import assign_layouts
 from cudnnwrap.graph.passes.lowering import CannotFuse, Lowering, kernel_step
 from cudnnwrap.graph.passes.materialize import Materialized
 from cudnnwrap.graph.step import CallStep, MemoryRef, Step
-from cudnnwrap.ir.expr.scalar import bits
-from cudnnwrap.ir.kernel import Nest
+from cudnnwrap.ir.expr.scalar import axis_mask
+from cudnnwrap.ir.kernel import LoopNest
 
 MOST_OPERANDS = 64
 _MOST_MEMBERS = 24
@@ -32,7 +32,7 @@ class _FusionGroup:
     def __init__(self, first: Node, materialized: set[Node], flag: Node) -> None:
         domain = first.inputs[0] if isinstance(first.op, Reduce) else first
         layouts = [x.descriptor for x in (domain, *domain.inputs) if x.shape == domain.shape]
-        self.nest = Nest(domain.shape, layouts)
+        self.nest = LoopNest(domain.shape, layouts)
         self.members: list[tuple[Node, Index]] = []
         loaded: dict[MemoryRef, int] = {}
         self.loaded = loaded
@@ -49,7 +49,7 @@ class _FusionGroup:
         index = self.nest.index(node.inputs[0].shape if is_reduction else node.shape)
         in_every_iteration = index is not None
         if isinstance(node.op, Reduce):
-            reduced_axes = bits(index[axis].detail for axis in node.op.axes) if index else 0
+            reduced_axes = axis_mask(index[axis].detail for axis in node.op.axes) if index else 0
         elif index is None:  # it may still be computed once for each result of the reductions
             index = self.nest.index(node.shape, without=reduced_axes)
         if index is None or self._reduced_axes not in (0, reduced_axes):

@@ -9,8 +9,8 @@ from cudnnwrap.graph.ops.bounds_check import CheckIndices
 from cudnnwrap.graph.ops.reduction import Reduce
 from cudnnwrap.graph.step import KernelStep, MemoryRef
 from cudnnwrap.ir.expr import scalar
-from cudnnwrap.ir.expr.scalar import ZERO, Expr, bits
-from cudnnwrap.ir.kernel import Kernel, Nest, Store
+from cudnnwrap.ir.expr.scalar import ZERO, Expr, axis_mask
+from cudnnwrap.ir.kernel import Kernel, LoopNest, Store
 
 
 class CannotFuse(Exception):
@@ -30,7 +30,7 @@ class Lowering:
 
     def __init__(
         self,
-        nest: Nest,
+        nest: LoopNest,
         materialized: set[Node],
         flag: Node,
         slot: Callable[[MemoryRef], int],
@@ -93,7 +93,7 @@ def _differ(one: Index, other: Index, shape: Shape) -> bool:
 
 
 def kernel_step(
-    nest: Nest,
+    nest: LoopNest,
     materialized: set[Node],
     flag: Node,
     members: Sequence[tuple[Node, Index]],
@@ -116,7 +116,7 @@ def kernel_step(
     lowering = Lowering(nest, materialized, flag, operands.index, in_place)
     for node, index in members:
         lowering.members[node] = lowering.compute(node, index)
-    stores, all_axes = [], bits(range(len(nest.shape)))
+    stores, all_axes = [], axis_mask(range(len(nest.shape)))
     for target, node in outputs:
         own_index = (
             lowering.members[node][0] if node in lowering.members else nest.index(node.shape)

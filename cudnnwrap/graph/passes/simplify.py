@@ -11,7 +11,7 @@ from cudnnwrap.graph.node import Input, Node, Op, ancestry
 from cudnnwrap.graph.ops.constants import Constant, constant
 from cudnnwrap.graph.ops.elementwise import Cast, Elementwise
 from cudnnwrap.graph.ops.layout import Transpose
-from cudnnwrap.ir.expr import routines
+from cudnnwrap.ir.expr import numpy_functions
 
 
 class _UniqueNodes:
@@ -76,7 +76,7 @@ def _evaluated(node: Node, inputs: Sequence[Node]) -> Op:
         if isinstance(node.op, Elementwise):
             node.op.row.numpy(*values, out=out)
         else:
-            routines.cast(values[0], out)
+            numpy_functions.cast(values[0], out)
     return constant(float(out) if node.dtype.is_half else out.item(), node.dtype, node.shape).op
 
 

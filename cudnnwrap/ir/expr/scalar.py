@@ -11,7 +11,7 @@ from cudnnwrap.ir.expr.promotion import Scalar, Symbol, exactly
 from cudnnwrap.ir.expr.table import ElementwiseRow
 
 
-def bits(axes: Iterable[int]) -> int:
+def axis_mask(axes: Iterable[int]) -> int:
     """A set of loop axes, as a bit mask."""
     return sum(1 << axis for axis in set(axes))
 
@@ -28,7 +28,7 @@ class Access(NamedTuple):
 
     @property
     def axes(self) -> int:
-        return bits(axis for axis, stride in enumerate(self.strides) if stride)
+        return axis_mask(axis for axis, stride in enumerate(self.strides) if stride)
 
 
 class Expr(Symbol):
@@ -72,7 +72,7 @@ class Expr(Symbol):
     def reduce(self, kind: str, axes: tuple[int, ...]) -> "Expr":
         if not axes:
             return self - self if kind == "m2" else self
-        return make("reduce", self.dtype, (self,), (kind, bits(axes)))
+        return make("reduce", self.dtype, (self,), (kind, axis_mask(axes)))
 
 
 _interned: "weakref.WeakValueDictionary[Any, Expr]" = weakref.WeakValueDictionary()

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from cudnnwrap.base.errors import StateError
-from cudnnwrap.ir.expr import derivatives, philox, routines
+from cudnnwrap.ir.expr import derivatives, numpy_functions, philox
 from cudnnwrap.ir.expr.operand import apply, where
 from cudnnwrap.ir.expr.terms import (
     Argument,
@@ -125,7 +125,7 @@ _ROWS = [
         example=("[1, 3], 2", "[0.5, 1.5]"), complex=True),
     _Row("negative", NUMBER, np.negative, -X, lambda g, y, a: (-g,),
         "`-x`. The derivative is -1.", complex=True, masks_cotangent=False),
-    _Row("power", NUMBER, routines.power, Builtin("power", X, Y), derivatives.power,
+    _Row("power", NUMBER, numpy_functions.power, Builtin("power", X, Y), derivatives.power,
         "`x1 ** x2`. An integer to a negative integer power is cut towards 0, where NumPy raises. "
         "The derivatives are `x2 * x1**(x2 - 1)` and `x1**x2 * log(x1)`.",
         example=("[2, 3], 3", "[8, 27]"), complex=True),
@@ -186,13 +186,15 @@ _ROWS = [
         "The logarithm to base 10. The derivative is `1 / (x * log(10))`."),
     _Row("log1p", FLOAT, np.log1p, Libm("log1p", X), lambda g, y, a: (g / (a + 1),),
         "`log(1 + x)`, accurate also for `x` near 0. The derivative is `1 / (1 + x)`."),
-    _Row("sigmoid", FLOAT, routines.sigmoid, 1 / (1 + Libm("exp", -X)),
+    _Row("sigmoid", FLOAT, numpy_functions.sigmoid, 1 / (1 + Libm("exp", -X)),
         lambda g, y, a: (g * derivatives.sigmoid_slope(a),),
         "The logistic function, `1 / (1 + exp(-x))`. The derivative is `sigmoid(x) * sigmoid(-x)`.",
         example=("[0.0, np.inf]", "[0.5, 1.0]")),
-    _Row("erf", FLOAT, routines.erf, Libm("erf", X), lambda g, y, a: (derivatives.erf(g, a),),
+    _Row("erf", FLOAT, numpy_functions.erf, Libm("erf", X),
+        lambda g, y, a: (derivatives.erf(g, a),),
         "Gauss's error function. The derivative is `2 / sqrt(pi) * exp(-x**2)`."),
-    _Row("_erfc", FLOAT, routines.erfc, Libm("erfc", X), lambda g, y, a: (derivatives.erf(-g, a),),
+    _Row("_erfc", FLOAT, numpy_functions.erfc, Libm("erfc", X),
+        lambda g, y, a: (derivatives.erf(-g, a),),
         "`1 - erf(x)`, accurate also for large `x`."),
 
     # Trigonometric and hyperbolic functions
@@ -257,7 +259,7 @@ _ROWS = [
         select(Builtin("shift_in_range", Y), X >> Y, -(X < 0)), PIECEWISE_CONSTANT,
         "`x1 >> x2` for integers, which keeps the sign. "
         "A count that is negative, or the type's width or more, gives 0 or -1."),
-    _Row("where", SELECTION, routines.select, select(X, Y, Z),
+    _Row("where", SELECTION, numpy_functions.select, select(X, Y, Z),
         lambda g, y, c, a, b: (None, where(c, g, 0), where(c, 0, g)),
         "`x` where `condition` is true, and `y` elsewhere. "
         "The derivative is 1 for the one that is chosen, and 0 for the other.",
@@ -267,14 +269,14 @@ _ROWS = [
     _Row("conj", ANY, np.conjugate, Operator("conj", X), lambda g, y, z: (apply("conj", g),),
         "The complex conjugate. A real number stays as it is. The gradient is conjugated too.",
         complex=True, masks_cotangent=False),
-    _Row("angle", PART, routines.part("angle"), Libm("atan2", imag(X), real(X)),
+    _Row("angle", PART, numpy_functions.part("angle"), Libm("atan2", imag(X), real(X)),
         lambda g, y, z: derivatives.angle(g, abs(z), 1j * z),
         "The angle of a complex number, from -pi to pi. "
         "The gradient is `1j * x / abs(x)**2`, and 0 at 0.", complex=True),
     _Row("_modulus", PART, np.abs, Libm("hypot", real(X), imag(X)),
         lambda g, y, z: (g * (z / derivatives.one_at_zero(z, y)),),
         "`abs` of a complex number.", complex=True),
-    _Row("_real", PART, routines.part("real"), real(X), lambda g, y, z: (g.astype(z.dtype),),
+    _Row("_real", PART, numpy_functions.part("real"), real(X), lambda g, y, z: (g.astype(z.dtype),),
         "The real part.", complex=True),
 
     # Parts of other functions
@@ -282,7 +284,7 @@ _ROWS = [
         lambda g, y, a, bound: (where(y <= bound, 0, g), None),
         "`maximum` with a constant lower bound, whose derivative is 0 at the bound, as relu's is.",
         masks_cotangent=False),
-    _Row("_keep_zero", FLOAT, routines.keep_zero,
+    _Row("_keep_zero", FLOAT, numpy_functions.keep_zero,
         select(either(equal(Y, Y), not_equal(X, 0)), Y, 0), lambda g, y, factor, product: (None, g),
         "`x2`, which is a multiple of `x1`, but 0 instead of NaN where `x1` is 0.",
         masks_cotangent=False),

@@ -13,7 +13,7 @@ from cudnnwrap.ir.expr.operand import Operand, apply, where
 
 
 @dataclass(frozen=True)
-class Slide:
+class WindowAxis:
     """The sliding windows along one axis. Where a method gives a validity, None means always."""
 
     extent: int
@@ -29,7 +29,7 @@ class Slide:
     @classmethod
     def over(
         cls, extent: int, taps: int, stride: int, padding: int, dilation: int, ceil_mode: bool
-    ) -> "Slide":
+    ) -> "WindowAxis":
         """Checks the arguments, and counts the windows as PyTorch does."""
         span = (taps - 1) * dilation + 1
         if 2 * padding > taps:
@@ -60,7 +60,7 @@ class Slide:
         valid = (position >= 0) & (position < self.extent)
         return where(valid, position, 0), valid
 
-    def cells_inside(self, window: Any, with_padding: bool = False) -> Any:
+    def taps_inside(self, window: Any, with_padding: bool = False) -> Any:
         """How many of an undilated window's taps are on the input, or on it and its padding."""
         margin = self.padding if with_padding else 0
         start = window * self.stride - self.padding
@@ -89,37 +89,45 @@ class Slide:
 Index = tuple[Any, ...]
 
 
-def windows_layout(x: TensorDescriptor, slides: tuple[Slide, ...]) -> TensorDescriptor:
+def windows_layout(x: TensorDescriptor, window_axes: tuple[WindowAxis, ...]) -> TensorDescriptor:
     """The last axes of x become the windows' positions, then their taps."""
-    shape = (*x.shape[: -len(slides)], *(s.count for s in slides), *(s.taps for s in slides))
+    shape = (
+        *x.shape[: -len(window_axes)],
+        *(s.count for s in window_axes),
+        *(s.taps for s in window_axes),
+    )
     # Taps are stored outside positions, so that a reduction over them works on long runs.
     order = list(x.order)
-    first = min(order.index(axis) for axis in range(x.ndim - len(slides), x.ndim))
+    first = min(order.index(axis) for axis in range(x.ndim - len(window_axes), x.ndim))
     order[first:first] = range(x.ndim, len(shape))
     return dense(shape, x.dtype, tuple(order))
 
 
 def window_value(
-    slides: tuple[Slide, ...], index: Index, read: Callable[[Index], Any], fill: float
+    window_axes: tuple[WindowAxis, ...], index: Index, read: Callable[[Index], Any], fill: float
 ) -> Any:
     """The element at an index of `windows_layout`, where `read` gives those of x."""
-    count = len(slides)
+    count = len(window_axes)
     positions, validities = zip(
-        *map(Slide.source, slides, index[-2 * count : -count], index[-count:])
+        *map(WindowAxis.source, window_axes, index[-2 * count : -count], index[-count:])
     )
     return _where_valid(validities, read((*index[: -2 * count], *positions)), fill)
 
 
-def unless_padding(slides: tuple[Slide, ...], index: Index, value: Any, otherwise: float) -> Any:
+def unless_padding(
+    window_axes: tuple[WindowAxis, ...], index: Index, value: Any, otherwise: float
+) -> Any:
     """`value`, at an index of `windows_layout` whose tap is on the input."""
-    return window_value(slides, index, lambda positions: value, otherwise)
+    return window_value(window_axes, index, lambda positions: value, otherwise)
 
 
-def overlap_sum(slides: tuple[Slide, ...], index: Index, read: Callable[[Index], Any]) -> Any:
+def overlap_sum(
+    window_axes: tuple[WindowAxis, ...], index: Index, read: Callable[[Index], Any]
+) -> Any:
     """The adjoint of `window_value`: at an index of x, the sum of the taps that read it."""
-    leading, positions = index[: -len(slides)], index[-len(slides) :]
+    leading, positions = index[: -len(window_axes)], index[-len(window_axes) :]
     terms = []
-    for candidates in itertools.product(*map(Slide.covering, slides, positions)):
+    for candidates in itertools.product(*map(WindowAxis.covering, window_axes, positions)):
         windows, taps, validities = zip(*candidates)
         terms.append(_where_valid(validities, read((*leading, *windows, *taps)), 0))
     return functools.reduce(operator.add, terms)

@@ -21,7 +21,7 @@ def uniform(seed: Operand, draw: Operand, index: Operand, dtype: DataType) -> An
     return (whole.astype(dtype.widened) * 2.0**-bits).astype(dtype)
 
 
-def spread(fractions: X, low: float, high: float) -> X:
+def to_range(fractions: X, low: float, high: float) -> X:
     """Maps [0, 1) to [low, high). A value that rounds up to `high` becomes the float below it."""
     with np.errstate(over="ignore"):
         start, end = np.array([low, high], fractions.dtype.dtype)
@@ -37,7 +37,7 @@ def normal(seed: Operand, draw: Operand, index: Operand, dtype: DataType) -> Any
     return (radius * apply("cos", v * math.tau)).astype(dtype)
 
 
-def kept(seed: Operand, draw: Operand, index: Operand, p: float) -> Any:
+def dropout_mask(seed: Operand, draw: Operand, index: Operand, p: float) -> Any:
     """Dropout's mask: False with probability `p`."""
     return _word(seed, draw, index) >= round(p * 2**32)
 
@@ -48,6 +48,6 @@ def masked(x: X, kept: Operand, p: float) -> X:
     return result
 
 
-def below(seed: Operand, draw: Operand, index: Operand, span: Operand) -> Any:
+def integer_below(seed: Operand, draw: Operand, index: Operand, span: Operand) -> Any:
     """An integer from 0 to below `span`, from 63 bits."""
     return (_word(seed, draw, index * 2) >> 1 << 32 | _word(seed, draw, index * 2 + 1)) % span

@@ -101,7 +101,7 @@ def require_settings(call: str, settings: object, kind: type, article: str = "a"
 
 
 def require_image_format(call: str, name: str, x: TensorDescriptor) -> None:
-    if x.format is None and not x.lies_in(channels_last(x.ndim)):
+    if x.format is None and not x.is_dense_in(channels_last(x.ndim)):
         raise ArgumentError(f"{call}: {name} must be laid out as NCHW or NHWC; got {x}")
 
 

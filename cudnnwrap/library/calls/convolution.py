@@ -107,7 +107,7 @@ class Direction(enum.Enum):
     BACKWARD_FILTER = ("x", "y", "w")
 
     @property
-    def call(self) -> str:
+    def call_name(self) -> str:
         return f"convolution_{self.name.lower()}"
 
 
@@ -135,7 +135,7 @@ class Convolution(TunableCall):
         w: TensorDescriptor,
         y: TensorDescriptor | None,
     ) -> "Convolution":
-        call = direction.call
+        call = direction.call_name
         require_settings(call, settings, ConvolutionDescriptor)
         shared_float_type(call, x=x, w=w, y=y or x)
         shape = settings.output_shape(x.shape, w.shape)
@@ -154,7 +154,7 @@ class Convolution(TunableCall):
 
     @property
     def name(self) -> str:
-        return "convolution_bias_activation" if self.activation else self.direction.call
+        return "convolution_bias_activation" if self.activation else self.direction.call_name
 
     @property
     def default_beta(self) -> float | None:

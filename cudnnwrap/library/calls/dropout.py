@@ -60,7 +60,7 @@ class DropoutForward(DropoutCall):
         for axis in x.order:
             position = position * x.shape[axis] + loop.index[axis]
         seed, draw = loop.load("state", (ZERO,)), loop.load("state", (constant(1, DataType.INT32),))
-        kept = formulas.kept(seed, draw, position, p)
+        kept = formulas.dropout_mask(seed, draw, position, p)
         loop.store("y", formulas.masked(loop.load("x"), kept, p))
         loop.store("mask", kept)
 

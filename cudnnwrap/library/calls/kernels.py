@@ -79,5 +79,5 @@ class CumsumCall(CallSpec):
 
 
 def _require_row_major(call: str, name: str, x: TensorDescriptor, ndim: int) -> None:
-    if require_descriptor(x, name).ndim != ndim or not x.lies_in(tuple(range(ndim))):
+    if require_descriptor(x, name).ndim != ndim or not x.is_dense_in(tuple(range(ndim))):
         raise ShapeError(f"{call}: {name} must have {ndim} row-major axes with no gaps; got {x}")

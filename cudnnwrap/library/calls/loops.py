@@ -6,7 +6,7 @@ from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.ir.expr import scalar
 from cudnnwrap.ir.expr.operand import widened
 from cudnnwrap.ir.expr.scalar import Expr
-from cudnnwrap.ir.kernel import Kernel, Nest, Store
+from cudnnwrap.ir.kernel import Kernel, LoopNest, Store
 
 Index = tuple[Expr, ...]
 
@@ -40,7 +40,7 @@ class LoopBuilder:
     """One loop. It addresses operands by name, at its own `index` unless another is given."""
 
     def __init__(self, loops: KernelBuilder, layout: TensorDescriptor) -> None:
-        self._loops, self.nest = loops, Nest(layout.shape, [layout])
+        self._loops, self.nest = loops, LoopNest(layout.shape, [layout])
         self.index: Index = self.nest.index(layout.shape) or ()
         self.stores: list[Store] = []
 
@@ -61,7 +61,7 @@ class LoopBuilder:
     def store(self, name: str, value: Expr, index: Index | None = None) -> None:
         """Write an element, rounded to the operand's type."""
         access, _ = scalar.locate(*self._element(name, index))
-        reduced = access.axes != scalar.bits(range(len(self.nest.shape)))
+        reduced = access.axes != scalar.axis_mask(range(len(self.nest.shape)))
         self.stores.append(Store(access, value.astype(self._loops.layouts[name].dtype), reduced))
 
     def result(self, name: str, value: Expr, index: Index | None = None) -> None:

@@ -12,7 +12,7 @@ from cudnnwrap.ir.expr.operand import apply, where
 from cudnnwrap.ir.expr.scalar import Expr, constant
 from cudnnwrap.ir.formulas import pooling as formulas
 from cudnnwrap.ir.formulas.activation import nan_as
-from cudnnwrap.ir.formulas.pooling import Slide
+from cudnnwrap.ir.formulas.pooling import WindowAxis
 from cudnnwrap.library.calls.call import CallWithLoops, Operands, require_images, require_settings
 from cudnnwrap.library.calls.loops import Index, KernelBuilder, LoopBuilder
 
@@ -59,7 +59,7 @@ class PoolingDescriptor:
 class PoolingCall(CallWithLoops):
     settings: PoolingDescriptor
     x: TensorDescriptor
-    slides: tuple[Slide, ...] = field(init=False, compare=False, repr=False)
+    window_axes: tuple[WindowAxis, ...] = field(init=False, compare=False, repr=False)
     """How the window moves along each spatial axis."""
 
     def __post_init__(self) -> None:
@@ -70,20 +70,22 @@ class PoolingCall(CallWithLoops):
         strides = per_axis(settings.stride, len(extents), "stride")
         paddings = per_axis(settings.padding, len(extents), "padding")
         vars(self)["slides"] = tuple(
-            Slide.over(extent, window, stride, padding, dilation=1, ceil_mode=False)
+            WindowAxis.over(extent, window, stride, padding, dilation=1, ceil_mode=False)
             for extent, window, stride, padding in zip(extents, windows, strides, paddings)
         )
 
     @property
     def y(self) -> TensorDescriptor:
-        return self.x.like((*self.x.shape[:2], *(slide.count for slide in self.slides)))
+        return self.x.like(
+            (*self.x.shape[:2], *(window_axis.count for window_axis in self.window_axes))
+        )
 
     def _windows(self, loops: KernelBuilder) -> tuple[LoopBuilder, Expr, tuple[int, ...]]:
         """A loop over the taps of all windows, the value under each, and the taps' axes."""
         is_max = self.settings.mode is PoolingMode.MAX
-        loop = loops.over(formulas.windows_layout(self.x, self.slides))
+        loop = loops.over(formulas.windows_layout(self.x, self.window_axes))
         value = formulas.window_value(
-            self.slides, loop.index, partial(loop.load, "x"), -math.inf if is_max else 0
+            self.window_axes, loop.index, partial(loop.load, "x"), -math.inf if is_max else 0
         )
         if is_max and self.settings.nan is NanPropagation.NOT_PROPAGATE:
             value = nan_as(value, -math.inf)
@@ -92,8 +94,8 @@ class PoolingCall(CallWithLoops):
     def _divisor(self, window: Index) -> Any:
         """How many values the average counts in the window that has this index in y."""
         if self.settings.mode is PoolingMode.AVERAGE_INCLUDE_PADDING:
-            return math.prod(slide.taps for slide in self.slides)
-        return math.prod(map(Slide.cells_inside, self.slides, window[2:]))
+            return math.prod(window_axis.taps for window_axis in self.window_axes)
+        return math.prod(map(WindowAxis.taps_inside, self.window_axes, window[2:]))
 
 
 class PoolingForward(PoolingCall):
@@ -132,15 +134,18 @@ class PoolingBackward(PoolingCall):
                 return dy / self._divisor(window)
             return where(apply("equal", loop.load("first", window), self._tap_number(index)), dy, 0)
 
-        loop.result("dx", formulas.overlap_sum(self.slides, loop.index, gradient_of_tap))
+        loop.result("dx", formulas.overlap_sum(self.window_axes, loop.index, gradient_of_tap))
 
     def _find_first_maxima(self, loops: KernelBuilder) -> None:
         """Store in "first" which tap of each window is the first to hold its maximum."""
         loops.temporary("first", dense(self.y.shape, DataType.INT32, self.y.order))
         loop, value, taps = self._windows(loops)
-        count, largest = math.prod(slide.taps for slide in self.slides), value.reduce("max", taps)
+        count, largest = (
+            math.prod(window_axis.taps for window_axis in self.window_axes),
+            value.reduce("max", taps),
+        )
         number = formulas.unless_padding(
-            self.slides, loop.index, self._tap_number(loop.index), count
+            self.window_axes, loop.index, self._tap_number(loop.index), count
         )
         first = formulas.first_maximum(value, largest, number, count, taps)
         loop.store("first", first, loop.index[: self.x.ndim])
@@ -148,6 +153,6 @@ class PoolingBackward(PoolingCall):
     def _tap_number(self, index: Index) -> Expr:
         """A tap's row-major position in its window."""
         number = constant(0, DataType.INT32)
-        for slide, tap in zip(self.slides, index[self.x.ndim :]):
-            number = number * slide.taps + tap
+        for window_axis, tap in zip(self.window_axes, index[self.x.ndim :]):
+            number = number * window_axis.taps + tap
         return number

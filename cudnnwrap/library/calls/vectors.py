@@ -15,7 +15,7 @@ def _require_vectors(call: str, x: TensorDescriptor, y: TensorDescriptor) -> Non
     shared_float_type(call, x=x, y=y)
     if x.shape != y.shape:
         raise ShapeError(f"{call}: x has shape {x.shape} and y {y.shape}")
-    if x.ndim != 1 and not (x.is_dense and y.lies_in(x.order)):
+    if x.ndim != 1 and not (x.is_dense and y.is_dense_in(x.order)):
         raise ArgumentError(
             f"{call}: x and y must be laid out alike, with no gaps; got {x} and {y}"
         )

@@ -13,7 +13,7 @@ from cudnnwrap.library.calls.collectives import (
     BroadcastFromRoot,
     Collective,
 )
-from cudnnwrap.library.composite import CallOperation
+from cudnnwrap.library.compound import CallOperation
 from cudnnwrap.library.dispatch import implementations
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.buffer import Buffer

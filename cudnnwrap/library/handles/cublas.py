@@ -8,7 +8,7 @@ from cudnnwrap.base.enums import ActivationMode
 from cudnnwrap.library.calls.activation import ActivationDescriptor, Epilogue
 from cudnnwrap.library.calls.matmul import Gemv, Matmul
 from cudnnwrap.library.calls.vectors import Axpy, Dot, Nrm2, Scal
-from cudnnwrap.library.composite import WithEpilogue
+from cudnnwrap.library.compound import WithEpilogue
 from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.handle import Handle
 from cudnnwrap.library.operation import Operation

@@ -31,7 +31,7 @@ from cudnnwrap.library.calls.lrn import LRNBackward, LRNDescriptor, LRNForward
 from cudnnwrap.library.calls.pooling import PoolingBackward, PoolingDescriptor, PoolingForward
 from cudnnwrap.library.calls.softmax import SoftmaxBackward, SoftmaxForward
 from cudnnwrap.library.calls.tensors import AddTensor, TransformTensor
-from cudnnwrap.library.composite import GeneratedLoops, WithEpilogue
+from cudnnwrap.library.compound import GeneratedLoops, WithEpilogue
 from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.handle import Handle
 from cudnnwrap.library.operation import Operation

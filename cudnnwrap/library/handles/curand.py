@@ -9,7 +9,7 @@ from cudnnwrap.base.descriptors import Array, TensorDescriptor
 from cudnnwrap.base.enums import GeneratorType
 from cudnnwrap.base.errors import ArgumentError
 from cudnnwrap.library.calls.draws import DrawCall, LogNormalDraw, NormalDraw, UniformDraw
-from cudnnwrap.library.composite import CallOperation
+from cudnnwrap.library.compound import CallOperation
 from cudnnwrap.library.handles.handle import Handle
 from cudnnwrap.library.host_random import HostGenerator
 from cudnnwrap.library.operation import Operation

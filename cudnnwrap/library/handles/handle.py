@@ -7,7 +7,7 @@ from cudnnwrap.base.cache import Cache
 from cudnnwrap.base.errors import DeviceError
 from cudnnwrap.ir.kernel import Kernel
 from cudnnwrap.library.calls.call import CallSpec, CallWithLoops, TunableCall
-from cudnnwrap.library.composite import GeneratedLoops
+from cudnnwrap.library.compound import GeneratedLoops
 from cudnnwrap.library.dispatch import implementations, implements
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.runtime import Runtime

@@ -12,7 +12,7 @@ from cudnnwrap.library.calls.elementwise import ElementwiseCall
 from cudnnwrap.library.calls.kernels import CumsumCall, KernelLaunch, ScatterCall
 from cudnnwrap.library.calls.tensors import ConcatenateCall, ScaledCopy
 from cudnnwrap.library.calls.updates import DecayCall, UpdateCall
-from cudnnwrap.library.composite import Concatenation
+from cudnnwrap.library.compound import Concatenation
 from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.handle import Handle
 from cudnnwrap.library.operation import Operation
@@ -23,7 +23,7 @@ from cudnnwrap.runtime.runtime import Runtime
 class Kernels(Handle):
     """Kernels that are generated at run time: the library's own, and yours."""
 
-    _internal = "concatenate", "launch_together", "loop", "share_of_launch"
+    _internal = "concatenate", "launch_together", "loop", "launch_fraction"
 
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime, self.loop)
@@ -179,7 +179,7 @@ class Kernels(Handle):
         """
         return self._prepare(KernelLaunch((kernel,)))
 
-    def share_of_launch(self, kernel: Kernel) -> float:
+    def launch_fraction(self, kernel: Kernel) -> float:
         """The fraction of one launch's limits that a kernel uses; 1 if it must run alone.
 
         Args:
@@ -191,7 +191,7 @@ class Kernels(Handle):
         """Prepare one launch of several kernels, on all their inputs and then all their outputs.
 
         Args:
-            kernels: independent ones, whose `share_of_launch` adds up to at most 1.
+            kernels: independent ones, whose `launch_fraction` adds up to at most 1.
         """
         return self._prepare(KernelLaunch(kernels))
 

@@ -100,7 +100,7 @@ def uniform(
     """
     low, high = number(low, "low"), number(high, "high", least=low)
     values = _floats(composed.uniform, shape, dtype)
-    return values if (low, high) == (0, 1) else formulas.spread(values, low, high)
+    return values if (low, high) == (0, 1) else formulas.to_range(values, low, high)
 
 
 def normal(

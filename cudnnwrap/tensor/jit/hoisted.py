@@ -24,7 +24,7 @@ class HoistedValues:
         self.buffers = {node: buffer for node, (buffer, _) in zip(program.hoisted, results)}
         self._validity = None if program.folds_are_valid is None else results[-1]
         self.folds_are_valid = True
-        self._source_blocks = [buffers[node].lease.block for node in sources]
+        self._source_blocks = [buffers[node]._allocation.block for node in sources]
         self._writes_seen: int | None = None
 
     def refresh(self) -> None:
@@ -33,7 +33,7 @@ class HoistedValues:
             return
         for work in self._program.bind(self._buffers):
             work()
-        if self._validity and not self._context.fault_flag.runtime.capturing:
+        if self._validity and not self._context.fault_flag._runtime.capturing:
             buffer, layout = self._validity
             self.folds_are_valid = bool(buffer.read(layout))
 
@@ -43,7 +43,7 @@ class HoistedValues:
 
     def _count_writes(self) -> int | None:
         """None if writes can go uncounted: by another library, or by the replays of a capture."""
-        if self._context.fault_flag.runtime.capturing:
+        if self._context.fault_flag._runtime.capturing:
             return None
         total = 0
         for block in self._source_blocks:

@@ -97,7 +97,7 @@ class JitPlan(Plan):
     def _argument_buffer(self, layout: TensorDescriptor) -> Buffer:
         buffer = defaults.now.argument_allocator(self._context.handler, layout.nbytes)
         require_buffer(
-            buffer, self._context.fault_flag.runtime, layout.nbytes, "the allocator's result"
+            buffer, self._context.fault_flag._runtime, layout.nbytes, "the allocator's result"
         )
         buffer.fill(0)  # a profile may come before the first call
         return buffer
@@ -161,7 +161,7 @@ class JitPlan(Plan):
         defaults.now.evaluator(self)
         results = []
         for buffer, layout in self._results:
-            own = allocate(buffer.runtime, buffer.nbytes)
+            own = allocate(buffer._runtime, buffer.nbytes)
             own.copy_from(buffer)
             results.append(Tensor._make(self._context, layout, Stored(Storage(own))))
         return results

@@ -79,7 +79,7 @@ class Observer(ObjectGuardBuilder):
         # What our own functions read or return, though they are not observed.
         for name in ("handler", "current_handler"):
             self._deferred[name].append(lambda: (handler, "the handler"))
-        self.guard("cw.undo.enable", "{0}.tensor_state.undo_enabled", handler)
+        self.guard("cw.undo.enable", "{0}._tensor_context.undo_enabled", handler)
         self.guard("the rank of this process", "{0}()", current_ranks)
         for name in allowed.DUCK_TYPED:
             self.use(name)
