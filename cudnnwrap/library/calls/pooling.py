@@ -69,7 +69,7 @@ class PoolingCall(CallWithLoops):
         windows = per_axis(settings.window, len(extents), "window")
         strides = per_axis(settings.stride, len(extents), "stride")
         paddings = per_axis(settings.padding, len(extents), "padding")
-        vars(self)["slides"] = tuple(
+        vars(self)["window_axes"] = tuple(
             WindowAxis.over(extent, window, stride, padding, dilation=1, ceil_mode=False)
             for extent, window, stride, padding in zip(extents, windows, strides, paddings)
         )
