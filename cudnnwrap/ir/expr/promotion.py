@@ -1,5 +1,6 @@
 """The types in which an elementwise op computes and gives its result."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError
+from cudnnwrap.base.sizes import Size, computed, example_of
 from cudnnwrap.ir.expr.operand import Operand
 from cudnnwrap.ir.expr.table import TABLE, ElementwiseRow, Typing
 
@@ -29,13 +31,16 @@ def promote(dtypes: Iterable[DataType]) -> DataType:
 def common_type(op: ElementwiseRow, operands: Sequence[Any]) -> DataType:
     """The type of the op's operands. A Python number can change its kind, but not its width."""
     values = operands[1:] if op.typing is Typing.SELECTION else operands
+    kinds = [example_of(x) for x in values]  # a symbolic size counts as the int or float that it is
     common = promote(x.dtype for x in values if isinstance(x, Operand))
     if any(isinstance(x, complex) for x in values):
         common = promote([common, DataType.COMPLEX64])
     if not common.is_inexact:
-        if op.typing in (Typing.FLOAT, Typing.PART) or any(isinstance(x, float) for x in values):
+        if op.typing in (Typing.FLOAT, Typing.PART) or any(isinstance(x, float) for x in kinds):
             common = DataType.FLOAT32
-        elif any(type(x) is int and _needs_int64(op, x, common) for x in values):
+        elif any(
+            type(kind) is int and _needs_int64(op, x, common) for x, kind in zip(values, kinds)
+        ):
             common = DataType.INT64
     refused = {
         Typing.BITS: common.is_float or (common is DataType.BOOL and "shift" in op.name),
@@ -66,8 +71,8 @@ def operand_types(op: ElementwiseRow, common: DataType, count: int) -> list[Data
 
 def plain(number: Any) -> Scalar:
     """A NumPy scalar as Python's, so that it does not widen a tensor's type."""
-    if type(number) is float or type(number) is int:
-        return number
+    if type(number) is float or type(number) is int or type(number) is Size:
+        return number  # type: ignore[return-value]
     if isinstance(number, (bool, np.bool_)):
         return bool(number)
     if not isinstance(number, NUMBERS):
@@ -79,12 +84,27 @@ def plain(number: Any) -> Scalar:
 
 def exactly(value: Scalar, dtype: DataType) -> Scalar:
     """The number as `dtype` holds it."""
+    if type(value) is Size:  # type: ignore[comparison-overlap]
+        return _exact_size(value, dtype)
     try:
         with np.errstate(over="ignore"):
             held = np.array(value, dtype.dtype)
     except (OverflowError, ValueError, TypeError):
         raise ArgumentError(f"{value} does not fit {dtype}; convert with astype()") from None
     return float(held) if dtype.is_float else held.item()
+
+
+def _exact_size(size: Any, dtype: DataType) -> Any:
+    if dtype.is_float:
+        return computed(_ROUNDING[dtype], size)
+    if dtype in (DataType.INT32, DataType.INT64) and type(size.example) is int:
+        limits = np.iinfo(dtype.dtype)
+        if limits.min <= size <= limits.max:
+            return size
+    return exactly(size.pinned(), dtype)
+
+
+_ROUNDING = {dtype: functools.partial(exactly, dtype=dtype) for dtype in DataType}
 
 
 class Symbol(Operand):

@@ -1,20 +1,21 @@
 """The calls of which compiled plans are made: kernels, scatter and running sums."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cudnnwrap.base.arguments import integer
 from cudnnwrap.base.descriptors import TensorDescriptor, dense, require_descriptor
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ArgumentError, ShapeError
+from cudnnwrap.ir.generic import SizedKernel
 from cudnnwrap.ir.kernel import Kernel
 from cudnnwrap.library.calls.call import CallSpec, Operands
 
 
-@dataclass(frozen=True)
-class KernelLaunch(CallSpec):
+class _Launch(CallSpec):
     """One kernel, or independent ones in one launch: on all their inputs, then all outputs."""
 
-    kernels: tuple[Kernel, ...]
+    kernels: Sequence[Kernel | SizedKernel]
 
     name = "kernel"
     default_beta = None
@@ -32,6 +33,23 @@ class KernelLaunch(CallSpec):
     @property
     def outputs(self) -> int:
         return sum(kernel.outputs for kernel in self.kernels)
+
+
+@dataclass(frozen=True)
+class KernelLaunch(_Launch):
+    """Kernels that are compiled for their exact sizes."""
+
+    kernels: tuple[Kernel, ...]
+
+
+@dataclass(frozen=True)
+class GenericLaunch(_Launch):
+    """Kernels whose code is shared between sizes. They give the bits of the `specialized` ones."""
+
+    kernels: tuple[SizedKernel, ...]
+
+    def specialized(self) -> KernelLaunch:
+        return KernelLaunch(tuple(kernel.specialized() for kernel in self.kernels))
 
 
 @dataclass(frozen=True)

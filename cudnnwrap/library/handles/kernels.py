@@ -7,9 +7,10 @@ from typing import Any
 from cudnnwrap.base.descriptors import ALIGNMENT, TensorDescriptor, strided
 from cudnnwrap.base.enums import DataType, TrainMode
 from cudnnwrap.base.errors import DeviceError
+from cudnnwrap.ir.generic import SizedKernel
 from cudnnwrap.ir.kernel import Kernel
 from cudnnwrap.library.calls.elementwise import ElementwiseCall
-from cudnnwrap.library.calls.kernels import CumsumCall, KernelLaunch, ScatterCall
+from cudnnwrap.library.calls.kernels import CumsumCall, GenericLaunch, KernelLaunch, ScatterCall
 from cudnnwrap.library.calls.tensors import ConcatenateCall, ScaledCopy
 from cudnnwrap.library.calls.updates import DecayCall, UpdateCall
 from cudnnwrap.library.compound import Concatenation
@@ -23,7 +24,7 @@ from cudnnwrap.runtime.runtime import Runtime
 class Kernels(Handle):
     """Kernels that are generated at run time: the library's own, and yours."""
 
-    _internal = "concatenate", "launch_together", "loop", "launch_fraction"
+    _internal = "concatenate", "launch_together", "launch_generic", "loop", "launch_fraction"
 
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime, self.loop)
@@ -194,6 +195,18 @@ class Kernels(Handle):
             kernels: independent ones, whose `launch_fraction` adds up to at most 1.
         """
         return self._prepare(KernelLaunch(kernels))
+
+    def launch_generic(self, kernels: tuple[SizedKernel, ...]) -> Operation:
+        """Prepare what `launch_together` would, from code that is shared between sizes.
+
+        Args:
+            kernels: one, or several that could be launched together.
+        """
+        return self._prepare(GenericLaunch(kernels))
+
+    @implements(GenericLaunch)
+    def _specialized(self, call: GenericLaunch) -> Iterator[Operation]:
+        yield self._prepare(call.specialized())
 
     @implements(ConcatenateCall)
     def _copy_each_part(self, call: ConcatenateCall) -> Iterator[Operation]:

@@ -1,0 +1,63 @@
+"""Generic kernels, whose extents, strides and constants depend on arguments.
+
+A backend compiles one once for many sizes. It must give the bits of the kernel for those very
+sizes, since which of the two runs depends on what the process has seen before.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from cudnnwrap.base.descriptors import TensorDescriptor
+from cudnnwrap.base.sizes import Size
+from cudnnwrap.base.templates import map_leaves
+from cudnnwrap.ir.expr.scalar import Expr, make
+from cudnnwrap.ir.kernel import Kernel, Store
+
+
+class GenericKernel:
+    """A kernel that was built from symbolic sizes. Its arguments are the atoms in those."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.symbolic = kernel
+        """Its structure can be read. Its sizes can no longer be compared: use `at` for that."""
+        atoms: dict[str, None] = {}
+
+        def note(size: Size) -> Size:
+            atoms.update((atom, None) for term in size.terms for atom in term)
+            return size
+
+        _map_sizes(kernel, note)
+        self.atoms = tuple(atoms)
+
+    def at(self, arguments: Sequence[Any]) -> Kernel:
+        """The kernel for these arguments. They are numbers, or the symbols of a new scope."""
+        values = dict(zip(self.atoms, arguments, strict=True))
+        return _map_sizes(self.symbolic, lambda size: size.at(values))
+
+
+class SizedKernel(NamedTuple):
+    """A generic kernel with its arguments, and the operands that follow from them."""
+
+    generic: GenericKernel
+    arguments: tuple[Any, ...]
+    operands: tuple[TensorDescriptor, ...]
+
+    @property
+    def outputs(self) -> int:
+        return self.generic.symbolic.outputs
+
+    def specialized(self) -> Kernel:
+        return self.generic.at(self.arguments)
+
+
+def _map_sizes(kernel: Kernel, function: Callable[[Size], Any]) -> Kernel:
+    def mapped(value: Any) -> Any:
+        return map_leaves(value, lambda leaf: function(leaf) if type(leaf) is Size else leaf)
+
+    shape, operands = mapped((kernel.shape, kernel.operands))
+    new: dict[Expr, Expr] = {}
+    for expr in kernel.expressions:
+        detail = expr.detail if expr.op == "apply" else mapped(expr.detail)
+        new[expr] = make(expr.op, expr.dtype, tuple([new[x] for x in expr.args]), detail)
+    stores = tuple(Store(mapped(x.access), new[x.value], x.reduced) for x in kernel.stores)
+    return Kernel(shape, operands, kernel.outputs, stores, kernel.fault_flag)
