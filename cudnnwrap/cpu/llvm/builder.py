@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from cudnnwrap.base.sizes import Size
+
 # Bytes by LLVM's name of a type. The order is that of C's conversions, from narrow to wide.
 SIZES = {
     "i1": 1,
@@ -68,6 +70,7 @@ class IRValue:
     __sub__, __rsub__ = _operator("sub", "fsub"), _operator("sub", "fsub", reflected=True)
     __truediv__ = _operator("sdiv", "fdiv")
     __floordiv__, __mod__ = _operator("udiv"), _operator("urem")
+    __rfloordiv__, __rmod__ = _operator("udiv", reflected=True), _operator("urem", reflected=True)
     __and__ = __rand__ = _operator("and")
     __xor__ = __rxor__ = _operator("xor")
     __or__, __lshift__, __rshift__ = _operator("or"), _operator("shl"), _operator("lshr")
@@ -124,7 +127,7 @@ class Pointer:
 
     def __add__(self, offset: IRValue | int) -> "Pointer":
         code = self.address.code
-        if isinstance(offset, int):
+        if not isinstance(offset, IRValue):
             offset = code.constant(offset, "i64")
         step = f"getelementptr {self.element_type}, {self.address}, {offset}"
         return Pointer(
@@ -204,7 +207,8 @@ class FunctionBuilder:
         ]
         self.declarations: dict[str, str] = {}
         self._name, self._count = name, 0
-        self._locals: list[str] = []
+        self._entry: list[str] = []
+        """The instructions that run before all others."""
         self._lines: list[str] = []
 
     def source(self, result: IRValue | int = 0) -> str:
@@ -212,11 +216,18 @@ class FunctionBuilder:
         head = f"define i64 @{self._name}({', '.join(map(str, self.parameters))}) nounwind"
         # Without these, LLVM would split each 512-bit vector in two.
         wide = '"min-legal-vector-width"="512" "prefer-vector-width"="512"'
-        body = [*self._locals, *self._lines, f"ret {self.broadcast(result)[0]}"]
+        body = [*self._entry, *self._lines, f"ret {self.broadcast(result)[0]}"]
         return "\n".join([*self.declarations.values(), f"{head} {wide} {{", *body, "}"])
 
     def emit(self, line: str) -> None:
         self._lines.append(line)
+
+    @contextmanager
+    def _at_entry(self) -> Iterator[None]:
+        """What is emitted inside goes to the function's start, so it can be used anywhere."""
+        lines, self._lines = self._lines, self._entry
+        yield
+        self._lines = lines
 
     def _fresh(self) -> str:
         self._count += 1
@@ -229,6 +240,9 @@ class FunctionBuilder:
         return IRValue(self, f"%{name}", element_type, lanes)
 
     def constant(self, number: float, element_type: str, lanes: int = 0) -> IRValue:
+        """A number, in each lane. A `Size` is one too, if this is a `Routine`."""
+        if isinstance(number, Size):
+            raise TypeError("only a routine can take a symbolic size")
         if element_type == "float":
             number = struct.unpack("f", struct.pack("f", number))[0]
         if element_type in FLOATS:  # LLVM takes the bits of a double that the type holds exactly
@@ -260,7 +274,7 @@ class FunctionBuilder:
     def local(self, element_type: str, lanes: int, count: int = 1) -> Pointer:
         """Allocates `count` scalars or vectors on the stack."""
         name = self._fresh()
-        self._locals.append(f"%{name} = alloca {type_of(element_type, lanes)}, i64 {count}")
+        self._entry.append(f"%{name} = alloca {type_of(element_type, lanes)}, i64 {count}")
         return Pointer(IRValue(self, f"%{name}", "ptr"), element_type)
 
     def call(self, name: str, element_type: str, lanes: int, *arguments: IRValue) -> IRValue:

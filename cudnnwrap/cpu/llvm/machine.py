@@ -5,6 +5,7 @@ import functools
 import importlib
 import os
 import threading
+import weakref
 from contextlib import suppress
 from typing import Any
 
@@ -55,6 +56,8 @@ class Machine:
             self._libmvec = ctypes.CDLL("libmvec.so.1") if is_x86 else None
         self._disk = DiskCache("loops", llvm.llvm_version_info, self._target)
         self._compiled, self._lock = Cache[Compiled](limit=256), threading.Lock()
+        self._in_use = weakref.WeakValueDictionary[str, Compiled]()
+        """By its source, all code that is still loaded, also if `_compiled` has evicted it."""
         self._symbols: set[str] = set()
         self._dropped: list[Any] = []
         """Engines whose code is no longer used. The next load frees them."""
@@ -85,7 +88,8 @@ class Machine:
         with self._lock:
             while self._dropped:
                 self._dropped.pop().close()
-            return self._compiled.get(source, lambda: self._load(source, name))
+            code = self._in_use[source] = self._in_use.get(source) or self._load(source, name)
+            return self._compiled.put(source, code)
 
     def _target_machine(self) -> Any:
         return self._llvm.Target.from_default_triple().create_target_machine(

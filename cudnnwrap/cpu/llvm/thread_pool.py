@@ -9,14 +9,19 @@ import ctypes
 import functools
 import struct
 import threading
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Sequence
 from contextlib import suppress
 from ctypes import c_int64, c_void_p
+from dataclasses import dataclass
+from typing import Any
 
 from cudnnwrap.base.forking import in_forked_child
+from cudnnwrap.base.sizes import Size, computed, example_of
 from cudnnwrap.cpu import threads
+from cudnnwrap.cpu.llvm.arithmetic import convert
 from cudnnwrap.cpu.llvm.builder import FunctionBuilder, IRValue, LocalVariable, Pointer
-from cudnnwrap.cpu.llvm.machine import machine
+from cudnnwrap.cpu.llvm.machine import Compiled, machine
 from cudnnwrap.cpu.steps import Joinable
 from cudnnwrap.cpu.threads import Job
 
@@ -43,18 +48,36 @@ class Routine(FunctionBuilder):
 
     The function takes the operands' addresses, the part's number and the thread's. It may return
     1 to give up, if its call has a fallback.
+
+    A `Size` may stand for any number that the code computes with, and for `parts`. It is passed
+    at run time, so the source does not depend on its value. Counts of lanes and of locals, and
+    the numbers of a `vector`, must be plain ints.
     """
 
     def __init__(self, parts: int) -> None:
         super().__init__("part", "ptr", "i64", "i64")
         self.parts = parts
         _, self.part, self.thread = self.parameters
-        self._constants: list[int] = []
+        self._words: list[int] = []
+        """What is passed before the addresses, from the nearest on."""
+        self._sizes: dict[str, IRValue] = {}
+        """The loaded value of each Size, by its text."""
 
-    def runtime_constant(self, number: float) -> IRValue:
-        """A double that is passed before the addresses, so that the source does not hold it."""
-        self._constants.insert(0, struct.unpack("Q", struct.pack("d", number))[0])
-        return (Pointer(self.parameters[0], "double") + -len(self._constants)).load()
+    def constant(self, number: Any, element_type: str, lanes: int = 0) -> IRValue:
+        if type(number) is not Size:
+            return super().constant(number, element_type, lanes)
+        if number.text not in self._sizes:
+            self._sizes[number.text] = self.runtime_constant(number)
+        with self._at_entry():
+            return convert(self._sizes[number.text], element_type).splat(lanes)
+
+    def runtime_constant(self, number: Any) -> IRValue:
+        """A double or an i64 that is passed at run time, so that the source does not hold it."""
+        is_float = isinstance(example_of(number), float)
+        self._words.append(computed(_bits, number) if is_float else number)
+        words = Pointer(self.parameters[0], "double" if is_float else "i64")
+        with self._at_entry():
+            return (words + -len(self._words)).load()
 
     def operand(self, number: int, element_type: str) -> Pointer:
         return Pointer((Pointer(self.parameters[0], "ptr") + number).load(), element_type)
@@ -63,21 +86,44 @@ class Routine(FunctionBuilder):
         """This part's start and stop, when `items` are divided evenly among the parts."""
         return self.part * items // self.parts, (self.part + 1) * items // self.parts
 
-    def finish(self, result: IRValue | int = 0) -> Callable[..., "NativeJob"]:
-        """Compiles it, and returns a function from the operands' addresses to the job."""
-        compiled, parts = machine().compile(self.source(result), "part"), self.parts
-        function, constants = compiled.address, self._constants
+    def finish(self, result: IRValue | int = 0) -> "CompiledRoutine":
+        """Compiles it, unless the same source has been compiled before."""
+        code = machine().compile(self.source(result), "part")
+        return CompiledRoutine(code, self.parts, tuple(reversed(self._words)))
 
-        def bind(*addresses: int, fallback: Job | None = None) -> NativeJob:
-            arguments = (c_void_p * (len(constants) + len(addresses)))(*constants, *addresses)
-            words = [function, ctypes.addressof(arguments) + 8 * len(constants), parts]
-            return NativeJob(words, [fallback], (compiled, arguments))
 
-        return bind
+def _bits(number: float) -> int:
+    return int(struct.unpack("q", struct.pack("d", number))[0])
+
+
+@dataclass
+class CompiledRoutine:
+    """A routine's machine code and numbers. Call it with the operands' addresses to get the job.
+
+    If it was built from Sizes, return it in the second part of a `Template`, which fills them in.
+    """
+
+    code: Compiled
+    parts: int
+    words: tuple[int, ...]
+
+    def __call__(self, *addresses: int, fallback: Job | None = None) -> "NativeJob":
+        arguments = array("q", self.words + addresses)
+        first_address = arguments.buffer_info()[0] + arguments.itemsize * len(self.words)
+        call = [self.code.address, first_address, self.parts]
+        return NativeJob(call, [fallback], (self.code, arguments))
 
 
 def count_parts(items: int, work: int, min_work_per_part: int) -> int:
-    """How many parts to make: several per thread, so that others can take over from a slow one."""
+    """How many parts to make: several per thread, so that others can take over from a slow one.
+
+    Of Sizes it gives a Size, and notes no condition.
+    """
+    parts: int = computed(_count_parts, items, work, min_work_per_part)
+    return parts
+
+
+def _count_parts(items: int, work: int, min_work_per_part: int) -> int:
     count, parts = threads.count(), min(items, work // min_work_per_part)
     if count == 1:
         return 1
@@ -91,23 +137,26 @@ class NativeJob(Joinable):
 
     def __init__(self, words: list[int], fallbacks: list[Job | None], owner: object) -> None:
         self._words, self._fallbacks, self._owner = words, fallbacks, owner
-        self._table = (c_int64 * len(words))(*words)
+        self._table = array("q", words)
         self._is_parallel = max(words[_COUNT::_WORDS_PER_CALL]) > 1
 
     @classmethod
     def joined(cls, jobs: Sequence["NativeJob"]) -> "NativeJob":
+        if len(jobs) == 1:
+            return jobs[0]
         words = [word for job in jobs for word in job._words]
         return cls(words, [x for job in jobs for x in job._fallbacks], jobs)
 
     def __call__(self) -> None:
         pool, count = _pool(threads.count() if self._is_parallel else 1), len(self._fallbacks)
         pool.wake()
-        done = pool.run(pool.words, self._table, 0, count, pool.size)
+        table = self._table.buffer_info()[0]
+        done = pool.run(pool.words, table, 0, count, pool.size)
         while done < count:
             fallback = self._fallbacks[done]
             assert fallback
             fallback()
-            done = pool.run(pool.words, self._table, done + 1, count, pool.size)
+            done = pool.run(pool.words, table, done + 1, count, pool.size)
 
 
 class ThreadPool:
