@@ -67,6 +67,14 @@ class Comparison:
 
     def run(self, sides: Sequence[str], rounds: int) -> tuple[list[str], list[str]]:
         """The rows of the table, and what went wrong. Ratios are to the first side."""
+        measured, problems = self.measure(sides, rounds)
+        lines, disagreements = rows(self.workload, self.precision, measured, sides[0])
+        return lines, problems + disagreements
+
+    def measure(
+        self, sides: Sequence[str], rounds: int
+    ) -> tuple[dict[str, Measurement], list[str]]:
+        """What each side measured, and which of them failed."""
         measured = {side: Measurement() for side in sides}
         # The sides of a large workload do not fit in a GPU's memory together.
         groups = [sides] if self.device == "cpu" else [[side] for side in sides]
@@ -84,8 +92,7 @@ class Comparison:
                 for side, process in zip(group, processes)
                 if process.failure
             ]
-        lines, disagreements = rows(self.workload, self.precision, measured, sides[0])
-        return lines, problems + disagreements
+        return measured, problems
 
     def _start(self, side: str, measurement: Measurement, stack: ExitStack) -> "_Process":
         """Start a side twice, with empty caches and with full ones. Returns the running second."""

@@ -41,8 +41,14 @@ class Measurement:
                 self.lower_bound = answer.get("lower_bound", self.lower_bound)
 
 
-def _milliseconds(seconds: float) -> str:
+def milliseconds(seconds: float) -> str:
     return f"{float(f'{1e3 * seconds:.3g}'):g}"
+
+
+def losses_agree(ours: list[float], theirs: list[float], precision: str = "float32") -> bool:
+    # Against the first loss: Adam magnifies rounding, so the peers drift apart too.
+    tolerance = _LOSS_TOLERANCES[precision] * ours[0]
+    return all(abs(a - b) <= tolerance for a, b in zip(ours, theirs))
 
 
 def rows(
@@ -59,9 +65,7 @@ def rows(
     def ratio(name: str, seconds: float, losses: list[float]) -> str:
         if ours is None:
             return ""
-        # Against the first loss: Adam magnifies rounding, so the peers drift apart too.
-        tolerance = _LOSS_TOLERANCES[precision] * ours.losses[0]
-        if all(abs(a - b) <= tolerance for a, b in zip(losses, ours.losses)):
+        if losses_agree(ours.losses, losses, precision):
             return f"{seconds / statistics.median(ours.rounds):.2f}"
         problems.append(
             f"On {workload} in {precision}, {name} reaches the losses {losses}, "
@@ -73,14 +77,14 @@ def rows(
         median = statistics.median(side.rounds)
         cold, warm, *_ = [*(f"{seconds:.1f}" for seconds in side.starts), ""]
         lines.append(
-            f"{title} | {name} | {_milliseconds(median)} "
-            f"| {_milliseconds(min(side.rounds))} to {_milliseconds(max(side.rounds))} "
+            f"{title} | {name} | {milliseconds(median)} "
+            f"| {milliseconds(min(side.rounds))} to {milliseconds(max(side.rounds))} "
             f"| {ratio(name, median, side.losses)} | {side.peak_bytes / 1e6:.0f} "
             f"| {cold} | {warm} |"
         )
     if ours and ours.lower_bound:
         share = ours.lower_bound / statistics.median(ours.rounds)
         lines.append(
-            f"{title} | lower bound | {_milliseconds(ours.lower_bound)} | | {share:.2f} | | | |"
+            f"{title} | lower bound | {milliseconds(ours.lower_bound)} | | {share:.2f} | | | |"
         )
     return lines, problems
