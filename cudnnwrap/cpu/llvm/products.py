@@ -1,16 +1,16 @@
 """Matrix products and convolutions, as contractions."""
 
-import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cudnnwrap.base.descriptors import Array, Shape, TensorDescriptor, channels_last, dense
 from cudnnwrap.base.enums import ConvolutionMode
+from cudnnwrap.cpu.llvm.axes import Arguments, Axis, shared
 from cudnnwrap.cpu.llvm.builder import unravel
-from cudnnwrap.cpu.llvm.gemm import Axis, Contraction
-from cudnnwrap.cpu.llvm.thread_pool import NativeJob, Routine, count_parts
+from cudnnwrap.cpu.llvm.gemm import Contraction
+from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine, Routine, count_parts
 from cudnnwrap.cpu.operation import BlasOperation
 from cudnnwrap.cpu.threads import Job
 from cudnnwrap.library.calls.convolution import Convolution, Direction
@@ -61,7 +61,7 @@ class NativeConvolution(BlasOperation):
         if problem.settings.mode is ConvolutionMode.CONVOLUTION:
             self._first_tap = sum((n - 1) * step for n, step in zip(w.shape[2:], self._tap_strides))
             self._tap_strides = [-step for step in self._tap_strides]
-        self._pad_routine: Callable[..., Callable[..., NativeJob]] | None = None
+        self._pad_routine: CompiledRoutine | None = None
         self._clears = False
         # Each yields contractions, with the offset in elements at which a, b and c start.
         products = {
@@ -77,10 +77,12 @@ class NativeConvolution(BlasOperation):
         a, b, c, scratch = addresses(*arrays, workspace)
         steps: list[Job] = []
         if self._clears:
-            steps.append(_zeroing_routine(arrays[2].nbytes)(c))
+            nbytes = arrays[2].nbytes
+            parts = count_parts(nbytes, nbytes, _MIN_ZEROED_BYTES_PER_PART)
+            steps.append(_zeroing(parts, [nbytes], ())(c))
         if self._pad_routine:
             padded = scratch + self._padded.offset
-            steps.append(self._pad_routine()(a, padded))
+            steps.append(self._pad_routine(a, padded))
             a = padded
         for job, offsets in self._products:
             one, other, out = (x + n * self.dtype.itemsize for x, n in zip((a, b, c), offsets))
@@ -93,7 +95,7 @@ class NativeConvolution(BlasOperation):
             return x
         shape = (*x.shape[:2], *(n + sum(sides) for n, sides in zip(x.shape[2:], padding)))
         self._padded = self.workspace.reserve(shape, self.dtype, self._order)
-        self._pad_routine = functools.cache(functools.partial(_padding_routine, x, padding))
+        self._pad_routine = _padding_routine(x, padding)
         return self._padded.descriptor
 
     def _windows(self, x: TensorDescriptor, y: TensorDescriptor) -> tuple[list[Axis], list[Axis]]:
@@ -219,24 +221,41 @@ def _phases(extent: int, taps: int, stride: int, dilation: int, before: int) -> 
             )
 
 
-def _zeroing_routine(nbytes: int) -> Callable[..., NativeJob]:
-    """Compiles a routine that fills its one operand with zeros."""
-    code = Routine(count_parts(nbytes, nbytes, _MIN_ZEROED_BYTES_PER_PART))
-    start, stop = code.item_range(nbytes)
+@shared
+def _zeroing() -> Routine:
+    """A routine that fills its one operand with zeros. It takes the number of bytes."""
+    code = Routine(1)
+    start, stop = code.item_range(*Arguments(code).numbers(1))
     (code.operand(0, "i8") + start).clear(stop - start)
-    return code.finish()
+    return code
 
 
-def _padding_routine(x: TensorDescriptor, padding: Padding) -> Callable[..., NativeJob]:
-    """Compiles a routine of (x, padded), which copies the channels-last x line by line."""
-    outer = [(x.shape[0], 0, 0), *((n, *sides) for n, sides in zip(x.shape[2:-1], padding))]
-    counts, pixel_bytes = [sum(each) for each in outer], x.shape[1] * x.dtype.itemsize
-    before, length, after = (n * pixel_bytes for n in (padding[-1][0], x.shape[-1], padding[-1][1]))
-    code = Routine(count_parts(math.prod(counts), x.nbytes, _MIN_PADDED_BYTES_PER_PART))
-    with code.loop(*code.item_range(math.prod(counts))) as line:
+def _padding_routine(x: TensorDescriptor, padding: Padding) -> CompiledRoutine:
+    pixel_bytes, lines = x.shape[1] * x.dtype.itemsize, x.shape[0]
+    numbers = [n * pixel_bytes for n in (padding[-1][0], x.shape[-1], padding[-1][1])]
+    for extent, (before, after) in zip(x.shape[2:-1], padding):
+        numbers += before, extent, after
+        lines *= before + extent + after
+    parts = count_parts(lines, x.nbytes, _MIN_PADDED_BYTES_PER_PART)
+    return _padding(parts, [lines, *numbers], (), x.ndim - 3)
+
+
+@shared
+def _padding(outer_axes: int) -> Routine:
+    """A routine of (x, padded), which copies the channels-last x line by line.
+
+    It takes the number of padded lines, and then triples of (before, inside, after): first in bytes
+    for a line, and then for each spatial axis outside it.
+    """
+    code = Routine(1)
+    arguments = Arguments(code)
+    lines, before, length, after = arguments.numbers(4)
+    outer = [arguments.numbers(3) for _ in range(outer_axes)]
+    with code.loop(*code.item_range(lines)) as line:
         target = code.operand(1, "i8") + line * (before + length + after)
-        source, inside = line * 0, line >= 0  # 0 and true, as values of the routine
-        for at, (extent, margin, _) in zip(unravel(line, counts), outer):
+        source, *along = unravel(line, [lines, *map(sum, outer)])
+        inside = code.constant(1, "i1")
+        for at, (margin, extent, _) in zip(along, outer):
             source = source * extent + at - margin
             inside = inside & (at >= margin) & (at < margin + extent)
         with code.when(inside):
@@ -245,4 +264,4 @@ def _padding_routine(x: TensorDescriptor, padding: Padding) -> Callable[..., Nat
             (target + before + length).clear(after)
         with code.when(inside ^ 1):
             target.clear(before + length + after)
-    return code.finish()
+    return code

@@ -5,6 +5,9 @@ from collections.abc import Callable, Sequence
 from cudnnwrap.cpu.llvm.builder import SIZES, FunctionBuilder, IRValue, LocalVariable, Pointer
 from cudnnwrap.cpu.llvm.machine import machine
 
+_SHORT_TILE = 4
+"""The rows of the tiles that end a column of tall ones."""
+
 
 def lanes_of(element_type: str) -> int:
     """How many elements a vector register holds."""
@@ -14,6 +17,31 @@ def lanes_of(element_type: str) -> int:
 def max_vectors() -> int:
     """The most vectors in a row of a tile."""
     return machine().registers // 8
+
+
+def max_rows(vectors: int) -> int:
+    """The most rows of a tile that the registers hold."""
+    # The other registers hold a row of the panel, an element of a, and a spare.
+    return min((machine().registers - 2 - vectors) // vectors, 2 * _SHORT_TILE)
+
+
+def for_each_tile(rows: IRValue, vectors: int, emit: Callable[[IRValue, int], None]) -> None:
+    """Covers the rows with tall tiles, and ends with short ones where those waste less.
+
+    `emit` takes a tile's first row and its height. The last tile may reach beyond the rows.
+    """
+    code, tall = rows.code, max_rows(vectors)
+    top = LocalVariable(code.constant(0, "i64"))
+
+    def tall_is_better() -> IRValue:
+        left = rows - top.get()
+        return (left > 2 * _SHORT_TILE) | ((left > _SHORT_TILE) & (left <= tall))
+
+    with code.repeat(tall_is_better):
+        emit(top.get(), tall)
+        top.set(top.get() + tall)
+    with code.loop(top.get(), rows, _SHORT_TILE) as first:
+        emit(first, _SHORT_TILE)
 
 
 def tile_rows(rows: int, vectors: int) -> int:
@@ -41,7 +69,7 @@ def multiply(
     vectors: int,
     depth: IRValue | int,
     offset: Callable[[IRValue], IRValue],
-    ahead: int = 0,
+    ahead: IRValue | None = None,
 ) -> list[list[IRValue]]:
     """The sums over d of `row[offset(d)]` times row d of the panel, which is `vectors` wide.
 
@@ -55,7 +83,7 @@ def multiply(
     with code.loop(0, depth) as d:
         line, at = panel + d * (vectors * lanes), offset(d)
         b = [(line + n * lanes).load(lanes) for n in range(vectors)]
-        if ahead:
+        if ahead is not None:
             (rows[0] + at + ahead).prefetch()
         for row, accumulators in zip(rows, totals):
             a = (row + at).load().splat(lanes)

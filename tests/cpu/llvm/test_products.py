@@ -6,7 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cudnnwrap as cw
+from cudnnwrap.cpu.llvm.products import NativeMatmul
+from cudnnwrap.library.calls.matmul import Matmul
 from tests.cpu.llvm.compare import all_directions, check, needs_llvm
+from tests.cpu.llvm.operations import compiled_sources, descriptor_of, run
 from tests.reference import sample
 
 pytestmark = needs_llvm
@@ -62,3 +65,20 @@ def test_any_matrix_product(any_processor, data):
         a,
         b,
     )
+
+
+def test_matrix_products_of_all_sizes_and_layouts_share_their_code(any_processor, monkeypatch):
+    sources, rng = compiled_sources(monkeypatch), np.random.default_rng(0)
+    with cw.Handler("cpu") as h:
+        for number in range(200):
+            m, k, n = (int(size) for size in rng.integers(4, 140, 3))
+            m, k = (m * 9, k) if number % 10 == 1 else (m, k * 30) if number % 10 == 2 else (m, k)
+            a, b = (
+                rng.integers(-4, 5, (1 + number % 3, *shape)).astype(np.float32)
+                for shape in [(m, k), (k, n)]
+            )
+            a, b = (x.mT.copy().mT if rng.random() < 0.5 else x for x in (a, b))
+            call = Matmul.checked(descriptor_of(a), descriptor_of(b))
+            c = run(NativeMatmul(h.cublas._runtime, call), a, b)
+            np.testing.assert_array_equal(c, a @ b)
+    assert len(sources) <= 2  # the product, and the sum after a split depth
