@@ -39,10 +39,11 @@ class SizeScope:
         self.functions: dict[str, Callable[..., Any]] = {}
         """Those that the definitions call."""
         self.symbols = [Size(self, {(f"s{n}",): 1}, x) for n, x in enumerate(examples)]
+        self.atoms = {symbol.text: symbol for symbol in self.symbols}
 
     def atom(self, definition: str, example: Any) -> "Size":
         name = self.definitions.setdefault(definition, f"t{len(self.definitions)}")
-        return Size(self, {(name,): 1}, example)
+        return self.atoms.setdefault(name, Size(self, {(name,): 1}, example))
 
     def note(self, condition: str) -> None:
         if not self.is_open:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from cudnnwrap.base.gc_pause import collector_paused
-from cudnnwrap.graph.node import Assignment, Node, ancestry, placeholder
-from cudnnwrap.graph.ops.bounds_check import FAULT_FLAG
+from cudnnwrap.graph.node import Assignment, Input, Node, ancestry, placeholder
+from cudnnwrap.graph.ops.bounds_check import FAULT_FLAG, CheckIndices
+from cudnnwrap.graph.ops.elementwise import Cast
 from cudnnwrap.graph.passes.assignments import assignment_steps
 from cudnnwrap.graph.passes.branches import choose_side_branch
 from cudnnwrap.graph.passes.epilogues import fuse_epilogues
@@ -19,29 +20,38 @@ from cudnnwrap.graph.passes.memory import plan_memory
 from cudnnwrap.graph.passes.padding import pad_channels
 from cudnnwrap.graph.passes.simplify import simplify
 from cudnnwrap.graph.program import Program
+from cudnnwrap.graph.step import LoweredGraph, MemoryRef
 from cudnnwrap.handler import Handler
 
 
-@collector_paused()
 def compile_graph(
+    handler: Handler,
+    inputs: Sequence[Node],
+    results: Sequence[Node],
+    assignments: Sequence[Assignment] = (),
+) -> Program:
+    """A program for one plain call, or for a plan's hoisted values."""
+    return link(handler, lower(handler, inputs, results, assignments))
+
+
+@collector_paused()
+def lower(
     handler: Handler,
     inputs: Sequence[Node],
     results: Sequence[Node],
     assignments: Sequence[Assignment] = (),
     *,
     fused: bool = True,
-    timed: bool = False,
     for_plan: bool = False,
-) -> Program:
-    """A program that computes `results` from `inputs`, and then does the `assignments`.
+) -> LoweredGraph:
+    """The steps that compute `results`, and then do the `assignments`. Sizes may be symbolic.
 
     Args:
-        handler: prepares the steps.
+        handler: says what the device can do.
         inputs: placeholders.
         results: nodes that depend on no other placeholders.
         assignments: pairs of an input and its new value.
         fused: False makes each op a step of its own.
-        timed: choose each library call's algorithm by timing.
         for_plan: whether it will be replayed on memory of its own. Its inputs are then those that
             it needs, followed by its `hoisted` values.
     """
@@ -77,13 +87,41 @@ def compile_graph(
     if fused and for_plan and handler.info.branches:
         on_side_branch = choose_side_branch(steps)
 
-    # From steps to operations of level 1, on places in memory.
-    operations = [step.prepare(handler) for step in steps]
+    in_memory = [*inputs, flag, *(x.base for x in results)]
+    in_memory += [ref.base for step in steps for ref in step.operands]
+    return LoweredGraph(
+        inputs=list(inputs),
+        flag=flag,
+        results=list(map(MemoryRef.of, results)),
+        assigned=[target for target, _ in assignments],
+        steps=steps,
+        on_side_branch=on_side_branch,
+        layouts=[(node, node.descriptor) for node in dict.fromkeys(in_memory)],
+        checks=[
+            (_checked_input(node), node.op)
+            for node in materialized.nodes
+            if isinstance(node.op, CheckIndices)
+        ],
+        hoisted=hoisted,
+        folds_are_valid=folds_are_valid,
+    )
+
+
+def link(handler: Handler, graph: LoweredGraph, timed: bool = False) -> Program:
+    """Prepares each step as an operation of level 1, and gives each value its place in memory.
+
+    With `timed`, each operation is the fastest that the handler can find.
+    """
+    operations = [step.prepare(handler) for step in graph.steps]
     if timed:
         operations = [handler.fastest(operation) for operation in operations]
-    memory = plan_memory([*inputs, flag], results, steps, operations, on_side_branch)
+    return Program(handler, graph, operations, plan_memory(graph, operations))
 
-    program = Program(handler, inputs, results, assignments, steps, operations, memory)
-    program.find_checks(materialized.nodes)
-    program.hoisted, program.folds_are_valid = hoisted, folds_are_valid
-    return program
+
+def _checked_input(check: Node) -> Node | None:
+    """The input whose elements a check sees, all of them and nothing else."""
+    (indices,) = check.inputs
+    if isinstance(indices.op, Cast):
+        (indices,) = indices.inputs
+    is_whole = isinstance(indices.base.op, Input) and indices.size == indices.base.size
+    return indices.base if is_whole else None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from cudnnwrap.base.errors import ArgumentTypeError
-from cudnnwrap.graph.compile import compile_graph
+from cudnnwrap.graph.compile import link, lower
 from cudnnwrap.graph.node import Assignment, Node
 from cudnnwrap.graph.plan import Plan
 from cudnnwrap.graph.program import Program
@@ -46,9 +46,8 @@ class Compiler:
         Returns:
             The steps, for a plan to run.
         """
-        return compile_graph(
-            handler, inputs, results, assignments, fused=self.fuse, timed=self.timed, for_plan=True
-        )
+        graph = lower(handler, inputs, results, assignments, fused=self.fuse, for_plan=True)
+        return link(handler, graph, self.timed)
 
 
 @dataclass(frozen=True, eq=False)

@@ -173,8 +173,9 @@ class Plan:
                         self._names[span.buffer] if span.buffer < len(self._names) else "a result"
                     )
                 names[value] = f"%{len(names)}"
+                layout = self.program.memory.layouts[value]
                 descriptions[names[value]] = (
-                    f"{value.dtype}{list(value.shape)}, {value.descriptor.nbytes:,} bytes, {role}"
+                    f"{layout.dtype}{list(layout.shape)}, {layout.nbytes:,} bytes, {role}"
                 )
             reads = list(dict.fromkeys(names[ref.base] for ref in step.reads))
             flow.append((reads, [names[ref.base] for ref in step.writes]))

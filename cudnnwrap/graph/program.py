@@ -2,13 +2,10 @@
 
 from collections.abc import Sequence
 
-from cudnnwrap.graph.node import Assignment, Node
 from cudnnwrap.graph.op_kinds import Product
-from cudnnwrap.graph.ops.bounds_check import CheckIndices
-from cudnnwrap.graph.ops.elementwise import Cast
 from cudnnwrap.graph.passes.branches import synchronize_branches
 from cudnnwrap.graph.passes.memory import MemoryPlan
-from cudnnwrap.graph.step import CallStep, Step
+from cudnnwrap.graph.step import CallStep, KernelStep, LoweredGraph
 from cudnnwrap.handler import Handler
 from cudnnwrap.library.compound import in_sequence
 from cudnnwrap.library.operation import Operation
@@ -16,49 +13,56 @@ from cudnnwrap.runtime.buffer import Buffer, addresses, allocate
 from cudnnwrap.runtime.runtime import Work
 from cudnnwrap.runtime.stream import BranchPlacement
 
+_HOT_BYTES_ON_CPU, _HOT_BYTES_ON_GPU = 40 << 30, 4 << 40
+"""Moving this much takes a second or two, of which compiling a few kernels is a small part."""
+
 
 class Program:
-    """What `compile_graph` gives.
+    """What `link` makes of a lowered graph.
 
     Its buffers are numbered in this order: the inputs, the fault flag, the result buffers. The
     arena, which holds all temporaries and workspaces, comes last.
     """
 
     def __init__(
-        self,
-        handler: Handler,
-        inputs: Sequence[Node],
-        results: Sequence[Node],
-        assignments: Sequence[Assignment],
-        steps: list[Step],
-        operations: list[Operation],
-        memory: MemoryPlan,
+        self, handler: Handler, graph: LoweredGraph, operations: list[Operation], memory: MemoryPlan
     ) -> None:
-        self._handler, self.inputs = handler, inputs
-        self.steps, self.operations, self.memory = steps, operations, memory
-        self.assigned = [memory.numbers[target] for target, _ in assignments]
+        self._handler, self.graph, self.inputs, self.steps = (
+            handler,
+            graph,
+            graph.inputs,
+            graph.steps,
+        )
+        self.operations, self.memory = operations, memory
+        self.hoisted, self.folds_are_valid = graph.hoisted, graph.folds_are_valid
+        numbers = memory.numbers
+        self.assigned = [numbers[target] for target in graph.assigned]
         """The numbers of the inputs that it writes."""
-        self.results = [(memory.numbers[x.base], x.offset, x.descriptor) for x in results]
+        self.results = [(numbers[ref.base], ref.offset, ref.descriptor) for ref in graph.results]
         """For each result: the number of its buffer, its offset there, and its layout."""
-        self.has_side_effects = any(node.op.has_side_effects for node in self._calls())
-        self.can_fault = False
+        self.can_fault = bool(graph.checks)
         """Whether it checks indices, and so may set the fault flag."""
-        self.input_checks: dict[int, CheckIndices] = {}
+        self.input_checks = {numbers[x]: check for x, check in graph.checks if x is not None}
         """By number, the inputs that are checked as a whole, which the host can do first."""
-        self.hoisted: dict[Node, Node] = {}
-        """For each of its last inputs, the value that the caller must keep in it."""
-        self.folds_are_valid: Node | None = None
-        """If scales were folded, a truth value without which the results are wrong."""
 
-    def find_checks(self, nodes: Sequence[Node]) -> None:
-        for node in nodes:
-            if isinstance(node.op, CheckIndices):
-                self.can_fault = True
-                (indices,) = node.inputs
-                if isinstance(indices.op, Cast):
-                    (indices,) = indices.inputs
-                if indices.base in self.inputs and indices.size == indices.base.size:
-                    self.input_checks[self.memory.numbers[indices.base]] = node.op
+        generic_bytes = sum(
+            ref.descriptor.nbytes
+            for step in graph.steps
+            if isinstance(step, KernelStep) and step.is_generic
+            for ref in step.operands
+        )
+        hot_bytes = _HOT_BYTES_ON_GPU if handler.info.asynchronous else _HOT_BYTES_ON_CPU
+        self.runs_until_hot = hot_bytes // generic_bytes + 1 if generic_bytes else 0
+        """If it has generic kernels, after how many runs an exact compile will have paid."""
+
+    def turns_hot(self) -> bool:
+        """Counts a run of a program with generic kernels. True once it should be made exact."""
+        self.runs_until_hot = max(self.runs_until_hot - 1, 0)
+        return not self.runs_until_hot
+
+    @property
+    def has_side_effects(self) -> bool:
+        return any(step.op.has_side_effects for step in self._calls())
 
     def allocate_results(self) -> list[Buffer]:
         return [self._handler.allocate(nbytes) for nbytes in self.memory.result_sizes]
@@ -110,8 +114,8 @@ class Program:
         writes = [spans[len(step.reads) :] for step, spans in zip(self.steps, memory.spans)]
         return synchronize_branches(memory.on_side_branch, reads, writes)
 
-    def _calls(self) -> list[Node]:
-        return [step.node for step in self.steps if isinstance(step, CallStep)]
+    def _calls(self) -> list[CallStep]:
+        return [step for step in self.steps if isinstance(step, CallStep)]
 
     @property
     def launches(self) -> int:
@@ -121,13 +125,15 @@ class Program:
     @property
     def multiplications(self) -> int:
         """In convolutions and matrix products."""
-        return sum(x.op.multiplications(x) for x in self._calls() if isinstance(x.op, Product))
+        return sum(
+            x.op.multiplications(x.node()) for x in self._calls() if isinstance(x.op, Product)
+        )
 
     def traffic(self, products: bool) -> int:
         """The bytes read and written by convolutions and matrix products, or by the other steps."""
         total = 0
         for step, operation in zip(self.steps, self.operations):
-            if products != (isinstance(step, CallStep) and isinstance(step.node.op, Product)):
+            if products != (isinstance(step, CallStep) and isinstance(step.op, Product)):
                 continue
             total += sum(ref.descriptor.nbytes for ref in [*set(step.reads), *set(step.writes)])
             if operation.launches > 1 and not products:  # partial sums are written, then read

@@ -1,13 +1,19 @@
-"""Steps: what is left of a graph after fusion. Each is one kernel launch or one library call."""
+"""Steps: what is left of a graph after fusion. Each is one kernel launch or one library call.
+
+They are plain data, so that a template can fill in their sizes. A node in them is only a name for
+some memory: its layout is the one that the step or the lowered graph gives.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from cudnnwrap.base.descriptors import TensorDescriptor
-from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.op_kinds import LibraryCall
+from cudnnwrap.graph.node import Node, placeholder
+from cudnnwrap.graph.op_kinds import LibraryCall, MultiOutputOp
+from cudnnwrap.graph.ops.bounds_check import CheckIndices
 from cudnnwrap.handler import Handler
+from cudnnwrap.ir.generic import SizedKernel
 from cudnnwrap.ir.kernel import Kernel
 from cudnnwrap.library.operation import Operation
 
@@ -33,11 +39,15 @@ class Step:
     reads: list[MemoryRef]
     writes: list[MemoryRef]
     """A kernel that updates a variable in place reads it too."""
-    label: str
 
     @property
     def operands(self) -> list[MemoryRef]:
         return self.reads + self.writes
+
+    @property
+    def label(self) -> str:
+        """For the printout of a plan."""
+        raise NotImplementedError
 
     def prepare(self, handler: Handler) -> Operation:
         raise NotImplementedError
@@ -45,35 +55,84 @@ class Step:
 
 @dataclass
 class CallStep(Step):
-    node: Node
+    op: LibraryCall
 
     @classmethod
     def of(cls, node: Node, outputs: Sequence[Node]) -> "CallStep":
-        reads, writes = list(map(MemoryRef.of, node.inputs)), list(map(MemoryRef.of, outputs))
-        return cls(reads, writes, node.op.name, node)
+        assert isinstance(node.op, LibraryCall)
+        return cls(list(map(MemoryRef.of, node.inputs)), list(map(MemoryRef.of, outputs)), node.op)
+
+    @property
+    def label(self) -> str:
+        return self.op.name
+
+    def node(self) -> Node:
+        """The op on placeholders, with the layouts of this step."""
+        inputs = [placeholder(ref.descriptor) for ref in self.reads]
+        if isinstance(self.op, MultiOutputOp):
+            return self.op(*inputs)
+        layout = self.writes[0].descriptor
+        node = Node(self.op, inputs, layout.shape, layout.dtype)
+        node.set_layout(layout)
+        return node
 
     def prepare(self, handler: Handler) -> Operation:
-        assert isinstance(self.node.op, LibraryCall)
-        return self.node.op.prepare(self.node, handler)
+        return self.op.prepare(self.node(), handler)
 
 
 @dataclass
 class KernelStep(Step):
-    kernels: tuple[Kernel, ...]
+    kernels: tuple[Kernel, ...] | tuple[SizedKernel, ...]
     """More than one if they are independent, and share a launch."""
 
     @classmethod
     def of(cls, kernel: Kernel, operands: list[MemoryRef]) -> "KernelStep":
-        ops = [
-            expr.detail.name.lstrip("_") if expr.op == "apply" else expr.detail[0]
-            for expr in kernel.expressions
-            if expr.op in ("reduce", "apply")
-        ]
-        label = f"kernel {list(kernel.shape)}: {' '.join(dict.fromkeys(ops)) or 'copy'}"
         inputs = len(operands) - kernel.outputs
-        return cls(operands[:inputs], operands[inputs:], label, (kernel,))
+        return cls(operands[:inputs], operands[inputs:], (kernel,))
+
+    @property
+    def is_generic(self) -> bool:
+        return isinstance(self.kernels[0], SizedKernel)
+
+    @property
+    def label(self) -> str:
+        return " | ".join(
+            _describe(x.specialized() if isinstance(x, SizedKernel) else x) for x in self.kernels
+        )
 
     def prepare(self, handler: Handler) -> Operation:
-        if len(self.kernels) == 1:
-            return handler.kernels.loop(self.kernels[0])
-        return handler.kernels.launch_together(self.kernels)
+        if self.is_generic:
+            return handler.kernels.launch_generic(self.kernels)  # type: ignore[arg-type]
+        return handler.kernels.launch_together(self.kernels)  # type: ignore[arg-type]
+
+
+def _describe(kernel: Kernel) -> str:
+    """The extents of the loop, and each op in it once."""
+    ops = [
+        expr.detail.name.lstrip("_") if expr.op == "apply" else expr.detail[0]
+        for expr in kernel.expressions
+        if expr.op in ("reduce", "apply")
+    ]
+    label = f"kernel {list(kernel.shape)}: {' '.join(dict.fromkeys(ops)) or 'copy'}"
+    return label if kernel.fault_flag is None else f"{label}, in place"
+
+
+@dataclass
+class LoweredGraph:
+    """The steps of a graph, before they are prepared and given their memory."""
+
+    inputs: list[Node]
+    flag: Node
+    results: list[MemoryRef]
+    assigned: list[Node]
+    """The inputs that the steps write."""
+    steps: list[Step]
+    on_side_branch: list[bool]
+    layouts: list[tuple[Node, TensorDescriptor]]
+    """Of the inputs, and of each other node that has memory."""
+    checks: list[tuple[Node | None, CheckIndices]]
+    """Each check of indices, with the input that it checks as a whole, if there is one."""
+    hoisted: dict[Node, Node]
+    """For each of the last inputs, the value that the caller must keep in it."""
+    folds_are_valid: Node | None
+    """If scales were folded, a truth value without which the results are wrong."""

@@ -20,14 +20,18 @@ class GenericKernel:
     def __init__(self, kernel: Kernel) -> None:
         self.symbolic = kernel
         """Its structure can be read. Its sizes can no longer be compared: use `at` for that."""
-        atoms: dict[str, None] = {}
+        atoms: dict[str, Size] = {}
 
         def note(size: Size) -> Size:
-            atoms.update((atom, None) for term in size.terms for atom in term)
+            atoms.update((name, size.scope.atoms[name]) for term in size.terms for name in term)
             return size
 
         _map_sizes(kernel, note)
-        self.atoms = tuple(atoms)
+        self.atoms, self._arguments = tuple(atoms), tuple(atoms.values())
+
+    def sized(self) -> "SizedKernel":
+        """With its own atoms as its arguments, for the template that it belongs to."""
+        return SizedKernel(self, self._arguments, self.symbolic.operands)
 
     def at(self, arguments: Sequence[Any]) -> Kernel:
         """The kernel for these arguments. They are numbers, or the symbols of a new scope."""

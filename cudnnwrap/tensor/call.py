@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from cudnnwrap.base.descriptors import TensorDescriptor, dense
-from cudnnwrap.graph.compile import compile_graph
+from cudnnwrap.graph.compile import lower
 from cudnnwrap.graph.derivatives import NodeFunction, pull_back
 from cudnnwrap.graph.node import Node, placeholder
 from cudnnwrap.graph.program import Program
 from cudnnwrap.graph.saved_values import SavedKey, from_saved_values, with_saved_values
+from cudnnwrap.graph.step import LoweredGraph
 from cudnnwrap.tensor.autograd.tape import TapeEntry
 from cudnnwrap.tensor.context import Storage, TensorContext
 from cudnnwrap.tensor.impl import (
@@ -110,12 +111,18 @@ def _compile(
     function: Function,
     options: Options,
     saves: bool,
-    *layouts: TensorDescriptor,
-) -> tuple[Program, tuple[SavedKey, ...]]:
-    """The program, and the keys of the saved values, which are its last results."""
-    inputs, forward = [placeholder(layout) for layout in layouts], _bound(function, options)
-    results, saved = with_saved_values(forward, inputs) if saves else (forward(*inputs), {})
-    return compile_graph(context.handler, inputs, [*results, *saved.values()]), tuple(saved)
+    operands: Sequence[Any],
+    exact: bool = False,
+) -> tuple[tuple[SavedKey, ...], Program]:
+    """The keys of the saved values, and the program, whose last results they are."""
+
+    def lowered(options: Options, layouts: Sequence[TensorDescriptor]) -> tuple[Any, LoweredGraph]:
+        inputs, forward = list(map(placeholder, layouts)), _bound(function, options)
+        results, saved = with_saved_values(forward, inputs) if saves else (forward(*inputs), {})
+        return tuple(saved), lower(context.handler, inputs, [*results, *saved.values()])
+
+    layouts, variables = [x._descriptor for x in operands], [x._variable for x in operands]
+    return context.compiler.compile((function, saves), options, layouts, variables, lowered, exact)
 
 
 def _run(
@@ -133,7 +140,13 @@ def _run(
         parts.append(x._descriptor)
         versions = versions or x._versions
     key: Any = tuple(parts)
-    program, saved_keys = context.ops.find(key) or context.ops.put(key, _compile(context, *key))
+    compiled = context.ops.find(key)
+    if compiled is None or (compiled[1].runs_until_hot and compiled[1].turns_hot()):
+        is_hot = compiled is not None
+        compiled = context.ops.put(
+            key, _compile(context, function, options, saves, operands, is_hot)
+        )
+    saved_keys, program = compiled
 
     contents.append(None)  # for the fault flag, so that these are numbered as the program's buffers
     for buffer in context.run(program, buffers):

@@ -10,6 +10,7 @@ from cudnnwrap.base.cache import Cache
 from cudnnwrap.base.forking import process_lock, refuse_if_held_at_fork
 from cudnnwrap.graph.ops.bounds_check import FAULT_FLAG, bad_index
 from cudnnwrap.graph.program import Program
+from cudnnwrap.graph.template import OpCompiler
 from cudnnwrap.handler import Handler, current_handler
 from cudnnwrap.runtime.buffer import Buffer
 
@@ -39,12 +40,13 @@ class TensorContext:
 
     def __init__(self, handler: Handler) -> None:
         self.handler = handler
-        self.ops = Cache[tuple[Program, Any]](limit=1024)
-        """For each plain op that was called: its program, and the keys of the values it saves."""
+        self.compiler = OpCompiler(handler)
+        self.ops = Cache[tuple[Any, Program]](limit=4096)
+        """For each plain op that was called: the keys of the values it saves, and its program."""
         self.programs = Cache[Program](limit=1024)
         """Those of `cw.update`."""
         self.scalars = Cache[Any](limit=256)
-        self.caches = weakref.WeakSet[Any]([self.ops, self.programs, self.scalars])
+        self.caches = weakref.WeakSet[Any]([self.compiler, self.ops, self.programs, self.scalars])
         """Whatever holds memory only to save time; closing the handler clears it."""
         self.gradients = weakref.WeakSet[Any]()
         self.random_state: dict[str, Any] = {}

@@ -9,6 +9,7 @@ from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.base.errors import ArgumentTypeError, BadIndexError
 from cudnnwrap.graph.composed.indexing import Key
 from cudnnwrap.graph.ops.bounds_check import CheckIndices
+from cudnnwrap.graph.ops.slicing import AxisSlice
 from cudnnwrap.tensor.impl import TensorImpl
 
 
@@ -30,14 +31,14 @@ def resolve_key(key: Any, shape: Shape) -> tuple[Key, list[Any]]:
     items[at : at + 1] = [slice(None)] * unindexed
     mask_extents[at : at + 1] = [None] * unindexed
 
-    ranges: list[range] = []
+    slices: list[AxisSlice] = []
     sliced_shape: list[int] = []
     arrays: dict[int, Any] = {}
     for item, mask_extent in zip(items, mask_extents):
         if item is None:
             sliced_shape.append(1)
             continue
-        whole = range(shape[len(ranges)])
+        whole = range(shape[len(slices)])
         if mask_extent not in (None, len(whole)):
             raise BadIndexError(f"a mask of {mask_extent} does not fit an axis of {len(whole)}")
         if has_arrays and not isinstance(item, slice):
@@ -46,10 +47,10 @@ def resolve_key(key: Any, shape: Shape) -> tuple[Key, list[Any]]:
         taken = _taken(whole, item)
         if isinstance(taken, range):
             sliced_shape.append(len(taken))
-            ranges.append(taken)
+            slices.append(AxisSlice.of_range(taken))
         else:
-            ranges.append(range(taken, taken + 1))
-    return Key(tuple(ranges), tuple(sliced_shape), tuple(arrays), adjacent), list(arrays.values())
+            slices.append(AxisSlice(taken, 1))
+    return Key(tuple(slices), tuple(sliced_shape), tuple(arrays), adjacent), list(arrays.values())
 
 
 def _is_array(item: Any) -> bool:

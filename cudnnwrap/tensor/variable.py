@@ -12,12 +12,13 @@ import numpy as np
 from cudnnwrap.base.descriptors import TensorDescriptor, channels_last, dense
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
-from cudnnwrap.graph.compile import compile_graph
+from cudnnwrap.graph.compile import lower
 from cudnnwrap.graph.composed import indexing
 from cudnnwrap.graph.defaults import defaults
 from cudnnwrap.graph.node import Node, placeholder
 from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.graph.program import Program
+from cudnnwrap.graph.step import LoweredGraph
 from cudnnwrap.handler import Handler
 from cudnnwrap.runtime.buffer import require_buffer
 from cudnnwrap.runtime.exchange import ExportedArray
@@ -368,10 +369,14 @@ def update(
         tracer.assigned.update(zip(variables, tracer.apply(_new_values, numbers, settings)))
         return
 
+    def lowered(options: Options, layouts: Sequence[TensorDescriptor]) -> tuple[None, LoweredGraph]:
+        inputs = list(map(placeholder, layouts))
+        values = _new_values(*inputs, formula=formula, count=count, options=options)
+        return None, lower(context.handler, inputs, (), list(zip(inputs, values)))
+
     def compile() -> Program:
-        inputs = [placeholder(descriptor) for descriptor in descriptors]
-        values = _new_values(*inputs, formula=formula, count=count, options=given)
-        return compile_graph(context.handler, inputs, (), list(zip(inputs, values)))
+        owners = [*variables, *(x._variable for x in tensors)]
+        return context.compiler.compile((formula, count), given, descriptors, owners, lowered)[1]
 
     descriptors = tuple([x._descriptor for x in (*variables, *tensors)])
     key = formula, count, given, descriptors

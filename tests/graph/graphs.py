@@ -2,7 +2,7 @@
 
 import cudnnwrap as cw
 from cudnnwrap.base.descriptors import dense
-from cudnnwrap.graph.compile import compile_graph
+from cudnnwrap.graph.compile import lower
 from cudnnwrap.graph.node import Changes, Input, ancestry, placeholder
 from cudnnwrap.graph.passes.layout import assign_layouts
 from cudnnwrap.graph.passes.simplify import simplify
@@ -26,4 +26,4 @@ def labels(handler, results, assignments=(), **options):
     """Of the steps that the graph compiles to."""
     roots = [*results, *(node for pair in assignments for node in pair)]
     inputs = [node for node in ancestry(roots) if isinstance(node.op, Input)]
-    return [x.label for x in compile_graph(handler, inputs, results, assignments, **options).steps]
+    return [x.label for x in lower(handler, inputs, results, assignments, **options).steps]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cudnnwrap as cw
-from cudnnwrap.graph.compile import compile_graph
+from cudnnwrap.graph.compile import lower
 from cudnnwrap.graph.op_kinds import LibraryCall, MultiOutputOp
 from cudnnwrap.graph.ops.layout import reshape
 from cudnnwrap.graph.ops.matmul import matmul
@@ -56,11 +56,11 @@ def compiled(monkeypatch):
     found = []
 
     def noting(*arguments):
-        program = compile_graph(*arguments)
-        found.extend(step.label for step in program.steps)
-        return program
+        graph = lower(*arguments)
+        found.extend(step.label for step in graph.steps)
+        return graph
 
-    monkeypatch.setattr(sys.modules["cudnnwrap.tensor.call"], "compile_graph", noting)
+    monkeypatch.setattr(sys.modules["cudnnwrap.tensor.call"], "lower", noting)
     return found
 
 

@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import BadIndexError
@@ -13,8 +11,8 @@ from cudnnwrap.graph.ops.bounds_check import CheckIndices, checked
 from cudnnwrap.graph.ops.constants import positions
 from cudnnwrap.graph.ops.gather import flat, gather, scatter
 from cudnnwrap.graph.ops.layout import move_axes, reshape, transpose
-from cudnnwrap.graph.ops.reduction import broadcast_to
-from cudnnwrap.graph.ops.slicing import Ranges, replace_slice, take_slice
+from cudnnwrap.graph.ops.reduction import broadcast_shapes, broadcast_to
+from cudnnwrap.graph.ops.slicing import Slices, replace_slice, shape_of, take_slice
 from cudnnwrap.ir.expr.operand import apply, where
 
 
@@ -22,7 +20,7 @@ from cudnnwrap.ir.expr.operand import apply, where
 class Key:
     """An index in a normal form: slices, then a reshape, then indexing by integer tensors."""
 
-    ranges: Ranges
+    slices: Slices
     shape: Shape
     """The shape after slicing: None adds an axis, and an integer drops one."""
     axes: tuple[int, ...] = ()
@@ -37,18 +35,17 @@ class Key:
 
     def checked(self, indices: tuple[Node, ...]) -> list[Node]:
         """The indices, checked against their axes and broadcast to one shape."""
-        try:
-            shape = np.broadcast_shapes(*(each.shape for each in indices))
-        except ValueError:
+        shape = broadcast_shapes([each.shape for each in indices])
+        if shape is None:
             listed = " and ".join(str(each.shape) for each in indices)
-            raise BadIndexError(f"indices of shapes {listed} do not broadcast") from None
+            raise BadIndexError(f"indices of shapes {listed} do not broadcast")
         checks = (CheckIndices(self.shape[axis], wraps=True) for axis in self.axes)
         return [broadcast_to(each, shape) for each in map(checked, indices, checks)]
 
 
 def get(x: Node, *indices: Node, key: Key) -> Node:
     """`x[key]`, where `indices` are the key's integer tensors."""
-    x = reshape(take_slice(x, key.ranges), key.shape)
+    x = reshape(take_slice(x, key.slices), key.shape)
     if not indices:
         return x
     if key.adjacent:
@@ -59,9 +56,9 @@ def get(x: Node, *indices: Node, key: Key) -> Node:
 def put(old: Node, new: Node, *indices: Node, key: Key) -> Node:
     """`old` with `old[key] = new`. Of several values for one place, the last one stays."""
     if indices:
-        new = _put_rows(reshape(take_slice(old, key.ranges), key.shape), new, indices, key)
-    sliced = reshape(broadcast_to(new, key.shape), tuple(map(len, key.ranges)))
-    return replace_slice(old, sliced, key.ranges)
+        new = _put_rows(reshape(take_slice(old, key.slices), key.shape), new, indices, key)
+    sliced = reshape(broadcast_to(new, key.shape), shape_of(key.slices))
+    return replace_slice(old, sliced, key.slices)
 
 
 def _put_rows(old: Node, new: Node, given: tuple[Node, ...], key: Key) -> Node:

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ShapeError
 from cudnnwrap.graph.composed.basic import on_axis
@@ -14,7 +12,7 @@ from cudnnwrap.graph.ops import matmul as primitives
 from cudnnwrap.graph.ops.bounds_check import CheckIndices, checked
 from cudnnwrap.graph.ops.gather import gather
 from cudnnwrap.graph.ops.layout import part, reshape, transpose
-from cudnnwrap.graph.ops.reduction import broadcast_to, drop_axes
+from cudnnwrap.graph.ops.reduction import broadcast_shapes, broadcast_to, drop_axes
 from cudnnwrap.ir.expr.operand import apply, where
 from cudnnwrap.ir.expr.promotion import promote
 
@@ -43,10 +41,9 @@ def matmul(a: Node, b: Node, *, autocast: DataType | None) -> Node:
     problem = f"matmul of shapes {a.shape} and {b.shape}"
     if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
         raise ShapeError(f"{problem}: the first needs as many columns as the second has rows")
-    try:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    except ValueError:
-        raise ShapeError(f"{problem}: the leading axes do not broadcast") from None
+    batch = broadcast_shapes([a.shape[:-2], b.shape[:-2]])
+    if batch is None:
+        raise ShapeError(f"{problem}: the leading axes do not broadcast")
     shape = batch + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ())
     a, b = cast_for_product((a, b), autocast)
     b = b if b.ndim > 1 else reshape(b, (b.size, 1))

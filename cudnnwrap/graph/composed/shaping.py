@@ -12,7 +12,7 @@ from cudnnwrap.graph.ops.constants import positions
 from cudnnwrap.graph.ops.gather import gather
 from cudnnwrap.graph.ops.layout import reshape
 from cudnnwrap.graph.ops.reduction import broadcast_to
-from cudnnwrap.graph.ops.slicing import replace_slice
+from cudnnwrap.graph.ops.slicing import AxisSlice, replace_slice
 from cudnnwrap.ir.expr.operand import apply
 
 Widths = tuple[tuple[int, int], ...]
@@ -36,7 +36,7 @@ def pad(x: Node, value: Node | None = None, *, widths: Widths, mode: str) -> Nod
 
 def padded_with(x: Node, value: Node, widths: Widths) -> Node:
     shape = tuple(extent + sum(sides) for extent, sides in zip(x.shape, widths))
-    inside = tuple(range(before, before + n) for n, (before, _) in zip(x.shape, widths))
+    inside = tuple(AxisSlice(before, n) for n, (before, _) in zip(x.shape, widths))
     return replace_slice(broadcast_to(value.astype(x.dtype), shape), x, inside)
 
 

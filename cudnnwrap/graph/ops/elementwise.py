@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ShapeError
 from cudnnwrap.graph.node import Cotangents, Node, ValueType, node_operator
 from cudnnwrap.graph.op_kinds import FusibleOp, Index, Read
-from cudnnwrap.graph.ops.reduction import broadcast_to
+from cudnnwrap.graph.ops.reduction import broadcast_shapes, broadcast_to
 from cudnnwrap.ir.expr import scalar
 from cudnnwrap.ir.expr.operand import apply
 from cudnnwrap.ir.expr.scalar import Expr
@@ -52,11 +50,10 @@ class Elementwise(FusibleOp):
 def elementwise(row: ElementwiseRow, operands: Sequence[Node], dtype: DataType) -> Node:
     """A row of the table, on operands that broadcast."""
     shapes = [x.shape for x in operands]
-    try:
-        shape = shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
-    except ValueError:
+    shape = broadcast_shapes(shapes)
+    if shape is None:
         listed = " and ".join(map(str, shapes))
-        raise ShapeError(f"{row.name}: shapes {listed} do not broadcast") from None
+        raise ShapeError(f"{row.name}: shapes {listed} do not broadcast")
     return Elementwise(row, dtype)(*[broadcast_to(x, shape) for x in operands])
 
 

@@ -1,6 +1,7 @@
 """Reductions, and broadcasting, which is the adjoint of a sum."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cudnnwrap.base.descriptors import Shape, TensorDescriptor, strided
@@ -34,6 +35,18 @@ class Broadcast(View):
 
     def source_index(self, node: Node, index: Index) -> Index:
         return tuple(ZERO if n == 1 else at for n, at in zip(node.inputs[0].shape, index))
+
+
+def broadcast_shapes(shapes: Sequence[Shape]) -> Shape | None:
+    """The shape that all broadcast to, if any. NumPy's own function would pin symbolic sizes."""
+    result = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, extent in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = extent
+            elif extent != 1 and extent != result[axis]:
+                return None
+    return tuple(result)
 
 
 def broadcast_to(x: Node, shape: Shape) -> Node:

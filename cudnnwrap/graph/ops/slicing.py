@@ -2,58 +2,104 @@
 
 import functools
 import itertools
-import math
 import operator
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from cudnnwrap.base.descriptors import TensorDescriptor, dense, preferred_order, strided
+from cudnnwrap.base.descriptors import Shape, TensorDescriptor, strided
 from cudnnwrap.base.errors import ShapeError
-from cudnnwrap.graph.node import Cotangents, Node, ValueType
-from cudnnwrap.graph.op_kinds import FusibleOp, Index, LibraryCall, Read, View
+from cudnnwrap.graph.node import Cotangents, Node, Op, ValueType
+from cudnnwrap.graph.op_kinds import FusibleOp, Index, Read, View
 from cudnnwrap.graph.ops.reduction import broadcast_to, zeros
-from cudnnwrap.handler import Handler
 from cudnnwrap.ir.expr.operand import apply, where
 from cudnnwrap.ir.expr.promotion import promote
 from cudnnwrap.ir.expr.scalar import ZERO, Expr
-from cudnnwrap.library.operation import Operation
 
-Ranges = tuple[range, ...]
-"""The positions taken along each axis."""
+
+class AxisSlice(NamedTuple):
+    """The positions that are taken along one axis. Unlike a `range`, it can hold symbolic sizes."""
+
+    start: int
+    length: int
+    step: int = 1
+
+    @classmethod
+    def of(cls, taken: slice, extent: int) -> "AxisSlice":
+        """A slice of an axis of `extent`, by Python's rules."""
+        step = 1 if taken.step is None else taken.step
+        first, end = (0, extent) if step > 0 else (extent - 1, -1)
+
+        def clipped(bound: int | None, default: int) -> int:
+            if bound is None:
+                return default
+            return max(
+                min(first, end), min(bound + extent if bound < 0 else bound, max(first, end))
+            )
+
+        start = clipped(taken.start, first)
+        return cls._normal(start, -((start - clipped(taken.stop, end)) // step), step)
+
+    @classmethod
+    def of_range(cls, taken: range) -> "AxisSlice":
+        return cls._normal(taken.start, len(taken), taken.step)
+
+    @classmethod
+    def _normal(cls, start: int, length: int, step: int) -> "AxisSlice":
+        """One form for all slices that take the same positions."""
+        if length > 1:
+            return cls(start, length, step)
+        return cls(start, 1) if length == 1 else cls(0, 0)
+
+
+Slices = tuple[AxisSlice, ...]
+
+
+def from_start(shape: Shape) -> Slices:
+    """The slices that take the first `shape` elements, which for a tensor of that shape is all."""
+    return tuple(AxisSlice(0, extent) for extent in shape)
+
+
+def shape_of(slices: Slices) -> Shape:
+    return tuple(taken.length for taken in slices)
 
 
 @dataclass(frozen=True)
 class Slice(View):
-    ranges: Ranges
+    slices: Slices
 
     def infer(self, *inputs: Node) -> ValueType:
-        return tuple(map(len, self.ranges)), inputs[0].dtype
+        return shape_of(self.slices), inputs[0].dtype
 
     def vjp(self, node: Node, g: Node) -> Cotangents:
-        return [replace_slice(zeros(node.inputs[0].shape, g.dtype), g, self.ranges)]
+        return [replace_slice(zeros(node.inputs[0].shape, g.dtype), g, self.slices)]
 
     def layout(self, node: Node) -> TensorDescriptor:
         whole = node.inputs[0].descriptor
-        strides = tuple(taken.step * stride for taken, stride in zip(self.ranges, whole.strides))
-        alignment = math.gcd(whole.alignment, self.byte_offset(node))
+        strides = tuple(taken.step * stride for taken, stride in zip(self.slices, whole.strides))
+        alignment, offset = whole.alignment, self.byte_offset(node)
+        while offset % alignment:
+            alignment //= 2
         return strided(node.shape, node.dtype, strides, alignment)
 
     def byte_offset(self, node: Node) -> int:
         if not node.size:
             return 0
         whole = node.inputs[0].descriptor
-        ends = [(r[0] * stride, r[-1] * stride) for r, stride in zip(self.ranges, whole.strides)]
-        return (whole.origin + sum(map(min, ends))) * node.dtype.itemsize
+        lowest = whole.origin
+        for (start, length, step), stride in zip(self.slices, whole.strides):
+            lowest += stride * (start if step * stride >= 0 else start + (length - 1) * step)
+        return lowest * node.dtype.itemsize
 
 
-def take_slice(x: Node, ranges: Ranges) -> Node:
-    return x if ranges == tuple(map(range, x.shape)) else Slice(ranges)(x)
+def take_slice(x: Node, slices: Slices) -> Node:
+    return x if slices == from_start(x.shape) else Slice(slices)(x)
 
 
 def along(x: Node, axis: int, taken: slice) -> Node:
     """A slice along one axis."""
-    ranges = [range(extent) for extent in x.shape]
-    ranges[axis] = ranges[axis][taken]
-    return take_slice(x, tuple(ranges))
+    slices = list(from_start(x.shape))
+    slices[axis] = AxisSlice.of(taken, x.shape[axis])
+    return take_slice(x, tuple(slices))
 
 
 @dataclass(frozen=True)
@@ -66,30 +112,35 @@ class FirstElement(Slice):
 
 def first_along(x: Node, axes: tuple[int, ...]) -> Node:
     """The first element along each of `axes`, which keep that one element."""
-    ranges = tuple(range(1 if axis in axes else extent) for axis, extent in enumerate(x.shape))
-    return FirstElement(ranges)(x)
+    shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
+    return FirstElement(from_start(shape))(x)
 
 
 @dataclass(frozen=True)
 class ReplaceSlice(FusibleOp):
-    """The first input, with the second in place of its slice `ranges`."""
+    """The first input, with the second in place of its slice `slices`."""
 
-    ranges: Ranges
+    slices: Slices
     pointwise = False
 
     def vjp(self, node: Node, g: Node) -> Cotangents:
-        of_part = take_slice(g, self.ranges)
-        return [replace_slice(g, g.constant(0, g.dtype), self.ranges), of_part]
+        of_part = take_slice(g, self.slices)
+        return [replace_slice(g, g.constant(0, g.dtype), self.slices), of_part]
 
     def element(self, node: Node, index: Index, read: Read) -> Expr:
         conditions, index_in_part = [], []
-        for at, taken, extent in zip(index, self.ranges, node.shape):
-            if taken == range(extent):
+        for at, taken, extent in zip(index, self.slices, node.shape):
+            if taken == AxisSlice(0, extent):
                 index_in_part.append(at)
                 continue
             distance = at - taken.start if taken.step > 0 else taken.start - at
-            position = apply("_quotient", abs(distance), abs(taken.step))
-            hit = apply("equal", position * abs(taken.step), distance) & (position < len(taken))
+            if abs(taken.step) == 1:
+                position, hit = distance, (distance >= 0) & (distance < taken.length)
+            else:
+                position = apply("_quotient", abs(distance), abs(taken.step))
+                hit = apply("equal", position * abs(taken.step), distance) & (
+                    position < taken.length
+                )
             conditions.append(hit)
             index_in_part.append(where(hit, position, 0))
         whole, part = node.inputs
@@ -98,16 +149,18 @@ class ReplaceSlice(FusibleOp):
         return result
 
 
-def replace_slice(whole: Node, part: Node, ranges: Ranges) -> Node:
+def replace_slice(whole: Node, part: Node, slices: Slices) -> Node:
     """`whole` with `part`, which broadcasts, in place of a slice."""
-    part = broadcast_to(part.astype(whole.dtype), tuple(map(len, ranges)))
-    if ranges == tuple(map(range, whole.shape)):
+    part = broadcast_to(part.astype(whole.dtype), shape_of(slices))
+    if slices == from_start(whole.shape):
         return part
-    return ReplaceSlice(ranges)(whole, part) if part.size else whole
+    return ReplaceSlice(slices)(whole, part) if part.size else whole
 
 
 @dataclass(frozen=True)
-class Concatenate(LibraryCall):
+class Concatenate(Op):
+    """Fusion gives each input a kernel of its own, which writes to that input's part."""
+
     axis: int
 
     def infer(self, *inputs: Node) -> ValueType:
@@ -123,15 +176,12 @@ class Concatenate(LibraryCall):
         return (*before, extent, *after), promote(x.dtype for x in inputs)
 
     def vjp(self, node: Node, g: Node) -> Cotangents:
+        return self.parts(node, g)
+
+    def parts(self, node: Node, whole: Node) -> list[Node]:
+        """The slices of `whole`, which has the shape of `node`, that belong to each input."""
         ends = itertools.accumulate((x.shape[self.axis] for x in node.inputs), initial=0)
-        return [along(g, self.axis, slice(*pair)) for pair in itertools.pairwise(ends)]
-
-    def layout(self, node: Node) -> TensorDescriptor:
-        return dense(node.shape, node.dtype, preferred_order(x.descriptor for x in node.inputs))
-
-    def prepare(self, node: Node, handler: Handler) -> Operation:
-        parts = [x.descriptor for x in node.inputs]
-        return handler.kernels.concatenate(parts, node.descriptor, self.axis)
+        return [along(whole, self.axis, slice(*pair)) for pair in itertools.pairwise(ends)]
 
 
 def concatenate(*parts: Node, axis: int) -> Node:

@@ -7,7 +7,7 @@ from cudnnwrap.graph.node import Assignment, Node
 from cudnnwrap.graph.ops.layout import copy
 from cudnnwrap.graph.passes.fusion import LAUNCH_BOUND_SIZE, MOST_OPERANDS
 from cudnnwrap.graph.passes.layout import assign_layouts
-from cudnnwrap.graph.passes.lowering import Lowering, kernel_step
+from cudnnwrap.graph.passes.lowering import kernel_step, loads
 from cudnnwrap.graph.passes.materialize import Materialized
 from cudnnwrap.graph.step import MemoryRef, Step
 from cudnnwrap.ir.kernel import LoopNest
@@ -36,9 +36,9 @@ def assignment_steps(
     nodes = {*materialized.nodes, *(target for target, _ in assignments)}
     steps: list[Step] = []
     for group in _group(assignments, nodes, flag):
-        step = kernel_step(group.nest, nodes, flag, (), group.assignments, group.loaded, True)
-        step.label += ", in place"
-        steps.append(step)
+        steps.append(
+            kernel_step(group.nest, nodes, flag, (), group.assignments, group.loaded, True)
+        )
     return _back_up_old_values(steps, nodes, flag) + steps
 
 
@@ -51,23 +51,13 @@ def _group(
         if not target.size:
             continue
         nest = LoopNest(target.shape, [target.descriptor])
-        key, loaded = (target.shape, target.descriptor.order), _loads(nest, value, nodes, flag)
+        key, loaded = (target.shape, target.descriptor.order), loads(nest, value, nodes, flag, True)
         if key not in latest or not latest[key].has_room(target, loaded):
             latest[key] = _AssignmentGroup(nest)
             groups.append(latest[key])
         latest[key].assignments.append((target, value))
         latest[key].loaded.update(dict.fromkeys(loaded))
     return groups
-
-
-def _loads(nest: LoopNest, value: Node, nodes: set[Node], flag: Node) -> list[MemoryRef]:
-    """What a kernel must load to compute `value`."""
-    loaded: dict[MemoryRef, int] = {}
-    index = nest.index(value.shape)
-    assert index is not None
-    lowering = Lowering(nest, nodes, flag, lambda ref: loaded.setdefault(ref, len(loaded)), True)
-    lowering.read(value, index)
-    return list(loaded)
 
 
 def _back_up_old_values(steps: list[Step], nodes: set[Node], flag: Node) -> list[Step]:

@@ -19,7 +19,7 @@ def choose_side_branch(steps: Sequence[Step]) -> list[bool]:
     next_use: dict[Node, int] = {}
     on_side_branch = [False] * len(steps)
     for time, step in reversed(list(enumerate(steps))):
-        if isinstance(step, CallStep) and not step.node.op.has_side_effects:
+        if isinstance(step, CallStep) and not step.op.has_side_effects:
             needed_at = min(next_use.get(ref.base, len(steps)) for ref in step.writes)
             on_side_branch[time] = needed_at > time + _SOON
         next_use.update((ref.base, time) for ref in step.operands)

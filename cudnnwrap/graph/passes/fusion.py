@@ -1,5 +1,6 @@
 """Groups the materialized nodes into kernels, and puts those and the library calls in order."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,8 +8,9 @@ from collections.abc import Sequence
 from cudnnwrap.graph.node import Input, Node
 from cudnnwrap.graph.op_kinds import Index, LibraryCall, MultiOutputOp, Output
 from cudnnwrap.graph.ops.reduction import Reduce
+from cudnnwrap.graph.ops.slicing import Concatenate
 from cudnnwrap.graph.passes.layout import assign_layouts
-from cudnnwrap.graph.passes.lowering import CannotFuse, Lowering, kernel_step
+from cudnnwrap.graph.passes.lowering import CannotFuse, Lowering, kernel_step, loads
 from cudnnwrap.graph.passes.materialize import Materialized
 from cudnnwrap.graph.step import CallStep, MemoryRef, Step
 from cudnnwrap.ir.expr.scalar import axis_mask
@@ -88,7 +90,13 @@ def fuse(
     """The steps that compute the materialized nodes. They store what any other step reads."""
     nodes = set(materialized.nodes)
     sequence = _group(materialized, nodes, flag, fused)
-    stored = materialized.in_memory | {ref.base for step in later_steps for ref in step.operands}
+    concatenations = {
+        x: _concatenation_steps(x, nodes, flag)
+        for x in sequence
+        if isinstance(x, Node) and isinstance(x.op, Concatenate)
+    }
+    readers = itertools.chain(later_steps, *concatenations.values())
+    stored = materialized.in_memory | {ref.base for step in readers for ref in step.operands}
     stored.update(ref.base for x in sequence if isinstance(x, _FusionGroup) for ref in x.loaded)
     used_outputs = defaultdict[Node, dict[int, Node]](dict)
     for node in materialized.nodes:
@@ -100,6 +108,8 @@ def fuse(
         if isinstance(item, _FusionGroup):
             stores = [(node, node) for node, _ in item.members if node in stored]
             steps.append(kernel_step(item.nest, nodes, flag, item.members, stores, item.loaded))
+        elif item in concatenations:
+            steps += concatenations[item]
         elif isinstance(item.op, MultiOutputOp):  # an output that nobody reads needs memory too
             outputs = enumerate(assign_layouts(item.op.outputs(item)))
             steps.append(CallStep.of(item, [used_outputs[item].get(n, y) for n, y in outputs]))
@@ -108,10 +118,19 @@ def fuse(
     return steps
 
 
+def _concatenation_steps(node: Node, nodes: set[Node], flag: Node) -> list[Step]:
+    assert isinstance(node.op, Concatenate)
+    steps: list[Step] = []
+    for part, x in zip(assign_layouts(node.op.parts(node, node)), node.inputs):
+        nest = LoopNest(part.shape, [part.descriptor])
+        steps.append(kernel_step(nest, nodes, flag, (), [(part, x)], loads(nest, x, nodes, flag)))
+    return steps
+
+
 def _group(
     materialized: Materialized, nodes: set[Node], flag: Node, fused: bool
 ) -> list[_FusionGroup | Node]:
-    """Groups, and the nodes of library calls, in the order in which they will run."""
+    """Groups, and the nodes that have steps of their own, in the order in which they will run."""
     sequence: list[_FusionGroup | Node] = []
     made_in: dict[Node, int] = {}
     last_read_in: dict[Node, int] = {}
@@ -137,11 +156,11 @@ def _group(
             continue
         if isinstance(op, Input) or not (node.size or isinstance(op, MultiOutputOp)):
             continue
-        is_call = isinstance(op, LibraryCall)
-        position = join_earlier_group(node, reads) if fused and not is_call else None
+        is_alone = isinstance(op, (LibraryCall, Concatenate))
+        position = join_earlier_group(node, reads) if fused and not is_alone else None
         if position is None:
             position = len(sequence)
-            sequence.append(node if is_call else _FusionGroup(node, nodes, flag))
+            sequence.append(node if is_alone else _FusionGroup(node, nodes, flag))
         made_in[node] = position
         for x in reads:
             last_read_in[x] = max(position, last_read_in.get(x, -1))

@@ -11,6 +11,7 @@ from cudnnwrap.graph.op_kinds import LibraryCall, Output
 from cudnnwrap.graph.ops.bounds_check import CheckIndices
 from cudnnwrap.graph.ops.elementwise import Cast
 from cudnnwrap.graph.ops.layout import copy
+from cudnnwrap.graph.ops.slicing import Concatenate
 from cudnnwrap.graph.passes.layout import assign_layouts
 from cudnnwrap.graph.passes.rewriting import rewrite
 from cudnnwrap.graph.passes.simplify import simplify
@@ -73,7 +74,7 @@ def hoist(results: Sequence[Node], assignments: Sequence[Assignment]) -> Hoisted
             return True
         if node in for_library:
             return node.size <= _MOST_PADDING * invariant.get(node, 0)
-        is_stored = node in broadcast or isinstance(node.op, (LibraryCall, Output))
+        is_stored = node in broadcast or isinstance(node.op, (LibraryCall, Output, Concatenate))
         return is_stored and node.size <= invariant.get(node, 0)
 
     new_inputs = {node: placeholder(node.descriptor) for node in nodes if is_worth_hoisting(node)}

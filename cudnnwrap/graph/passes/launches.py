@@ -23,9 +23,13 @@ class _Launch:
         return KernelStep(
             reads=[ref for step in self.steps for ref in step.reads],
             writes=[ref for step in self.steps for ref in step.writes],
-            label=" | ".join(step.label for step in self.steps),
-            kernels=tuple(k for x in self.steps if isinstance(x, KernelStep) for k in x.kernels),
+            kernels=tuple(map(_only_kernel, self.steps)),
         )
+
+
+def _only_kernel(step: Step) -> Kernel:
+    assert isinstance(step, KernelStep) and isinstance(step.kernels[0], Kernel)
+    return step.kernels[0]
 
 
 def share_launches(steps: Sequence[Step], share_of: Callable[[Kernel], float]) -> list[Step]:
@@ -34,7 +38,7 @@ def share_launches(steps: Sequence[Step], share_of: Callable[[Kernel], float]) -
     `share_of` gives the part of a launch's capacity that a kernel takes.
     """
     launches = [
-        _Launch([step], share_of(*step.kernels) if isinstance(step, KernelStep) else 1)
+        _Launch([step], share_of(_only_kernel(step)) if isinstance(step, KernelStep) else 1)
         for step in steps
     ]
     if all(launch.fullness >= 1 for launch in launches):

@@ -92,6 +92,20 @@ def _differ(one: Index, other: Index, shape: Shape) -> bool:
     return any(a is not b and extent != 1 for a, b, extent in zip(one, other, shape))
 
 
+def loads(
+    nest: LoopNest, value: Node, materialized: set[Node], flag: Node, in_place: bool = False
+) -> list[MemoryRef]:
+    """What a kernel must load to compute `value`."""
+    loaded: dict[MemoryRef, int] = {}
+    index = nest.index(value.shape)
+    assert index is not None
+    lowering = Lowering(
+        nest, materialized, flag, lambda ref: loaded.setdefault(ref, len(loaded)), in_place
+    )
+    lowering.read(value, index)
+    return list(loaded)
+
+
 def kernel_step(
     nest: LoopNest,
     materialized: set[Node],

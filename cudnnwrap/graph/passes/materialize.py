@@ -1,7 +1,7 @@
 """Chooses the nodes to materialize, which are computed once. Each user of any other repeats it.
 
-Inputs, reductions, index checks and library calls are always materialized. A materialized node is
-stored only if a later step reads it; within its own kernel it stays in registers.
+Every node but a view or a `FusibleOp` is. A materialized node is stored only if a later step reads
+it; within its own kernel it stays in registers.
 """
 
 from collections import defaultdict

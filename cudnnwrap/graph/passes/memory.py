@@ -1,12 +1,13 @@
 """Gives each operand its place in memory. Temporaries share one arena, and reuse each other's."""
 
 import bisect
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.step import MemoryRef, Step
+from cudnnwrap.graph.step import LoweredGraph, MemoryRef, Step
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.pool import padded
 
@@ -33,6 +34,8 @@ class Span(NamedTuple):
 class MemoryPlan:
     numbers: dict[Node, int]
     """The number of the buffer of each input and each result."""
+    layouts: dict[Node, TensorDescriptor]
+    """Of each node that has memory. In a filled-in template, the node's own is symbolic."""
     result_sizes: list[int]
     """In bytes, of the buffers that follow the inputs."""
     arena_size: int
@@ -43,23 +46,22 @@ class MemoryPlan:
     on_side_branch: Sequence[bool]
 
 
-def plan_memory(
-    inputs: Sequence[Node],
-    results: Sequence[Node],
-    steps: Sequence[Step],
-    operations: Sequence[Operation],
-    on_side_branch: Sequence[bool],
-) -> MemoryPlan:
-    numbers = {node: number for number, node in enumerate(inputs)}
-    new_results = list(dict.fromkeys(x.base for x in results if x.base not in numbers))
-    numbers.update((node, number) for number, node in enumerate(new_results, len(inputs)))
+def plan_memory(graph: LoweredGraph, operations: Sequence[Operation]) -> MemoryPlan:
+    layouts, steps, on_side_branch = dict(graph.layouts), graph.steps, graph.on_side_branch
+    numbers = {node: number for number, node in enumerate([*graph.inputs, graph.flag])}
+    result_sizes = []
+    for ref in graph.results:
+        if ref.base not in numbers:
+            numbers[ref.base] = len(numbers)
+            result_sizes.append(layouts[ref.base].nbytes)
 
     sizes = {False: 0, True: 0}
     for operation, branch in zip(operations, on_side_branch):
         sizes[branch] = max(sizes[branch], padded(operation.workspace_size))
     main, side = Span(ARENA, 0, sizes[False]), Span(ARENA, sizes[False], sizes[True])
+    temporaries = {node: x.nbytes for node, x in layouts.items() if node not in numbers}
     offsets, arena_size = place_temporaries(
-        steps, numbers, on_side_branch, main.nbytes + side.nbytes
+        steps, temporaries, on_side_branch, main.nbytes + side.nbytes
     )
 
     def span(ref: MemoryRef) -> Span:
@@ -67,35 +69,37 @@ def plan_memory(
             return Span(numbers[ref.base], ref.offset, ref.descriptor.nbytes)
         return Span(ARENA, offsets[ref.base] + ref.offset, ref.descriptor.nbytes)
 
-    return MemoryPlan(
-        numbers,
-        [node.descriptor.nbytes for node in new_results],
-        arena_size,
-        [list(map(span, step.operands)) for step in steps],
-        [side if branch else main for branch in on_side_branch],
-        on_side_branch,
-    )
+    spans = [list(map(span, step.operands)) for step in steps]
+    workspaces = [side if branch else main for branch in on_side_branch]
+    return MemoryPlan(numbers, layouts, result_sizes, arena_size, spans, workspaces, on_side_branch)
 
 
 def place_temporaries(
-    steps: Sequence[Step], outside: Collection[Node], on_side_branch: Sequence[bool], start: int = 0
+    steps: Sequence[Step], sizes: Mapping[Node, int], on_side_branch: Sequence[bool], start: int = 0
 ) -> tuple[dict[Node, int], int]:
-    """The offset, from `start` on, of each value that is not `outside` the arena, and its size."""
+    """An offset, from `start` on, for each value that has a size in bytes; and the arena's size."""
+    if not sizes:
+        return {}, start
     lifetimes: dict[Node, tuple[int, int]] = {}
     for time, step in enumerate(steps):
         until = time + _SIDE_BRANCH_STEPS if on_side_branch[time] else time
-        for value in (ref.base for ref in step.operands if ref.base not in outside):
+        for value in (ref.base for ref in step.operands if ref.base in sizes):
             first, last = lifetimes.get(value, (time, until))
             lifetimes[value] = first, max(until, last)
-    limit = max((value.descriptor.nbytes for value in lifetimes), default=0) // _SIZE_RATIO
-    large = {x: times for x, times in lifetimes.items() if x.descriptor.nbytes >= limit}
+    limit = max(sizes.values()) // _SIZE_RATIO
+    large = {x: times for x, times in lifetimes.items() if sizes[x] >= limit}
     small = {x: times for x, times in lifetimes.items() if x not in large}
     offsets: dict[Node, int] = {}
-    size = _place(large, offsets, start)
-    return offsets, _place(small, offsets, size)
+    end = _place(large, sizes, offsets, start)
+    return offsets, _place(small, sizes, offsets, end)
 
 
-def _place(lifetimes: dict[Node, tuple[int, int]], offsets: dict[Node, int], size: int) -> int:
+def _place(
+    lifetimes: dict[Node, tuple[int, int]],
+    sizes: Mapping[Node, int],
+    offsets: dict[Node, int],
+    size: int,
+) -> int:
     """Adds these values' offsets, from `size` on, and returns the arena's new size."""
     gaps: list[tuple[int, int]] = []
     """The start and the end of each free range below `size`, in order."""
@@ -103,7 +107,7 @@ def _place(lifetimes: dict[Node, tuple[int, int]], offsets: dict[Node, int], siz
     events = [(first, False, x) for x, (first, _) in lifetimes.items()]
     events += [(last, True, x) for x, (_, last) in lifetimes.items()]
     for _, is_freed, value in sorted(events, key=lambda event: event[:2]):
-        nbytes = padded(value.descriptor.nbytes)
+        nbytes = padded(sizes[value])
         if is_freed:
             _free(gaps, offsets[value], offsets[value] + nbytes)
         else:

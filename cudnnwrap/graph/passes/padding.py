@@ -9,7 +9,7 @@ from cudnnwrap.graph.node import Node, ancestry
 from cudnnwrap.graph.ops.convolution import Convolve
 from cudnnwrap.graph.ops.layout import copy
 from cudnnwrap.graph.ops.reduction import zeros
-from cudnnwrap.graph.ops.slicing import replace_slice, take_slice
+from cudnnwrap.graph.ops.slicing import from_start, replace_slice, take_slice
 from cudnnwrap.graph.passes.rewriting import Rewritten, rewrite
 from cudnnwrap.graph.passes.simplify import simplify
 
@@ -41,7 +41,7 @@ def pad_channels(roots: Sequence[Node], types: frozenset[DataType]) -> list[Node
         y = replace(node.op, shape=shape)(*inputs)
         if shape == node.shape:
             return y
-        return copy(take_slice(y, tuple(map(range, node.shape))), channels_last(node.ndim))
+        return copy(take_slice(y, from_start(node.shape)), channels_last(node.ndim))
 
     return simplify(rewrite(roots, pad))
 
@@ -54,4 +54,4 @@ def _padded_shape(x: Node, role: str) -> Shape:
 
 
 def _padded(x: Node, shape: Shape) -> Node:
-    return replace_slice(zeros(shape, x.dtype), x, tuple(map(range, x.shape)))
+    return replace_slice(zeros(shape, x.dtype), x, from_start(x.shape))

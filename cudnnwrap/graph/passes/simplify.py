@@ -1,11 +1,14 @@
 """Removes dead and repeated work, arithmetic on constants, and casts that undo each other."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from cudnnwrap.base.descriptors import dense
 from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.sizes import computed
 from cudnnwrap.graph.derivatives import CustomDerivative
 from cudnnwrap.graph.node import Input, Node, Op, ancestry
 from cudnnwrap.graph.ops.constants import Constant, constant
@@ -70,14 +73,28 @@ def _is_constant(x: Node) -> bool:
 def _evaluated(node: Node, inputs: Sequence[Node]) -> Op:
     """The constant that a cast or an elementwise op gives on constants."""
     ops = [x.base.op for x in inputs]
-    values = [np.array(op.value, op.dtype.dtype) for op in ops if isinstance(op, Constant)]
-    out = np.empty((), node.dtype.dtype)
-    with np.errstate(all="ignore"):
-        if isinstance(node.op, Elementwise):
-            node.op.row.numpy(*values, out=out)
-        else:
-            numpy_functions.cast(values[0], out)
-    return constant(float(out) if node.dtype.is_half else out.item(), node.dtype, node.shape).op
+    evaluate = _Evaluate(node.op, tuple(x.dtype for x in inputs), node.dtype)
+    value = computed(evaluate, *(op.value for op in ops if isinstance(op, Constant)))
+    return constant(value, node.dtype, node.shape).op
+
+
+@dataclass(frozen=True)
+class _Evaluate:
+    """A cast or an elementwise op, as a function of Python numbers of these types."""
+
+    op: Op
+    input_types: tuple[DataType, ...]
+    dtype: DataType
+
+    def __call__(self, *numbers: Any) -> Any:
+        values = [np.array(x, dtype.dtype) for x, dtype in zip(numbers, self.input_types)]
+        out = np.empty((), self.dtype.dtype)
+        with np.errstate(all="ignore"):
+            if isinstance(self.op, Elementwise):
+                self.op.row.numpy(*values, out=out)
+            else:
+                numpy_functions.cast(values[0], out)
+        return float(out) if self.dtype.is_half else out.item()
 
 
 def _cast_before_transpose(cast: Node, x: Node) -> Node | None:

@@ -97,7 +97,7 @@ def exactly(value: Scalar, dtype: DataType) -> Scalar:
 def _exact_size(size: Any, dtype: DataType) -> Any:
     if dtype.is_float:
         return computed(_ROUNDING[dtype], size)
-    if dtype in (DataType.INT32, DataType.INT64) and type(size.example) is int:
+    if dtype in (DataType.UINT8, DataType.INT32, DataType.INT64) and type(size.example) is int:
         limits = np.iinfo(dtype.dtype)
         if limits.min <= size <= limits.max:
             return size

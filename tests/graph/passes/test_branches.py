@@ -17,7 +17,7 @@ from tests.reference import sample
 def test_a_call_moves_only_if_none_of_its_outputs_is_needed_soon(read_soon, moves):
     x, *outputs = (an_input(4, 4) for _ in range(3))
     call = CallStep.of(assign_layouts([matmul(x, x)])[0], outputs)
-    others = [Step([MemoryRef.of(outputs[n]) for n in read_soon], [], "other")] * 3
+    others = [Step([MemoryRef.of(outputs[n]) for n in read_soon], [])] * 3
     assert choose_side_branch([call, *others]) == [moves, False, False, False]
 
 

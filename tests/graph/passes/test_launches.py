@@ -6,17 +6,21 @@ import pytest
 import cudnnwrap as cw
 from cudnnwrap.graph.passes.launches import share_launches
 from cudnnwrap.graph.step import KernelStep, MemoryRef, Step
+from cudnnwrap.ir.kernel import Kernel
 from tests.graph.graphs import an_input
 
 
 def kernel(name, reads, writes):
-    return KernelStep(
-        list(map(MemoryRef.of, reads)), list(map(MemoryRef.of, writes)), name, (name,)
-    )
+    """Its name stands where a kernel has its shape."""
+    empty = Kernel(name, (), 0, ())
+    return KernelStep(list(map(MemoryRef.of, reads)), list(map(MemoryRef.of, writes)), (empty,))
 
 
 def shared(*steps, share=0.5):
-    return [step.label for step in share_launches(steps, lambda kernel: share)]
+    return [
+        " | ".join(x.shape for x in step.kernels) if isinstance(step, KernelStep) else "call"
+        for step in share_launches(steps, lambda kernel: share)
+    ]
 
 
 def test_only_as_many_as_fit():
@@ -28,7 +32,7 @@ def test_only_as_many_as_fit():
 @pytest.mark.parametrize("output", [0, 1])
 def test_a_kernel_stays_between_the_call_that_it_reads_and_the_next(output):
     x, a, b, *outputs = (an_input(4) for _ in range(5))
-    call = Step([MemoryRef.of(a)], list(map(MemoryRef.of, outputs)), "call")
+    call = Step([MemoryRef.of(a)], list(map(MemoryRef.of, outputs)))
     steps = kernel("a", [x], [a]), call, kernel("b", [outputs[output]], [b])
     assert shared(*steps) == ["a", "call", "b"]
 

@@ -12,8 +12,8 @@ from tests.graph.graphs import an_input
 
 def test_a_chain_needs_two_buffers():
     values = [an_input(1024) for _ in range(6)]
-    steps = [Step([MemoryRef.of(a)], [MemoryRef.of(b)], "") for a, b in itertools.pairwise(values)]
-    assert place_temporaries(steps, (), [False] * 5)[1] == 2 * 4096
+    steps = [Step([MemoryRef.of(a)], [MemoryRef.of(b)]) for a, b in itertools.pairwise(values)]
+    assert place_temporaries(steps, dict.fromkeys(values, 4096), [False] * 5)[1] == 2 * 4096
 
 
 @given(
@@ -22,10 +22,11 @@ def test_a_chain_needs_two_buffers():
 def test_values_that_are_alive_together_never_overlap(rows):
     lifetimes = {an_input(size): sorted(times) for size, *times in rows}
     steps = [
-        Step([], [MemoryRef.of(x) for x, times in lifetimes.items() if time in times], "")
+        Step([], [MemoryRef.of(x) for x, times in lifetimes.items() if time in times])
         for time in range(10)
     ]
-    offsets, size = place_temporaries(steps, (), [False] * 10, start=256)
+    sizes = {x: x.descriptor.nbytes for x in lifetimes}
+    offsets, size = place_temporaries(steps, sizes, [False] * 10, start=256)
     ends = {x: offsets[x] + x.descriptor.nbytes for x in lifetimes}
     assert all(offsets[x] >= 256 and ends[x] <= size for x in lifetimes)
     for a, b in itertools.combinations(lifetimes, 2):
