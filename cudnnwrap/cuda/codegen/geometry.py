@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from cudnnwrap.base.sizes import Size, computed, maximum
 from cudnnwrap.ir.kernel import Kernel
 
 THREADS = 256
@@ -22,13 +23,19 @@ _BLOCKS_PER_MULTIPROCESSOR = 4
 
 @dataclass(frozen=True)
 class Geometry:
-    """A launch's shape. A point is a position on the kept axes, which are those not reduced."""
+    """A launch's shape. A point is a position on the kept axes, which are those not reduced.
+
+    For a generic kernel any number here may be a `Size`. It is then the very number that the
+    exact kernel has, so both add in the same order, and one source serves all sizes.
+    """
 
     kept: tuple[tuple[int, int], ...]
     reduced: tuple[tuple[int, int], ...]
     """Both are (axis, number of steps), outermost first. Axes that are left out stay at 0."""
     width: int
     """How many neighbours on the innermost axis each thread handles at once."""
+    widths: tuple[int, ...]
+    """All that the width can be, the largest first. Each needs code of its own."""
     threads_per_reduction: int
     """How many threads of a block work on one point."""
     chunks: int
@@ -40,27 +47,20 @@ class Geometry:
     def of(cls, kernel: Kernel, multiprocessors: int) -> "Geometry":
         extents = dict(kernel.merged)
         inner = len(kernel.shape) - 1
-        width = 1
+        widths = _widths(kernel, extents[inner]) if extents else (1,)
+        width = widths[0] if len(widths) == 1 else computed(_first_divisor, extents[inner], *widths)
         if extents:
-            width = _width(kernel, extents[inner])
             extents[inner] //= width
         kept = tuple(item for item in extents.items() if not kernel.reduced >> item[0] & 1)
         reduced = tuple(item for item in extents.items() if kernel.reduced >> item[0] & 1)
         points, iterations = (math.prod(steps for _, steps in axes) for axes in (kept, reduced))
-        along_rows = bool(extents) and bool(kernel.reduced >> inner & 1)
-        if iterations <= _MAX_SERIAL_ITERATIONS:
-            return cls(kept, reduced, width, 1, 1, along_rows)
-
-        # Down columns, a warp takes neighbouring points, so that its loads coalesce.
-        available = THREADS if along_rows else THREADS // min(_power_of_two(points), _WARP)
-        threads = min(_power_of_two(-(-iterations // _ITERATIONS_PER_THREAD)), available)
-        blocks = -(-points // (THREADS // threads))
-        chunks = min(
-            _BLOCKS_PER_MULTIPROCESSOR * multiprocessors // blocks,
-            iterations // (threads * _MIN_ITERATIONS_PER_CHUNK),
-        )
-        chunks = 1 if kernel.staged else max(chunks, 1)
-        return cls(kept, reduced, width, threads, chunks, along_rows)
+        along_rows = _along_rows(kernel)
+        threads = chunks = 1
+        if not is_at_most(iterations, _MAX_SERIAL_ITERATIONS):
+            threads = computed(_threads_per_reduction, iterations, 1 if along_rows else points)
+        if may_be_split(kernel):
+            chunks = computed(_chunks, points, iterations, threads, multiprocessors)
+        return cls(kept, reduced, width, widths, threads, chunks, along_rows)
 
     @property
     def points(self) -> int:
@@ -80,14 +80,69 @@ class Geometry:
         return -(-self.points // self.points_per_block), self.chunks, 1
 
 
+def is_at_most(value: int | Size, limit: int) -> bool:
+    """Whether a number is a constant, and no larger than `limit`. Nothing is noted of a Size."""
+    return type(value) is not Size and value <= limit
+
+
+def constant_factor(value: int | Size) -> int:
+    """The largest number that is known to divide this one, whatever the sizes are."""
+    return math.gcd(*value.terms.values()) if isinstance(value, Size) else value
+
+
+def may_be_split(kernel: Kernel) -> bool:
+    """Whether a reduction may be long enough for two chunks, each with all available threads."""
+    threads = THREADS if _along_rows(kernel) else THREADS // _WARP
+    shortest = 2 * threads * _MIN_ITERATIONS_PER_CHUNK
+    return not (kernel.staged or is_at_most(kernel.count(kernel.reduced), shortest - 1))
+
+
+def full_width(itemsize: int) -> int:
+    """How many neighbours make one access of 16 bytes, up to the most that a thread takes."""
+    return min(16 // itemsize, 8)
+
+
+def _along_rows(kernel: Kernel) -> bool:
+    return bool(kernel.reduced and kernel.reduced >> len(kernel.shape) - 1)
+
+
+def _threads_per_reduction(iterations: int, neighbouring_points: int) -> int:
+    if iterations <= _MAX_SERIAL_ITERATIONS:
+        return 1
+    # Down columns, a warp takes neighbouring points, so that its loads coalesce.
+    available = THREADS // min(_power_of_two(neighbouring_points), _WARP)
+    return min(_power_of_two(-(-iterations // _ITERATIONS_PER_THREAD)), available)
+
+
+def _chunks(points: int, iterations: int, threads: int, multiprocessors: int) -> int:
+    if threads == 1:
+        return 1
+    blocks = -(-points // (THREADS // threads))
+    to_fill_the_gpu = _BLOCKS_PER_MULTIPROCESSOR * multiprocessors // blocks
+    return max(min(to_fill_the_gpu, iterations // (threads * _MIN_ITERATIONS_PER_CHUNK)), 1)
+
+
 def _power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
 
 
-def _width(kernel: Kernel, extent: int) -> int:
-    """Enough neighbours for 16-byte accesses to the largest contiguous operand."""
+def _first_divisor(extent: int, *widths: int) -> int:
+    return next(width for width in widths if extent % width == 0)
+
+
+def _widths(kernel: Kernel, extent: int | Size) -> tuple[int, ...]:
+    """Enough neighbours for 16-byte accesses to the largest contiguous operand, if they fit."""
     contiguous = [kernel.operands[a.slot] for a in kernel.accesses if a.strides[-1] == 1]
     if not contiguous or len(contiguous) > _MAX_VECTOR_ACCESSES:
-        return 1
-    largest = max(contiguous, key=lambda operand: (operand.nbytes, -operand.dtype.itemsize))
-    return math.gcd(min(16 // largest.dtype.itemsize, 8), extent)
+        return (1,)
+    largest: dict[int, int] = {}  # by item size, so that operands of one type are not compared
+    for operand in sorted(contiguous, key=lambda operand: operand.dtype.itemsize):
+        itemsize, nbytes = operand.dtype.itemsize, operand.nbytes
+        largest[itemsize] = maximum(largest[itemsize], nbytes) if itemsize in largest else nbytes
+    most = full_width(max(largest, key=largest.__getitem__))
+    least = math.gcd(most, constant_factor(extent))
+    if type(extent) is not Size or least == most:
+        return (least,)
+    if not kernel.reduced:  # its bits do not depend on the width, so two are enough
+        return most, least
+    return tuple(width for width in (8, 4, 2, 1) if least <= width <= most)

@@ -1,11 +1,13 @@
 """Renders kernels as functions of CUDA C, in a source that needs no header."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from cudnnwrap.cuda.codegen import builtins, complex
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES
 from cudnnwrap.cuda.codegen.geometry import THREADS, Geometry
-from cudnnwrap.cuda.codegen.statements import Body
+from cudnnwrap.cuda.codegen.numbers import DIVISION, NumberArguments
+from cudnnwrap.cuda.codegen.statements import statements
 from cudnnwrap.ir.kernel import Kernel
 
 PRELUDE = r"""template <class T, int N> struct alignas(sizeof(T) * N) cw_pack { T at[N]; };
@@ -36,33 +38,55 @@ __device__ __forceinline__ long long cw_checked(long long index, long long limit
 _ENTRY = f'extern "C" __global__ void __launch_bounds__({THREADS}, 1)'
 
 
-def render(kernel: Kernel, geometry: Geometry, name: str) -> str:
-    """One `extern "C"` function, which takes a pointer for each operand."""
-    body = "\n".join(Body(kernel, geometry, "blockIdx.x").lines)
-    return f"{_ENTRY} {name}({', '.join(_pointers(kernel, 'p'))}) {{\n{body}\n}}"
+class Function(NamedTuple):
+    """A rendered function, with what a launch of it needs."""
+
+    name: str
+    grid: tuple[int, int, int]
+    numbers: tuple[Any, ...]
+    """The bits of the arguments that follow its pointers."""
 
 
-def render_side_by_side(parts: Sequence[tuple[Kernel, Geometry]], name: str) -> str:
-    """One function whose blocks are shared out among kernels. It takes all inputs, then outputs."""
-    functions, branches, first_block = [], [], 0
+def render(kernel: Kernel, geometry: Geometry, name: str) -> tuple[str, Function]:
+    """One `extern "C"` function, which takes a pointer for each operand, and then numbers."""
+    arguments = NumberArguments("n")
+    body = statements(kernel, geometry, "blockIdx.x", arguments)
+    parameters = ", ".join(_pointers(kernel, "p") + arguments.declarations)
+    function = Function(name, geometry.grid, tuple(arguments.values))
+    return f"{_ENTRY} {name}({parameters}) {{\n{body}\n}}", function
+
+
+def render_side_by_side(
+    parts: Sequence[tuple[Kernel, Geometry]], name: str
+) -> tuple[str, Function]:
+    """One function whose blocks are shared out among kernels.
+
+    It takes all inputs, then all outputs, then numbers.
+    """
+    functions, branches, blocks = [], [], 0
     inputs: list[str] = []
     outputs: list[str] = []
+    bounds = NumberArguments("b")
+    all_arguments = [bounds]
     for number, (kernel, geometry) in enumerate(parts):
-        parameters = ", ".join(["unsigned block", *_pointers(kernel, "p")])
-        body = "\n".join(Body(kernel, geometry, "block").lines)
+        all_arguments.append(arguments := NumberArguments(f"n{number}_"))
+        body = statements(kernel, geometry, "block", arguments)
+        parameters = ", ".join(["unsigned block", *_pointers(kernel, "p"), *arguments.declarations])
         functions.append(
             f"__device__ __forceinline__ void part{number}({parameters}) {{\n{body}\n}}"
         )
         own = _pointers(kernel, f"p{number}_")
         inputs += own[: -kernel.outputs]
         outputs += own[-kernel.outputs :]
-        arguments = [f"blockIdx.x - {first_block}", *(f"p{number}_{n}" for n in range(len(own)))]
-        first_block += geometry.grid[0]
-        branches.append(f"if (blockIdx.x < {first_block}) part{number}({', '.join(arguments)});")
+        pointers = [f"p{number}_{slot}" for slot in range(len(own))]
+        passed = ", ".join([f"blockIdx.x - {bounds.integer(blocks)}", *pointers, *arguments.names])
+        blocks += geometry.grid[0]
+        branches.append(f"if (blockIdx.x < {bounds.integer(blocks)}) part{number}({passed});")
     choice = "\n  else ".join(branches)
-    return "\n".join(
-        [*functions, f"{_ENTRY} {name}({', '.join(inputs + outputs)}) {{\n  {choice}\n}}"]
-    )
+    parameters = ", ".join(inputs + outputs + [x for a in all_arguments for x in a.declarations])
+    functions.append(f"{_ENTRY} {name}({parameters}) {{\n  {choice}\n}}")
+    numbers = tuple(value for arguments in all_arguments for value in arguments.values)
+    return "\n".join(functions), Function(name, (blocks, 1, 1), numbers)
 
 
 def _pointers(kernel: Kernel, prefix: str) -> list[str]:
@@ -81,4 +105,4 @@ def translation_unit(kernels: Sequence[Kernel], functions: Sequence[str]) -> str
     types = [x.dtype for x in expressions] + [x.dtype for k in kernels for x in k.operands]
     if any(dtype.is_complex for dtype in types):
         helpers = {complex.C_SOURCE: None} | helpers
-    return "\n".join([PRELUDE, *helpers, *functions, ""])
+    return "\n".join([PRELUDE, DIVISION, *helpers, *functions, ""])

@@ -1,13 +1,16 @@
-"""A kernel's loop as statements of CUDA C. Shapes and strides are constants."""
+"""A kernel's loop as statements of CUDA C. Sizes are constants or, if symbolic, arguments."""
 
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.sizes import Size
 from cudnnwrap.base.toposort import toposort
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES, cast, expression, literal
-from cudnnwrap.cuda.codegen.geometry import THREADS, Geometry
+from cudnnwrap.cuda.codegen.geometry import THREADS, Geometry, constant_factor, is_at_most
+from cudnnwrap.cuda.codegen.numbers import NumberArguments
 from cudnnwrap.ir.expr.m2 import Recurrence
 from cudnnwrap.ir.expr.scalar import Access, Expr, walk
 from cudnnwrap.ir.expr.table import REDUCTIONS
@@ -16,30 +19,49 @@ from cudnnwrap.ir.kernel import Kernel, Store, identity
 _MAX_UNROLLED_COPIES = 72
 _MAX_UNROLLED_EXPRESSIONS = 4096
 """Limits on unrolling a reduction fully. The time to compile grows much faster than the length."""
+INT_LIMIT = 1 << 30
+"""Indices have 32 bits while a kernel's points and bytes are fewer, which leaves room for sums."""
 
 
-def shared_bytes(kernel: Kernel, geometry: Geometry) -> int:
+def shared_bytes(kernel: Kernel, width: int) -> int:
     """The shared memory of a block. All reductions reuse one array, so any number of them fits."""
     widest = max((reduction.dtype.itemsize for reduction in kernel.reductions), default=0)
-    return widest * geometry.width * THREADS if geometry.threads_per_reduction > 1 else 0
+    return widest * width * THREADS
+
+
+def statements(kernel: Kernel, geometry: Geometry, block: str, arguments: NumberArguments) -> str:
+    """A function's body, with a branch for each width. `block` is C for the block's number."""
+    lines, widths = [], geometry.widths
+    if not is_at_most(geometry.threads_per_reduction, 1):
+        element = f"cw_pack<char, {shared_bytes(kernel, 1) // THREADS}>"
+        lines.append(f"  __shared__ {element} shared[{widths[0]}][{THREADS}];")
+    for width in widths:
+        body = Body(kernel, replace(geometry, width=width), block, arguments).lines
+        if len(widths) > 1:
+            condition = f"{arguments.integer(geometry.width)} == {width}"
+            body = [f"  if ({condition}) {{", *(f"  {line}" for line in body), "    return;", "  }"]
+        lines += body
+    return "\n".join(lines)
 
 
 class Body:
-    """The statements of a kernel. A lane is one of the neighbours that a thread handles.
+    """A kernel's statements for one width. A lane is one of the neighbours that a thread handles.
 
     In the C source, `point` is the position on the kept axes, `rank` is the thread's number among
     those that reduce that point, and `i0`, `i1` and so on are the positions along the loop's axes.
     """
 
-    def __init__(self, kernel: Kernel, geometry: Geometry, block: str) -> None:
+    def __init__(
+        self, kernel: Kernel, geometry: Geometry, block: str, arguments: NumberArguments
+    ) -> None:
         self.lines: list[str] = []
-        self._kernel, self._geometry = kernel, geometry
+        self._kernel, self._geometry, self._arguments = kernel, geometry, arguments
         self._inner = len(kernel.shape) - 1
         self._names: dict[Expr, list[str]] = {}
         """The C text of each expression that is in scope, by lane."""
         self._depth, self._count = 1, 0
-        largest = max(kernel.count(kernel.all_axes), *(d.nbytes for d in kernel.operands))
-        self._index = "int" if largest < 1 << 30 else "long long"
+        counts = kernel.count(kernel.all_axes), *(d.nbytes for d in kernel.operands)
+        self._index = "int" if all(count < INT_LIMIT for count in counts) else "long long"
 
         self._begin(block)
         for reductions, stores in kernel.passes:
@@ -50,6 +72,9 @@ class Body:
 
     def _emit(self, line: str) -> None:
         self.lines.append("  " * self._depth + line)
+
+    def _number(self, value: int | Size) -> str:
+        return self._arguments.integer(value, self._index)
 
     def _declare(self, c_type: str, value: str, qualifier: str = "const ") -> str:
         self._count += 1
@@ -70,25 +95,28 @@ class Body:
         g, index = self._geometry, self._index
         if self._kernel.fault_flag is not None:
             self._emit(f"if (p{self._kernel.fault_flag}[0]) return;")
-        threads, points = g.threads_per_reduction, g.points_per_block
-        if g.along_rows:
-            rank, point = f"threadIdx.x % {threads}", f"threadIdx.x / {threads}"
-        else:
-            rank, point = f"threadIdx.x / {points}", f"threadIdx.x % {points}"
+        neighbours = g.threads_per_reduction if g.along_rows else g.points_per_block
+        fast = self._arguments.remainder("threadIdx.x", neighbours, "int")
+        slow = self._arguments.quotient("threadIdx.x", neighbours, "int")
+        rank, point = (fast, slow) if g.along_rows else (slow, fast)
+        points = self._number(g.points_per_block)
         self._emit(f"const int rank = {rank};")
         self._emit(f"const {index} point = ({index}){block} * {points} + {point};")
         # Threads beyond the last point must still reach the barriers, so they work on point 0.
-        self._emit(f"const bool live = point < {g.points};")
+        self._emit(f"const bool live = point < {self._number(g.points)};")
         self._positions(g.kept, "(live ? point : 0)")
 
     def _positions(self, axes: Sequence[tuple[int, int]], flat: str) -> None:
         """Declares the position along each of the axes, from their row-major number."""
-        inner_steps = 1
         for axis, steps in reversed(axes):
-            position = f"{flat} / {inner_steps}" + (f" % {steps}" if axis != axes[0][0] else "")
+            position = flat
+            if axis != axes[0][0]:
+                position = self._arguments.remainder(flat, steps, self._index)
+                flat = self._declare(
+                    self._index, self._arguments.quotient(flat, steps, self._index)
+                )
             scale = self._geometry.width if axis == self._inner else 1
             self._emit(f"const {self._index} i{axis} = {position} * {scale};")
-            inner_steps *= steps
 
     def _pass(self, reductions: list[Expr], stores: list[Store]) -> None:
         """Emits one loop over the reduced axes, and joins the threads' totals after it."""
@@ -98,14 +126,7 @@ class Body:
         for x in updates:
             self._names[x] = [self._declare(C_TYPES[x.dtype], "0", "") for _ in self._lanes(x.axes)]
         totals = self._totals([x for x in reductions if x not in recurrences])
-        step, copies = g.threads_per_reduction * g.chunks, g.iterations * g.width
-        short = (
-            copies <= _MAX_UNROLLED_COPIES
-            and copies * len(self._kernel.expressions) <= _MAX_UNROLLED_EXPRESSIONS
-        )
-        self._emit(f"#pragma unroll {g.iterations if short and step == 1 else 2}")
-        start = "0" if step == 1 else f"blockIdx.y * {g.threads_per_reduction} + rank"
-        with self._block(f"for ({self._index} n = {start}; n < {g.iterations}; n += {step})"):
+        with self._reduction_loop():
             self._positions(g.reduced, "n")
             self._accumulate(totals)
             self._compute(list(updates.values()))
@@ -122,6 +143,27 @@ class Body:
                 self._accumulate(totals)
                 self._join(totals)
             self._names[reduction] = self._names[recurrence.result]
+
+    @contextmanager
+    def _reduction_loop(self) -> Iterator[None]:
+        """The loop of `n` over this thread's steps of a reduction."""
+        g, index = self._geometry, self._index
+        step: int | Size = g.threads_per_reduction * g.chunks
+        serial = is_at_most(step, 1)
+        most = min(_MAX_UNROLLED_COPIES, _MAX_UNROLLED_EXPRESSIONS // len(self._kernel.expressions))
+        copies = g.iterations if serial and is_at_most(g.iterations * g.width, most) else 2
+        start = "0" if serial else f"blockIdx.y * {self._number(g.threads_per_reduction)} + rank"
+        end, increment = self._number(g.iterations), self._number(step)
+        if type(step) is not Size:
+            self._emit(f"#pragma unroll {copies}")
+            opening = f"for ({index} n = {start}; n < {end}; n += {increment})"
+        else:  # to unroll the loop above, the compiler would count its turns by a slow division
+            span = f"{end} + {increment} - 1 - ({start})"
+            turns = self._declare(index, self._arguments.quotient(span, step, index))
+            self._emit(f"#pragma unroll {copies}")
+            opening = f"for ({index} k = 0, n = {start}; k < {turns}; ++k, n += {increment})"
+        with self._block(opening):
+            yield
 
     def _totals(self, reductions: list[Expr]) -> dict[Expr, list[str]]:
         """Declares an accumulator for each lane of each reduction."""
@@ -148,14 +190,10 @@ class Body:
         """Combines the totals of a point's threads in a fixed order, and gives all the result."""
         g = self._geometry
         self._names |= totals
-        if g.threads_per_reduction == 1:
+        if is_at_most(g.threads_per_reduction, 1):
             return
-        stride = 1 if g.along_rows else g.points_per_block
-        first_half = g.threads_per_reduction // 2
-        widest = shared_bytes(self._kernel, g) // (g.width * THREADS)
-        declaration = f"  __shared__ cw_pack<char, {widest}> shared[{g.width}][{THREADS}];"
-        if declaration not in self.lines:
-            self.lines.insert(0, declaration)
+        stride = self._number(1 if g.along_rows else g.points_per_block)
+        first_half = f"{self._number(g.threads_per_reduction)} / 2"
         for reduction, names in totals.items():
             c_type = C_TYPES[reduction.dtype]
             arrays = [f"(({c_type}*)shared[{lane}])" for lane in range(len(names))]
@@ -186,7 +224,7 @@ class Body:
             if expr in self._names:
                 continue
             if expr.op == "constant":
-                self._names[expr] = [literal(expr.detail, expr.dtype)]
+                self._names[expr] = [self._arguments.constant(expr.detail, expr.dtype)]
             elif expr.op == "load":
                 self._names[expr] = self._load(expr)
             else:
@@ -199,8 +237,12 @@ class Body:
         if expr.op == "axis":
             return f"i{expr.detail} + {lane}"
         if expr.op == "checked":
-            slot, limit, code = expr.detail
-            return f"cw_checked({args[0]}, {limit}LL, {code}LL, p{slot})"
+            slot, *numbers = expr.detail
+            limit, code = (self._arguments.constant(x, DataType.INT64) for x in numbers)
+            return f"cw_checked({args[0]}, {limit}, {code}, p{slot})"
+        if _divides_by_a_size(expr):
+            divisor, c_type = expr.args[1].detail, C_TYPES[expr.dtype]
+            return self._arguments.floored(expr.detail.name, args[0], divisor, c_type)
         if expr.op == "apply":
             dtype = expr.args[-1].dtype if expr.dtype is DataType.BOOL else expr.dtype
             return expression(expr.detail, dtype, *args)
@@ -210,16 +252,15 @@ class Body:
         """The C lvalue of an access. A `reduced` store of a chunk goes to that chunk's place."""
         g = self._geometry
         axes = g.kept if reduced else g.kept + g.reduced
-        terms = [f"i{axis} * {access.strides[axis]}" for axis, _ in axes if access.strides[axis]]
-        terms += [
-            f"({self._index}){self._lane(i, lane)} * {s}" for i, s in zip(computed, access.gathered)
-        ]
-        if reduced and g.chunks > 1:
-            terms.append(f"blockIdx.y * {access.strides[g.reduced[0][0]]}")
-        constant = self._kernel.operands[access.slot].origin
+        steps = [(f"i{axis}", access.strides[axis]) for axis, _ in axes]
+        steps += zip((f"({self._index}){self._lane(i, lane)}" for i in computed), access.gathered)
+        if reduced and not is_at_most(g.chunks, 1):
+            steps.append(("blockIdx.y", access.strides[g.reduced[0][0]]))
         if lane:
-            constant += lane * access.strides[-1]
-        return f"p{access.slot}[{' + '.join([*terms, str(constant)])}]"
+            steps.append((f"({self._index}){lane}", access.strides[-1]))
+        terms = [f"{position} * {self._number(stride)}" for position, stride in steps if stride]
+        origin = self._number(self._kernel.operands[access.slot].origin)
+        return f"p{access.slot}[{' + '.join([*terms, origin])}]"
 
     def _pack_size(self, access: Access, computed: Sequence[Expr]) -> int:
         """How many lanes one aligned access can move."""
@@ -229,7 +270,15 @@ class Body:
         merged = {axis for axis, _ in g.kept + g.reduced} | {self._inner}
         others = [s for axis, s in enumerate(access.strides[:-1]) if axis in merged]
         aligned = operand.alignment // operand.dtype.itemsize
-        return math.gcd(g.width, aligned, operand.origin, *others, *access.gathered)
+        offsets = operand.origin, *others, *access.gathered
+        return math.gcd(g.width, aligned, *map(self._known_divisor, offsets))
+
+    def _known_divisor(self, offset: int | Size) -> int:
+        """A number that divides the offset whenever the code for this width runs."""
+        row: int | Size = self._kernel.merged[self._inner]
+        if type(offset) is Size and type(row) is Size and is_at_most(offset % row, 0):
+            return self._geometry.width
+        return constant_factor(offset)
 
     def _load(self, load: Expr) -> list[str]:
         c_type, size = C_TYPES[load.dtype], self._pack_size(load.detail, load.args)
@@ -258,3 +307,10 @@ class Body:
                     self._emit(f"{element} = {values};")
                 else:
                     self._emit(f"*(cw_pack<{c_type}, {size}>*)&{element} = {{{{{values}}}}};")
+
+
+def _divides_by_a_size(expr: Expr) -> bool:
+    if expr.op != "apply" or expr.detail.name not in ("floor_divide", "remainder"):
+        return False
+    divisor = expr.args[1].detail
+    return expr.dtype.is_integer and type(divisor) is Size and divisor > 0
