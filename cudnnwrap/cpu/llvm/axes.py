@@ -9,7 +9,8 @@ from cudnnwrap.cpu.llvm.builder import IRValue, LocalVariable, Pointer
 from cudnnwrap.cpu.llvm.machine import machine
 from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine, Routine
 
-_OFFSETS_PER_STORE = 8
+REPEATS = 8
+"""How often a table repeats its last offset. It is also filled this many offsets at a time."""
 
 
 class Axis(NamedTuple):
@@ -108,7 +109,7 @@ class RuntimeAxes:
 
         The last offset is repeated after the end, for a tile that reaches beyond it.
         """
-        code, lanes = self._code, _OFFSETS_PER_STORE
+        code, lanes = self._code, REPEATS
         tables = [code.local("i64", 0, most + lanes) for _ in operands]
         extent, steps = self._field(0, "extent"), [self._field(0, name) for name in operands]
         done = LocalVariable(code.constant(0, "i64"))

@@ -117,8 +117,8 @@ class Contraction(NamedTuple):
             width=width,
             height=height,
             block_depth=block_depth,
-            # If a is contiguous along its rows, later tiles read the next cache lines.
-            ahead=2 * lanes if self.rows and self.rows[-1].a == 1 else 0,
+            # If a is contiguous along its rows, the next tiles read the same cache lines.
+            ahead=2 * lanes if self.rows and self.rows[-1].a == 1 else height,
         )
         parts = count_parts(others * row_blocks, work, _MIN_MULTIPLICATIONS_PER_PART)
         routine = tiled_product(parts, sizes, [self.batch, self.rows, self.depth], element_type)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from cudnnwrap.cpu.llvm import tiles
 from cudnnwrap.cpu.llvm.arithmetic import convert
-from cudnnwrap.cpu.llvm.axes import Arguments, shared
+from cudnnwrap.cpu.llvm.axes import REPEATS, Arguments, shared
 from cudnnwrap.cpu.llvm.builder import IRValue, LocalVariable, unravel
 from cudnnwrap.cpu.llvm.thread_pool import Routine
 
@@ -36,7 +36,7 @@ class Blocking(NamedTuple):
     """A block of rows starts at a multiple of this."""
     block_depth: Any
     ahead: Any
-    """How many elements of a to prefetch ahead."""
+    """How many rows ahead a is prefetched."""
 
 
 class _TiledProduct(Routine):
@@ -114,14 +114,15 @@ class _TiledProduct(Routine):
         targets = [row + n * lanes for row in rows for n in range(vectors)]
         for target in targets:
             target.prefetch()
-        lines = tiles.multiply(
-            sources,
-            self._panel,
-            vectors,
-            self._depth,
-            lambda d: (self._depth_in_a + d).load(),
-            self._blocking.ahead,
-        )
+        # Each step prefetches for a later tile, from one of its rows in turn.
+        later = self._rows_in_a + (top + self._blocking.ahead).at_most(self._rows - 1)
+
+        def offset(d: IRValue) -> IRValue:
+            at = (self._depth_in_a + d).load()
+            (self._a + (later + d % REPEATS).load() + at).prefetch()
+            return at
+
+        lines = tiles.multiply(sources, self._panel, vectors, self._depth, offset)
         totals = [LocalVariable(total) for line in lines for total in line]
 
         def masks(last: IRValue | None) -> list[IRValue | None]:
@@ -141,8 +142,9 @@ class _TiledProduct(Routine):
         """Copies rows of b that are contiguous into the dense panel."""
         lanes = self._lanes
         with self.loop(0, self._depth) as d:
-            line = self._b + (self._depth_in_b + d).load()
+            line, later = (self._b + (self._depth_in_b + d + n).load() for n in (0, REPEATS))
             for n in range(vectors):
+                (later + n * lanes).prefetch()
                 value = (line + n * lanes).load(lanes, last_mask if n == vectors - 1 else None)
                 (self._panel + d * (vectors * lanes) + n * lanes).store(value)
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from cudnnwrap.cpu.llvm.builder import SIZES, FunctionBuilder, IRValue, LocalVariable, Pointer
 from cudnnwrap.cpu.llvm.machine import machine
 
-_SHORT_TILE = 4
-"""The rows of the tiles that end a column of tall ones."""
+_MAX_TILE_ROWS = 8
+"""Each row's address takes a general register."""
 
 
 def lanes_of(element_type: str) -> int:
@@ -22,7 +22,7 @@ def max_vectors() -> int:
 def max_rows(vectors: int) -> int:
     """The most rows of a tile that the registers hold."""
     # The other registers hold a row of the panel, an element of a, and a spare.
-    return min((machine().registers - 2 - vectors) // vectors, 2 * _SHORT_TILE)
+    return min((machine().registers - 2 - vectors) // vectors, _MAX_TILE_ROWS)
 
 
 def for_each_tile(rows: IRValue, vectors: int, emit: Callable[[IRValue, int], None]) -> None:
@@ -31,17 +31,18 @@ def for_each_tile(rows: IRValue, vectors: int, emit: Callable[[IRValue, int], No
     `emit` takes a tile's first row and its height. The last tile may reach beyond the rows.
     """
     code, tall = rows.code, max_rows(vectors)
+    short = tall // 2 + 1
     top = LocalVariable(code.constant(0, "i64"))
 
     def tall_is_better() -> IRValue:
         left = rows - top.get()
-        return (left > 2 * _SHORT_TILE) | ((left > _SHORT_TILE) & (left <= tall))
+        return (left > 2 * short) | ((left > short) & (left <= tall))
 
     with code.repeat(tall_is_better):
         emit(top.get(), tall)
         top.set(top.get() + tall)
-    with code.loop(top.get(), rows, _SHORT_TILE) as first:
-        emit(first, _SHORT_TILE)
+    with code.loop(top.get(), rows, short) as first:
+        emit(first, short)
 
 
 def tile_rows(rows: int, vectors: int) -> int:
@@ -69,12 +70,8 @@ def multiply(
     vectors: int,
     depth: IRValue | int,
     offset: Callable[[IRValue], IRValue],
-    ahead: IRValue | None = None,
 ) -> list[list[IRValue]]:
-    """The sums over d of `row[offset(d)]` times row d of the panel, which is `vectors` wide.
-
-    Meanwhile it prefetches the element `ahead` places after the first row's, for a later tile.
-    """
+    """The sums over d of `row[offset(d)]` times row d of the panel, which is `vectors` wide."""
     code, lanes = panel.address.code, lanes_of(panel.element_type)
     totals = [
         [LocalVariable(code.constant(0, panel.element_type, lanes)) for _ in range(vectors)]
@@ -83,8 +80,6 @@ def multiply(
     with code.loop(0, depth) as d:
         line, at = panel + d * (vectors * lanes), offset(d)
         b = [(line + n * lanes).load(lanes) for n in range(vectors)]
-        if ahead is not None:
-            (rows[0] + at + ahead).prefetch()
         for row, accumulators in zip(rows, totals):
             a = (row + at).load().splat(lanes)
             for vector, accumulator in zip(b, accumulators):
