@@ -49,7 +49,7 @@ def shared(render: Callable[..., Routine]) -> Callable[..., CompiledRoutine]:
     then the settings for `render`. It compiles once for each of those settings.
     """
 
-    @functools.lru_cache(maxsize=32)
+    @functools.lru_cache(maxsize=64)
     def compiled(processor: tuple[int, int], *settings: Any) -> CompiledRoutine:
         return render(*settings).finish()
 

@@ -45,20 +45,6 @@ def for_each_tile(rows: IRValue, vectors: int, emit: Callable[[IRValue, int], No
         emit(first, short)
 
 
-def tile_rows(rows: int, vectors: int) -> int:
-    """As many rows as the registers hold, or up to two fewer if that wastes less."""
-    # The other registers hold a row of the panel, an element of a, and a spare.
-    most = min((machine().registers - 2 - vectors) // vectors, 8, rows)
-    # Loading the panel's row costs about as much as half a row of the tile.
-    return min(range(most, max(most - 3, 0), -1), key=lambda n: -(-rows // n) * (n + 0.5))
-
-
-def rows_from(top: IRValue, height: int, count: int) -> list[IRValue]:
-    """The numbers of a tile's rows. Those beyond the last of `count` repeat it."""
-    rows = [top + n for n in range(height)]
-    return [row.at_most(count - 1) for row in rows] if count % height else rows
-
-
 def first_lanes(code: FunctionBuilder, count: IRValue | int, lanes: int) -> IRValue:
     """The mask of the first `count` lanes."""
     return code.vector("i32", range(lanes)) < code.broadcast(count)[0].to("trunc", "i32")

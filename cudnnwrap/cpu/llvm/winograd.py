@@ -10,15 +10,16 @@ up, and a direct convolution takes over.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from cudnnwrap.base.descriptors import Array, channels_last, dense
+from cudnnwrap.base.descriptors import Array, channels_last
 from cudnnwrap.base.enums import ConvolutionMode, DataType, NumericalNote
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.llvm import tiles
 from cudnnwrap.cpu.llvm.products import addresses
-from cudnnwrap.cpu.llvm.winograd_schedules import Bind, FilterGradientSchedule, ForwardSchedule
+from cudnnwrap.cpu.llvm.winograd_schedules import forward_schedule, gradient_schedule
 from cudnnwrap.cpu.llvm.winograd_transforms import POINTS, Tiling
 from cudnnwrap.cpu.numpy.convolution import CpuConvolution
 from cudnnwrap.cpu.operation import BlasOperation
@@ -41,7 +42,7 @@ def best_side(problem: Convolution) -> int | None:
 
     def cost(side: int) -> float:
         """In multiplications. The constants stand for the transforms, and were fitted."""
-        count = Tiling(problem, side).count
+        count: int = Tiling.of(problem, side).count
         return (side + 2) ** 2 * (
             (count * 1.1 + 30) * filters * channels + 14 * count * (filters + channels)
         )
@@ -54,24 +55,26 @@ class Winograd(BlasOperation):
     method, notes = "compiled Winograd", frozenset([NumericalNote.WINOGRAD])
 
     def __init__(self, runtime: Runtime, problem: Convolution, side: int) -> None:
-        order = channels_last(4)
-        super().__init__(runtime, problem.direction.call_name, problem.operands, order)
-        x, w, y = (dense(d.shape, self.dtype, order) for d in (problem.x, problem.w, problem.y))
-        self._problem = replace(problem, x=x, w=w, y=y)
-        of_filters = problem.direction is Direction.BACKWARD_FILTER
-        schedule = FilterGradientSchedule if of_filters else ForwardSchedule
-        self._schedule = schedule(Tiling(problem, side))
-        sizes = self._schedule.shared, threads.count() * self._schedule.private
-        self._scratch = [self.workspace.reserve((size,), self.dtype) for size in sizes]
-        self._routines: list[Bind] = []
+        super().__init__(runtime, problem.direction.call_name, problem.operands, channels_last(4))
+        self._problem, tiling = problem, Tiling.of(problem, side)
+        if problem.direction is Direction.BACKWARD_FILTER:
+            schedule = gradient_schedule(tiling, side)
+        else:
+            schedule = forward_schedule(tiling, side, problem.direction is Direction.BACKWARD_DATA)
+        self._routines, sizes = (
+            schedule.routines,
+            (schedule.shared, threads.count() * schedule.private),
+        )
+        self._scratch = [self.workspace.reserve((size,), self.dtype).offset for size in sizes]
 
     def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
-        self._routines = self._routines or self._schedule.routines()
-        operands = addresses(*arrays, *(scratch.within(workspace) for scratch in self._scratch))
-        runtime, problem = self.runtime, self._problem
+        *operands, scratch = addresses(*arrays, workspace)
+        operands += [scratch + offset for offset in self._scratch]
+        runtime, problem, layouts = self.runtime, self._problem, self.used_layouts
 
         def directly() -> None:
-            direct = CpuConvolution(runtime, problem, frugal=False)
+            staged: dict[str, Any] = dict(zip(problem.operands, layouts))
+            direct = CpuConvolution(runtime, replace(problem, **staged), frugal=False)
             threads.run(direct._steps(arrays, np.empty(direct.workspace.nbytes, np.uint8)))
 
         return [routine(*operands, fallback=directly) for routine in self._routines]

@@ -1,15 +1,16 @@
 """The transforms of Winograd's method, between the tiles of an image and their components."""
 
-import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cudnnwrap.base.descriptors import Array
 from cudnnwrap.cpu.llvm import tiles
+from cudnnwrap.cpu.llvm.axes import Arguments
 from cudnnwrap.cpu.llvm.builder import IRValue, LocalVariable, Pointer, unravel
-from cudnnwrap.cpu.llvm.thread_pool import NativeJob, Routine
+from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine, Routine
 from cudnnwrap.library.calls.convolution import Convolution, Direction
 
 POINTS: dict[int, list[float]] = {2: [0, 1, -1], 4: [0, 0.625, -0.625, 1.5, -1.5]}
@@ -18,94 +19,128 @@ TileAddresses = Callable[[Any, Any], Pointer]
 """From a row and a column of a tile to the address of its channels."""
 
 
-class Tiling:
-    """How tiles cover a convolution, and the matrices that transform them.
+class Tiling(NamedTuple):
+    """How tiles cover a convolution. A data gradient counts as a convolution from y to x."""
 
-    In the paper's letters, `input_transform` is B.T, `filter_transform` is G and `output_transform`
-    is A. A data gradient is treated as a convolution from y to x by flipped filters.
-    """
+    channels: Any
+    filters: Any
+    count: Any
+    """The number of tiles in all samples."""
+    down: Any
+    across: Any
+    x_height: Any
+    x_width: Any
+    y_height: Any
+    y_width: Any
+    top_padding: Any
+    left_padding: Any
 
-    def __init__(self, problem: Convolution, side: int) -> None:
-        self.flipped = problem.direction is Direction.BACKWARD_DATA
-        self.x, self.y = (problem.y, problem.x) if self.flipped else (problem.x, problem.y)
-        self.padding = [2 - n if self.flipped else n for n, _ in problem.settings.padding]
-        self.channels, self.filters = self.x.shape[1], self.y.shape[1]
-        self.side, self.components = side, (side + 2) ** 2
-        self.grid = [self.y.shape[0], *(-(-n // side) for n in self.y.shape[2:])]
-        self.count = math.prod(self.grid)
+    @classmethod
+    def of(cls, problem: Convolution, side: int) -> "Tiling":
+        (samples, channels, *x), (_, filters, *y) = problem.x.shape, problem.y.shape
+        (top, _), (left, _) = problem.settings.padding
+        if problem.direction is Direction.BACKWARD_DATA:
+            channels, filters, x, y, top, left = filters, channels, y, x, 2 - top, 2 - left
+        down, across = -(-y[0] // side), -(-y[1] // side)
+        count = samples * down * across
+        return cls(channels, filters, count, down, across, x[0], x[1], y[0], y[1], top, left)
 
-        # The Toom-Cook construction. The last row of each matrix stands for the point at infinity.
-        points = POINTS[side]
-        others = [np.poly([q for q in points if q != p]) for p in points]
-        taps = [p ** np.arange(3) / np.polyval(x, p) for p, x in zip(points, others)]
-        results = [*(p ** np.arange(side) for p in points), np.arange(side) == side - 1]
-        self.input_transform = np.array(
-            [*(np.append(x[::-1], 0) for x in others), np.poly(points)[::-1]]
-        )
-        self.filter_transform = np.array([*taps, [0, 0, 1]])
-        self.output_transform = np.array(results, float)
+    @property
+    def zeros(self) -> Any:
+        """How many zeros start each thread's scratch. They stand for a pixel of the padding."""
+        return self.channels + self.filters
 
 
-def panel_width(columns: int) -> int:
-    """The widest panel that fits the registers and divides `columns`."""
-    lanes = tiles.lanes_of("float")
-    return max(n * lanes for n in range(1, tiles.max_vectors() + 1) if not columns % (n * lanes))
+class Matrices(NamedTuple):
+    """The matrices of the transforms. In the paper's letters, they are B.T, G and A."""
+
+    input: Array
+    filter: Array
+    output: Array
+
+
+def _matrices(side: int) -> Matrices:
+    """The Toom-Cook construction. The last row of each matrix stands for the point at infinity."""
+    points = POINTS[side]
+    others = [np.poly([q for q in points if q != p]) for p in points]
+    taps = [p ** np.arange(3) / np.polyval(x, p) for p, x in zip(points, others)]
+    results = [*(p ** np.arange(side) for p in points), np.arange(side) == side - 1]
+    return Matrices(
+        np.array([*(np.append(x[::-1], 0) for x in others), np.poly(points)[::-1]]),
+        np.array([*taps, [0, 0, 1]]),
+        np.array(results, float),
+    )
 
 
 class WinogradRoutine(Routine):
-    """Its operands are a convolution's three, then the shared scratch and the per-thread one."""
+    """Its operands are a convolution's three, then the shared scratch and the per-thread one.
 
-    def __init__(self, tiling: Tiling, parts: int, private_size: int) -> None:
-        super().__init__(parts)
-        self._tiling, self.lanes = tiling, tiles.lanes_of("float")
+    Its first numbers are the size of a thread's scratch, and a `Tiling`.
+    """
+
+    def __init__(self, side: int) -> None:
+        super().__init__(1)
+        self._side, self.components, self.matrices = side, (side + 2) ** 2, _matrices(side)
+        self.arguments, self.lanes = Arguments(self), tiles.lanes_of("float")
+        private_size, *tiling = self.arguments.numbers(1 + len(Tiling._fields))
+        self.tiling = Tiling(*tiling)
         self.a, self.b, self.c, self.shared, private = (self.operand(n, "float") for n in range(5))
-        self.private = private + self.thread * private_size
+        self._zeros = private + self.thread * private_size
+        self._zeros.clear(4 * self.tiling.zeros)
+        self.private = self._zeros + self.tiling.zeros
+        self._discarded = self.local("float", self.lanes, tiles.max_vectors())
         self._nan_probe = LocalVariable(self.constant(0, "float", self.lanes))
-        most = max(tiling.channels, tiling.filters)
-        self._zeros, self._discarded = (self.local("float", 0, most) for _ in range(2))
-        self._zeros.clear(4 * most)
 
-    def end(self) -> Callable[..., NativeJob]:
+    def finish(self, result: IRValue | int = 0) -> CompiledRoutine:
         """Compiles the routine, which gives up if a result is not finite."""
-        return self.finish(self._nan_probe.get().differs(0).any().to("zext", "i64"))
+        return super().finish(self._nan_probe.get().differs(0).any().to("zext", "i64") | result)
 
-    def tile_at(self, start: Pointer, step: int) -> TileAddresses:
+    @contextmanager
+    def each_block(self, block: IRValue) -> Iterator[tuple[IRValue, IRValue]]:
+        """A loop over this part's blocks of tiles. Yields the first tile, and how many follow."""
+        count = self.tiling.count
+        with self.loop(*self.item_range((count + block - 1) // block)) as number:
+            yield number * block, (count - number * block).at_most(block)
+
+    def tile_at(self, start: Pointer, step: IRValue | int) -> TileAddresses:
         """A transformed tile whose components are `step` elements apart."""
-        return lambda i, j: start + (i * (self._tiling.side + 2) + j) * step
+        return lambda i, j: start + (i * (self._side + 2) + j) * step
 
-    def from_x(self, x: Pointer, tile: IRValue, target: TileAddresses, channels: int) -> None:
+    def from_x(self, x: Pointer, tile: IRValue, target: TileAddresses, channels: Any) -> None:
         source = self._in_image(x, True, tile, self._zeros)
-        self.transform(self._tiling.input_transform, source, target, channels)
+        self.transform(self.matrices.input, source, target, channels)
 
-    def from_y(self, y: Pointer, tile: IRValue, target: TileAddresses, channels: int) -> None:
+    def from_y(self, y: Pointer, tile: IRValue, target: TileAddresses, channels: Any) -> None:
         source = self._in_image(y, False, tile, self._zeros)
-        self.transform(self._tiling.output_transform, source, target, channels)
+        self.transform(self.matrices.output, source, target, channels)
 
-    def to_y(self, y: Pointer, tile: IRValue, source: TileAddresses, channels: int) -> None:
+    def to_y(self, y: Pointer, tile: IRValue, source: TileAddresses, width: int) -> None:
         target = self._in_image(y, False, tile, self._discarded)
-        self.transform(self._tiling.output_transform.T, source, target, channels)
+        self.transform(self.matrices.output.T, source, target, width)
 
     def _in_image(
         self, start: Pointer, is_x: bool, tile: IRValue, outside: Pointer
     ) -> TileAddresses:
         """A tile of x or of y. Its elements beyond the image have the address `outside`."""
-        tiling = self._tiling
-        _, channels, height, width = (tiling.x if is_x else tiling.y).shape
-        sample, *corner = unravel(tile, tiling.grid)
-        padding = tiling.padding if is_x else [0, 0]
-        top, left = (at * tiling.side - pad for at, pad in zip(corner, padding))
+        tiling = self.tiling
+        sample, *corner = unravel(tile, [tiling.count, tiling.down, tiling.across])
+        top, left = (at * self._side for at in corner)
+        channels, height, width = tiling.filters, tiling.y_height, tiling.y_width
+        if is_x:
+            channels, height, width = tiling.channels, tiling.x_height, tiling.x_width
+            top, left = top - tiling.top_padding, left - tiling.left_padding
+        start += ((sample * height + top) * width + left) * channels
 
         def element(i: Any, j: Any) -> Pointer:
             row, column = top + i, left + j
             inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
-            pointer = start + ((sample * height + row) * width + column) * channels
-            address = (inside & (tile < tiling.count)).select(pointer.address, outside.address)
-            return Pointer(address, "float")
+            pointer = start + i * (width * channels) + j * channels
+            return Pointer(inside.select(pointer.address, outside.address), "float")
 
         return element
 
     def transform(
-        self, matrix: Array, source: TileAddresses, target: TileAddresses, channels: int
+        self, matrix: Array, source: TileAddresses, target: TileAddresses, channels: Any
     ) -> None:
         """target = matrix @ source @ matrix.T, with the larger of them as scratch."""
         rows, columns = matrix.shape
@@ -123,7 +158,7 @@ class WinogradRoutine(Routine):
         matrix: Array,
         sources: list[Pointer],
         targets: list[Pointer],
-        channels: int,
+        channels: Any,
         checked: bool,
     ) -> None:
         """targets = matrix @ sources, for all channels. `checked` watches for NaN and infinity."""
@@ -144,17 +179,17 @@ class WinogradRoutine(Routine):
     def product(
         self,
         a: Pointer,
-        steps: tuple[int, int],
+        steps: tuple[Any, Any],
         b: Pointer,
         c: Pointer,
-        shape: tuple[int, int, int],
+        shape: tuple[IRValue, IRValue, int],
         accumulates: bool,
     ) -> None:
         """c = a @ b, of `shape` (rows, depth, columns). `steps` are a's; the others are dense."""
         (count, depth, width), lanes = shape, self.lanes
-        height = tiles.tile_rows(count, width // lanes)
-        with self.loop(0, count, height) as top:
-            rows = tiles.rows_from(top, height, count)
+
+        def tile(top: IRValue, height: int) -> None:
+            rows = [(top + n).at_most(count - 1) for n in range(height)]
             sources = [a + row * steps[0] for row in rows]
             lines = tiles.multiply(sources, b, width // lanes, depth, lambda d: d * steps[1])
             pointers = [c + row * width + n for row in rows for n in range(0, width, lanes)]
@@ -163,3 +198,5 @@ class WinogradRoutine(Routine):
                 totals = [pointer.load(lanes) + total for pointer, total in zip(pointers, totals)]
             for pointer, total in zip(pointers, totals):
                 pointer.store(total)
+
+        tiles.for_each_tile(count, width // lanes, tile)
