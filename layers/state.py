@@ -65,7 +65,7 @@ class Stateful:
                 f"{type(state).__name__}; for a file, use layers.load"
             )
         keys = restore(self.variables(), self._adapt_state(state), strict)
-        self._after_load()
+        self.restored()
         return keys
 
     def _adapt_state(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -76,7 +76,7 @@ class Stateful:
         """
         return state
 
-    def _after_load(self) -> None:
+    def restored(self) -> None:
         """Called after a load, to bring up to date whatever follows from the variables."""
 
 

@@ -44,7 +44,9 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
         chosen = metafunc.config.getoption("devices")
-        devices = chosen.split(",") if chosen else ["cpu", "fake_gpu", *["cuda"] * has_card()]
+        devices = chosen.split(",") if chosen else ["cpu", "fake_gpu"]
+        if not chosen and has_card():
+            devices.append("cuda")
         if metafunc.definition.get_closest_marker("long_on_fake_gpu"):
             slow = pytest.param("fake_gpu", marks=pytest.mark.long)
             devices = [slow if device == "fake_gpu" else device for device in devices]

@@ -13,7 +13,7 @@ from cudnnwrap.graph.passes.expand import expand
 from cudnnwrap.graph.passes.folding import fold_scales
 from cudnnwrap.graph.passes.fusion import fuse
 from cudnnwrap.graph.passes.hoisting import hoist
-from cudnnwrap.graph.passes.launches import share_launches
+from cudnnwrap.graph.passes.launches import merge_launches
 from cudnnwrap.graph.passes.layout import assign_layouts
 from cudnnwrap.graph.passes.materialize import choose_materialized
 from cudnnwrap.graph.passes.memory import plan_memory
@@ -82,7 +82,7 @@ def lower(
     last_steps = assignment_steps(assignments, materialized, flag)
     steps = fuse(materialized, flag, last_steps, fused) + last_steps
     if fused:
-        steps = share_launches(steps, handler.kernels.launch_fraction)
+        steps = merge_launches(steps, handler.kernels.launch_fraction)
     on_side_branch = [False] * len(steps)
     if fused and for_plan and handler.info.branches:
         on_side_branch = choose_side_branch(steps)

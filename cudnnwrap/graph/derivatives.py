@@ -18,7 +18,7 @@ class CustomDerivative(Op):
     rule: Callable[[Node], Cotangents]
 
     def vjp(self, node: Node, g: Node) -> Cotangents:
-        return [None, *self.rule(g)]
+        return [None, *self.rule(g)][: len(node.inputs)]
 
 
 @node_operator
@@ -85,6 +85,9 @@ def input_cotangents(
             found = node.op.vjp_outputs(node, given, [x in active for x in node.inputs])
         else:
             continue
+        assert len(found) == len(node.inputs), f"{node.op.name} needs a cotangent for each input"
         for x, cotangent in zip(node.inputs, found):
+            fits = cotangent is None or x not in active or cotangent.shape == x.shape
+            assert fits, f"{node.op.name} gave the cotangent {cotangent} for {x}"
             add(x, cotangent)
     return [totals.get(alias) for alias in aliases]

@@ -36,6 +36,10 @@ class Op:
     is_view: ClassVar[bool] = False
 
     def __call__(self, *inputs: "Node") -> "Node":
+        # Settings that are no fields would not be compared, and different ops would be merged.
+        assert vars(self).keys() <= self.__dataclass_fields__.keys(), (
+            f"{self.name} needs @dataclass"
+        )
         return Node(self, inputs, *self.infer(*inputs))
 
     @property
@@ -54,7 +58,7 @@ class Op:
         """
         raise NoDerivativeError(f"{self.name} has no derivative")
 
-    def operands(self, *inputs: "Node") -> Sequence["Node"]:
+    def readable_inputs(self, *inputs: "Node") -> Sequence["Node"]:
         """For the layout pass: the inputs, with a copy of each whose layout the op cannot read."""
         return inputs
 
@@ -136,7 +140,8 @@ class Node(Symbol):
         self.descriptor, self.offset, self.has_layout = descriptor, 0, True
         if self.op.is_view:
             viewed = self.inputs[0]
-            self._base, self.offset = viewed.base, viewed.offset + self.op.byte_offset(self)
+            shift = self.op.byte_offset(self) if self.size else 0
+            self._base, self.offset = viewed.base, viewed.offset + shift
 
     def remade(self, inputs: Sequence["Node"], op: Op | None = None) -> "Node":
         """A new node of this type and layout, on other inputs and perhaps with another op."""

@@ -21,11 +21,11 @@ class FusibleOp(Op):
     """An op whose elements can be computed one by one, so that it fuses with its neighbours."""
 
     pointwise: ClassVar[bool] = True
-    """Whether each element depends only on the inputs' elements at the same index."""
+    """Whether an element reads the inputs only at its own index. It is a hint about cost."""
 
     def element(self, node: Node, index: Index, read: Read) -> Expr:
         """The element of `node` at `index`. `read` gives those of its inputs."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{self.name} has no element rule")
 
     def reads_per_element(self) -> int:
         """How many elements of each input go into one of the result."""
@@ -36,6 +36,9 @@ class View(Op):
     """An op that moves no data: its `layout` describes the first input's memory anew."""
 
     is_view = True
+
+    def layout(self, node: Node) -> TensorDescriptor:
+        raise NotImplementedError(f"the view {self.name} has no layout rule")
 
     def source_index(self, node: Node, index: Index) -> Index | None:
         """Where the input has the element at `index`. None if the input must be in memory."""
@@ -50,7 +53,7 @@ class LibraryCall(Op):
 
     def prepare(self, node: Node, handler: Handler) -> Operation:
         """The operation of level 1, whose buffers are those of the inputs, then the outputs."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{self.name} has no prepare rule")
 
 
 @dataclass(frozen=True)

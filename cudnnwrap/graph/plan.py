@@ -47,7 +47,7 @@ class Plan:
     """
 
     cause: str | None = None
-    """Why the latest call of its jitted function ran the Python, if no replay can do without."""
+    """Why its jitted function's Python must run at every call, or None."""
 
     def __init__(
         self,

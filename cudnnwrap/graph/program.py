@@ -43,7 +43,7 @@ class Program:
         self.can_fault = bool(graph.checks)
         """Whether it checks indices, and so may set the fault flag."""
         self.input_checks = {numbers[x]: check for x, check in graph.checks if x is not None}
-        """By number, the inputs that are checked as a whole, which the host can do first."""
+        """By number, the inputs that are all indices, which the host can check before an upload."""
 
         generic_bytes = sum(
             ref.descriptor.nbytes

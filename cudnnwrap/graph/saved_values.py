@@ -11,7 +11,7 @@ from cudnnwrap.base.descriptors import dense
 from cudnnwrap.graph.derivatives import NodeFunction, pull_back
 from cudnnwrap.graph.node import Node, NoDerivativeError, ancestry, placeholder
 from cudnnwrap.graph.op_kinds import LibraryCall, Output
-from cudnnwrap.graph.ops.layout import Like
+from cudnnwrap.graph.ops.layout import WithLayoutOf
 from cudnnwrap.graph.ops.reduction import Reduce
 from cudnnwrap.graph.passes.expand import expand
 from cudnnwrap.graph.passes.fusion import LAUNCH_BOUND_SIZE
@@ -39,7 +39,7 @@ def with_saved_values(
     def values_read(node: Node) -> Sequence[Node]:
         if node in keys:
             return ()
-        return node.inputs[:-1] if isinstance(node.op, Like) else node.inputs
+        return node.inputs[:-1] if isinstance(node.op, WithLayoutOf) else node.inputs
 
     return outputs, {keys[x]: x for x in ancestry(gradients, values_read) if x in keys}
 

@@ -4,6 +4,7 @@ They are plain data, so that a template can fill in their sizes. A node in them 
 some memory: its layout is the one that the step or the lowered graph gives.
 """
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -77,7 +78,20 @@ class CallStep(Step):
         return node
 
     def prepare(self, handler: Handler) -> Operation:
-        return self.op.prepare(self.node(), handler)
+        operation = self.op.prepare(self.node(), handler)
+        for ref, wanted in zip(self.operands, operation.operands.values()):
+            assert _same_elements(ref.descriptor, wanted), (
+                f"{self.label} was prepared for {wanted}, but gets {ref.descriptor}"
+            )
+        return operation
+
+
+def _same_elements(a: TensorDescriptor, b: TensorDescriptor) -> bool:
+    """Whether both have each element in the same place. An axis of one has no stride to compare."""
+    if a is b:
+        return True
+    axes = ([axis for axis in zip(x.shape, x.strides) if axis[0] > 1] for x in (a, b))
+    return a.dtype is b.dtype and operator.eq(*axes)
 
 
 @dataclass
@@ -135,4 +149,4 @@ class LoweredGraph:
     hoisted: dict[Node, Node]
     """For each of the last inputs, the value that the caller must keep in it."""
     folds_are_valid: Node | None
-    """If scales were folded, a truth value without which the results are wrong."""
+    """If scales were folded, a bool node. Where it is false, compile again without folding."""

@@ -31,7 +31,7 @@ class CallOperation(Operation):
     def __init__(self, runtime: Runtime, call: CallSpec) -> None:
         super().__init__(runtime, call.name, call.operands, call.outputs)
         self.default_beta, self.fixed_beta = call.default_beta, call.fixed_beta
-        self.in_place = call.in_place
+        self.in_place, self._reads_outputs = call.in_place, call.reads_outputs
 
 
 class GeneratedLoops(CallOperation):

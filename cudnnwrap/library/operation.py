@@ -66,6 +66,7 @@ class Operation(ABC):
     tuning_key = ""  # all that its alternatives depend on, as text
     default_beta: float | None = 0.0  # None if it cannot be scaled
     fixed_beta = False  # it takes alpha, but no beta
+    _reads_outputs = False
     capturable = True
     state: Buffer | None = None  # memory of the handle's that each call changes
     in_place = False  # an output may be the buffer of an input that has the same layout
@@ -109,9 +110,8 @@ class Operation(ABC):
     @property
     def pure(self) -> bool:
         """Whether its outputs depend on its inputs alone."""
-        return (
-            self.capturable and self.state is None and not self.default_beta and not self.fixed_beta
-        )
+        reads_outputs = self._reads_outputs or self.default_beta or self.fixed_beta
+        return self.capturable and self.state is None and not reads_outputs
 
     @property
     def algorithm(self) -> Algorithm:

@@ -121,7 +121,7 @@ class Stream(ABC):
 
     @abstractmethod
     def sync(self) -> None:
-        """MemoryBlock until the work enqueued so far is done."""
+        """Block until the work enqueued so far is done."""
 
     @abstractmethod
     def _run(self, task: Task) -> None:

@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, overload
 
+from cudnnwrap.base.arguments import integer
 from cudnnwrap.base.errors import ArgumentTypeError, ShapeError, StateError
 from cudnnwrap.graph.ops.launch import launch as launch_on_nodes
 from cudnnwrap.library.operation import Operation
@@ -12,8 +13,6 @@ from cudnnwrap.tensor.impl import Deferred, as_tuple
 from cudnnwrap.tensor.modes import modes
 from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of, filled, run_all
 from cudnnwrap.tensor.versions import versions_of
-
-Result = TypeVar("Result", bound=Tensor | Sequence[Tensor])
 
 
 def launch(operation: Operation, *inputs: Any) -> Any:
@@ -38,57 +37,84 @@ def launch(operation: Operation, *inputs: Any) -> Any:
     """
     if not isinstance(operation, Operation):
         raise ArgumentTypeError(f"launch takes a prepared operation first; got {operation!r}")
-    results = run_all(launch_on_nodes, *inputs, operation=operation)
-    return results[0] if len(results) == 1 else tuple(results)
+    return _one_or_tuple(run_all(launch_on_nodes, *inputs, operation=operation))
 
 
+@overload
 def custom_op(
-    forward: Callable[..., Result], derivative: Callable[..., Any]
-) -> Callable[..., Result]:
+    forward: Callable[..., Tensor], derivative: Callable[..., Any]
+) -> Callable[..., Tensor]: ...
+@overload
+def custom_op(
+    forward: Callable[..., Any], derivative: Callable[..., Any], *, saved: int = 0
+) -> Callable[..., Any]: ...
+def custom_op(
+    forward: Callable[..., Any], derivative: Callable[..., Any], *, saved: int = 0
+) -> Callable[..., Any]:
     """Gives a function of tensors its own derivative, in place of the chain rule.
 
-    The backward pass never calls `forward` again. To save a value for it, return that as a further
-    result.
+    The backward pass never calls `forward` again.
 
     Args:
         forward: from the inputs to one tensor or a tuple of tensors.
         derivative: from `(cotangent, result, *inputs)` to a cotangent for each input, where None
-            stands for zeros. If `forward` returns a tuple, `cotangent` and `result` are tuples, and
-            a result that went unused has a cotangent of zeros. It is written with tensors, so
-            forward mode and higher orders follow from it.
+            stands for zeros. `result` is what `forward` returned. With several results `cotangent`
+            is a tuple, all of which it must use: one that is zeros in a first derivative is not in
+            a second. It is written with tensors, so forward mode and higher orders follow from it.
+        saved: this many of `forward`'s last results are only for `derivative`. The caller does not
+            get them, they have no cotangent, and a higher derivative through them raises.
 
     Returns:
-        A function that takes and returns what `forward` does.
+        A function of the same inputs, which gives one tensor or a tuple.
 
     Example:
         >>> straight_through = cw.custom_op(cw.round, lambda cotangent, y, x: cotangent)
         >>> cw.grad(lambda x: 3 * straight_through(x))(0.4).item()
         3.0
     """
+    saved = integer(saved, "saved", least=0)
 
-    @functools.wraps(forward, updated=())
-    def op(*inputs: Any) -> Any:
+    def all_results(*inputs: Any) -> Any:
         tensors = [as_tensor(x, context_of(inputs)) for x in inputs]
         returned = forward(*(x.detach() for x in tensors))
         results = as_tuple(returned)
-        if not results or not all(isinstance(y, Tensor) for y in results):
+        if len(results) <= saved or not all(isinstance(y, Tensor) for y in results):
             raise ArgumentTypeError(
-                f"{op.__name__} must return one tensor or a tuple of them; got {returned!r:.80}"
+                f"{op.__name__} must return one tensor or a tuple of them, more than the {saved} "
+                f"that are saved; got {returned!r:.80}"
             )
-        if any(y._current()._grad_edge for y in results):
+        values = [y._current() for y in results]
+        if any(y._grad_edge for y in values):
             raise StateError(
                 f"{op.__name__} uses a variable that is not among its inputs, which would get no "
                 "gradient; pass it in, or use its detach()"
             )
-        return with_history([y.detach() for y in results], tensors, isinstance(returned, Tensor))
+        versions = versions_of([*tensors, *values])
+        return with_history(
+            [y.detach() for y in values], tensors, versions, isinstance(returned, Tensor)
+        )
 
-    def with_history(values: Sequence[Tensor], inputs: Sequence[Tensor], is_single: bool) -> Any:
-        """New tensors for `values`. The tape holds those, since holding these would be a cycle."""
+    @functools.wraps(forward, updated=())
+    def op(*inputs: Any) -> Any:
+        results = all_results(*inputs)
+        return _one_or_tuple(results[:-saved]) if saved else results
+
+    def with_history(
+        values: Sequence[Tensor], inputs: Sequence[Tensor], versions: Any, is_single: bool
+    ) -> Any:
+        """New tensors for `values`. The tape entry holds the values, since the results hold it."""
+        visible = len(values) - saved
 
         def pullback(inputs: Sequence[Tensor], cotangents: Any, wanted: Sequence[bool]) -> Any:
-            given = tuple(map(_cotangent_of, values, cotangents))
-            result = with_history(values, inputs, is_single)
-            found = as_tuple(derivative(given[0] if is_single else given, result, *inputs))
+            if any(g is not None for g in cotangents[visible:]):
+                raise StateError(
+                    f"a higher derivative of {op.__name__} goes through a saved result; make that "
+                    "an ordinary result and use its cotangent, or compute it from the inputs"
+                )
+            given = tuple(map(_cotangent_of, values[:visible], cotangents))
+            result = with_history(values, inputs, versions, is_single)
+            cotangent = _one_or_tuple(given) if is_single or saved else given
+            found = as_tuple(derivative(cotangent, result, *inputs))
             if len(found) != len(inputs):
                 raise ArgumentTypeError(
                     f"the derivative of {op.__name__} gave {len(found)} cotangents "
@@ -98,18 +124,21 @@ def custom_op(
 
         entry = None
         if modes.gradients and any(x._grad_edge for x in inputs):
-            entry = TapeEntry(inputs, len(values), pullback, (op, None))
+            entry = TapeEntry(inputs, len(values), pullback, (all_results, None))
         results = tuple(value.detach() for value in values)
         for number, result in enumerate(results):
-            # The values came from detached inputs, whose variables `cw.compile` would not follow.
-            result._versions = versions_of(inputs)
+            result._versions = versions  # which `detach` drops, and `cw.compile` needs
             if result.is_symbolic:
-                result._content = Deferred((op, inputs, None, number))
+                result._content = Deferred((all_results, inputs, None, number))
             if entry and result.dtype.is_inexact:
                 result._grad_edge = entry, number
         return results[0] if is_single else results
 
     return op
+
+
+def _one_or_tuple(tensors: Sequence[Tensor]) -> Any:
+    return tensors[0] if len(tensors) == 1 else tuple(tensors)
 
 
 def _cotangent_of(x: Tensor, given: Any) -> Tensor:

@@ -81,7 +81,7 @@ class Schedule(Stateful):
             )
         return state
 
-    def _after_load(self) -> None:
+    def restored(self) -> None:
         """Called after a load. If the saved arguments differ, it takes the new curve's rates."""
         saved = {name: x.tolist() for name, x in self._saved_arguments.items()}
         for name, value in self._arguments().items():

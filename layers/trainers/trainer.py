@@ -189,7 +189,7 @@ class Trainer(Stateful):
         absent = {name: np.zeros(x.shape, x.dtype) for name, x in own.items() if name not in state}
         return absent | {n: x for n, x in state.items() if n in own or n not in possible}
 
-    def _after_load(self) -> None:
+    def restored(self) -> None:
         for group in self.param_groups:
             group.reload_settings()
 

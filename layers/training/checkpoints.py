@@ -159,7 +159,7 @@ def load(
         if prefix in frozen:
             _freeze_again(net, frozen[prefix], wanted, unfreezes=has_trainer)
     for each in objects:
-        each._after_load()
+        each.restored()
     return extra
 
 

@@ -68,8 +68,8 @@ class DataParallel(Trainer):
     def _adapt_state(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
         return self.trainer._adapt_state(state)
 
-    def _after_load(self) -> None:
-        self.trainer._after_load()
+    def restored(self) -> None:
+        self.trainer.restored()
 
     def zero_grad(self) -> None:
         self.trainer.zero_grad()
@@ -89,7 +89,7 @@ class DataParallel(Trainer):
         for each in objects:
             self.world.synchronize(each.variables().values())
         for each in (each for each in objects if isinstance(each, Trainer)):
-            each._after_load()
+            each.restored()
 
     def step(self, weight: float | cw.Tensor = 1.0) -> None:
         """Average the gradients over the ranks, and apply them. All ranks must call it.

@@ -55,7 +55,7 @@ def program(seed, xp, state, scale):
         fitting = [x for x in state if x.shape == values[-1].shape]
         if fitting and rng.random() < 0.4:
             target = rng.choice(fitting)
-            places = [..., *[slice(None, None, -1), [-1, 0]] * bool(target.ndim)]
+            places = [..., slice(None, None, -1), [-1, 0]] if target.ndim else [...]
             place = rng.choice(places)
             target[place] = values[-1][place] * 1 if isinstance(place, list) else values[-1] * 1
             values.append(target + 0)
@@ -71,7 +71,7 @@ def test_compiled_equals_numpy(h, device, seed):
         variables = [cw.Variable(array) for array in arrays]
         arguments = each, cw, variables, 1 + each % 3
         jitted = cw.jit(program)
-        for function in (jitted, jitted, *[program] * (device == "cpu")):
+        for function in (jitted, jitted, program) if device == "cpu" else (jitted, jitted):
             expected = program(each, np, arrays, arguments[-1])
             for actual, wanted in zip([*function(*arguments), *variables], [*expected, *arrays]):
                 np.testing.assert_allclose(

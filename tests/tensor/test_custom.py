@@ -106,3 +106,43 @@ def test_an_integer_output_can_serve_the_derivative(cpu, run):
 
     largest = cw.custom_op(forward, lambda g, y, x: (cw.arange(3) == y[1]) * g[0])
     assert run(cw.grad(lambda x: largest(x)[0]))(cw.tensor([1.0, 5.0, 5.0])).tolist() == [0, 1, 0]
+
+
+@both_ways
+def test_a_saved_result_serves_the_first_derivative_and_refuses_the_second(cpu, run):
+    def forward(x):
+        return cw.softplus(x), cw.sigmoid(x)
+
+    softplus, zero = cw.custom_op(forward, lambda g, y, x: g * y[1], saved=1), cw.tensor(0.0)
+    assert run(cw.grad(softplus))(zero).item() == 0.5
+    assert run(lambda x: cw.jvp(softplus, (x,), (2.0,))[1])(zero).item() == 1
+    with pytest.raises(cw.StateError, match="through a saved result"):
+        run(cw.grad(cw.grad(softplus)))(zero)
+
+
+def test_an_operation_that_updates_an_output_is_refused(h):
+    vector, ones = cw.TensorDescriptor((3,)), cw.ones(3)
+    norm = h.cudnn.batch_norm_forward(cw.BatchNormDescriptor(), cw.TensorDescriptor((4, 3)))
+    for operation, inputs in [
+        (norm, [ARRAY, ones, ones]),
+        (h.kernels.update(cw.TrainMode.SGD, vector), [ones, 0.1]),
+        (h.kernels.decay(vector, l2=0.1), [ones]),
+    ]:
+        with pytest.raises(cw.ArgumentError, match="only compute dense outputs from its inputs"):
+            cw.launch(operation, *inputs)
+
+
+def test_a_compiled_plan_notices_a_variable_that_the_function_closes_over(cpu):
+    k, p = cw.Variable([1.0], requires_grad=False), cw.placeholder(1)
+    plan = cw.compile(cw.custom_op(lambda a: a * k, lambda g, y, a: g * k)(cw.ones(1)) + p)
+    k.assign([5.0])
+    with pytest.raises(cw.StateError, match="has changed"):
+        plan({p: [0]})
+
+
+def test_a_kernel_is_not_mistaken_for_the_op_of_its_name(h):
+    if not h.info.cuda_c:
+        pytest.skip("CUDA C needs a GPU")
+    source = 'extern "C" __global__ void add(const float* a, float* y) { *y = *a + 1; }'
+    add = h.kernels.raw(source, "add", [cw.TensorDescriptor((1, 1))] * 2).prepare(grid=1, block=1)
+    assert cw.jit(lambda z: cw.launch(add, z @ z))(cw.tensor([[3.0]])).item() == 10

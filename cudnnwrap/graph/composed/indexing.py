@@ -9,7 +9,7 @@ from cudnnwrap.base.errors import BadIndexError
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.bounds_check import CheckIndices, checked
 from cudnnwrap.graph.ops.constants import positions
-from cudnnwrap.graph.ops.gather import flat, gather, scatter
+from cudnnwrap.graph.ops.gather import gather, ravel_index, scatter
 from cudnnwrap.graph.ops.layout import move_axes, reshape, transpose
 from cudnnwrap.graph.ops.reduction import broadcast_shapes, broadcast_to
 from cudnnwrap.graph.ops.slicing import Slices, replace_slice, shape_of, take_slice
@@ -74,7 +74,9 @@ def _put_rows(old: Node, new: Node, given: tuple[Node, ...], key: Key) -> Node:
     )
     # The writes are numbered from 1. Each row takes the last that names it; 0 means that none does.
     numbers = positions((count, 1), [0], DataType.INT32) + 1
-    last = reshape(scatter("max", flat(indices, extents), numbers, math.prod(extents)), extents)
+    last = reshape(
+        scatter("max", ravel_index(indices, extents), numbers, math.prod(extents)), extents
+    )
     chosen = gather(reshape(new, (count, *rest)), 0, [apply("maximum", last - 1, 0)])
     merged = where(reshape(last, extents + (1,) * len(rest)) > 0, chosen, rows)
     return transpose(merged, tuple(map(key.order.index, range(old.ndim))))

@@ -4,12 +4,12 @@ from typing import Any
 
 from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.graph.composed.axes import Axes
-from cudnnwrap.graph.composed.reduction import accumulating, dropped_unless
+from cudnnwrap.graph.composed.reduction import apply_keepdims, to_accumulator_type
 from cudnnwrap.graph.composite import composite
 from cudnnwrap.graph.derivatives import pull_back, with_derivative
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.reduction import broadcast_to
-from cudnnwrap.graph.ops.slicing import along, concatenate
+from cudnnwrap.graph.ops.slicing import concatenate, slice_axis
 from cudnnwrap.ir.expr.operand import times_mask, widened
 from cudnnwrap.ir.formulas.exponents import exponent_of, scaled, split
 
@@ -25,8 +25,8 @@ def prod(x: Node, *, axes: Axes, keepdims: bool) -> Node:
     if x.dtype.is_inexact:
         result = _inexact_product(widened(x), axes).astype(x.dtype)
     else:
-        result, _ = _by_halves(accumulating(x), axes)
-    return dropped_unless(keepdims, result, axes)
+        result, _ = _by_halves(to_accumulator_type(x), axes)
+    return apply_keepdims(keepdims, result, axes)
 
 
 def _inexact_product(x: Node, axes: Axes) -> Node:
@@ -67,14 +67,14 @@ def _halves_multiplied(x: Node, axis: int) -> Any:
     """Multiplies the first half along `axis` by the second, which a 1 pads if it is shorter."""
     half, odd = divmod(x.shape[axis], 2)
     ones = broadcast_to(x.constant(1, x.dtype), _with_extent(x, axis, odd))
-    first = along(x, axis, slice(half + odd))
-    second = concatenate(along(x, axis, slice(half + odd, None)), ones, axis=axis)
+    first = slice_axis(x, axis, slice(half + odd))
+    second = concatenate(slice_axis(x, axis, slice(half + odd, None)), ones, axis=axis)
     if not x.dtype.is_float:
         return first * second
 
     def gradient(g: Node) -> list[Node]:
         # The chain rule would pad each half's gradient with zeros and add them, which is slower.
-        of_second = along(times_mask(first, g), axis, slice(half))
+        of_second = slice_axis(times_mask(first, g), axis, slice(half))
         return [concatenate(times_mask(second, g), of_second, axis=axis)]
 
     return with_derivative(first * second, [x], gradient)

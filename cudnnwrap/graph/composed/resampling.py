@@ -16,7 +16,7 @@ from cudnnwrap.graph.ops.layout import reshape, transpose
 from cudnnwrap.ir.expr.operand import apply, where, widened
 
 _SMALL_PICTURE = 128
-"""Up to this output height plus width, PyTorch's nearest-neighbour kernel is another one."""
+"""Up to this output height plus width, PyTorch uses another kernel, whose rounding we copy."""
 _MOST_GATHERED = 10
 """If more outputs than this read one input, a scatter is quicker for the gradient than gathers."""
 _LONGEST_GATHERED_AXIS = 1 << 22

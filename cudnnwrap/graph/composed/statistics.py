@@ -7,7 +7,7 @@ import numpy as np
 
 from cudnnwrap.graph.composed.axes import Axes
 from cudnnwrap.graph.composed.basic import floating
-from cudnnwrap.graph.composed.reduction import dropped_unless, ordered, reduced_count
+from cudnnwrap.graph.composed.reduction import apply_keepdims, reduced_count, require_real
 from cudnnwrap.graph.composite import composite
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.layout import part
@@ -19,7 +19,7 @@ from cudnnwrap.ir.formulas.exponents import exponent_of
 def mean(x: Node, *, axes: Axes, keepdims: bool) -> Node:
     x = floating(x)
     result = widened(x).reduce("sum", axes) / reduced_count(x, axes)
-    return dropped_unless(keepdims, result.astype(x.dtype), axes)
+    return apply_keepdims(keepdims, result.astype(x.dtype), axes)
 
 
 @composite
@@ -27,7 +27,7 @@ def var(x: Node, *, axes: Axes, ddof: float, keepdims: bool) -> Node:
     x = floating(x)
     m2, scale = _scaled_m2(widened(x), axes)
     result = m2 / scale / max(reduced_count(x, axes) - ddof, 0) / scale
-    return dropped_unless(keepdims, result.astype(x.dtype.real), axes)
+    return apply_keepdims(keepdims, result.astype(x.dtype.real), axes)
 
 
 @composite
@@ -38,7 +38,7 @@ def std(x: Node, *, axes: Axes, ddof: float, keepdims: bool) -> Node:
     # The root's derivative is infinite at 0, so equal values bypass it and get a gradient of 0.
     is_zero = apply("equal", variance, 0)
     result = where(is_zero, 0, apply("sqrt", where(is_zero, 1, variance))) / scale
-    return dropped_unless(keepdims, result.astype(x.dtype.real), axes)
+    return apply_keepdims(keepdims, result.astype(x.dtype.real), axes)
 
 
 def _scaled_m2(x: Node, axes: Axes) -> tuple[Node, Any]:
@@ -67,9 +67,9 @@ def _near_zero(x: Node, axes: Axes) -> tuple[Node, Node]:
 
 @composite
 def logsumexp(x: Node, *, axes: Axes, keepdims: bool) -> Node:
-    x = floating(ordered(x))
+    x = floating(require_real(x))
     wide = widened(x)
     top = wide.detach().reduce("max", axes) if reduced_count(x, axes) else x.constant(0, wide.dtype)
     shift = where(abs(top) < math.inf, top, 0)  # inf - inf would be NaN
     result = apply("log", apply("exp", wide - shift).reduce("sum", axes)) + shift
-    return dropped_unless(keepdims, result.astype(x.dtype), axes)
+    return apply_keepdims(keepdims, result.astype(x.dtype), axes)

@@ -19,7 +19,7 @@ FAULT_FLAG = dense((2,), DataType.INT64)
 
 @dataclass(frozen=True)
 class CheckIndices(Op):
-    """Its int64 input. An index that is not from 0 to below `limit` sets the fault flag."""
+    """Returns its int64 input. An index that is not from 0 to below `limit` sets the fault flag."""
 
     limit: int
     are_labels: bool = False

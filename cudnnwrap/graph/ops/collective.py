@@ -32,7 +32,7 @@ class CollectiveOp(LibraryCall):
     def infer(self, *inputs: Node) -> ValueType:
         return self.call.output.shape, self.call.output.dtype
 
-    def operands(self, *inputs: Node) -> Sequence[Node]:
+    def readable_inputs(self, *inputs: Node) -> Sequence[Node]:
         x, *token = inputs
         return [packed(x), *token]  # row-major, since the ranks may lay out one value differently
 

@@ -46,7 +46,7 @@ class Convolve(Product):
             for role, x in zip(self.direction.value, node.inputs)
         ]
 
-    def operands(self, *inputs: Node) -> Sequence[Node]:
+    def readable_inputs(self, *inputs: Node) -> Sequence[Node]:
         return [packed(x, channels_last(x.ndim)) for x in inputs]
 
     def layout(self, node: Node) -> TensorDescriptor:
@@ -55,8 +55,8 @@ class Convolve(Product):
     def prepare(self, node: Node, handler: Handler) -> Operation:
         layouts = {role: self.layout(x) for role, x in self._roles(node).items()}
         activation = self.epilogue and ActivationDescriptor(self.epilogue)
-        problem = Convolution(self.direction, self.settings, **layouts, activation=activation)
-        return handler.cudnn.convolution(problem, AlgorithmRequest())
+        call = Convolution(self.direction, self.settings, **layouts, activation=activation)
+        return handler.cudnn.convolution(call, AlgorithmRequest())
 
     def multiplications(self, node: Node) -> int:
         roles = self._roles(node)

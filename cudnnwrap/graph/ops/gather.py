@@ -34,8 +34,11 @@ class Gather(FusibleOp):
         others = x.shape[: self.axis] + x.shape[self.axis + len(indices) :]
         rows = move_axes(g, self.axis, indices[0].ndim, 0)
         rows = reshape(rows, (indices[0].size, math.prod(others)))
-        totals = in_real_parts(
-            lambda values: scatter("sum", flat(indices, indexed), values, math.prod(indexed)), rows
+        totals = on_real_and_imaginary(
+            lambda values: scatter(
+                "sum", ravel_index(indices, indexed), values, math.prod(indexed)
+            ),
+            rows,
         )
         of_x = move_axes(reshape(totals, indexed + others), 0, len(indices), self.axis)
         return [of_x, *[None] * len(indices)]
@@ -57,7 +60,7 @@ def gather(x: Node, axis: int, indices: Sequence[Node]) -> Node:
     return Gather(axis)(x, *indices)
 
 
-def flat(indices: Sequence[Node], extents: Shape) -> Node:
+def ravel_index(indices: Sequence[Node], extents: Shape) -> Node:
     """The row-major position of each tuple of indices, as a vector."""
     position = indices[0].astype(DataType.INT64)
     for index, extent in zip(indices[1:], extents[1:]):
@@ -65,7 +68,7 @@ def flat(indices: Sequence[Node], extents: Shape) -> Node:
     return reshape(position, (position.size,))
 
 
-def in_real_parts(linear: Callable[[Node], Node], x: Node) -> Node:
+def on_real_and_imaginary(linear: Callable[[Node], Node], x: Node) -> Node:
     """Extends a linear function that takes no half or complex type to all types."""
     if not x.dtype.is_complex:
         return linear(widened(x)).astype(x.dtype)
@@ -93,7 +96,7 @@ class Scatter(LibraryCall):
             return super().vjp(node, g)
         return [None, gather(g, 0, node.inputs[:1])]
 
-    def operands(self, *inputs: Node) -> Sequence[Node]:
+    def readable_inputs(self, *inputs: Node) -> Sequence[Node]:
         return [packed(x) for x in inputs]
 
     def prepare(self, node: Node, handler: Handler) -> Operation:

@@ -33,7 +33,7 @@ class Launch(MultiOutputOp, LibraryCall):
     def vjp_outputs(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         raise NoDerivativeError(f"{self.name} has no derivative; give it one with cw.custom_op")
 
-    def operands(self, *inputs: Node) -> Sequence[Node]:
+    def readable_inputs(self, *inputs: Node) -> Sequence[Node]:
         operands = []
         for x, layout in zip(inputs, self.operation.inputs):
             if x.descriptor == layout:
@@ -42,7 +42,7 @@ class Launch(MultiOutputOp, LibraryCall):
                 operands.append(packed(x, layout.order))
             else:
                 raise ArgumentError(
-                    f"{self.operation} wants the gaps of {layout}; describe it as dense"
+                    f"{self.operation} needs the strided layout {layout}; describe it as dense"
                 )
         return operands
 

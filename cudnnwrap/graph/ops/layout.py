@@ -20,7 +20,7 @@ from cudnnwrap.ir.expr.scalar import ZERO, Expr
 
 
 class MatchesLayout(Op):
-    """An op that `Like` can ask for a layout."""
+    """An op that `WithLayoutOf` can ask for a layout."""
 
     def in_layout(self, layout: TensorDescriptor, *inputs: Node) -> Node:
         """The op on `inputs`, in the order of `layout` as far as that is worth having."""
@@ -28,7 +28,7 @@ class MatchesLayout(Op):
 
 
 @dataclass(frozen=True)
-class Like(LayoutHint):
+class WithLayoutOf(LayoutHint):
     """`op` on all inputs but the last, laid out like the last, whose values are never read.
 
     Derivatives use it: a gradient is mostly read beside its value, which is fast in one order.
@@ -71,7 +71,7 @@ def copy(x: Node, order: Order | None = None) -> Node:
 
 def laid_out_like(x: Node, model: Node) -> Node:
     """x, copied into the order of `model` if that is dense and x is in another."""
-    return Like(Copy())(x, model)
+    return WithLayoutOf(Copy())(x, model)
 
 
 @dataclass(frozen=True)
@@ -108,9 +108,9 @@ class ReshapeOp(View, MatchesLayout):
         (x,) = node.inputs
         if squeezed(x.shape) == squeezed(self.shape):
             return [reshape(g, x.shape)]
-        return [Like(ReshapeOp(x.shape))(g, x)]
+        return [WithLayoutOf(ReshapeOp(x.shape))(g, x)]
 
-    def operands(self, *inputs: Node) -> Sequence[Node]:
+    def readable_inputs(self, *inputs: Node) -> Sequence[Node]:
         (x,) = inputs
         return [copy(x) if _reshaped_strides(x.descriptor, self.shape) is None else x]
 

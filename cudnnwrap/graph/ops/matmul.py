@@ -7,7 +7,7 @@ from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.base.enums import ActivationMode
 from cudnnwrap.graph.node import Cotangents, Node, ValueType
 from cudnnwrap.graph.op_kinds import Product
-from cudnnwrap.graph.ops.layout import Copy, Like, MatchesLayout, copy, transpose
+from cudnnwrap.graph.ops.layout import Copy, MatchesLayout, WithLayoutOf, copy, transpose
 from cudnnwrap.graph.ops.reduction import zeros
 from cudnnwrap.handler import Handler
 from cudnnwrap.library.calls.matmul import blas_can_read, leading_dimension, product_shape
@@ -26,9 +26,9 @@ class MatmulOp(Product, MatchesLayout):
 
     def vjp(self, node: Node, g: Node) -> Cotangents:
         a, b = node.inputs
-        return [Like(self)(g, _transposed(b), a), Like(self)(_transposed(a), g, b)]
+        return [WithLayoutOf(self)(g, _transposed(b), a), WithLayoutOf(self)(_transposed(a), g, b)]
 
-    def operands(self, *inputs: Node) -> Sequence[Node]:
+    def readable_inputs(self, *inputs: Node) -> Sequence[Node]:
         matrices = [x if blas_can_read(x.descriptor) else copy(x) for x in inputs[:2]]
         return [*matrices, *inputs[2:]]
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from cudnnwrap.graph.node import Cotangents, Node
 from cudnnwrap.graph.op_kinds import LibraryCall
-from cudnnwrap.graph.ops.gather import in_real_parts
+from cudnnwrap.graph.ops.gather import on_real_and_imaginary
 from cudnnwrap.graph.ops.layout import packed, reshape
 from cudnnwrap.graph.ops.reduction import zeros
-from cudnnwrap.graph.ops.slicing import along, concatenate
+from cudnnwrap.graph.ops.slicing import concatenate, slice_axis
 from cudnnwrap.handler import Handler
 from cudnnwrap.library.operation import Operation
 
@@ -23,9 +23,9 @@ class Cumsum(LibraryCall):
     """Along the middle one of three axes."""
 
     def vjp(self, node: Node, g: Node) -> Cotangents:
-        return [along(_in_blocks(along(g, 1, _BACKWARDS)), 1, _BACKWARDS)]
+        return [slice_axis(_in_blocks(slice_axis(g, 1, _BACKWARDS)), 1, _BACKWARDS)]
 
-    def operands(self, *inputs: Node) -> Sequence[Node]:
+    def readable_inputs(self, *inputs: Node) -> Sequence[Node]:
         return [packed(inputs[0])]
 
     def prepare(self, node: Node, handler: Handler) -> Operation:
@@ -41,14 +41,16 @@ def _in_blocks(x: Node) -> Node:
     padded = concatenate(x, zeros((outer, -length % _BLOCK_LENGTH, inner), x.dtype), axis=1)
     within = _in_blocks(reshape(padded, (-1, _BLOCK_LENGTH, inner)))
     within = reshape(within, (outer, blocks, _BLOCK_LENGTH, inner))
-    totals = reshape(along(along(within, 2, slice(-1, None)), 1, slice(-1)), (outer, -1, inner))
+    totals = reshape(
+        slice_axis(slice_axis(within, 2, slice(-1, None)), 1, slice(-1)), (outer, -1, inner)
+    )
     before = concatenate(zeros((outer, 1, inner), x.dtype), _in_blocks(totals), axis=1)
     sums = within + reshape(before, (outer, blocks, 1, inner))
-    return along(reshape(sums, padded.shape), 1, slice(length))
+    return slice_axis(reshape(sums, padded.shape), 1, slice(length))
 
 
 def cumsum(x: Node, axis: int) -> Node:
     if not x.size:
         return x
     lines = reshape(x, (math.prod(x.shape[:axis]), x.shape[axis], -1))
-    return reshape(in_real_parts(_in_blocks, lines), x.shape)
+    return reshape(on_real_and_imaginary(_in_blocks, lines), x.shape)

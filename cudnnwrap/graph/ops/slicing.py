@@ -95,7 +95,7 @@ def take_slice(x: Node, slices: Slices) -> Node:
     return x if slices == from_start(x.shape) else Slice(slices)(x)
 
 
-def along(x: Node, axis: int, taken: slice) -> Node:
+def slice_axis(x: Node, axis: int, taken: slice) -> Node:
     """A slice along one axis."""
     slices = list(from_start(x.shape))
     slices[axis] = AxisSlice.of(taken, x.shape[axis])
@@ -181,7 +181,7 @@ class Concatenate(Op):
     def parts(self, node: Node, whole: Node) -> list[Node]:
         """The slices of `whole`, which has the shape of `node`, that belong to each input."""
         ends = itertools.accumulate((x.shape[self.axis] for x in node.inputs), initial=0)
-        return [along(whole, self.axis, slice(*pair)) for pair in itertools.pairwise(ends)]
+        return [slice_axis(whole, self.axis, slice(*pair)) for pair in itertools.pairwise(ends)]
 
 
 def concatenate(*parts: Node, axis: int) -> Node:

@@ -7,7 +7,7 @@ from functools import partial
 from cudnnwrap.base.descriptors import Order, TensorDescriptor, dense
 from cudnnwrap.graph.node import Cotangents, Node, ValueType
 from cudnnwrap.graph.op_kinds import FusibleOp, Index, Read
-from cudnnwrap.graph.ops.layout import Like, MatchesLayout
+from cudnnwrap.graph.ops.layout import MatchesLayout, WithLayoutOf
 from cudnnwrap.ir.expr.scalar import Expr
 from cudnnwrap.ir.formulas.pooling import WindowAxis, overlap_sum, window_value, windows_layout
 
@@ -23,7 +23,7 @@ class Windows(FusibleOp):
         return windows_layout(dense(x.shape, x.dtype), self.window_axes).shape, x.dtype
 
     def vjp(self, node: Node, g: Node) -> Cotangents:
-        return [Like(OverlapAdd(self.window_axes))(g, node.inputs[0])]
+        return [WithLayoutOf(OverlapAdd(self.window_axes))(g, node.inputs[0])]
 
     def layout(self, node: Node) -> TensorDescriptor:
         return windows_layout(node.inputs[0].descriptor, self.window_axes)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cudnnwrap.base.enums import ActivationMode
 from cudnnwrap.graph.node import Node, ancestry, ancestry_after
 from cudnnwrap.graph.op_kinds import LibraryCall, Product
+from cudnnwrap.graph.ops.elementwise import Cast, Elementwise
 from cudnnwrap.graph.ops.layout import packed, reshape
 from cudnnwrap.graph.ops.reduction import broadcast_vector
 from cudnnwrap.graph.passes.layout import assign_layouts
@@ -24,7 +25,7 @@ class _Epilogue(NamedTuple):
 
 
 def fuse_epilogues(roots: Sequence[Node], handler: Handler) -> list[Node]:
-    """Only where that saves a kernel. One that reads the result anyway does this work for free."""
+    """Fuses only where that saves a kernel. One that reads the result adds a bias for free."""
     products = [node for node in ancestry(roots) if isinstance(node.op, Product)]
     if not products:
         return list(roots)
@@ -56,12 +57,13 @@ def fuse_epilogues(roots: Sequence[Node], handler: Handler) -> list[Node]:
 
 
 def _match_bias(product: Node, users: Users) -> tuple[Node, Node] | None:
-    """If a vector is all that is added to a product: the sum in the product's type, and that."""
+    """Returns (product + bias, bias), if only a vector is added, and the type stays."""
     assert isinstance(product.op, Product)
     pattern = ["cast", "add", "cast"] if product.dtype.is_half else ["add"]
     chain = [product, *itertools.islice(sole_users(product, users), len(pattern))]
     axis = product.op.bias_axis(product)
-    if axis is None or [x.op.name for x in chain[1:]] != pattern:
+    names = [x.op.name for x in chain[1:] if isinstance(x.op, (Cast, Elementwise))]
+    if axis is None or names != pattern:
         return None
     term, total = chain[pattern.index("add") :][:2]
     left, right = total.inputs
@@ -73,22 +75,22 @@ def _match_activation(x: Node, mode: ActivationMode, users: Users) -> Node | Non
     """The node that is this activation of x, if nothing else reads x or the nodes between."""
     (pattern,) = assign_layouts([activation(x, mode)])
     matches: dict[Node, Node] = {x: x}
-    for step in ancestry_after([pattern], x):
-        sources = [matches[source] for source in step.inputs if source in matches]
-        if step is x or not sources:  # the pattern's other nodes are constants
+    for wanted in ancestry_after([pattern], x):
+        sources = [matches[source] for source in wanted.inputs if source in matches]
+        if wanted is x or not sources:  # the pattern's other nodes are constants
             continue
-        alike = (u for u in users[sources[0]] if u is not None and _matches(step, u, matches))
+        alike = (u for u in users[sources[0]] if u is not None and _matches(wanted, u, matches))
         if (match := next(alike, None)) is None:
             return None
-        matches[step] = match
+        matches[wanted] = match
     matched, last = set(matches.values()), matches[pattern]
     return last if all(set(users[node]) <= matched for node in matched - {last}) else None
 
 
-def _matches(step: Node, node: Node, matches: dict[Node, Node]) -> bool:
-    return step.op == node.op and all(
+def _matches(wanted: Node, node: Node, matches: dict[Node, Node]) -> bool:
+    return wanted.op == node.op and all(
         matches[a] is b if a in matches else a.base.op == b.base.op
-        for a, b in zip(step.inputs, node.inputs)
+        for a, b in zip(wanted.inputs, node.inputs)
     )
 
 

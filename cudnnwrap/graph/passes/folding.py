@@ -14,7 +14,7 @@ from cudnnwrap.graph.ops.convolution import Convolve
 from cudnnwrap.graph.ops.elementwise import Cast, Elementwise
 from cudnnwrap.graph.ops.layout import packed, reshape
 from cudnnwrap.graph.ops.reduction import broadcast_vector
-from cudnnwrap.graph.passes.hoisting import invariant_values
+from cudnnwrap.graph.passes.hoisting import invariant_source_sizes
 from cudnnwrap.graph.passes.rewriting import Rewritten, Users, rewrite, sole_users, users_of
 from cudnnwrap.graph.passes.simplify import simplify
 from cudnnwrap.ir.expr.operand import widened
@@ -25,13 +25,13 @@ AffineOp = tuple[Node, Node | None]
 
 
 def fold_scales(roots: Sequence[Node], written: Collection[Node]) -> tuple[list[Node], Node | None]:
-    """The new roots and, if anything was folded, the truth value without which they are wrong.
+    """The new roots and, if anything was folded, a bool node that must be true for them to hold.
 
-    That says that all folded values are finite. An infinite scale in the filters would give a sum
+    It says that all folded values are finite. An infinite scale in the filters would give a sum
     of infinite terms, which is NaN. `written` are the inputs that the program assigns to.
     """
     nodes = ancestry(roots)
-    invariant = invariant_values(nodes, written)
+    invariant = invariant_source_sizes(nodes, written)
     convolutions = [
         node
         for node in nodes

@@ -127,6 +127,12 @@ def _concatenation_steps(node: Node, nodes: set[Node], flag: Node) -> list[Step]
     return steps
 
 
+def _is_empty(node: Node) -> bool:
+    if isinstance(node.op, MultiOutputOp):
+        return not any(math.prod(shape) for shape, _ in node.op.infer_outputs(*node.inputs))
+    return not node.size
+
+
 def _group(
     materialized: Materialized, nodes: set[Node], flag: Node, fused: bool
 ) -> list[_FusionGroup | Node]:
@@ -138,7 +144,7 @@ def _group(
     def join_earlier_group(node: Node, reads: frozenset[Node]) -> int | None:
         producers = [made_in[x] for x in reads if x in made_in]
         largest = max(reads, key=lambda x: (x.size, x.serial), default=node)
-        # Its last producer saves it a load, as does another reader of its largest input.
+        # Joining its last producer's group, or one that reads its largest input, saves a load.
         candidates = [max(producers, default=-1), last_read_in.get(largest, -1)]
         if max(node.size, largest.size) <= LAUNCH_BOUND_SIZE:  # any group saves it a launch
             candidates += [len(sequence) - 1, len(sequence) - 2]
@@ -150,11 +156,12 @@ def _group(
         return None
 
     for node in materialized.nodes:
-        op, reads = node.op, materialized.reads[node]
+        op, reads = node.op, materialized.dependencies[node]
         if isinstance(op, Output):
-            made_in[node] = made_in[node.inputs[0]]
+            if node.inputs[0] in made_in:
+                made_in[node] = made_in[node.inputs[0]]
             continue
-        if isinstance(op, Input) or not (node.size or isinstance(op, MultiOutputOp)):
+        if isinstance(op, Input) or _is_empty(node):
             continue
         is_alone = isinstance(op, (LibraryCall, Concatenate))
         position = join_earlier_group(node, reads) if fused and not is_alone else None

@@ -27,7 +27,7 @@ class Hoisted(NamedTuple):
     """For each new input, the value that it must hold when a call starts."""
 
 
-def invariant_values(
+def invariant_source_sizes(
     nodes: Sequence[Node],
     written: Collection[Node],
     kinds: Collection[Changes] = (Changes.SELDOM, Changes.NEVER),
@@ -57,8 +57,8 @@ def hoist(results: Sequence[Node], assignments: Sequence[Assignment]) -> Hoisted
     results = [_copied(x) if isinstance(x.base.op, Input) else x for x in results]
     roots = [*results, *written.values()]
     nodes = ancestry(roots)
-    constant = invariant_values(nodes, written, [Changes.NEVER])
-    invariant = invariant_values(nodes, written)
+    constant = invariant_source_sizes(nodes, written, [Changes.NEVER])
+    invariant = invariant_source_sizes(nodes, written)
     for_library = {
         x.base for node in nodes if isinstance(node.op, LibraryCall) for x in node.inputs
     }

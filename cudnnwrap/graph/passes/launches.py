@@ -32,13 +32,13 @@ def _only_kernel(step: Step) -> Kernel:
     return step.kernels[0]
 
 
-def share_launches(steps: Sequence[Step], share_of: Callable[[Kernel], float]) -> list[Step]:
+def merge_launches(steps: Sequence[Step], fraction_of: Callable[[Kernel], float]) -> list[Step]:
     """Each kernel joins the launch before it or, failing that, the one after it.
 
-    `share_of` gives the part of a launch's capacity that a kernel takes.
+    `fraction_of` gives the part of a launch's capacity that a kernel takes.
     """
     launches = [
-        _Launch([step], share_of(_only_kernel(step)) if isinstance(step, KernelStep) else 1)
+        _Launch([step], fraction_of(_only_kernel(step)) if isinstance(step, KernelStep) else 1)
         for step in steps
     ]
     if all(launch.fullness >= 1 for launch in launches):

@@ -1,6 +1,6 @@
 """Gives each node a layout, and puts a copy before each op that cannot read its inputs' layouts.
 
-Layouts flow from the inputs to the results, by each op's `operands` and `layout` rules.
+Layouts flow from the inputs to the results, by each op's `readable_inputs` and `layout` rules.
 """
 
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ def _laid_out(node: Node, inputs: Sequence[Node]) -> Node:
     op = node.op
     if isinstance(op, LayoutHint):
         return assign_layouts([op.resolve(*inputs)])[0]
-    operands = [x if x.has_layout else assign_layouts([x])[0] for x in op.operands(*inputs)]
+    operands = [x if x.has_layout else assign_layouts([x])[0] for x in op.readable_inputs(*inputs)]
     result = node.remade(operands)
     result.set_layout(op.layout(result))
     return result

@@ -56,11 +56,10 @@ class Lowering:
             detail = self._slot(MemoryRef.of(self._flag)), op.limit, op.code
             value = op.normalized(self.read(node.inputs[0], index))
             return index, scalar.make("checked", node.dtype, (value,), detail)
-        assert isinstance(op, FusibleOp), f"{op.name} is of no kind that can run"
-        return index, op.element(node, index, self.read)
+        return index, self._element(node, index)
 
     def read(self, node: Node, index: Index) -> Expr:
-        """The element of any node: loaded, taken from a member, or computed in place."""
+        """The element of any node: loaded, taken from a member, or inlined."""
         if (node, index) not in self._elements:
             self._elements[node, index] = self._read(node, index)
         return self._elements[node, index]
@@ -78,8 +77,13 @@ class Lowering:
             if _differ(own_index, index, node.shape):
                 raise CannotFuse
             return value
-        assert isinstance(node.op, FusibleOp)
-        return node.op.element(node, index, self.read)
+        return self._element(node, index)
+
+    def _element(self, node: Node, index: Index) -> Expr:
+        assert isinstance(node.op, FusibleOp), f"{node.op.name} is of no kind that can run"
+        value = node.op.element(node, index, self.read)
+        assert value.dtype is node.dtype, f"the element of {node} is {value.dtype}"
+        return value
 
     def _load(self, node: Node, index: Index) -> Expr:
         written_index = self._nest.index(node.shape) if self._in_place else None

@@ -1,4 +1,4 @@
-"""Chooses the nodes to materialize, which are computed once. Each user of any other repeats it.
+"""Chooses the nodes to materialize, which are computed once. Others are computed in each user.
 
 Every node but a view or a `FusibleOp` is. A materialized node is stored only if a later step reads
 it; within its own kernel it stays in registers.
@@ -33,7 +33,7 @@ class Materialized:
     """In an order in which they can run."""
     in_memory: set[Node]
     """Those that a library, a view or the caller needs in memory, whatever the fusion."""
-    reads: dict[Node, frozenset[Node]]
+    dependencies: dict[Node, frozenset[Node]]
     """For each node, the materialized nodes that its expression reads."""
 
 
@@ -74,16 +74,16 @@ def choose_materialized(
     """For each node that is not materialized, the ops of its expression."""
     for node in nodes:
         sources = [x.base for x in node.inputs]
-        reads = frozenset().union(
-            *(materialized.reads[x] if x in inlined else {x} for x in sources)
+        dependencies = frozenset().union(
+            *(materialized.dependencies[x] if x in inlined else {x} for x in sources)
         )
-        materialized.reads[node] = reads
+        materialized.dependencies[node] = dependencies
         if isinstance(node.op, FusibleOp) and node not in in_memory:
             ops = frozenset([node] if sources else []).union(*(inlined.get(x, ()) for x in sources))
             uses = len(users[node]) + (1 if node in assigned_bases else 0)
             is_shared = uses > 1 and node not in only_assigned
             if node in widening or _is_inlined(
-                node, ops, reads, node in broadcast, is_shared, info
+                node, ops, dependencies, node in broadcast, is_shared, info
             ):
                 inlined[node] = ops
                 continue
@@ -108,7 +108,7 @@ def _needed_in_memory(nodes: Sequence[Node], fused: bool) -> set[Node]:
 def _is_inlined(
     node: Node,
     ops: frozenset[Node],
-    reads: frozenset[Node],
+    dependencies: frozenset[Node],
     is_broadcast: bool,
     is_shared: bool,
     info: Info,
@@ -117,15 +117,16 @@ def _is_inlined(
     assert isinstance(node.op, FusibleOp)
     if len(ops) > _MOST_INLINED_OPS:
         return False
-    if not reads:
+    if not dependencies:
         return True
-    if is_broadcast and (len(ops) > 1 or any(isinstance(x.op, Reduce) for x in reads)):
+    if is_broadcast and (len(ops) > 1 or any(isinstance(x.op, Reduce) for x in dependencies)):
         return False  # it would be computed again for each element that it is broadcast to
     if not is_shared:
         return True
-    calls = any(isinstance(x.op, Elementwise) and x.op.row.calls_function for x in ops)
+    calls_libm = any(isinstance(x.op, Elementwise) and x.op.row.calls_function for x in ops)
     return (
-        (info.cheap_functions or (info.cheap_arithmetic and not calls))
+        (info.cheap_functions or (info.cheap_arithmetic and not calls_libm))
         and len(ops) * node.op.reads_per_element() <= _MOST_REPEATED_OPS
-        and sum(x.descriptor.nbytes for x in reads) <= _MOST_REPEATED_READS * node.descriptor.nbytes
+        and sum(x.descriptor.nbytes for x in dependencies)
+        <= _MOST_REPEATED_READS * node.descriptor.nbytes
     )

@@ -14,7 +14,10 @@ from cudnnwrap.runtime.pool import padded
 ARENA = -1
 """The arena's number among a program's buffers, of which it is the last."""
 _SIDE_BRANCH_STEPS = 2
-"""A step on the side branch holds its operands this much longer, or reuse would wait for it."""
+"""A step on the side branch holds its operands for this many further steps.
+
+Otherwise the main branch would reuse their memory at once, and have to wait for it.
+"""
 _SIZE_RATIO = 64
 """Values this many times smaller than the largest get their own part of the arena.
 

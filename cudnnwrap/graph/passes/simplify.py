@@ -66,7 +66,7 @@ def simplify(roots: Sequence[Node]) -> list[Node]:
 
 
 def _is_constant(x: Node) -> bool:
-    """A view of a complex constant's part is not: its value is another."""
+    """Whether x is a constant or a view of one, other than its real or imaginary part."""
     return isinstance(x.base.op, Constant) and x.base.dtype is x.dtype
 
 

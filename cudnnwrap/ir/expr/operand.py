@@ -103,6 +103,8 @@ def apply(name: str, *operands: Any) -> Any:
 
 
 def where(condition: Operand, a: Any, b: Any) -> Any:
+    # `a == b` on two symbols compares their identity, and gives Python's False.
+    assert isinstance(condition, Operand), 'for a condition, write apply("equal", a, b), not =='
     return apply("where", condition, a, b)
 
 

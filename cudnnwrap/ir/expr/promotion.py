@@ -135,6 +135,7 @@ class Symbol(Operand):
         raise NotImplementedError
 
     def astype(self, dtype: DataType) -> Self:
+        dtype = dtype if type(dtype) is DataType else DataType.of(dtype)
         if dtype is self.dtype:
             return self
         if self.dtype.is_complex and not dtype.is_complex:

@@ -296,5 +296,6 @@ _ROWS = [
 # fmt: on
 
 TABLE = {row.name: row for row in _ROWS}
+assert len(TABLE) == len(_ROWS), "two rows have one name"
 REDUCTIONS = {"sum": TABLE["add"], "max": TABLE["maximum"], "min": TABLE["minimum"]}
 """The row that combines two values, by kind of reduction."""

@@ -101,6 +101,7 @@ class BatchNormForward(BatchNormCall):
         *("y", "running_mean", "running_var", "saved_mean", "saved_inverse"),
     )
     outputs = 5
+    reads_outputs = True
 
     def define(self, loops: KernelBuilder) -> None:
         loop, at, axes, count = self._over_x(loops)

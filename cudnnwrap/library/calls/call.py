@@ -49,6 +49,11 @@ class CallSpec(ABC):
         return False
 
     @property
+    def reads_outputs(self) -> bool:
+        """Whether it updates an output, whose old value then matters whatever `beta` is."""
+        return False
+
+    @property
     def in_place(self) -> bool:
         """Whether an output may be the buffer of an input that has the same layout."""
         return False

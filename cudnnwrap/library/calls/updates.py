@@ -47,6 +47,7 @@ class UpdateCall(CallWithLoops):
     settings: tuple[tuple[str, float], ...]
 
     name = "update"
+    reads_outputs = True
     default_beta = None
 
     @classmethod
@@ -128,6 +129,7 @@ class DecayCall(CallWithLoops):
 
     name = "decay"
     outputs = 3
+    reads_outputs = True
     default_beta = None
 
     def __post_init__(self) -> None:

@@ -115,8 +115,8 @@ def pad(
 
     Args:
         array: a tensor, or anything that `cw.tensor` takes.
-        pad_width: one number, one (before, after) pair for all axes, or a pair for each axis from
-            the first on.
+        pad_width: one number, one (before, after) pair for all axes, or a pair for each axis
+            in order.
         mode: "constant"; "edge" repeats the end element; "reflect" mirrors about it; "symmetric"
             mirrors and repeats it too; "wrap" continues from the other end.
         constant_values: the one number with which "constant" pads.

@@ -41,10 +41,7 @@ class SharedBatch:
 
         def scaled_in_backward(x: Tensor, factor: Tensor) -> Tensor:
             """`x` itself, whose cotangent is multiplied by `factor`."""
-            scaled: Tensor = custom_op(
-                lambda x: x, lambda g, y, x: where(weight > 0, g * factor, 0)
-            )(x)
-            return scaled
+            return custom_op(Tensor.detach, lambda g, y, x: where(weight > 0, g * factor, 0))(x)
 
         own = where(weight > 0, stack([mean, variance, full_like(mean, count)]), 0)
         # The trainer multiplies this rank's gradients by `weight` later. A cotangent that goes to

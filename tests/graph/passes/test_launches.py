@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cudnnwrap as cw
-from cudnnwrap.graph.passes.launches import share_launches
+from cudnnwrap.graph.passes.launches import merge_launches
 from cudnnwrap.graph.step import KernelStep, MemoryRef, Step
 from cudnnwrap.ir.kernel import Kernel
 from tests.graph.graphs import an_input
@@ -19,7 +19,7 @@ def kernel(name, reads, writes):
 def shared(*steps, share=0.5):
     return [
         " | ".join(x.shape for x in step.kernels) if isinstance(step, KernelStep) else "call"
-        for step in share_launches(steps, lambda kernel: share)
+        for step in merge_launches(steps, lambda kernel: share)
     ]
 
 

@@ -8,7 +8,7 @@ from cudnnwrap.graph.derivatives import pull_back
 from cudnnwrap.graph.ops.convolution import convolution
 from cudnnwrap.graph.ops.layout import laid_out_like, reshape, transpose
 from cudnnwrap.graph.ops.matmul import matmul
-from cudnnwrap.graph.ops.slicing import along
+from cudnnwrap.graph.ops.slicing import slice_axis
 from cudnnwrap.graph.passes.expand import expand
 from cudnnwrap.graph.passes.layout import assign_layouts
 from cudnnwrap.ir.expr.operand import apply
@@ -42,12 +42,12 @@ def test_a_reshape_is_a_view_where_strides_allow(shape, is_view):
 
 def test_a_view_knows_its_memory():
     x = an_input(4, 6)
-    (y,) = assign_layouts([transpose(along(x, 1, slice(1, None, 2)))])
+    (y,) = assign_layouts([transpose(slice_axis(x, 1, slice(1, None, 2)))])
     assert (y.base, y.offset, y.descriptor.strides, y.descriptor.alignment) == (x, 4, (2, 6), 4)
 
 
 def test_a_product_copies_only_what_blas_cannot_read():
-    a, b = transpose(an_input(4, 4)), along(an_input(4, 8), 1, slice(None, None, 2))
+    a, b = transpose(an_input(4, 4)), slice_axis(an_input(4, 8), 1, slice(None, None, 2))
     (y,) = assign_layouts([matmul(a, b)])
     assert [x.op.name for x in y.inputs] == ["transpose", "copy"]
 

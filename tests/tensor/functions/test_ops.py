@@ -58,7 +58,8 @@ def test_value_and_derivatives(h, device, name):
     close = {"rtol": 1e-6, "atol": 1e-7}
     np.testing.assert_allclose(function(*map(cw.tensor, xs)).numpy(), expected(*xs), atol=1e-12)
     # The fake GPU would take minutes to build the plain calls' many small kernels.
-    for run in [cw.jit(derivatives), *[derivatives] * (device != "fake_gpu")]:
+    jitted = cw.jit(derivatives)
+    for run in [jitted] if device == "fake_gpu" else [jitted, derivatives]:
         y, tangent, first, *seconds = run(function, xs, u, vs)
         np.testing.assert_allclose(y.numpy(), expected(*xs), atol=1e-12, strict=True)
         np.testing.assert_allclose(tangent.numpy(), slope(expected, xs, vs), **close)
