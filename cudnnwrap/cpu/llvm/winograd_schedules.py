@@ -17,7 +17,7 @@ _SMALL_FILTERS = 64 * 64
 """In input channels times output channels."""
 
 
-class Schedule(NamedTuple):
+class WinogradSchedule(NamedTuple):
     """Routines that run in order, with the elements of scratch for all threads and for each."""
 
     routines: list[CompiledRoutine]
@@ -25,7 +25,7 @@ class Schedule(NamedTuple):
     private: int
 
 
-def forward_schedule(tiling: Tiling, side: int, flipped: bool) -> Schedule:
+def forward_schedule(tiling: Tiling, side: int, flipped: bool) -> WinogradSchedule:
     """The schedule of a forward convolution, or with `flipped` filters of a data gradient.
 
     With few tiles, all inputs are transformed first and each thread takes panels of filters.
@@ -51,15 +51,15 @@ def forward_schedule(tiling: Tiling, side: int, flipped: bool) -> Schedule:
         second_parts = _parts(panels, channels * filters, side)
         first = routines.all_inputs(first_parts, numbers, (), side)
         second = routines.by_panels(second_parts, numbers, (), side, width, flipped)
-        return Schedule([first, second], inputs, private)
+        return WinogradSchedule([first, second], inputs, private)
     first_parts = _parts(panels * channels // lanes, channels * filters, side)
     second_parts = _parts(-(-count // block), count * (channels + filters), side)
     first = routines.all_filters(first_parts, numbers, (), side, width, flipped)
     second = routines.by_blocks(second_parts, numbers, (), side, width)
-    return Schedule([first, second], panel * panels, private)
+    return WinogradSchedule([first, second], panel * panels, private)
 
 
-def gradient_schedule(tiling: Tiling, side: int) -> Schedule:
+def gradient_schedule(tiling: Tiling, side: int) -> WinogradSchedule:
     """The schedule of a filter gradient, which is a sum over the tiles.
 
     A patch of dw is a panel of x's channels by a panel of dy's. With few tiles, all of them are
@@ -81,10 +81,10 @@ def gradient_schedule(tiling: Tiling, side: int) -> Schedule:
     if few_tiles:
         first = routines.all_tiles(_parts(count, step, side), *arguments)
         second = routines.by_patches(_parts(patches, patches * patch_step, side), *arguments)
-        return Schedule([first, second], block_size, private)
+        return WinogradSchedule([first, second], block_size, private)
     first = routines.into_copies(copies, *arguments)
     second = routines.join_copies(_parts(patches * rows, patches * patch_step, side), *arguments)
-    return Schedule([first, second], copies * patches * patch_size, private)
+    return WinogradSchedule([first, second], copies * patches * patch_size, private)
 
 
 def _panel_width(columns: int) -> int:

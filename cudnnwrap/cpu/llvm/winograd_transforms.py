@@ -108,15 +108,21 @@ class WinogradRoutine(Routine):
 
     def from_x(self, x: Pointer, tile: IRValue, target: TileAddresses, channels: Any) -> None:
         source = self._in_image(x, True, tile, self._zeros)
-        self.transform(self.matrices.input, source, target, channels)
+        self.transform(
+            self.matrices.input, source, target, channels, self._side * self.tiling.channels
+        )
 
     def from_y(self, y: Pointer, tile: IRValue, target: TileAddresses, channels: Any) -> None:
         source = self._in_image(y, False, tile, self._zeros)
-        self.transform(self.matrices.output, source, target, channels)
+        self.transform(
+            self.matrices.output, source, target, channels, self._side * self.tiling.filters
+        )
 
     def to_y(self, y: Pointer, tile: IRValue, source: TileAddresses, width: int) -> None:
         target = self._in_image(y, False, tile, self._discarded)
-        self.transform(self.matrices.output.T, source, target, width)
+        self.transform(
+            self.matrices.output.T, source, target, width, self._side * self.tiling.filters
+        )
 
     def _in_image(
         self, start: Pointer, is_x: bool, tile: IRValue, outside: Pointer
@@ -140,29 +146,44 @@ class WinogradRoutine(Routine):
         return element
 
     def transform(
-        self, matrix: Array, source: TileAddresses, target: TileAddresses, channels: Any
+        self,
+        matrix: Array,
+        source: TileAddresses,
+        target: TileAddresses,
+        channels: Any,
+        ahead: IRValue | None = None,
     ) -> None:
-        """target = matrix @ source @ matrix.T, with the larger of them as scratch."""
+        """target = matrix @ source @ matrix.T, with the larger of them as scratch.
+
+        If the other is in an image, the next tile is prefetched, which is `ahead` elements on.
+        """
         rows, columns = matrix.shape
         between = target if rows >= columns else source
         with self.loop(0, columns) as j:
             sources = [source(i, j) for i in range(columns)]
-            self._combine(matrix, sources, [between(i, j) for i in range(rows)], channels, False)
+            later = [x + ahead for x in sources] if ahead and rows >= columns else []
+            self._combine(
+                matrix, sources, [between(i, j) for i in range(rows)], later, channels, False
+            )
         with self.loop(0, rows) as i:
             sources = [between(i, j) for j in range(columns)]
             targets = [target(i, j) for j in range(rows)]
-            self._combine(matrix, sources, targets, channels, rows < columns)
+            later = [x + ahead for x in targets] if ahead and rows < columns else []
+            self._combine(matrix, sources, targets, later, channels, rows < columns)
 
     def _combine(
         self,
         matrix: Array,
         sources: list[Pointer],
         targets: list[Pointer],
+        prefetched: list[Pointer],
         channels: Any,
         checked: bool,
     ) -> None:
         """targets = matrix @ sources, for all channels. `checked` watches for NaN and infinity."""
         with self.loop(0, channels, self.lanes) as channel:
+            for pointer in prefetched:
+                (pointer + channel).prefetch()
             values, totals = [(source + channel).load(self.lanes) for source in sources], []
             for factors, target in zip(matrix.tolist(), targets):
                 terms = [(factor, value) for factor, value in zip(factors, values) if factor]
@@ -191,9 +212,10 @@ class WinogradRoutine(Routine):
         def tile(top: IRValue, height: int) -> None:
             rows = [(top + n).at_most(count - 1) for n in range(height)]
             sources = [a + row * steps[0] for row in rows]
-            lines = tiles.multiply(sources, b, width // lanes, depth, lambda d: d * steps[1])
             pointers = [c + row * width + n for row in rows for n in range(0, width, lanes)]
-            totals = [total for line in lines for total in line]
+            sums = tiles.zeros(self, "float", len(pointers))
+            tiles.multiply(sources, b, sums, depth, lambda d: d * steps[1])
+            totals = [total.get() for total in sums]
             if accumulates:
                 totals = [pointer.load(lanes) + total for pointer, total in zip(pointers, totals)]
             for pointer, total in zip(pointers, totals):
