@@ -5,11 +5,9 @@ and every direction of a convolution on a padded input. This file divides the wo
 that do it take every extent and stride at run time.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from cudnnwrap.base.descriptors import strided
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.llvm import tiles
@@ -19,14 +17,12 @@ from cudnnwrap.cpu.llvm.gemm_routines import (
     MAX_BLOCK_DEPTH,
     MAX_ROWS_PER_ITEM,
     Blocking,
+    grouped_product,
     sum_of_partials,
     tiled_product,
 )
-from cudnnwrap.cpu.llvm.kernel import LlvmKernel
 from cudnnwrap.cpu.llvm.thread_pool import NativeJob, count_parts
 from cudnnwrap.cpu.operation import Workspace
-from cudnnwrap.ir.expr.scalar import Access, make
-from cudnnwrap.ir.kernel import Kernel, Store
 
 _MIN_MULTIPLICATIONS_PER_PART = 1 << 19
 _MIN_PARTIALS_PER_PART = 1 << 15
@@ -60,22 +56,27 @@ class Contraction(NamedTuple):
 
     def prepare(self, workspace: Workspace) -> Bind:
         """Chooses the routines, and reserves their scratch."""
-        axes = merged(self.batch), merged(self.rows), merged(self.depth)
-        job = Contraction(self.dtype, *axes, self.columns)._prepare_merged(workspace)
-        return (lambda b, a, c, scratch: job(a, b, c, scratch)) if self.swapped else job
-
-    def _prepare_merged(self, workspace: Workspace) -> Bind:
-        rows, depth, columns = positions(self.rows), positions(self.depth), self.columns.extent
-        by_group = bool(self.batch) and self.batch[-1].c == 1 and columns == 1
-        few_results = rows * columns <= _FEW_RESULTS < depth
-        if by_group or (few_results and self.batch and self.batch[-1].a == 1):
-            return self._along_groups(workspace)
+        batch, rows, depth, columns = (
+            merged(self.batch),
+            merged(self.rows),
+            merged(self.depth),
+            self.columns,
+        )
+        height, length, width = positions(rows), positions(depth), columns.extent
         # A long sum with few results, as in a filter gradient, is split along the depth (split-K).
-        affordable = (rows + columns) * depth // (_OPERANDS_PER_PARTIAL * rows * columns)
-        splits = max(min(depth // _MIN_SPLIT_DEPTH, affordable), 1)
-        if splits == 1 and (self.columns.c == 1 or columns == 1):
-            return self._tiled(1, workspace)
-        return self._through_partials(splits, workspace)
+        affordable = (height + width) * length // (_OPERANDS_PER_PARTIAL * height * width)
+        splits = max(min(length // _MIN_SPLIT_DEPTH, affordable), 1)
+        if batch:
+            # In a depthwise convolution only the groups can fill a vector, so they are the columns.
+            is_depthwise = batch[-1].c == 1 and width == 1
+            if is_depthwise or (batch[-1].a == 1 and height * width <= _FEW_RESULTS < length):
+                batch, columns = [*batch[:-1], columns], batch[-1]
+        product = Contraction(self.dtype, batch, rows, depth, columns)
+        if splits == 1 and (columns.c == 1 or columns.extent == 1):
+            job = product._tiled(1, workspace)
+        else:
+            job = product._through_partials(splits, workspace)
+        return (lambda b, a, c, scratch: job(a, b, c, scratch)) if self.swapped else job
 
     def _through_partials(self, splits: int, workspace: Workspace) -> Bind:
         """The product writes dense partial results, which are then added up into c's layout."""
@@ -96,7 +97,7 @@ class Contraction(NamedTuple):
 
     def _tiled(self, splits: int, workspace: Workspace) -> Bind:
         element_type = LLVM_TYPES[self.dtype]
-        lanes, (columns, _, column_step, _) = tiles.lanes_of(element_type), self.columns
+        lanes, (columns, step_in_a, column_step, _) = tiles.lanes_of(element_type), self.columns
         batch, rows, depth = positions(self.batch), positions(self.rows), positions(self.depth)
         needed = -(-columns // lanes)
         panels = -(-needed // tiles.max_vectors())
@@ -112,7 +113,7 @@ class Contraction(NamedTuple):
         others, work = splits * batch * panels, batch * rows * depth * panels * width
         row_blocks = _row_blocks(rows, height, others, work)
         sizes = Blocking(
-            *(splits, batch, row_blocks, panels, rows, depth, columns, column_step),
+            *(splits, batch, row_blocks, panels, rows, depth, columns, column_step, step_in_a),
             transposes=column_step != 1 and _is_contiguous_in_b(self.depth),
             width=width,
             height=height,
@@ -121,46 +122,11 @@ class Contraction(NamedTuple):
             ahead=2 * lanes if self.rows and self.rows[-1].a == 1 else height,
         )
         parts = count_parts(others * row_blocks, work, _MIN_MULTIPLICATIONS_PER_PART)
-        routine = tiled_product(parts, sizes, [self.batch, self.rows, self.depth], element_type)
-        return lambda a, b, c, scratch: routine(a, b, c, scratch + packed)
-
-    def _along_groups(self, workspace: Workspace) -> Bind:
-        """`prepare` for a depthwise convolution, where only the groups can fill a vector."""
-        axes = [*self.batch[:-1], *self.rows, self.columns, *self.depth, self.batch[-1]]
-        if axes[-1].b == 1:
-            loops = _sum_kernel(self.dtype, axes, 2, workspace)
-            return lambda a, b, c, scratch: loops.job([a, b, c], scratch)
-        # The filters are first copied, so that the groups are contiguous in them too.
-        packed = _dense_in_c([Axis(x.extent if x.b else 1, a=x.b) for x in axes])
-        filters = workspace.reserve((positions(packed),), self.dtype)
-        copy = _sum_kernel(self.dtype, packed, 1, workspace)
-        from_copy = [x._replace(b=y.c if x.b else 0) for x, y in zip(axes, packed)]
-        loops = _sum_kernel(self.dtype, from_copy, 2, workspace)
-        return lambda a, b, c, scratch: NativeJob.joined(
-            [
-                copy.job([b, scratch + filters.offset], scratch),
-                loops.job([a, scratch + filters.offset, c], scratch),
-            ]
+        arguments = parts, sizes, [self.batch, self.rows, self.depth], element_type
+        routine = (
+            grouped_product(*arguments, step_in_a != 1) if step_in_a else tiled_product(*arguments)
         )
-
-
-def _sum_kernel(
-    dtype: DataType, axes: Sequence[Axis], factors: int, workspace: Workspace
-) -> LlvmKernel:
-    """A kernel that sums a (one factor) or a * b (two) along the axes that c does not have."""
-    axes = [axis for axis in axes if axis.extent > 1]
-    names = ["a", "c"] if factors == 1 else ["a", "b", "c"]
-    accesses = [
-        Access(slot, tuple(getattr(x, name) for x in axes)) for slot, name in enumerate(names)
-    ]
-    first, *others = (make("load", dtype, (), access) for access in accesses[:-1])
-    summed = tuple(number for number, axis in enumerate(axes) if not axis.c)
-    store = Store(accesses[-1], math.prod(others, start=first).reduce("sum", summed), bool(summed))
-    placeholder = strided((), dtype, ())  # the renderer needs only its type
-    return LlvmKernel(
-        Kernel(tuple(x.extent for x in axes), (placeholder,) * len(accesses), 1, (store,)),
-        workspace,
-    )
+        return lambda a, b, c, scratch: routine(a, b, c, scratch + packed)
 
 
 def _is_contiguous_in_b(axes: Sequence[Axis]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from cudnnwrap.cpu.llvm import tiles
 from cudnnwrap.cpu.llvm.arithmetic import convert
 from cudnnwrap.cpu.llvm.axes import REPEATS, Arguments, shared
-from cudnnwrap.cpu.llvm.builder import IRValue, LocalVariable, unravel
+from cudnnwrap.cpu.llvm.builder import IRValue, LocalVariable, Pointer, unravel
 from cudnnwrap.cpu.llvm.thread_pool import Routine
 
 MAX_ROWS_PER_ITEM = 480
@@ -28,6 +28,8 @@ class Blocking(NamedTuple):
     columns: Any
     column_step: Any
     """The stride of the columns in b."""
+    column_step_in_a: Any
+    """0, except in a `grouped_product`."""
     transposes: Any
     """1 if b is contiguous along the depth, and not along the columns."""
     width: Any
@@ -60,7 +62,7 @@ class _TiledProduct(Routine):
             column = panel * sizes.width
             self._columns = (sizes.columns - column).at_most(sizes.width)
             a, b, c = (x + at for x, at in zip((a, b, c), batch.offsets(sample, "abc")))
-            self._a, self._b = a, b + column * sizes.column_step
+            self._a, self._b = a + column * sizes.column_step_in_a, b + column * sizes.column_step
             self._c = c + column + split * sizes.batch * sizes.rows * sizes.columns
             top, bottom = (
                 (block + n) * all_tiles // sizes.row_blocks * sizes.height for n in (0, 1)
@@ -109,21 +111,12 @@ class _TiledProduct(Routine):
     def _tile(self, top: IRValue, height: int, vectors: int) -> None:
         """Writes a tile to c. After the first block of the depth, it adds to what is there."""
         lanes = self._lanes
-        sources = [self._a + (self._rows_in_a + top + n).load() for n in range(height)]
         rows = [self._c + (self._rows_in_c + top + n).load() for n in range(height)]
         targets = [row + n * lanes for row in rows for n in range(vectors)]
         for target in targets:
             target.prefetch()
-        # Each step prefetches for a later tile, from one of its rows in turn.
-        later = self._rows_in_a + (top + self._blocking.ahead).at_most(self._rows - 1)
-
-        def offset(d: IRValue) -> IRValue:
-            at = (self._depth_in_a + d).load()
-            (self._a + (later + d % REPEATS).load() + at).prefetch()
-            return at
-
-        lines = tiles.multiply(sources, self._panel, vectors, self._depth, offset)
-        totals = [LocalVariable(total) for line in lines for total in line]
+        totals = tiles.zeros(self, self._panel.element_type, len(targets))
+        self._add_products(top, height, vectors, totals)
 
         def masks(last: IRValue | None) -> list[IRValue | None]:
             return [*[None] * (vectors - 1), last] * height
@@ -137,6 +130,30 @@ class _TiledProduct(Routine):
             for target, total, mask in zip(targets, totals, masks(self._last_mask(vectors))):
                 total.set(total.get() + target.load(lanes, mask))
         self._with_last_mask(vectors, store)
+
+    def _add_products(
+        self, top: IRValue, height: int, vectors: int, totals: list[LocalVariable]
+    ) -> None:
+        sources, offset = self._rows_of_a(top, height, 1)
+        tiles.multiply(sources, self._panel, totals, self._depth, offset)
+
+    def _rows_of_a(
+        self, top: IRValue, height: int, vectors: int
+    ) -> tuple[list[Pointer], Callable[[IRValue], IRValue]]:
+        """A tile's rows, and the function from a step of the depth to its offset in them.
+
+        Each step also prefetches `vectors` for a later tile, from one of its rows in turn.
+        """
+        later = self._rows_in_a + (top + self._blocking.ahead).at_most(self._rows - 1)
+
+        def offset(d: IRValue) -> IRValue:
+            at = (self._depth_in_a + d).load()
+            line = self._a + (later + d % REPEATS).load() + at
+            for n in range(vectors):
+                (line + n * self._lanes).prefetch()
+            return at
+
+        return [self._a + (self._rows_in_a + top + n).load() for n in range(height)], offset
 
     def _pack(self, vectors: int, last_mask: IRValue | None) -> None:
         """Copies rows of b that are contiguous into the dense panel."""
@@ -169,7 +186,34 @@ class _TiledProduct(Routine):
                 (self._panel + (d + n) * width + first).store(line)
 
 
-tiled_product = shared(_TiledProduct)
+class _GroupedProduct(_TiledProduct):
+    """A product in which a has the columns too: they are the groups of a depthwise convolution."""
+
+    def __init__(self, element_type: str, gathers: bool) -> None:
+        self._gathers = gathers
+        """Whether the columns are not contiguous in a."""
+        super().__init__(element_type)
+
+    def _add_products(
+        self, top: IRValue, height: int, vectors: int, totals: list[LocalVariable]
+    ) -> None:
+        (sources, offset), lanes = self._rows_of_a(top, height, vectors), self._lanes
+
+        def add(last_mask: IRValue | None) -> None:
+            def load(start: Pointer, n: int) -> IRValue:
+                mask = last_mask if n == vectors - 1 else None
+                if not self._gathers:
+                    return (start + n * lanes).load(lanes, mask)
+                columns = self.vector("i64", range(n * lanes, (n + 1) * lanes))
+                offsets: IRValue = columns * self._blocking.column_step_in_a
+                return (start + offsets).load(lanes, mask)
+
+            tiles.multiply(sources, self._panel, totals, self._depth, offset, load)
+
+        self._with_last_mask(vectors, add)
+
+
+tiled_product, grouped_product = shared(_TiledProduct), shared(_GroupedProduct)
 
 
 @shared

@@ -50,27 +50,37 @@ def first_lanes(code: FunctionBuilder, count: IRValue | int, lanes: int) -> IRVa
     return code.vector("i32", range(lanes)) < code.broadcast(count)[0].to("trunc", "i32")
 
 
+def zeros(code: FunctionBuilder, element_type: str, count: int) -> list[LocalVariable]:
+    """The totals of a tile that has `count` vectors."""
+    zero = code.constant(0, element_type, lanes_of(element_type))
+    return [LocalVariable(zero) for _ in range(count)]
+
+
 def multiply(
     rows: Sequence[Pointer],
     panel: Pointer,
-    vectors: int,
-    depth: IRValue | int,
+    totals: Sequence[LocalVariable],
+    depth: IRValue,
     offset: Callable[[IRValue], IRValue],
-) -> list[list[IRValue]]:
-    """The sums over d of `row[offset(d)]` times row d of the panel, which is `vectors` wide."""
-    code, lanes = panel.address.code, lanes_of(panel.element_type)
-    totals = [
-        [LocalVariable(code.constant(0, panel.element_type, lanes)) for _ in range(vectors)]
-        for _ in rows
-    ]
+    load: Callable[[Pointer, int], IRValue] | None = None,
+) -> None:
+    """Adds `row[offset(d)]` times row d of the panel to a tile's row-major totals, for each d.
+
+    With `load`, each vector of the panel has its own factor, given that address and its number.
+    """
+    code, lanes, vectors = depth.code, lanes_of(panel.element_type), len(totals) // len(rows)
     with code.loop(0, depth) as d:
         line, at = panel + d * (vectors * lanes), offset(d)
         b = [(line + n * lanes).load(lanes) for n in range(vectors)]
-        for row, accumulators in zip(rows, totals):
-            a = (row + at).load().splat(lanes)
-            for vector, accumulator in zip(b, accumulators):
-                accumulator.set(code.multiply_add(a, vector, accumulator.get()))
-    return [[accumulator.get() for accumulator in accumulators] for accumulators in totals]
+        for number, row in enumerate(rows):
+            start = row + at
+            a = (
+                [load(start, n) for n in range(vectors)]
+                if load
+                else [start.load().splat(lanes)] * vectors
+            )
+            for x, y, total in zip(a, b, totals[number * vectors :]):
+                total.set(code.multiply_add(x, y, total.get()))
 
 
 def transposed(vectors: Sequence[IRValue]) -> list[IRValue]:

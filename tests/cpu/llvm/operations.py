@@ -4,6 +4,8 @@ import numpy as np
 
 import cudnnwrap as cw
 from cudnnwrap.cpu.llvm.machine import machine
+from cudnnwrap.cpu.numpy.convolution import CpuConvolution
+from cudnnwrap.library.calls.convolution import Convolution, Direction
 
 _GUARD, _GUARD_BYTES = 0xFF, 1024
 
@@ -38,3 +40,19 @@ def run(operation, *inputs):
     for block in blocks:
         assert (block[:_GUARD_BYTES] == _GUARD).all() and (block[-_GUARD_BYTES:] == _GUARD).all()
     return output
+
+
+def check_convolution(make, settings, x_shape, w_shape, rng, tolerance=0):
+    """Compares `make(runtime, call)` with im2col in each direction. Integers add exactly."""
+    shapes = {"x": x_shape, "w": w_shape, "y": settings.output_shape(x_shape, w_shape)}
+    arrays = {
+        name: np.moveaxis(rng.integers(-4, 5, (n, *rest, channels)).astype(np.float32), -1, 1)
+        for name, (n, channels, *rest) in shapes.items()
+    }
+    runtime = cw.current_handler().cudnn._runtime
+    for direction in Direction:
+        call = Convolution.checked(direction, settings, *map(descriptor_of, arrays.values()))
+        inputs = [arrays[name] for name in direction.value[:2]]
+        wanted = run(CpuConvolution(runtime, call, frugal=False), *inputs)
+        error = np.abs(run(make(runtime, call), *inputs) - wanted).max()
+        assert error <= tolerance * np.abs(wanted).max(), call

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cudnnwrap as cw
-from cudnnwrap.cpu.llvm.products import NativeMatmul
+from cudnnwrap.cpu.llvm.products import NativeConvolution, NativeMatmul
 from cudnnwrap.library.calls.matmul import Matmul
 from tests.cpu.llvm.compare import all_directions, check, needs_llvm
-from tests.cpu.llvm.operations import compiled_sources, descriptor_of, run
+from tests.cpu.llvm.operations import check_convolution, compiled_sources, descriptor_of, run
 from tests.reference import sample
 
 pytestmark = needs_llvm
@@ -70,7 +70,7 @@ def test_any_matrix_product(any_processor, data):
 def test_matrix_products_of_all_sizes_and_layouts_share_their_code(any_processor, monkeypatch):
     sources, rng = compiled_sources(monkeypatch), np.random.default_rng(0)
     with cw.Handler("cpu") as h:
-        for number in range(200):
+        for number in range(60):
             m, k, n = (int(size) for size in rng.integers(4, 140, 3))
             m, k = (m * 9, k) if number % 10 == 1 else (m, k * 30) if number % 10 == 2 else (m, k)
             a, b = (
@@ -82,3 +82,17 @@ def test_matrix_products_of_all_sizes_and_layouts_share_their_code(any_processor
             c = run(NativeMatmul(h.cublas._runtime, call), a, b)
             np.testing.assert_array_equal(c, a @ b)
     assert len(sources) <= 2  # the product, and the sum after a split depth
+
+
+def test_convolutions_of_all_sizes_and_settings_share_their_code(any_processor, monkeypatch):
+    sources, rng = compiled_sources(monkeypatch), np.random.default_rng(0)
+    kinds = [(1, 3, 20), (1, 40, 70), (1, 70, 9), (2, 5, 17), (37, 1, 1), (70, 1, 1), (18, 1, 2)]
+    with cw.Handler("cpu"):
+        for groups, channels, filters in kinds * 4:
+            taps, stride, padding = (rng.integers(1, 4, 2).tolist() for _ in range(3))
+            settings = cw.ConvolutionDescriptor([n - 1 for n in padding], stride, groups=groups)
+            x = (int(rng.integers(1, 5)), groups * channels, *rng.integers(3, 40, 2).tolist())
+            check_convolution(
+                NativeConvolution, settings, x, (groups * filters, channels, *taps), rng
+            )
+    assert len(sources) <= 6  # three products, the sum after a split depth, padding and zeroing

@@ -1,10 +1,14 @@
 """Winograd's convolutions."""
 
+import functools
+
 import numpy as np
 import pytest
 
 import cudnnwrap as cw
+from cudnnwrap.cpu.llvm.winograd import Winograd
 from tests.cpu.llvm.compare import all_directions, check, needs_llvm
+from tests.cpu.llvm.operations import check_convolution, compiled_sources
 from tests.reference import sample
 
 pytestmark = needs_llvm
@@ -38,3 +42,18 @@ def test_winograd_on_other_processors(any_processor):
         check(
             all_directions(cw.conv2d, padding=1), x, w, tolerance=1e-5, method="compiled Winograd"
         )
+
+
+@pytest.mark.parametrize("side", [2, 4])
+def test_images_and_channels_of_all_sizes_share_their_code(side, monkeypatch):
+    sources, rng = compiled_sources(monkeypatch), np.random.default_rng(0)
+    # The direct convolution that takes over after a NaN must not hide one that is read by mistake.
+    monkeypatch.setattr("cudnnwrap.cpu.llvm.winograd.CpuConvolution", None)
+    with cw.Handler("cpu"):
+        for largest in [6, 12, 40] * 6:
+            channels, filters = (64 * rng.integers(1, 3, 2)).tolist()
+            x = (int(rng.integers(1, 3)), channels, *rng.integers(3, largest, 2).tolist())
+            settings = cw.ConvolutionDescriptor(rng.integers(0, 3, (2, 2)).tolist())
+            make = functools.partial(Winograd, side=side)
+            check_convolution(make, settings, x, (filters, channels, 3, 3), rng, tolerance=1e-5)
+    assert len(sources) <= 10  # six routines for x and y, and four for w
