@@ -1,5 +1,8 @@
 """Adagrad (Duchi and others, 2011) and Adadelta (Zeiler, 2012)."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import cudnnwrap as cw
 from layers.trainers.group import Parameters, ParamGroup
 from layers.trainers.settings import Projection
@@ -72,8 +75,11 @@ class Adagrad(Trainer):
         group.allocate_moments("sum", start=group["initial_accumulator_value"])
 
     def _rule(self, group: ParamGroup) -> Rule:
-        rate = cw.updates.adagrad_rate(group.steps, group.learning_rate, group["lr_decay"])
-        return Rule(cw.updates.adagrad, (rate,), ("eps",))
+        return Rule(cw.updates.adagrad, _decayed_rate, ("eps",))
+
+
+def _decayed_rate(steps: Any, settings: Mapping[str, Any]) -> tuple[Any, ...]:
+    return (cw.updates.adagrad_rate(steps, settings["lr"], settings["lr_decay"]),)
 
 
 class Adadelta(Trainer):
@@ -135,4 +141,4 @@ class Adadelta(Trainer):
         group.allocate_moments("square_avg", "acc_delta")
 
     def _rule(self, group: ParamGroup) -> Rule:
-        return Rule(cw.updates.adadelta, (group.learning_rate,), ("rho", "eps"))
+        return Rule(cw.updates.adadelta, settings=("rho", "eps"))

@@ -1,10 +1,22 @@
 """Adam (Kingma and Ba, 2015) and AdamW (Loshchilov and Hutter, 2019)."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import cudnnwrap as cw
 from layers.trainers.group import Parameters, ParamGroup
 from layers.trainers.settings import Projection
 from layers.trainers.trainer import Trainer
 from layers.trainers.update import Rule
+
+
+def _rates(steps: Any, settings: Mapping[str, Any]) -> tuple[Any, ...]:
+    betas = settings["beta1"], settings["beta2"]
+    return *cw.updates.adam_scales(steps, settings["lr"], *betas), *betas
+
+
+_ADAM = Rule(cw.updates.adam, _rates, ("eps",))
+_AMSGRAD = _ADAM._replace(formula=cw.updates.amsgrad)
 
 
 class Adam(Trainer):
@@ -84,10 +96,7 @@ class Adam(Trainer):
         group.allocate_moments(*names)
 
     def _rule(self, group: ParamGroup) -> Rule:
-        betas = group.settings["beta1"], group.settings["beta2"]
-        scales = cw.updates.adam_scales(group.steps, group.learning_rate, *betas)
-        formula = cw.updates.amsgrad if "max_exp_avg_sq" in group.moment_names else cw.updates.adam
-        return Rule(formula, (*scales, *betas), ("eps",))
+        return _AMSGRAD if "max_exp_avg_sq" in group.moment_names else _ADAM
 
 
 class AdamW(Adam):

@@ -35,8 +35,9 @@ class ParamGroup:
         self.parameters, self.names = parameters, ("params", *settings)
         self.project = _checked_projection(settings["project"])
         self.settings = {name: state_variable(handler, float(x)) for name, x in numbers.items()}
-        self._constants = tuple((name, x) for name, x in numbers.items() if name not in _ON_DEVICE)
+        self.constants = tuple((name, x) for name, x in numbers.items() if name not in _ON_DEVICE)
         """The settings that are built into kernels, as numbers that need no read of the device."""
+        self.on_device = {name: x for name, x in self.settings.items() if name in _ON_DEVICE}
         self.learning_rate = self.settings["lr"]
         self.initial_lr, self.is_scheduled = state_variable(handler, numbers["lr"]), False
         self.steps = state_variable(handler, np.zeros(len(parameters)))
@@ -46,12 +47,19 @@ class ParamGroup:
         self.rate_replacement: tuple[float, float] | None = None
         """A saved rate and its replacement, after a schedule was loaded with other arguments."""
         self.moment_names: tuple[str, ...] = ()
-        self.moments: tuple[tuple[cw.Variable, ...], ...] = ((),) * len(parameters)
+        self.moments: tuple[tuple[cw.Variable, ...], ...]
+        self.written: tuple[tuple[cw.Variable, ...], ...]
+        """What a step writes for each parameter: itself, any master copy, and its moments."""
+        self.allocate_moments()
 
     def allocate_moments(self, *names: str, start: float = 0.0) -> None:
         """Gives each parameter a state variable for each of `names`, full of `start`."""
         self.moments = tuple(tuple(state_like(x, start) for _ in names) for x in self.parameters)
         self.moment_names = names
+        self.written = tuple(
+            (x, *moments) if master is None else (x, master, *moments)
+            for x, master, moments in zip(self.parameters, self.masters, self.moments)
+        )
 
     def momentum_variable(self) -> cw.Variable | None:
         """SGD's momentum or Adam's first beta, for a caller that is about to change it."""
@@ -81,7 +89,7 @@ class ParamGroup:
             return float(self.settings["beta1"]), float(self.settings["beta2"])
         if name in _ON_DEVICE:
             return float(self.settings[name])
-        value = dict(self._constants)[name]
+        value = dict(self.constants)[name]
         return bool(value) if name in FLAGS else float(value)
 
     def __setitem__(self, name: str, value: Any) -> None:
@@ -97,7 +105,7 @@ class ParamGroup:
             self.momentum_variable()
         for key, number in numbers.items():
             self.settings[key].assign(number)
-        self._constants = tuple((key, numbers.get(key, x)) for key, x in self._constants)
+        self.constants = tuple((key, numbers.get(key, x)) for key, x in self.constants)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name != "project" and name in self.__dict__.get("names", ()):
@@ -106,7 +114,7 @@ class ParamGroup:
 
     def reload_settings(self) -> None:
         """Brings the Python copies of the settings, and the rate, up to date after a load."""
-        self._constants = tuple((key, type(x)(self.settings[key])) for key, x in self._constants)
+        self.constants = tuple((key, type(x)(self.settings[key])) for key, x in self.constants)
         if self.rate_replacement and self["lr"] == self.rate_replacement[0]:
             self.learning_rate.assign(self.rate_replacement[1])
 

@@ -1,5 +1,8 @@
 """Stochastic gradient descent, with momentum (Sutskever and others, 2013)."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import cudnnwrap as cw
 from layers.trainers.group import Parameters, ParamGroup
 from layers.trainers.settings import Projection
@@ -87,6 +90,9 @@ class SGD(Trainer):
 
     def _rule(self, group: ParamGroup) -> Rule:
         if not group.moment_names:
-            return Rule(cw.updates.sgd, (group.learning_rate,))
-        rates = group.learning_rate, group.settings["momentum"], group.steps
-        return Rule(cw.updates.momentum_sgd, rates, ("dampening", "nesterov"))
+            return Rule(cw.updates.sgd)
+        return Rule(cw.updates.momentum_sgd, _momentum_rates, ("dampening", "nesterov"))
+
+
+def _momentum_rates(steps: Any, settings: Mapping[str, Any]) -> tuple[Any, ...]:
+    return settings["lr"], settings["momentum"], steps

@@ -110,7 +110,7 @@ class Trainer(Stateful):
         raise NotImplementedError
 
     def _rule(self, group: ParamGroup) -> Rule:
-        """The rule for this step, which `group.steps` already counts."""
+        """The rule for the group's next step."""
         raise NotImplementedError
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -285,18 +285,26 @@ class Trainer(Stateful):
 
     def _update_group(self, group: ParamGroup, gradients: Gradients, mask: UpdateMask) -> None:
         """Counts a step for each parameter that is updated, and applies the rule to it."""
-        has_gradient = np.array([x in gradients for x in group.parameters], bool)
-        if not has_gradient.any():
+        indices = [index for index, x in enumerate(group.parameters) if x in gradients]
+        if not indices:
             return
-        increments: Any = 1 if has_gradient.all() else has_gradient
-        if mask:
-            like = next(iter(mask.values()))
-            never, always = cw.zeros_like(like), cw.ones_like(like)
-            increments = cw.stack(
-                [mask.get(x, always if x in gradients else never) for x in group.parameters]
-            )
-        group.steps.assign(group.steps + increments)
         rule = self._rule(group)
-        for index, parameter in enumerate(group.parameters):
-            if parameter in gradients:
-                update(group, index, rule, gradients[parameter], mask.get(parameter))
+        if len(indices) == len(group.parameters) and not mask:
+            update(group, indices, rule, gradients, mask, counts_step=True)
+            return
+        group.steps.assign(group.steps + _increments(group, gradients, mask))
+        if all(x in gradients or not x.requires_grad for x in group.parameters):
+            update(group, indices, rule, gradients, mask)
+            return
+        # Other parameters may be left out at each step, and each choice would cost a compile.
+        for index in indices:
+            update(group, [index], rule, gradients, mask)
+
+
+def _increments(group: ParamGroup, gradients: Gradients, mask: UpdateMask) -> Any:
+    """For each parameter of the group, whether this step updates it."""
+    if not mask:
+        return np.array([x in gradients for x in group.parameters], bool)
+    like = next(iter(mask.values()))
+    never, always = cw.zeros_like(like), cw.ones_like(like)
+    return cw.stack([mask.get(x, always if x in gradients else never) for x in group.parameters])

@@ -10,10 +10,13 @@ import numpy as np
 
 from cudnnwrap.base.arguments import Ints, integer, integers
 from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError
+from cudnnwrap.graph.composed import indexing
 from cudnnwrap.graph.composed import shaping as composed
 from cudnnwrap.graph.composed.axes import resolve_axis
+from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops import slicing
 from cudnnwrap.tensor.functions.operands import to_tensor
+from cudnnwrap.tensor.indexing import resolve_key
 from cudnnwrap.tensor.tensor import (
     Tensor,
     as_tensor,
@@ -29,7 +32,8 @@ def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None) -> Tensor:
     """Copies the elements at given positions along one axis.
 
     Args:
-        a: a tensor, or anything that `cw.tensor` takes.
+        a: a tensor, or anything that `cw.tensor` takes. In a formula of `cw.update` it may be a
+            symbol with one axis, and `indices` is then one Python integer.
         indices: integers of any shape. Negative ones count from the end.
         axis: None means along the flattened `a`.
 
@@ -40,10 +44,19 @@ def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None) -> Tensor:
         >>> cw.take([[1, 2], [3, 4]], [-1, 0], axis=1).tolist()
         [[2, 1], [4, 3]]
     """
+    if isinstance(a, Node):
+        return _element_of_symbol(a, indices)
     x, axis = _with_axis(a, axis)
     if (indices if isinstance(indices, Tensor) else np.asarray(indices)).dtype == np.bool_:
         raise ArgumentTypeError("take needs integer indices; for a mask, write a[mask]")
     return _index_along(x, axis, indices)
+
+
+def _element_of_symbol(a: Node, index: Any) -> Node:
+    if a.ndim != 1:
+        raise ShapeError(f"take: in a formula, the symbol must have one axis; got shape {a.shape}")
+    key, _ = resolve_key(integer(index, "take: in a formula, the index"), a.shape)
+    return indexing.get(a, key=key)
 
 
 def concatenate(arrays: Iterable[ArrayLike], axis: int | None = 0) -> Tensor:
