@@ -1,7 +1,9 @@
 """A Program: a graph compiled to prepared operations, which can run on any buffers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from cudnnwrap.base.descriptors import ALIGNMENT
+from cudnnwrap.base.enums import MemoryKind
 from cudnnwrap.graph.op_kinds import Product
 from cudnnwrap.graph.passes.branches import synchronize_branches
 from cudnnwrap.graph.passes.memory import MemoryPlan
@@ -9,12 +11,16 @@ from cudnnwrap.graph.step import CallStep, KernelStep, LoweredGraph
 from cudnnwrap.handler import Handler
 from cudnnwrap.library.compound import in_sequence
 from cudnnwrap.library.operation import Operation
-from cudnnwrap.runtime.buffer import Buffer, addresses, allocate
-from cudnnwrap.runtime.runtime import Work
-from cudnnwrap.runtime.stream import BranchPlacement
+from cudnnwrap.runtime.buffer import Buffer, allocate, part_of
+from cudnnwrap.runtime.pool import Allocation
+from cudnnwrap.runtime.runtime import Runtime, Work
+from cudnnwrap.runtime.stream import BranchPlacement, Stream, Task
 
 _HOT_BYTES_ON_CPU, _HOT_BYTES_ON_GPU = 40 << 30, 4 << 40
 """Moving this much takes a second or two, of which compiling a few kernels is a small part."""
+_SMALL_ARENA = 1 << 16
+"""On the CPU, programs with up to this many bytes of temporaries reuse one arena. They are so quick
+that taking one from the pool would be a large part of their time."""
 
 
 class Program:
@@ -45,6 +51,10 @@ class Program:
         self.input_checks = {numbers[x]: check for x, check in graph.checks if x is not None}
         """By number, the inputs that are all indices, which the host can check before an upload."""
 
+        self._has_small_arena = (
+            0 < memory.arena_size <= _SMALL_ARENA and not handler.info.asynchronous
+        )
+
         generic_bytes = sum(
             ref.descriptor.nbytes
             for step in graph.steps
@@ -69,41 +79,81 @@ class Program:
 
     def run(self, given: Sequence[Buffer]) -> list[Buffer]:
         """Runs once, on the inputs and the fault flag. Returns new result buffers."""
-        runtime, memory, results = given[-1]._runtime, self.memory, []
+        runtime, memory = given[-1]._runtime, self.memory
+        key: list[object] = [self]
+        for buffer in given:
+            key.append(buffer._held and buffer.address)  # None if it is closed
+        results = []
         for nbytes in memory.result_sizes:
-            results.append(allocate(runtime, nbytes))
-        arena = allocate(runtime, memory.arena_size) if memory.arena_size else None
-        key = self, arena and arena.address, *addresses([*given, *results])
+            allocation = runtime.allocate(nbytes)
+            key.append(address := allocation.block.address)
+            results.append(Buffer(runtime, allocation, address, nbytes))
         with runtime.lock:
+            if (stream := runtime.fast_path_stream()) is None:
+                for work in self.bind([*given, *results]):
+                    work()
+                return results
+            arena, spares = None, runtime.spare_arenas
+            if self._has_small_arena:
+                arena = spares.pop() if spares else _small_arena(runtime)
+            elif memory.arena_size:
+                arena = allocate(runtime, memory.arena_size)
+            key.append(arena and arena.address)
             # The pool hands out the same addresses again and again, so most calls were seen before.
-            if (stream := runtime.fast_path_stream()) and (task := runtime.tasks.find(key)):
+            if task := runtime.tasks.find(tuple(key)):
                 for number in self.assigned:
                     given[number]._allocation.block.writes += 1
                 stream._run(task)
-                return results
-            works = self.bind([*given, *results], arena)
+            elif task := self._run_on_new_addresses([*given, *results], arena, stream):
+                runtime.tasks.put(tuple(key), task)
+            if self._has_small_arena:
+                spares.append(arena)
+        return results
+
+    def _run_on_new_addresses(
+        self, buffers: list[Buffer], arena: Buffer | None, stream: Stream
+    ) -> Task | None:
+        """Runs all steps. Returns one task that does so again, unless they need ordering."""
+        runtime = buffers[-1]._runtime
+        states = [operation.state for operation in self.operations if operation.state]
+        if self.assigned or not all(map(_needs_no_checks, buffers + states)):
+            works = self.bind(buffers, arena)
             for work in works:
                 work()
-            if not any(work.needs_events or work.borrows for work in works):
-                runtime.tasks.put(key, in_sequence([work.task for work in works]))
-        return results
+            if any(work.needs_events or work.borrows for work in works):
+                return None
+            return _joined([work.task for work in works], stream, runtime)
+        tasks = [
+            operation.task(operands, workspace, 1.0, operation.default_beta or 0.0)
+            for operation, operands, workspace in self._operands(buffers, arena)
+        ]
+        stream._run(task := _joined(tasks, stream, runtime))
+        return task
 
     def bind(self, buffers: Sequence[Buffer], arena: Buffer | None = None) -> list[Work]:
         """All steps, on the numbered `buffers` and an arena that lives as long as the steps do."""
+        if self.memory.arena_size:
+            arena = arena or self._handler.allocate(self.memory.arena_size)
+        return [
+            operation.bind(*operands, workspace=workspace)
+            for operation, operands, workspace in self._operands(buffers, arena)
+        ]
+
+    def _operands(
+        self, buffers: Sequence[Buffer], arena: Buffer | None
+    ) -> Iterator[tuple[Operation, list[Buffer], Buffer | None]]:
+        """Each step's operation, with its buffers and its workspace."""
         memory = self.memory
-        if memory.arena_size:
-            arena = arena or self._handler.allocate(memory.arena_size)
+        if arena:
             buffers = [*buffers, arena]
-        works = []
         for operation, spans, scratch in zip(self.operations, memory.spans, memory.workspaces):
             operands = [
-                buffers[n].slice(at, nbytes) if at else buffers[n] for n, at, nbytes in spans
+                part_of(buffers[n], at, nbytes) if at else buffers[n] for n, at, nbytes in spans
             ]
             workspace = None
             if arena and operation.workspace_size:
-                workspace = arena.slice(scratch.offset, scratch.nbytes)
-            works.append(operation.bind(*operands, workspace=workspace))
-        return works
+                workspace = part_of(arena, scratch.offset, scratch.nbytes)
+            yield operation, operands, workspace
 
     def placements(self) -> list[BranchPlacement]:
         """How the steps may overlap in a captured graph. Empty if they run one after the other."""
@@ -139,3 +189,23 @@ class Program:
             if operation.launches > 1 and not products:  # partial sums are written, then read
                 total += 2 * operation.workspace_size
         return total
+
+
+def _small_arena(runtime: Runtime) -> Buffer:
+    block = runtime.memory.allocate(_SMALL_ARENA, MemoryKind.DEVICE)
+    return Buffer(runtime, Allocation(block, None), block.address, block.nbytes)
+
+
+def _needs_no_checks(buffer: Buffer) -> bool:
+    """Whether it is open, aligned and the pool's, and the host never waits for work on it."""
+    if buffer._held is None or buffer.address % ALIGNMENT:
+        return False
+    block = buffer._held.block
+    return not block.borrowed and (block.host is None or not buffer._runtime.asynchronous)
+
+
+def _joined(tasks: list[Task], stream: Stream, runtime: Runtime) -> Task:
+    """On the CPU, a graph costs little to build, and runs compiled steps in one call."""
+    if runtime.asynchronous or len(tasks) == 1:
+        return in_sequence(tasks)
+    return stream._build_graph(tasks, ())

@@ -1,6 +1,5 @@
 """Buffers: untyped memory of a device."""
 
-from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -76,7 +75,7 @@ class Buffer:
             raise ArgumentError(
                 f"a slice of {nbytes} bytes at {offset} exceeds this buffer of {self.nbytes}"
             )
-        return Buffer(self._runtime, self._allocation, self.address + offset, nbytes)
+        return part_of(self, offset, nbytes)
 
     def read(self, descriptor: TensorDescriptor) -> Array:
         """Wait for the buffer's last writer, and return its values as a new row-major array.
@@ -222,15 +221,15 @@ class BorrowedBuffer(Buffer):
         self.descriptor = descriptor
 
 
-def addresses(buffers: Iterable[Buffer]) -> list[int | None]:
-    """Return the buffers' addresses for a cache key, with None for a closed buffer."""
-    return [buffer._held and buffer.address for buffer in buffers]  # type: ignore[misc]
-
-
 def allocate(runtime: Runtime, nbytes: int, kind: MemoryKind | None = None) -> Buffer:
     """Return a buffer from the pool, without checking the arguments."""
     allocation = runtime.allocate(nbytes, kind)
     return Buffer(runtime, allocation, allocation.block.address, nbytes)
+
+
+def part_of(buffer: Buffer, offset: int, nbytes: int) -> Buffer:
+    """`buffer.slice(offset, nbytes)`, without checking the arguments."""
+    return Buffer(buffer._runtime, buffer._allocation, buffer.address + offset, nbytes)
 
 
 def require_buffer(buffer: Buffer, runtime: Runtime, nbytes: int, role: str) -> Allocation:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from cudnnwrap.base.cache import Cache
 from cudnnwrap.base.enums import MathType, MemoryKind, StreamPriority
@@ -136,6 +137,8 @@ class Runtime:
         self._default_stream = streams.create(StreamPriority.NORMAL)
         self._streams = weakref.WeakSet([self._default_stream])
         self._workspaces = weakref.WeakKeyDictionary[Stream, Allocation]()
+        self.spare_arenas: list[Any] = []
+        """Buffers outside the pool, from which a small program borrows one for a single run."""
         self._thread = _PerThread()
         self._tracking_start: Event | None = None
         """The end of the work from before the second stream. One stream needs no tracking."""

@@ -8,7 +8,7 @@ import numpy as np
 from cudnnwrap.base.descriptors import Array, TensorDescriptor
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import ArgumentError, StateError
-from cudnnwrap.runtime.buffer import Buffer
+from cudnnwrap.runtime.buffer import Buffer, part_of
 from cudnnwrap.tensor.context import Storage, TensorContext
 from cudnnwrap.tensor.modes import modes
 from cudnnwrap.tensor.versions import NO_VERSIONS, VariableVersion
@@ -32,8 +32,9 @@ class Stored:
 
     def buffer(self, descriptor: TensorDescriptor) -> Buffer:
         whole = self.storage.buffer
-        exact = not self.offset and whole.nbytes == descriptor.nbytes
-        return whole if exact else whole.slice(self.offset, descriptor.nbytes)
+        if not self.offset and whole.nbytes == descriptor.nbytes:
+            return whole
+        return part_of(whole, self.offset, descriptor.nbytes)
 
 
 class Traced(NamedTuple):

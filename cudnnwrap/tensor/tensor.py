@@ -245,19 +245,25 @@ class Tensor(ArrayMethods["Tensor"], ExportMethods, Operand):
                 "or one real number"
             )
         with no_grad():
-            seed = filled(self._context, self.shape, 1, self.dtype)
-            if cotangent is not None:
-                seed = as_tensor(cotangent, self._context, self.dtype).detach().astype(self.dtype)
-                check_context(self._context, [seed])
-            if seed.shape != self.shape:
-                raise ShapeError(f"backward: a cotangent {seed.shape} for a tensor {self.shape}")
-            variables = tape.variables_behind(root) if inputs is None else _variables(inputs)
-            found = tape.cotangents([root], [seed], [(variable, 0) for variable in variables])
-            gradients = {x: g for x, g in zip(variables, found) if g is not None}
+            seed = self._seed(cotangent)
+            gradients = tape.gradients(root, seed, None if inputs is None else _variables(inputs))
             with self._context.lock:
                 sources = accumulate(gradients)
         if inputs is None:
             sources[0].remember(root)
+
+    def _seed(self, cotangent: ArrayLike | None) -> Tensor:
+        """The cotangent that `backward` starts from."""
+        context, shape = self._context, self.shape
+        if cotangent is None:
+            if shape:
+                return filled(context, shape, 1, self.dtype)
+            return as_scalar(1, context, self.dtype).detach()
+        seed = as_tensor(cotangent, context, self.dtype).detach().astype(self.dtype)
+        check_context(context, [seed])
+        if seed.shape != shape:
+            raise ShapeError(f"backward: a cotangent {seed.shape} for a tensor {shape}")
+        return seed
 
 
 def _on_current_handler(array: Array) -> Tensor:
@@ -356,7 +362,9 @@ def run_all(function: Function, *operands: Any, **options: Any) -> list[Tensor]:
 def run(function: Function, *operands: Any, **options: Any) -> Tensor:
     """`run_all` for a function with one result."""
     context = context_of(operands)
-    tensors = [x if type(x) is Tensor else as_tensor(x, context) for x in operands]
+    tensors = []
+    for x in operands:
+        tensors.append(x._current() if isinstance(x, Tensor) else as_tensor(x, context))
     return call(Tensor, context, function, tensors, tuple(options.items()))[0]
 
 

@@ -216,7 +216,8 @@ class Variable(Tensor):
         for source in slot.sources:
             source.applied = True
             source.release()
-        tensor, self.grad = self.grad, None
+        tensor: Tensor | None = slot.tensor
+        slot.tensor, slot.sources = None, ()
         return tensor
 
     def _current(self) -> Tensor:
@@ -339,8 +340,9 @@ def update(
 
     Args:
         formula: a function that returns one value for each variable, which is then cast and
-            broadcast to fit. It gets symbols, on which it can use operators, `astype` and
-            elementwise functions. It is compiled once, so it must depend only on its arguments.
+            broadcast to fit. It gets symbols, on which it can use operators, `astype`, `take`
+            and elementwise functions. It is compiled once, so it must depend only on its
+            arguments.
         variables: the variables to write, each at most once.
         *operands: further tensors, arrays or numbers. A new value needs no new kernel.
         **options: hashable values that are passed to the formula as they are, and compiled in.
@@ -354,33 +356,46 @@ def update(
         >>> w.tolist(), v.tolist()
         ([-1.0, 1.0], [2.0, 1.0])
     """
-    if not all(isinstance(x, Variable) for x in variables) or not variables:
+    if not variables or not all(isinstance(x, Variable) for x in variables):
         raise ArgumentTypeError("update writes to one or more Variables")
-    if len(set(map(id, variables))) < len(variables):
+    written = set(variables)
+    if len(written) < len(variables):
         raise ArgumentError("update was given the same variable twice")
-    context = variables[0]._context
-    tensors = [as_tensor(operand, context) for operand in operands]
-    check_context(context, [*variables, *tensors])
-
-    count, given = len(variables), tuple(options.items())
+    context, count, given = variables[0]._context, len(variables), tuple(options.items())
     if (tracer := modes.tracer) is not None:
+        tensors = [as_tensor(operand, context) for operand in operands]
+        check_context(context, [*variables, *tensors])
         settings = ("formula", formula), ("count", count), ("options", given)
         numbers = [*map(tracer.value, variables), *map(tracer.number_of, tensors)]
         tracer.assigned.update(zip(variables, tracer.apply(_new_values, numbers, settings)))
         return
 
-    def lowered(options: Options, layouts: Sequence[TensorDescriptor]) -> tuple[None, LoweredGraph]:
-        inputs = list(map(placeholder, layouts))
-        values = _new_values(*inputs, formula=formula, count=count, options=options)
-        return None, lower(context.handler, inputs, (), list(zip(inputs, values)))
-
-    def compile() -> Program:
-        owners = [*variables, *(x._variable for x in tensors)]
-        return context.compiler.compile((formula, count), given, descriptors, owners, lowered)[1]
-
-    descriptors = tuple([x._descriptor for x in (*variables, *tensors)])
-    key = formula, count, given, descriptors
-    program = context.programs.get(key, compile)
+    # A variable that is only read needs no tensor for its present value.
+    inputs: list[Tensor] = [*variables]
+    for x in operands:
+        is_ready = type(x) is Tensor or (type(x) is Variable and x not in written)
+        inputs.append(x if is_ready else as_tensor(x, context))  # type: ignore[arg-type]
+    check_context(context, inputs)
+    key = formula, count, given, *[x._descriptor for x in inputs]
+    program = context.programs.find(key) or context.programs.put(
+        key, _compile_update(formula, count, given, inputs)
+    )
     for variable in variables:
         variable._before_write()
-    context.run(program, [*(x._memory for x in variables), *(x._buffer() for x in tensors)])
+    context.run(program, [x._memory if isinstance(x, Variable) else x._buffer() for x in inputs])
+
+
+def _compile_update(
+    formula: Function, count: int, options: Options, inputs: Sequence[Tensor]
+) -> Program:
+    """The program that writes to the first `count` of the inputs."""
+    context = inputs[0]._context
+
+    def lowered(options: Options, layouts: Sequence[TensorDescriptor]) -> tuple[None, LoweredGraph]:
+        nodes = list(map(placeholder, layouts))
+        values = _new_values(*nodes, formula=formula, count=count, options=options)
+        return None, lower(context.handler, nodes, (), list(zip(nodes, values)))
+
+    layouts = [x._descriptor for x in inputs]
+    owners = [x if isinstance(x, Variable) else x._variable for x in inputs]
+    return context.compiler.compile((formula, count), options, layouts, owners, lowered)[1]

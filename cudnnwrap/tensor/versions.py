@@ -23,9 +23,10 @@ def versions_of(operands: Iterable[Any]) -> frozenset[VariableVersion]:
     """Those of all the operands together, as far as they fit."""
     versions = NO_VERSIONS
     for x in operands:
-        if not versions:
-            versions = x._versions
-        elif not x._versions <= versions:
-            fits = len(versions) + len(x._versions) <= _MOST_VERSIONS
-            versions = versions | x._versions if fits else max(versions, x._versions, key=len)
+        more = x._versions
+        if not versions or versions <= more:
+            versions = more
+        elif not more <= versions:
+            fits = len(versions) + len(more) <= _MOST_VERSIONS
+            versions = versions | more if fits else max(versions, more, key=len)
     return versions

@@ -25,7 +25,8 @@ class BackwardRecord:
         self._losses: list[weakref.ref[Any]] = []
 
     def remember(self, loss: Any) -> None:
-        self._losses = [*(ref for ref in self._losses if ref() is not None), weakref.ref(loss)]
+        alive = [ref for ref in self._losses if ref() is not None]
+        self._losses = [*alive, weakref.ref(loss)]
 
     def release(self) -> None:
         """Frees the losses' history, so that keeping a loss does not keep its activations."""
@@ -59,15 +60,20 @@ class GradientSlot:
 
 def accumulate(gradients: dict[Any, Any]) -> tuple[BackwardRecord, ...]:
     """Adds to each variable's gradient. Returns the records that they all now share."""
-    slots = [variable.gradient for variable in gradients]
-    if any(slot.left_over for slot in slots):
-        raise StateError(
-            "backward() would add to gradients that are left over from a loss on which another "
-            "trainer has already stepped; call zero_grad() on their trainer first, or give the "
-            "earlier backward() its inputs="
-        )
-    sources = tuple(dict.fromkeys(s for slot in slots for s in slot.sources)) or (BackwardRecord(),)
-    totals = [g if s.tensor is None else s.tensor + g for s, g in zip(slots, gradients.values())]
-    for slot, total in zip(slots, totals):
+    totals: list[tuple[GradientSlot, Any]] = []
+    earlier: dict[BackwardRecord, None] = {}
+    for variable, g in gradients.items():
+        slot = variable.gradient
+        if slot.sources:
+            if slot.left_over:
+                raise StateError(
+                    "backward() would add to gradients that are left over from a loss on which "
+                    "another trainer has already stepped; call zero_grad() on their trainer first, "
+                    "or give the earlier backward() its inputs="
+                )
+            earlier.update(dict.fromkeys(slot.sources))
+        totals.append((slot, g if slot.tensor is None else slot.tensor + g))
+    sources = tuple(earlier) or (BackwardRecord(),)
+    for slot, total in totals:
         slot.tensor, slot.sources = total, sources
     return sources

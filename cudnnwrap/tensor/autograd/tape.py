@@ -4,14 +4,14 @@ A tensor's history is all that can be reached in this way. It ends in variables 
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from cudnnwrap.base.errors import StateError
-from cudnnwrap.base.toposort import toposort
 
 _serials = itertools.count(1)
+_NO_SCOPES: frozenset[Any] = frozenset()
 _ALWAYS_WANTED: frozenset[Any] = frozenset([None])
 
 GradEdge = tuple[Any, int]
@@ -32,20 +32,20 @@ class TapeEntry:
         self.serial = next(_serials)
         self.recipe = recipe
         """Its function and options, with which `cw.compile` can do it again."""
-        self.scopes: frozenset[Any] = frozenset() if inputs else _ALWAYS_WANTED
-        """The transforms whose arguments it depends on, and None for a variable or placeholder."""
+        scopes = _NO_SCOPES if inputs else _ALWAYS_WANTED
         for x in inputs:
-            if x._grad_edge and (scopes := _scopes(x._grad_edge[0])) is not self.scopes:
-                self.scopes = self.scopes | scopes if self.scopes else scopes
-
-
-def _scopes(source: Any) -> frozenset[Any]:
-    return source.scopes if type(source) is TapeEntry else _ALWAYS_WANTED
+            if edge := x._grad_edge:
+                more = edge[0].scopes if type(edge[0]) is TapeEntry else _ALWAYS_WANTED
+                if more is not scopes:
+                    scopes = scopes | more if scopes else more
+        self.scopes: frozenset[Any] = scopes
+        """The transforms whose arguments it depends on, and None for a variable or placeholder."""
 
 
 def is_wanted(source: Any) -> bool:
     """Whether a derivative can still be taken through an entry, a variable or a barrier."""
-    return any(scope is None or scope.running for scope in _scopes(source))
+    scopes = source.scopes if type(source) is TapeEntry else _ALWAYS_WANTED
+    return any(scope is None or scope.running for scope in scopes)
 
 
 class TransformScope:
@@ -72,56 +72,91 @@ class Barrier:
 
 def _history(roots: Sequence[Any], since: int) -> list[Any]:
     """The entries, variables and barriers behind `roots`, oldest first, back to serial `since`."""
-
-    def sources(source: Any) -> list[Any]:
-        if type(source) is not TapeEntry or source.serial <= since:
-            return []
-        return [x._grad_edge[0] for x in source.inputs if x._grad_edge]
-
-    return toposort([root._grad_edge[0] for root in roots if root._grad_edge], sources)
+    # A depth-first search like `toposort`, which would cost two calls for each entry.
+    seen, ordered = set(), []
+    stack: list[tuple[Any, Any]] = [(None, iter(roots))]
+    while stack:
+        for x in stack[-1][1]:
+            if (edge := x._grad_edge) and (source := edge[0]) not in seen:
+                seen.add(source)
+                if type(source) is TapeEntry and source.serial > since:
+                    stack.append((source, iter(source.inputs)))
+                    break
+                ordered.append(source)
+        else:
+            ordered.append(stack.pop()[0])
+    return ordered[:-1]
 
 
 def entries_behind(root: Any) -> list[TapeEntry]:
     return [source for source in _history([root], 0) if type(source) is TapeEntry]
 
 
-def variables_behind(root: Any) -> list[Any]:
-    return [x for x in _history([root], 0) if not isinstance(x, (TapeEntry, Barrier))]
+def gradients(root: Any, seed: Any, variables: Sequence[Any] | None) -> dict[Any, Any]:
+    """The gradient of each of `variables` that `root` depends on; with None, of all such."""
+    history = _history([root], 0)
+    if variables is None:
+        variables = [x for x in history if type(x) is not TapeEntry and type(x) is not Barrier]
+    edges = [(variable, 0) for variable in variables]
+    totals = _walk(history, [root], [seed], set(edges), 0)
+    return {edge[0]: totals[edge] for edge in edges if edge in totals}
 
 
 def cotangents(
-    roots: Sequence[Any], seeds: Sequence[Any], targets: Sequence[Any], since: int = 0
+    roots: Sequence[Any], seeds: Sequence[Any], targets: Sequence[GradEdge], since: int = 0
 ) -> list[Any]:
     """Walks the tape backwards from `roots`, whose cotangents are `seeds`.
 
     Returns the cotangent at each edge of `targets`, or None. No target may be older than `since`.
     """
-    history = _history(roots, since)
-    target_keys = {(id(source), number) for source, number in targets}
-    active = {key for key, _ in target_keys}  # the ids of all that lead to a target
+    totals = _walk(_history(roots, since), roots, seeds, set(targets), since)
+    return [totals.get(edge) for edge in targets]
+
+
+def _on_the_way(
+    history: list[Any], targets: set[GradEdge], since: int
+) -> list[tuple[TapeEntry, tuple[bool, ...]]]:
+    """The entries that lead to a target, oldest first, each with which of its inputs do."""
+    active, entries = {source for source, _ in targets}, []
     for source in history:
-        if isinstance(source, Barrier) and not since:
+        if type(source) is TapeEntry:
+            wanted = []
+            for x in source.inputs:
+                wanted.append(x._grad_edge is not None and x._grad_edge[0] in active)
+            if True in wanted:
+                active.add(source)
+                entries.append((source, tuple(wanted)))
+        elif type(source) is Barrier and not since:
             raise StateError(source.reason)
-        if type(source) is TapeEntry and any(
-            x._grad_edge and id(x._grad_edge[0]) in active for x in source.inputs
-        ):
-            active.add(id(source))
+    return entries
 
-    totals: dict[tuple[int, int], Any] = {}
 
-    def add(edge: GradEdge, g: Any) -> None:
-        key = id(edge[0]), edge[1]
-        totals[key] = totals[key] + g if key in totals else g
-
-    for root, seed in zip(roots, seeds):
-        if root._grad_edge:
-            add(root._grad_edge, seed)
-    for entry in (x for x in reversed(history) if type(x) is TapeEntry and id(x) in active):
-        keys = [(id(entry), number) for number in range(entry.outputs)]
-        given = [totals.get(key) if key in target_keys else totals.pop(key, None) for key in keys]
-        wanted = tuple([bool(x._grad_edge) and id(x._grad_edge[0]) in active for x in entry.inputs])
-        if any(wanted) and any(g is not None for g in given):
+def _walk(
+    history: list[Any],
+    roots: Sequence[Any],
+    seeds: Sequence[Any],
+    targets: set[GradEdge],
+    since: int,
+) -> dict[GradEdge, Any]:
+    """The cotangents by edge, among them those of all `targets` that have one."""
+    entries = _on_the_way(history, targets, since)
+    totals: dict[GradEdge, Any] = {}
+    _add(totals, roots, seeds)
+    for entry, wanted in reversed(entries):
+        given, has_cotangent = [], False
+        for number in range(entry.outputs):
+            edge = entry, number
+            g = totals.get(edge) if edge in targets else totals.pop(edge, None)
+            given.append(g)
+            has_cotangent = has_cotangent or g is not None
+        if has_cotangent:
             found = entry.pullback(entry.inputs, given, wanted)
-            for x, g in zip(itertools.compress(entry.inputs, wanted), found):
-                add(x._grad_edge, g)
-    return [totals.get((id(source), number)) for source, number in targets]
+            _add(totals, itertools.compress(entry.inputs, wanted), found)
+    return totals
+
+
+def _add(totals: dict[GradEdge, Any], tensors: Iterable[Any], cotangents: Sequence[Any]) -> None:
+    for x, g in zip(tensors, cotangents):
+        if edge := x._grad_edge:
+            earlier = totals.get(edge)
+            totals[edge] = g if earlier is None else earlier + g
