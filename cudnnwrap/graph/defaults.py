@@ -10,10 +10,8 @@ from cudnnwrap.graph.compile import link, lower
 from cudnnwrap.graph.node import Assignment, Node
 from cudnnwrap.graph.plan import Plan
 from cudnnwrap.graph.program import Program
+from cudnnwrap.graph.shared_buffers import Allocator
 from cudnnwrap.handler import Handler
-from cudnnwrap.runtime.buffer import Buffer
-
-Allocator = Callable[[Handler, int], Buffer]
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,21 @@
-"""A Plan: a program on memory of its own, replayed as one captured graph."""
+"""A Plan: a program on fixed addresses, replayed as one captured graph."""
 
 import itertools
 import json
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.passes.memory import ARENA
 from cudnnwrap.graph.program import Program
+from cudnnwrap.graph.shared_buffers import SharedBuffer, SharedBuffers
 from cudnnwrap.handler import Handler
 from cudnnwrap.runtime.buffer import Buffer
-from cudnnwrap.runtime.runtime import Graph
+from cudnnwrap.runtime.runtime import Graph, Work
 
 
 class Timing(NamedTuple):
@@ -27,6 +30,18 @@ class Timing(NamedTuple):
     seconds: float
 
 
+@dataclass(slots=True)
+class Binding:
+    """A plan's steps on the memory that it has now."""
+
+    buffers: list[Buffer]
+    """Numbered as the program's."""
+    results: list[tuple[Buffer, TensorDescriptor]]
+    works: list[Work]
+    has_run: bool = False
+    graph: Graph | None = None
+
+
 class Plan:
     """A compiled function: a jitted function's `plan`, or the result of `cw.compile`.
 
@@ -35,9 +50,10 @@ class Plan:
     Args:
         handler: runs it.
         program: the compiled steps.
-        inputs: a buffer for each of the program's inputs.
+        inputs: for each of the program's inputs a buffer, or a shared one and the bytes it needs.
         flag: the buffer in which kernels report a bad index.
         names: of the inputs, for the printout.
+        shared: gives the arena and the buffers of the results.
 
     Example:
         >>> f = cw.jit(lambda x, w: cw.tanh(x @ w) + 1)
@@ -53,35 +69,57 @@ class Plan:
         self,
         handler: Handler,
         program: Program,
-        inputs: Sequence[Buffer],
+        inputs: Sequence[Buffer | tuple[SharedBuffer, int]],
         flag: Buffer,
         names: Sequence[str],
+        shared: SharedBuffers,
     ) -> None:
         self.program, self._handler, self._names = program, handler, [*names, "the fault flag"]
-        self._buffers = [*inputs, flag, *program.allocate_results()]
-        self._written = [flag, *(inputs[number] for number in program.assigned)]
-        self._results = [
-            (self._buffers[number].slice(offset, layout.nbytes), layout)
-            for number, offset, layout in program.results
-        ]
-        self._works = program.bind(self._buffers)
-        self._graph: Graph | None = None
+        self._memory = [*inputs, flag]
+        for number, nbytes in enumerate(program.memory.result_sizes):
+            self._memory.append((shared.get(("result", number)), nbytes))
+        self._flag, self._arena = flag, shared.get("arena")
+        self._binding: Binding | None = None
+        self._bind()
+
+    def _bind(self) -> Binding:
+        program, arena_size = self.program, self.program.memory.arena_size
+        with self._handler._runtime.lock:
+            buffers = [x if isinstance(x, Buffer) else x[0].take(x[1], self) for x in self._memory]
+            arena = self._arena.take(arena_size, self) if arena_size else None
+            results = [
+                (buffers[number].slice(offset, layout.nbytes), layout)
+                for number, offset, layout in program.results
+            ]
+            binding = self._binding = Binding(buffers, results, program.bind(buffers, arena))
+        return binding
+
+    def _unbind(self) -> None:
+        """Lets go of the shared buffers. The next run takes them anew."""
+        self._binding = None
 
     def run_steps(self) -> None:
         """Enqueues the steps one by one. It is an `evaluator` for `cw.defaults`."""
-        for work in self._works:
+        for work in (self._binding or self._bind()).works:
             work()
 
     def replay(self) -> None:
-        """Enqueues all steps as one captured graph. It is the usual `evaluator`."""
-        if self._graph is not None:
-            self._graph.replay()
-            return
-        self.run_steps()  # so that the libraries have loaded their kernels before the capture
-        with self._handler.capture() as graph:
+        """Enqueues all steps, from the second run on as one graph. It is the usual `evaluator`."""
+        binding = self._binding or self._bind()
+        if binding.graph is not None:
+            binding.graph.replay()
+        elif self._handler._runtime.capturing:
             self.run_steps()
-            graph._placements = self.program.placements()
-        self._graph = graph
+        elif not binding.has_run:
+            # The libraries load their kernels now, and a plan that runs once is never captured.
+            self.run_steps()
+            binding.has_run = True
+        else:
+            with self._handler.capture() as graph:
+                self.run_steps()
+                graph._placements = self.program.placements()
+            binding.graph = graph
+            graph.replay()
 
     @property
     def steps(self) -> list[str]:
@@ -91,7 +129,8 @@ class Plan:
     @property
     def peak_memory(self) -> int:
         """The bytes of its inputs, variables among them, its results and its temporaries."""
-        return self.program.memory.arena_size + sum(buffer.nbytes for buffer in self._buffers)
+        sizes = (x.nbytes if isinstance(x, Buffer) else x[1] for x in self._memory)
+        return self.program.memory.arena_size + sum(sizes)
 
     def profile(self, runs: int = 5) -> list[Timing]:
         """Times each step on the latest arguments. No variable is changed.
@@ -102,19 +141,21 @@ class Plan:
         Returns:
             A `(step, seconds)` pair for each step, with its shortest time.
         """
-        backups = [self._handler.allocate(buffer.nbytes) for buffer in self._written]
         times: list[list[float]] = []
-        with self._buffers[0]._runtime.lock:
-            for backup, buffer in zip(backups, self._written):
+        with self._handler._runtime.lock:
+            binding = self._binding or self._bind()
+            written = [self._flag, *(binding.buffers[number] for number in self.program.assigned)]
+            backups = [self._handler.allocate(buffer.nbytes) for buffer in written]
+            for backup, buffer in zip(backups, written):
                 backup.copy_from(buffer)
             for _ in range(max(runs, 1)):
                 events = [self._handler.stream.record()]
                 try:
-                    for work in self._works:
+                    for work in binding.works:
                         work()
                         events.append(self._handler.stream.record())
                 finally:
-                    for backup, buffer in zip(backups, self._written):
+                    for backup, buffer in zip(backups, written):
                         buffer.copy_from(backup)
                 times.append([start.elapsed(end) for start, end in itertools.pairwise(events)])
         return [Timing(step, min(each)) for step, each in zip(self.steps, zip(*times))]

@@ -69,11 +69,10 @@ def test_1_000_handlers(make_handler, device, scaled):
 def test_1_000_shapes(h, scaled):
     total, plans = cw.jit(lambda x: x.sum()), weakref.WeakSet()
     rows, row = scaled(1000), np.ones(256, np.float32)
-    with pytest.warns(UserWarning, match="the argument x keeps changing"):
-        for count in range(1, rows + 1):
-            assert total(np.tile(row, count)).item() == count * row.size
-            plans.add(total.plan)
+    for count in range(1, rows + 1):
+        assert total(np.tile(row, count)).item() == count * row.size
+        plans.add(total.plan)
     gc.collect()
     stats, largest = h.memory_stats(), rows * row.nbytes
-    assert len(plans) == 16 and stats.peak < 20 * largest
+    assert len(plans) == rows and stats.peak < 20 * largest
     assert stats.reserved < 2 * stats.peak + (64 << 20)

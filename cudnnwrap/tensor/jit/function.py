@@ -19,16 +19,18 @@ from cudnnwrap.graph.plan import Plan
 from cudnnwrap.tensor import tree
 from cudnnwrap.tensor.context import TensorContext, current_context
 from cudnnwrap.tensor.impl import Deferred, check_context
+from cudnnwrap.tensor.jit.graph import TracedOps
 from cudnnwrap.tensor.jit.guards.guard_set import Guard
 from cudnnwrap.tensor.jit.guards.observer import Observer, is_debugging
-from cudnnwrap.tensor.jit.plans import MAX_PLANS, CallHistory, PlanCache
-from cudnnwrap.tensor.jit.trace import Trace, is_data, layout_of
-from cudnnwrap.tensor.jit.tracer import Layouts, Tracer
+from cudnnwrap.tensor.jit.history import CallHistory
+from cudnnwrap.tensor.jit.plans import PlanCache
+from cudnnwrap.tensor.jit.trace import Trace, can_pass_through, is_data, layout_of
+from cudnnwrap.tensor.jit.tracer import Tracer
 from cudnnwrap.tensor.modes import modes
 from cudnnwrap.tensor.tensor import Tensor, as_tensor
 
-_MAX_TRACES = 8
-"""How many traces, with different guards, are kept for one set of arguments."""
+_COMPILATIONS_BEFORE_PLAIN_CALLS = 16
+"""For a function that cannot be replayed, and whose ops keep changing. New sizes do not count."""
 _COMPILATIONS_BEFORE_WARNING = 6
 
 P = ParamSpec("P")
@@ -104,15 +106,16 @@ class Jitted(Generic[P, R]):
         if cache.compared and not cache.compared.keys().isdisjoint(map(id, leaves)):
             return self._plain_call(context, structure, leaves)
         broken = None
-        candidates = () if is_debugging() else cache.traces.find(key) or ()
+        candidates = () if is_debugging() else cache.traces.get(key, ())
         for pair in candidates:
-            trace, plan = pair
+            trace, entry = pair
             if (guard := trace.guards.first_broken()) is None:
                 if broken:  # try this trace first next time
-                    cache.traces.put(key, (pair, *(x for x in candidates if x is not pair)))
+                    cache.move_to_front(key, pair)
                 if self._check:
                     self._verify(context, cache, key, leaves, trace)
-                cache.replays += 1
+                cache.budget.replays += 1
+                plan, entry.last_use = entry.plan, next(cache.clock)
                 self._plan, plan.cause = plan._reference, None
                 result: R = plan._call(trace, leaves)
                 return result
@@ -146,15 +149,23 @@ class Jitted(Generic[P, R]):
         observer, cause = None, None
         if is_debugging():  # nobody expects speed then, so there is no warning
             cause = "a debugger or coverage tool is tracing it"
-        elif cache.may_observe(history):
+        elif (
+            not self._check
+            and cache.budget.puts_off(history)
+            and all(map(can_pass_through, leaves))
+        ):
+            pass  # one of many shapes, which may never come again
+        elif cache.budget.may_observe(history):
             observer = Observer(context.handler)
         else:
             cause = history.cause or f"{change or 'what it depends on'} keeps changing"
             self._warn(f"runs the Python of {self._name} at every call, since {cause}")
-        if not observer and history.compilations >= MAX_PLANS:  # its graph keeps changing
+        if cause and history.compilations >= _COMPILATIONS_BEFORE_PLAIN_CALLS:
             return self._plain_call(context, structure, leaves)
 
-        trace = self._trace(context, cache, structure, leaves, history.names, observer)
+        trace = self._trace(
+            context, cache, structure, leaves, history.names, observer, history.expected()
+        )
         if observer:
             cause = observer.cause
             history.count_observation(cause)
@@ -163,16 +174,17 @@ class Jitted(Generic[P, R]):
             if observer.takes_id or not cache.compared.keys().isdisjoint(map(id, leaves)):
                 observer.require_repeatable()
                 if observer.takes_id:
-                    history.takes_id = True
+                    history.takes_id = cache.budget.takes_id = True
                     self._warn(f"does not compile {self._name}, since {observer.takes_id}")
                 return self._plain_call(context, structure, leaves)
 
-        plan, is_new = without_collector(cache.plan_for, context, trace)
+        history.expect(trace.ops)
+        entry, is_compilation = without_collector(cache.plan_for, context, trace)
         if observer and not cause:
-            earlier = cache.traces.find(key) or ()
-            cache.traces.put(key, ((trace, plan), *earlier[: _MAX_TRACES - 1]))
-        if is_new:
+            cache.add_trace(key, trace, entry)
+        if is_compilation:
             self._count_compilation(history, cause, change)
+        plan = entry.plan
         self._plan, plan.cause = plan._reference, cause
         result: R = plan._call(trace, leaves)
         return result
@@ -185,13 +197,15 @@ class Jitted(Generic[P, R]):
         leaves: list[Any],
         names: Sequence[str],
         observer: Observer | None,
+        expected: TracedOps | None = None,
     ) -> Trace:
-        # Cached layouts let a repeated trace skip its nodes, but a check must compare those.
-        layouts: Layouts | None = None if observer or self._check else cache.layouts
-        tracer = Tracer(context, observer, layouts)
+        if observer or self._check:  # the functions that make nodes must be seen to run
+            tracer = Tracer(context, observer)
+        else:
+            tracer = Tracer(context, None, cache.layouts, expected)
         # The garbage collector's callbacks would look like a part of the function.
         trace = without_collector(
-            Trace, tracer, self._function, structure, leaves, names, cache.graph_of
+            Trace, tracer, self._function, structure, leaves, names, cache.ops_of
         )
         # The function has caught the error for reading a tensor, and so taken another path than the
         # plain call would. In a debugger, it is more likely that someone has tried to print one.
@@ -224,7 +238,7 @@ class Jitted(Generic[P, R]):
         """For `check=True`: trace again, and raise if that differs from the trace to replay."""
         trace = self._trace(context, cache, key[0], leaves, self._leaf_names(key[0]), None)
         if difference := trace.difference(earlier):
-            cache.traces.put(key, ())
+            cache.traces.pop(key, None)
             raise StateError(
                 f"{self._name} did something else than when jit recorded it, though nothing that "
                 f"it depends on seems to have changed: {difference}"

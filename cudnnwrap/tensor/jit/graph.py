@@ -1,37 +1,99 @@
 """The graph of a trace, in which numbers, arrays and closed-over tensors are still inputs."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Hashable, Sequence
+from typing import Any
 
-from cudnnwrap.graph.node import Assignment, Changes, Node, ancestry, placeholder
+from cudnnwrap.base.descriptors import TensorDescriptor
+from cudnnwrap.graph.node import Assignment, Node, ancestry, placeholder
 from cudnnwrap.graph.ops.constants import constant
 from cudnnwrap.graph.passes.rewriting import rewrite
 from cudnnwrap.graph.passes.simplify import deduplicate
-from cudnnwrap.tensor.jit.tracer import CONSTANTS, Source, SourceKind, Tracer
+from cudnnwrap.tensor.impl import as_tuple
+from cudnnwrap.tensor.jit.sources import InputRole
+
+TraceEntry = tuple[Any, Any, Any]
+"""For an op: its function, its options, and the numbers of its operands.
+
+For an input: None, its kind and key (a constant has no key here), and its layout.
+"""
+
+
+def nodes_of(entry: TraceEntry, earlier: Sequence[Node]) -> Sequence[Node]:
+    """The values that an entry adds, after the `earlier` ones."""
+    function, options, operands = entry
+    if function is None:
+        return [placeholder(operands)]
+    return as_tuple(function(*[earlier[x] for x in operands], **dict(options)))
+
+
+def all_nodes(entries: Sequence[TraceEntry]) -> list[Node]:
+    nodes: list[Node] = []
+    for entry in entries:
+        nodes += nodes_of(entry, nodes)
+    return nodes
+
+
+class TracedOps:
+    """What a trace did, with no nodes until they are needed. Traces that did the same share it.
+
+    Args:
+        entries: each input and each op, in order. Their values are numbered.
+        layouts: for each entry, those of its values.
+        roots: the numbers of so many `results`, then of written variables, then of their values.
+        keep_alive: the objects whose ids are in the entries.
+    """
+
+    def __init__(
+        self,
+        entries: Sequence[TraceEntry],
+        layouts: Sequence[Sequence[TensorDescriptor]],
+        roots: Sequence[int],
+        results: int,
+        keep_alive: Sequence[object],
+    ) -> None:
+        self.entries, self.layouts, self.roots, self.results = entries, layouts, roots, results
+        self._keep_alive = keep_alive
+        self.inputs = self._needed_inputs()
+        """The entry of each input that the roots may depend on, by its number."""
+        self.graph: TracedGraph | None = None
+        self.same_as: TracedOps | None = None
+        """Other ops that have turned out to give the same graph, and whose plan these use."""
+
+    def _needed_inputs(self) -> dict[int, TraceEntry]:
+        needed, end, inputs = set(self.roots), sum(map(len, self.layouts)), []
+        for entry, layouts in zip(reversed(self.entries), reversed(self.layouts)):
+            start = end - len(layouts)
+            if not needed.isdisjoint(range(start, end)):
+                if entry[0] is None:
+                    inputs.append((start, entry))
+                else:
+                    needed.update(entry[2])
+            end = start
+        return dict(reversed(inputs))
+
+    def made_graph(self) -> "TracedGraph":
+        if self.graph is None:
+            self.graph = TracedGraph(self, all_nodes(self.entries))
+        return self.graph
 
 
 class TracedGraph:
-    """`roots` has the numbers of so many `results`, then of written variables, then of values."""
+    """The part of `nodes`, which are the values of `ops` by number, that their roots need."""
 
-    def __init__(self, tracer: Tracer, roots: Sequence[int], results: int) -> None:
-        made = tracer.nodes()
-        self._roots, self._results = deduplicate([made[number] for number in roots]), results
-        numbers = {made[number]: number for number in tracer.sources}
-        self._nodes = ancestry(self._roots)
-        self._inputs = [node for node in self._nodes if node in numbers]
-        self.numbers = [numbers[node] for node in self._inputs]
-        """The tracer's numbers of its inputs."""
-        sources = {node: tracer.sources[numbers[node]] for node in self._inputs}
-        # The fingerprint has their ids, which no other object may take.
-        self._keep_alive = [x.value for x in sources.values() if x.kind not in CONSTANTS]
+    def __init__(self, ops: TracedOps, nodes: Sequence[Node]) -> None:
+        self._roots = deduplicate([nodes[number] for number in ops.roots])
+        self._results, self._nodes = ops.results, ancestry(self._roots)
         position = {node: at for at, node in enumerate(self._nodes)}
-        lines: list[Hashable] = []
-        for node in self._nodes:
-            if source := sources.get(node):
-                key = None if source.kind in CONSTANTS else source.key
-                lines.append((source.kind, key, node.descriptor))
-            else:
-                lines.append((node.op, tuple(position[x] for x in node.inputs)))
-        self.fingerprint = (*lines, (results, *(position[x] for x in self._roots)))
+        self.inputs: dict[Node, int] = {}
+        """With the position of each among the trace's inputs."""
+        lines: dict[Node, Hashable] = {}
+        for at, (number, (_, identity, layout)) in enumerate(ops.inputs.items()):
+            if (node := nodes[number]) in position:
+                self.inputs[node], lines[node] = at, (at, identity, layout)
+        self.fingerprint = (
+            *(lines.get(x) or (x.op, tuple(position[y] for y in x.inputs)) for x in self._nodes),
+            (ops.results, len(ops.inputs), *(position[x] for x in self._roots)),
+        )
         """Equal for graphs that one plan can serve."""
 
     def difference(self, earlier: "TracedGraph") -> str | None:
@@ -43,28 +105,23 @@ class TracedGraph:
         return next(changes, "what is returned or assigned changed")
 
     def specialized(
-        self, sources: Sequence[Source], varying: Collection[int], hoists: bool
+        self, roles: Sequence[InputRole], values: Sequence[Any]
     ) -> tuple[list[Node], list[Assignment], dict[Node, int]]:
-        """The results, the assignments, and the new inputs with the position of each in `sources`.
+        """The results, the assignments, and the new inputs with their positions.
 
-        Numbers whose position is not `varying` become constants, and equal arrays one input. Unless
-        it `hoists`, the compiler is told that every input changes at every call.
+        There is a role and a value for each of the trace's inputs. Only those of numbers are used.
         """
         new: dict[Node, Node] = {}
         positions: dict[Node, int] = {}
-        arrays: dict[Hashable, Node] = {}
-        for at, (node, source) in enumerate(zip(self._inputs, sources)):
-            changes = Changes.EVERY_CALL
-            if source.kind in CONSTANTS and at not in varying:
-                changes = Changes.NEVER
-            elif source.kind is SourceKind.VARIABLE and node.ndim:
-                changes = Changes.SELDOM  # not a single number, such as a rate, which changes often
-            if changes is Changes.NEVER and source.kind is SourceKind.NUMBER:
-                new[node] = constant(source.value, node.dtype)
+        arrays: dict[int, Node] = {}
+        for node, at in self.inputs.items():
+            changes, same_as = roles[at]
+            if changes is None:
+                new[node] = constant(values[at], node.dtype)
                 continue
-            new[node] = placeholder(node.descriptor, changes if hoists else Changes.EVERY_CALL)
-            if changes is Changes.NEVER and source.kind is SourceKind.ARRAY:
-                new[node] = arrays.setdefault((source.key, node.descriptor), new[node])
+            new[node] = placeholder(node.descriptor, changes)
+            if same_as is not None:
+                new[node] = arrays.setdefault(same_as, new[node])
             positions.setdefault(new[node], at)
         roots = rewrite(self._roots, lambda node, _: new.get(node))
         results, rest = roots[: self._results], roots[self._results :]

@@ -1,21 +1,27 @@
 """The plan of a jitted function, with the buffers that its arguments are copied into."""
 
 import weakref
-from collections.abc import Sequence, Set
+from collections.abc import Hashable, Sequence, Set
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cudnnwrap.base.descriptors import TensorDescriptor
+from cudnnwrap.base.gc_pause import without_collector
 from cudnnwrap.graph.defaults import defaults
+from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.bounds_check import CheckIndices
-from cudnnwrap.graph.plan import Plan, Timing
-from cudnnwrap.runtime.buffer import Buffer, allocate, require_buffer
+from cudnnwrap.graph.plan import Binding, Plan, Timing
+from cudnnwrap.graph.shared_buffers import SharedBuffer, SharedBuffers
+from cudnnwrap.handler import Handler
+from cudnnwrap.runtime.buffer import Buffer, allocate
 from cudnnwrap.tensor.context import Storage, TensorContext
 from cudnnwrap.tensor.impl import Stored
-from cudnnwrap.tensor.jit.hoisted import HoistedValues
+from cudnnwrap.tensor.jit.compiler import CompiledTrace, compile_exactly
+from cudnnwrap.tensor.jit.hoisted import HoistedValues, StoredGroups
+from cudnnwrap.tensor.jit.sources import CONSTANTS, Source, SourceKind, input_roles
 from cudnnwrap.tensor.jit.trace import Trace
-from cudnnwrap.tensor.jit.tracer import CONSTANTS, Source, SourceKind
 from cudnnwrap.tensor.tensor import Tensor, as_scalar
 
 _BYTES_PER_GPU_STEP, _BYTES_PER_CPU_STEP = 1 << 24, 1 << 18
@@ -30,9 +36,37 @@ class _CopiedInput(NamedTuple):
     """Among the program's buffers."""
     position: int
     """Among the trace's inputs."""
-    buffer: Buffer
     layout: TensorDescriptor
     check: CheckIndices | None
+
+
+@dataclass
+class _Constant:
+    """An array or a tensor that plans hold. Its source keeps an id in its key from being reused."""
+
+    source: Source
+    buffer: Buffer
+
+
+class SharedMemory:
+    """What the plans of one function have in common. Each part lives as long as a plan uses it."""
+
+    def __init__(self, handler: Handler) -> None:
+        self.buffers = SharedBuffers(handler)
+        self.hoisted = StoredGroups()
+        self._handler = handler
+        self._constants = weakref.WeakValueDictionary[Hashable, _Constant]()
+
+    def constant(self, source: Source, layout: TensorDescriptor) -> _Constant:
+        if (found := self._constants.get((source.key, layout))) is None:
+            if source.kind is SourceKind.TENSOR:
+                # The plan keeps this address.
+                source.value._content.storage.stop_borrowing(self._handler)
+                buffer = source.value._buffer()
+            else:
+                buffer = self._handler.buffer(source.value, layout)
+            found = self._constants[source.key, layout] = _Constant(source, buffer)
+        return found
 
 
 class JitPlan(Plan):
@@ -41,76 +75,102 @@ class JitPlan(Plan):
     Args:
         context: of the handler that runs it.
         trace: the first of those traces.
+        shared: the memory of the function's other plans, if it has any.
         varying: the positions of the trace's constants that are to be copied in at each call.
         hoists: whether it may hoist and fold what seldom changes.
+        compiled: what a template has given. Without it, the trace is compiled exactly.
     """
 
     def __init__(
         self,
         context: TensorContext,
         trace: Trace,
+        shared: SharedMemory | None = None,
         varying: Set[int] = frozenset(),
         hoists: bool = True,
+        compiled: CompiledTrace | None = None,
     ) -> None:
-        self._context, handler = context, context.handler
+        self._context, self._shared = context, shared or SharedMemory(context.handler)
+        self._choices, self._varying, self._hoists = defaults.now, varying, hoists
         self._reference = weakref.ref[Plan](self)
-        sources = self._sources = trace.inputs  # so that no other object takes an id in their keys
-        self._varying = {at for at, x in enumerate(sources) if at in varying or x.key is None}
-        constants = {at for at, x in enumerate(sources) if x.kind in CONSTANTS} - self._varying
-        self._constant_keys = [(at, sources[at].key) for at in constants]
-        results, assignments, positions = trace.graph.specialized(sources, self._varying, hoists)
-        program = defaults.now.compiler(handler, list(positions), results, assignments)
-
-        buffers, names = {}, []
-        self._copied: list[_CopiedInput] = []
-        for number, node in enumerate(x for x in program.inputs if x in positions):
-            at, layout = positions[node], node.descriptor
-            names.append(str(sources[at].name))
-            if at in constants or sources[at].kind is SourceKind.VARIABLE:
-                buffers[node] = self._buffer_of(sources[at], layout)
-            else:
-                buffers[node] = self._argument_buffer(layout)
-                check = program.input_checks.get(number)
-                self._copied.append(_CopiedInput(number, at, buffers[node], layout, check))
-        self._hoisted: HoistedValues | None = None
-        if program.hoisted or program.folds_are_valid is not None:
-            self._hoisted = HoistedValues(context, program, buffers)
-            buffers |= self._hoisted.buffers
-            names += ["hoisted"] * len(program.hoisted)
         self._without_folds: JitPlan | None = None
-        super().__init__(handler, program, list(buffers.values()), context.fault_flag, names)
+        self._load(compiled or self._compile(trace), trace)
+
+    def _compile(self, trace: Trace) -> CompiledTrace:
+        roles = input_roles(trace.inputs, self._varying, self._hoists)
+        return compile_exactly(self._context.handler, self._choices, trace.ops, trace.inputs, roles)
+
+    def _load(self, compiled: CompiledTrace, trace: Trace) -> None:
+        """Gives each input of the program its memory, and binds the steps."""
+        context, shared, program = self._context, self._shared, compiled.program
+        sources, layouts = list(trace.inputs), program.memory.layouts
+        memory: dict[Node, Buffer | tuple[SharedBuffer, int]] = {}
+        fixed: dict[Node, Buffer] = {}
+        copied: list[_CopiedInput] = []
+        constants, names = [], []
+        for number, node in enumerate(x for x in program.inputs if x in compiled.positions):
+            at, layout = compiled.positions[node], layouts[node]
+            source = sources[at]
+            names.append(str(source.name))
+            if source.kind is SourceKind.VARIABLE:
+                memory[node] = fixed[node] = source.value._memory
+            elif source.kind in CONSTANTS and at not in self._varying:
+                constants.append(constant := shared.constant(source, layout))
+                memory[node] = fixed[node] = constant.buffer
+                sources[at] = constant.source  # so that the plans hold an array's bytes only once
+            else:
+                role, allocator = (len(copied), layout.dtype), self._choices.argument_allocator
+                memory[node] = shared.buffers.get(role, allocator), layout.nbytes
+                copied.append(_CopiedInput(number, at, layout, program.input_checks.get(number)))
+        hoisted = None
+        if compiled.hoisted:
+            written = set(program.graph.assigned)
+            hoisted = HoistedValues(context, compiled.hoisted, fixed, written, shared.hoisted)
+            memory |= hoisted.buffers
+            names += ["hoisted"] * len(program.hoisted)
 
         # A short plan on large data runs step by step on the caller's memory, to save the copies.
-        copied_bytes = sum(x.buffer.nbytes for x in self._copied) + sum(program.memory.result_sizes)
-        per_step = _BYTES_PER_GPU_STEP if handler.info.asynchronous else _BYTES_PER_CPU_STEP
-        self._first_result = len(buffers) + 1
+        copied_bytes = sum(x.layout.nbytes for x in copied) + sum(program.memory.result_sizes)
+        is_gpu = context.handler.info.asynchronous
+        per_step = _BYTES_PER_GPU_STEP if is_gpu else _BYTES_PER_CPU_STEP
+        self._first_result = len(memory) + 1
         self._avoids_copies = (
             copied_bytes > per_step * len(program.steps)
             and not (program.assigned or program.has_side_effects)
             and all(number >= self._first_result for number, _, _ in program.results)
         )
+        self._copied, self._hoisted, self._constants = copied, hoisted, constants
+        self._constant_sources = [
+            (at, sources[at])
+            for at in compiled.used
+            if sources[at].kind in CONSTANTS and at not in self._varying
+        ]
+        self._runs_until_hot = program.runs_until_hot
+        inputs = [memory[node] for node in program.inputs]
+        super().__init__(
+            context.handler, program, inputs, context.fault_flag, names, shared.buffers
+        )
 
     def _changed(self, trace: Trace) -> set[int]:
         """The positions of the trace's constants that are not the ones that it holds."""
-        return {at for at, key in self._constant_keys if trace.inputs[at].key != key}
+        return {at for at, held in self._constant_sources if trace.inputs[at].key != held.key}
 
-    def _argument_buffer(self, layout: TensorDescriptor) -> Buffer:
-        buffer = defaults.now.argument_allocator(self._context.handler, layout.nbytes)
-        require_buffer(
-            buffer, self._context.fault_flag._runtime, layout.nbytes, "the allocator's result"
-        )
-        buffer.fill(0)  # a profile may come before the first call
-        return buffer
+    def _held(self) -> dict[int, int]:
+        """The bytes that it keeps alive, by their owner's id. Other plans may hold them too."""
+        buffers = [x for x in self._memory if isinstance(x, Buffer)]
+        held = {id(x._held): x._held.block.nbytes for x in buffers if x._held}
+        for _, source in self._constant_sources:
+            if isinstance(source.key, bytes):
+                held[id(source.key)] = len(source.key)
+        return held
 
-    def _buffer_of(self, source: Source, layout: TensorDescriptor) -> Buffer:
-        """The memory of a variable or a constant."""
-        handler, buffer = self._context.handler, None
-        if source.kind is SourceKind.VARIABLE:
-            buffer = source.value._memory
-        elif source.kind is SourceKind.TENSOR:
-            source.value._content.storage.stop_borrowing(handler)  # the plan keeps this address
-            buffer = source.value._buffer()
-        return handler.buffer(source.value, layout) if buffer is None else buffer
+    def _count_generic_run(self, trace: Trace) -> None:
+        """Replaces the steps of a template by exact ones, once they have run long enough."""
+        if self._runs_until_hot > 1:
+            self._runs_until_hot -= 1
+        elif not self._context.fault_flag._runtime.capturing:
+            self._runs_until_hot = 0
+            without_collector(lambda: self._load(self._compile(trace), trace))
 
     def profile(self, runs: int = 5) -> list[Timing]:
         with self._context.lock:
@@ -120,18 +180,23 @@ class JitPlan(Plan):
 
     def _call(self, trace: Trace, arguments: Sequence[Any]) -> Any:
         """Does what the traced call did, on these flattened arguments."""
-        context, hoisted = self._context, self._hoisted
-        avoids_copies = self._avoids_copies and defaults.now.evaluator is Plan.replay
-        given = self._buffers[: self._first_result] if avoids_copies else []
-        with context.lock:  # the plan's memory serves one call at a time
-            if hoisted:
+        context = self._context
+        with context.lock:  # the memory of a function's plans serves one call at a time
+            if self._runs_until_hot:
+                self._count_generic_run(trace)
+            if hoisted := self._hoisted:
                 hoisted.refresh()
                 if not hoisted.folds_are_valid:
-                    hoisted.mark_current()
                     if self._without_folds is None:
-                        self._without_folds = JitPlan(context, trace, self._varying, hoists=False)
+                        self._without_folds = JitPlan(
+                            context, trace, self._shared, self._varying, hoists=False
+                        )
                     return self._without_folds._call(trace, arguments)
-            for number, at, buffer, layout, check in self._copied:
+            binding = self._binding or self._bind()
+            buffers = binding.buffers
+            avoids_copies = self._avoids_copies and defaults.now.evaluator is Plan.replay
+            given = buffers[: self._first_result] if avoids_copies else []
+            for number, at, layout, check in self._copied:
                 kind, _, value, _ = trace.inputs[at]
                 if kind is _ARGUMENT:
                     value = arguments[value]
@@ -142,25 +207,25 @@ class JitPlan(Plan):
                 if isinstance(value, np.ndarray):
                     if check is not None:
                         check.check_on_host(value)
-                    buffer.write(value, layout)
+                    buffers[number].write(value, layout)
                 elif avoids_copies:
                     given[number] = value._buffer()
                 else:
-                    buffer.copy_from(value._buffer())
+                    buffers[number].copy_from(value._buffer())
             for variable in trace.written:
                 if variable._shared_storage is not None:
                     variable._before_write()
-            results = self._run_on(given) if avoids_copies else self._replay()
+            results = self._run_on(given) if avoids_copies else self._replay(binding)
             if hoisted:
                 hoisted.mark_current()
             context.check_after(self.program)
         return trace.finish(results)
 
-    def _replay(self) -> list[Tensor]:
+    def _replay(self, binding: Binding) -> list[Tensor]:
         """Runs on the plan's own buffers, and copies the results out."""
         defaults.now.evaluator(self)
         results = []
-        for buffer, layout in self._results:
+        for buffer, layout in binding.results:
             own = allocate(buffer._runtime, buffer.nbytes)
             own.copy_from(buffer)
             results.append(Tensor._make(self._context, layout, Stored(Storage(own))))

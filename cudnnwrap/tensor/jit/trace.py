@@ -13,10 +13,12 @@ from cudnnwrap.base.errors import ArgumentTypeError, StateError
 from cudnnwrap.tensor import tree
 from cudnnwrap.tensor.autograd.gradient import BackwardRecord, GradientSlot
 from cudnnwrap.tensor.autograd.tape import Barrier
-from cudnnwrap.tensor.jit.graph import TracedGraph
+from cudnnwrap.tensor.impl import Stored
+from cudnnwrap.tensor.jit.graph import TracedOps
 from cudnnwrap.tensor.jit.guards.guard_set import UNEQUAL, GuardSet
 from cudnnwrap.tensor.jit.guards.observer import Observer
-from cudnnwrap.tensor.jit.tracer import CONSTANTS, SourceKind, Tracer
+from cudnnwrap.tensor.jit.sources import CONSTANTS, SourceKind
+from cudnnwrap.tensor.jit.tracer import Tracer
 from cudnnwrap.tensor.modes import modes
 from cudnnwrap.tensor.tensor import Tensor
 from cudnnwrap.tensor.variable import Variable
@@ -33,8 +35,8 @@ _OUT_OF_CALL = (
     0,
 )
 
-GraphFactory = Callable[[Tracer, list[int], int], tuple[TracedGraph, list[int]]]
-"""`new_graph`, or a cached form of it."""
+OpsFactory = Callable[[Tracer, list[int], int], TracedOps]
+"""`Tracer.ops`, or a cached form of it."""
 
 
 def layout_of(value: Tensor | Array) -> TensorDescriptor:
@@ -48,10 +50,14 @@ def is_data(leaf: object) -> bool:
     return type(leaf) is Tensor or isinstance(leaf, np.ndarray)
 
 
-def new_graph(tracer: Tracer, roots: list[int], results: int) -> tuple[TracedGraph, list[int]]:
-    """The graph behind `roots`, and the tracer's numbers of its inputs."""
-    graph = TracedGraph(tracer, roots, results)
-    return graph, graph.numbers
+def can_pass_through(leaf: object) -> bool:
+    """Whether a traced function can be given this very argument, rather than a stand-in.
+
+    Then `is` and `id` see what they would in the plain call.
+    """
+    return type(leaf) is not Tensor or (
+        type(leaf._content) is Stored and leaf._grad_edge is None and leaf._variable is None
+    )
 
 
 class PlanResult(NamedTuple):
@@ -71,7 +77,7 @@ class Trace:
         structure: tree.Structure,
         leaves: Sequence[Any],
         names: Sequence[str],
-        make_graph: GraphFactory = new_graph,
+        make_ops: OpsFactory = Tracer.ops,
     ) -> None:
         returns: list[Any] = []
         returned = _call_with_tracer(tracer, function, structure, leaves, names)
@@ -96,8 +102,8 @@ class Trace:
         roots = [*results, *map(tracer.initial, self.written), *tracer.assigned.values()]
         if tracer.observer:
             self._note_guards(tracer, tracer.observer)
-        self.graph, numbers = make_graph(tracer, roots, len(results))
-        self.inputs = [tracer.sources[number] for number in numbers]
+        self.ops = make_ops(tracer, roots, len(results))
+        self.inputs = [tracer.sources[number] for number in self.ops.inputs]
         tracer.gradients.clear()  # they are in a reference cycle with the traced tensors
 
     def _note_gradients(self, tracer: Tracer, as_result: Callable[[Tensor], PlanResult]) -> None:
@@ -131,7 +137,7 @@ class Trace:
 
     def difference(self, earlier: "Trace") -> str | None:
         """What this call did that an earlier one did not."""
-        if difference := self.graph.difference(earlier.graph):
+        if difference := self.ops.made_graph().difference(earlier.ops.made_graph()):
             return difference
         for now, then in zip(self.inputs, earlier.inputs):
             if now.kind in CONSTANTS and then.key not in (None, now.key):
@@ -187,6 +193,10 @@ def _call_with_tracer(
     for position, (leaf, name) in enumerate(zip(leaves, names)):
         if is_data(leaf) and id(leaf) not in tensors:
             number = tracer.input(SourceKind.ARGUMENT, position, position, layout_of(leaf), name)
+            if tracer.is_lazy and type(leaf) is Tensor and can_pass_through(leaf):
+                tracer.pass_through(leaf, number)
+                tensors[id(leaf)] = leaf
+                continue
             tensors[id(leaf)] = tensor = tracer.tensor(number)
             if type(leaf) is Tensor:
                 tensor.name = leaf.name

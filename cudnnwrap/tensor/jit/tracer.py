@@ -1,16 +1,14 @@
 """The Tracer: notes the ops of one call, with the variables and gradients that it used."""
 
-import enum
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from cudnnwrap.base.cache import Cache
 from cudnnwrap.base.descriptors import Array, TensorDescriptor, dense
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import StateError
-from cudnnwrap.graph.node import Node, placeholder
+from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.ir.expr.promotion import Scalar, exactly
 from cudnnwrap.tensor.autograd.gradient import BackwardRecord, GradientSlot
@@ -21,62 +19,40 @@ from cudnnwrap.tensor.impl import (
     Options,
     TensorImpl,
     Traced,
-    as_tuple,
     check_context,
     escaped,
     symbolic,
 )
+from cudnnwrap.tensor.jit.graph import TracedGraph, TracedOps, TraceEntry, nodes_of
 from cudnnwrap.tensor.jit.guards.observer import Observer
+from cudnnwrap.tensor.jit.result_layouts import ResultLayouts
+from cudnnwrap.tensor.jit.sources import CONSTANTS, Source, SourceKind
 from cudnnwrap.tensor.tensor import Tensor
 from cudnnwrap.tensor.variable import Variable
 
-Layouts = Cache[list[TensorDescriptor]]
-"""The shapes and types of an op's results, by the op and the descriptors of its operands."""
-
-
-class SourceKind(enum.StrEnum):
-    """Where a plan gets an input."""
-
-    ARGUMENT = "an argument"
-    GRADIENT = "a gradient"
-    VARIABLE = "a Variable"
-    NUMBER = "a Python number"
-    ARRAY = "the values of a NumPy array or list"
-    TENSOR = "a closed-over tensor"
-
-
-CONSTANTS = SourceKind.NUMBER, SourceKind.ARRAY, SourceKind.TENSOR
-"""A plan holds these itself, until it has seen them change."""
-
-
-class Source(NamedTuple):
-    """An input of a trace."""
-
-    kind: SourceKind
-    key: Hashable
-    """Equal in two traces if the input is the same. None for an array that is read anew."""
-    value: Any
-    """The number, array, tensor, variable or gradient slot; of an argument, its position."""
-    name: str
+# A member of an enum is slow to look up.
+_NUMBER, _ARRAY, _VARIABLE = SourceKind.NUMBER, SourceKind.ARRAY, SourceKind.VARIABLE
 
 
 class Tracer:
     """Stands between a traced function and the device. Writes to variables stay in here.
 
-    Each value has a number. With `layouts`, an op that has been seen before is only noted, and its
-    nodes are not made unless the trace turns out to need a new plan.
+    Args:
+        context: of the handler.
+        observer: builds guards, if the trace is to be replayed.
+        layouts: with it, ops are only noted, and no nodes are made.
+        expected: what an earlier call did. While this one does the same, nothing is looked up.
     """
 
     def __init__(
         self,
         context: TensorContext,
         observer: Observer | None = None,
-        layouts: Layouts | None = None,
+        layouts: ResultLayouts | None = None,
+        expected: TracedOps | None = None,
     ) -> None:
-        self.context, self.observer, self._layouts = context, observer, layouts
+        self.context, self.observer, self._result_layouts = context, observer, layouts
         self.is_lazy = layouts is not None
-        self.steps: list[tuple[Any, Any, Any]] = []
-        """For an op: (function, options, operands). For an input: (None, what it is, layout)."""
         self.sources: dict[int, Source] = {}
         self.assigned: dict[Variable, int] = {}
         """The number of the latest value of each variable that was written."""
@@ -88,38 +64,58 @@ class Tracer:
         """The arrays themselves, of which the sources hold copies."""
         self.read_error: StateError | None = None
         """The error from reading a traced value, kept in case the function catches it."""
+        self._entries: list[TraceEntry] = []
+        self._layouts: list[Sequence[TensorDescriptor]] = []
+        """Of the values of each entry."""
         self._descriptors: list[TensorDescriptor] = []
+        """Of each value, by its number."""
         self._inputs: dict[tuple[SourceKind, Hashable], int] = {}
+        self._arguments: dict[Hashable, int] = {}
+        """The numbers of the arguments that the function got as they are."""
         self._nodes: list[Node] = []
-        self._steps_made = 0
+        self.expected = expected
+        self._upcoming = zip(expected.entries, expected.layouts) if expected else None
+        """The rest of the expected entries. None once the call has done something else."""
 
     def apply(self, function: Function, operands: Sequence[int], options: Options) -> range:
         """The numbers of an op's results."""
-        descriptors, step = self._descriptors, (function, options, tuple(operands))
-        key = function, options, *[descriptors[number] for number in operands]
-        if (layouts := self._layouts.find(key) if self._layouts else None) is None:
-            self.nodes()
-            layouts = [dense(node.shape, node.dtype) for node in self._make(*step)]
-            if self._layouts:
-                self._layouts.put(key, layouts)
-        self.steps.append(step)
-        descriptors += layouts
-        return range(len(descriptors) - len(layouts), len(descriptors))
+        return self._add((function, options, tuple(operands)))
 
-    def nodes(self) -> list[Node]:
-        """The nodes of all values so far, by number."""
-        for step in self.steps[self._steps_made :]:
-            self._make(*step)
-        return self._nodes
+    def _add(self, entry: TraceEntry) -> range:
+        layouts: Any = None
+        if self._upcoming:
+            expected, layouts = next(self._upcoming, (None, None))
+            if entry != expected:
+                layouts = self._upcoming = None
+        if layouts is None:
+            layouts = self._layouts_of(entry)
+        self._entries.append(entry)
+        self._layouts.append(layouts)
+        start = len(self._descriptors)
+        self._descriptors += layouts
+        return range(start, len(self._descriptors))
 
-    def _make(self, function: Function | None, options: Any, operands: Any) -> Sequence[Node]:
+    def _layouts_of(self, entry: TraceEntry) -> Sequence[TensorDescriptor]:
+        function, options, operands = entry
+        if self._result_layouts is None:
+            made = nodes_of(entry, self._nodes)
+            self._nodes += made
+            return [dense(x.shape, x.dtype) for x in made] if function else [operands]
         if function is None:
-            made: Sequence[Node] = [placeholder(operands)]
-        else:
-            made = as_tuple(function(*[self._nodes[x] for x in operands], **dict(options)))
-        self._nodes += made
-        self._steps_made += 1
-        return made
+            return [operands]
+        return self._result_layouts.of(function, options, [self._descriptors[x] for x in operands])
+
+    def ops(self, roots: list[int], results: int) -> TracedOps:
+        """What the call has done: the expected ops themselves, if it has done just that."""
+        expected = self.expected
+        is_complete = expected and self._upcoming and len(self._entries) == len(expected.entries)
+        if expected and is_complete and (roots, results) == (expected.roots, expected.results):
+            return expected
+        keep_alive = [x.value for x in self.sources.values() if x.kind not in CONSTANTS]
+        ops = TracedOps(self._entries, self._layouts, roots, results, keep_alive)
+        if not self.is_lazy:
+            ops.graph = TracedGraph(ops, self._nodes)
+        return ops
 
     def input(
         self,
@@ -132,13 +128,17 @@ class Tracer:
         """The number of an input, which is new unless `kind` and `key` were seen before."""
         number = len(self._descriptors)
         # Two numbers or arrays that are equal now may differ in the next call.
-        if kind is not SourceKind.NUMBER and kind is not SourceKind.ARRAY:
+        if kind is not _NUMBER and kind is not _ARRAY:
             number = self._inputs.setdefault((kind, key), number)
         if number == len(self._descriptors):
-            self.steps.append((None, kind if kind in CONSTANTS else (kind, key), layout))
-            self._descriptors.append(layout)
+            self._add((None, (kind, None if kind in CONSTANTS else key), layout))
             self.sources[number] = Source(kind, key, value, name or kind)
         return number
+
+    def pass_through(self, argument: Tensor, number: int) -> None:
+        """From now on the argument itself, or its `detach()`, stands for the input `number`."""
+        self._arguments[id(argument)] = number
+        self._arguments.setdefault((argument._content, argument._descriptor), number)
 
     def tensor(self, number: int) -> Tensor:
         return Tensor._make(self.context, self._descriptors[number], Traced(number, self))
@@ -149,10 +149,14 @@ class Tracer:
             if data.tracer is not self:
                 raise escaped()
             return data.number
+        if (number := self._arguments.get(id(value))) is not None:
+            return number
         check_context(self.context, [value])
         if isinstance(data, Deferred):
             raise symbolic()
         assert not isinstance(data, Traced)
+        if (number := self._arguments.get((data, value._descriptor))) is not None:
+            return number
         scalar = data.storage.number
         # Of a complex number, the tensor may be a view of only one part.
         if scalar is not None and not isinstance(scalar, complex):
@@ -163,7 +167,7 @@ class Tracer:
 
     def initial(self, variable: Variable) -> int:
         """The number of the value that a variable had when the call began."""
-        if (number := self._inputs.get((SourceKind.VARIABLE, id(variable)))) is not None:
+        if (number := self._inputs.get((_VARIABLE, id(variable)))) is not None:
             return number
         check_context(self.context, [variable])
         if self.observer:
@@ -178,7 +182,7 @@ class Tracer:
 
     def scalar(self, value: Scalar, dtype: DataType) -> int:
         value = exactly(value, dtype)
-        return self.input(SourceKind.NUMBER, repr(value), value, dense((), dtype))
+        return self.input(_NUMBER, repr(value), value, dense((), dtype))
 
     def array(self, array: Array) -> int:
         elements, layout = array.tobytes(), dense(array.shape, DataType.of(array.dtype))

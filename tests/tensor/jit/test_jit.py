@@ -315,12 +315,12 @@ def test_values_that_change_become_inputs(h, dtype):
 
 
 def test_a_graph_that_never_repeats_ends_in_plain_calls(monkeypatch):
-    monkeypatch.setattr(sys.modules[cw.jit.__module__], "MAX_PLANS", 3)
-    lengths, x, plans = itertools.count(1), cw.arange(20), set()
-    jitted = cw.jit(lambda x: x[: next(lengths)] + 1)
-    with pytest.warns(UserWarning, match="uses lengths"):
-        for length in range(1, 15):
-            assert jitted(x).tolist() == list(range(1, length + 1))
+    monkeypatch.setattr(sys.modules[cw.jit.__module__], "_COMPILATIONS_BEFORE_PLAIN_CALLS", 3)
+    counts, x, plans = itertools.count(1), cw.arange(3), set()
+    jitted = cw.jit(lambda x: sum([x] * next(counts)))
+    with pytest.warns(UserWarning, match="uses counts"):
+        for count in range(1, 15):
+            assert jitted(x).tolist() == [0, count, 2 * count]
             plans.add(jitted.plan)
     assert len(plans - {None}) <= 4
 
@@ -409,9 +409,12 @@ def test_recompiles_warn_once_and_stay_bounded(cpu):
         assert [first(jitted(big, offset)) for offset in range(60)] == list(range(1, 61))
     assert len(caught) == 1 and cpu.memory_stats().in_use < 6 * big.nbytes
     jitted = cw.jit(lambda x: x + 1)
-    with pytest.warns(UserWarning, match="compiles .* since the argument x keeps") as caught:
-        assert [first(jitted(big[start:])) for start in range(24)] == [2] * 24
-    assert len(caught) == 1 and cpu.memory_stats().in_use < 40 * big.nbytes
+    with (
+        cw.defaults(compiler=lambda *graph: cw.Compiler()(*graph)),  # which has no templates
+        pytest.warns(UserWarning, match="compiles .* since the argument x keeps") as caught,
+    ):
+        assert [first(jitted(big[start:])) for start in range(12)] == [2] * 12
+    assert len(caught) == 1 and cpu.memory_stats().in_use < 6 * big.nbytes
     del jitted
     gc.collect()
     assert cpu.memory_stats().in_use < big.nbytes

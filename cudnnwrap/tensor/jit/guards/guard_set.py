@@ -87,6 +87,9 @@ class GuardSet:
     def __init__(self, guards: list[Guard]) -> None:
         self._guards = guards
 
+    def __len__(self) -> int:
+        return len(self._guards)
+
     @functools.cached_property
     def first_broken(self) -> Callable[[], Guard | None]:
         """A generated function that gives a broken guard, or None if all hold.

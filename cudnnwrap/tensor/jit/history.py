@@ -1,0 +1,78 @@
+"""Decides when a call is observed, which builds its guards and costs several plain calls."""
+
+import weakref
+from dataclasses import dataclass
+
+from cudnnwrap.tensor.jit.graph import TracedOps
+
+_SHAPES_OBSERVED_AT_ONCE = 8
+"""A function's first shapes are observed at their first call."""
+_CALLS_BEFORE_OBSERVING = 16
+"""Any other is first traced this often without guards, which takes as long as observing it."""
+
+# Each shape has a budget of observations. It starts with a few, and gains some whenever the number
+# of traces doubles, or replays succeed.
+_FREE_OBSERVATIONS = 4
+_OBSERVATIONS_PER_DOUBLING = 2
+_REPLAYS_PER_OBSERVATION = 32
+_COST_OF_GIVING_UP = 4
+"""An observation that gives up will most likely do so again, so it counts as this many."""
+
+
+@dataclass(slots=True)
+class CallHistory:
+    """Counts the calls that were no replays, for arguments of one structure, layout and type."""
+
+    names: list[str]
+    """The name of each leaf of the arguments."""
+    calls_put_off: int = 0
+    """Those that came before it was worth observing."""
+    traces: int = 0
+    """Those that came after."""
+    observations: int = 0
+    """How much of the budget is spent."""
+    compilations: int = 0
+    """Only those for calls that cannot be replayed."""
+    cause: str | None = None
+    """Why the last observation gave up."""
+    takes_id: bool = False
+    """Whether the function takes the id of a tensor argument, so that no plan can serve it."""
+    _last_ops: weakref.ref[TracedOps] | None = None
+
+    def count_observation(self, cause: str | None) -> None:
+        self.cause = cause
+        self.observations += _COST_OF_GIVING_UP if cause else 1
+
+    def expect(self, ops: TracedOps) -> None:
+        self._last_ops = weakref.ref(ops)
+
+    def expected(self) -> TracedOps | None:
+        """What the last call did, while a plan still holds that."""
+        return self._last_ops() if self._last_ops else None
+
+
+class ObservationBudget:
+    """What one function has spent on observations, and has earned by replays."""
+
+    def __init__(self) -> None:
+        self.replays = 0
+        self.takes_id = False
+        """Whether any shape `takes_id`. All are then observed, so that all make plain calls."""
+        self._shapes = 0
+
+    def puts_off(self, history: CallHistory) -> bool:
+        """Count a call, and say whether its shape has yet to show that guards will pay."""
+        if history.traces or self.takes_id or self._shapes < _SHAPES_OBSERVED_AT_ONCE:
+            return False
+        history.calls_put_off += 1
+        return history.calls_put_off <= _CALLS_BEFORE_OBSERVING
+
+    def may_observe(self, history: CallHistory) -> bool:
+        """Count a trace, and say whether the budget allows guards to be built for it."""
+        if not history.traces:
+            self._shapes += 1
+        history.traces += 1
+        earned, self.replays = divmod(self.replays, _REPLAYS_PER_OBSERVATION)
+        history.observations = max(history.observations - earned, 0)
+        budget = _FREE_OBSERVATIONS + _OBSERVATIONS_PER_DOUBLING * history.traces.bit_length()
+        return history.observations < budget
