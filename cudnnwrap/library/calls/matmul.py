@@ -11,19 +11,22 @@ from cudnnwrap.library.calls.call import CallSpec, Operands
 
 def product_shape(a: Shape, b: Shape) -> Shape:
     """The shape of a @ b, where either may be a batch of matrices."""
-    operands = f"matmul of shapes {a} and {b}"
     if len(a) not in (2, 3) or len(b) not in (2, 3):
-        raise ShapeError(f"{operands}: each must be a matrix or a batch of matrices")
-    if a[-1] != b[-2]:
-        raise ShapeError(f"{operands}: {a[-1]} columns do not match {b[-2]} rows")
-    if len(a) == len(b) and a[:-2] != b[:-2]:
-        raise ShapeError(f"{operands}: the batches differ")
-    return (*(a[:-2] or b[:-2]), a[-2], b[-1])
+        mistake = "each must be a matrix or a batch of matrices"
+    elif a[-1] != b[-2]:
+        mistake = f"{a[-1]} columns do not match {b[-2]} rows"
+    elif len(a) == len(b) and a[:-2] != b[:-2]:
+        mistake = "the batches differ"
+    else:
+        return (*(a[:-2] or b[:-2]), a[-2], b[-1])
+    raise ShapeError(f"matmul of shapes {a} and {b}: {mistake}")
 
 
-def leading_dimension(matrix: TensorDescriptor) -> int | None:
-    """The distance between rows, if rows are contiguous and do not overlap."""
+def leading_dimension(matrix: TensorDescriptor, transposed: bool = False) -> int | None:
+    """The distance between the rows of it or its transpose, if they are contiguous and apart."""
     (rows, columns), (down, across) = matrix.shape[-2:], matrix.strides[-2:]
+    if transposed:
+        rows, columns, down, across = columns, rows, across, down
     if (columns > 1 and across != 1) or (rows > 1 and down < columns) or matrix.origin:
         return None
     return down if rows > 1 else columns
@@ -31,7 +34,7 @@ def leading_dimension(matrix: TensorDescriptor) -> int | None:
 
 def blas_can_read(matrix: TensorDescriptor) -> bool:
     """Whether the rows or the columns are contiguous and do not overlap."""
-    return bool(leading_dimension(matrix) or leading_dimension(matrix.transpose()))
+    return bool(leading_dimension(matrix) or leading_dimension(matrix, transposed=True))
 
 
 @dataclass(frozen=True)
