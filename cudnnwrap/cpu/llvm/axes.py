@@ -71,6 +71,7 @@ class Arguments:
 
     def __init__(self, code: Routine) -> None:
         self._next = Pointer(code.parameters[0], "i64") + -1
+        # This replaces the number of parts that the routine was made with.
         code.parts = self.numbers(1)[0]
 
     def numbers(self, count: int) -> list[Any]:

@@ -51,17 +51,14 @@ class Contraction(NamedTuple):
     rows: Sequence[Axis]
     depth: Sequence[Axis]
     columns: Axis
+    """Its stride in a is 0, unless `prepare` has put the groups here."""
     swapped: bool = False
     """Whether b is given before a."""
 
     def prepare(self, workspace: Workspace) -> Bind:
         """Chooses the routines, and reserves their scratch."""
-        batch, rows, depth, columns = (
-            merged(self.batch),
-            merged(self.rows),
-            merged(self.depth),
-            self.columns,
-        )
+        batch, rows, depth = merged(self.batch), merged(self.rows), merged(self.depth)
+        columns = self.columns
         height, length, width = positions(rows), positions(depth), columns.extent
         # A long sum with few results, as in a filter gradient, is split along the depth (split-K).
         affordable = (height + width) * length // (_OPERANDS_PER_PARTIAL * height * width)

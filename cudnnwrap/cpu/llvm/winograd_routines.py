@@ -15,14 +15,15 @@ PAD = 16
 
 
 class ForwardLayout(NamedTuple):
-    """Transformed inputs are (component, tile, channel), and filters (panel, component, channel,
-    filter). The steps are those between components.
+    """Where transformed values lie. The steps are those between components.
+
+    Inputs are (component, tile, channel), and filters are (panel, component, channel, filter).
     """
 
     block: Any
     """The tiles that are multiplied together."""
     depth: Any
-    """The channels that are."""
+    """The channels that are multiplied together."""
     input_step: Any
     filter_step: Any
     result_step: Any
