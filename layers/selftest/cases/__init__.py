@@ -8,8 +8,9 @@ from layers.selftest.cases import (
     kernels,
     memory,
     random,
+    sizes,
     training,
 )
 
-_MODULES = memory, convolution, cudnn, cublas, random, kernels, elementwise, training
+_MODULES = memory, convolution, cudnn, cublas, random, kernels, elementwise, sizes, training
 CASES = [case for module in _MODULES for case in module.CASES]

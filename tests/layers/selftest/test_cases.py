@@ -7,6 +7,7 @@ import pytest
 
 import cudnnwrap as cw
 from cudnnwrap.cpu.llvm import machine
+from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine
 from cudnnwrap.ir.expr.table import TABLE
 from layers.selftest.case import Skipped
 from layers.selftest.cases import CASES, elementwise
@@ -37,8 +38,14 @@ def can_compile(case):
 def test_case(device, case, request, monkeypatch):
     if device == "fake_gpu":
         request.getfixturevalue("fake_gpu")
-    compiled, compile = [], machine.Machine.compile
-    monkeypatch.setattr(machine.Machine, "compile", lambda *a: compiled.append(a) or compile(*a))
+    # Code is shared between sizes and handlers, so its uses are watched rather than the compiler.
+    compiled, bind = [], CompiledRoutine.__call__
+
+    def watched(routine, *addresses, **options):
+        compiled.append(routine)
+        return bind(routine, *addresses, **options)
+
+    monkeypatch.setattr(CompiledRoutine, "__call__", watched)
     try:
         verdict = case.run("cpu" if device == "cpu" else "cuda")
     except Skipped as reason:
