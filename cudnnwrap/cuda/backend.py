@@ -60,8 +60,8 @@ def open_cuda(index: int | None, options: HandlerOptions) -> Backend:
     return Backend(
         info,
         runtime,
-        CudaCudnn(runtime, kernels.loop, context, dnn),
-        CudaCublas(runtime, kernels.loop, context, lt, blas),
+        CudaCudnn(runtime, kernels, context, dnn),
+        CudaCublas(runtime, kernels, context, lt, blas),
         CudaCurand(runtime, kernels.loop, context, rand),
         kernels,
         CudaCommunicator(runtime, context),

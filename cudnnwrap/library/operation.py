@@ -3,7 +3,7 @@
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -64,6 +64,7 @@ class Operation(ABC):
     # Gives the operations of all algorithms, or of the one with a name.
     alternatives: Callable[[str | None], Iterable["Operation"]] | None = None
     tuning_key = ""  # all that its alternatives depend on, as text
+    tuning_bucket: Hashable = None  # equal for calls of similar size, which may share a choice
     default_beta: float | None = 0.0  # None if it cannot be scaled
     fixed_beta = False  # it takes alpha, but no beta
     _reads_outputs = False

@@ -86,7 +86,7 @@ def test_choices_and_kernels_are_made_once_for_all_handlers(fake_gpu, folder, mo
     usual = methods(deterministic=True)
     assert not timed
     chosen, count = methods(), len(timed)
-    assert chosen[1] == "cuBLASLt's choice 2" and chosen[0] == timed[1].method != usual[0]
+    assert chosen[1] == "cuBLASLt 2.0.0.0.0.0.0.0.0" and chosen[0] == timed[1].method != usual[0]
     entries = {path: path.stat().st_mtime_ns for path in folder.glob("*/*")}
     assert methods() == chosen and len(timed) == count
     assert entries == {path: path.stat().st_mtime_ns for path in folder.glob("*/*")}

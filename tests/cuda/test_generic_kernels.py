@@ -8,13 +8,13 @@ import pytest
 
 import cudnnwrap as cw
 from cudnnwrap.base.descriptors import dense, strided
-from cudnnwrap.base.sizes import Size, SizeScope
+from cudnnwrap.base.sizes import SizeScope
 from cudnnwrap.base.templates import Template
 from cudnnwrap.cuda.codegen.launches import launch_fraction, render_launches
 from cudnnwrap.cuda.kernels import CudaKernels
 from cudnnwrap.cuda.nvrtc import Nvrtc
 from cudnnwrap.ir.expr import scalar
-from cudnnwrap.ir.generic import GenericKernel, SizedKernel
+from cudnnwrap.ir.generic import GenericKernel
 from cudnnwrap.library.calls.loops import KernelBuilder
 from tests.tools import need_cuda_wheels
 
@@ -92,12 +92,9 @@ def family(make, *examples):
     """The function from sizes to the SizedKernel of `make` for them."""
 
     def build(symbols):
-        generic = GenericKernel(kernel := make(*symbols))
-        atoms = [Size(symbols[0].scope, {(name,): 1}, 0) for name in generic.atoms]
-        return generic, (tuple(atoms), kernel.operands)
+        return None, GenericKernel(make(*symbols)).sized()
 
-    template = Template(examples, build)
-    return lambda *sizes: SizedKernel(template.fixed, *template.fill(*sizes))
+    return Template(examples, build).fill
 
 
 def results(h, operation, arrays=None):
@@ -148,8 +145,7 @@ def test_the_bits_are_the_same_at_all_sizes(h, name):
 @pytest.mark.long
 def test_kernels_share_a_generic_launch(h):
     families = [family(KERNELS[name], 5, 7) for name in ("softmax", "broadcast", "gather")]
-    fixed = broadcast(4, 8)
-    fixed = SizedKernel(GenericKernel(fixed), (), fixed.operands)
+    fixed = GenericKernel(broadcast(4, 8)).sized()
     sources = {
         assert_same_bits(h, *(sized(m + k, n) for k, sized in enumerate(families)), fixed).source
         for m, n in [(3, 5), (70, 36), (9, 602)]

@@ -48,6 +48,7 @@ _ATTRIBUTES = {  # from cublasLt.h
         **{name: (5 + index, c_uint32) for index, name in enumerate("ABCD")},
     },
 }
+_CONFIG_BYTES = 4, 4, 4, 4, 4, 4, 4, 2, 2  # of each of cublasLtMatmulAlgoConfigAttributes_t
 _SIGNATURE = 0x5741_4E44
 _WORKSPACE = 4096
 
@@ -143,6 +144,17 @@ class CublasLt(Library):
             algorithm = _Algorithm(_SIGNATURE, size, alignments, problem.bias_alignment)
             results[index] = Heuristic(algorithm, size, 0, 1.0)
         count[0] = len(sizes)
+
+    @entry(POINTER(_Algorithm), c_int, c_void_p, c_size_t, POINTER(c_size_t))
+    def cublasLtMatmulAlgoConfigGetAttribute(self, algorithm, attribute, buffer, size, written):
+        """The ID is 1 with a workspace and 2 without. All other settings are 0."""
+        require(algorithm and algorithm[0].signature == _SIGNATURE, INVALID_VALUE, "no algorithm")
+        require(0 <= attribute < len(_CONFIG_BYTES), INVALID_VALUE, f"no attribute {attribute}")
+        require(buffer and size == _CONFIG_BYTES[attribute], INVALID_VALUE, "a buffer's wrong size")
+        value = 0 if attribute else 1 if algorithm[0].workspace else 2
+        ctypes.memmove(buffer, value.to_bytes(size, "little"), size)
+        if written:
+            written[0] = size
 
     @entry(*[c_void_p] * 12, POINTER(_Algorithm), c_void_p, c_size_t, c_void_p)
     def cublasLtMatmul(self, handle, operation, alpha, *rest):

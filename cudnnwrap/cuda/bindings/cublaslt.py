@@ -68,6 +68,18 @@ class LtMatmulPreferenceAttribute(IntEnum):
     MIN_ALIGNMENT_D_BYTES = 8
 
 
+class LtAlgoConfigAttribute(IntEnum):
+    ID = 0
+    TILE_ID = 1
+    SPLITK_NUM = 2
+    REDUCTION_SCHEME = 3
+    CTA_SWIZZLING = 4
+    CUSTOM_OPTION = 5
+    STAGES_ID = 6
+    INNER_SHAPE_ID = 7
+    CLUSTER_SHAPE_ID = 8
+
+
 class LtMatmulAlgo(Structure):
     _fields_ = (("data", c_uint64 * 8),)
 
@@ -110,6 +122,13 @@ TABLE = SignatureTable(
             POINTER(LtMatmulHeuristicResult),
             POINTER(c_int),
         ),
+        "cublasLtMatmulAlgoConfigGetAttribute": (
+            POINTER(LtMatmulAlgo),
+            c_int,
+            c_void_p,
+            c_size_t,
+            POINTER(c_size_t),
+        ),
         "cublasLtMatmul": (
             *[c_void_p] * 12,  # handle, operation, alpha, A, B, beta, C, D, each with its layout
             POINTER(LtMatmulAlgo),
@@ -132,6 +151,7 @@ TABLE = SignatureTable(
         LtMatmulDescAttribute: "CUBLASLT_MATMUL_DESC_",
         LtEpilogue: "CUBLASLT_EPILOGUE_",
         LtMatmulPreferenceAttribute: "CUBLASLT_MATMUL_PREF_",
+        LtAlgoConfigAttribute: "CUBLASLT_ALGO_CONFIG_",
     },
     structs={
         LtMatmulAlgo: "cublasLtMatmulAlgo_t",

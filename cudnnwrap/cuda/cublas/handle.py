@@ -13,9 +13,9 @@ from cudnnwrap.cuda.bindings.cublaslt import LtEpilogue
 from cudnnwrap.cuda.bindings.library import Library
 from cudnnwrap.cuda.context import Context, scalar_ctype
 from cudnnwrap.cuda.cublas.matmul import DATA_TYPES, LtMatmul, epilogue_of
+from cudnnwrap.cuda.epilogues import GenericEpilogues
 from cudnnwrap.cuda.ownership import LibraryHandle, NativeObject
 from cudnnwrap.cuda.stream import CudaStream
-from cudnnwrap.ir.kernel import Kernel
 from cudnnwrap.library.algorithm import RefusedError
 from cudnnwrap.library.calls.call import CallSpec
 from cudnnwrap.library.calls.matmul import Matmul
@@ -23,6 +23,7 @@ from cudnnwrap.library.calls.vectors import Axpy, Dot, Nrm2, Scal
 from cudnnwrap.library.compound import CallOperation, InFloat32
 from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.cublas import Cublas
+from cudnnwrap.library.handles.kernels import Kernels
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.buffer import Buffer
 from cudnnwrap.runtime.runtime import Runtime
@@ -38,12 +39,13 @@ class CudaCublas(Cublas):
     def __init__(
         self,
         runtime: Runtime,
-        prepare_kernel: Callable[[Kernel], Operation],
+        kernels: Kernels,
         context: Context,
         lt: Library,
         blas: Library,
     ) -> None:
-        super().__init__(runtime, prepare_kernel)
+        super().__init__(runtime, kernels.loop)
+        self._providers.append(GenericEpilogues(kernels))
         self._context, self._lt, self._blas = context, lt, blas
         self._lt_handle = LibraryHandle.create(
             lt.cublasLtCreate, context.waiting_destructor(lt.cublasLtDestroy)

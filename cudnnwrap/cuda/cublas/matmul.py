@@ -2,16 +2,17 @@
 
 import copy
 import ctypes
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
-from cudnnwrap.base.descriptors import TensorDescriptor
+from cudnnwrap.base.descriptors import ALIGNMENT, TensorDescriptor
 from cudnnwrap.base.enums import ActivationMode, DataType, MathType, NanPropagation
 from cudnnwrap.base.errors import LibraryError
 from cudnnwrap.cuda.bindings.cublaslt import (
     CublasComputeType,
     CublasOperation,
     CudaDataType,
+    LtAlgoConfigAttribute,
     LtEpilogue,
     LtMatmulDescAttribute,
     LtMatmulHeuristicResult,
@@ -23,6 +24,7 @@ from cudnnwrap.cuda.bindings.library import Library
 from cudnnwrap.cuda.context import NativeObject, scalar_ctype
 from cudnnwrap.cuda.stream import CudaStream
 from cudnnwrap.library.algorithm import RefusedError
+from cudnnwrap.library.autotune import magnitudes
 from cudnnwrap.library.calls.matmul import Matmul, leading_dimension
 from cudnnwrap.library.compound import CallOperation
 from cudnnwrap.library.operation import Operation
@@ -33,6 +35,7 @@ from cudnnwrap.runtime.stream import Task
 _WORKSPACE_LIMIT = 32 << 20  # what NVIDIA recommends for Hopper
 _MOST_CHOICES = 8  # as many as the autotuner times
 _REFUSALS = 8, 15  # CUBLAS_STATUS_ARCH_MISMATCH and CUBLAS_STATUS_NOT_SUPPORTED
+_SIXTEEN_BITS = LtAlgoConfigAttribute.INNER_SHAPE_ID, LtAlgoConfigAttribute.CLUSTER_SHAPE_ID
 DATA_TYPES = {
     DataType.FLOAT16: CudaDataType.R_16F,
     DataType.BFLOAT16: CudaDataType.R_16BF,
@@ -111,11 +114,40 @@ class LtMatmul(CallOperation):
         self._layouts += [self._layout(call.c)] * 2
         self._choices = self._ask_heuristic(call)
         self._use_choice(0)
-        self.tuning_key = repr(call)
+        self._call = call
 
     def _use_choice(self, rank: int) -> None:
-        self._choice, self.method = self._choices[rank], f"cuBLASLt's choice {rank + 1}"
+        self._choice = self._choices[rank]
         self.workspace_size = self._choice.workspaceSize
+
+    # Only the tuner and printed plans read these three, so a plain call does not pay for them.
+
+    @property
+    def method(self) -> str:  # type: ignore[override]
+        """The algorithm's number and settings. Unlike its rank, they mean the same at any size."""
+        values = []
+        for attribute in LtAlgoConfigAttribute:
+            value = ctypes.c_uint16() if attribute in _SIXTEEN_BITS else ctypes.c_int32()
+            self._lt.cublasLtMatmulAlgoConfigGetAttribute(
+                self._choice.algo, attribute, ctypes.byref(value), ctypes.sizeof(value), None
+            )
+            values.append(value.value)
+        return f"cuBLASLt {'.'.join(map(str, values))}"
+
+    @property
+    def tuning_key(self) -> str:  # type: ignore[override]
+        return repr(self._call)
+
+    @property
+    def tuning_bucket(self) -> Hashable:  # type: ignore[override]
+        """Any extent can be a sequence's length, as in attention or a weight's gradient."""
+        call, layouts = self._call, []
+        for matrix in call.a, call.b, call.c:
+            by_rows = leading_dimension(matrix)
+            step = (by_rows or leading_dimension(matrix.transpose()) or 0) * matrix.dtype.itemsize
+            is_aligned = step % ALIGNMENT == 0 and matrix.alignment == ALIGNMENT
+            layouts.append((bool(by_rows), is_aligned, magnitudes(*matrix.shape)))
+        return call.c.dtype, bool(call.bias), call.activation, *layouts
 
     def alternatives(self, name: str | None) -> Iterator[Operation]:
         for rank in range(len(self._choices)):

@@ -14,9 +14,6 @@ from cudnnwrap.cuda.bindings.cudnn import (
 from cudnnwrap.cuda.bindings.library import Library
 from cudnnwrap.cuda.context import Context, NativeObject
 
-_MOST_KNOBS = 64
-"""More than any engine has. cuDNN fills in only as many blank descriptors as it needs."""
-
 DATA_TYPES = {
     DataType.FLOAT16: CudnnDataType.HALF,
     DataType.BFLOAT16: CudnnDataType.BFLOAT16,
@@ -79,19 +76,19 @@ class BackendDescriptor(NativeObject):
         self.library.cudnnBackendGetAttribute(self, attribute, type, most, count, array)
         return array[: min(count.value, most)]
 
-    def related(self, attribute: AttributeName, kind: DescriptorType) -> list["BackendDescriptor"]:
-        """Read an attribute that holds descriptors, by giving cuDNN blank ones to fill in."""
-        count = ctypes.c_int64(_MOST_KNOBS if kind is DescriptorType.KNOB_CHOICE_DESCRIPTOR else 1)
-        if kind is DescriptorType.ENGINECFG_DESCRIPTOR:
-            ask = self.library.cudnnBackendGetAttribute
-            ask(self, attribute, AttributeType.BACKEND_DESCRIPTOR, 0, count, None)
-        blanks = [BackendDescriptor(self.library, kind) for _ in range(count.value)]
+    def count(self, attribute: AttributeName) -> int:
+        """How many descriptors an attribute holds. cuDNN tells that of the heuristics' results."""
+        count, ask = ctypes.c_int64(), self.library.cudnnBackendGetAttribute
+        ask(self, attribute, AttributeType.BACKEND_DESCRIPTOR, 0, count, None)
+        return count.value
+
+    def related(
+        self, attribute: AttributeName, kind: DescriptorType, most: int = 1
+    ) -> list["BackendDescriptor"]:
+        """Read up to `most` descriptors of an attribute, by giving cuDNN blank ones to fill in."""
+        blanks = [BackendDescriptor(self.library, kind) for _ in range(most)]
         for blank in blanks:
             blank.parts.append(self)
         given = [blank.value for blank in blanks]
-        filled = (
-            self.get(attribute, AttributeType.BACKEND_DESCRIPTOR, len(given), given)
-            if given
-            else []
-        )
+        filled = self.get(attribute, AttributeType.BACKEND_DESCRIPTOR, most, given) if most else []
         return blanks[: len(filled)]

@@ -28,6 +28,10 @@ UIDS = {"x": 1, "w": 2, "y": 3, "bias": 4, "product": 5, "sum": 6}
 """The unique ID of each tensor in a graph. The last two are virtual: they have no buffer."""
 
 _MOST_NOTES = 32  # more than cuDNN defines
+_USUAL_KNOBS, _MOST_KNOBS = 16, 64
+"""Room for an engine's knobs, at first and if that fills up. cuDNN does not tell their number."""
+_FIRST_CONFIGURATIONS = 8
+"""One of these is usually taken, and the heuristics need several times as long to list them all."""
 _LAST_RESORT = 0
 """The engine that takes any problem, fused or not: a direct loop without tensor cores."""
 _REFUSALS = (
@@ -83,7 +87,7 @@ class Planner:
         self.context.bind()
         faulty = faulty_engines(call, self.context.capability, self.library.cudnnGetVersion())
         seen, planned, failure = set(), False, None
-        for config in self._configurations(self._graph(call, alpha, beta)):
+        for config in self._configurations(call, self._graph(call, alpha, beta)):
             (engine,) = config.related(
                 AttributeName.ENGINECFG_ENGINE, DescriptorType.ENGINE_DESCRIPTOR
             )
@@ -127,14 +131,16 @@ class Planner:
         plan.refer(AttributeName.EXECUTION_PLAN_ENGINE_CONFIG, config)
         return plan.finalize()
 
+    def _is_true_float32(self, call: Convolution) -> bool:
+        return call.x.dtype is DataType.FLOAT32 and self.options.math is not MathType.TF32
+
     def _is_accurate(self, call: Convolution, notes: set[int]) -> bool:
         """Whether an engine with these notes has the precision, determinism and NaN asked for."""
         banned = {
             BackendNumericalNote.DOWN_CONVERT_INPUTS,
             BackendNumericalNote.REDUCED_PRECISION_REDUCTION,
         }
-        exact = call.x.dtype is DataType.FLOAT32 and self.options.math is not MathType.TF32
-        if exact and BackendNumericalNote.FULL_PRECISION_MATH not in notes:
+        if self._is_true_float32(call) and BackendNumericalNote.FULL_PRECISION_MATH not in notes:
             banned.add(BackendNumericalNote.TENSOR_CORE)  # which on float32 would mean TF32
         if self.options.deterministic:
             banned.add(BackendNumericalNote.NONDETERMINISTIC)
@@ -146,17 +152,24 @@ class Planner:
             BackendNumericalNote.STRICT_NAN_PROP in notes or not keeps_nan
         )
 
-    def _configurations(self, graph: BackendDescriptor) -> Iterator[BackendDescriptor]:
+    def _configurations(
+        self, call: Convolution, graph: BackendDescriptor
+    ) -> Iterator[BackendDescriptor]:
         """Ask the main heuristic for engine configurations, and then the fallback one."""
+        # For float32 the list starts with engines that round to TF32, which are passed over.
+        few = 0 if self._is_true_float32(call) else _FIRST_CONFIGURATIONS
         for mode in (BackendHeurMode.A, BackendHeurMode.FALLBACK):
             heuristic = BackendDescriptor(self.library, DescriptorType.ENGINEHEUR_DESCRIPTOR)
             heuristic.refer(AttributeName.ENGINEHEUR_OPERATION_GRAPH, graph)
             heuristic.set(AttributeName.ENGINEHEUR_MODE, AttributeType.HEUR_MODE, mode)
             try:
                 heuristic.finalize()
-                yield from heuristic.related(
-                    AttributeName.ENGINEHEUR_RESULTS, DescriptorType.ENGINECFG_DESCRIPTOR
-                )
+                results = AttributeName.ENGINEHEUR_RESULTS
+                kind = DescriptorType.ENGINECFG_DESCRIPTOR
+                yield from (first := heuristic.related(results, kind, few))
+                if len(first) == few:
+                    rest = heuristic.related(results, kind, heuristic.count(results))
+                    yield from rest[few:]
             except LibraryError as error:
                 if _category(error) != CudnnStatus.NOT_SUPPORTED:
                     raise
@@ -270,11 +283,15 @@ class Planner:
 
 def _name(index: int, config: BackendDescriptor) -> str:
     """An engine's number and its knobs' values, which identify it within one cuDNN version."""
+    for room in _USUAL_KNOBS, _MOST_KNOBS:
+        choices = config.related(
+            AttributeName.ENGINECFG_KNOB_CHOICES, DescriptorType.KNOB_CHOICE_DESCRIPTOR, room
+        )
+        if len(choices) < room:
+            break
     knobs = sorted(
         knob.get(AttributeName.KNOB_CHOICE_KNOB_TYPE, AttributeType.KNOB_TYPE, 1)
         + knob.get(AttributeName.KNOB_CHOICE_KNOB_VALUE, AttributeType.INT64, 1)
-        for knob in config.related(
-            AttributeName.ENGINECFG_KNOB_CHOICES, DescriptorType.KNOB_CHOICE_DESCRIPTOR
-        )
+        for knob in choices
     )
     return " ".join([f"engine {index}", *(f"k{knob}={value}" for knob, value in knobs)])

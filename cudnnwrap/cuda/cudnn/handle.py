@@ -1,7 +1,8 @@
 """The `cudnn` handle: convolutions on the graph API, and the other calls on the legacy API."""
 
 import ctypes
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import math
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
@@ -16,15 +17,17 @@ from cudnnwrap.cuda.cudnn.descriptor import BackendDescriptor
 from cudnnwrap.cuda.cudnn.fallback import Fallback
 from cudnnwrap.cuda.cudnn.graph import UIDS, ExecutionPlan, Planner, is_refusal
 from cudnnwrap.cuda.cudnn.legacy import LegacyCalls
+from cudnnwrap.cuda.epilogues import GenericEpilogues
 from cudnnwrap.cuda.ownership import LibraryHandle
 from cudnnwrap.cuda.stream import CudaStream
-from cudnnwrap.ir.kernel import Kernel
 from cudnnwrap.library.algorithm import RefusedError
+from cudnnwrap.library.autotune import magnitudes
 from cudnnwrap.library.calls.call import CallSpec, TunableCall
 from cudnnwrap.library.calls.convolution import Convolution
 from cudnnwrap.library.compound import CallOperation, InFloat32
 from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.cudnn import Cudnn
+from cudnnwrap.library.handles.kernels import Kernels
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.library.ranking import led_by, uses_tensor_cores
 from cudnnwrap.library.request import ANY_ALGORITHM
@@ -39,11 +42,12 @@ class CudaCudnn(Cudnn):
     def __init__(
         self,
         runtime: Runtime,
-        prepare_kernel: Callable[[Kernel], Operation],
+        kernels: Kernels,
         context: Context,
         library: Library,
     ) -> None:
-        super().__init__(runtime, prepare_kernel)
+        super().__init__(runtime, kernels.loop)
+        self._providers.append(GenericEpilogues(kernels))
         handle = LibraryHandle.create(
             library.cudnnCreate, context.waiting_destructor(library.cudnnDestroy)
         )
@@ -55,7 +59,10 @@ class CudaCudnn(Cudnn):
 
     def _choose(self, call: CallSpec) -> Operation:
         self._planner.context.bind()
-        return super()._choose(call)
+        operation = super()._choose(call)
+        if isinstance(call, Convolution):
+            operation.tuning_bucket = _tuning_bucket(call)
+        return operation
 
     def _candidates(self, call: CallSpec) -> Iterator[Operation]:
         found = super()._candidates(call)
@@ -120,6 +127,14 @@ class CudaCudnn(Cudnn):
         super().close()
         self._legacy.close()
         self._planner.handle.close()
+
+
+def _tuning_bucket(call: Convolution) -> Hashable:
+    """All of a call but its batch and its image's size, of which only the magnitudes count."""
+    x, y = call.x, call.y
+    sizes = magnitudes(x.shape[0], math.prod(x.shape[2:]))
+    layouts = x.order, x.alignment, y.order, y.alignment
+    return call.direction, call.settings, call.w, call.activation, call.request, layouts, sizes
 
 
 class _CudnnConvolution(CallOperation):
