@@ -145,7 +145,6 @@ class JitPlan(Plan):
             for at in compiled.used
             if sources[at].kind in CONSTANTS and at not in self._varying
         ]
-        self._runs_until_hot = program.runs_until_hot
         inputs = [memory[node] for node in program.inputs]
         super().__init__(
             context.handler, program, inputs, context.fault_flag, names, shared.buffers
@@ -164,13 +163,9 @@ class JitPlan(Plan):
                 held[id(source.key)] = len(source.key)
         return held
 
-    def _count_generic_run(self, trace: Trace) -> None:
-        """Replaces the steps of a template by exact ones, once they have run long enough."""
-        if self._runs_until_hot > 1:
-            self._runs_until_hot -= 1
-        elif not self._context.fault_flag._runtime.capturing:
-            self._runs_until_hot = 0
-            without_collector(lambda: self._load(self._compile(trace), trace))
+    def _make_exact(self, trace: Trace) -> None:
+        """Replaces the steps of a template by exact ones, which give the same bits."""
+        self._load(self._compile(trace), trace)
 
     def profile(self, runs: int = 5) -> list[Timing]:
         with self._context.lock:
@@ -182,8 +177,9 @@ class JitPlan(Plan):
         """Does what the traced call did, on these flattened arguments."""
         context = self._context
         with context.lock:  # the memory of a function's plans serves one call at a time
-            if self._runs_until_hot:
-                self._count_generic_run(trace)
+            is_counted = self.program.runs_until_hot and not context.fault_flag._runtime.capturing
+            if is_counted and self.program.turns_hot():
+                without_collector(self._make_exact, trace)
             if hoisted := self._hoisted:
                 hoisted.refresh()
                 if not hoisted.folds_are_valid:

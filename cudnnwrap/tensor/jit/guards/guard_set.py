@@ -5,6 +5,7 @@ import functools
 import sys
 from collections import defaultdict
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, NamedTuple
 
 from cudnnwrap.tensor.tree import same
@@ -81,6 +82,12 @@ def _version_address(guard: Guard) -> int | None:
     return None
 
 
+@functools.lru_cache(maxsize=16)
+def _check_code(body: str) -> CodeType:
+    """A function's guards are mostly the same text for all of its shapes."""
+    return compile(_CHECK.format(body), "<guards>", "exec")
+
+
 class GuardSet:
     """The guards of one trace."""
 
@@ -103,11 +110,14 @@ class GuardSet:
             "guards": self._guards,
         }
 
+        names: dict[int, str] = {}
+
         def name_of(value: Any) -> str:
             if value is None or type(value) is bool:
                 return repr(value)
-            scope[f"v{id(value)}"] = value
-            return f"v{id(value)}"
+            name = names.setdefault(id(value), f"v{len(names)}")
+            scope[name] = value
+            return name
 
         def test(index: int, guard: Guard) -> str:
             exact = f"(guard := guards[{index}]).is_broken()"
@@ -124,10 +134,11 @@ class GuardSet:
         lines = []
         for address, tests in tests_by_version.items():
             if address is not None:
-                version, checked = name_of(ctypes.c_uint64.from_address(address)), f"at{address}"
+                version = name_of(ctypes.c_uint64.from_address(address))
+                checked = f"checked_{version}"
                 scope[checked] = None
                 lines += [f"global {checked}", f"if {version}.value != {checked}:"]
                 lines += [f" now = {version}.value", *(f" {x}" for x in tests), f" {checked} = now"]
-        exec(_CHECK.format("\n  ".join([*lines, *tests_by_version[None], "pass"])), scope)
+        exec(_check_code("\n  ".join([*lines, *tests_by_version[None], "pass"])), scope)
         check: Callable[[], Guard | None] = scope.pop("check")  # or it would be a reference cycle
         return check
