@@ -8,7 +8,7 @@ from cudnnwrap.base.cache import Cache
 from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.base.sizes import computed
 from cudnnwrap.graph.compile import link, lower
-from cudnnwrap.graph.defaults import Choices, Compiler
+from cudnnwrap.graph.defaults import Compiler, defaults
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.program import Program
 from cudnnwrap.graph.template import (
@@ -25,8 +25,8 @@ from cudnnwrap.tensor.jit.sources import InputRole, Source, SourceKind
 
 _EXACT_SHAPES = 3
 """This many shapes are compiled exactly: enough for training, validation and a last batch."""
-_FREE_TEMPLATES, _SHAPES_PER_TEMPLATE = 32, 2
-"""Making a template takes longer than a compile, so beyond the free ones they must be reused."""
+_MOST_STEPS = 10_000
+"""A function starts afresh once it has made templates of this many steps, which take 200 MB."""
 _FIXED_LAYOUTS = SourceKind.VARIABLE, SourceKind.GRADIENT
 _INT_OFFSET = 1 << 64
 """Added to an integer operand, since only what is above 1 can become a symbol."""
@@ -45,32 +45,27 @@ class CompiledTrace(NamedTuple):
 
 def compile_exactly(
     handler: Handler,
-    choices: Choices,
     ops: TracedOps,
     sources: Sequence[Source],
     roles: Sequence[InputRole],
 ) -> CompiledTrace:
     graph = ops.made_graph()
     results, assignments, positions = graph.specialized(roles, [x.value for x in sources])
-    program = choices.compiler(handler, list(positions), results, assignments)
+    program = defaults.now.compiler(handler, list(positions), results, assignments)
     groups = hoisted_groups(handler, program.graph)
     return CompiledTrace(program, positions, list(graph.inputs.values()), groups)
-
-
-class _TraceFamily(ShapeFamily[tuple[dict[Node, int], list[int]]]):
-    templates_made = 0
 
 
 class TraceTemplates:
     """The templates of one jitted function, for traces that differ only in sizes and numbers."""
 
     def __init__(self) -> None:
-        self._families = Cache[_TraceFamily](limit=64)
+        self._families = Cache[ShapeFamily[tuple[dict[Node, int], list[int]]]](limit=256)
+        self._steps = 0
 
     def compile(
         self,
         handler: Handler,
-        choices: Choices,
         ops: TracedOps,
         sources: Sequence[Source],
         roles: tuple[InputRole, ...],
@@ -79,9 +74,12 @@ class TraceTemplates:
 
         It is for the second and third shape of the same ops, which says nothing against a function.
         """
-        compiler = choices.compiler
+        compiler = defaults.now.compiler
         if type(compiler) is not Compiler:
             return None, False
+        if self._steps > _MOST_STEPS:
+            self._families.clear()
+            self._steps = 0
         signature = Signature()
         entries = tuple([_pattern_of(entry, signature) for entry in ops.entries])
         numbers = tuple(
@@ -91,21 +89,19 @@ class TraceTemplates:
             ]
         )
         key = compiler, entries, numbers, roles, ops.results, *ops.roots
-        family = self._families.get(key, lambda: _TraceFamily(signature.sizes))
+        family = self._families.get(key, lambda: ShapeFamily(signature.sizes))
         family.observe(signature.sizes)
         if family.shapes <= _EXACT_SHAPES:
             return None, family.shapes > 1
-        if family.templates_made > _FREE_TEMPLATES + family.shapes // _SHAPES_PER_TEMPLATE:
-            return None, False
 
         def on_symbols(sizes: Iterator[Any]) -> tuple[tuple[dict[Node, int], list[int]], Any]:
-            family.templates_made += 1
             graph = TracedGraph(ops, all_nodes([_entry_from(x, sizes) for x in entries]))
             values = [_number_from(pattern, sizes) for pattern in numbers]
             results, assignments, positions = graph.specialized(roles, values)
             lowered = lower(
                 handler, list(positions), results, assignments, fused=compiler.fuse, for_plan=True
             )
+            self._steps += len(lowered.steps)
             fixed = positions, list(graph.inputs.values())
             return fixed, (with_generic_kernels(lowered), hoisted_groups(handler, lowered))
 

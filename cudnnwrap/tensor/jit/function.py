@@ -116,6 +116,8 @@ class Jitted(Generic[P, R]):
                     self._verify(context, cache, key, leaves, trace)
                 cache.budget.replays += 1
                 plan, entry.last_use = entry.plan, next(cache.clock)
+                if plan.program.runs_until_hot:
+                    plan = entry.count_generic_run(trace)
                 self._plan, plan.cause = plan._reference, None
                 result: R = plan._call(trace, leaves)
                 return result
@@ -184,7 +186,7 @@ class Jitted(Generic[P, R]):
             cache.add_trace(key, trace, entry)
         if is_compilation:
             self._count_compilation(history, cause, change)
-        plan = entry.plan
+        plan = entry.count_generic_run(trace) if entry.plan.program.runs_until_hot else entry.plan
         self._plan, plan.cause = plan._reference, cause
         result: R = plan._call(trace, leaves)
         return result
@@ -291,7 +293,8 @@ def jit(function: Any = None, *, check: bool = False) -> Any:
 
     The first call traces the function and compiles a plan. A later call skips the Python only while
     everything that it used is known to be unchanged. Where that cannot be known, the Python runs
-    at every call, and one warning says why; the compiled plan is still used.
+    at every call, and one warning says why; the compiled plan is still used. Each shape has its own
+    plan, and after the first few those share their code and their memory.
 
     The function may call `backward()` and write to variables. It cannot read a tensor's value or
     make a variable. Its results have no history.

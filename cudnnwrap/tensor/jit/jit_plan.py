@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cudnnwrap.base.descriptors import TensorDescriptor
-from cudnnwrap.base.gc_pause import without_collector
 from cudnnwrap.graph.defaults import defaults
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.bounds_check import CheckIndices
@@ -90,19 +89,15 @@ class JitPlan(Plan):
         hoists: bool = True,
         compiled: CompiledTrace | None = None,
     ) -> None:
-        self._context, self._shared = context, shared or SharedMemory(context.handler)
-        self._choices, self._varying, self._hoists = defaults.now, varying, hoists
+        shared = shared or SharedMemory(context.handler)
+        self._context, self._shared, self._varying = context, shared, varying
         self._reference = weakref.ref[Plan](self)
         self._without_folds: JitPlan | None = None
-        self._load(compiled or self._compile(trace), trace)
+        if compiled is None:
+            roles = input_roles(trace.inputs, varying, hoists)
+            compiled = compile_exactly(context.handler, trace.ops, trace.inputs, roles)
+        program = compiled.program
 
-    def _compile(self, trace: Trace) -> CompiledTrace:
-        roles = input_roles(trace.inputs, self._varying, self._hoists)
-        return compile_exactly(self._context.handler, self._choices, trace.ops, trace.inputs, roles)
-
-    def _load(self, compiled: CompiledTrace, trace: Trace) -> None:
-        """Gives each input of the program its memory, and binds the steps."""
-        context, shared, program = self._context, self._shared, compiled.program
         sources, layouts = list(trace.inputs), program.memory.layouts
         memory: dict[Node, Buffer | tuple[SharedBuffer, int]] = {}
         fixed: dict[Node, Buffer] = {}
@@ -114,12 +109,12 @@ class JitPlan(Plan):
             names.append(str(source.name))
             if source.kind is SourceKind.VARIABLE:
                 memory[node] = fixed[node] = source.value._memory
-            elif source.kind in CONSTANTS and at not in self._varying:
+            elif source.kind in CONSTANTS and at not in varying:
                 constants.append(constant := shared.constant(source, layout))
                 memory[node] = fixed[node] = constant.buffer
                 sources[at] = constant.source  # so that the plans hold an array's bytes only once
             else:
-                role, allocator = (len(copied), layout.dtype), self._choices.argument_allocator
+                role, allocator = (len(copied), layout.dtype), defaults.now.argument_allocator
                 memory[node] = shared.buffers.get(role, allocator), layout.nbytes
                 copied.append(_CopiedInput(number, at, layout, program.input_checks.get(number)))
         hoisted = None
@@ -143,7 +138,7 @@ class JitPlan(Plan):
         self._constant_sources = [
             (at, sources[at])
             for at in compiled.used
-            if sources[at].kind in CONSTANTS and at not in self._varying
+            if sources[at].kind in CONSTANTS and at not in varying
         ]
         inputs = [memory[node] for node in program.inputs]
         super().__init__(
@@ -163,10 +158,6 @@ class JitPlan(Plan):
                 held[id(source.key)] = len(source.key)
         return held
 
-    def _make_exact(self, trace: Trace) -> None:
-        """Replaces the steps of a template by exact ones, which give the same bits."""
-        self._load(self._compile(trace), trace)
-
     def profile(self, runs: int = 5) -> list[Timing]:
         with self._context.lock:
             if self._hoisted:
@@ -177,9 +168,6 @@ class JitPlan(Plan):
         """Does what the traced call did, on these flattened arguments."""
         context = self._context
         with context.lock:  # the memory of a function's plans serves one call at a time
-            is_counted = self.program.runs_until_hot and not context.fault_flag._runtime.capturing
-            if is_counted and self.program.turns_hot():
-                without_collector(self._make_exact, trace)
             if hoisted := self._hoisted:
                 hoisted.refresh()
                 if not hoisted.folds_are_valid:

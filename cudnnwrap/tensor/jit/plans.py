@@ -6,6 +6,7 @@ from collections.abc import Hashable, Set
 from dataclasses import dataclass, field
 
 from cudnnwrap.base.cache import Cache
+from cudnnwrap.base.gc_pause import without_collector
 from cudnnwrap.graph.defaults import defaults
 from cudnnwrap.tensor.context import TensorContext
 from cudnnwrap.tensor.jit.compiler import CompiledTrace, TraceTemplates
@@ -47,6 +48,14 @@ class PlanEntry:
     last_use: int = 0
     trace_bytes: dict[Hashable, int] = field(default_factory=dict)
     """What its guarded traces hold, by the key of their arguments, oldest first."""
+
+    def count_generic_run(self, trace: Trace) -> JitPlan:
+        """The plan to run. One from a template is replaced by an exact one, once that pays."""
+        plan = self.plan
+        if not plan._context.fault_flag._runtime.capturing and plan.program.turns_hot():
+            exact = without_collector(JitPlan, plan._context, trace, plan._shared, plan._varying)
+            plan = self.plan = exact
+        return plan
 
 
 GuardedTrace = tuple[Trace, PlanEntry]
@@ -130,9 +139,7 @@ class PlanCache:
         self, context: TensorContext, trace: Trace, varying: Set[int]
     ) -> tuple[CompiledTrace | None, bool]:
         roles = input_roles(trace.inputs, varying, hoists=True)
-        return self._templates.compile(
-            context.handler, defaults.now, trace.ops, trace.inputs, roles
-        )
+        return self._templates.compile(context.handler, trace.ops, trace.inputs, roles)
 
     def _add_plan(
         self,
