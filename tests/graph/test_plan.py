@@ -32,3 +32,12 @@ def test_a_plan_prints_profiles_and_draws_itself(h, tmp_path):
     dot = plan.to_dot(tmp_path / "plan.dot")
     assert dot == (tmp_path / "plan.dot").read_text() and dot.startswith("digraph")
     assert dot.count("shape=box") == 3 and '\\"w\\"' in dot and 'step1 -> "%2"' in dot
+
+
+def test_a_plan_is_captured_at_its_second_run_and_each_call_runs_once(h):
+    count = cw.Variable(0, requires_grad=False)
+    step, captured = cw.jit(lambda: count.assign(count + 1)), []
+    for call in range(1, 4):
+        assert step().item() == call
+        captured.append(step.plan._binding.graph is not None)
+    assert captured == [False, True, True]

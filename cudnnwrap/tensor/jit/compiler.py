@@ -26,7 +26,7 @@ from cudnnwrap.tensor.jit.sources import InputRole, Source, SourceKind
 _EXACT_SHAPES = 3
 """This many shapes are compiled exactly: enough for training, validation and a last batch."""
 _MOST_STEPS = 10_000
-"""A function starts afresh once it has made templates of this many steps, which take 200 MB."""
+"""A function starts afresh once it has made templates of this many steps, about 120 MB."""
 _FIXED_LAYOUTS = SourceKind.VARIABLE, SourceKind.GRADIENT
 _INT_OFFSET = 1 << 64
 """Added to an integer operand, since only what is above 1 can become a symbol."""
