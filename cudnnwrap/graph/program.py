@@ -46,6 +46,12 @@ class Program:
         """The numbers of the inputs that it writes."""
         self.results = [(numbers[ref.base], ref.offset, ref.descriptor) for ref in graph.results]
         """For each result: the number of its buffer, its offset there, and its layout."""
+        first_result = len(graph.inputs) + 1
+        self.has_plain_results = all(
+            number == first_result + position and not offset
+            for position, (number, offset, _) in enumerate(self.results)
+        )
+        """Whether each result starts a result buffer of its own, in order."""
         self.can_fault = bool(graph.checks)
         """Whether it checks indices, and so may set the fault flag."""
         self.input_checks = {numbers[x]: check for x, check in graph.checks if x is not None}

@@ -28,7 +28,7 @@ from cudnnwrap.tensor.impl import (
     escaped,
 )
 from cudnnwrap.tensor.modes import modes
-from cudnnwrap.tensor.versions import NO_VERSIONS, versions_of
+from cudnnwrap.tensor.versions import NO_VERSIONS, merged
 
 T = TypeVar("T", bound=TensorImpl)
 
@@ -133,13 +133,13 @@ def _run(
     options: Options,
     saves: bool,
 ) -> tuple[list[T], _Saved | None]:
-    buffers, contents, parts, versions = [], [], [function, options, saves], NO_VERSIONS
+    buffers, parts, versions = [], [function, options, saves], NO_VERSIONS
     for x in operands:
-        contents.append(x._content)
-        buffers.append(x._content.buffer(x._descriptor))
-        parts.append(x._descriptor)
-        versions = versions or x._versions
-    key: Any = tuple(parts)
+        parts.append(descriptor := x._descriptor)
+        buffers.append(x._content.buffer(descriptor))
+        if (more := x._versions) and more is not versions:
+            versions = merged(versions, more) if versions else more
+    key = tuple(parts)
     compiled = context.ops.find(key)
     if compiled is None or (compiled[1].runs_until_hot and compiled[1].turns_hot()):
         is_hot = compiled is not None
@@ -148,21 +148,22 @@ def _run(
         )
     saved_keys, program = compiled
 
-    contents.append(None)  # for the fault flag, so that these are numbered as the program's buffers
-    for buffer in context.run(program, buffers):
-        contents.append(Stored(Storage(buffer)))
-    versions, results = versions and versions_of(operands), []
-    for number, offset, descriptor in program.results:
-        content = contents[number]
-        if offset:
-            content = Stored(content.storage, content.offset + offset)
-        result = kind._make(context, descriptor, content)
-        result._versions = versions
-        results.append(result)
-
-    is_view = len(operands) == 1 and program.results[0][0] == 0
-    if is_view and (operands[0]._variable is not None or operands[0]._view_of):
-        results[0]._view_of = function, operands, options, 0
+    made = context.run(program, buffers)
+    results = []
+    if program.has_plain_results:
+        for buffer, (_, _, descriptor) in zip(made, program.results):
+            results.append(kind._make(context, descriptor, Stored(Storage(buffer)), versions))
+    else:
+        # These are numbered as the program's buffers, with None for the fault flag.
+        contents = [x._content for x in operands] + [None] + [Stored(Storage(x)) for x in made]
+        for number, offset, descriptor in program.results:
+            content = contents[number]
+            if offset:
+                content = Stored(content.storage, content.offset + offset)
+            results.append(kind._make(context, descriptor, content, versions))
+        is_view = len(operands) == 1 and program.results[0][0] == 0
+        if is_view and (operands[0]._variable is not None or operands[0]._view_of):
+            results[0]._view_of = function, operands, options, 0
     if not saved_keys:
         return results, None
     return results[: -len(saved_keys)], _Saved(saved_keys, results[-len(saved_keys) :])
@@ -177,9 +178,13 @@ def _pullback(
     wanted: tuple[bool, ...],
 ) -> list[T]:
     """The tape's step back through one call, which is itself a call."""
-    given = tuple([g is not None for g in cotangents])
-    settings = ("function", function), ("options", options), ("wanted", wanted), ("given", given)
-    operands = [*inputs, *[g for g in cotangents if g is not None]]
+    operands, given = [*inputs], []
+    for g in cotangents:
+        given.append(g is not None)
+        if g is not None:
+            operands.append(g)
+    forward = ("function", function), ("options", options)
+    settings = *forward, ("wanted", wanted), ("given", tuple(given))
     return call(type(inputs[0]), inputs[0]._context, _backward, operands, settings, saved)
 
 

@@ -84,11 +84,15 @@ class TensorImpl:
 
     @classmethod
     def _make(
-        cls, context: TensorContext, descriptor: TensorDescriptor, data: Stored | Traced | Deferred
+        cls,
+        context: TensorContext,
+        descriptor: TensorDescriptor,
+        data: Stored | Traced | Deferred,
+        versions: frozenset[VariableVersion] = NO_VERSIONS,
     ) -> Self:
         value = object.__new__(cls)
         value._context, value._descriptor, value.dtype = context, descriptor, descriptor.dtype
-        value._content, value._versions = data, NO_VERSIONS
+        value._content, value._versions = data, versions
         value._grad_edge = value.name = value._variable = value._view_of = None
         return value
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -231,8 +232,7 @@ class Variable(Tensor):
                     storage = Storage(self._memory, borrowed=True)
                     self._shared_storage = weakref.ref(storage)
                 self._versions = self._versions or frozenset([VariableVersion(self.name)])
-            value = Tensor._make(self._context, self._descriptor, Stored(storage))
-            value._versions = self._versions
+            value = Tensor._make(self._context, self._descriptor, Stored(storage), self._versions)
         value._variable = self
         if self._requires_grad and modes.gradients:
             value._grad_edge = self, 0
@@ -266,8 +266,9 @@ class Variable(Tensor):
         """Free the losses' history, and move the tensors that still share this memory to a copy."""
         for source in self._gradient.sources:
             source.release()
-        storage = self._shared_storage() if self._shared_storage else None
-        if storage is not None:
+        if self._shared_storage is None:  # no value has been taken since the last write
+            return
+        if (storage := self._shared_storage()) is not None:
             storage.stop_borrowing(self.handler)
         for version in self._versions:
             version.outdated = True
@@ -356,7 +357,7 @@ def update(
         >>> w.tolist(), v.tolist()
         ([-1.0, 1.0], [2.0, 1.0])
     """
-    if not variables or not all(isinstance(x, Variable) for x in variables):
+    if not variables or not all(map(isinstance, variables, itertools.repeat(Variable))):
         raise ArgumentTypeError("update writes to one or more Variables")
     written = set(variables)
     if len(written) < len(variables):

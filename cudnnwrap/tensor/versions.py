@@ -1,5 +1,6 @@
 """Which values of variables a tensor came from, so that `cw.compile` can tell a stale constant."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -19,14 +20,18 @@ class VariableVersion:
 NO_VERSIONS: frozenset[VariableVersion] = frozenset()
 
 
+def merged(
+    some: frozenset[VariableVersion], more: frozenset[VariableVersion]
+) -> frozenset[VariableVersion]:
+    """Both together, as far as they fit."""
+    if some <= more:
+        return more
+    if more <= some:
+        return some
+    fits = len(some) + len(more) <= _MOST_VERSIONS
+    return some | more if fits else max(some, more, key=len)
+
+
 def versions_of(operands: Iterable[Any]) -> frozenset[VariableVersion]:
-    """Those of all the operands together, as far as they fit."""
-    versions = NO_VERSIONS
-    for x in operands:
-        more = x._versions
-        if not versions or versions <= more:
-            versions = more
-        elif not more <= versions:
-            fits = len(versions) + len(more) <= _MOST_VERSIONS
-            versions = versions | more if fits else max(versions, more, key=len)
-    return versions
+    """Those of all the operands together."""
+    return functools.reduce(merged, [x._versions for x in operands], NO_VERSIONS)

@@ -280,8 +280,11 @@ class Trainer(Stateful):
                     f"parameter {position} of this trainer, of shape {parameter.shape}, has been "
                     "replaced in its network (by assignment or astype); make a new trainer"
                 )
-        taken = {parameter: parameter.take_grad() for parameter in self.parameters}
-        return {x: g for x, g in taken.items() if g is not None and x.requires_grad}
+        gradients = {}
+        for parameter in self.parameters:
+            if (gradient := parameter.take_grad()) is not None and parameter.requires_grad:
+                gradients[parameter] = gradient
+        return gradients
 
     def _update_group(self, group: ParamGroup, gradients: Gradients, mask: UpdateMask) -> None:
         """Counts a step for each parameter that is updated, and applies the rule to it."""
