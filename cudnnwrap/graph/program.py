@@ -52,6 +52,8 @@ class Program:
             for position, (number, offset, _) in enumerate(self.results)
         )
         """Whether each result starts a result buffer of its own, in order."""
+        self.only_views = not operations and not memory.result_sizes
+        """Whether a run would do nothing, since its results are views of its inputs."""
         self.can_fault = bool(graph.checks)
         """Whether it checks indices, and so may set the fault flag."""
         self.input_checks = {numbers[x]: check for x, check in graph.checks if x is not None}

@@ -5,6 +5,7 @@ and runs it or, while `jit` traces, only adds it to the trace. Its derivative is
 """
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -31,6 +32,7 @@ from cudnnwrap.tensor.modes import modes
 from cudnnwrap.tensor.versions import NO_VERSIONS, merged
 
 T = TypeVar("T", bound=TensorImpl)
+_CONTENT = operator.attrgetter("_content")
 
 
 class _Saved(NamedTuple):
@@ -148,14 +150,14 @@ def _run(
         )
     saved_keys, program = compiled
 
-    made = context.run(program, buffers)
+    made = [] if program.only_views else context.run(program, buffers)
     results = []
     if program.has_plain_results:
         for buffer, (_, _, descriptor) in zip(made, program.results):
             results.append(kind._make(context, descriptor, Stored(Storage(buffer)), versions))
     else:
         # These are numbered as the program's buffers, with None for the fault flag.
-        contents = [x._content for x in operands] + [None] + [Stored(Storage(x)) for x in made]
+        contents = [*map(_CONTENT, operands), None, *map(Stored, map(Storage, made))]
         for number, offset, descriptor in program.results:
             content = contents[number]
             if offset:

@@ -11,6 +11,7 @@ from cudnnwrap.graph.composed import basic, indexing, prod, reduction, statistic
 from cudnnwrap.graph.composed.axes import resolve_axes, resolve_axis
 from cudnnwrap.graph.ops import layout
 from cudnnwrap.graph.ops.reduction import broadcast_to
+from cudnnwrap.tensor.basic_keys import resolve_basic_key
 from cudnnwrap.tensor.impl import Function, TensorImpl
 from cudnnwrap.tensor.indexing import resolve_key
 
@@ -53,7 +54,7 @@ class ArrayMethods(TensorImpl, Generic[T]):
     @property
     def ndim(self) -> int:
         """The number of axes; 0 for a single number."""
-        return self._descriptor.ndim
+        return len(self._descriptor.shape)
 
     @property
     def size(self) -> int:
@@ -64,6 +65,8 @@ class ArrayMethods(TensorImpl, Generic[T]):
 
     def __getitem__(self, key: Any) -> T:
         """Indexes as NumPy does: integers and slices give a view, arrays and masks a copy."""
+        if (resolved := resolve_basic_key(key, self.shape)) is not None:
+            return self._run(indexing.get, key=resolved)
         resolved, indices = resolve_key(key, self.shape)
         return self._run(indexing.get, *indices, key=resolved)
 
@@ -109,8 +112,10 @@ class ArrayMethods(TensorImpl, Generic[T]):
             axis1: one axis. A negative one counts from the end.
             axis2: the other.
         """
-        a, b = resolve_axis(axis1, self.ndim), resolve_axis(axis2, self.ndim)
-        return self.transpose([{a: b, b: a}.get(axis, axis) for axis in range(self.ndim)])
+        axes = list(range(self.ndim))
+        a, b = resolve_axis(axis1, len(axes)), resolve_axis(axis2, len(axes))
+        axes[a], axes[b] = b, a
+        return self._run(layout.transpose, axes=tuple(axes))
 
     @property
     def mT(self) -> T:

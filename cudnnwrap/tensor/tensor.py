@@ -332,10 +332,11 @@ def as_scalar(value: Scalar, context: TensorContext, dtype: DataType) -> Tensor:
     if (tracer := modes.tracer) is not None:
         traced: Tensor = tracer.tensor(tracer.scalar(value, dtype))
         return traced
-    scalar: Tensor = context.scalars.get(
-        (repr(value), dtype),
-        lambda: upload(context, np.array(exactly(value, dtype), dtype.dtype), number=value),
-    )
+    key = repr(value), dtype
+    scalar: Tensor | None = context.scalars.find(key)
+    if scalar is None:
+        scalar = upload(context, np.array(exactly(value, dtype), dtype.dtype), number=value)
+        context.scalars.put(key, scalar)
     return scalar
 
 

@@ -1,6 +1,6 @@
 """Batch, layer and group normalisation."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -56,7 +56,7 @@ class _BatchNorm(Layer):
             eps=self.eps,
         )
         if updates_statistics and self.num_batches_tracked is not None:
-            self.num_batches_tracked += 1
+            cw.update(_incremented, [self.num_batches_tracked])
         return y
 
     def settings(self) -> str:
@@ -239,6 +239,10 @@ class GroupNorm(Layer):
 
     def settings(self) -> str:
         return f"{self.num_groups}, {self.num_channels}"
+
+
+def _incremented(count: Any) -> Any:
+    return count + 1
 
 
 def _affine(

@@ -183,3 +183,23 @@ def test_no_other_write_is_dropped_in_silence(cpu):
         with pytest.raises((cw.Error, AttributeError, ValueError)):
             write()
     assert w.tolist() == w.grad.tolist() == [[1, 1]] * 2
+
+
+def add_element(w, values, *, index):
+    return w + cw.take(values * 2, index)
+
+
+def test_a_formula_takes_one_element_of_a_symbol(cpu):
+    w = cw.Variable([1.0, 2.0])
+    cw.update(add_element, [w], [10.0, 20.0, 30.0], index=-2)
+    assert w.tolist() == [41, 42]
+    with pytest.raises(cw.BadIndexError, match="index 3 is out of range"):
+        cw.update(add_element, [w], [10.0, 20.0, 30.0], index=3)
+    with pytest.raises(cw.ShapeError, match="must have one axis"):
+        cw.update(add_element, [w], [[10.0]], index=0)
+
+
+def test_update_reads_a_variable_that_it_also_writes_as_it_was(cpu):
+    w = cw.Variable([1.0, 2.0])
+    cw.update(add_element, [w], w, index=0)
+    assert w.tolist() == [3, 4]

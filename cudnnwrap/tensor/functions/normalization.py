@@ -194,8 +194,8 @@ def _affine(call: str, x: Tensor, shape: Shape, weight: Any, bias: Any) -> list[
 
 
 def _of_shape(call: str, name: str, given: Any, x: Tensor, shape: Shape) -> Tensor:
-    """The argument `name` as a tensor, which must have `shape` to fit the input `x`."""
-    tensor = as_tensor(given, x._context)
+    """The argument `name` as a tensor or variable, which must have `shape` to fit `x`."""
+    tensor = given if isinstance(given, Tensor) else as_tensor(given, x._context)
     if tensor.shape != shape:
         raise ShapeError(f"{call}: {name} has shape {tensor.shape}, for an input of {x.shape}")
     return tensor
