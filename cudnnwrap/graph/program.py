@@ -123,8 +123,9 @@ class Program:
     ) -> Task | None:
         """Runs all steps. Returns one task that does so again, unless they need ordering."""
         runtime = buffers[-1]._runtime
-        states = [operation.state for operation in self.operations if operation.state]
-        if self.assigned or not all(map(_needs_no_checks, buffers + states)):
+        # The compiler's own kernels and products fit their buffers. Any other call may be a user's.
+        is_own = all(isinstance(step.op, Product) for step in self._calls())
+        if self.assigned or not is_own or not all(map(_needs_no_checks, buffers)):
             works = self.bind(buffers, arena)
             for work in works:
                 work()

@@ -157,7 +157,7 @@ def _run(
             results.append(kind._make(context, descriptor, Stored(Storage(buffer)), versions))
     else:
         # These are numbered as the program's buffers, with None for the fault flag.
-        contents = [*map(_CONTENT, operands), None, *map(Stored, map(Storage, made))]
+        contents: list[Any] = [*map(_CONTENT, operands), None, *map(Stored, map(Storage, made))]
         for number, offset, descriptor in program.results:
             content = contents[number]
             if offset:
