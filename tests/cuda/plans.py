@@ -10,6 +10,7 @@ from benchmarks.ours import step_of
 from benchmarks.workloads import WORKLOADS
 from cudnnwrap.cuda.kernels import CudaKernels
 from cudnnwrap.graph.program import Program
+from cudnnwrap.graph.shared_buffers import SharedBuffers
 from tests.fake_gpu import FakeGPU
 from tests.fake_gpu.card import CARDS
 from tests.tools import need_cuda_wheels
@@ -35,6 +36,11 @@ def planning_on(card, **options):
         yield handler
 
 
+def without_arena(shared, role, allocator=None, get=SharedBuffers.get):
+    """A plan that is never run needs no arena, and the largest would not fit the fake GPU."""
+    return mock.Mock() if role == "arena" else get(shared, role, allocator)
+
+
 @functools.cache
 def planned(name, half=True, math=cw.MathType.DEFAULT):
     """A benchmark's workload on an H100."""
@@ -42,6 +48,7 @@ def planned(name, half=True, math=cw.MathType.DEFAULT):
         planning_on("H100", math=math) as h,
         cw.defaults(compiler=cw.Compiler(timed=False), evaluator=lambda plan: None),
         mock.patch.object(Program, "bind", return_value=[]),
+        mock.patch.object(SharedBuffers, "get", without_arena),
         mock.patch.object(h.cudnn, "convolution", wraps=h.cudnn.convolution) as asked,
     ):
         step = cw.jit(step_of(WORKLOADS[name], half))
