@@ -1,12 +1,14 @@
 """A least-recently-used cache."""
 
 import itertools
+import operator
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
 _EXTRA_EVICTION_DIVISOR = 32
 """An eviction sorts all entries, so it also frees 1/32 of the limit to put off the next one."""
+_TIME = operator.itemgetter(0)
 
 
 class Cache(Generic[Value]):
@@ -32,11 +34,17 @@ class Cache(Generic[Value]):
     def put(self, key: Hashable, value: Value) -> Value:
         self._entries[key] = [next(self._clock), value]
         if len(self._entries) > self._limit:
-            entries = sorted(self._entries.copy().items(), key=lambda item: item[1][0])
-            remaining = self._limit - self._limit // _EXTRA_EVICTION_DIVISOR
-            for old, _ in entries[: max(len(entries) - remaining, 0)]:
-                self._entries.pop(old, None)
+            self._evict()
         return value
+
+    def _evict(self) -> None:
+        entries = self._entries.copy()  # other threads go on using them
+        times = list(map(_TIME, entries.values()))
+        excess = len(times) - (self._limit - self._limit // _EXTRA_EVICTION_DIVISOR)
+        if excess > 0:
+            latest = sorted(times)[excess - 1]
+            for key in [key for key, time in zip(entries, times) if time <= latest]:
+                self._entries.pop(key, None)
 
     def values(self) -> list[Value]:
         return [value for _, value in list(self._entries.values())]

@@ -13,3 +13,12 @@ def test_threads_share_a_cache():
         return all(cache.get(key.like(key.shape), lambda key=key: key) == key for key in keys)
 
     assert all(together(look_up)) and len(cache.values()) <= 8
+
+
+def test_the_least_recently_used_entries_go():
+    cache = Cache(limit=64)
+    for number in range(1, 65):
+        cache.put(number, number)
+    cache.find(2)
+    cache.put(65, 65)
+    assert sorted(cache.values()) == [2, *range(5, 66)]
