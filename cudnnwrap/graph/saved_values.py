@@ -17,17 +17,18 @@ from cudnnwrap.graph.passes.expand import expand
 from cudnnwrap.graph.passes.fusion import LAUNCH_BOUND_SIZE
 from cudnnwrap.graph.passes.rewriting import rewrite
 from cudnnwrap.graph.passes.simplify import deduplicate
+from cudnnwrap.library.backend import Info
 
 SavedKey = tuple[int, int]
-"""Names a value in any graph of one function: which of its costly ops, and which output of it."""
+"""Names a value in any graph of one function: which reduction or call, and which output."""
 
 
 def with_saved_values(
-    function: NodeFunction, inputs: Sequence[Node]
+    function: NodeFunction, inputs: Sequence[Node], info: Info
 ) -> tuple[Sequence[Node], dict[SavedKey, Node]]:
     """The outputs of `function(*inputs)`, and the values that its derivative will want."""
     outputs = deduplicate(expand(function(*inputs)))
-    if not any(map(_is_costly, ancestry(outputs))):
+    if not any(_is_costly(node, info) for node in ancestry(outputs)):
         return outputs, {}
     cotangents = [placeholder(dense(y.shape, y.dtype)) for y in outputs]
     try:
@@ -35,6 +36,7 @@ def with_saved_values(
     except NoDerivativeError:  # it is raised again if a backward pass gets here
         return outputs, {}
     outputs, gradients, keys = _joined(outputs, gradients)
+    keys = {x: key for x, key in keys.items() if isinstance(x.op, Output) or _is_costly(x, info)}
 
     def values_read(node: Node) -> Sequence[Node]:
         if node in keys:
@@ -61,17 +63,18 @@ def _joined(
     """Both as one graph with no repeated work, and the keys of the values that could be saved."""
     roots = deduplicate(expand([*outputs, *gradients]))
     outputs, gradients = roots[: len(outputs)], roots[len(outputs) :]
-    costly = {node: at for at, node in enumerate(filter(_is_costly, ancestry(outputs)))}
+    steps = [node for node in ancestry(outputs) if isinstance(node.op, (Reduce, LibraryCall))]
+    positions = {node: at for at, node in enumerate(steps)}
     keys = {}
     for node in ancestry(roots):
-        if isinstance(node.op, Output) and node.inputs[0] in costly:
-            keys[node] = costly[node.inputs[0]], node.op.number
-        elif node in costly and node.size:
-            keys[node] = costly[node], 0
+        if isinstance(node.op, Output) and node.inputs[0] in positions:
+            keys[node] = positions[node.inputs[0]], node.op.number
+        elif node in positions and node.size:
+            keys[node] = positions[node], 0
     return outputs, gradients, keys
 
 
-def _is_costly(node: Node) -> bool:
-    if isinstance(node.op, Reduce):
-        return node.inputs[0].size > LAUNCH_BOUND_SIZE
+def _is_costly(node: Node, info: Info) -> bool:
+    if isinstance(node.op, Reduce):  # on a GPU, even a short one may take a launch
+        return info.asynchronous or node.inputs[0].size > LAUNCH_BOUND_SIZE
     return isinstance(node.op, LibraryCall)

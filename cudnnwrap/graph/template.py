@@ -99,13 +99,15 @@ def _map_parts(value: Any, function: Callable[[Any], Any]) -> Any:
 class ShapeFamily(Generic[T]):
     """The calls that have one pattern, and differ only in their sizes.
 
-    A size becomes a symbol once it has been seen to differ. Equal ones share a symbol, and 0 and 1
-    stay constants, since nearly all code treats them apart.
+    A size becomes a symbol once it has been seen to differ. Those that have always been equal share
+    a symbol. 0 and 1 stay constants, since nearly all code treats them apart.
     """
 
     def __init__(self, sizes: Sequence[int]) -> None:
         self._first = sizes
         self._varying: set[int] = set()
+        self._groups = list(sizes)
+        """A number for each size, the same for those that have been equal in every call."""
         self._templates = Cache[Templates[T]](limit=64)
         self.shapes = 0
         """How many calls it has been told of."""
@@ -116,6 +118,8 @@ class ShapeFamily(Generic[T]):
         """Notes a call. Returns the number of different values among the sizes that vary."""
         self.shapes += 1
         self._varying.update(at for at, (a, b) in enumerate(zip(self._first, sizes)) if a != b)
+        numbers: dict[tuple[int, int], int] = {}
+        self._groups = [numbers.setdefault(pair, len(numbers)) for pair in zip(self._groups, sizes)]
         return len({sizes[at] for at in self._varying})
 
     def filled(
@@ -127,21 +131,22 @@ class ShapeFamily(Generic[T]):
         """
         if self.failures >= _MOST_FAILURES:
             return None
-        symbol_of: dict[int, int] = {}
-        binding = tuple(
+        symbol_of: dict[tuple[int, int], int] = {}
+        binding = tuple(  # for each size, a tuple of its symbol's number, or the constant
             [
-                (symbol_of.setdefault(size, len(symbol_of)),)
+                (symbol_of.setdefault((group, size), len(symbol_of)),)
                 if size > 1 and at in self._varying
                 else size
-                for at, size in enumerate(sizes)
+                for at, (group, size) in enumerate(zip(self._groups, sizes))
             ]
         )
 
         def on_symbols(symbols: list[Any]) -> tuple[T, Any]:
             return build(symbols[x[0]] if isinstance(x, tuple) else x for x in binding)
 
+        values = [size for _, size in symbol_of]
         try:
-            return self._templates.get(binding, Templates).get(list(symbol_of), on_symbols)
+            return self._templates.get(binding, Templates).get(values, on_symbols)
         except Exception:
             self.failures += 1
             return None

@@ -120,7 +120,9 @@ def _compile(
 
     def lowered(options: Options, layouts: Sequence[TensorDescriptor]) -> tuple[Any, LoweredGraph]:
         inputs, forward = list(map(placeholder, layouts)), _bound(function, options)
-        results, saved = with_saved_values(forward, inputs) if saves else (forward(*inputs), {})
+        if not saves:
+            return (), lower(context.handler, inputs, forward(*inputs))
+        results, saved = with_saved_values(forward, inputs, context.handler.info)
         return tuple(saved), lower(context.handler, inputs, [*results, *saved.values()])
 
     layouts, variables = [x._descriptor for x in operands], [x._variable for x in operands]

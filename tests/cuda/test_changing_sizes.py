@@ -75,10 +75,7 @@ def test_a_hundred_further_lengths_compile_a_handful_of_kernels(network):
             trainer.step()
             counts.append(CudaKernels._compile.call_count)
     further = counts[-1] - counts[4]
-    assert counts[4] > 5 and further <= 12, counts
-    if further > 5 and network is not dense_network:
-        pytest.xfail(f"{further} compiles: the graph's passes take another path at some sizes")
-    assert further <= 5, counts
+    assert counts[4] > 5 and further <= 5, counts
 
 
 @pytest.mark.parametrize("format", [cw.TensorFormat.NCHW, cw.TensorFormat.NHWC])

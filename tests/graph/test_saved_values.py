@@ -113,6 +113,6 @@ def test_a_compiled_gradient_follows_a_variable_past_what_was_saved(cpu):
         (lambda x: x / x.reduce("sum", (1,)), 200, ["sum"]),
     ],
 )
-def test_only_costly_values_that_the_derivative_reads_are_saved(function, size, saved):
-    _, values = with_saved_values(lambda x: [function(x)], [an_input(size, size)])
+def test_only_costly_values_that_the_derivative_reads_are_saved(cpu, function, size, saved):
+    _, values = with_saved_values(lambda x: [function(x)], [an_input(size, size)], cpu.info)
     assert [node.op.name for node in values.values()] == saved
