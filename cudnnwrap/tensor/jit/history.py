@@ -7,8 +7,8 @@ from cudnnwrap.tensor.jit.graph import TracedOps
 
 _SHAPES_OBSERVED_AT_ONCE = 8
 """A function's first shapes are observed at their first call."""
-_CALLS_BEFORE_OBSERVING = 16
-"""Any other is first traced this often without guards, which takes as long as observing it."""
+_CALLS_BEFORE_OBSERVING = 50
+"""Any other is first traced this often without guards, which costs about what observing it does."""
 
 # Each shape has a budget of observations. It starts with a few, and gains some whenever the number
 # of traces doubles, or replays succeed.

@@ -70,6 +70,8 @@ class Tracer:
         self._descriptors: list[TensorDescriptor] = []
         """Of each value, by its number."""
         self._inputs: dict[tuple[SourceKind, Hashable], int] = {}
+        self._variables: dict[int, int] = {}
+        """By id, the number of each variable's first value."""
         self._arguments: dict[Hashable, int] = {}
         """The numbers of the arguments that the function got as they are."""
         self._nodes: list[Node] = []
@@ -79,9 +81,11 @@ class Tracer:
 
     def apply(self, function: Function, operands: Sequence[int], options: Options) -> range:
         """The numbers of an op's results."""
-        return self._add((function, options, tuple(operands)))
+        start = self._add((function, options, tuple(operands)))
+        return range(start, len(self._descriptors))
 
-    def _add(self, entry: TraceEntry) -> range:
+    def _add(self, entry: TraceEntry) -> int:
+        """Returns the number of the entry's first value."""
         layouts: Any = None
         if self._upcoming:
             expected, layouts = next(self._upcoming, (None, None))
@@ -93,7 +97,7 @@ class Tracer:
         self._layouts.append(layouts)
         start = len(self._descriptors)
         self._descriptors += layouts
-        return range(start, len(self._descriptors))
+        return start
 
     def _layouts_of(self, entry: TraceEntry) -> Sequence[TensorDescriptor]:
         function, options, operands = entry
@@ -167,14 +171,16 @@ class Tracer:
 
     def initial(self, variable: Variable) -> int:
         """The number of the value that a variable had when the call began."""
-        if (number := self._inputs.get((_VARIABLE, id(variable)))) is not None:
+        # Most inputs are variables, so this is `input` with nothing that they do not need.
+        if (number := self._variables.get(key := id(variable))) is not None:
             return number
-        check_context(self.context, [variable])
+        if variable._context is not self.context:
+            check_context(self.context, [variable])
         if self.observer:
             self.observer.guard_variable(variable, "a variable")
-        return self.input(
-            SourceKind.VARIABLE, id(variable), variable, variable._descriptor, variable.name
-        )
+        number = self._variables[key] = self._add((None, (_VARIABLE, key), variable._descriptor))
+        self.sources[number] = Source(_VARIABLE, key, variable, variable.name or _VARIABLE)
+        return number
 
     def value(self, variable: Variable) -> int:
         """The number of a variable's latest value."""

@@ -20,10 +20,10 @@ def test_a_shape_that_comes_often_is_replayed_in_the_end(python_runs):
     jitted = after_many_shapes(lambda x: x * config["scale"])
     python_runs.clear()
     plans = set()
-    for _ in range(30):
+    for _ in range(60):
         assert jitted(np.ones(40, np.float32)).numpy()[0] == 2 and jitted.plan.cause is None
         plans.add(jitted.plan)
-    assert len(python_runs) == 17 and len(plans) == 1
+    assert len(python_runs) == 51 and len(plans) == 1
     config["scale"] = 3
     assert [jitted(np.ones(n, np.float32)).numpy()[0] for n in (40, 11, 2, 41)] == [3] * 4
 
