@@ -10,7 +10,7 @@ import pytest
 
 from cudnnwrap.cuda import bindings
 from tests import tools
-from tests.cuda.headers import mismatches
+from tests.cuda.bindings.headers import mismatches
 
 _MODULES = [
     importlib.import_module(found.name)
