@@ -1,6 +1,5 @@
 """Whether an operation runs on NumPy, or is worth the time that it takes to compile."""
 
-import functools
 import weakref
 from collections.abc import Callable
 
@@ -14,6 +13,7 @@ class TieredCompiler:
     def __init__(self) -> None:
         self.available = machine.available()
         self._compiled = weakref.WeakKeyDictionary[Operation, Callable[[], Operation | None]]()
+        """For an operation on NumPy, what gives its compiled form."""
 
     def choose(
         self,
@@ -26,7 +26,7 @@ class TieredCompiler:
             return compiled() or on_numpy()
         operation = on_numpy()
         if self.available:
-            self._compiled[operation] = functools.cache(compiled)
+            self._compiled[operation] = compiled
         return operation
 
     def fastest(self, operation: Operation) -> Operation:
@@ -35,6 +35,7 @@ class TieredCompiler:
         compiled = compile() if compile else None
         if compiled is None:
             return operation
+        self._compiled[operation] = lambda: compiled
         # The operation may have been renamed since, as gemv renames a matmul.
         compiled.describe(operation.name, operation.operands, len(operation.outputs))
         return compiled

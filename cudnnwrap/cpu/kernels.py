@@ -1,36 +1,29 @@
-"""The `kernels` handle of the CPU: compiled, or on NumPy in blocks that all cores share."""
+"""The `kernels` handle of the CPU: compiled, or on NumPy."""
 
-import itertools
-import math
+import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any, TypeVar
 
-import numpy as np
-
-from cudnnwrap.base.descriptors import Array, Shape, TensorDescriptor
+from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.base.errors import DeviceError
-from cudnnwrap.cpu import threads
+from cudnnwrap.base.templates import Templates
 from cudnnwrap.cpu.compiling import TieredCompiler
-from cudnnwrap.cpu.llvm.kernel import LlvmKernel, can_render
+from cudnnwrap.cpu.llvm.kernel import KernelRoutines, LlvmKernel, can_render
 from cudnnwrap.cpu.llvm.prefix_sum import cumsum as llvm_cumsum
 from cudnnwrap.cpu.llvm.scatter import scatter as llvm_scatter
-from cudnnwrap.cpu.numpy.instructions import Instructions, NumpyCall, Register, Rows
+from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine
+from cudnnwrap.cpu.numpy.kernel import NumpyKernel, numpy_kernel
 from cudnnwrap.cpu.numpy.prefix_sum import cumsum
 from cudnnwrap.cpu.numpy.scatter import scatter
-from cudnnwrap.cpu.operation import (
-    NO_WORKSPACE,
-    CompiledOperation,
-    NumpyOperation,
-    Scratch,
-    Workspace,
-)
+from cudnnwrap.cpu.operation import NO_WORKSPACE, CompiledOperation, NumpyOperation
 from cudnnwrap.cpu.steps import Steps
-from cudnnwrap.cpu.threads import Job
-from cudnnwrap.ir.expr.scalar import Access
 from cudnnwrap.ir.expr.table import TABLE
+from cudnnwrap.ir.generic import GenericKernel, SizedKernel
 from cudnnwrap.ir.kernel import Kernel
 from cudnnwrap.library.calls.call import CallSpec
-from cudnnwrap.library.calls.kernels import CumsumCall, KernelLaunch, ScatterCall
+from cudnnwrap.library.calls.kernels import CumsumCall, GenericLaunch, KernelLaunch, ScatterCall
 from cudnnwrap.library.compound import CallOperation
 from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.kernels import Kernels
@@ -39,50 +32,88 @@ from cudnnwrap.runtime.buffer import Buffer
 from cudnnwrap.runtime.runtime import Runtime
 from cudnnwrap.runtime.stream import Stream, Task
 
-_BLOCK_POINTS = 1 << 18
-"""Smaller blocks suit the cache, but their threads would mostly wait for the interpreter lock."""
+T = TypeVar("T")
+
 _WORTH_COMPILING = 1 << 15
 """From this many points on, a kernel is compiled for its first call."""
 _SHORT_KERNEL = 12
 """An assignment to a variable with more expressions than this is taken for an update rule."""
-_ALL = slice(None)
 
 
 class CpuKernels(Kernels):
     def __init__(self, runtime: Runtime, compiler: TieredCompiler) -> None:
         super().__init__(runtime)
         self._compiler = compiler
+        self._generic = weakref.WeakKeyDictionary[GenericKernel, dict[object, Templates[None]]]()
+        """For each generic kernel, the templates of each function that has been applied to it."""
+        self._routines = defaultdict[object, Templates[None]](Templates)
+        """The templates of scatter and cumsum, by their arguments other than sizes."""
 
     @implements(KernelLaunch)
     def _kernel(self, call: KernelLaunch) -> Iterator[Operation]:
-        if len(call.kernels) != 1:
-            raise DeviceError("on this device, each kernel runs alone")
-        (kernel,) = call.kernels
-        # These two are compiled whatever their size: a trainer's update runs at every step, and
-        # a random draw takes about 100 NumPy calls.
-        is_update_rule = kernel.fault_flag is not None and len(kernel.expressions) > _SHORT_KERNEL
-        draws = any(x.detail is TABLE["_philox"] for x in kernel.expressions)
+        kernel = _only(call.kernels)
+
+        def compiled() -> Operation | None:
+            if not can_render(kernel):
+                return None
+            return _CompiledKernel(self._runtime, call, LlvmKernel(kernel))
+
         yield self._compiler.choose(
-            is_update_rule or draws or kernel.count(kernel.all_axes) >= _WORTH_COMPILING,
-            lambda: _NumpyKernel(self._runtime, call),
-            lambda: _CompiledKernel(self._runtime, call) if can_render(kernel) else None,
+            _is_worth_compiling(kernel),
+            lambda: _NumpyKernel(self._runtime, call, numpy_kernel(kernel)),
+            compiled,
         )
+
+    @implements(GenericLaunch)
+    def _generic_kernel(self, call: GenericLaunch) -> Iterator[Operation]:
+        sized = _only(call.kernels)
+
+        def compiled() -> Operation | None:
+            routines = self._applied(_routines, sized)
+            return _CompiledKernel(self._runtime, call, routines) if routines else None
+
+        yield self._compiler.choose(
+            self._compiler.available and self._applied(_is_worth_compiling, sized),
+            lambda: _NumpyKernel(self._runtime, call, self._applied(numpy_kernel, sized)),
+            compiled,
+        )
+
+    def _applied(self, function: Callable[[Kernel], T], sized: SizedKernel) -> T:
+        """`function(sized.specialized())`, which is filled in from a template if one fits."""
+        generic = sized.generic
+        if (templates := self._generic.get(generic)) is None:
+            templates = self._generic[generic] = defaultdict(Templates)
+        # The result is in a tuple since `fill` gives None for sizes that do not fit.
+        _, (result,) = templates[function].get(
+            sized.arguments, lambda symbols: (None, (function(generic.at(symbols)),))
+        )
+        return result  # type: ignore[no-any-return]
 
     @implements(ScatterCall)
     def _scatter(self, call: ScatterCall) -> Iterator[Operation]:
-        compile = partial(llvm_scatter, call.kind, call.values, call.rows)
-        yield self._handwritten(call, call.values, partial(scatter, call.kind), compile)
+        values, sizes = call.values, (*call.values.shape, call.rows)
+        compile = partial(self._routine, llvm_scatter, (call.kind, values.dtype), sizes)
+        yield self._handwritten(call, values, partial(scatter, call.kind), compile)
 
     @implements(CumsumCall)
     def _cumsum(self, call: CumsumCall) -> Iterator[Operation]:
-        yield self._handwritten(call, call.x, cumsum, partial(llvm_cumsum, call.x))
+        compile = partial(self._routine, llvm_cumsum, (call.x.dtype,), call.x.shape)
+        yield self._handwritten(call, call.x, cumsum, compile)
+
+    def _routine(
+        self, build: Callable[..., CompiledRoutine], settings: tuple[Any, ...], sizes: Sequence[int]
+    ) -> CompiledRoutine:
+        """`build(*settings, *sizes)`, with code that takes the sizes at run time."""
+        templates = self._routines[build, settings]
+        _, routine = templates.get(sizes, lambda symbols: (None, build(*settings, *symbols)))
+        return routine  # type: ignore[no-any-return]
 
     def _handwritten(
         self,
         call: CallSpec,
         data: TensorDescriptor,
         on_numpy: Callable[..., None],
-        compile: Callable[[], Callable[..., Job]],
+        compile: Callable[[], CompiledRoutine],
     ) -> Operation:
         """Choose between a routine's NumPy and compiled forms, by the size and type of `data`."""
         compilable = data.dtype.itemsize >= 4 and not data.dtype.is_complex
@@ -94,25 +125,30 @@ class CpuKernels(Kernels):
         )
 
 
-def _block_shape(kernel: Kernel) -> Shape:
-    """Cut the outermost axes that may be cut, until a block is small enough."""
-    block = list(kernel.shape)
-    for axis, extent in enumerate(kernel.shape):
-        if math.prod(block) > _BLOCK_POINTS and not (kernel.staged and kernel.reduced >> axis & 1):
-            most = max(_BLOCK_POINTS * extent // math.prod(block), 1)
-            block[axis] = -(-extent // -(-extent // most))  # evens out the last block
-    return tuple(block)
+def _only(kernels: Sequence[T]) -> T:
+    if len(kernels) != 1:
+        raise DeviceError("on this device, each kernel runs alone")
+    return kernels[0]
+
+
+def _is_worth_compiling(kernel: Kernel) -> bool:
+    # These two are compiled whatever their size: a trainer's update runs at every step, and
+    # a random draw takes about 100 NumPy calls.
+    is_update_rule = kernel.fault_flag is not None and len(kernel.expressions) > _SHORT_KERNEL
+    draws = any(x.detail is TABLE["_philox"] for x in kernel.expressions)
+    return is_update_rule or draws or kernel.count(kernel.all_axes) >= _WORTH_COMPILING
+
+
+def _routines(kernel: Kernel) -> KernelRoutines | None:
+    return LlvmKernel(kernel).compiled if can_render(kernel) else None
 
 
 class _CompiledKernel(CallOperation):
     method = "compiled"
 
-    def __init__(self, runtime: Runtime, call: KernelLaunch) -> None:
+    def __init__(self, runtime: Runtime, call: CallSpec, code: LlvmKernel | KernelRoutines) -> None:
         super().__init__(runtime, call)
-        (kernel,) = call.kernels
-        workspace = Workspace()
-        self._code = LlvmKernel(kernel, workspace)
-        self.workspace_size = workspace.nbytes
+        self._code, self.workspace_size = code, code.workspace_size
 
     def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
@@ -122,117 +158,20 @@ class _CompiledKernel(CallOperation):
 
 
 class _NumpyKernel(CallOperation):
-    """One loop, or two if blocks cut a reduction: the second combines their partial results."""
-
     method = "numpy"
 
-    def __init__(self, runtime: Runtime, call: KernelLaunch) -> None:
+    def __init__(self, runtime: Runtime, call: CallSpec, code: NumpyKernel) -> None:
         super().__init__(runtime, call)
-        (kernel,) = call.kernels
-        workspace, block = Workspace(), _block_shape(kernel)
-        chunks = tuple(-(-extent // step) for extent, step in zip(kernel.shape, block))
-        self._unless = kernel.fault_flag
-        self._partials: list[Scratch] = []
-        if any(count > 1 and kernel.reduced >> axis & 1 for axis, count in enumerate(chunks)):
-            first, finish = kernel.in_chunks(chunks)
-            partials = first.operands[len(kernel.operands) :]
-            self._partials = [workspace.reserve(d.shape, d.dtype) for d in partials]
-            self._loops = [
-                _BlockedLoop(first, block, workspace),
-                _BlockedLoop(finish, finish.shape, workspace),
-            ]
-        else:
-            self._loops = [_BlockedLoop(kernel, block, workspace)]
-        self.workspace_size = workspace.nbytes
+        self._code, self.workspace_size = code, code.workspace_size
 
     def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
     ) -> Task:
-        scratch = workspace._host if workspace else NO_WORKSPACE
         memories = [buffer._host for buffer in buffers]
-        memories += [scratch[partial.offset :] for partial in self._partials]
-        steps = [step for loop in self._loops for step in loop.steps(memories, scratch)]
-        flag = None if self._unless is None else memories[self._unless].view(np.int64)
+        steps = self._code.steps(memories, workspace._host if workspace else NO_WORKSPACE)
 
         def run(stream: Stream) -> None:
-            if flag is None or not flag[0]:
-                for step in steps:
-                    step()
+            for step in steps:
+                step()
 
         return run
-
-
-class _BlockedLoop:
-    """A kernel's instructions, and its blocks shared out among threads."""
-
-    def __init__(self, kernel: Kernel, block: Shape, workspace: Workspace) -> None:
-        self._kernel, self._block = kernel, block
-        starts = list(itertools.product(*map(range, [0] * len(block), kernel.shape, block)))
-        self._starts_by_thread = [
-            starts[share] for share in threads.shares(len(starts), threads.count())
-        ]
-        self._one_block = len(starts) == 1
-        self._code = Instructions(kernel, block, len(self._starts_by_thread), workspace)
-        used = (r for step in self._code.prologue + self._code.body for r in step.registers)
-        self._registers = list(dict.fromkeys(used))
-
-    def steps(self, memories: list[Array], workspace: Array) -> list[Job]:
-        """Bind the instructions to the operands' memory, once for each block."""
-        whole = {r: self._whole(r, memories, workspace) for r in self._registers}
-
-        def bound(code: list[NumpyCall], thread: int, start: Shape) -> list[Job]:
-            arrays = {r: self._part(r, array, thread, start) for r, array in whole.items()}
-            return [bind(*[arrays[r] for r in registers]) for bind, registers in code]
-
-        if self._one_block:
-            return bound(self._code.body, 0, self._starts_by_thread[0][0])
-        by_thread = [
-            [step for start in starts for step in bound(self._code.body, thread, start)]
-            for thread, starts in enumerate(self._starts_by_thread)
-        ]
-        prologue = bound(self._code.prologue, 0, self._starts_by_thread[0][0])
-        return [*prologue, partial(threads.run_in_parallel, by_thread)]
-
-    def _whole(self, register: Register, memories: list[Array], workspace: Array) -> Array:
-        """The register's array for all blocks."""
-        source = register.source
-        if isinstance(source, Scratch):
-            return source.within(workspace)
-        if not isinstance(source, (Access, Rows)):
-            return source
-        operand, memory = self._kernel.operands[source.slot], memories[source.slot]
-        dtype, itemsize = operand.dtype.dtype, operand.dtype.itemsize
-        if isinstance(source, Rows):
-            rows = operand.nbytes // itemsize // source.length
-            return np.ndarray((rows, source.length), dtype, memory)
-        chunks = self._kernel.reduced if register.by_chunk else 0
-        shape = [
-            1 if not stride else -(-extent // step) if chunks >> axis & 1 else extent
-            for axis, (extent, step, stride) in enumerate(
-                zip(self._kernel.shape, self._block, source.strides)
-            )
-        ]
-        strides = [stride * itemsize for stride in source.strides]
-        return np.ndarray(shape, dtype, memory, operand.origin * itemsize, strides)
-
-    def _part(self, register: Register, whole: Array, thread: int, start: Shape) -> Array:
-        """The register's array for the block at `start`."""
-        if isinstance(register.source, Rows):
-            return whole
-        is_scratch = isinstance(register.source, Scratch)
-        if is_scratch:
-            whole = whole[thread if register.per_thread else 0, ...]
-        if not register.axes:
-            return whole.reshape(())  # NumPy's fast path for scalars
-        if self._one_block:
-            return whole
-        chunks = self._kernel.reduced if register.by_chunk else 0
-        index = []
-        for axis, (at, step, extent) in enumerate(zip(start, self._block, self._kernel.shape)):
-            if not register.axes >> axis & 1:
-                index.append(_ALL)
-            elif chunks >> axis & 1:
-                index.append(slice(at // step, at // step + 1))
-            else:
-                index.append(slice(extent - at) if is_scratch else slice(at, at + step))
-        return whole[tuple(index)]

@@ -26,6 +26,9 @@ class Steps:
     def __init__(self, jobs: Sequence[Job], *owners: object) -> None:
         self.jobs: list[Job] = []
         self._owners = owners  # keeps alive the memory that compiled jobs know only by address
+        if len(jobs) == 1:
+            self.jobs += jobs
+            return
         for compiled, group in itertools.groupby(jobs, lambda job: isinstance(job, Joinable)):
             run: list[Any] = list(group)
             self.jobs += [run[0].joined(run)] if compiled else run

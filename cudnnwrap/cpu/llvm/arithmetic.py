@@ -27,6 +27,9 @@ LLVM_TYPES = {
 _BFLOAT16_NAN = 0x7FC0
 _INTRINSICS = {"sqrt", "floor", "ceil", "trunc", "rint"}
 """The functions of libm for which processors have an instruction."""
+_OPAQUE = "nobuiltin nounwind willreturn memory(none)"
+"""Keeps LLVM from rewriting a call of libm on a constant. A generic kernel, in which that number
+is an argument, would then round differently."""
 
 _Binary = Callable[[Any, Any], IRValue]
 _ON_BITS: dict[str, _Binary] = {
@@ -165,7 +168,7 @@ def _call_libm(name: str, arguments: Sequence[IRValue]) -> IRValue:
     if element_type == "float":
         name += "f"
     if not lanes:
-        return code.call(name, element_type, 0, *arguments)
+        return code.call(name, element_type, 0, *arguments, attributes=_OPAQUE)
     vectorized = machine().vector_function(name, len(arguments), SIZES[element_type])
     width = machine().vector_bytes // SIZES[element_type] if vectorized else 1
     result = code.constant(0, element_type, lanes)
@@ -176,9 +179,8 @@ def _call_libm(name: str, arguments: Sequence[IRValue]) -> IRValue:
                 vectorized, element_type, width, *(each.shuffled(order) for each in arguments)
             )
         else:
-            part = code.call(
-                name, element_type, 0, *(each.lane(start) for each in arguments)
-            ).splat(1)
+            scalars = (each.lane(start) for each in arguments)
+            part = code.call(name, element_type, 0, *scalars, attributes=_OPAQUE).splat(1)
         # Lanes from `start` on are replaced by the part, which is the shuffle's second vector.
         order = [lanes + n if start <= n < start + width else n for n in range(lanes)]
         result = result.shuffled(order, part.shuffled([n % width for n in range(lanes)]))

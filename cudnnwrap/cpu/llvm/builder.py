@@ -277,12 +277,14 @@ class FunctionBuilder:
         self._entry.append(f"%{name} = alloca {type_of(element_type, lanes)}, i64 {count}")
         return Pointer(IRValue(self, f"%{name}", "ptr"), element_type)
 
-    def call(self, name: str, element_type: str, lanes: int, *arguments: IRValue) -> IRValue:
+    def call(
+        self, name: str, element_type: str, lanes: int, *arguments: IRValue, attributes: str = ""
+    ) -> IRValue:
         result = type_of(element_type, lanes)
         self.declarations[name] = (
             f"declare {result} @{name}({', '.join(x.type for x in arguments)})"
         )
-        call = f"call {result} @{name}({', '.join(map(str, arguments))})"
+        call = f"call {result} @{name}({', '.join(map(str, arguments))}) {attributes}"
         if element_type != "void":
             return self.value(element_type, lanes, call)
         self.emit(call)

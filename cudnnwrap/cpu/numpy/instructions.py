@@ -34,17 +34,24 @@ class Rows(NamedTuple):
     length: int
 
 
+class Computed(NamedTuple):
+    """An array that `function(*arguments)` makes when the kernel is bound."""
+
+    function: Callable[..., Array]
+    arguments: tuple[Any, ...]
+
+
 @dataclass(eq=False)
 class Register:
     """An array: a fixed one, a view of an operand, or scratch."""
 
-    source: Array | Access | Rows | Scratch
+    source: Computed | Access | Rows | Scratch
     axes: int = 0
     """The loop axes along which it varies, as a bit mask."""
     per_thread: bool = False
     """Whether each thread has its own."""
-    by_chunk: bool = False
-    """Whether it holds partial results, one for each block along the reduced axes."""
+    by_chunk: int = 0
+    """The axes along which it holds partial results, one for each block."""
 
 
 class NumpyCall(NamedTuple):
@@ -66,7 +73,11 @@ def _take(rows: Array, index: Array, out: Array) -> Job:
     return partial(rows.take, index, 0, out.reshape(*index.shape, -1, copy=False), "clip")
 
 
-def _check(limit: int, code: int, index: Array, flag: Array, out: Array) -> None:
+def _positions(extent: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    return np.arange(extent, dtype=dtype).reshape(shape)
+
+
+def _check(index: Array, limit: Array, code: Array, flag: Array, out: Array) -> None:
     """Copies indices. One that is out of range becomes 0, and sets the fault flag."""
     out[...] = index
     if (bad := (index < 0) | (index >= limit)).any():
@@ -192,17 +203,18 @@ class Instructions:
         written = {store.access.slot for store in stores}
         values = [self._safe_to_store(written, store.value) for store in stores]
         for store, value in zip(stores, values):
-            target = Register(store.access, store.access.axes, by_chunk=store.reduced)
+            by_chunk = self._kernel.reduced if store.reduced else 0
+            target = Register(store.access, store.access.axes, by_chunk=by_chunk)
             self.body.append(NumpyCall(_copy, (value, target)))
 
     def _fixed(self, expr: Expr) -> Register | None:
         """The register of a value that takes no instruction."""
         if expr.op == "constant":
-            return Register(np.array(expr.detail, expr.dtype.dtype))
+            return _constant(expr.detail, expr.dtype)
         if expr.op == "axis":
-            positions = np.arange(self._kernel.shape[expr.detail], dtype=expr.dtype.dtype)
-            shape = [-1 if axis == expr.detail else 1 for axis in range(len(self._block))]
-            return Register(positions.reshape(shape), expr.axes)
+            shape = tuple(-1 if axis == expr.detail else 1 for axis in range(len(self._block)))
+            arguments = self._kernel.shape[expr.detail], shape, expr.dtype.dtype
+            return Register(Computed(_positions, arguments), expr.axes)
         return Register(expr.detail, expr.axes) if expr.op == "load" and not expr.args else None
 
     def _instruction(self, expr: Expr) -> tuple[Callable[..., Job], list[Register]]:
@@ -212,8 +224,9 @@ class Instructions:
         if expr.op == "load":
             return _take, [Register(self._gathers[expr][0]), *arguments]
         if expr.op == "checked":
-            slot, limit, code = expr.detail
-            return _calling(partial(_check, limit, code)), [*arguments, Register(Rows(slot, 1))]
+            slot, *limit_and_code = expr.detail
+            arguments += [_constant(number, DataType.INT64) for number in limit_and_code]
+            return _calling(_check), [*arguments, Register(Rows(slot, 1))]
         if expr.op == "reduce":
             (value,), reduced = expr.args, self._kernel.reduced
             if reduced & ~value.axes:  # it is constant along a reduced axis, so repeat it
@@ -287,6 +300,10 @@ class Instructions:
         for value in values:
             if (register := self._registers[value]).per_thread:
                 self._free[value.axes, value.dtype].append(register)
+
+
+def _constant(value: Any, dtype: DataType) -> Register:
+    return Register(Computed(np.array, (value, dtype.dtype)))
 
 
 def _is_like_scratch(access: Access, value: Expr) -> bool:
