@@ -100,7 +100,7 @@ class ReshapeOp(View, MatchesLayout):
 
     def infer(self, *inputs: Node) -> ValueType:
         (x,) = inputs
-        if min(self.shape, default=0) < 0 or math.prod(self.shape) != x.size:
+        if any(extent < 0 for extent in self.shape) or math.prod(self.shape) != x.size:
             raise ShapeError(f"reshape: shape {x.shape} cannot become {self.shape}")
         return self.shape, x.dtype
 
