@@ -62,10 +62,7 @@ class NumpyCall(NamedTuple):
 
 def _calling(function: Callable[..., Any]) -> Callable[..., Job]:
     """An instruction's `bind`, for a function that takes `out=`."""
-    # Without the keyword a call is quicker, but NumPy deprecates that for these two.
-    if function in (np.maximum, np.minimum):
-        return lambda *arrays: partial(function, *arrays[:-1], out=arrays[-1])
-    return partial(partial, function)
+    return lambda *arrays: partial(function, *arrays[:-1], out=arrays[-1])
 
 
 def _copy(source: Array, out: Array) -> Job:
@@ -83,7 +80,7 @@ def _positions(extent: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
 def _check(index: Array, limit: Array, code: Array, flag: Array, out: Array) -> None:
     """Copies indices. One that is out of range becomes 0, and sets the fault flag."""
     out[...] = index
-    if np.count_nonzero(bad := (index < 0) | (index >= limit)):
+    if (bad := (index < 0) | (index >= limit)).any():
         flag[:, 0] = code, index[bad][0]
         out[bad] = 0
 

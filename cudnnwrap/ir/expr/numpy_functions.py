@@ -55,9 +55,6 @@ def erfc(x: Array, out: Array) -> None:
     select(x < 0, 2 - tail, tail, out)
 
 
-_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
-
-
 def keep_zero(factor: Array, product: Array, out: Array) -> None:
     """The product, but 0 where it is NaN and the factor is 0."""
     out[...] = product
@@ -68,16 +65,14 @@ def keep_zero(factor: Array, product: Array, out: Array) -> None:
 def select(condition: Array, a: Array, b: Array, out: Array) -> None:
     """np.where branches, and is ten times slower on an irregular mask than these bit tricks."""
     if out.size < 512 or out.itemsize > 8:
-        out[...] = b
-        np.copyto(out, a, "same_kind", condition)
+        out[...] = np.where(condition, a, b)
         return
     # A broadcast condition, such as that of an image's border, has long runs that copy fast.
     if b.size == 1 and condition.size * 8 <= out.size:
         np.copyto(out, a)
         np.copyto(out, b, where=~condition)
         return
-    word = _UNSIGNED[out.itemsize]
-    a, b, bits = a.view(word), b.view(word), out.view(word)
+    a, b, bits = (x.view(f"u{out.itemsize}") for x in (a, b, out))
     if b.size == 1 and not b.item():
         np.multiply(a, condition, out=bits)
     elif a.size == 1 and not a.item():
