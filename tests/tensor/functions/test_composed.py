@@ -6,6 +6,7 @@ import pytest
 import cudnnwrap as cw
 from cudnnwrap.graph.composite import Composite
 from cudnnwrap.graph.node import ancestry
+from cudnnwrap.tensor.jit.graph import all_nodes
 from tests.reference import assert_close, run, sample
 
 CALLS = [
@@ -40,7 +41,7 @@ def test_an_op_keeps_its_name_and_arguments(cpu, function, name, options):
 
     def step(x):
         y = function(x)
-        traced.extend(y._content.tracer.nodes())
+        traced.extend(all_nodes(y._content.tracer.entries))
         return y
 
     with cw.defaults(evaluator=lambda plan: None):
