@@ -78,9 +78,10 @@ def fake_gpu(request):
         yield device
     assert not device.violations
     request.node.funcargs.clear()
-    while gc.collect():  # a native object's parents go only in the round after it
-        pass
-    destroy_postponed()
+    for _ in range(2):  # a postponed destructor holds its object's parents too
+        while gc.collect():  # a native object's parents go only in the round after it
+            pass
+        destroy_postponed()
     assert not device.live()
 
 
