@@ -6,7 +6,7 @@ import ctypes
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -299,7 +299,7 @@ class Variable(Tensor):
 
     def __setitem__(self, key: Any, value: ArrayLike) -> None:
         resolved, indices = resolve_key(key, self.shape)
-        update(indexing.put, [self], self._operand(value), *indices, key=resolved)
+        _update(indexing.put, [self], (self._operand(value), *indices), (("key", resolved),))
 
     def _operand(self, value: Any) -> Tensor:
         """`value` as a tensor that can be written to this variable."""
@@ -332,6 +332,16 @@ def _new_values(*nodes: Node, formula: Function, count: int, options: Options) -
     return [broadcast_to(value.astype(x.dtype), x.shape) for x, value in values]
 
 
+class _BoundFormula(NamedTuple):
+    """A user's formula with its options, of which a template must not take any for a size."""
+
+    formula: Function
+    options: Options
+
+    def __call__(self, *nodes: Node) -> Any:
+        return self.formula(*nodes, **dict(self.options))
+
+
 def update(
     formula: Function, variables: Sequence[Variable], *operands: ArrayLike, **options: Any
 ) -> None:
@@ -357,12 +367,21 @@ def update(
         >>> w.tolist(), v.tolist()
         ([-1.0, 1.0], [2.0, 1.0])
     """
+    if options:
+        formula = _BoundFormula(formula, tuple(options.items()))  # type: ignore[assignment]
+    _update(formula, variables, operands, ())
+
+
+def _update(
+    formula: Function, variables: Sequence[Variable], operands: Sequence[ArrayLike], given: Options
+) -> None:
+    """As `update`, where the options that are `given` may be sizes, like those of any op."""
     if not variables or not all(map(isinstance, variables, itertools.repeat(Variable))):
         raise ArgumentTypeError("update writes to one or more Variables")
     written = set(variables)
     if len(written) < len(variables):
         raise ArgumentError("update was given the same variable twice")
-    context, count, given = variables[0]._context, len(variables), tuple(options.items())
+    context, count = variables[0]._context, len(variables)
     if (tracer := modes.tracer) is not None:
         tensors = [as_tensor(operand, context) for operand in operands]
         check_context(context, [*variables, *tensors])

@@ -203,3 +203,16 @@ def test_update_reads_a_variable_that_it_also_writes_as_it_was(cpu):
     w = cw.Variable([1.0, 2.0])
     cw.update(add_element, [w], w, index=0)
     assert w.tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, cw.jit], ids=["plain", "jit"])
+@pytest.mark.filterwarnings("ignore:jit compiles")
+def test_options_reach_a_formula_as_they_are_whatever_their_names(cpu, wrap):
+    def formula(w, mean, *, count, options):
+        return mean * (count if type(count) is int else 0) + options[0]
+
+    w = cw.Variable(np.zeros(3, np.float32))
+    step = wrap(lambda x: cw.update(formula, [w], x.mean(0), count=len(x), options=(0.5, 0.9)))
+    for length in range(2, 9):
+        step(cw.ones((length, 3)))
+        np.testing.assert_allclose(w.numpy(), length + 0.5, rtol=1e-6)
