@@ -192,7 +192,8 @@ class PendingWork:
     def _wait_and_destroy(self, destroy: Destructor, value: int) -> None:
         with capture_lock():
             with suppress(LibraryError):
-                if any(map(self.is_capturing, list(self._streams))):  # a wait would break that
+                # A wait would invalidate the capture.
+                if any(map(self.is_capturing, list(self._streams))):
                     raise _RetryLater
                 for event in list(self.events):
                     self._cu.cuEventSynchronize(event.value)

@@ -73,7 +73,7 @@ class defaults:
         ['kernel [3]: negative', 'kernel [3]: exp']
     """
 
-    now = Choices(Compiler(), Plan.replay, Handler.allocate, Handler.allocate)
+    current = Choices(Compiler(), Plan.replay, Handler.allocate, Handler.allocate)
     """The choices that are in force."""
 
     def __init__(
@@ -84,7 +84,7 @@ class defaults:
         variable_allocator: Allocator | None = None,
         argument_allocator: Allocator | None = None,
     ) -> None:
-        self._before = before = defaults.now
+        self._before = before = defaults.current
         choices = Choices(
             before.compiler if compiler is None else compiler,
             before.evaluator if evaluator is None else evaluator,
@@ -96,10 +96,10 @@ class defaults:
                 raise ArgumentTypeError(
                     f"defaults takes a function for {field.name}; got {choice!r}"
                 )
-        defaults.now = choices
+        defaults.current = choices
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        defaults.now = self._before
+        defaults.current = self._before

@@ -75,7 +75,7 @@ class Op:
         return 0
 
 
-class Changes(Enum):
+class ChangeRate(Enum):
     """How often the value of a plan's input changes. Work on rare changes can be hoisted."""
 
     EVERY_CALL = "an argument"
@@ -87,7 +87,7 @@ class Changes(Enum):
 class Input(Op):
     """A value that a program is given. No two are equal."""
 
-    changes: Changes = Changes.EVERY_CALL
+    changes: ChangeRate = ChangeRate.EVERY_CALL
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
@@ -182,7 +182,7 @@ Assignment = tuple[Node, Node]
 """The input node of a variable, and the value that a program writes to it at the end."""
 
 
-def placeholder(descriptor: TensorDescriptor, changes: Changes = Changes.EVERY_CALL) -> Node:
+def placeholder(descriptor: TensorDescriptor, changes: ChangeRate = ChangeRate.EVERY_CALL) -> Node:
     """A new input. Its layout is that of the memory that will be passed in."""
     node = Node(Input(changes), (), descriptor.shape, descriptor.dtype)
     node.set_layout(descriptor)

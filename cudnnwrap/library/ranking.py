@@ -15,7 +15,7 @@ def uses_tensor_cores(operation: Operation) -> bool:
     return NumericalNote.TENSOR_CORE in operation.notes
 
 
-def led_by(
+def move_to_front(
     wanted: Callable[[Operation], bool], candidates: Iterable[Operation]
 ) -> Iterator[Operation]:
     """The first that is wanted, then all others in their order."""

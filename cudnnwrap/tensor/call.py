@@ -1,7 +1,7 @@
 """`call`: the one function through which every op on tensors goes.
 
-An op is a function from nodes to nodes. `call` compiles it once for each layout of its operands
-and runs it or, while `jit` traces, only adds it to the trace. Its derivative is an op too.
+`call` takes a function of nodes. It compiles that for the layouts of its operands and runs it or,
+while `jit` traces, only adds it to the trace. The derivative is such a function too.
 """
 
 import functools
@@ -26,7 +26,7 @@ from cudnnwrap.tensor.impl import (
     TensorImpl,
     as_tuple,
     check_context,
-    escaped,
+    escaped_tensor_error,
 )
 from cudnnwrap.tensor.modes import modes
 from cudnnwrap.tensor.versions import NO_VERSIONS, merged
@@ -98,7 +98,7 @@ def _defer(
 ) -> list[T]:
     """Results that only say how they are computed, since an operand depends on a placeholder."""
     if not any(x.is_symbolic for x in operands):
-        raise escaped()
+        raise escaped_tensor_error()
     nodes = _bound(function, options)(*[placeholder(x._descriptor) for x in operands])
     return [
         kind._make(

@@ -104,7 +104,7 @@ class TensorImpl:
     def _buffer(self) -> Buffer:
         if type(self._content) is Stored:
             return self._content.buffer(self._descriptor)
-        raise symbolic() if self.is_symbolic else escaped()
+        raise symbolic_tensor_error() if self.is_symbolic else escaped_tensor_error()
 
     def _check_readable(self) -> None:
         if (tracer := modes.tracer) is not None:
@@ -126,7 +126,7 @@ class TensorImpl:
         )
 
 
-def escaped() -> StateError:
+def escaped_tensor_error() -> StateError:
     """The error for a traced tensor that is used after its trace has ended."""
     return StateError(
         "this tensor was kept from a call of a jitted function, and so has no value; "
@@ -134,7 +134,7 @@ def escaped() -> StateError:
     )
 
 
-def symbolic() -> StateError:
+def symbolic_tensor_error() -> StateError:
     """The error for a deferred tensor whose value is asked for."""
     return StateError(
         "this tensor depends on a placeholder, and so has no value; get it with cw.evaluate or "

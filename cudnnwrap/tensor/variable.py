@@ -104,7 +104,7 @@ class Variable(Tensor):
         order = channels_last(array.ndim) if array.ndim > 3 else None
         self._descriptor = dense(array.shape, DataType.of(array.dtype), order)
         nbytes = self._descriptor.nbytes
-        memory = defaults.now.variable_allocator(self.handler, nbytes)
+        memory = defaults.current.variable_allocator(self.handler, nbytes)
         require_buffer(memory, self._context.fault_flag._runtime, nbytes, "the allocator's result")
         self._memory, self.name, self._variable = memory.slice(0, nbytes), name, None
         self._memory.write(array, self._descriptor)

@@ -23,7 +23,7 @@ NO_VERSIONS: frozenset[VariableVersion] = frozenset()
 def merged(
     some: frozenset[VariableVersion], more: frozenset[VariableVersion]
 ) -> frozenset[VariableVersion]:
-    """Both together, as far as they fit."""
+    """The union of both sets or, past `_MOST_VERSIONS`, the larger of them."""
     if some <= more:
         return more
     if more <= some:

@@ -3,12 +3,12 @@
 import cudnnwrap as cw
 from cudnnwrap.base.descriptors import dense
 from cudnnwrap.graph.compile import lower
-from cudnnwrap.graph.node import Changes, Input, ancestry, placeholder
+from cudnnwrap.graph.node import ChangeRate, Input, ancestry, placeholder
 from cudnnwrap.graph.passes.layout import assign_layouts
 from cudnnwrap.graph.passes.simplify import simplify
 
 
-def an_input(*shape, dtype=cw.DataType.FLOAT32, order=None, changes=Changes.EVERY_CALL):
+def an_input(*shape, dtype=cw.DataType.FLOAT32, order=None, changes=ChangeRate.EVERY_CALL):
     return placeholder(dense(shape, dtype, order), changes)
 
 

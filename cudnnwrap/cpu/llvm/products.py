@@ -30,8 +30,8 @@ def addresses(*arrays: Array) -> list[int]:
 class NativeMatmul(BlasOperation):
     method = "compiled"
 
-    def __init__(self, runtime: Runtime, problem: Matmul) -> None:
-        super().__init__(runtime, "matmul", problem.operands)
+    def __init__(self, runtime: Runtime, call: Matmul) -> None:
+        super().__init__(runtime, "matmul", call.operands)
         a, b, c = self.used_layouts
         batch_strides = [x.strides[0] if x.ndim == 3 else 0 for x in (a, b, c)]
         batch = [Axis(n, *batch_strides) for n in c.shape[:-2]]
@@ -49,16 +49,14 @@ class NativeConvolution(BlasOperation):
 
     method = "compiled"
 
-    def __init__(self, runtime: Runtime, problem: Convolution) -> None:
-        self._order = order = channels_last(problem.x.ndim)
-        super().__init__(runtime, problem.direction.call_name, problem.operands, order)
-        x, w, y = (
-            dense(each.shape, self.dtype, order) for each in (problem.x, problem.w, problem.y)
-        )
-        self._settings, self._groups, self._w = problem.settings, problem.settings.groups, w
+    def __init__(self, runtime: Runtime, call: Convolution) -> None:
+        self._order = order = channels_last(call.x.ndim)
+        super().__init__(runtime, call.direction.call_name, call.operands, order)
+        x, w, y = (dense(each.shape, self.dtype, order) for each in (call.x, call.w, call.y))
+        self._settings, self._groups, self._w = call.settings, call.settings.groups, w
         self._filters, self._channels = w.shape[0] // self._groups, w.shape[1]
         self._tap_strides, self._first_tap = list(w.strides[2:]), 0
-        if problem.settings.mode is ConvolutionMode.CONVOLUTION:
+        if call.settings.mode is ConvolutionMode.CONVOLUTION:
             self._first_tap = sum((n - 1) * step for n, step in zip(w.shape[2:], self._tap_strides))
             self._tap_strides = [-step for step in self._tap_strides]
         self._pad_routine: CompiledRoutine | None = None
@@ -68,7 +66,7 @@ class NativeConvolution(BlasOperation):
             Direction.FORWARD: self._forward,
             Direction.BACKWARD_DATA: self._backward_data,
             Direction.BACKWARD_FILTER: self._backward_filter,
-        }[problem.direction](x, y)
+        }[call.direction](x, y)
         self._products = [
             (each.prepare(self.workspace), offsets) for each, offsets in list(products)
         ]

@@ -28,39 +28,39 @@ from cudnnwrap.library.calls.convolution import Convolution, Direction
 from cudnnwrap.runtime.runtime import Runtime
 
 
-def best_side(problem: Convolution) -> int | None:
+def best_side(call: Convolution) -> int | None:
     """The output tile's side that should be fastest, or None if a direct convolution should be."""
-    settings, (filters, channels, *taps) = problem.settings, problem.w.shape
+    settings, (filters, channels, *taps) = call.settings, call.w.shape
     if (
         (*taps, *settings.stride, *settings.dilation, settings.groups) != (3, 3, 1, 1, 1, 1, 1)
         or max(map(max, settings.padding)) > 2
         or settings.mode is not ConvolutionMode.CROSS_CORRELATION
-        or problem.x.dtype.widened is not DataType.FLOAT32
+        or call.x.dtype.widened is not DataType.FLOAT32
         or (filters | channels) % tiles.lanes_of("float")
     ):
         return None
 
     def cost(side: int) -> float:
         """In multiplications. The constants stand for the transforms, and were fitted."""
-        count: int = Tiling.of(problem, side).count
+        count: int = Tiling.of(call, side).count
         return (side + 2) ** 2 * (
             (count * 1.1 + 30) * filters * channels + 14 * count * (filters + channels)
         )
 
     side = min(POINTS, key=cost)
-    return side if cost(side) < (problem.y.size + 30 * filters) * channels * 9 else None
+    return side if cost(side) < (call.y.size + 30 * filters) * channels * 9 else None
 
 
 class Winograd(BlasOperation):
     method, notes = "compiled Winograd", frozenset([NumericalNote.WINOGRAD])
 
-    def __init__(self, runtime: Runtime, problem: Convolution, side: int) -> None:
-        super().__init__(runtime, problem.direction.call_name, problem.operands, channels_last(4))
-        self._problem, tiling = problem, Tiling.of(problem, side)
-        if problem.direction is Direction.BACKWARD_FILTER:
+    def __init__(self, runtime: Runtime, call: Convolution, side: int) -> None:
+        super().__init__(runtime, call.direction.call_name, call.operands, channels_last(4))
+        self._problem, tiling = call, Tiling.of(call, side)
+        if call.direction is Direction.BACKWARD_FILTER:
             schedule = gradient_schedule(tiling, side)
         else:
-            schedule = forward_schedule(tiling, side, problem.direction is Direction.BACKWARD_DATA)
+            schedule = forward_schedule(tiling, side, call.direction is Direction.BACKWARD_DATA)
         self._routines, sizes = (
             schedule.routines,
             (schedule.shared, threads.count() * schedule.private),
@@ -70,11 +70,11 @@ class Winograd(BlasOperation):
     def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
         *operands, scratch = addresses(*arrays, workspace)
         operands += [scratch + offset for offset in self._scratch]
-        runtime, problem, layouts = self.runtime, self._problem, self.used_layouts
+        runtime, call, layouts = self.runtime, self._problem, self.used_layouts
 
         def directly() -> None:
-            staged: dict[str, Any] = dict(zip(problem.operands, layouts))
-            direct = CpuConvolution(runtime, replace(problem, **staged), frugal=False)
+            staged: dict[str, Any] = dict(zip(call.operands, layouts))
+            direct = CpuConvolution(runtime, replace(call, **staged), by_lines=False)
             threads.run(direct._steps(arrays, np.empty(direct.workspace.nbytes, np.uint8)))
 
         return [routine(*operands, fallback=directly) for routine in self._routines]

@@ -36,10 +36,10 @@ class Tiling(NamedTuple):
     left_padding: Any
 
     @classmethod
-    def of(cls, problem: Convolution, side: int) -> "Tiling":
-        (samples, channels, *x), (_, filters, *y) = problem.x.shape, problem.y.shape
-        (top, _), (left, _) = problem.settings.padding
-        if problem.direction is Direction.BACKWARD_DATA:
+    def of(cls, call: Convolution, side: int) -> "Tiling":
+        (samples, channels, *x), (_, filters, *y) = call.x.shape, call.y.shape
+        (top, _), (left, _) = call.settings.padding
+        if call.direction is Direction.BACKWARD_DATA:
             channels, filters, x, y, top, left = filters, channels, y, x, 2 - top, 2 - left
         down, across = -(-y[0] // side), -(-y[1] // side)
         count = samples * down * across

@@ -28,10 +28,10 @@ _MIN_ROWS = 384
 _MIN_MULTIPLICATIONS_PER_THREAD = 1 << 21
 
 
-def _as_forward(problem: Convolution) -> Convolution | None:
+def _as_forward(call: Convolution) -> Convolution | None:
     """At stride 1 the data gradient is a convolution by flipped filters, with no scatter."""
-    settings, (filters, channels, *taps) = problem.settings, problem.w.shape
-    if problem.direction is not Direction.BACKWARD_DATA or set(settings.stride) != {1}:
+    settings, (filters, channels, *taps) = call.settings, call.w.shape
+    if call.direction is not Direction.BACKWARD_DATA or set(settings.stride) != {1}:
         return None
     padding = [
         [(count - 1) * dilation - side for side in sides]
@@ -42,29 +42,27 @@ def _as_forward(problem: Convolution) -> Convolution | None:
     if min(map(min, padding)) < 0 or unfolds_far_more:
         return None
     flipped_settings = ConvolutionDescriptor(padding, 1, settings.dilation, groups, settings.mode)
-    w = dense((channels * groups, filters // groups, *taps), problem.w.dtype)
-    return Convolution(
-        Direction.FORWARD, flipped_settings.per_axis(len(taps)), problem.y, w, problem.x
-    )
+    w = dense((channels * groups, filters // groups, *taps), call.w.dtype)
+    return Convolution(Direction.FORWARD, flipped_settings.per_axis(len(taps)), call.y, w, call.x)
 
 
 class CpuConvolution(BlasOperation):
     """im2col. Each thread has a share: some samples, and some bands of their output lines.
 
-    A `frugal` one needs no workspace. It unfolds a line at a time, on one thread, into scratch of
-    its own.
+    With `by_lines` it needs no workspace. It unfolds a line at a time, on one thread, into
+    scratch of its own.
     """
 
-    def __init__(self, runtime: Runtime, problem: Convolution, frugal: bool) -> None:
-        self.method, self.own_scratch = "im2col by lines" if frugal else "im2col", frugal
-        order = channels_last(problem.x.ndim)
-        super().__init__(runtime, problem.direction.call_name, problem.operands, order)
+    def __init__(self, runtime: Runtime, call: Convolution, by_lines: bool) -> None:
+        self.method, self.own_scratch = "im2col by lines" if by_lines else "im2col", by_lines
+        order = channels_last(call.x.ndim)
+        super().__init__(runtime, call.direction.call_name, call.operands, order)
         self._flipped = None
-        if forward := _as_forward(problem):
-            problem = forward
+        if forward := _as_forward(call):
+            call = forward
             self._flipped = self.workspace.reserve(forward.w.shape, self.dtype, order)
-        x, w, y, settings = problem.x, problem.w, problem.y, problem.settings
-        self._problem, self._groups, self._taps = problem, settings.groups, w.shape[2:]
+        x, w, y, settings = call.x, call.w, call.y, call.settings
+        self._problem, self._groups, self._taps = call, settings.groups, w.shape[2:]
         self._depth = w.size // w.shape[0]
         # With few channels, copies run faster along the image's rows than along a window's.
         self._by_columns = w.shape[1] * w.shape[-1] < min(y.shape[-1], 16)
@@ -75,11 +73,11 @@ class CpuConvolution(BlasOperation):
         thread_count = max(
             min(threads.count(), y.size * self._depth // _MIN_MULTIPLICATIONS_PER_THREAD), 1
         )
-        if frugal:
+        if by_lines:
             wanted = thread_count = 1
         self._samples = min(max(wanted // lines, 1), -(-samples // thread_count))
         bands = threads.shares(lines, -(-lines // wanted))
-        if samples < thread_count and problem.direction is not Direction.BACKWARD_DATA:
+        if samples < thread_count and call.direction is not Direction.BACKWARD_DATA:
             # Windows overlap, so the data gradient cannot share a sample between threads.
             bands = threads.shares(lines, -(-len(bands) // thread_count) * thread_count)
             self._shares = [
@@ -93,7 +91,7 @@ class CpuConvolution(BlasOperation):
         rows = self._samples * max(band.stop - band.start for band in bands) * math.prod(rest)
         self._padded = reserve((thread_count, self._samples, *padded, x.shape[1]))
         self._unfolded = reserve((thread_count, rows * self._groups * self._depth))
-        if problem.direction is Direction.BACKWARD_FILTER:
+        if call.direction is Direction.BACKWARD_FILTER:
             self._sums = reserve(
                 (2, thread_count, self._groups, w.shape[0] // self._groups, self._depth)
             )

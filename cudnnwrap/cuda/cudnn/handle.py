@@ -29,7 +29,7 @@ from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.cudnn import Cudnn
 from cudnnwrap.library.handles.kernels import Kernels
 from cudnnwrap.library.operation import Operation
-from cudnnwrap.library.ranking import led_by, uses_tensor_cores
+from cudnnwrap.library.ranking import move_to_front, uses_tensor_cores
 from cudnnwrap.library.request import ANY_ALGORITHM
 from cudnnwrap.runtime.buffer import Buffer
 from cudnnwrap.runtime.runtime import Runtime
@@ -88,7 +88,7 @@ class CudaCudnn(Cudnn):
             for plan in self._planner.plans(call)
         )
         if aligned and self._suits_tensor_cores(call):
-            engines = led_by(uses_tensor_cores, engines)
+            engines = move_to_front(uses_tensor_cores, engines)
         if first := next(engines, None):
             yield first
             yield from engines

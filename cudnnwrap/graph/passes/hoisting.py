@@ -6,7 +6,7 @@ A hoisted value becomes a further input. The plan's owner computes it again when
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from cudnnwrap.graph.node import Assignment, Changes, Input, Node, ancestry, placeholder
+from cudnnwrap.graph.node import Assignment, ChangeRate, Input, Node, ancestry, placeholder
 from cudnnwrap.graph.op_kinds import LibraryCall, Output
 from cudnnwrap.graph.ops.bounds_check import CheckIndices
 from cudnnwrap.graph.ops.elementwise import Cast
@@ -30,7 +30,7 @@ class Hoisted(NamedTuple):
 def invariant_source_sizes(
     nodes: Sequence[Node],
     written: Collection[Node],
-    kinds: Collection[Changes] = (Changes.SELDOM, Changes.NEVER),
+    kinds: Collection[ChangeRate] = (ChangeRate.SELDOM, ChangeRate.NEVER),
 ) -> dict[Node, int]:
     """The nodes that need only unwritten inputs of these kinds, with the size of the largest."""
     largest: dict[Node, int] = {}
@@ -57,7 +57,7 @@ def hoist(results: Sequence[Node], assignments: Sequence[Assignment]) -> Hoisted
     results = [_copied(x) if isinstance(x.base.op, Input) else x for x in results]
     roots = [*results, *written.values()]
     nodes = ancestry(roots)
-    constant = invariant_source_sizes(nodes, written, [Changes.NEVER])
+    constant = invariant_source_sizes(nodes, written, [ChangeRate.NEVER])
     invariant = invariant_source_sizes(nodes, written)
     for_library = {
         x.base for node in nodes if isinstance(node.op, LibraryCall) for x in node.inputs

@@ -35,7 +35,7 @@ from cudnnwrap.library.compound import GeneratedLoops, WithEpilogue
 from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.handle import Handle
 from cudnnwrap.library.operation import Operation
-from cudnnwrap.library.ranking import fused_and_unfused, led_by
+from cudnnwrap.library.ranking import fused_and_unfused, move_to_front
 from cudnnwrap.library.request import AlgorithmRequest
 from cudnnwrap.runtime.buffer import Buffer, allocate
 
@@ -394,7 +394,7 @@ class Cudnn(Handle):
         if isinstance(call, Convolution) and call.activation:
             unfused = self._in_two_passes(call, call.activation)
             found = fused_and_unfused(found, unfused, grouped=call.settings.groups > 1)
-        return led_by(lambda each: not each.last_resort, found)
+        return move_to_front(lambda each: not each.last_resort, found)
 
     def _in_two_passes(
         self, call: Convolution, activation: ActivationDescriptor

@@ -12,7 +12,7 @@ from cudnnwrap.base.errors import StateError
 
 _serials = itertools.count(1)
 _NO_SCOPES: frozenset[Any] = frozenset()
-_ALWAYS_WANTED: frozenset[Any] = frozenset([None])
+_OUTSIDE_ANY_TRANSFORM: frozenset[Any] = frozenset([None])
 
 GradEdge = tuple[Any, int]
 """Where a tensor comes from: a tape entry, a variable or a barrier, and which output of it."""
@@ -21,7 +21,7 @@ Pullback = Callable[[Sequence[Any], Sequence[Any], tuple[bool, ...]], Sequence[A
 
 
 class TapeEntry:
-    """One call, with so many `outputs`. A placeholder has an entry with no inputs."""
+    """One call; `outputs` counts its results. A placeholder has an entry with no inputs."""
 
     __slots__ = ("inputs", "outputs", "pullback", "recipe", "scopes", "serial")
 
@@ -32,10 +32,10 @@ class TapeEntry:
         self.serial = next(_serials)
         self.recipe = recipe
         """Its function and options, with which `cw.compile` can do it again."""
-        scopes = _NO_SCOPES if inputs else _ALWAYS_WANTED
+        scopes = _NO_SCOPES if inputs else _OUTSIDE_ANY_TRANSFORM
         for x in inputs:
             if edge := x._grad_edge:
-                more = edge[0].scopes if type(edge[0]) is TapeEntry else _ALWAYS_WANTED
+                more = edge[0].scopes if type(edge[0]) is TapeEntry else _OUTSIDE_ANY_TRANSFORM
                 if more is not scopes:
                     scopes = scopes | more if scopes else more
         self.scopes: frozenset[Any] = scopes
@@ -44,7 +44,7 @@ class TapeEntry:
 
 def is_wanted(source: Any) -> bool:
     """Whether a derivative can still be taken through an entry, a variable or a barrier."""
-    scopes = source.scopes if type(source) is TapeEntry else _ALWAYS_WANTED
+    scopes = source.scopes if type(source) is TapeEntry else _OUTSIDE_ANY_TRANSFORM
     return any(scope is None or scope.running for scope in scopes)
 
 

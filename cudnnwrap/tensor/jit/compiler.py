@@ -51,7 +51,7 @@ def compile_exactly(
 ) -> CompiledTrace:
     graph = ops.made_graph()
     results, assignments, positions = graph.specialized(roles, [x.value for x in sources])
-    program = defaults.now.compiler(handler, list(positions), results, assignments)
+    program = defaults.current.compiler(handler, list(positions), results, assignments)
     groups = hoisted_groups(handler, program.graph)
     return CompiledTrace(program, positions, list(graph.inputs.values()), groups)
 
@@ -74,7 +74,7 @@ class TraceTemplates:
 
         It is for the second and third shape of the same ops, which says nothing against a function.
         """
-        compiler = defaults.now.compiler
+        compiler = defaults.current.compiler
         if type(compiler) is not Compiler:
             return None, False
         if self._steps > _MOST_STEPS:

@@ -85,7 +85,7 @@ class Jitted(Generic[P, R]):
             return self._function(*args, **kwargs)
         leaves: list[Any] = []
         structure, context = tree.flatten_call(args, kwargs, leaves), None
-        parts: list[Hashable] = [structure, modes.gradients, modes.autocast, defaults.now]
+        parts: list[Hashable] = [structure, modes.gradients, modes.autocast, defaults.current]
         for leaf in leaves:
             if type(leaf) is Tensor:
                 if type(leaf._content) is Deferred:  # it depends on a placeholder
@@ -149,7 +149,7 @@ class Jitted(Generic[P, R]):
         else:
             change = _changed_argument(key, last_key, history.names)
         observer, cause = None, None
-        if is_debugging():  # nobody expects speed then, so there is no warning
+        if is_debugging():  # nobody expects speed in a debugger, so there is no warning
             cause = "a debugger or coverage tool is tracing it"
         elif (
             not self._check

@@ -39,7 +39,8 @@ class TracedOps:
     Args:
         entries: each input and each op, in order. Their values are numbered.
         layouts: for each entry, those of its values.
-        roots: the numbers of so many `results`, then of written variables, then of their values.
+        roots: value numbers: the results, then the written variables, then their new values.
+        results: how many of `roots` are results.
         keep_alive: the objects whose ids are in the entries.
     """
 

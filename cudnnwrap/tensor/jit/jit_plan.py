@@ -114,7 +114,7 @@ class JitPlan(Plan):
                 memory[node] = fixed[node] = constant.buffer
                 sources[at] = constant.source  # so that the plans hold an array's bytes only once
             else:
-                role, allocator = (len(copied), layout.dtype), defaults.now.argument_allocator
+                role, allocator = (len(copied), layout.dtype), defaults.current.argument_allocator
                 memory[node] = shared.buffers.get(role, allocator), layout.nbytes
                 copied.append(_CopiedInput(number, at, layout, program.input_checks.get(number)))
         hoisted = None
@@ -178,7 +178,7 @@ class JitPlan(Plan):
                     return self._without_folds._call(trace, arguments)
             binding = self._binding or self._bind()
             buffers = binding.buffers
-            avoids_copies = self._avoids_copies and defaults.now.evaluator is Plan.replay
+            avoids_copies = self._avoids_copies and defaults.current.evaluator is Plan.replay
             given = buffers[: self._first_result] if avoids_copies else []
             for number, at, layout, check in self._copied:
                 kind, _, value, _ = trace.inputs[at]
@@ -207,7 +207,7 @@ class JitPlan(Plan):
 
     def _replay(self, binding: Binding) -> list[Tensor]:
         """Runs on the plan's own buffers, and copies the results out."""
-        defaults.now.evaluator(self)
+        defaults.current.evaluator(self)
         results = []
         for buffer, layout in binding.results:
             own = allocate(buffer._runtime, buffer.nbytes)

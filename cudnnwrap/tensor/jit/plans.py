@@ -127,12 +127,12 @@ class PlanCache:
         return self._add_plan(context, trace, varying, compiled), not is_routine
 
     def _find(self, ops: TracedOps) -> PlanEntry | None:
-        entry = self._current.get((ops.same_as or ops, defaults.now))
+        entry = self._current.get((ops.same_as or ops, defaults.current))
         if entry is None and ops.graph and not ops.same_as:
             first = self._ops_by_graph.setdefault(ops.graph.fingerprint, ops)
             if first is not ops:
                 ops.same_as = first
-                return self._current.get((first, defaults.now))
+                return self._current.get((first, defaults.current))
         return entry
 
     def _from_template(
@@ -160,7 +160,7 @@ class PlanCache:
         )
         if not can_share:
             own_bytes += plan.peak_memory
-        key = ops.same_as or ops, defaults.now
+        key = ops.same_as or ops, defaults.current
         entry = PlanEntry(plan, key, ops, own_bytes, next(self.clock))
         with context.lock:
             replaced, self._current[key] = self._current.get(key), entry

@@ -4,7 +4,7 @@ import enum
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from cudnnwrap.graph.node import Changes
+from cudnnwrap.graph.node import ChangeRate
 
 
 class SourceKind(enum.StrEnum):
@@ -36,13 +36,13 @@ class Source(NamedTuple):
 class InputRole(NamedTuple):
     """All that the compiler is told about an input, apart from its layout."""
 
-    changes: Changes | None
+    changes: ChangeRate | None
     """None for a number that is written into the kernels."""
     same_as: int | None = None
     """For a constant array, the position of the first one with the same values."""
 
 
-_LITERAL, _EVERY_CALL = InputRole(None), InputRole(Changes.EVERY_CALL)
+_LITERAL, _EVERY_CALL = InputRole(None), InputRole(ChangeRate.EVERY_CALL)
 
 
 def input_roles(
@@ -52,8 +52,8 @@ def input_roles(
 
     Unless the plan `hoists`, the compiler is told that every input changes at every call.
     """
-    never = Changes.NEVER if hoists else Changes.EVERY_CALL
-    weight = InputRole(Changes.SELDOM) if hoists else _EVERY_CALL
+    never = ChangeRate.NEVER if hoists else ChangeRate.EVERY_CALL
+    weight = InputRole(ChangeRate.SELDOM) if hoists else _EVERY_CALL
     arrays: dict[Hashable, int] = {}
     roles = []
     for at, (kind, key, value, _) in enumerate(sources):

@@ -20,8 +20,8 @@ from cudnnwrap.tensor.impl import (
     TensorImpl,
     Traced,
     check_context,
-    escaped,
-    symbolic,
+    escaped_tensor_error,
+    symbolic_tensor_error,
 )
 from cudnnwrap.tensor.jit.graph import TracedGraph, TracedOps, TraceEntry, nodes_of
 from cudnnwrap.tensor.jit.guards.observer import Observer
@@ -151,13 +151,13 @@ class Tracer:
         """A tensor from outside the trace becomes an input."""
         if type(data := value._content) is Traced:
             if data.tracer is not self:
-                raise escaped()
+                raise escaped_tensor_error()
             return data.number
         if (number := self._arguments.get(id(value))) is not None:
             return number
         check_context(self.context, [value])
         if isinstance(data, Deferred):
-            raise symbolic()
+            raise symbolic_tensor_error()
         assert not isinstance(data, Traced)
         if (number := self._arguments.get((data, value._descriptor))) is not None:
             return number

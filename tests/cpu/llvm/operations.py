@@ -53,6 +53,6 @@ def check_convolution(make, settings, x_shape, w_shape, rng, tolerance=0):
     for direction in Direction:
         call = Convolution.checked(direction, settings, *map(descriptor_of, arrays.values()))
         inputs = [arrays[name] for name in direction.value[:2]]
-        wanted = run(CpuConvolution(runtime, call, frugal=False), *inputs)
+        wanted = run(CpuConvolution(runtime, call, by_lines=False), *inputs)
         error = np.abs(run(make(runtime, call), *inputs) - wanted).max()
         assert error <= tolerance * np.abs(wanted).max(), call

@@ -5,7 +5,7 @@ import pytest
 
 import cudnnwrap as cw
 import layers
-from cudnnwrap.graph.node import Changes
+from cudnnwrap.graph.node import ChangeRate
 from cudnnwrap.graph.ops.matmul import matmul
 from cudnnwrap.graph.passes.hoisting import hoist
 from cudnnwrap.ir.expr.operand import apply
@@ -18,10 +18,10 @@ BF16 = cw.DataType.BFLOAT16
 @pytest.mark.parametrize(
     ("changes", "product", "hoisted"),
     [
-        (Changes.NEVER, False, ["exp"]),
-        (Changes.SELDOM, True, ["exp"]),
-        (Changes.SELDOM, False, []),  # the kernel that reads it computes it for free
-        (Changes.EVERY_CALL, True, []),
+        (ChangeRate.NEVER, False, ["exp"]),
+        (ChangeRate.SELDOM, True, ["exp"]),
+        (ChangeRate.SELDOM, False, []),  # the kernel that reads it computes it for free
+        (ChangeRate.EVERY_CALL, True, []),
     ],
 )
 def test_what_is_hoisted(changes, product, hoisted):
@@ -31,7 +31,7 @@ def test_what_is_hoisted(changes, product, hoisted):
 
 
 def test_of_a_written_weight_only_a_copy_is_hoisted_and_it_is_written_too():
-    x, w = an_input(4, 4, dtype=BF16), an_input(4, 4, changes=Changes.SELDOM)
+    x, w = an_input(4, 4, dtype=BF16), an_input(4, 4, changes=ChangeRate.SELDOM)
     y, new = laid_out(matmul(x, w.astype(BF16)) + matmul(x, (-w).astype(BF16)), w * 2)
     _, assignments, values = hoist([y], [(w, new)])
     assert op_names(values.values()) == ["cast"]

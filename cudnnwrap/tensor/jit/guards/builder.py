@@ -84,7 +84,7 @@ class GuardBuilder(abc.ABC):
             return self.guard(name, "{0}." + attribute, owner), name
         return self.guard(name, "getattr({0}, {1})", owner, attribute), name
 
-    def reach(
+    def visit(
         self, value: Any, name: str, accesses: Accesses = (), site: OperandSite | None = None
     ) -> None:
         """Note that the code gets to `value`, makes `accesses` on it, and uses their result."""
@@ -107,7 +107,7 @@ class GuardBuilder(abc.ABC):
         elif (accesses, site) not in self._uses[trigger]:
             self._uses[trigger][accesses, site] = None
             for deferred in list(self._deferred.get(trigger, ())):
-                self.reach(*deferred(), accesses, site)
+                self.visit(*deferred(), accesses, site)
 
     def use_accesses(self, accesses: Accesses, site: OperandSite | None) -> None:
         """Note that the code makes `accesses` on a value that is not known."""
@@ -121,13 +121,13 @@ class GuardBuilder(abc.ABC):
             self._uses_every_attribute = True
         for key in list(map(id, owners) if owners else self._deferred_by_owner):
             for deferred in self._deferred_by_owner.pop(key, ()):
-                self.reach(*deferred())
+                self.visit(*deferred())
 
     def defer(self, owner: Any, trigger: Hashable, deferred: DeferredGuard) -> None:
         """Add a guard once the code uses `trigger`, or all attributes of `owner` if not None."""
         self._deferred[trigger].append(deferred)
         for accesses, site in list(self._uses.get(trigger, ())):
-            self.reach(*deferred(), accesses, site)
+            self.visit(*deferred(), accesses, site)
         is_internal = is_dunder(trigger) and isinstance(owner, type | FunctionType)
         if owner is not None and isinstance(trigger, str) and not is_internal:
             self._deferred_by_owner[id(owner)].append(deferred)

@@ -65,11 +65,11 @@ class ObjectGuardBuilder(GuardBuilder):
         # Where the path names one item of a dict or module, the other items stay unguarded.
         if kind is dict and isinstance(first, tuple):
             item = self.guard_item(f"{name}[{first[0]!r}]", value, first[0])
-            self.reach(*item, accesses[1:], site)
+            self.visit(*item, accesses[1:], site)
             return
         if kind in (ModuleType, SimpleNamespace) and first in vars(value):
             self.guard(f"the class of {name}", "type({0})", value)  # a module's can be replaced
-            self.reach(*self.guard_item(f"{name}.{first}", vars(value), first), accesses[1:], site)
+            self.visit(*self.guard_item(f"{name}.{first}", vars(value), first), accesses[1:], site)
             return
         if kind is np.ndarray and not value.dtype.hasobject:
             self._guard_array(value, name, accesses, site)
@@ -103,13 +103,13 @@ class ObjectGuardBuilder(GuardBuilder):
         if issubclass(kind, Tensor):
             self._inspect_tensor(value, name)
         elif kind is tape.TapeEntry:  # its derivative may be the user's, from `custom_op`
-            self.reach((value.pullback, *value.inputs), f"the history of {name}")
+            self.visit((value.pullback, *value.inputs), f"the history of {name}")
         elif kind is FunctionType:
             self._inspect_function(value, name)
         elif issubclass(kind, type):
             self._inspect_class(value)
         elif (owner := allowed.owner_of_pure_method(value)) is not None:
-            self.reach(owner, name, (value.__name__,))
+            self.visit(owner, name, (value.__name__,))
             if value.__name__ in allowed.REFLECTIVE_ATTRIBUTES:
                 self.use_all_attributes()
         elif kind.__module__.startswith("numpy.random"):  # harmless until a method is used
@@ -127,7 +127,7 @@ class ObjectGuardBuilder(GuardBuilder):
             for flag in ("frozen", "retired"):
                 self.defer(tensor, flag, partial(self.guard_attribute, name, tensor, f"_{flag}"))
         else:  # its values never change, but its history can be freed and its memory can move
-            self.reach(*self.guard_attribute(name, tensor, "_grad_edge"))
+            self.visit(*self.guard_attribute(name, tensor, "_grad_edge"))
             self.guard_attribute(name, tensor, "_content")
         self.defer_attribute(name, tensor, "name")
         if type(tensor) not in (Tensor, Variable):
@@ -138,7 +138,7 @@ class ObjectGuardBuilder(GuardBuilder):
         cells = dict(zip(code.co_freevars, function.__closure__ or ()))
         if package == "cudnnwrap":  # its code is not observed, but it may wrap the user's
             for cell in cells.values():
-                self.reach(read("{0}.cell_contents", cell), name)
+                self.visit(read("{0}.cell_contents", cell), name)
             return
         if package in allowed.NUMPY_PACKAGES:  # the pure ones never get here
             self.give_up(name)
@@ -168,7 +168,7 @@ class ObjectGuardBuilder(GuardBuilder):
             self.give_up(name)
             return
         for base in (*kind.__bases__, type(kind)):
-            self.reach(base, base.__name__)
+            self.visit(base, base.__name__)
         if isinstance(kind, abc.ABCMeta):
             self.guard("the classes registered with abc", "{0}()", abc.get_cache_token)
         for attribute in ("__bases__", "__qualname__", "__module__"):  # its repr shows the last two
@@ -201,7 +201,7 @@ class ObjectGuardBuilder(GuardBuilder):
                 is_method = value is None or callable(value) or hasattr(value, "__get__")
                 # Python looks for these on the class, but NumPy's protocols also on the instance.
                 if "array" in key or (is_method and isinstance(owner, type)):
-                    self.reach(*deferred())
+                    self.visit(*deferred())
 
     def _guard_own_class_entry(self, name: str, namespace: Any, key: str) -> Named:
         """Guard it, but inspect only a function, which the user may have patched in."""
@@ -211,12 +211,12 @@ class ObjectGuardBuilder(GuardBuilder):
     def _inspect_instance(self, value: Any, name: str, is_own: bool) -> None:
         kind = type(value)
         if not allowed.is_native(kind):
-            self.reach(self.guard(f"the class of {name}", "type({0})", value), kind.__name__)
+            self.visit(self.guard(f"the class of {name}", "type({0})", value), kind.__name__)
         if kind.__dictoffset__ and kind not in (classmethod, staticmethod):
             namespace = self.guard(f"the attributes of {name}", "{0}.__dict__", value)
             if is_own:
                 self._inspect_namespace(None, name, namespace, guards_keys=False)
-                self.reach(namespace.get("__wrapped__"), name)  # it may be a jitted function
+                self.visit(namespace.get("__wrapped__"), name)  # it may be a jitted function
             else:
                 self._inspect_namespace(value, name, namespace)
             if isinstance(value, SimpleNamespace):  # its repr and == read all attributes
@@ -235,14 +235,14 @@ class ObjectGuardBuilder(GuardBuilder):
     def _inspect_native_state(self, value: Any, name: str) -> None:
         """Inspect what an object of a built-in type holds outside its `__dict__` and items."""
         if isinstance(value, ContextVar):
-            self.reach(self.guard(name, "{0}.get({1})", value, _UNSET), name)
+            self.visit(self.guard(name, "{0}.get({1})", value, _UNSET), name)
         elif isinstance(value, defaultdict):
             self.guard_attribute(name, value, "default_factory")
         if type(value) in (classmethod, staticmethod):
-            self.reach(value.__func__, name)
+            self.visit(value.__func__, name)
         elif isinstance(value, allowed.REFERRING_TYPES):
             for item in gc.get_referents(value):
-                self.reach(item, name)
+                self.visit(item, name)
 
     def _inspect_container(self, value: Any, name: str) -> None:
         """Guard and inspect all the items, if `value` is a mutable container."""
@@ -254,7 +254,7 @@ class ObjectGuardBuilder(GuardBuilder):
             return
         if type(value) is dict and len(value) < _SMALL_DICT and {*map(type, value)} <= {str}:
             for key in self.guard(name, KEYS, value, differs=UNEQUAL):
-                self.reach(*self.guard_item(f"{name}[{key!r}]", value, key))
+                self.visit(*self.guard_item(f"{name}[{key!r}]", value, key))
             return
         members = self.guard(name, ITEMS, value, base, differs=NOT_SAME)
         if base is not list:
@@ -262,6 +262,6 @@ class ObjectGuardBuilder(GuardBuilder):
         items: Any = enumerate(members)
         if issubclass(base, dict):
             items = zip(members, self.guard(name, VALUES, value, base, differs=NOT_SAME))
-            self.reach(members, f"a key of {name}")
+            self.visit(members, f"a key of {name}")
         for key, item in items:
-            self.reach(item, f"{name}[{key!r}]" if type(key) in (str, int) else name)
+            self.visit(item, f"{name}[{key!r}]" if type(key) in (str, int) else name)

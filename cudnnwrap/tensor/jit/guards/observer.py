@@ -84,7 +84,7 @@ class Observer(ObjectGuardBuilder):
         for name in allowed.DUCK_TYPED:
             self.use(name)
         for kind in (Tensor, Variable):
-            self.reach(kind, kind.__name__)
+            self.visit(kind, kind.__name__)
 
     def start(self, function: Any, structure: tree.Structure, named: list[tuple[Any, str]]) -> None:
         """Guard the function and its arguments, whose leaves are `named`."""
@@ -92,13 +92,13 @@ class Observer(ObjectGuardBuilder):
         self.location = f"{code.co_filename}:{code.co_firstlineno}" if code else "the call"
         if sys.version_info[:2] > allowed.NEWEST_PYTHON or sys.implementation.name != "cpython":
             self.give_up("a version of Python whose bytecode is unknown")
-        self.reach(function, getattr(function, "__name__", type(function).__name__))
-        self.reach(structure, "the structure of the arguments")
+        self.visit(function, getattr(function, "__name__", type(function).__name__))
+        self.visit(structure, "the structure of the arguments")
         for leaf, name in named:
             if type(leaf) is Tensor:
                 self._placeholder_ids.add(id(leaf))
             else:
-                self.reach(leaf, name)
+                self.visit(leaf, name)
 
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call the function. No other trace function may be set; profilers use another hook."""
@@ -251,10 +251,10 @@ class Observer(ObjectGuardBuilder):
                     return  # `_guard_reflection` deals with it
             elif name == "len":  # `summarize_lines` trusts it not to read an array's elements
                 self.give_up("a global that hides len")
-            self.reach(value, name, accesses, site)
+            self.visit(value, name, accesses, site)
         elif root == "module":
             for module in (name, name.partition(".")[0]):
-                self.reach(*self.guard_item(module, sys.modules, module))
+                self.visit(*self.guard_item(module, sys.modules, module))
         else:
             if root == "cell":
                 self.use((name,), accesses, site)
