@@ -299,7 +299,9 @@ class Variable(Tensor):
 
     def __setitem__(self, key: Any, value: ArrayLike) -> None:
         resolved, indices = resolve_key(key, self.shape)
-        _update(indexing.put, [self], (self._operand(value), *indices), (("key", resolved),))
+        update_with_sizes(
+            indexing.put, [self], (self._operand(value), *indices), (("key", resolved),)
+        )
 
     def _operand(self, value: Any) -> Tensor:
         """`value` as a tensor that can be written to this variable."""
@@ -369,10 +371,10 @@ def update(
     """
     if options:
         formula = _BoundFormula(formula, tuple(options.items()))  # type: ignore[assignment]
-    _update(formula, variables, operands, ())
+    update_with_sizes(formula, variables, operands, ())
 
 
-def _update(
+def update_with_sizes(
     formula: Function, variables: Sequence[Variable], operands: Sequence[ArrayLike], given: Options
 ) -> None:
     """As `update`, where the options that are `given` may be sizes, like those of any op."""

@@ -21,7 +21,7 @@ from cudnnwrap.tensor.tensor import (
     run,
     run_all,
 )
-from cudnnwrap.tensor.variable import Variable, update
+from cudnnwrap.tensor.variable import Variable, update_with_sizes
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -103,7 +103,7 @@ def batch_norm(
     # forward pass under `no_grad`, so the running moments must protect themselves.
     may_overflow = DataType.FLOAT16 in (x.dtype, modes.autocast)
     formula = composed.finite_running_moments if may_overflow else running_moments
-    update(formula, running, *moments, momentum=momentum, **options)
+    update_with_sizes(formula, running, moments, (("momentum", momentum), *options.items()))
     return undo.note(y, earlier)
 
 
