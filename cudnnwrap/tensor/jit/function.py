@@ -20,7 +20,6 @@ from cudnnwrap.runtime.exchange import ExportedArray
 from cudnnwrap.tensor import tree
 from cudnnwrap.tensor.context import TensorContext, current_context
 from cudnnwrap.tensor.impl import Deferred, check_context
-from cudnnwrap.tensor.jit.graph import TracedOps
 from cudnnwrap.tensor.jit.guards.guard_set import Guard
 from cudnnwrap.tensor.jit.guards.observer import Observer, is_debugging
 from cudnnwrap.tensor.jit.history import CallHistory
@@ -205,26 +204,29 @@ class Jitted(Generic[P, R]):
             change: str | None = f"{broken.name} (used at {broken.location})"
         else:
             change = _changed_argument(key, last_key, history.names)
-        observer, cause = None, None
+        kind = _without_shapes(key, leaves)
+        observer, earlier, cause = None, cache.observers.find(kind), None
         if is_debugging():  # nobody expects speed in a debugger, so there is no warning
             cause = "a debugger or coverage tool is tracing it"
         elif (
-            not self._check
+            not (self._check or earlier)
             and cache.budget.puts_off(history)
             and all(map(can_pass_through, leaves))
         ):
             pass  # one of many shapes, which may never come again
         elif cache.budget.may_observe(history):
-            observer = Observer(context.handler)
+            observer = earlier if earlier and earlier.resume() else Observer(context.handler)
         else:
             cause = history.cause or f"{change or 'what it depends on'} keeps changing"
             self._warn(f"runs the Python of {self._name} at every call, since {cause}")
         if cause and history.compilations >= _COMPILATIONS_BEFORE_PLAIN_CALLS:
             return self._plain_call(context, structure, leaves)
 
-        trace = self._trace(
-            context, cache, structure, leaves, history.names, observer, history.expected()
-        )
+        # A new observer must see the functions that make nodes run.
+        is_lazy = not self._check and (observer is None or observer is earlier)
+        layouts, expected = (context.layouts, history.expected()) if is_lazy else (None, None)
+        tracer = Tracer(context, observer, layouts, expected)
+        trace = self._trace(tracer, cache, structure, leaves, history.names)
         if observer:
             cause = observer.cause
             history.count_observation(cause)
@@ -241,6 +243,8 @@ class Jitted(Generic[P, R]):
         entry, is_compilation = without_collector(cache.plan_for, context, trace)
         if observer and not cause:
             cache.add_trace(key, trace, entry)
+            if observer is not earlier:
+                cache.observers.add(kind, observer)
         if is_compilation:
             self._count_compilation(history, cause, change)
         plan = entry.count_generic_run(trace) if entry.plan.program.runs_until_hot else entry.plan
@@ -250,18 +254,12 @@ class Jitted(Generic[P, R]):
 
     def _trace(
         self,
-        context: TensorContext,
+        tracer: Tracer,
         cache: PlanCache,
         structure: tree.Structure,
         leaves: list[Any],
         names: Sequence[str],
-        observer: Observer | None,
-        expected: TracedOps | None = None,
     ) -> Trace:
-        if observer or self._check:  # the functions that make nodes must be seen to run
-            tracer = Tracer(context, observer)
-        else:
-            tracer = Tracer(context, None, context.layouts, expected)
         # The garbage collector's callbacks would look like a part of the function.
         trace = without_collector(
             Trace, tracer, self._function, structure, leaves, names, cache.ops_of
@@ -295,7 +293,7 @@ class Jitted(Generic[P, R]):
         self, context: TensorContext, cache: PlanCache, key: Key, leaves: list[Any], earlier: Trace
     ) -> None:
         """For `check=True`: trace again, and raise if that differs from the trace to replay."""
-        trace = self._trace(context, cache, key[0], leaves, self._leaf_names(key[0]), None)
+        trace = self._trace(Tracer(context), cache, key[0], leaves, self._leaf_names(key[0]))
         if difference := trace.difference(earlier):
             cache.traces.pop(key, None)
             raise StateError(
@@ -340,6 +338,14 @@ def _without_values(key: Key, leaves: list[Any]) -> Key:
     """The key with only a tensor's layout and gradient flag, and only any other leaf's type."""
     prefix, parts = key[: len(_KEY_PREFIX)], key[len(_KEY_PREFIX) :]
     return *prefix, *[x[:2] if is_data(leaf) else type(leaf) for x, leaf in zip(parts, leaves)]
+
+
+def _without_shapes(key: Key, leaves: list[Any]) -> Key:
+    """The part of the key that says which objects the function can reach."""
+    prefix, parts = key[: len(_KEY_PREFIX)], key[len(_KEY_PREFIX) :]
+    return *prefix, *[
+        None if is_data(leaf) or tree.is_plain(leaf) else x for x, leaf in zip(parts, leaves)
+    ]
 
 
 def _changed_argument(key: Key, last_key: Key, names: list[str]) -> str | None:

@@ -1,12 +1,18 @@
-"""Decides when a call is observed, which builds its guards and costs several plain calls."""
+"""Decides when a call is observed, which builds its guards.
+
+A new observer costs several plain calls. One that resumes for another shape costs less than one.
+"""
 
 import weakref
+from collections.abc import Hashable
 from dataclasses import dataclass
 
+from cudnnwrap.base.cache import Cache
 from cudnnwrap.tensor.jit.graph import TracedOps
+from cudnnwrap.tensor.jit.guards.observer import Observer
 
 _SHAPES_OBSERVED_AT_ONCE = 2
-"""A function's first shapes are observed at their first call."""
+"""Of the shapes for which no observer can resume, the first are observed at their first call."""
 _FEW_SHAPES = 8
 """While it has seen no more shapes than this, each is observed at its second call."""
 _CALLS_BEFORE_OBSERVING = 50
@@ -19,6 +25,8 @@ _OBSERVATIONS_PER_DOUBLING = 2
 _REPLAYS_PER_OBSERVATION = 32
 _COST_OF_GIVING_UP = 4
 """An observation that gives up will most likely do so again, so it counts as this many."""
+_OBSERVERS_PER_KIND = 4
+"""Calls may alternate between states, such as training and evaluation, that each need one."""
 
 
 @dataclass(slots=True)
@@ -82,3 +90,19 @@ class ObservationBudget:
         history.observations = max(history.observations - earned, 0)
         budget = _FREE_OBSERVATIONS + _OBSERVATIONS_PER_DOUBLING * history.traces.bit_length()
         return history.observations < budget
+
+
+class EarlierObservers:
+    """The latest observers of each kind of call. Each lives as long as one of its traces does."""
+
+    def __init__(self) -> None:
+        self._by_kind = Cache[list[weakref.ref[Observer]]](limit=256)
+
+    def add(self, kind: Hashable, observer: Observer) -> None:
+        earlier = self._by_kind.find(kind) or []
+        self._by_kind.put(kind, [weakref.ref(observer), *earlier[: _OBSERVERS_PER_KIND - 1]])
+
+    def find(self, kind: Hashable) -> Observer | None:
+        """One that can resume."""
+        observers = (reference() for reference in self._by_kind.find(kind) or ())
+        return next((x for x in observers if x and x.can_resume()), None)

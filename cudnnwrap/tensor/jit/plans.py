@@ -11,7 +11,7 @@ from cudnnwrap.graph.defaults import defaults
 from cudnnwrap.tensor.context import TensorContext
 from cudnnwrap.tensor.jit.compiler import CompiledTrace, TraceTemplates
 from cudnnwrap.tensor.jit.graph import TracedOps
-from cudnnwrap.tensor.jit.history import CallHistory, ObservationBudget
+from cudnnwrap.tensor.jit.history import CallHistory, EarlierObservers, ObservationBudget
 from cudnnwrap.tensor.jit.jit_plan import JitPlan, SharedMemory
 from cudnnwrap.tensor.jit.sources import SourceKind, input_roles
 from cudnnwrap.tensor.jit.trace import Trace
@@ -67,7 +67,7 @@ class PlanCache:
         self.traces: dict[Hashable, tuple[GuardedTrace, ...]] = {}
         """By the key of the arguments. The last one used comes first."""
         self.histories = Cache[CallHistory](limit=1 << 14)
-        self.budget = ObservationBudget()
+        self.budget, self.observers = ObservationBudget(), EarlierObservers()
         self.compared: dict[int, Tensor] = {}
         """By id, tensors that the function may compare with an argument by identity."""
         self.clock = itertools.count(1)
@@ -223,4 +223,4 @@ def _uncounted_bytes(plan: JitPlan, counted: set[int]) -> int:
 
 def _trace_bytes(trace: Trace) -> int:
     arrays = sum(len(x.key) for x in trace.inputs if isinstance(x.key, bytes))
-    return _BYTES_PER_GUARD * len(trace.guards) + arrays
+    return _BYTES_PER_GUARD * len(trace.guards) * trace.has_own_guards + arrays

@@ -84,7 +84,9 @@ class Trace:
         self._structure = tree.flatten(returned, returns)
         # The call's key holds the ids of these, which no other object may get while it is cached.
         self._static_arguments = [leaf for leaf in leaves if not is_data(leaf)]
-        self.guards = GuardSet([])
+        self.guards, self.has_own_guards = GuardSet([]), False
+        self._observer = tracer.observer
+        """Kept alive, so that it can resume for another shape."""
         self.side_effects: list[Callable[[], None]] = []
         """The function's writes to Python objects, which a replay repeats."""
         results: list[int] = []
@@ -135,7 +137,9 @@ class Trace:
                 observer.guard("which gradients exist", "{0}.signature()", real, differs=UNEQUAL)
         sources = tracer.sources
         conversions = [(array, sources[number].key) for number, array in tracer.arrays.items()]
-        self.guards, self.side_effects, input_arrays = observer.finish(conversions)
+        self.guards, self.has_own_guards, self.side_effects, input_arrays = observer.finish(
+            conversions
+        )
         for number, array in tracer.arrays.items():
             if id(array) in input_arrays:  # a replay reads the array itself, not the tracer's copy
                 sources[number] = sources[number]._replace(key=None, value=array)
@@ -200,7 +204,7 @@ def _call_with_tracer(
     for position, (leaf, name) in enumerate(zip(leaves, names)):
         if is_data(leaf) and id(leaf) not in tensors:
             number = tracer.input(SourceKind.ARGUMENT, position, position, layout_of(leaf), name)
-            if tracer.is_lazy and type(leaf) is Tensor and can_pass_through(leaf):
+            if tracer.passes_through and type(leaf) is Tensor and can_pass_through(leaf):
                 tracer.pass_through(leaf, number)
                 tensors[id(leaf)] = leaf
                 continue

@@ -54,7 +54,9 @@ class Tracer:
         expected: TracedOps | None = None,
     ) -> None:
         self.context, self.observer, self._result_layouts = context, observer, layouts
-        self.is_lazy = layouts is not None
+        self.passes_through = layouts is not None and observer is None
+        """Whether the function may get its very arguments. A trace to replay must tell them from
+        the tensors that it closes over."""
         self.sources: dict[int, Source] = {}
         self.assigned: dict[Variable, int] = {}
         """The number of the latest value of each variable that was written."""
@@ -125,7 +127,7 @@ class Tracer:
             return expected
         keep_alive = [x.value for x in self.sources.values() if x.kind not in CONSTANTS]
         ops = TracedOps(self._entries, self._scopes, self._layouts, roots, results, keep_alive)
-        if not self.is_lazy:
+        if self._result_layouts is None:
             ops.graph = TracedGraph(ops, self._nodes)
         return ops
 

@@ -30,7 +30,10 @@ class ArrayOperands:
     def start_line(self, frame: FrameType, sites: set[OperandSite]) -> None:
         """Note that `frame` has ended a line, and starts one with these operands."""
         self._read_by_python.update(self._unconverted.get(frame, ()))
-        self._unconverted[frame] = sites
+        self._unconverted[frame] = sites.copy()
+
+    def are_read_by_python(self, sites: set[OperandSite]) -> bool:
+        return sites <= self._read_by_python
 
     def note_conversion(self, array: Array) -> None:
         """Note that `array` has become a tensor, on behalf of the innermost observed frame."""

@@ -10,9 +10,9 @@ id of a code object that starts to run.
 
 import abc
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from keyword import iskeyword
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from cudnnwrap.tensor.jit.guards import allowed
@@ -28,8 +28,13 @@ from cudnnwrap.tensor.jit.guards.instructions import Accesses, OperandSite
 
 Named = tuple[Any, str]
 """A value, and the name that messages give it."""
-DeferredGuard = Callable[[], Named]
-"""Adds the guard on one attribute or cell, and gives what that holds."""
+Line = tuple[CodeType, int]
+"""Some code, and the number of a line in it."""
+DeferredGuard = tuple[Any, ...]
+"""A builder's method and its arguments. It guards one attribute or cell, and gives what that holds.
+
+The method is unbound, or a builder would be in a reference cycle with all that it has reached.
+"""
 
 
 def is_dunder(name: object) -> bool:
@@ -42,8 +47,8 @@ class GuardBuilder(abc.ABC):
     def __init__(self) -> None:
         self.guards: dict[Hashable, Guard] = {}
         """By their expression and operands."""
-        self.location = ""
-        """The user's file and line that is about to run."""
+        self._line: Line | None = None
+        """The user's line that is about to run."""
         self.cause: str | None = None
         """The first reason why the call cannot be replayed."""
         self._deferred = defaultdict[Hashable, list[DeferredGuard]](list)
@@ -54,6 +59,10 @@ class GuardBuilder(abc.ABC):
         """For each trigger that has been used, the ways in which the code goes on from there."""
         self._uses_every_attribute = False
         self._worklist: deque[tuple[Any, str, Accesses, OperandSite | None]] = deque()
+
+    @property
+    def location(self) -> str:
+        return f"{self._line[0].co_filename}:{self._line[1]}" if self._line else "the call"
 
     def give_up(self, what: str) -> None:
         """Note that the code uses something that cannot be guarded."""
@@ -107,7 +116,7 @@ class GuardBuilder(abc.ABC):
         elif (accesses, site) not in self._uses[trigger]:
             self._uses[trigger][accesses, site] = None
             for deferred in list(self._deferred.get(trigger, ())):
-                self.visit(*deferred(), accesses, site)
+                self.add_deferred(deferred, accesses, site)
 
     def use_accesses(self, accesses: Accesses, site: OperandSite | None) -> None:
         """Note that the code makes `accesses` on a value that is not known."""
@@ -121,31 +130,37 @@ class GuardBuilder(abc.ABC):
             self._uses_every_attribute = True
         for key in list(map(id, owners) if owners else self._deferred_by_owner):
             for deferred in self._deferred_by_owner.pop(key, ()):
-                self.visit(*deferred())
+                self.add_deferred(deferred)
 
     def defer(self, owner: Any, trigger: Hashable, deferred: DeferredGuard) -> None:
         """Add a guard once the code uses `trigger`, or all attributes of `owner` if not None."""
         self._deferred[trigger].append(deferred)
         for accesses, site in list(self._uses.get(trigger, ())):
-            self.visit(*deferred(), accesses, site)
+            self.add_deferred(deferred, accesses, site)
         is_internal = is_dunder(trigger) and isinstance(owner, type | FunctionType)
         if owner is not None and isinstance(trigger, str) and not is_internal:
             self._deferred_by_owner[id(owner)].append(deferred)
             if self._uses_every_attribute:
                 self.use_all_attributes(owner)
 
+    def add_deferred(
+        self, deferred: DeferredGuard, accesses: Accesses = (), site: OperandSite | None = None
+    ) -> None:
+        method, *arguments = deferred
+        value, name = method(self, *arguments)
+        self.visit(value, name, accesses, site)
+
     def defer_attribute(self, owner_name: str, owner: Any, attribute: str) -> None:
         """Guard an attribute once the code uses its name."""
-        self.defer(owner, attribute, lambda: self.guard_attribute(owner_name, owner, attribute))
+        self.defer(owner, attribute, (GuardBuilder.guard_attribute, owner_name, owner, attribute))
 
     def defer_giving_up(self, owner: Any, attribute: str, owner_name: str) -> None:
         """Give up once the code uses the name of an attribute that cannot be guarded."""
+        self.defer(owner, attribute, (GuardBuilder._refuse, owner_name, attribute))
 
-        def refuse() -> Named:
-            self.give_up(f"{owner_name}.{attribute}")
-            return MISSING, owner_name
-
-        self.defer(owner, attribute, refuse)
+    def _refuse(self, owner_name: str, attribute: str) -> Named:
+        self.give_up(f"{owner_name}.{attribute}")
+        return MISSING, owner_name
 
     @abc.abstractmethod
     def _guard_value(

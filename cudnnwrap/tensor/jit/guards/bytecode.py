@@ -34,6 +34,10 @@ class LineSummary:
     """The offsets of branches that always raise, such as an `assert`'s message. These are not
     summarized, so that they need no guards unless they run."""
 
+    @functools.cached_property
+    def sites(self) -> set[OperandSite]:
+        return {path.site for path in self.paths if path.site}
+
 
 @functools.lru_cache(maxsize=1024)
 def summarize_lines(code: CodeType, code_id: int) -> dict[int | None, LineSummary]:

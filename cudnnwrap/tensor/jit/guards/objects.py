@@ -7,7 +7,6 @@ import re
 import types
 from collections import defaultdict
 from contextvars import ContextVar
-from functools import partial
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -33,7 +32,7 @@ from cudnnwrap.tensor.tensor import Tensor
 from cudnnwrap.tensor.variable import Variable
 
 ELEMENTS = "{0}.tobytes()"
-FUNCTION_KEYS = "[*{0}.__dict__]"
+_FUNCTION_KEYS = "[*{0}.__dict__]"
 _ARRAY_METADATA = "shape", "ndim", "size", "dtype", "__len__"
 _WRAPPED_FUNCTION = {classmethod: "__func__", staticmethod: "__func__", property: "fget"}
 _UNSET = object()
@@ -52,11 +51,17 @@ class ObjectGuardBuilder(GuardBuilder):
         """By id. An array is here once the code has used it other than as a direct operand."""
         self._tensor_keys: list[Tensor] = []
         """The tensors that are keys of a dict or members of a set, and so found by identity."""
+        self._variables: set[int] = set()
+        """The ids of those that are guarded."""
+        self._function_keys: list[tuple[str, int]] = []
+        """The keys of the guards on which attributes each function has."""
         self._arrays = ArrayOperands()
 
     def guard_variable(self, variable: Variable, name: str) -> None:
         """Guard what every op on a variable depends on. Its values are inputs of the plan."""
-        self.guard(f"{name}.requires_grad", "{0}._requires_grad", variable)
+        if id(variable) not in self._variables:
+            self._variables.add(id(variable))
+            self.guard(f"{name}.requires_grad", "{0}._requires_grad", variable)
 
     def _guard_value(
         self, value: Any, name: str, accesses: Accesses, site: OperandSite | None
@@ -127,7 +132,7 @@ class ObjectGuardBuilder(GuardBuilder):
         if isinstance(tensor, Variable):
             self.guard_variable(tensor, name)
             for flag in ("frozen", "retired"):
-                self.defer(tensor, flag, partial(self.guard_attribute, name, tensor, f"_{flag}"))
+                self.defer(tensor, flag, (GuardBuilder.guard_attribute, name, tensor, f"_{flag}"))
         else:  # its values never change, but its history can be freed and its memory can move
             self.visit(*self.guard_attribute(name, tensor, "_grad_edge"))
             self.guard_attribute(name, tensor, "_content")
@@ -147,10 +152,11 @@ class ObjectGuardBuilder(GuardBuilder):
             return
         for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
             if getattr(function, attribute):
-                self.defer(function, id(code), partial(self._guard_definition, function, attribute))
+                self.defer(function, id(code), (type(self)._guard_definition, function, attribute))
         for variable, cell in cells.items():
-            self.defer(function, (variable,), partial(self._guard_cell, variable, cell))
-        self.guard(f"the attributes of {name}", FUNCTION_KEYS, function, differs=UNEQUAL)
+            self.defer(function, (variable,), (type(self)._guard_cell, variable, cell))
+        self.guard(f"the attributes of {name}", _FUNCTION_KEYS, function, differs=UNEQUAL)
+        self._function_keys.append((_FUNCTION_KEYS, id(function)))
         self._inspect_namespace(function, name, vars(function), guards_keys=False)
         self.guard_attribute(name, function, "__qualname__")  # its repr shows this
         for attribute in allowed.DESCRIPTIVE_ATTRIBUTES:
@@ -186,9 +192,9 @@ class ObjectGuardBuilder(GuardBuilder):
         if guards_keys:  # a new attribute may shadow another, or one that was missing may appear
             self.guard(f"the attributes of {name}", KEYS, namespace, differs=UNEQUAL)
         is_own = isinstance(owner, type) and allowed.package_of(owner) == "cudnnwrap"
-        guard_entry = self._guard_own_class_entry if is_own else self.guard_item
+        guard_entry = type(self)._guard_own_class_entry if is_own else GuardBuilder.guard_item
         for key, value in [x for x in namespace.items() if x[0] != "__dict__"]:
-            deferred = partial(guard_entry, f"{name}.{key}", namespace, key)
+            deferred = guard_entry, f"{name}.{key}", namespace, key
             self.defer(owner, key, deferred)
             # Python and NumPy call methods that no line names, such as __add__, or sum for np.sum.
             # One written in Python is guarded when its code starts, and any other at once.
@@ -203,7 +209,7 @@ class ObjectGuardBuilder(GuardBuilder):
                 is_method = value is None or callable(value) or hasattr(value, "__get__")
                 # Python looks for these on the class, but NumPy's protocols also on the instance.
                 if "array" in key or (is_method and isinstance(owner, type)):
-                    self.visit(*deferred())
+                    self.add_deferred(deferred)
 
     def _guard_own_class_entry(self, name: str, namespace: Any, key: str) -> Named:
         """Guard it, but inspect only a function, which the user may have patched in."""

@@ -4,7 +4,8 @@ import dataclasses
 import functools
 import re
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterable
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -13,16 +14,18 @@ from cudnnwrap.base.errors import StateError
 from cudnnwrap.runtime.ranks import current_ranks
 from cudnnwrap.tensor import tree
 from cudnnwrap.tensor.jit.guards import allowed
+from cudnnwrap.tensor.jit.guards.builder import Line
 from cudnnwrap.tensor.jit.guards.bytecode import LineSummary, summarize_lines
 from cudnnwrap.tensor.jit.guards.guard_set import ITEM, MISSING, Guard, GuardSet
 from cudnnwrap.tensor.jit.guards.instructions import AccessPath
-from cudnnwrap.tensor.jit.guards.objects import ELEMENTS, FUNCTION_KEYS, ObjectGuardBuilder
+from cudnnwrap.tensor.jit.guards.objects import ELEMENTS, ObjectGuardBuilder
 from cudnnwrap.tensor.jit.guards.reflection import Reflection, static_value
 from cudnnwrap.tensor.tensor import Tensor
 from cudnnwrap.tensor.variable import Variable
 
 _monitoring: Any = getattr(sys, "monitoring", None)
 _REPR_WRAPPER = dataclasses.make_dataclass("Empty", []).__repr__.__code__
+_NO_LINE = LineSummary()
 
 
 def is_debugging() -> bool:
@@ -44,10 +47,17 @@ def _provider_of(module: str) -> str:
     return "stdlib" if is_stdlib else "user"
 
 
+def _users_line(frame: FrameType) -> Line | None:
+    is_users = _provider_of(str(frame.f_globals.get("__name__"))) == "user"
+    return (frame.f_code, frame.f_lineno) if is_users else None
+
+
 class Observation(NamedTuple):
     """What a replay needs in place of the function's Python."""
 
     guards: GuardSet
+    has_new_guards: bool
+    """False if they are those of the observer's previous call."""
     side_effects: list[Callable[[], None]]
     """The function's writes to Python objects, for a replay to repeat."""
     input_arrays: set[int]
@@ -55,7 +65,10 @@ class Observation(NamedTuple):
 
 
 class Observer(ObjectGuardBuilder):
-    """Observes one call: `start`, then `run`, then `finish`.
+    """Observes a call: `start`, then `run`, then `finish`.
+
+    While its guards hold it can `resume`, and observe the call for another shape. That costs
+    little, since it guards only what the earlier calls have not reached.
 
     During tracing the function gets placeholders for its tensor arguments. They have another
     identity than the real ones, so the observer also looks out for `is`, `id` and `hash`.
@@ -70,17 +83,26 @@ class Observer(ObjectGuardBuilder):
         """Whether a tensor argument may have been an operand of `is`."""
         self._may_miss_attribute = False
         """Whether the code may have looked for an attribute that is not there."""
-        self._guarded_lines: set[tuple[int, int, int | None]] = set()
-        """Each is the id of its code, the id of its globals, and its number."""
+        self._guarded_lines: dict[tuple[int, int, int | None], LineSummary] = {}
+        """By the id of its code, the id of its globals, and its number."""
+        self._settled_lines: dict[tuple[int, int, int | None], Line | None] = {}
+        """Those of them that can add nothing by running again. None for one not of the user's."""
+        self._own_globals: dict[int, object] = {}
+        """By id, those of our own modules whose code has run."""
         self._known_code: dict[int, CodeType] = {}
         """By id, the code that has been observed, and that of the functions defined in it."""
-        self._line_hook = self._on_line  # bound once, so that `is` can recognize it
         self._hook_has_fired = False
         self._root_frame: FrameType | None = None
+        self._in_use = threading.Lock()
+        """Held during a call, and for good after one that has failed or given up."""
+        self._in_use.acquire()
+        self._needed = GuardSet([])
+        self._unneeded: set[tuple[str, int]] = set()
+        """The keys of the guards that the latest call left out of `_needed`."""
 
         # What our own functions read or return, though they are not observed.
         for name in ("handler", "current_handler"):
-            self._deferred[name].append(lambda: (handler, "the handler"))
+            self._deferred[name].append((lambda _: (handler, "the handler"),))
         self.guard("cw.undo.enable", "{0}._tensor_context.undo_enabled", handler)
         self.guard("the rank of this process", "{0}()", current_ranks)
         for name in allowed.DUCK_TYPED:
@@ -88,10 +110,28 @@ class Observer(ObjectGuardBuilder):
         for kind in (Tensor, Variable):
             self.visit(kind, kind.__name__)
 
+    def can_resume(self) -> bool:
+        """Whether it is idle, and all that it has inspected is unchanged."""
+        if self._in_use.locked() or self._needed.first_broken():
+            return False
+        others = (self.guards[key] for key in self._unneeded if key[0] is not ELEMENTS)
+        return not any(map(Guard.is_broken, others))
+
+    def resume(self) -> bool:
+        """After `can_resume`, take it for another call. False if another thread was quicker."""
+        if not self._in_use.acquire(blocking=False):
+            return False
+        for key in self._unneeded:
+            if key[0] is ELEMENTS:  # Python has not read these so far, so they may have changed
+                self.guards[key] = self.guards[key]._replace(expected=self.guards[key].read())
+        self._placeholder_ids.clear()
+        self._hook_has_fired = False
+        return True
+
     def start(self, function: Any, structure: tree.Structure, named: list[tuple[Any, str]]) -> None:
         """Guard the function and its arguments, whose leaves are `named`."""
         code = getattr(function, "__code__", None)
-        self.location = f"{code.co_filename}:{code.co_firstlineno}" if code else "the call"
+        self._line = (code, code.co_firstlineno) if code else None
         if sys.version_info[:2] > allowed.NEWEST_PYTHON or sys.implementation.name != "cpython":
             self.give_up("a version of Python whose bytecode is unknown")
         self.visit(function, getattr(function, "__name__", type(function).__name__))
@@ -105,6 +145,7 @@ class Observer(ObjectGuardBuilder):
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call the function. No other trace function may be set; profilers use another hook."""
         self._root_frame, hook = sys._getframe(), self._on_call
+        self._line_hook = self._on_line  # bound once, so that `is` can recognize it
         is_still_set = True
         try:
             sys.settrace(hook)
@@ -118,9 +159,7 @@ class Observer(ObjectGuardBuilder):
             if not (is_still_set and self._hook_has_fired):
                 self.cause = "it could not be traced, as happens in a debugger"
             self._arrays.end_lines()
-            del self._root_frame, self._line_hook  # these and the next two make reference cycles
-            self._deferred.clear()
-            self._deferred_by_owner.clear()
+            del self._root_frame, self._line_hook  # they make reference cycles
 
     def note_conversion(self, array: Array) -> None:
         """Note that our own code has made a tensor of `array`, for the line that is running."""
@@ -136,9 +175,19 @@ class Observer(ObjectGuardBuilder):
                 inputs.remove(id(array))  # the function changed it before the conversion
         unneeded = {(ELEMENTS, key) for key in inputs}
         if not self._may_miss_attribute:  # only a failed lookup could notice a new attribute
-            unneeded |= {(FUNCTION_KEYS, key) for key in self._inspected}
-        guards = [guard for key, guard in self.guards.items() if key not in unneeded]
-        return Observation(GuardSet(guards), side_effects, inputs)
+            unneeded.update(self._function_keys)
+        is_new = self._has_grown() or unneeded != self._unneeded
+        if is_new:
+            guards = [guard for key, guard in self.guards.items() if key not in unneeded]
+            self._needed, self._unneeded = GuardSet(guards), unneeded
+        observation = Observation(self._needed, is_new, side_effects, inputs)
+        if not (self.cause or self.takes_id):
+            self._in_use.release()
+        return observation
+
+    def _has_grown(self) -> bool:
+        """Whether this call has added guards."""
+        return len(self.guards) > len(self._needed) + len(self._unneeded)
 
     def _side_effects(self) -> list[Callable[[], None]]:
         """The writes that have broken guards during the call. Gives up on any but a simple one.
@@ -147,7 +196,10 @@ class Observer(ObjectGuardBuilder):
         is most likely a count, which would break its guard at every call.
         """
         writes: list[Callable[[], None]] = []
-        for guard in filter(Guard.is_broken, self.guards.values()):
+        suspects: Iterable[Guard] = self.guards.values()
+        if not (self._has_grown() or self._needed.first_broken()):  # the compiled check is quicker
+            suspects = map(self.guards.__getitem__, self._unneeded)
+        for guard in filter(Guard.is_broken, suspects):
             owner, value = guard.operands[0], guard.read()
             is_known_tuple = type(value) is tuple and all(id(x) in self._inspected for x in value)
             is_simple = is_known_tuple or value is None or type(value) is bool
@@ -172,11 +224,16 @@ class Observer(ObjectGuardBuilder):
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         """The hook for each new frame. Gives the hook for its lines, or None to skip them."""
-        module, caller = frame.f_globals.get("__name__"), frame.f_back
-        provider = _provider_of(module if type(module) is str else "")
+        caller = frame.f_back
         caller_is_observed = caller is self._root_frame or (
             caller is not None and caller.f_trace is self._line_hook
         )
+        if not caller_is_observed and id(frame.f_globals) in self._own_globals:
+            return None  # most frames, so this comes first
+        module = frame.f_globals.get("__name__")
+        provider = _provider_of(module if type(module) is str else "")
+        if provider == "cudnnwrap":
+            self._own_globals[id(frame.f_globals)] = frame.f_globals
         # We print and `replace` our own dataclasses, which share that code with the user's.
         is_shared = frame.f_code is _REPR_WRAPPER or module == "dataclasses"
         if (provider == "cudnnwrap" or is_shared) and not caller_is_observed:
@@ -195,9 +252,12 @@ class Observer(ObjectGuardBuilder):
         ):
             return None
         elif id(code) in self._known_code or id(code) in self._deferred:
-            self._known_code |= {id(x): x for x in (code, *code.co_consts) if type(x) is CodeType}
-            self.use(id(code))
-            self._guard_line(frame, None)  # the instructions that belong to no line
+            if (id(code), id(frame.f_globals), None) not in self._settled_lines:
+                parts = code, *code.co_consts
+                self._known_code |= {id(x): x for x in parts if type(x) is CodeType}
+                self.use(id(code))
+                self._guard_line(frame, None)  # the instructions that belong to no line
+            self._arrays.start_line(frame, set())
             return self._line_hook
         elif caller_is_observed and module != "enum":  # it got there in a way that no guard covers
             self.give_up(code.co_qualname)
@@ -206,10 +266,13 @@ class Observer(ObjectGuardBuilder):
     def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
         """The hook for the events within an observed frame."""
         if event == "line":
-            line = self._guard_line(frame, frame.f_lineno)
-            self._arrays.start_line(frame, {path.site for path in line.paths if path.site})
+            key = id(frame.f_code), id(frame.f_globals), frame.f_lineno
+            if key in self._settled_lines:
+                self._line = self._settled_lines[key] or self._line
+            else:
+                self._arrays.start_line(frame, self._guard_line(frame, frame.f_lineno).sites)
         elif event == "return" and frame.f_back:
-            self._update_location(frame.f_back)
+            self._line = _users_line(frame.f_back) or self._line
         elif event == "exception":
             self._may_miss_attribute |= issubclass(argument[0], AttributeError)
             line = self._guard_line(frame, frame.f_lineno)
@@ -217,19 +280,16 @@ class Observer(ObjectGuardBuilder):
                 self.give_up("a failed assertion")
         return frame.f_trace
 
-    def _update_location(self, frame: FrameType) -> None:
-        if _provider_of(str(frame.f_globals.get("__name__"))) == "user":
-            self.location = f"{frame.f_code.co_filename}:{frame.f_lineno}"
-
     def _guard_line(self, frame: FrameType, number: int | None) -> LineSummary:
         """Guard the line's paths the first time, and its reflection every time that it runs."""
-        code, line = frame.f_code, LineSummary()
-        self._update_location(frame)
+        code = frame.f_code
+        key = id(code), id(frame.f_globals), number
+        line = self._guarded_lines.get(key, _NO_LINE)
+        self._line = (users_line := _users_line(frame)) or self._line
         try:
-            line = summarize_lines(code, id(code)).get(number, line)
-            key = id(code), id(frame.f_globals), number
             if key not in self._guarded_lines:
-                self._guarded_lines.add(key)
+                line = summarize_lines(code, id(code)).get(number, line)
+                self._guarded_lines[key] = line
                 if line.unsupported:
                     self.give_up(line.unsupported)
                 for path in line.paths:
@@ -241,6 +301,8 @@ class Observer(ObjectGuardBuilder):
                 paths = (x for x in line.paths if x.root in ("local", "cell"))
                 names = {x.name for x in paths if str not in map(type, x.accesses)}
                 self._compares_arguments |= self._holds_argument(frame, names)
+            elif not line.reflections and self._arrays.are_read_by_python(line.sites):
+                self._settled_lines[key] = users_line
         except Exception as error:  # the plain call would not have raised it
             self.give_up(f"something that cannot be inspected ({error!r})")
         return line
