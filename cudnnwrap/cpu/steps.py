@@ -23,7 +23,7 @@ class Steps:
 
     def __init__(self, jobs: list[Job], *owners: object) -> None:
         self.jobs = _joined(jobs) if len(jobs) > 1 else jobs
-        self._owners = owners  # keeps alive the memory that compiled jobs know only by address
+        self.owners = owners  # keeps alive the memory that compiled jobs know only by address
 
     def __call__(self, stream: Stream) -> None:
         for job in self.jobs:

@@ -43,9 +43,14 @@ class CpuStream(Stream):
 
     def _build_graph(self, tasks: Sequence[Task], placements: Sequence[BranchPlacement]) -> Task:
         jobs: list[Job] = []
+        owners: list[object] = []
         for task in tasks:
-            jobs += task.jobs if isinstance(task, Steps) else [partial(task, self)]
-        return Steps(jobs, tasks)
+            if isinstance(task, Steps):
+                jobs += task.jobs
+                owners += task.owners
+            else:
+                jobs.append(partial(task, self))
+        return Steps(jobs, *owners)
 
     def sync(self) -> None:
         pass

@@ -331,7 +331,7 @@ class FunctionBuilder:
             counter.set(position + step)
 
 
-def unravel(flat: IRValue, extents: Sequence[int]) -> list[IRValue]:
+def unravel(flat: IRValue, extents: Sequence[IRValue | int]) -> list[IRValue]:
     """The position along each axis, from a row-major number."""
     found = []
     for extent in reversed(extents[1:]):

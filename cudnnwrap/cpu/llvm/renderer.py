@@ -2,15 +2,19 @@
 
 The tail of a known extent is a shorter vector, and that of a Size is masked. Either way, an
 element is added to the same lane of the totals, so the two give the same bits.
+
+Even known extents and strides are mostly passed at run time, which costs next to nothing. So the
+same work on another shape, as in a network's next layer, has the same source and is not compiled.
 """
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from cudnnwrap.base.enums import DataType
+from cudnnwrap.base.sizes import Size
 from cudnnwrap.base.toposort import toposort
 from cudnnwrap.cpu.llvm import arithmetic
 from cudnnwrap.cpu.llvm.arithmetic import LLVM_TYPES, convert
@@ -21,6 +25,9 @@ from cudnnwrap.cpu.llvm.totals import Total
 from cudnnwrap.ir.expr import m2
 from cudnnwrap.ir.expr.scalar import Access, Expr, substitute, walk
 from cudnnwrap.ir.kernel import Kernel, Store
+
+_MOST_UNROLLED_STEPS = 4
+"""A loop of no more iterations has its extent in the source, so that LLVM can unroll it."""
 
 
 class _Vector(NamedTuple):
@@ -54,32 +61,69 @@ class KernelRenderer:
         """The axes whose loops have not begun where the next instruction goes, as a bit mask."""
         self._vector = _Vector()
         self._code = code = Routine(partition.parts)
+        self._strides: dict[tuple[int, Hashable], IRValue] = {}
+        """By axis and value. Operands that advance together then need only one register."""
         self._operands = [
             code.operand(slot, "i8" if d.dtype is DataType.BOOL else LLVM_TYPES.get(d.dtype, "i8"))
             + d.origin
             for slot, d in enumerate(kernel.operands)
         ]
-        counts = partition.counts
+        counts = {
+            x: code.runtime_constant(n) for x, n in partition.counts.items() if self._is_cut(x)
+        }
+        items, parts = map(code.runtime_constant, (partition.items, partition.parts))
         flag = 0 if kernel.fault_flag is None else self._operands[kernel.fault_flag].load()
         with code.when(code.broadcast(flag)[0].equals(0)):
             self._hoist()
-            with code.loop(*code.item_range(partition.items)) as item:
-                self._item_index = dict(zip(counts, unravel(item, list(counts.values()))))
+            with code.loop(code.part * items // parts, (code.part + 1) * items // parts) as item:
+                self._item_index = dict.fromkeys(partition.counts, code.constant(0, "i64"))
+                self._item_index |= zip(counts, unravel(item, list(counts.values())))
                 self._loop_over(partition.kept, self._point)
 
     def finish(self) -> CompiledRoutine:
         return self._code.finish()
+
+    def _is_short(self, axis: int) -> bool:
+        extent, lanes = (
+            self._partition.extents[axis],
+            register_lanes() if axis == self._inner else 1,
+        )
+        return type(extent) is int and extent <= _MOST_UNROLLED_STEPS * lanes
+
+    def _is_cut(self, axis: int) -> bool:
+        """Whether the code must allow for several items along the axis."""
+        partition, count = self._partition, self._partition.counts[axis]
+        if not self._is_short(axis):
+            return True
+        if axis in partition.reduced:
+            return type(count) is not int or count > 1
+        return partition.extents[axis] > partition.step(axis)
+
+    def _bound(self, axis: int, number: int) -> IRValue:
+        """An end of the axis's loop."""
+        code = self._code
+        return (
+            code.constant(number, "i64") if self._is_short(axis) else code.runtime_constant(number)
+        )
+
+    def _stride(self, axis: int, stride: int) -> IRValue | int:
+        if axis == self._inner:
+            return stride
+        key = axis, stride.text if isinstance(stride, Size) else stride
+        if key not in self._strides:
+            self._strides[key] = self._code.runtime_constant(stride)
+        return self._strides[key]
 
     def _loop_over(self, axes: Sequence[int], body: Callable[[], None]) -> None:
         """Runs `body` at each position that this item has along the axes."""
         if not axes:
             return body()
         code, partition, axis = self._code, self._partition, axes[0]
-        extent, count = partition.extents[axis], partition.counts[axis]
-        start, stop = code.broadcast(0, extent)
-        if not (type(count) is int and count == 1):
-            start = self._item_index[axis] * partition.length(axis)
-            stop = (start + partition.length(axis)).at_most(extent)
+        start, stop = code.constant(0, "i64"), self._bound(axis, partition.extents[axis])
+        if self._is_cut(axis):
+            length = code.runtime_constant(partition.length(axis))
+            start = self._item_index[axis] * length
+            stop = (start + length).at_most(stop)
         if axis == self._inner:
             for position, vector in self._vectors(start, stop):
                 with self._inside_loop(axis, position, vector):
@@ -94,24 +138,25 @@ class KernelRenderer:
         extent = self._partition.extents[self._inner]
         tail = extent % width
         whole = extent - tail
+        end = self._bound(self._inner, whole)
         if type(whole) is not int or whole:
-            with code.loop(start, stop.at_most(whole), width) as position:
+            with code.loop(start, stop.at_most(end), width) as position:
                 yield position, _Vector(width)
         if type(tail) is int:
             if tail:
-                with code.when(stop > whole):
-                    yield code.constant(whole, "i64"), _Vector(tail)
+                with code.when(stop > end):
+                    yield end, _Vector(tail)
         elif self._partition.reduced and self._inner in self._partition.kept:
             # Each step here is a whole reduction, and two registers hide an addition's latency.
             end_of_pairs = whole + (tail + lanes - 1) // (2 * lanes) * (2 * lanes)
-            with code.loop(whole, stop.at_most(end_of_pairs), 2 * lanes) as position:
+            with code.loop(end, stop.at_most(end_of_pairs), 2 * lanes) as position:
                 yield position, self._masked(2 * lanes, extent - position)
             with code.when(stop > end_of_pairs):
                 position = code.constant(end_of_pairs, "i64")
                 yield position, self._masked(lanes, extent - position)
         else:
             for offset in range(0, width, lanes):
-                position = code.constant(whole, "i64") + offset
+                position = end + offset
                 with code.when(stop > position):
                     yield position, self._masked(lanes, extent - position, offset)
 
@@ -243,7 +288,7 @@ class KernelRenderer:
             at = at | {axis: self._item_index[axis] for axis in partition.reduced}
             if self._inner in partition.reduced:
                 step = 0
-        terms = [at[axis] * strides[axis] for axis in partition.extents if strides[axis]]
+        terms = [at[x] * self._stride(x, strides[x]) for x in partition.extents if strides[x]]
         terms += [
             convert(index, "i64") * stride for index, stride in zip(computed, access.gathered)
         ]

@@ -150,7 +150,7 @@ class NativeJob(Joinable):
         for job in jobs:
             words += job._words
             fallbacks += job._fallbacks
-        return cls(words, fallbacks, jobs)
+        return cls(words, fallbacks, [job._owner for job in jobs])
 
     def __call__(self) -> None:
         if self._table is None:
