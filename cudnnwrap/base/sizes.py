@@ -38,6 +38,8 @@ class SizeScope:
         """For each Python expression that defines an atom, the atom's name, oldest first."""
         self.functions: dict[str, Callable[..., Any]] = {}
         """Those that the definitions call."""
+        self.results: dict[tuple[Any, ...], Any] = {}
+        """Of each operator on its operands. The passes ask for the same ones again and again."""
         self.symbols = [Size(self, {(f"s{n}",): 1}, x) for n, x in enumerate(examples)]
         self.atoms = {symbol.text: symbol for symbol in self.symbols}
 
@@ -45,10 +47,30 @@ class SizeScope:
         name = self.definitions.setdefault(definition, f"t{len(self.definitions)}")
         return self.atoms.setdefault(name, Size(self, {(name,): 1}, example))
 
+    def close(self) -> None:
+        self.is_open = False
+        self.results.clear()
+
     def note(self, condition: str) -> None:
         if not self.is_open:
             raise StateError(f"a symbolic size was tested after its template was made: {condition}")
         self.conditions[condition] = None
+
+
+def _remembered(method: Callable[["Size", Any], Any]) -> Callable[["Size", Any], Any]:
+    """An operator that works out each result on ints and Sizes once, while the scope is open."""
+
+    def remembered(self: "Size", other: Any) -> Any:
+        scope = self.scope
+        is_size = type(other) is Size and other.scope is scope
+        if not (scope.is_open and (is_size or type(other) is int)):
+            return method(self, other)
+        key = method, self.text, other.text if is_size else other
+        if key not in scope.results:
+            scope.results[key] = method(self, other)
+        return scope.results[key]
+
+    return remembered
 
 
 def _comparison(sign: str, test: Callable[[Any, Any], bool]) -> Callable[["Size", Any], Any]:
@@ -70,7 +92,7 @@ def _comparison(sign: str, test: Callable[[Any, Any], bool]) -> Callable[["Size"
             self.scope.note(f"not {left} {sign} {right}")
         return holds
 
-    return compare
+    return _remembered(compare)
 
 
 def _arithmetic(
@@ -90,7 +112,7 @@ def _arithmetic(
         terms = {atoms: factor for atoms, factor in terms.items() if factor}
         return Size(size.scope, terms, example) if any(terms) else example
 
-    return (lambda a, b: apply(a, b, a, b)), (lambda a, b: apply(a, b, b, a))
+    return _remembered(lambda a, b: apply(a, b, a, b)), _remembered(lambda a, b: apply(a, b, b, a))
 
 
 def _sum(a: Terms, b: Terms, sign: int = 1) -> Terms:

@@ -66,7 +66,7 @@ class Template(Generic[T]):
         try:
             self.fixed, variable = build(scope.symbols)
         finally:
-            scope.is_open = False
+            scope.close()
         source = _Source(scope.functions)
         result = source.of(variable) or source.name(variable)
         lines = [f"def fill({', '.join(symbol.text for symbol in scope.symbols)}):", "    try:"]

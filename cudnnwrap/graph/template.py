@@ -202,8 +202,13 @@ class ShapeFamily(Generic[T]):
             return None
 
 
-def with_generic_kernels(graph: LoweredGraph) -> LoweredGraph:
-    """A graph that was lowered on symbols, in the form that a template can fill in."""
+def with_generic_kernels(
+    graph: LoweredGraph, known: Cache[GenericKernel] | None = None
+) -> LoweredGraph:
+    """A graph that was lowered on symbols, in the form that a template can fill in.
+
+    It shares its kernels with the other graphs that were given the same `known` ones.
+    """
 
     def generic(step: Step) -> Step:
         if not isinstance(step, KernelStep):
@@ -211,7 +216,7 @@ def with_generic_kernels(graph: LoweredGraph) -> LoweredGraph:
         kernels = [GenericKernel(x) for x in step.kernels if isinstance(x, Kernel)]
         if not any(kernel.atoms for kernel in kernels):
             return step
-        return dataclasses.replace(step, kernels=tuple(kernel.sized() for kernel in kernels))
+        return dataclasses.replace(step, kernels=tuple(x.sized(known) for x in kernels))
 
     steps = list(map(generic, graph.steps))
     changed = [step for step, before in zip(steps, graph.steps) if step is not before]
@@ -226,6 +231,7 @@ class OpCompiler:
         self._handler = handler
         self._families = Cache[tuple[ShapeFamily[Any], dict[int, list[int]]]](limit=1024)
         """With each, the sizes at which each variable was first used, by the variable's id."""
+        self._kernels = Cache[GenericKernel](limit=1024)
         self._sizes_vary = False
         """Whether one variable has met two shapes in one op, as when a layer gets a new length."""
 
@@ -266,7 +272,7 @@ class OpCompiler:
                 x if isinstance(x, TensorDescriptor) else layout_from(x, symbols) for x in patterns
             ]
             fixed, graph = lower(options_from(option_pattern, symbols), given)
-            return fixed, with_generic_kernels(graph)
+            return fixed, with_generic_kernels(graph, self._kernels)
 
         exact_calls = _EXACT_LENGTHS if varying == 1 else _EXACT_SHAPES
         is_generic = varying > 0 and (self._sizes_vary or family.shapes > exact_calls)
@@ -282,3 +288,4 @@ class OpCompiler:
 
     def clear(self) -> None:
         self._families.clear()
+        self._kernels.clear()

@@ -5,9 +5,10 @@ sizes, since which of the two runs depends on what the process has seen before.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from cudnnwrap.base.cache import Cache
 from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.base.sizes import Size
 from cudnnwrap.base.templates import Templates, map_leaves
@@ -34,9 +35,32 @@ class GenericKernel:
         self.templates = defaultdict[object, Templates[None]](Templates)
         """Those of each function that has been `applied` to it."""
 
-    def sized(self) -> "SizedKernel":
-        """With its own atoms as its arguments, for the template that it belongs to."""
-        return SizedKernel(self, self._arguments, self.symbolic.operands, self.symbolic.outputs)
+    def sized(self, known: "Cache[GenericKernel] | None" = None) -> "SizedKernel":
+        """With its own atoms as its arguments, for the template that it belongs to.
+
+        An equal kernel among the `known` ones takes its place, so that it is not rendered again.
+        """
+        generic = known.get(self._fingerprint(), lambda: self) if known else self
+        return SizedKernel(generic, self._arguments, self.symbolic.operands, self.symbolic.outputs)
+
+    def _fingerprint(self) -> Hashable:
+        """Equal for kernels that differ only in the names of their atoms."""
+
+        def leaf(value: Any) -> Any:
+            if type(value) is Size:
+                terms = [(*map(self.atoms.index, xs), factor) for xs, factor in value.terms.items()]
+                return type(value.example), frozenset(terms)
+            return repr(value) if isinstance(value, (float, complex)) else value  # -0.0 is not 0.0
+
+        kernel = self.symbolic
+        numbers = {expr: number for number, expr in enumerate(kernel.expressions)}
+        layouts = tuple((x.shape, x.strides, x.dtype, x.alignment) for x in kernel.operands)
+        stores = tuple((x.access, numbers[x.value], x.reduced) for x in kernel.stores)
+        details = [x.detail if x.op == "apply" else map_leaves(x.detail, leaf) for x in numbers]
+        return (
+            map_leaves((kernel.shape, layouts, stores, kernel.outputs, kernel.fault_flag), leaf),
+            *[(x.op, x.dtype, y, *map(numbers.get, x.args)) for x, y in zip(numbers, details)],
+        )
 
     def at(self, arguments: Sequence[Any]) -> Kernel:
         """The kernel for these arguments. They are numbers, or the symbols of a new scope."""

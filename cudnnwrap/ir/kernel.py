@@ -58,6 +58,14 @@ class Kernel:
     fault_flag: int | None = None
     """The slot of a fault flag; while that is set, the kernel does nothing."""
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        """A template's kernels that have no symbols are looked up again for every size."""
+        return hash((self.shape, self.operands, self.stores))
+
     @functools.cached_property
     def expressions(self) -> list[Expr]:
         return walk(store.value for store in self.stores)

@@ -19,6 +19,7 @@ from cudnnwrap.graph.template import (
     with_generic_kernels,
 )
 from cudnnwrap.handler import Handler
+from cudnnwrap.ir.generic import GenericKernel
 from cudnnwrap.tensor.jit.graph import TracedGraph, TracedOps, TraceEntry, all_nodes
 from cudnnwrap.tensor.jit.hoisted import HoistedGroup, hoisted_groups
 from cudnnwrap.tensor.jit.sources import InputRole, Source, SourceKind
@@ -59,6 +60,7 @@ class TraceTemplates:
 
     def __init__(self) -> None:
         self._families = Cache[ShapeFamily[tuple[dict[Node, int], list[int]]]](limit=256)
+        self._kernels = Cache[GenericKernel](limit=1024)
         self._steps = 0
 
     def compile(
@@ -100,7 +102,8 @@ class TraceTemplates:
             )
             self._steps += len(lowered.steps)
             fixed = positions, list(graph.inputs.values())
-            return fixed, (with_generic_kernels(lowered), hoisted_groups(handler, lowered))
+            generic = with_generic_kernels(lowered, self._kernels)
+            return fixed, (generic, hoisted_groups(handler, lowered))
 
         if (found := family.filled(signature.sizes, on_symbols)) is None:
             return None

@@ -1,4 +1,4 @@
-"""Among many shapes, one is observed only once it has come often."""
+"""An observer resumes for new shapes. Where none can, a shape must first have come often."""
 
 import numpy as np
 import pytest
@@ -9,10 +9,109 @@ pytestmark = pytest.mark.usefixtures("cpu")
 
 
 def after_many_shapes(function):
-    jitted = cw.jit(function)
+    """Jitted, where no observer can resume and new shapes are put off."""
+    state = {"length": 0}
+
+    def changing(x):
+        return function(x) if state["length"] >= 0 else None
+
+    jitted = cw.jit(changing)
     for n in range(2, 12):
-        jitted(np.ones(n, np.float32))
+        jitted(ones(n))
+        state["length"] = n
     return jitted
+
+
+def ones(n):
+    return np.ones(n, np.float32)
+
+
+def test_each_shape_is_replayed_from_its_second_call(python_runs):
+    config = {"scale": 2}
+    jitted = cw.jit(lambda x, extra: x * config["scale"] + extra)
+    for scale in (2, 3):
+        config["scale"] = scale
+        python_runs.clear()
+        for n in [*range(2, 30)] * 2:
+            assert jitted(ones(n), n).tolist() == [scale + n] * n
+        assert len(python_runs) == 28
+    (cache,) = jitted._caches.values()
+    assert len({id(trace.guards) for pairs in cache.traces.values() for trace, _ in pairs}) == 2
+
+
+def test_what_only_a_later_shape_reaches_is_guarded():
+    class Holder:
+        short, long = 2, 3
+
+    holder, table = Holder(), {"factor": 5}
+
+    def for_long(x):
+        return x * table["factor"]
+
+    def function(x):
+        if len(x) > 9:
+            x = for_long(x)
+        return x * getattr(holder, "long" if len(x) > 5 else "short")
+
+    jitted = cw.jit(function)
+    for change in (
+        lambda: None,
+        lambda: table.update(factor=7),
+        lambda: setattr(Holder, "long", 11),
+        lambda: setattr(holder, "short", 13),
+    ):
+        change()
+        for n in (12, 2, 3, 7, 8, 11, 12) if holder.short == 13 else (2, 3, 7, 8, 11, 12):
+            assert jitted(ones(n)).tolist() == function(cw.ones(n)).tolist()
+
+
+def test_an_effect_that_only_a_later_shape_has_is_not_skipped():
+    seen = []
+
+    def function(x):
+        if len(x) == 7:
+            seen.append(7)
+        return x + 1
+
+    jitted = cw.jit(function)
+    with pytest.warns(UserWarning, match="it changes seen"):
+        for n in (2, 3, 7, 4, 7, 7, 5, 5):
+            assert jitted(ones(n)).tolist() == [2] * n
+    assert seen == [7, 7, 7]
+
+
+def test_an_array_that_changes_is_read_again_until_python_computes_with_it(python_runs):
+    array = np.ones(1, np.float32)
+
+    def function(x):
+        if len(x) > 20:
+            return x * float(array.max())
+        return x * array
+
+    jitted = cw.jit(function)
+    for value, n in enumerate([*range(2, 20), *range(2, 20), 21, 21, 22, 22, 21]):
+        array[0] = value
+        assert jitted(ones(n)).tolist() == [value] * n
+    assert len(python_runs) == 18 + 5
+
+
+def test_a_closed_over_tensor_is_not_taken_for_the_argument_of_a_resumed_call():
+    tensors = {n: cw.full((n,), 5.0) for n in (2, 3, 4)}
+    jitted = cw.jit(lambda x: x - tensors[len(x)])
+    for n, tensor in tensors.items():
+        assert jitted(tensor).tolist() == [0] * n
+        assert jitted(cw.ones(n)).tolist() == [-4] * n
+
+
+def test_an_observer_does_not_resume_after_its_call_has_raised():
+    config = {"scale": 2}
+    jitted = cw.jit(lambda x: x.reshape(2, -1) * config["scale"])
+    jitted(ones(2))
+    with pytest.raises(cw.ShapeError):
+        jitted(ones(3))
+    for scale in (2, 3):
+        config["scale"] = scale
+        assert jitted(ones(4)).tolist() == [[scale] * 2] * 2
 
 
 def test_a_shape_that_comes_often_is_replayed_in_the_end(python_runs):
