@@ -1,5 +1,6 @@
 """A Program: a graph compiled to prepared operations, which can run on any buffers."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 from cudnnwrap.base.descriptors import ALIGNMENT
@@ -53,6 +54,12 @@ class Program:
     @property
     def has_side_effects(self) -> bool:
         return any(step.op.has_side_effects for step in self._calls())
+
+    @functools.cached_property
+    def unread_inputs(self) -> set[int]:
+        """The numbers of those whose buffers make no difference."""
+        used = {self.graph.numbers[ref.base] for step in self.steps for ref in step.operands}
+        return set(range(len(self.inputs))) - used - {number for number, _, _ in self.results}
 
     def allocate_results(self) -> list[Buffer]:
         return [self._handler.allocate(nbytes) for nbytes in self.graph.result_sizes]

@@ -16,11 +16,20 @@ from cudnnwrap.graph.compile import lower
 from cudnnwrap.graph.derivatives import Pullback
 from cudnnwrap.graph.node import Node, NodeFunction, placeholder
 from cudnnwrap.graph.program import Program
-from cudnnwrap.graph.saved_values import SavedKey, from_saved_values, with_saved_values
+from cudnnwrap.graph.saved_values import (
+    RESULT,
+    Needs,
+    SavedKey,
+    from_saved_values,
+    needs_of_derivative,
+    with_saved_values,
+)
 from cudnnwrap.graph.scope import Scope
 from cudnnwrap.graph.step import LoweredGraph
+from cudnnwrap.graph.template import Signature
 from cudnnwrap.tensor.autograd.tape import TapeEntry
 from cudnnwrap.tensor.context import Storage, TensorContext
+from cudnnwrap.tensor.dropped import LEAST_BYTES, can_drop, dropped, is_dropped
 from cudnnwrap.tensor.impl import (
     Deferred,
     Function,
@@ -43,6 +52,8 @@ class _Saved(NamedTuple):
 
     keys: tuple[SavedKey, ...]
     tensors: Sequence[Any]
+    has_dropped: bool = False
+    """Whether the tape has dropped some of the inputs."""
 
 
 def call(
@@ -58,13 +69,14 @@ def call(
     `saved` is given for a backward pass. It only saves work, so the tape does not record it.
     """
     # Every plain op comes this way, so it is written for speed: one loop, and few calls.
-    all_stored, has_history = True, False
+    all_stored, has_history, has_large = True, False, False
     for x in operands:
         if x._context is not context:
             check_context(context, operands)
         all_stored = all_stored and type(x._content) is Stored
-        has_history = has_history or x._grad_edge is not None
-    on_tape, for_backward = has_history and modes.gradients, None
+        if x._grad_edge is not None:
+            has_history, has_large = True, has_large or x._descriptor.nbytes >= LEAST_BYTES
+    on_tape, for_backward, can_repeat = has_history and modes.gradients, None, False
 
     if (tracer := modes.tracer) is not None:
         numbers = tracer.apply(function, list(map(tracer.number_of, operands)), options)
@@ -73,23 +85,63 @@ def call(
         results = _defer(kind, context, function, operands, options)
     elif saved:
         with_keys, all_operands = (*options, ("keys", saved.keys)), [*operands, *saved.tensors]
-        results, _ = _run(kind, context, _backward_from_saved, all_operands, with_keys, False)
+        results = _run(
+            kind, context, _backward_from_saved, all_operands, with_keys, False, saved.has_dropped
+        )[0]
     else:
         # Few backward passes are differentiated again, so they save nothing.
         saves = on_tape and function is not _backward
-        results, for_backward = _run(kind, context, function, operands, options, saves)
+        results, for_backward, program = _run(kind, context, function, operands, options, saves)
+        can_repeat = saves and not (program.graph.has_foreign_calls or modes.transforming)
 
     if (scope := modes.scope) is not None and modes.monitor and tracer is None:
         modes.monitor(function, operands, options, results)
     if on_tape:
+        if can_repeat and has_large:
+            operands, for_backward = _dropping(function, options, operands, results, for_backward)
         pullback: Any = functools.partial(_pullback, function, options, for_backward)
         if scope is not None:
             pullback = in_gradient_scope(pullback)
         entry = TapeEntry(operands, len(results), pullback, (function, options))
+        entry.can_repeat = can_repeat
         for number, result in enumerate(results):
             if result.dtype.is_inexact:
                 result._grad_edge = entry, number
     return results
+
+
+def _dropping(
+    function: Function,
+    options: Options,
+    operands: Sequence[T],
+    results: Sequence[T],
+    saved: _Saved | None,
+) -> tuple[Sequence[T], _Saved | None]:
+    """The inputs and the saved values for the tape, without large inputs that it can spare."""
+    if not (large := {at for at, x in enumerate(operands) if can_drop(x)}):
+        return operands, saved
+    context, layouts = operands[0]._context, [x._descriptor for x in operands]
+
+    def find_needs() -> Needs:
+        inputs = list(map(placeholder, layouts))
+        return needs_of_derivative(_bound(function, options), inputs, context.handler.info)
+
+    # Other sizes seldom have other needs, and then an input is only computed again.
+    key = function, Signature().options(options), *[(x.ndim, x.dtype) for x in layouts]
+    needs = context.derivative_needs.get(key, find_needs)
+    if not (unread := large & needs.unread_inputs):
+        return operands, saved
+    keys, tensors, _ = saved or _Saved((), ())
+    keys += tuple([(RESULT, at) for at in needs.results])
+    kept = [results[at] for at in needs.results]
+    tensors = [*tensors, *[y._make(context, y._descriptor, y._content, y._versions) for y in kept]]
+    inputs = [dropped(x, _repeat) if at in unread else x for at, x in enumerate(operands)]
+    return inputs, _Saved(keys, tensors, True)
+
+
+def _repeat(entry: TapeEntry) -> Sequence[TensorImpl]:
+    (function, options), first = entry.recipe, entry.inputs[0]
+    return _run(type(first), first._context, function, entry.inputs, options, True)[0]
 
 
 def in_gradient_scope(pullback: Function) -> Function:
@@ -161,11 +213,13 @@ def _run(
     operands: Sequence[Any],
     options: Options,
     saves: bool,
-) -> tuple[list[T], _Saved | None]:
-    buffers, parts, versions = [], [function, options, saves], NO_VERSIONS
+    has_dropped: bool = False,
+) -> tuple[list[T], _Saved | None, Program]:
+    buffers: list[Any] = []
+    parts, versions = [function, options, saves], NO_VERSIONS
     for x in operands:
         parts.append(descriptor := x._descriptor)
-        buffers.append(x._content.buffer(descriptor))
+        buffers.append(None if has_dropped and is_dropped(x) else x._content.buffer(descriptor))
         if (more := x._versions) and more is not versions:
             versions = merged(versions, more) if versions else more
     key = tuple(parts)
@@ -174,6 +228,11 @@ def _run(
         compiled = _compile(context, function, options, saves, operands, compiled is not None)
         context.ops.put(key, compiled, briefly=compiled[1].graph.is_template)
     saved_keys, program = compiled
+    if has_dropped:
+        for at, buffer in enumerate(buffers):
+            if buffer is None:
+                is_unread = at in program.unread_inputs
+                buffers[at] = context.fault_flag if is_unread else operands[at]._buffer()
 
     made = [] if program.only_views else context.run(program, buffers)
     results = []
@@ -192,8 +251,8 @@ def _run(
         if is_view and (operands[0]._variable is not None or operands[0]._view_of):
             results[0]._view_of = function, operands, options, 0
     if not saved_keys:
-        return results, None
-    return results[: -len(saved_keys)], _Saved(saved_keys, results[-len(saved_keys) :])
+        return results, None, program
+    return results[: -len(saved_keys)], _Saved(saved_keys, results[-len(saved_keys) :]), program
 
 
 def _pullback(
@@ -236,7 +295,7 @@ def forward_of(function: Function, options: Options) -> tuple[Function, Options]
 
 def _backward_from_saved(*nodes: Node, keys: tuple[SavedKey, ...], **settings: Any) -> list[Node]:
     """`_backward`, whose last operands are the saved values that `keys` name."""
-    operands, saved = nodes[: -len(keys)], nodes[-len(keys) :]
+    operands, saved = nodes[: len(nodes) - len(keys)], nodes[len(nodes) - len(keys) :]
     forward = _bound(settings["function"], settings["options"])
     outputs = forward(*operands[: len(settings["wanted"])])
     return from_saved_values(outputs, _backward(*operands, **settings), dict(zip(keys, saved)))

@@ -15,6 +15,7 @@ from cudnnwrap.base.forking import process_lock, refuse_if_held_at_fork
 from cudnnwrap.graph.fitting import fit_workspaces, program_bytes
 from cudnnwrap.graph.ops.bounds_check import FAULT_FLAG, bad_index
 from cudnnwrap.graph.program import Program
+from cudnnwrap.graph.saved_values import Needs
 from cudnnwrap.graph.template import OpCompiler
 from cudnnwrap.handler import Handler, current_handler
 from cudnnwrap.runtime.buffer import Buffer
@@ -54,11 +55,19 @@ class TensorContext:
         """For each plain op that was called: the keys of the values it saves, and its program."""
         self.programs = TwoQueueCache[Program](limit=1024, brief_limit=128)
         """Those of `cw.update`."""
+        self.derivative_needs = Cache[Needs](limit=1024)
         self.scalars = Cache[Any](limit=256)
         self.runtime.caches.add(self.scalars)
         self.layouts = ResultLayouts()
         self.caches = weakref.WeakSet[Any](
-            [self.compiler, self.ops, self.programs, self.scalars, self.layouts]
+            [
+                self.compiler,
+                self.ops,
+                self.programs,
+                self.derivative_needs,
+                self.scalars,
+                self.layouts,
+            ]
         )
         """Whatever holds memory only to save time; closing the handler clears it."""
         self.variables = weakref.WeakSet[Any]()

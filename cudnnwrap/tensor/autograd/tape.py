@@ -23,7 +23,10 @@ Pullback = Callable[[Sequence[Any], Sequence[Any], tuple[bool, ...]], Sequence[A
 class TapeEntry:
     """One call; `outputs` counts its results. A placeholder has an entry with no inputs."""
 
-    __slots__ = ("inner_types", "inputs", "outputs", "pullback", "recipe", "scopes", "serial")
+    __slots__ = (
+        *("can_repeat", "inner_types", "inputs", "outputs"),
+        *("pullback", "recipe", "scopes", "serial"),
+    )
 
     def __init__(
         self, inputs: Sequence[Any], outputs: int, pullback: Pullback, recipe: Any = None
@@ -32,6 +35,8 @@ class TapeEntry:
         self.serial = next(_serials)
         self.recipe = recipe
         """Its function and options, with which `cw.compile` can do it again."""
+        self.can_repeat = False
+        """Whether it was a plain call with no effect, so that its results need not be kept."""
         self.inner_types: Container[Any] = ()
         """If the call has a body, as a scan has, the types of the values in that."""
         scopes = _NO_SCOPES if inputs else _OUTSIDE_ANY_TRANSFORM
