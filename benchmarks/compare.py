@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.table import Measurement, rows
+from benchmarks.table import Measurement
 from benchmarks.workloads import WORKLOADS
 
 ROOT = Path(__file__).parents[1]
@@ -31,6 +31,15 @@ ENVIRONMENT = {
     k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 }
 """Without the two variables that would limit OpenBLAS to an older processor's kernels."""
+ONLY_AVX2 = {
+    "CUDNNWRAP_MAX_CPU_ISA": "avx2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",  # in PyTorch and OpenVINO
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
+"""What keeps each library from wider instructions."""
 _CACHES = (
     "CUDNNWRAP_CACHE",
     "CUDA_CACHE_PATH",
@@ -74,12 +83,6 @@ class Comparison:
         python = sys.executable if module == "ours" else self.peer_python
         arguments = [module, mode, self.workload, self.device, self.precision, str(self.limit)]
         return [python, "-m", "benchmarks.side", *arguments]
-
-    def run(self, sides: Sequence[str], rounds: int) -> tuple[list[str], list[str]]:
-        """The rows of the table, and what went wrong. Ratios are to the first side."""
-        measured, problems = self.measure(sides, rounds)
-        lines, disagreements = rows(self.workload, self.precision, measured, sides[0])
-        return lines, problems + disagreements
 
     def measure(
         self, sides: Sequence[str], rounds: int

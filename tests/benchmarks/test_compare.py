@@ -45,7 +45,10 @@ class MadeUp(Comparison):
 
 
 def compare(device, sides, tmp_path):
-    lines, problems = MadeUp("tiny", device, "float32", "", 60, tmp_path / "log").run(sides, 1)
+    comparison = MadeUp("tiny", device, "float32", "", 60, tmp_path / "log")
+    measured, problems = comparison.measure(sides, 1)
+    lines, disagreements = rows("tiny", "float32", measured, sides[0])
+    problems += disagreements
     named = [line.split(" | ")[1] for line in lines]
     return named, problems, (tmp_path / "log").read_text().splitlines()
 
