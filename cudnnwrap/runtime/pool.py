@@ -23,6 +23,9 @@ _MIN_OVERSIZED_REQUEST, _MAX_OVERSIZE_FACTOR, _MAX_SLACK_BYTES = 32 << 10, 8, 25
 """A request of at least 32 KiB may get a cached block of up to 8 times its size, while the unused
 ends of such blocks add up to at most 256 MiB. Sizes that keep changing then reuse memory too. Under
 a limit it never does."""
+_SMALL_SLACK_BYTES = 2 << 20
+"""A block leaves at most this much unused, or else half. A small tensor that lives long would
+otherwise take a large block, and the next large tensor a new one."""
 _MAX_POOL_BYTES = 1 << 62
 """Larger requests fail here, before they can overflow a native size."""
 
@@ -112,7 +115,8 @@ class Pool:
         """Take the smallest cached block of a larger size, if it wastes little enough."""
         if size < _MIN_OVERSIZED_REQUEST or self._limit is not None:
             return None
-        most = min(size * _MAX_OVERSIZE_FACTOR, size + _MAX_SLACK_BYTES - self._slack)
+        slack = min(max(size, _SMALL_SLACK_BYTES), _MAX_SLACK_BYTES - self._slack)
+        most = min(size * _MAX_OVERSIZE_FACTOR, size + slack)
         sizes = self._sizes[kind, lane]
         at = bisect.bisect(sizes, size)
         while at < len(sizes) and (larger := sizes[at]) <= most:

@@ -12,7 +12,7 @@ from cudnnwrap.tensor.autograd.tape import TapeEntry
 from cudnnwrap.tensor.context import Storage
 from cudnnwrap.tensor.impl import Stored, TensorImpl
 
-LEAST_BYTES = 512 << 10
+LEAST_BYTES = 2 << 20
 """A smaller input stays, since dropping it would show in the time of a quick op."""
 
 Repeat = Callable[[TapeEntry], Sequence[TensorImpl]]
