@@ -361,6 +361,25 @@ class Handler:
         """Return how many bytes of device and unified memory are in use and reserved."""
         return self._runtime.pool.stats()
 
+    def free_memory(self) -> int | None:
+        """Return about how many more bytes it could allocate now.
+
+        That is what a GPU has free and what the pool only caches, within any `memory_limit`. On the
+        CPU without a limit, it is None.
+
+        Example:
+            >>> with cw.Handler("cpu", memory_limit=1024) as h:
+            ...     buffer = h.allocate(256)
+            ...     h.free_memory()
+            768
+        """
+        self._runtime.check_open()
+        stats, limit = self.memory_stats(), self._runtime.options.memory_limit
+        bounds = [] if limit is None else [limit - stats.in_use]
+        if (free := self._runtime.memory.free_bytes()) is not None:
+            bounds.append(free + stats.reserved - stats.in_use)
+        return min(bounds, default=None)
+
     def reset_peak_memory(self) -> None:
         """Set the `peak` of `memory_stats` to what is in use now, to measure what comes next.
 

@@ -1,10 +1,12 @@
 """A GPU and its primary context, as one handler uses them."""
 
 import ctypes
+import weakref
 from typing import Any
 
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.errors import DeviceError, LibraryError, NoDeviceError
+from cudnnwrap.base.lifetime import sentinel
 from cudnnwrap.cuda.bindings import driver
 from cudnnwrap.cuda.ownership import NativeObject, PendingWork, PrimaryContext, capture_lock
 
@@ -14,6 +16,39 @@ __all__ = ["Context", "NativeObject", "scalar_ctype"]
 def scalar_ctype(dtype: DataType) -> Any:
     """Return the C type that cuDNN and cuBLAS expect for alpha and beta with data of `dtype`."""
     return ctypes.c_double if dtype is DataType.FLOAT64 else ctypes.c_float
+
+
+class EventPool:
+    """Events without timing, each recorded again once its last user is gone.
+
+    That is safe at once, since a wait that is enqueued keeps to the record that it was given.
+    """
+
+    def __init__(self, cu: driver.Checked, pending: PendingWork) -> None:
+        self._cu, self._pending, self._closed = cu, pending, False
+        self._events: dict[int, tuple[weakref.ref[object], NativeObject]] = {}
+        """By the id of a weak reference to its lease."""
+        self._returned: list[object] = []
+        """The references that have died. A callback written in Python could lose a Ctrl-C."""
+
+    def record(self, stream: int) -> tuple[NativeObject, object]:
+        """Return an event at the end of a stream's work, and a lease to hold while it is in use."""
+        try:
+            _, event = self._events.pop(id(self._returned.pop()))
+        except LookupError:
+            event = self._pending.record(stream)
+        else:
+            self._cu.cuEventRecord(event.value, stream)
+        lease = sentinel()
+        if not self._closed:
+            reference = weakref.ref(lease, self._returned.append)
+            self._events[id(reference)] = reference, event
+        return event, lease
+
+    def close(self) -> None:
+        """From now on, an event is destroyed with its last user."""
+        self._closed = True
+        self._events.clear()
 
 
 class Context:
@@ -41,6 +76,7 @@ class Context:
             primary.immediate_destructor,
         )
         self.pending = PendingWork(cu, primary)
+        self.events = EventPool(cu, self.pending)
         self.waiting_destructor = self.pending.waiting_destructor
         self.name, self.capability = self._name(device), self._capability(device)
         self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT", device)

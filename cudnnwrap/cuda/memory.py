@@ -66,6 +66,10 @@ class CudaMemory(Memory):
         self._managed[owner] = nbytes
         return MemoryBlock(owner.value, nbytes, MemoryKind.UNIFIED, None, owner)
 
+    def free_bytes(self) -> int:
+        self.bind()
+        return int(self._cu.cuMemGetInfo()[0])
+
     def fill(self, target: int, pattern: bytes, count: int, stream: Any) -> None:
         size = len(pattern)
         if size > 4 and pattern == pattern[:4] * (size // 4):
@@ -124,7 +128,8 @@ class CudaMemory(Memory):
             self._stages.rotate(-1)
             if stage.writer:
                 stage.writer.sync()
-            ctypes.memmove(stage.address, part.ctypes.data, part.nbytes)
+            assert stage.host is not None
+            stage.host[: part.nbytes] = part
             self._cu.cuMemcpyHtoDAsync(target + start, stage.address, part.nbytes, stream.handle)
             stage.writer = stream._mark()
 
@@ -141,3 +146,4 @@ class CudaMemory(Memory):
 
     def close(self) -> None:
         self._stages.clear()
+        self._context.events.close()

@@ -19,7 +19,10 @@ class CudaEvent(Event):
         super().__init__(stream)
         self._context = context = stream._context
         context.bind()
-        self._native = context.pending.record(stream.handle, timed)
+        if timed:  # a user's, whose handle another library may have
+            self._native = context.pending.record(stream.handle, timed)
+        else:
+            self._native, self._lease = context.events.record(stream.handle)
         self.handle = self._native.value
 
     @property

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from layers.data import trees
-from layers.data.protocol import MOST_SAMPLES_TO_EVALUATE, Batch, BatchMaker, IndexedData
+from layers.data.protocol import MOST_SAMPLES_TO_EVALUATE, BatchMaker, IndexedData
+from layers.data.stored import Finish, StoredBatchMaker
 from layers.state import Array
 
 _BYTES_AT_ONCE = 4 << 20
@@ -41,13 +42,7 @@ class Arrays(IndexedData):
         return self._count
 
     def batch_maker(self, shuffle: np.random.Generator | None) -> BatchMaker:
-        def batch(own: Array, samples: Array) -> Batch:
-            return (
-                trees.mapped(lambda x: _rows(x, own), self.inputs),
-                trees.mapped(lambda x: _rows(x, samples), self.targets),
-            )
-
-        return batch
+        return StoredBatchMaker((self.inputs, self.targets), Finish(), in_memory=not self.streamed)
 
     def default_batch_size(self) -> int:
         inputs = trees.named_leaves(self.inputs, "")
@@ -67,12 +62,6 @@ class Arrays(IndexedData):
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name} {x.shape[1:]}" for name, x in self._arrays().items())
         return f"<Arrays of {len(self)} samples: {shapes}>"
-
-
-def _rows(array: Array, indices: Array) -> Array:
-    # `take` is the quicker, but would copy the whole of an array that is not contiguous.
-    rows: Array = array.take(indices, 0) if array.flags.c_contiguous else array[indices]
-    return rows if rows.dtype.isnative else rows.astype(rows.dtype.newbyteorder("="))
 
 
 def _rows_at_once(row_bytes: int) -> int:

@@ -5,21 +5,21 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
 from layers.data.errors import DataError
-from layers.data.images import LazyArray, as_picture, in_threads
+from layers.data.finishing import moved, moved_masks
+from layers.data.images import LazyArray, as_picture
 from layers.data.preprocessing import MODES, Region, resize_and_crop, resized, resized_mask
-from layers.data.protocol import Batch, BatchMaker
+from layers.data.protocol import Batch
+from layers.data.stored import take_rows
+from layers.data.threads import for_each
 from layers.data.transforms import ColorJitter, MixUp, RandomResizedCrop
 from layers.state import Array
 
 Transform = str | RandomResizedCrop | ColorJitter | MixUp | Callable[..., Any]
 Augment = bool | Transform | Collection[Transform]
 
-IGNORED = -100
-"""The label of a pixel that `cw.cross_entropy` leaves out."""
 _FLIP_AND_CROP = "flip", "crop"
 _BY_NAME: dict[str, Transform] = {
     "resized_crop": RandomResizedCrop(),
@@ -70,6 +70,10 @@ class Augmentation:
 
     All are drawn at once and belong to a sample, so batches can be skipped and shared among ranks.
     The order is: the resized crop, "crop", "flip", colour jitter and functions as listed, mixup.
+
+    Attributes:
+        deferred: the draws of the last steps, which are left to `PictureFinish`: mixup, and "crop"
+            and "flip" unless colour jitter or a function follows them.
     """
 
     def __init__(
@@ -78,79 +82,75 @@ class Augmentation:
         shape: tuple[int, ...],
         generator: np.random.Generator | None,
     ) -> None:
-        count, self._margins = shape[0], np.array(shape[2:]) // _SIDE_OVER_SHIFT
+        count, margins = shape[0], np.array(shape[2:]) // _SIDE_OVER_SHIFT
         self._aspect = shape[3] / shape[2]
         self._in_threads = shape[2] * shape[3] >= _LEAST_PIXELS_FOR_THREADS
-        self._flipped: Array | None = None
-        self._corners: Array | None = None
-        self._weights: Array | None = None
+        self.deferred: dict[str, Array] = {}
+        self._moves: Array | None = None
         self._resized_crop: tuple[RandomResizedCrop, Array] | None = None
         self._edits: list[tuple[Any, Any]] = []
         if generator is None:
             return
         # Checkpoints resume with these draws, so their order must not change.
+        moves = np.zeros((count, 3), np.int32)
         if "flip" in steps:
-            self._flipped = generator.random(count) < 0.5
+            moves[:, 2] = generator.random(count) < 0.5
         if "crop" in steps:
-            self._corners = generator.integers(0, 2 * self._margins + 1, (count, 2))
+            moves[:, :2] = generator.integers(0, 2 * margins + 1, (count, 2)) - margins
         for step in steps:
             if isinstance(step, RandomResizedCrop):
                 self._resized_crop = step, generator.random((count, 4))
             elif isinstance(step, MixUp):
-                self._weights = generator.beta(step.alpha, step.alpha, count).astype(np.float32)
+                weights = generator.beta(step.alpha, step.alpha, count)
+                self.deferred["weights"] = weights.astype(np.float32)
             elif isinstance(step, ColorJitter):
                 self._edits.append((step, step._draw(count, generator)))
             elif callable(step):
                 self._edits.append((step, int(generator.integers(1 << 63))))
+        if "flip" in steps or "crop" in steps:
+            if self._edits:
+                self._moves = moves
+            else:
+                self.deferred["moves"] = moves
+
+    @property
+    def defers_all(self) -> bool:
+        """Whether `images` gives the stored pixels as they are."""
+        return self._resized_crop is None and not self._edits
 
     def images(self, images: Array | LazyArray, samples: Array) -> Array:
-        """The augmented pixels of these samples."""
+        """The pixels of these samples, after the steps that are not deferred."""
         return self._edited(self._moved(images, samples), None, samples)
 
     def images_and_masks(
         self, images: Array | LazyArray, masks: Array | LazyArray, own: Array, samples: Array
     ) -> Batch:
-        """The augmented pixels of the samples in `own`, and the masks of all `samples`."""
-        labels = self._moved(masks, samples).astype(np.int64)
+        """Like `images` for the samples in `own`, with the masks of all `samples`."""
+        labels = self._moved(masks, samples)
         if not any(callable(step) for step, _ in self._edits):
             return self.images(images, own), labels
         # A function may change a mask by what its picture shows, so it needs all of them.
+        labels = labels.astype(np.int64)
         pixels = self._edited(self._moved(images, samples), labels, samples)
-        return pixels[_positions(own, samples)], labels
-
-    def mixed(self, make: BatchMaker, own: Array, samples: Array, class_count: int) -> Batch:
-        """The batch that `make` gives, with mixup if that is asked for."""
-        if self._weights is None:
-            return make(own, samples)
-        positions = _positions(own, samples)
-        partners = (positions - 1) % len(samples)
-        needed = np.union1d(positions, partners)  # a rank's share, and one picture more
-        images, labels = make(samples[needed], samples)
-        second = images[np.searchsorted(needed, partners)]
-        is_whole = np.array_equal(needed, positions)
-        first = images if is_whole else images[np.searchsorted(needed, positions)]
-        classes = np.arange(class_count).reshape(-1, *[1] * (labels.ndim - 1))
-        one_hot = (labels[:, None] == classes).astype(np.float32)
-        return (
-            _blend(first, second, self._weights[own]),
-            _blend(one_hot, np.roll(one_hot, 1, axis=0), self._weights[samples]),
-        )
+        return pixels[positions(own, samples)], labels
 
     def _moved(self, source: Array | LazyArray, samples: Array) -> Array:
         """New (n, C, H, W) pictures or (n, H, W) masks, cropped, shifted and flipped."""
-        if source.ndim == 4:
-            return self._shifted_and_flipped(self._cropped(source, samples), samples, 0)
-        masks = self._cropped(source, samples).astype(np.int32)[:, None]
-        return self._shifted_and_flipped(masks, samples, IGNORED)[:, 0]
+        cropped: Array = self._cropped(source, samples)
+        if self._moves is not None and source.ndim == 4:
+            cropped = moved(cropped, self._moves[samples], 0)
+        elif self._moves is not None:
+            cropped = moved_masks(cropped, self._moves[samples])
+        return cropped
 
     def _cropped(self, source: Array | LazyArray, samples: Array) -> Array:
         if self._resized_crop is None:
-            return source[samples]
+            return source[samples] if isinstance(source, LazyArray) else take_rows(source, samples)
         crop, draws = self._resized_crop
         regions = [crop._region(each, self._aspect) for each in draws[samples]]
         if isinstance(source, LazyArray):
             return source.read(samples, regions)
-        result: Array = source[samples]
+        result = take_rows(source, samples)
 
         def zoom(n: int) -> None:
             if result.ndim == 3:
@@ -160,18 +160,6 @@ class Augmentation:
 
         self._for_each(zoom, len(samples))
         return result
-
-    def _shifted_and_flipped(self, images: Array, samples: Array, fill: int) -> Array:
-        if self._corners is not None:
-            margins = [(0, 0), (0, 0), *zip(self._margins, self._margins)]
-            padded = np.pad(images, margins, constant_values=fill)
-            windows = sliding_window_view(padded, images.shape[1:], axis=(1, 2, 3))
-            tops, lefts = self._corners[samples].T
-            images = windows[np.arange(len(images)), 0, tops, lefts]
-        if self._flipped is not None:
-            flipped = self._flipped[samples]
-            images[flipped] = images[flipped, :, :, ::-1]
-        return images
 
     def _edited(self, images: Array, masks: Array | None, samples: Array) -> Array:
         """Apply colour jitter and the user's functions, in place."""
@@ -201,24 +189,13 @@ class Augmentation:
         self._for_each(call, len(samples))
 
     def _for_each(self, function: Callable[[int], None], count: int) -> None:
-        list(
-            in_threads(function, range(count)) if self._in_threads else map(function, range(count))
-        )
+        for_each(function, count, self._in_threads)
 
 
-def _positions(own: Array, samples: Array) -> Array:
+def positions(own: Array, samples: Array) -> Array:
     """Where each of `own` is in `samples`."""
     order = np.argsort(samples)
     return order[np.searchsorted(samples, own, sorter=order)]
-
-
-def _blend(first: Array, second: Array, weights: Array) -> Array:
-    """`weights * first + (1 - weights) * second` for each row, in their own memory."""
-    weights = weights.reshape(-1, *[1] * (first.ndim - 1))
-    first *= weights
-    second *= 1 - weights
-    first += second
-    return first
 
 
 def _zoomed(pixels: Array, region: Region) -> Array:

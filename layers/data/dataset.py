@@ -8,17 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import cudnnwrap as cw
-from layers.data.augmentation import Augment, Augmentation, augmentation_steps
+from layers.data.augmentation import Augment, Augmentation, augmentation_steps, positions
 from layers.data.errors import DataError, allocating
-from layers.data.images import LazyImages, checksum, chunks, sample_indices
+from layers.data.finishing import PictureFinish
+from layers.data.images import LazyArray, LazyImages, checksum, chunks, sample_indices
 from layers.data.preprocessing import (
+    Normalization,
     PerChannel,
     Picture,
     checked_mean_and_std,
-    normalize,
     preprocess,
 )
 from layers.data.protocol import MOST_SAMPLES_TO_EVALUATE, Batch, BatchMaker, IndexedData
+from layers.data.stored import StoredBatchMaker, Take, take_rows
 from layers.state import Array
 
 _MAX_UNUSED_CLASSES = 1 << 15
@@ -81,20 +83,14 @@ class PictureData(IndexedData):
         return preprocess(image, **self.preprocessing)
 
     def batch_maker(self, shuffle: np.random.Generator | None) -> BatchMaker:
-        augmentation = Augmentation(self.augment, self.images.shape, shuffle)
+        return _PictureMaker(self, Augmentation(self.augment, self.images.shape, shuffle))
 
-        def plain(own: Array, samples: Array) -> Batch:
-            images, targets = self._read(augmentation, own, samples)
-            return normalize(images, self.mean, self.std), targets
-
-        def batch(own: Array, samples: Array) -> Batch:
-            with allocating((len(own), *self.images.shape[1:])):
-                return augmentation.mixed(plain, own, samples, len(self.classes))
-
-        return batch
+    def _labels(self) -> Array | LazyArray:
+        """The stored label or mask of each sample."""
+        raise NotImplementedError
 
     def _read(self, augmentation: Augmentation, own: Array, samples: Array) -> Batch:
-        """The augmented pixels of the samples in `own`, and the int64 labels of all `samples`."""
+        """The pixels of the samples in `own` and the labels of all `samples`, unfinished."""
         raise NotImplementedError
 
     def default_batch_size(self) -> int:
@@ -124,6 +120,51 @@ class PictureData(IndexedData):
     def __repr__(self) -> str:
         what = f"{len(self)} images {self.images.shape[1:]}, {len(self.classes)} classes"
         return f"<{type(self).__name__} of {what}>"
+
+
+class _PictureMaker(StoredBatchMaker):
+    """Makes the batches of one pass over pictures."""
+
+    finish: PictureFinish
+
+    def __init__(self, data: PictureData, augmentation: Augmentation) -> None:
+        self._data, self._augmentation, draws = data, augmentation, augmentation.deferred
+        inputs: dict[str, Any] = {**draws}
+        targets: dict[str, Any] = {
+            k: x for k, x in draws.items() if k != "moves" or data._has_masks
+        }
+        in_memory = isinstance(data.images, np.ndarray) and augmentation.defers_all
+        if in_memory:
+            inputs["pixels"], targets["labels"] = data.images, np.asarray(data._labels())
+        normalization = Normalization.of(data.images.dtype, data.mean, data.std)
+        finish = PictureFinish(normalization, len(data.classes), mixes="weights" in draws)
+        super().__init__((inputs, targets), finish, in_memory)
+
+    def sample_bytes(self) -> int:
+        images = self._data.images
+        return cw.volume(images.shape[1:]) * images.dtype.itemsize
+
+    def stored(self, needed: Array, samples: Array, take: Take = take_rows) -> Batch:
+        try:
+            inputs, targets = super().stored(needed, samples, take)
+            if not self.in_memory:
+                read = self._data._read(self._augmentation, needed, samples)
+                inputs["pixels"], targets["labels"] = read
+        except MemoryError:
+            with allocating((len(needed), *self._data.images.shape[1:])):
+                raise
+        return inputs, targets
+
+    def __call__(self, own: Array, samples: Array) -> Batch:
+        needed, kept = own, None
+        if self.finish.mixes and len(own):  # the blends of a run of samples that has all of `own`
+            places = positions(own, samples)
+            needed = self.finish.rows_needed(samples, slice(places.min(), places.max() + 1))
+            kept = places - places.min() if (np.diff(places) != 1).any() else None
+        inputs, targets = self.stored(needed, samples)
+        with allocating((len(own), *self._data.images.shape[1:])):
+            images = self.finish.inputs(inputs)
+            return images if kept is None else images[kept], self.finish.targets(targets)
 
 
 class Dataset(PictureData):
@@ -168,6 +209,9 @@ class Dataset(PictureData):
             )
         self.classes = class_names(classes, labels)
         self.labels = labels.astype(np.int64)
+
+    def _labels(self) -> Array:
+        return self.labels
 
     def _read(self, augmentation: Augmentation, own: Array, samples: Array) -> Batch:
         return augmentation.images(self.images, own), self.labels[samples]

@@ -1,9 +1,8 @@
 """A reader's pictures at one shape: in memory if they fit, or else streamed batch by batch."""
 
 import math
-import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +11,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 from PIL import Image
 
-import cudnnwrap as cw
 from layers.data.errors import DataError, allocating, reading
 from layers.data.preprocessing import (
     MODES,
@@ -24,6 +22,7 @@ from layers.data.preprocessing import (
     resize_and_crop,
     resize_and_crop_16,
 )
+from layers.data.threads import core_count, for_each, in_threads
 from layers.state import Array
 
 Shape = tuple[int, int, int]
@@ -42,7 +41,6 @@ _FILES_IN_A_CHUNK = 256
 """The files that one thread adds up. Checkpoints hold the checksum, so this must not change."""
 _LONGEST_KEPT_SIDE, _LONGEST_CHOSEN_SIDE = 512, 128
 """Pictures of one size keep it up to the first. Others become squares of at most the second."""
-_THREADS = min(os.cpu_count() or 1, 8)
 
 
 class DeeperPictureError(DataError):
@@ -78,13 +76,14 @@ class LazyArray:
 
     def read(self, samples: Array, regions: Sequence[Region | None]) -> Array:
         """The rows of these samples, each made from that region of its full source."""
-        # Sources that are arrays are small pictures, for which threads would only contend.
-        each: Any = in_threads if self.sources.ndim == 1 else map
         with allocating(shape := (len(samples), *self.shape[1:])):
             result = np.empty(shape, self.dtype)
-            rows = each(lambda pair: self._row(*pair), zip(samples, regions))
-            for position, pixels in enumerate(rows):
-                result[position] = pixels
+
+            def make(position: int) -> None:
+                result[position] = self._row(samples[position], regions[position])
+
+            # Sources that are arrays are small pictures, for which threads would only contend.
+            for_each(make, len(samples), in_parallel=self.sources.ndim == 1)
         return result
 
     def _row(self, sample: int, region: Region | None) -> Array:
@@ -207,7 +206,7 @@ def chunks(images: Array | LazyArray, sample: Array | None = None) -> Iterator[A
 
     A chunk has at least one image for each decoding thread.
     """
-    count = max(_BYTES_IN_A_CHUNK // math.prod(images.shape[1:]), _THREADS)
+    count = max(_BYTES_IN_A_CHUNK // math.prod(images.shape[1:]), core_count())
     for start in range(0, len(images if sample is None else sample), count):
         some = slice(start, start + count)
         yield images[some if sample is None else sample[some]]
@@ -241,12 +240,3 @@ def _is_deep(mode: str) -> bool:
 def as_picture(pixels: Array) -> Image.Image:
     channels, height, width = pixels.shape
     return Image.frombytes(MODES[channels], (width, height), pixels.transpose(1, 2, 0).tobytes())
-
-
-def in_threads(function: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
-    """`map`, in parallel, since Pillow decodes without the interpreter's lock."""
-    pool = cw.ThreadExecutor(_THREADS, "layers-decode")
-    try:
-        yield from pool.map(function, items)
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import cudnnwrap as cw
-from layers.data.augmentation import IGNORED
 from layers.data.dataset import class_names
 from layers.data.errors import DataError
+from layers.data.finishing import IGNORED
 from layers.data.mask_files import GREY, MaskFile, read_mask, require_exact
 from layers.data.raw import listed, renumber_ids
 from layers.state import Array

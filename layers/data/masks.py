@@ -11,7 +11,6 @@ from PIL import Image
 
 import cudnnwrap as cw
 from layers.data.augmentation import (
-    IGNORED,
     Augment,
     Augmentation,
     augmentation_steps,
@@ -19,6 +18,7 @@ from layers.data.augmentation import (
 )
 from layers.data.dataset import PictureData, class_names
 from layers.data.errors import DataError, reading
+from layers.data.finishing import IGNORED
 from layers.data.images import (
     LazyArray,
     LazyImages,
@@ -26,7 +26,6 @@ from layers.data.images import (
     checksum,
     chunks,
     default_shape_and_depth,
-    in_threads,
     probe_depth,
     with_shape,
 )
@@ -47,6 +46,7 @@ from layers.data.preprocessing import (
 from layers.data.protocol import Batch
 from layers.data.raw import RawSplit, split_off_test
 from layers.data.splits import SplitNames, checked_splits
+from layers.data.threads import in_threads
 from layers.state import Array
 
 
@@ -118,6 +118,9 @@ class MaskDataset(PictureData):
                 "-100, masks.astype(np.int16)); for an object on black, masks == 255"
             )
         self.classes = class_names(classes, labels)
+
+    def _labels(self) -> Array | LazyArray:
+        return self.masks
 
     def _read(self, augmentation: Augmentation, own: Array, samples: Array) -> Batch:
         images, masks = augmentation.images_and_masks(self.images, self.masks, own, samples)

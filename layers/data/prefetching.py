@@ -1,28 +1,33 @@
 """Gets the next batches ready while a step runs."""
 
-import itertools
-from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
+from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 import cudnnwrap as cw
 from layers.data import trees
-from layers.data.protocol import Batches
-from layers.state import Array
+from layers.data.protocol import Batch, Batches, IndexedPass
+from layers.data.stored import Rows, StoredBatchMaker, take_rows
+from layers.data.threads import made_ahead
+from layers.data.uploading import LEAST_BYTES_TO_OVERLAP, Uploader
 
 _BATCHES_AHEAD = 2
+"""Of any iterable, which one thread goes through."""
+_STORED_BATCHES_AHEAD = 4
+"""Of a data set of ours, which makes each on a thread of its own."""
 
 
 def prefetch(
     batches: Iterable[tuple[Any, ...]], handler: cw.Handler
 ) -> Generator[tuple[Any, ...], None, None]:
-    """Yield the same batches, while a thread makes the next two.
+    """Yield the same batches, while threads make the next few.
 
-    An error is raised at the batch that caused it. Closing the generator ends the thread. On the
-    CPU, a data set that is in memory needs no thread, and gets none.
+    An error is raised at the batch that caused it. Closing the generator ends the threads. A data
+    set that is in memory gets none on the CPU.
 
     Args:
         batches: tuples of NumPy arrays, such as `Dataset.batches` gives. A part may also be a tuple
@@ -30,8 +35,8 @@ def prefetch(
         handler: the handler that will compute on them.
 
     Yields:
-        For a GPU, tuples of tensors, which are sent through pinned memory on a second stream. For
-        the CPU, the arrays themselves.
+        For a GPU, tuples of tensors. Large ones are sent on a second stream, pictures as the
+        integers that are stored. For the CPU, the arrays themselves.
 
     Example:
         >>> data = layers.data.Dataset(np.zeros((4, 1, 2, 2), np.uint8), [0, 1, 0, 1])
@@ -40,84 +45,87 @@ def prefetch(
         (2, 1, 2, 2)
         (2, 1, 2, 2)
     """
+    if not handler.info.asynchronous:
+        yield from whole_batches(batches, None)
+        return
+    with closing(Uploader(handler, sends_all=True)) as uploader:
+        stored = StoredPass.of(batches)
+        # Mixup in stored form needs a share without gaps, which a user's need not be.
+        if not (stored and stored.is_large) or (stored.source.share and stored.maker.finish.mixes):
+            yield from whole_batches(batches, uploader)
+            return
+        with closing(stored.batches(uploader)) as sent:
+            for inputs, targets in sent:
+                yield stored.maker.finish.inputs(inputs), stored.maker.finish.targets(targets)
+
+
+def whole_batches(batches: Iterable[Any], uploader: Uploader | None) -> Generator[Any, None, None]:
+    """The same batches, made ahead by one thread if that helps, and sent by the uploader."""
     # On the CPU, a thread would only take a core from the step.
     in_a_thread = not isinstance(batches, Batches) or (
-        batches.allows_thread and (batches.streamed or handler.info.asynchronous)
+        batches.allows_thread and (batches.streamed or uploader is not None)
     )
-    made = _made_in_a_thread(iter(batches)) if in_a_thread else (batch for batch in batches)
-    if handler.info.asynchronous:
-        with closing(handler.create_stream()) as copy_stream, closing(made) as ready:
-            uploaders: dict[int, _Uploader] = {}
-
-            def upload(part: Any) -> cw.Tensor | Array:
-                position, array = next(positions), np.asarray(part)
-                if not array.size:  # a rank's share may be empty
-                    return array
-                if position not in uploaders or not uploaders[position].fits(array):
-                    uploaders[position] = _Uploader(handler, copy_stream, array)
-                return uploaders[position](array)
-
-            for batch in ready:
-                positions = itertools.count()
-                yield tuple(
-                    upload(part) if isinstance(part, list) else trees.mapped(upload, part)
-                    for part in batch
-                )
+    remaining: Iterator[Any] = iter(batches) if uploader is None else map(_as_arrays, batches)
+    if in_a_thread:
+        yield from _in_threads(repeat(partial(next, remaining, None)), uploader, 1, _BATCHES_AHEAD)
     else:
-        yield from made
+        yield from remaining if uploader is None else map(uploader.send, remaining)
 
 
-def _made_in_a_thread(
-    batches: Iterator[tuple[Array, ...]],
-) -> Generator[tuple[Array, ...], None, None]:
-    """The same batches, each made by a thread up to `_BATCHES_AHEAD` before it is asked for."""
-    thread = cw.ThreadExecutor(1, "layers-prefetch")
-
-    def next_batch() -> tuple[Array, ...] | None:
-        return next(batches, None)
-
-    try:
-        pending = deque(thread.submit(next_batch) for _ in range(_BATCHES_AHEAD))
-        while (batch := pending.popleft().result()) is not None:
-            pending.append(thread.submit(next_batch))
-            yield batch
-    finally:
-        thread.shutdown(cancel_futures=True)
+def _as_arrays(batch: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(
+        np.asarray(x) if isinstance(x, list) else trees.mapped(np.asarray, x) for x in batch
+    )
 
 
-class _Uploader:
-    """Sends arrays of one shape to a staging buffer on the device, and copies them from there.
+class StoredPass:
+    """What is left of a pass over a data set of ours, whose batches can be had unfinished."""
 
-    That copy is enqueued before the step, so the next transfer can overlap with the step.
-    """
+    def __init__(self, source: IndexedPass, maker: StoredBatchMaker, batches: Batches) -> None:
+        self.source, self.maker = source, maker
+        self._streamed, self._allows_thread = batches.streamed, batches.allows_thread
+        self.is_large = maker.sample_bytes() * source.batch_size >= LEAST_BYTES_TO_OVERLAP
 
-    def __init__(self, handler: cw.Handler, copy_stream: cw.Stream, like: Array) -> None:
-        self._handler, self._copy_stream = handler, copy_stream
-        self._layout = cw.TensorDescriptor(like.shape, cw.DataType.of(like.dtype))
-        self._pinned = handler.allocate(self._layout.nbytes, memory=cw.MemoryKind.PINNED)
-        self._staging = handler.allocate(self._layout.nbytes)
-        self._staged = _borrowed_tensor(handler, self._staging.view(self._layout))
-        self._staging_is_free = handler.stream.record()
+    @classmethod
+    def of(cls, batches: object) -> "StoredPass | None":
+        """None if anything, such as a subclass, has changed how the batches are made."""
+        if not (isinstance(batches, Batches) and type(source := batches.remaining) is IndexedPass):
+            return None
+        return (
+            cls(source, source.make, batches) if isinstance(source.make, StoredBatchMaker) else None
+        )
 
-    def fits(self, array: Array) -> bool:
-        return (array.shape, array.dtype) == (self._layout.shape, self._layout.dtype.dtype)
+    def batches(
+        self, uploader: Uploader | None, convert: Callable[[Batch], Batch] | None = None
+    ) -> Generator[Batch, None, None]:
+        """The stored form of each batch, after `convert`, and sent by the uploader."""
+        maker, is_pinned = self.maker, uploader is not None and self.is_large
+        take = Rows.of if is_pinned else take_rows
 
-    def __call__(self, array: Array) -> cw.Tensor:
-        # The events are for a handler that does not track its streams.
-        self._pinned.write(array, self._layout)
-        self._copy_stream.wait(self._staging_is_free)
-        self._staging.copy_from(self._pinned, stream=self._copy_stream)
-        self._handler.stream.wait(self._copy_stream)
-        copy: cw.Tensor = self._staged * True  # the one factor that changes no type, not even bool
-        self._staging_is_free = self._handler.stream.record()
-        return copy
+        def make(samples: Any, own: slice) -> Batch:
+            batch = maker.stored(maker.finish.rows_needed(samples, own), samples, take)
+            return convert(batch) if convert else batch
+
+        chosen = iter(self.source.next_samples, None)
+        if uploader and is_pinned and not uploader.knows_size and (first := next(chosen, None)):
+            yield uploader.send(make(*first))
+        is_slow = self._streamed or is_pinned or (uploader is not None and not maker.in_memory)
+        if is_slow and self._allows_thread:
+            jobs = (partial(make, *each) for each in chosen)
+            yield from _in_threads(jobs, uploader, _STORED_BATCHES_AHEAD, _STORED_BATCHES_AHEAD)
+        else:
+            for samples, own in chosen:
+                yield uploader.send(make(samples, own)) if uploader else make(samples, own)
 
 
-def _borrowed_tensor(handler: cw.Handler, view: Any) -> cw.Tensor:
-    """A tensor of `handler` on the view's memory.
-
-    `from_dlpack` uses the current handler, so for another one it runs on that one's worker thread.
-    """
-    if handler is cw.current_handler():
-        return cw.from_dlpack(view)
-    return handler.worker.submit(cw.from_dlpack, view).result()
+def _in_threads(
+    jobs: Iterator[Callable[[], Any]], uploader: Uploader | None, threads: int, ahead: int
+) -> Generator[Any, None, None]:
+    """The jobs' batches, up to the first None. The threads also copy them to pinned memory."""
+    if uploader is not None:
+        jobs = map(uploader.packing, jobs)
+    with closing(made_ahead(jobs, threads, ahead)) as made:
+        for batch in made:
+            if batch is None:
+                return
+            yield batch if uploader is None else uploader.send(batch)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -62,7 +63,9 @@ def preprocess(
     height, width = sides or (picture.height, picture.width)
     convert = resize_and_crop_16 if depth == 16 or picture.mode == "F" else resize_and_crop
     pixels = convert(picture, count, height, width)
-    return normalize(pixels, *checked_mean_and_std(mean, std, len(pixels)))
+    normalize = Normalization.of(pixels.dtype, *checked_mean_and_std(mean, std, len(pixels)))
+    result: Array = normalize(pixels)
+    return result
 
 
 def chosen_depth(depth: Depth | None, size: Any, channels: Any, mean: Any, std: Any) -> Depth:
@@ -196,10 +199,22 @@ def _per_channel(values: Any, name: str, channels: int) -> list[float]:
     return [float(value) for value in np.broadcast_to(array, channels)]
 
 
-def normalize(pixels: Array, mean: Sequence[float], std: Sequence[float]) -> Array:
+@dataclass(frozen=True)
+class Normalization:
     """`(pixels / white - mean) / std` in row-major float32, for channels on axis -3."""
-    means, deviations = (np.reshape(values, (-1, 1, 1)) for values in (mean, std))
-    scales = (1 / (np.iinfo(pixels.dtype).max * deviations)).astype(np.float32)
-    result: Array = np.multiply(pixels, scales, order="C")
-    result -= (means / deviations).astype(np.float32)
-    return result
+
+    scales: tuple[float, ...]
+    offsets: tuple[float, ...]
+
+    @classmethod
+    def of(cls, dtype: Any, mean: Sequence[float], std: Sequence[float]) -> "Normalization":
+        scales, offsets = 1 / (np.iinfo(dtype).max * np.ravel(std)), np.ravel(mean) / np.ravel(std)
+        return cls(tuple(scales.tolist()), tuple(offsets.tolist()))
+
+    def __call__(self, pixels: Any) -> Any:
+        """Of an array or a tensor."""
+        is_array = isinstance(pixels, np.ndarray)
+        scales = np.array(self.scales, np.float32).reshape(-1, 1, 1)
+        result = np.multiply(pixels, scales, order="C") if is_array else pixels * scales
+        result -= np.array(self.offsets, np.float32).reshape(-1, 1, 1)
+        return result

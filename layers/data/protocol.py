@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,29 @@ BatchMaker = Callable[[Array, Array], Batch]
 
 MOST_SAMPLES_TO_EVALUATE = 250
 """The largest batch that `evaluate` and `predict` take by default."""
+
+
+class IndexedPass(Iterator[Batch]):
+    """The batches that `make` gives for the parts of `order` between each two `bounds`."""
+
+    def __init__(
+        self, make: BatchMaker, order: Array, bounds: list[int], share: Share | None
+    ) -> None:
+        self.batch_size = bounds[1] - bounds[0] if len(bounds) > 1 else 0
+        self.make, self.order, self.share = make, order, share
+        self.spans: Iterator[tuple[int, int]] = pairwise(bounds)
+        """Where each batch that is left starts and stops in `order`."""
+
+    def next_samples(self) -> tuple[Array, slice]:
+        """Move on by a batch without making it. Gives its samples, and this rank's part of them."""
+        start, stop = next(self.spans)
+        return self.order[start:stop], slice(None) if self.share is None else self.share(
+            stop - start
+        )
+
+    def __next__(self) -> Batch:
+        samples, own = self.next_samples()
+        return self.make(samples[own], samples)
 
 
 @dataclass
@@ -158,14 +182,9 @@ class IndexedData(Data):
                 f"shuffle must be None or a generator, np.random.default_rng(seed); got {shuffle!r}"
             )
         order = np.arange(len(self)) if shuffle is None else shuffle.permutation(len(self))
-        make = self.batch_maker(shuffle)
-
-        def batch(samples: Array) -> Batch:
-            return make(samples if share is None else samples[share(len(samples))], samples)
-
-        starts = range(0, count * batch_size, batch_size)
-        groups = map(order.__getitem__, map(slice, starts[skip:], [*starts[skip + 1 :], None]))
-        return Batches(map(batch, groups), self.streamed, self.allows_thread)
+        bounds = [*range(skip * batch_size, count * batch_size, batch_size), len(order)]
+        remaining = IndexedPass(self.batch_maker(shuffle), order, bounds, share)
+        return Batches(remaining, self.streamed, self.allows_thread)
 
     def fingerprint(self) -> dict[str, Any]:
         return {"samples": len(self)}

@@ -1,6 +1,5 @@
 """Samples: a data set of any object with `__len__` and `__getitem__`."""
 
-import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -12,9 +11,9 @@ from layers.data import trees
 from layers.data.errors import DataError
 from layers.data.iterables import as_batch, as_pair
 from layers.data.protocol import Batch, BatchMaker, IndexedData
+from layers.data.threads import core_count
 from layers.state import Array
 
-_MOST_THREADS = 8
 _SECONDS_WORTH_THREADS = 1e-3
 """After a batch that loaded faster than this, starting threads would cost more than it saves."""
 
@@ -28,7 +27,7 @@ class Samples(IndexedData):
     Args:
         dataset: has `__len__`, and a `__getitem__` that gives `(inputs, targets)` of one sample.
             Each is an array or a number, or a tuple or dict of those.
-        workers: the threads that call `__getitem__` at once; by default one for each core, up to 8.
+        workers: the threads that call `__getitem__` at once; by default one for each core.
             With 0 the thread that trains calls it, as an object that is not thread-safe needs.
         collate: a function from a list of samples to a batch, `(inputs, targets)`, which may pad
             them to one shape. By default they are stacked.
@@ -57,7 +56,7 @@ class Samples(IndexedData):
             raise DataError(f"this {type(dataset).__name__} has no samples")
         if collate is not None and not callable(collate):
             raise cw.ArgumentTypeError(f"collate must be a function of a list; got {collate!r}")
-        workers = min(os.cpu_count() or 1, _MOST_THREADS) if workers is None else workers
+        workers = core_count() if workers is None else workers
         self.dataset, self._collate = dataset, collate
         self._workers = cw.arguments.integer(workers, "workers", least=0)
         self.streamed, self.allows_thread = True, bool(self._workers)

@@ -1,18 +1,21 @@
 """One epoch of `fit`: from the data, through the step, to the progress bar."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 
 import cudnnwrap as cw
-from layers.data import Data, IndexedData, prefetch, trees
+from layers.data import Data, IndexedData, trees
+from layers.data.prefetching import StoredPass
 from layers.data.protocol import Batch, Batches, Share
 from layers.training.divergence import diverged, require_finite_weights, warn_of_low_loss_scale
+from layers.training.feeder import Feeder
 from layers.training.feeding import (
     batch_converter,
     checksum,
+    finishes_in_plan,
     require_fit_for_loss,
     require_same_batches,
     require_targets,
@@ -30,12 +33,13 @@ class EpochRunner:
     def __init__(
         self,
         step: TrainingStep,
+        feeder: Feeder,
         data: Data,
         batch_size: int,
         ranks: ProcessGroup,
         shows_progress: bool,
     ) -> None:
-        self._step = step
+        self._step, self._feeder = step, feeder
         self._data, self._batch_size, self._ranks = data, batch_size, ranks
         self._shows_progress, self._handler = shows_progress, step.trainer.learning_rate.handler
         self._unchecked: dict[int, Batch] = {}
@@ -63,14 +67,13 @@ class EpochRunner:
         step.start_epoch(epoch, self._ranks.is_leader)
         self._unchecked.clear()
         try:
-            with closing(prefetch(self._own_batches(epoch, stop), self._handler)) as batches:
-                for inputs, targets in batches:
-                    step.run(inputs, targets)
+            with closing(self._steps(epoch, stop)) as steps:
+                for samples in steps:
                     if on_host:
                         on_host.step()
                     if self._unchecked and not self._handler.info.asynchronous:
                         self._unchecked.pop(epoch.batches, None)
-                    bar.advance(trees.length(targets))
+                    bar.advance(samples)
                     if stop.requested():
                         break
             mean_loss = bar.read_loss()
@@ -87,17 +90,24 @@ class EpochRunner:
 
     def _batches(self, epoch: EpochProgress, skip: int, share: Share | None) -> Batches:
         shuffle = np.random.default_rng(epoch.shuffle_seed)
-        batches = self._data.batches(self._batch_size, shuffle, skip, share=share)
-        return batches.map(batch_converter(self._step.net))
+        return self._data.batches(self._batch_size, shuffle, skip, share=share)
 
-    def _own_batches(self, epoch: EpochProgress, stop: StopRequest) -> Batches:
-        """This rank's part of each batch that is left."""
-        is_alone, first = self._ranks.size == 1, epoch.batches
+    def _steps(self, epoch: EpochProgress, stop: StopRequest) -> Generator[int, None, None]:
+        """Train on this rank's part of each batch that is left, and yield the batch's length."""
+        is_divided = self._ranks.size > 1 and isinstance(self._data, IndexedData)
+        batches = self._batches(epoch, epoch.batches, self._step.share if is_divided else None)
+        in_plan = self._data.is_repeatable and finishes_in_plan(self._handler, self._step.is_jitted)
+        if in_plan and (stored := StoredPass.of(batches)):
+            return self._feeder.stored_steps(stored)
+        converted = batches.map(batch_converter(self._step.net))
+        return self._feeder.whole_steps(self._own_batches(converted, epoch.batches, stop))
+
+    def _own_batches(self, batches: Batches, first: int, stop: StopRequest) -> Batches:
+        """The batches from number `first` on, checked, and divided unless the data has done so."""
+        is_alone = self._ranks.size == 1
         if isinstance(self._data, IndexedData):
-            batches = self._batches(epoch, first, None if is_alone else self._step.share)
             keeps = is_alone and not self._data.is_repeatable
             return replace(batches, remaining=self._checked(batches, first, keeps))
-        batches = self._batches(epoch, first, None)
         whole = self._checked(self._until_stopped(batches, stop), first, keeps=True)
         remaining = whole if is_alone else self._divided(whole)
         return replace(batches, remaining=remaining, allows_thread=False)
@@ -141,5 +151,6 @@ class EpochRunner:
 
     def _batch_again(self, epoch: EpochProgress, number: int) -> Batch | None:
         """The whole of one batch of the epoch, if the data can make it again."""
-        is_indexed = isinstance(self._data, IndexedData)
-        return next(self._batches(epoch, number, None), None) if is_indexed else None
+        if not isinstance(self._data, IndexedData):
+            return None
+        return next(self._batches(epoch, number, None).map(batch_converter(self._step.net)), None)

@@ -1,7 +1,8 @@
 """Running a network over a data set, without changing it."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -10,11 +11,14 @@ import numpy as np
 import cudnnwrap as cw
 from layers.data import Arrays, Data, trees
 from layers.data.adapting import as_data, is_arrays
+from layers.data.prefetching import StoredPass
+from layers.data.stored import Finish
 from layers.nn.layer import Layer, evaluating, require_network
 from layers.state import Array
 from layers.training.feeding import (
     batch_converter,
     checksum,
+    finishes_in_plan,
     jit_if,
     require_same_batches,
     require_targets,
@@ -122,8 +126,8 @@ def predict(net: Layer, data: Any, batch_size: int | None = None, *, jit: bool =
     evaluator = Evaluator(net, data, batch_size, ProcessGroup(None), jit)
     outputs: list[Any] = []
     counts: list[int] = []
-    with evaluating(net):
-        for output, _, count in evaluator.outputs():
+    with evaluating(net), closing(evaluator.outputs()) as batches:
+        for output, _, count in batches:
             # Reading lags by a batch, so that a GPU has work while the next one is made.
             outputs[-1:] = [*(trees.mapped(_on_host, y) for y in outputs[-1:]), output]
             counts.append(count)
@@ -151,6 +155,10 @@ def _joined(counts: list[int], *parts: Array) -> Array:
     return np.concatenate(parts)
 
 
+def _forward(net: Layer, finish: Finish, inputs: trees.Tree) -> Any:
+    return trees.call_on(net, finish.inputs(inputs))
+
+
 class Evaluator:
     """Runs a network on one data set, any number of times, with the same plans."""
 
@@ -161,9 +169,10 @@ class Evaluator:
         self._checksum = 0
         """That of all targets of the latest pass, if there are other ranks to compare it with."""
         self._batch_size = data.default_batch_size() if batch_size is None else batch_size
-        self._forward: Callable[[Any], Any] = jit_if(jit, lambda x: trees.call_on(net, x))
+        self._forward: Callable[[Any], Any] = jit_if(jit, partial(_forward, net))
+        self._jit, self._finish = jit, Finish()
 
-    def outputs(self) -> Iterator[tuple[Any, Any, int]]:
+    def outputs(self) -> Generator[tuple[Any, Any, int], None, None]:
         """The outputs, the targets and the length of each of this rank's batches."""
         numbers, ranks = itertools.count(), self._ranks
 
@@ -173,11 +182,21 @@ class Evaluator:
 
         self._checksum = 0
         batches = self._data.batches(self._batch_size, share=share)
-        for inputs, targets in map(batch_converter(self._net), batches):
-            if ranks.size > 1 and self._data.has_all_targets:
-                self._checksum = checksum(targets, self._checksum)
-            if count := trees.length(inputs):
-                yield self._forward(inputs), targets, count
+        convert, finish = batch_converter(self._net), Finish()
+        in_plan = finishes_in_plan(cw.current_handler(), self._jit)
+        if in_plan and (stored := StoredPass.of(batches)):
+            made, finish = stored.batches(None, convert), stored.maker.finish
+        else:
+            made = (convert(batch) for batch in batches)
+        if finish != self._finish:  # jit would trace again for an equal one
+            self._finish = finish
+        with closing(made):
+            for inputs, stored_targets in made:
+                targets = finish.targets(stored_targets)
+                if ranks.size > 1 and self._data.has_all_targets:
+                    self._checksum = checksum(targets, self._checksum)
+                if count := trees.length(inputs):
+                    yield self._forward(self._finish, inputs), targets, count
 
     def scores(
         self, functions: Mapping[str, Metric], needs_accuracy: bool = False, needs_loss: bool = True
@@ -186,8 +205,8 @@ class Evaluator:
 
         def own_sums() -> Sums:
             scores = Scores(functions, needs_accuracy, needs_loss)
-            with evaluating(self._net):
-                for outputs, targets, count in self.outputs():
+            with evaluating(self._net), closing(self.outputs()) as batches:
+                for outputs, targets, count in batches:
                     scores.add(outputs, require_targets(targets), count)
             return scores.sums()
 

@@ -34,6 +34,11 @@ def jit_if(jit: bool, function: Callable[..., Any]) -> Callable[..., Any]:
     return cw.jit(function) if flag(jit, "jit") else lambda *args: function(*as_tensors(args))
 
 
+def finishes_in_plan(handler: cw.Handler, jit: bool) -> bool:
+    """Whether the plan is to crop, flip and normalise. Uncompiled, it is slower than NumPy."""
+    return jit and handler.info.cheap_arithmetic
+
+
 def require_targets(targets: trees.Tree) -> trees.Tree:
     if type(targets) is not np.ndarray and not any(trees.named_leaves(targets, "")):
         raise DataError(

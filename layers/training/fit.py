@@ -20,6 +20,7 @@ from layers.trainers.trainer import Trainer
 from layers.training.callbacks import Callback, Run, monitored
 from layers.training.epochs import EpochRunner
 from layers.training.evaluation import Evaluator
+from layers.training.feeder import Feeder
 from layers.training.history import History
 from layers.training.metrics import Metric, checked_metrics
 from layers.training.parallel import DataParallel
@@ -51,6 +52,7 @@ def fit(
     progress: bool = True,
     jit: bool = True,
     sync_batch_norm: bool = True,
+    keep_data_on_device: bool = True,
 ) -> History:
     """Train a network on shuffled batches, each as one jitted step.
 
@@ -84,6 +86,8 @@ def fit(
         jit: False runs each step as plain calls, whose tensors a debugger or `print` can read.
         sync_batch_norm: on several ranks, False normalises each rank's share by itself. That
             saves two collectives for each batch norm, and gives another result than one process.
+        keep_data_on_device: False uploads each batch to a GPU, even if all of `train` would fit
+            there comfortably. The results are the same.
 
     Returns:
         The `History` of all epochs, including those of a resumed run.
@@ -154,12 +158,20 @@ def fit(
             sync_batch_norm=sync_batch_norm,
             jit=jit,
         )
-        runner = EpochRunner(step, train, batch_size, ranks, progress)
+        may_change = not all(_is_built_in(each) for each in (train, *callbacks))
+        feeder = Feeder(step, flag(keep_data_on_device, "keep_data_on_device"), may_change)
+        stack.callback(feeder.close)
+        runner = EpochRunner(step, feeder, train, batch_size, ranks, progress)
         # Other data than pictures may be large for each sample, so it takes the training's batches.
         size = None if validation is None or validation.holds_pictures else batch_size
         evaluator = None if validation is None else Evaluator(net, validation, size, ranks, jit)
         needs_loss = "validation_loss" in run.monitored or size is not None
         history, stop = state.history, stack.enter_context(deferred_signals(ranks))
+
+        def validate() -> dict[str, float]:
+            with run.validated_weights():
+                return evaluator.scores(functions, needs_loss=needs_loss) if evaluator else {}
+
         while len(history.loss) < epochs and not stop.requested():
             if any(ranks.run_on_all(lambda: any(each.is_done(history) for each in stateful))):
                 break
@@ -171,10 +183,7 @@ def fit(
                     state.save()
                     break
                 try:
-                    with run.validated_weights():
-                        scores = (
-                            evaluator.scores(functions, needs_loss=needs_loss) if evaluator else {}
-                        )
+                    scores = feeder.making_way_for(validate, ranks)
                 except Exception:  # a broken test picture or metric must not cost the epoch
                     state.save()
                     raise
@@ -184,6 +193,7 @@ def fit(
             try:
                 if plateau:
                     plateau.step(monitored(history, plateau.monitor)[-1])
+                feeder.release_if_short()
                 stops = ranks.run_on_all(lambda: _wants_to_stop(callbacks, history))
             finally:
                 state.save()
@@ -232,6 +242,10 @@ def _checked_callbacks(callbacks: Any) -> list[Callable[[History], object]]:
     if listed is None or not all(callable(x) and not isinstance(x, type) for x in listed):
         raise cw.ArgumentTypeError("callbacks must be a list of functions of the history")
     return listed
+
+
+def _is_built_in(value: object) -> bool:
+    return type(value).__module__.startswith("layers.")
 
 
 def _enter_all(stack: ExitStack, callbacks: list[Callback], run: Run) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import cudnnwrap as cw
-from layers.data.augmentation import IGNORED
+from layers.data.finishing import IGNORED
 from layers.training.feeding import as_tensors, require_fit_for_loss
 from layers.training.history import RESERVED_NAMES
 

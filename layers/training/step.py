@@ -9,6 +9,7 @@ import numpy as np
 
 import cudnnwrap as cw
 from layers.data import Data, trees
+from layers.data.stored import Finish
 from layers.nn.layer import Layer
 from layers.trainers.ema import EMA
 from layers.trainers.limits import Gradients
@@ -53,7 +54,7 @@ class TrainingStep:
         self._untrained = tuple(x for x in net.variables().values() if x not in trained)
         # A jitted step that fails its check writes nothing. A plain one must undo what it wrote.
         self._undone_on_failure = () if jit else _written_before_update(net, trainer)
-        self.run = jit_if(jit, self._learn)
+        self.run, self.is_jitted, self.finish = jit_if(jit, self.learn), jit, Finish()
         self._too_many_overflows = min(
             _OVERFLOWS_TO_DIVERGE, data.batch_count(batch_size) or math.inf
         )
@@ -61,6 +62,11 @@ class TrainingStep:
         self._total_loss, self._left_out, self._overflows_in_a_row, self._batches = (
             state_variable(handler, 0) for _ in range(4)
         )
+
+    def finish_with(self, finish: Finish) -> None:
+        """Take batches that are yet to be finished in this way."""
+        if finish != self.finish:  # jit would trace again for an equal one
+            self.finish = finish
 
     def share(self, count: int) -> slice:
         """The samples of a batch that this rank takes."""
@@ -80,8 +86,9 @@ class TrainingStep:
         """How many of the epoch's batches have passed their checks."""
         return int(self._batches)
 
-    def _learn(self, inputs: trees.Tree, targets: trees.Tree) -> None:
+    def learn(self, inputs: trees.Tree, targets: trees.Tree) -> None:
         """Train on this rank's share of the inputs, and the targets of the whole batch."""
+        inputs, targets = self.finish.inputs(inputs), self.finish.targets(targets)
         trainer, samples = self.trainer, trees.length(inputs)
         # A step that loss scaling skips must also undo what its forward pass wrote to buffers.
         earlier = cw.undo.values(self._untrained) if trainer.scales_loss else []

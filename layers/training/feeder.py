@@ -1,0 +1,144 @@
+"""Chooses how an epoch's batches reach the step: gathered on the device, uploaded, or as arrays."""
+
+import gc
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import chain
+from typing import TypeVar
+
+import cudnnwrap as cw
+from layers.data import trees
+from layers.data.prefetching import StoredPass, whole_batches
+from layers.data.protocol import Batch, Batches
+from layers.data.resident import ResidentData, layouts_of
+from layers.data.stored import Finish
+from layers.data.uploading import Uploader
+from layers.training.feeding import batch_converter, require_fit_for_loss, require_targets
+from layers.training.process_group import ProcessGroup
+from layers.training.step import TrainingStep
+
+T = TypeVar("T")
+
+_FREE_PER_RESIDENT_BYTE = 4
+"""Data stays on the device if it takes at most a quarter of the memory that is free at first."""
+_LEAST_FREE_PER_RESIDENT_BYTE = 2
+"""With less than this left once the step has its memory, the data makes way for a user's code."""
+
+
+class Feeder:
+    """Runs the steps of each epoch.
+
+    Args:
+        step: what to feed.
+        may_stay: whether the data may be kept on the device.
+        may_change: whether a user's code runs between epochs, and so may write to its arrays.
+    """
+
+    def __init__(self, step: TrainingStep, may_stay: bool, may_change: bool) -> None:
+        self._step, self._may_change = step, may_change
+        self._handler = handler = step.trainer.learning_rate.handler
+        is_gpu, is_current = handler.info.asynchronous, handler is cw.current_handler()
+        # A jitted call uploads arrays by itself, but only to the current handler.
+        self._uploader = Uploader(handler, sends_all=not is_current) if is_gpu else None
+        # A plain step that runs out of memory is half done, and so could not be tried again.
+        self._may_stay = may_stay and is_gpu and is_current and step.is_jitted
+        self._resident: ResidentData | None = None
+        self._run_resident: Callable[[int], None] | None = None
+
+    def whole_steps(self, batches: Batches) -> Generator[int, None, None]:
+        """Train on each finished batch, and yield its number of samples."""
+        self.release()
+        self._step.finish_with(Finish())
+        yield from self._steps(whole_batches(batches, self._uploader))
+
+    def stored_steps(self, stored: StoredPass) -> Generator[int, None, None]:
+        """As `whole_steps`, where the step finishes the batches itself."""
+        source, maker = stored.source, stored.maker
+        if (first := next(source.spans, None)) is None:
+            return
+        source.spans = chain([first], source.spans)
+        if type(maker.finish) is Finish:  # the targets are the user's own
+            targets = require_targets(maker.tables[1])
+            require_fit_for_loss(self._step.loss, trees.rows(targets, source.order[slice(*first)]))
+        self._step.finish_with(maker.finish)
+        if self._start_resident(stored, first[0]):
+            for start, stop in source.spans:
+                try:
+                    self._run_resident(stop - start)  # type: ignore[misc]
+                except MemoryError:  # which comes before the step has changed anything
+                    source.spans = chain([(start, stop)], source.spans)
+                    break
+                yield stop - start
+            else:
+                return
+        self.release()
+        convert = batch_converter(self._step.net) if type(maker.finish) is Finish else None
+        yield from self._steps(stored.batches(self._uploader, convert))
+
+    def _steps(self, batches: Generator[Batch, None, None]) -> Iterator[int]:
+        with closing(batches):
+            for inputs, targets in batches:
+                self._step.run(inputs, targets)
+                yield trees.length(targets)
+
+    def _start_resident(self, stored: StoredPass, position: int) -> bool:
+        """Have the data on the device for this epoch, if it fits comfortably."""
+        if not (self._may_stay and stored.maker.in_memory):
+            return False
+        tables, order = stored.maker.tables, stored.source.order
+        convert = batch_converter(self._step.net)
+        layouts = layouts_of(tables, order, convert)
+        if self._resident and self._resident.layouts != layouts:
+            self.release()
+            self._may_stay = True
+        try:
+            if self._resident is None:
+                if not (all(x.size for x in layouts.values()) and self._has_room(layouts)):
+                    return False
+                self._resident = ResidentData(tables, order, convert)
+                self._run_resident = cw.jit(partial(_learn_resident, self._step, self._resident))
+            self._resident.start(tables, order, position, self._may_change)
+        except MemoryError:
+            return False
+        return True
+
+    def _has_room(
+        self, layouts: dict[str, cw.TensorDescriptor], factor: int = _FREE_PER_RESIDENT_BYTE
+    ) -> bool:
+        free = self._handler.free_memory()
+        return free is not None and factor * sum(x.nbytes for x in layouts.values()) <= free
+
+    def making_way_for(self, action: Callable[[], T], ranks: ProcessGroup) -> T:
+        """Run `action`. If it runs out of memory beside the data, run it again without that."""
+        is_resident = ranks.any(self._resident is not None)
+        try:
+            return action()
+        except MemoryError:
+            if not is_resident:
+                raise
+        self.release()
+        return action()
+
+    def release_if_short(self) -> None:
+        """Make way for code that cannot be tried again if it runs out of memory."""
+        layouts = self._resident.layouts if self._resident and self._may_change else None
+        if layouts and not self._has_room(layouts, _LEAST_FREE_PER_RESIDENT_BYTE):
+            self.release()
+
+    def release(self) -> None:
+        """Take the data off the device for the rest of the run."""
+        was_resident = self._resident is not None
+        self._resident, self._run_resident, self._may_stay = None, None, False
+        if was_resident:
+            gc.collect()  # a trace that has failed is in a cycle with its error
+
+    def close(self) -> None:
+        self._resident = self._run_resident = None
+        if self._uploader:
+            self._uploader.close()
+
+
+def _learn_resident(step: TrainingStep, data: ResidentData, count: int) -> None:
+    samples = data.next_samples(count)
+    step.learn(*data.stored(step.finish.rows_needed(samples, step.share(count)), samples))
