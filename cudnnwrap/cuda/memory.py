@@ -19,6 +19,8 @@ from cudnnwrap.runtime.memory import Memory, MemoryBlock
 
 _STAGE_BYTES, _STAGES = 1 << 20, 8
 """Uploads go through this many pinned staging blocks, so the host can be 8 MiB ahead."""
+_MOST_SHARING_BYTES, _SHARING_ALIGNMENT = _STAGE_BYTES // 4, 256
+"""Uploads of up to this size share a block, and so need no event of their own."""
 
 
 class CudaMemory(Memory):
@@ -27,6 +29,11 @@ class CudaMemory(Memory):
         self.device = CUDA, context.index
         self._managed = weakref.WeakKeyDictionary[NativeObject, int]()
         self._stages: deque[MemoryBlock] = deque()
+        """Each is free once its `writer` is done. The oldest is first."""
+        self._shared: MemoryBlock | None = None
+        self._shared_bytes = 0
+        self._sharing_stream: int | None = None
+        """The serial number of the one stream that uses it, which is the first to upload."""
 
     def allocate(self, nbytes: int, kind: MemoryKind) -> MemoryBlock:
         cu, context = self._cu, self._context
@@ -121,17 +128,43 @@ class CudaMemory(Memory):
 
     def upload(self, target: int, source: Array, stream: Any) -> None:
         """Copy through a ring of pinned blocks, so that the host need not wait for the device."""
+        if self._sharing_stream is None:
+            self._sharing_stream = stream._serial
+        if source.nbytes <= _MOST_SHARING_BYTES and stream._serial == self._sharing_stream:
+            self._send(target, source, *self._shared_place(source.nbytes, stream), stream)
+            return
         for start in range(0, source.nbytes, _STAGE_BYTES):
-            if len(self._stages) < _STAGES:
-                self._stages.appendleft(self.allocate(_STAGE_BYTES, MemoryKind.PINNED))
-            stage, part = self._stages[0], source[start : start + _STAGE_BYTES]
-            self._stages.rotate(-1)
-            if stage.writer:
-                stage.writer.sync()
-            assert stage.host is not None
-            stage.host[: part.nbytes] = part
-            self._cu.cuMemcpyHtoDAsync(target + start, stage.address, part.nbytes, stream.handle)
-            stage.writer = stream._mark()
+            stage = self._free_stage()
+            self._send(target + start, source[start : start + _STAGE_BYTES], stage, 0, stream)
+            self._retire(stage, stream)
+
+    def _shared_place(self, nbytes: int, stream: Any) -> tuple[MemoryBlock, int]:
+        """A block, and the offset of `nbytes` in it that no pending copy reads."""
+        if self._shared is not None and self._shared_bytes + nbytes > _STAGE_BYTES:
+            full, self._shared = self._shared, None
+            self._retire(full, stream)
+        if self._shared is None:
+            self._shared_bytes, self._shared = 0, self._free_stage()
+        offset = self._shared_bytes
+        self._shared_bytes += nbytes + -nbytes % _SHARING_ALIGNMENT
+        return self._shared, offset
+
+    def _free_stage(self) -> MemoryBlock:
+        if len(self._stages) < _STAGES:
+            return self.allocate(_STAGE_BYTES, MemoryKind.PINNED)
+        stage = self._stages.popleft()
+        assert stage.writer
+        stage.writer.sync()
+        return stage
+
+    def _send(self, target: int, part: Array, stage: MemoryBlock, offset: int, stream: Any) -> None:
+        assert stage.host is not None
+        stage.host[offset : offset + part.nbytes] = part
+        self._cu.cuMemcpyHtoDAsync(target, stage.address + offset, part.nbytes, stream.handle)
+
+    def _retire(self, stage: MemoryBlock, stream: Any) -> None:
+        stage.writer = stream._mark()
+        self._stages.append(stage)
 
     def download(self, target: Array, source: int, stream: Any) -> None:
         self._context.bind()
@@ -146,4 +179,5 @@ class CudaMemory(Memory):
 
     def close(self) -> None:
         self._stages.clear()
+        self._shared = None
         self._context.events.close()

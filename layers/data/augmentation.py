@@ -96,7 +96,9 @@ class Augmentation:
         if "flip" in steps:
             moves[:, 2] = generator.random(count) < 0.5
         if "crop" in steps:
-            moves[:, :2] = generator.integers(0, 2 * margins + 1, (count, 2)) - margins
+            # One bound gives the same draws as two equal ones, in half the time.
+            bounds = 2 * (margins[0] if margins[0] == margins[1] else margins) + 1
+            moves[:, :2] = generator.integers(0, bounds, (count, 2)) - margins
         for step in steps:
             if isinstance(step, RandomResizedCrop):
                 self._resized_crop = step, generator.random((count, 4))

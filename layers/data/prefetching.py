@@ -100,6 +100,9 @@ class StoredPass:
     ) -> Generator[Batch, None, None]:
         """The stored form of each batch, after `convert`, and sent by the uploader."""
         maker, is_pinned = self.maker, uploader is not None and self.is_large
+        is_slow = self._streamed or is_pinned or (uploader is not None and not maker.in_memory)
+        if uploader and not (is_pinned or uploader.sends_all):
+            uploader = None
         take = Rows.of if is_pinned else take_rows
 
         def make(samples: Any, own: slice) -> Batch:
@@ -109,10 +112,11 @@ class StoredPass:
         chosen = iter(self.source.next_samples, None)
         if uploader and is_pinned and not uploader.knows_size and (first := next(chosen, None)):
             yield uploader.send(make(*first))
-        is_slow = self._streamed or is_pinned or (uploader is not None and not maker.in_memory)
         if is_slow and self._allows_thread:
             jobs = (partial(make, *each) for each in chosen)
-            yield from _in_threads(jobs, uploader, _STORED_BATCHES_AHEAD, _STORED_BATCHES_AHEAD)
+            # On small pictures in memory, threads would only contend for the interpreter's lock.
+            threads = _STORED_BATCHES_AHEAD if self._streamed or self.is_large else 1
+            yield from _in_threads(jobs, uploader, threads, _STORED_BATCHES_AHEAD)
         else:
             for samples, own in chosen:
                 yield uploader.send(make(samples, own)) if uploader else make(samples, own)

@@ -8,7 +8,7 @@ import numpy as np
 
 import cudnnwrap as cw
 from layers.data import trees
-from layers.data.stored import select
+from layers.data.stored import native, select
 from layers.data.threads import in_threads
 from layers.state import Array
 
@@ -74,7 +74,8 @@ class ResidentData:
 
     def stored(self, needed: cw.Tensor, samples: cw.Tensor) -> tuple[Any, Any]:
         """As `StoredBatchMaker.stored`."""
-        return select(self._tables, needed, samples, lambda x, rows: x[rows])
+        # With the barrier, the step's sums have the bits that they have on an uploaded batch.
+        return select(self._tables, needed, samples, lambda x, rows: cw.fusion_barrier(x[rows]))
 
 
 def layouts_of(
@@ -85,7 +86,7 @@ def layouts_of(
 
 
 def _layout(array: Array, convert: Convert) -> cw.TensorDescriptor:
-    dtype = convert(array[:0]).dtype.newbyteorder("=")
+    dtype = native(convert(array[:0]).dtype)
     return cw.TensorDescriptor(array.shape, cw.DataType.of(dtype))
 
 

@@ -17,10 +17,15 @@ Take = Callable[[Any, Any], Any]
 """From an array and indices to those rows of it."""
 
 
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type in this machine's byte order."""
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
 def take_rows(array: Array, indices: Array) -> Array:
     # `take` is the quicker, but would copy the whole of an array that is not contiguous.
     rows: Array = array.take(indices, 0) if array.flags.c_contiguous else array[indices]
-    return rows if rows.dtype.isnative else rows.astype(rows.dtype.newbyteorder("="))
+    return rows if rows.dtype.isnative else rows.astype(native(rows.dtype))
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Rows:
 
     @classmethod
     def of(cls, array: Array, indices: Array) -> "Rows":
-        return cls(array, indices, array.dtype.newbyteorder("="))
+        return cls(array, indices, native(array.dtype))
 
     @property
     def shape(self) -> tuple[int, ...]:

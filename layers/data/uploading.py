@@ -1,6 +1,7 @@
 """Sends large batches to a GPU while the step before them runs."""
 
 import ctypes
+import math
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 
 import cudnnwrap as cw
 from layers.data import trees
-from layers.data.stored import Rows
+from layers.data.stored import Rows, native
 from layers.state import Array
 
 LEAST_BYTES_TO_OVERLAP = 1 << 20
@@ -26,7 +27,7 @@ def _bytes_of(batch: trees.Tree) -> int:
 
 
 def _padded_bytes(x: Any) -> int:
-    nbytes: int = cw.volume(x.shape) * x.dtype.itemsize
+    nbytes: int = math.prod(x.shape) * x.dtype.itemsize
     return -(-nbytes // _ALIGNMENT) * _ALIGNMENT
 
 
@@ -86,7 +87,7 @@ class Uploader:
     """
 
     def __init__(self, handler: cw.Handler, sends_all: bool) -> None:
-        self._handler, self._sends_all = handler, sends_all
+        self._handler, self.sends_all = handler, sends_all
         self._copy_stream: cw.Stream | None = None
         self._staging: cw.Buffer | None = None
         self._sent: deque[_Slot] = deque()
@@ -121,7 +122,7 @@ class Uploader:
         """The batch as tensors, each with memory of its own; or a small one as it is."""
         if not isinstance(batch, _Packed):
             if (nbytes := _bytes_of(batch)) < LEAST_BYTES_TO_OVERLAP:
-                return trees.mapped(self._send_small if self._sends_all else np.asarray, batch)
+                return trees.mapped(self._send_small if self.sends_all else np.asarray, batch)
             batch = self._free_slot(nbytes).pack(batch)
         handler, stream = self._handler, self._handler.stream
         copy_stream = self._copy_stream = self._copy_stream or handler.create_stream()
@@ -165,4 +166,4 @@ class Uploader:
 
 
 def _layout(array: Any) -> cw.TensorDescriptor:
-    return cw.TensorDescriptor(array.shape, cw.DataType.of(array.dtype.newbyteorder("=")))
+    return cw.TensorDescriptor(array.shape, cw.DataType.of(native(array.dtype)))

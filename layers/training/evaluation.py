@@ -1,7 +1,7 @@
 """Running a network over a data set, without changing it."""
 
 import itertools
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Generator, Mapping
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -169,7 +169,7 @@ class Evaluator:
         self._checksum = 0
         """That of all targets of the latest pass, if there are other ranks to compare it with."""
         self._batch_size = data.default_batch_size() if batch_size is None else batch_size
-        self._forward: Callable[[Any], Any] = jit_if(jit, partial(_forward, net))
+        self._forward = jit_if(jit, partial(_forward, net))
         self._jit, self._finish = jit, Finish()
 
     def outputs(self) -> Generator[tuple[Any, Any, int], None, None]:

@@ -3,14 +3,13 @@
 import gc
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from functools import partial
 from itertools import chain
 from typing import TypeVar
 
 import cudnnwrap as cw
 from layers.data import trees
 from layers.data.prefetching import StoredPass, whole_batches
-from layers.data.protocol import Batch, Batches
+from layers.data.protocol import Batch, Batches, IndexedPass
 from layers.data.resident import ResidentData, layouts_of
 from layers.data.stored import Finish
 from layers.data.uploading import Uploader
@@ -23,7 +22,8 @@ T = TypeVar("T")
 _FREE_PER_RESIDENT_BYTE = 4
 """Data stays on the device if it takes at most a quarter of the memory that is free at first."""
 _LEAST_FREE_PER_RESIDENT_BYTE = 2
-"""With less than this left once the step has its memory, the data makes way for a user's code."""
+"""It makes way once less than this is free, for what cannot be tried again: a user's callback, or a
+library that allocates outside the pool."""
 
 
 class Feeder:
@@ -62,19 +62,31 @@ class Feeder:
             targets = require_targets(maker.tables[1])
             require_fit_for_loss(self._step.loss, trees.rows(targets, source.order[slice(*first)]))
         self._step.finish_with(maker.finish)
+        is_new = self._resident is None
         if self._start_resident(stored, first[0]):
-            for start, stop in source.spans:
-                try:
-                    self._run_resident(stop - start)  # type: ignore[misc]
-                except MemoryError:  # which comes before the step has changed anything
-                    source.spans = chain([(start, stop)], source.spans)
-                    break
-                yield stop - start
-            else:
+            yield from self._resident_steps(source, is_new)
+            if self._resident:
                 return
         self.release()
         convert = batch_converter(self._step.net) if type(maker.finish) is Finish else None
         yield from self._steps(stored.batches(self._uploader, convert))
+
+    def _resident_steps(self, source: IndexedPass, is_new: bool) -> Iterator[int]:
+        """Train until the epoch ends, or the data has had to leave the device."""
+        for start, stop in source.spans:
+            try:
+                assert self._run_resident
+                self._run_resident(stop - start)
+            except MemoryError:  # which comes before the step has changed anything
+                source.spans = chain([(start, stop)], source.spans)
+                break
+            yield stop - start
+            if is_new and self._is_short():  # now that the step has its memory
+                break
+            is_new = False
+        else:
+            return
+        self.release()
 
     def _steps(self, batches: Generator[Batch, None, None]) -> Iterator[int]:
         with closing(batches):
@@ -97,7 +109,7 @@ class Feeder:
                 if not (all(x.size for x in layouts.values()) and self._has_room(layouts)):
                     return False
                 self._resident = ResidentData(tables, order, convert)
-                self._run_resident = cw.jit(partial(_learn_resident, self._step, self._resident))
+                self._run_resident = _resident_step(self._step, self._resident)
             self._resident.start(tables, order, position, self._may_change)
         except MemoryError:
             return False
@@ -120,10 +132,12 @@ class Feeder:
         self.release()
         return action()
 
+    def _is_short(self) -> bool:
+        layouts = self._resident.layouts if self._resident else {}
+        return bool(layouts) and not self._has_room(layouts, _LEAST_FREE_PER_RESIDENT_BYTE)
+
     def release_if_short(self) -> None:
-        """Make way for code that cannot be tried again if it runs out of memory."""
-        layouts = self._resident.layouts if self._resident and self._may_change else None
-        if layouts and not self._has_room(layouts, _LEAST_FREE_PER_RESIDENT_BYTE):
+        if self._is_short():
             self.release()
 
     def release(self) -> None:
@@ -139,6 +153,11 @@ class Feeder:
             self._uploader.close()
 
 
-def _learn_resident(step: TrainingStep, data: ResidentData, count: int) -> None:
-    samples = data.next_samples(count)
-    step.learn(*data.stored(step.finish.rows_needed(samples, step.share(count)), samples))
+def _resident_step(step: TrainingStep, data: ResidentData) -> Callable[[int], None]:
+    """A jitted function that trains on the next so many samples, and uploads nothing."""
+
+    def learn(count: int) -> None:
+        samples = data.next_samples(count)
+        step.learn(*data.stored(step.finish.rows_needed(samples, step.share(count)), samples))
+
+    return cw.jit(learn)

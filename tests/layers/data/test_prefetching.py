@@ -1,11 +1,12 @@
 import itertools
 import threading
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import cudnnwrap as cw
-from layers.data import DataError, Dataset, prefetch
+from layers.data import Arrays, DataError, Dataset, prefetch, prefetching, uploading
 
 
 @pytest.fixture
@@ -85,3 +86,47 @@ def test_memory_stays_flat(h):
 
 def test_images_in_memory_need_no_thread_on_the_cpu(cpu, data):
     assert [our_threads() for _ in prefetch(data.batches(9), cpu)] == [[], []]
+
+
+@pytest.mark.parametrize("track_streams", [True, False])
+@pytest.mark.parametrize("kind", ["pictures", "arrays", "any batches"])
+@pytest.mark.long
+def test_large_batches_keep_their_values(make_handler, monkeypatch, track_streams, kind):
+    for module in prefetching, uploading:
+        monkeypatch.setattr(module, "LEAST_BYTES_TO_OVERLAP", 1)
+    images = np.random.default_rng(0).integers(0, 256, (41, 3, 8, 9), np.uint8)
+
+    def batches():
+        if kind == "any batches":  # which grow, and have an empty part
+            return [(images[:n], images[:0], [n]) for n in range(1, 30, 2)]
+        data = Dataset(images, np.arange(41), augment=True)
+        data = Arrays(images.astype(ml_dtypes.bfloat16), images > 9) if kind == "arrays" else data
+        return data.batches(2, np.random.default_rng(0))
+
+    with make_handler(track_streams=track_streams) as h:
+        for batch, plain in zip(list(prefetch(batches(), h)), batches(), strict=True):
+            for got, wanted in zip(batch, plain, strict=True):
+                np.testing.assert_array_equal(np.asarray(got), np.asarray(wanted), strict=True)
+    assert not our_threads()
+
+
+def test_large_batches_reuse_events_and_pinned_memory(fake_gpu):
+    data = Arrays(np.zeros((48, 1 << 19), np.uint8))
+    with cw.Handler("cuda") as h:
+        counts = [fake_gpu.calls.copy() for _ in prefetch(data.batches(2), h)]
+    each = {name: count / 4 for name, count in (counts[18] - counts[14]).items()}
+    assert each["cuMemcpyAsync"] == 2 and sum(each.values()) <= 26
+    assert not each.keys() & {"cuEventCreate", "cuMemHostAlloc", "cuMemAlloc"}
+
+
+def test_several_batches_are_made_at_once():
+    together = threading.Barrier(3, timeout=30)
+
+    def meet(image, generator):
+        together.wait()
+        return image
+
+    data = Dataset(np.zeros((3, 1, 2, 2), np.uint8), [0, 1, 2], augment=meet)
+    data.streamed = True
+    stored = prefetching.StoredPass.of(data.batches(1, np.random.default_rng(0)))
+    assert sorted(targets["labels"].item() for _, targets in stored.batches(None)) == [0, 1, 2]
