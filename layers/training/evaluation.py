@@ -155,8 +155,14 @@ def _joined(counts: list[int], *parts: Array) -> Array:
     return np.concatenate(parts)
 
 
-def _forward(net: Layer, finish: Finish, inputs: trees.Tree) -> Any:
-    return trees.call_on(net, finish.inputs(inputs))
+class _Forward:
+    """Calls a network on inputs that are yet to be finished."""
+
+    def __init__(self, net: Layer) -> None:
+        self.net, self.finish = net, Finish()
+
+    def forward(self, inputs: trees.Tree) -> Any:
+        return trees.call_on(self.net, self.finish.inputs(inputs))
 
 
 class Evaluator:
@@ -169,8 +175,8 @@ class Evaluator:
         self._checksum = 0
         """That of all targets of the latest pass, if there are other ranks to compare it with."""
         self._batch_size = data.default_batch_size() if batch_size is None else batch_size
-        self._forward = jit_if(jit, partial(_forward, net))
-        self._jit, self._finish = jit, Finish()
+        self._jit, self._call = jit, _Forward(net)
+        self._forward = jit_if(jit, self._call.forward)
 
     def outputs(self) -> Generator[tuple[Any, Any, int], None, None]:
         """The outputs, the targets and the length of each of this rank's batches."""
@@ -188,15 +194,15 @@ class Evaluator:
             made, finish = stored.batches(None, convert), stored.maker.finish
         else:
             made = (convert(batch) for batch in batches)
-        if finish != self._finish:  # jit would trace again for an equal one
-            self._finish = finish
+        if finish != self._call.finish:  # jit would trace again for an equal one
+            self._call.finish = finish
         with closing(made):
             for inputs, stored_targets in made:
                 targets = finish.targets(stored_targets)
                 if ranks.size > 1 and self._data.has_all_targets:
                     self._checksum = checksum(targets, self._checksum)
                 if count := trees.length(inputs):
-                    yield self._forward(self._finish, inputs), targets, count
+                    yield self._forward(inputs), targets, count
 
     def scores(
         self, functions: Mapping[str, Metric], needs_accuracy: bool = False, needs_loss: bool = True
