@@ -135,7 +135,7 @@ def _print_host_costs(epochs: int, cnn_steps: int, picture_steps: int, folder: P
     pictures = _pictures(large, (3, 224, 224))
     cnn = lambda: _network("cnn"), 128, _CNN_TARGET
     big = _pooling_network, 256, _PICTURES_TARGET
-    print(f"{'Microseconds a step':44}  serial  target  other threads  elapsed  driver calls")
+    print(f"{'Microseconds a step':44}  serial  target  other threads    elapsed  driver calls")
     for title, (net, batch, target), data, stays in [
         ("cnn, pictures on the GPU", cnn, small, True),
         ("cnn, float32 arrays on the GPU", cnn, arrays, True),
@@ -147,7 +147,7 @@ def _print_host_costs(epochs: int, cnn_steps: int, picture_steps: int, folder: P
         cost = host_cost(net, data, batch, epochs, stays)
         print(
             f"{title:44}{1e6 * cost.serial:8,.0f}{1e6 * target:8,.0f}"
-            f"{1e6 * max(cost.other_threads, 0):15,.0f}{1e6 * cost.elapsed:9,.0f}"
+            f"{1e6 * max(cost.other_threads, 0):15,.0f}{1e6 * cost.elapsed:11,.0f}"
             f"{cost.driver_calls:14.1f}",
             flush=True,
         )

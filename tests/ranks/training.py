@@ -127,6 +127,20 @@ def check_fit(world, folder):
     assert_as_alone(world, fitted(world), fitted(None))
 
 
+def check_mixed_masks(world, folder):
+    """The last batch leaves a rank without samples."""
+    images = pictures(10).images.repeat(2, 2).repeat(2, 3)
+    data = layers.data.MaskDataset(images, images[:, 0] % 3, augment=["flip", "crop", "mixup"])
+
+    def trained(wrap):
+        cw.seed(0)
+        net = layers.Conv2d(2, 3, 1).astype(np.float64)
+        layers.fit(net, wrap(layers.SGD(net.parameters(), lr=0.1)), data, 1, 8, progress=False)
+        return arrays(net)
+
+    assert_as_alone(world, trained(lambda x: layers.DataParallel(x, world)), trained(lambda x: x))
+
+
 def check_stopping_and_resuming(world, folder):
     """From one process to all, which one rank's SIGTERM stops, and back to one."""
     path, is_last = folder / "run.safetensors", world.rank == world.size - 1
