@@ -114,6 +114,7 @@ from cudnnwrap.tensor.functions.average_pooling import (
     avg_pool2d,
     avg_pool3d,
 )
+from cudnnwrap.tensor.functions.barrier import fusion_barrier
 from cudnnwrap.tensor.functions.checks import require_finite
 from cudnnwrap.tensor.functions.contraction import dot, einsum, outer, tensordot, vecdot
 from cudnnwrap.tensor.functions.convolution import (
@@ -547,6 +548,7 @@ __all__ = [
     "from_image",
     "full",
     "full_like",
+    "fusion_barrier",
     "gather",
     "gelu",
     "glu",

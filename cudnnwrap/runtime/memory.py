@@ -53,6 +53,10 @@ class Memory(ABC):
     def allocate(self, nbytes: int, kind: MemoryKind) -> MemoryBlock:
         """Return a new block, or raise MemoryError."""
 
+    def free_bytes(self) -> int | None:
+        """Return how much device memory could still be allocated, if the backend can tell."""
+        return None
+
     @abstractmethod
     def copy(self, target: int, source: int, nbytes: int, stream: Stream) -> None:
         """Enqueue a copy between two blocks of any kind."""

@@ -350,11 +350,12 @@ def _is_capturing(reference: Callable[[], _PerThread | None]) -> bool:
 def _run_in_order(work: Work, stream: Stream) -> None:
     """Enqueue work after the last writer of each block, and a write after the readers too."""
     for allocation in (*work.reads, *work.writes):
-        if allocation.block.writer:
-            stream.wait(allocation.block.writer)
+        if (writer := allocation.block.writer) and writer._stream_serial != stream._serial:
+            stream.wait(writer)
     for allocation in work.writes:
         for reader in allocation.block.readers.values():
-            stream.wait(reader)
+            if reader._stream_serial != stream._serial:
+                stream.wait(reader)
     stream._run(work.task)
     done = stream._mark()
     for allocation in work.reads:

@@ -20,6 +20,7 @@ from cudnnwrap.tensor.tensor import Tensor
 Structure = tuple[type, Any, tuple[Any, ...]] | None
 """A container's type, its keys if it has any, and its items' structures. None is a leaf."""
 _DATA, _ONLY_STR = frozenset([Tensor, np.ndarray]), frozenset([str])
+_LEAVES = _DATA | {int}
 _BY_VALUE = frozenset([type(None), bool, int, str, bytes, type(Ellipsis)])
 _BY_BITS = frozenset([float, complex, *np.sctypeDict.values()]) - {np.void, np.object_}
 """Types whose `==` will not do, since 0.0 equals -0.0 and NaN does not equal itself."""
@@ -101,7 +102,7 @@ class _Keys(tuple[Any, ...]):
 
 def flatten_call(args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]) -> Structure:
     """`flatten((args, kwargs))`, with a fast path for positional tensors and arrays."""
-    if kwargs or not _DATA.issuperset(map(type, args)):
+    if kwargs or not _LEAVES.issuperset(map(type, args)):
         return flatten((args, kwargs), leaves)
     leaves += args
     return _of_positional(len(args))

@@ -14,6 +14,7 @@ from cudnnwrap.graph.control.checkpoint import OptimizationBarrier
 from cudnnwrap.graph.derivatives import CustomDerivative
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops import layout, slicing
+from cudnnwrap.graph.ops.barrier import FusionBarrier
 from cudnnwrap.graph.ops.batched_scatter import BatchedScatter
 from cudnnwrap.graph.ops.bounds_check import CheckIndices
 from cudnnwrap.graph.ops.constants import Constant, Position, positions
@@ -32,7 +33,7 @@ _INT64 = DataType.INT64
 _PAST_THE_END, _BEFORE_THE_START = (1 << 63) - 1, -(1 << 63)
 
 
-@rule(CustomDerivative, layout.Copy, layout.Packed, OptimizationBarrier)
+@rule(CustomDerivative, layout.Copy, layout.Packed, OptimizationBarrier, FusionBarrier)
 def _same_values(t: Translator, y: Node, x: Node, *others: Node, **settings: Any) -> Result:
     return x
 

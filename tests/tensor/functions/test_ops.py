@@ -131,7 +131,7 @@ def test_the_table_has_every_op():
     grad gradients hessian jacobian jit jvp launch no_grad normal placeholder randint random_state
     seed uniform update value_and_grad vjp vmap scan cond checkpoint
     dropout2d can_cast finfo iinfo isdtype result_type
-    debug_print find_not_finite named_scope require_finite watch"""
+    debug_print find_not_finite fusion_barrier named_scope require_finite watch"""
     text = "".join(path.read_text() for path in Path(op_table.__file__).parent.glob("*.py"))
     for name in set(cw.__all__) - set(elsewhere.split()):
         value = getattr(cw, name)
