@@ -179,10 +179,13 @@ class ObjectGuardBuilder(GuardBuilder):
             self.visit(base, base.__name__)
         if isinstance(kind, abc.ABCMeta):
             self.guard("the classes registered with abc", "{0}()", abc.get_cache_token)
-        for attribute in ("__bases__", "__qualname__", "__module__"):  # its repr shows the last two
+        for attribute in ("__bases__", "__qualname__"):
             self.guard_attribute(name, kind, attribute)
         self.defer_attribute(name, kind, "__name__")
         namespace = gc.get_referents(vars(kind))[0]  # the dict is quicker to read than its proxy
+        self.guard_item(
+            f"{name}.__module__", namespace, "__module__"
+        )  # in its repr, as its name is
         self._inspect_namespace(kind, name, namespace)
 
     def _inspect_namespace(
