@@ -8,8 +8,8 @@ from cudnnwrap.base.enums import DataType
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.compiling import TieredCompiler
 from cudnnwrap.cpu.llvm import attention_routines as routines
-from cudnnwrap.cpu.llvm.machine import machine
 from cudnnwrap.cpu.llvm.thread_pool import count_parts
+from cudnnwrap.cpu.llvm.words import can_load
 from cudnnwrap.cpu.operation import CompiledOperation
 from cudnnwrap.library.attention.blocks import in_blocks
 from cudnnwrap.library.attention.pipeline import AttentionPipeline
@@ -40,8 +40,7 @@ class CpuAttention:
 
     @implements(AttentionCall)
     def _attention(self, call: AttentionCall) -> Iterator[Operation]:
-        is_float16 = call.q.dtype is DataType.FLOAT16
-        if self._compiler.available and (machine().has_float16 or not is_float16):
+        if self._compiler.available and can_load(call.q.dtype):
             yield _Tiled(call, self._kernels)
         yield in_blocks(call, self._kernels, self._cublas)
 
@@ -54,7 +53,7 @@ class _Tiled(AttentionPipeline):
         self._call, self._dtype = call, call.q.dtype.widened
         (batch, heads, queries, keys), key_heads = call.scores, call.k.shape[HEADS]
         form = routines.Form(
-            call.scoring, self._dtype, call.q.shape[WIDTH], call.v.shape[WIDTH], ()
+            call.scoring, call.q.dtype, call.q.shape[WIDTH], call.v.shape[WIDTH], ()
         )
         blocks = -(-queries // routines.QUERIES_PER_BLOCK)
         # Even one query takes a whole vector.

@@ -8,6 +8,7 @@ import numpy as np
 from cudnnwrap.base.descriptors import Array
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.compiling import TieredCompiler
+from cudnnwrap.cpu.fused_products import is_worth_compiling
 from cudnnwrap.cpu.llvm.products import NativeMatmul
 from cudnnwrap.cpu.operation import BlasOperation
 from cudnnwrap.cpu.threads import Job
@@ -23,13 +24,21 @@ _TOO_SMALL_FOR_BLAS_THREADS = 1 << 18
 """Up to this many multiplications BLAS starts no threads, so it needs no limit on them."""
 _WORTH_A_THREAD = 1 << 22
 """The multiplications that repay waking one more thread."""
-_WORTH_COMPILING = 1 << 19
-"""From this many multiplications on, a product is compiled for its first call."""
 _LEAST_SIDE_TO_PACK = 4
 """The compiled product packs its operands first. For a result with fewer rows or columns, that
 would cost as much as the product, and BLAS does without."""
 _CHEAP_TO_PACK = 1 << 14
 """Operands with fewer elements than this are quick to pack, whatever their shapes."""
+
+
+def _beats_blas(call: Matmul) -> bool:
+    a, b = call.a, call.b
+    return (
+        min(call.c.shape[-2:]) >= _LEAST_SIDE_TO_PACK
+        or a.size + b.size < _CHEAP_TO_PACK
+        or a.strides[-1] == b.strides[-2] == 1  # dot products pack nothing
+        or a.dtype.is_half  # BLAS would need widened copies
+    )
 
 
 class CpuCublas(Cublas):
@@ -48,12 +57,10 @@ class CpuCublas(Cublas):
     def _matmul(self, call: Matmul) -> Iterator[Operation]:
         if call.bias or call.activation:
             return
-        is_wide = min(call.c.shape[-2:]) >= _LEAST_SIDE_TO_PACK
-        packing_pays = is_wide or call.a.size + call.b.size < _CHEAP_TO_PACK
         yield self._compiler.choose(
-            call.c.size * call.a.shape[-1] >= _WORTH_COMPILING,
+            is_worth_compiling(call),
             lambda: _BlasMatmul(self._runtime, call.name, call.operands),
-            lambda: NativeMatmul(self._runtime, call) if packing_pays else None,
+            lambda: NativeMatmul(self._runtime, call) if _beats_blas(call) else None,
         )
         yield _BlasMatmul(self._runtime, call.name, call.operands)  # it needs less workspace
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cudnnwrap.base.enums import DataType
-from cudnnwrap.cpu.llvm.builder import FLOATS, SIZES, UNSIGNED, IRValue
+from cudnnwrap.cpu.llvm.builder import FLOATS, SIZES, UNSIGNED, IRValue, LocalVariable
 from cudnnwrap.cpu.llvm.erfc import erfc
 from cudnnwrap.cpu.llvm.exp import exp
 from cudnnwrap.cpu.llvm.machine import machine
@@ -32,6 +32,9 @@ LLVM_TYPES = {
     DataType.FLOAT64: "double",
 }
 _BFLOAT16_NAN = 0x7FC0
+_NAN_OR_SUBNORMAL = 0b1010_0001
+"""The classes, as vfpclassps numbers them, that the processor rounds to bfloat16 in another way."""
+_FLOATS_IN_AVX512 = 16
 _INTRINSICS = {"sqrt", "floor", "ceil", "trunc", "rint", "copysign"}
 """The functions of libm for which processors have an instruction."""
 _INLINE = {"exp": exp, "erfc": erfc}
@@ -96,10 +99,7 @@ def convert(x: IRValue, element_type: str) -> IRValue:
     if x.element_type == "bfloat":
         return (x.to("zext", "i32") << 16).to("bitcast", "float")
     if element_type == "bfloat":
-        bits = x.to("bitcast", "i32")
-        is_nan = x.differs(x)
-        nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-        return is_nan.select(_BFLOAT16_NAN, nearest_even).to("trunc", element_type)
+        return _to_bfloat(x)
     unsigned = x.element_type == "i1" or x.element_type in UNSIGNED
     grows = x.element_type == "i1" or SIZES[element_type] > SIZES[x.element_type]
     if x.element_type in FLOATS and element_type in FLOATS:
@@ -112,6 +112,45 @@ def convert(x: IRValue, element_type: str) -> IRValue:
         same_bits = SIZES[element_type] == SIZES[x.element_type]
         return x.to("bitcast" if same_bits else "trunc", element_type)
     return x.to("zext" if unsigned else "sext", element_type)
+
+
+def _to_bfloat(x: IRValue) -> IRValue:
+    """Rounds to nearest even: in one instruction if there is one, and all lanes are ordinary."""
+    code = x.code
+    if not (machine().has_bfloat16 and x.lanes and x.lanes % _FLOATS_IN_AVX512 == 0):
+        return _to_bfloat_by_integers(x)
+    result, classes = LocalVariable(to_bfloat_flushing(x)), code.constant(_NAN_OR_SUBNORMAL, "i32")
+    special = [
+        code.call("llvm.x86.avx512.fpclass.ps.512", "i1", part.lanes, part, classes)
+        for part in _registers(x)
+    ]
+    with code.when(functools.reduce(operator.or_, special).any()):
+        result.set(_to_bfloat_by_integers(x))
+    return result.get()
+
+
+def _to_bfloat_by_integers(x: IRValue) -> IRValue:
+    bits = x.to("bitcast", "i32")
+    nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    return x.differs(x).select(_BFLOAT16_NAN, nearest_even).to("trunc", "bfloat")
+
+
+def to_bfloat_flushing(x: IRValue) -> IRValue:
+    """Rounds whole registers with vcvtneps2bf16, which takes subnormals as 0."""
+    name = "llvm.x86.avx512bf16.cvtneps2bf16.512"
+    first, *rest = (
+        x.code.call(name, "bf16", part.lanes, part).reinterpreted("bfloat")
+        for part in _registers(x)
+    )
+    for part in rest:
+        widened = part.shuffled([n % part.lanes for n in range(first.lanes)])
+        first = first.shuffled(range(first.lanes + part.lanes), widened)
+    return first
+
+
+def _registers(x: IRValue) -> list[IRValue]:
+    size = _FLOATS_IN_AVX512
+    return [x.shuffled(range(n, n + size)) for n in range(0, x.lanes, size)]
 
 
 def _saturated(x: IRValue, element_type: str) -> IRValue:

@@ -3,6 +3,9 @@
 A block of queries meets one block of keys at a time, as in FlashAttention, and blocks that are
 all masked are skipped. Every tile is held transposed, with a query in each lane of a vector. So
 a softmax needs no sum across lanes, and the keys and values are never transposed.
+
+Where the processor has dot products of bfloat16, the products of a bfloat16 call use them. The
+weights and their gradients are then rounded to that type, as they are on a GPU.
 """
 
 import math
@@ -15,8 +18,9 @@ from cudnnwrap.cpu.llvm import arithmetic, tiles
 from cudnnwrap.cpu.llvm.axes import Arguments, shared
 from cudnnwrap.cpu.llvm.builder import SIZES, IRValue, LocalVariable, Pointer, unravel
 from cudnnwrap.cpu.llvm.exp import exp_of_nonpositive
-from cudnnwrap.cpu.llvm.matrices import Matrix, add_to, product
+from cudnnwrap.cpu.llvm.matrices import Matrix, Store, add_to, in_pairs, product, scaled
 from cudnnwrap.cpu.llvm.thread_pool import Routine
+from cudnnwrap.cpu.llvm.words import PAIR, Types
 from cudnnwrap.ir.expr import philox
 from cudnnwrap.ir.expr.table import TABLE
 from cudnnwrap.library.attention.masks import LENGTHS, WORDS_PER_DRAW
@@ -34,15 +38,23 @@ class Form(NamedTuple):
     """What a routine is compiled for."""
 
     scoring: Scoring
-    dtype: DataType
+    input_type: DataType
     width: int
     value_width: int
     operands: tuple[tuple[str, DataType, bool], ...]
     """Each buffer's name and type, and whether its last axis is contiguous."""
 
     @property
+    def dtype(self) -> DataType:
+        return self.input_type.widened
+
+    @property
     def lanes(self) -> int:
         return tiles.lanes_of(arithmetic.LLVM_TYPES[self.dtype])
+
+    @property
+    def uses_pairs(self) -> bool:
+        return Types.of(self.input_type).word == PAIR
 
     def scratch(self, is_backward: bool) -> dict[str, tuple[int, int]]:
         """The rows and columns of each tile in a thread's scratch. "_t" marks a transpose."""
@@ -54,6 +66,9 @@ class Form(NamedTuple):
         if is_backward:
             shapes |= {"q": (queries, width), "do": (queries, value_width), "ds_t": (keys, queries)}
             shapes |= {"dq_t": shapes["q_t"], "do_t": shapes["o_t"]}
+        if self.uses_pairs:
+            largest = max(width, value_width, keys)
+            shapes |= dict.fromkeys(("left pairs", "right pairs"), (queries, largest))
         return {name: (rows + _SPARE_ROWS, columns) for name, (rows, columns) in shapes.items()}
 
 
@@ -111,7 +126,23 @@ class _Attention(Routine):
                 (self._operands[name][0] + sample).load().to("sext", "i64") for name in LENGTHS
             )
             self._lengths = [_at_least(n, 0).at_most(most) for n, most in zip(given, self._lengths)]
-        self._transpose("q", form.width, form.scoring.scale)
+        self._transpose("q", form.width, self._scale_of_q)
+
+    @property
+    def _scale_of_q(self) -> float:
+        """Scaled queries would be rounded again for pairs, so their products are scaled instead."""
+        return 1.0 if self._form.uses_pairs else self._form.scoring.scale
+
+    def _with_rest_of_scale(self, store: Store) -> Store:
+        return scaled(store, self._form.scoring.scale) if self._form.uses_pairs else store
+
+    def _product(
+        self, a: Matrix, b: Matrix, rows: Any, depth: Any, columns: Any, store: Store
+    ) -> None:
+        if self._form.uses_pairs:
+            room = (self._tiles[f"{side} pairs"].start for side in ("left", "right"))
+            a, b, depth = in_pairs(a, b, rows, depth, columns, *room)
+        product(a, b, rows, depth, columns, store)
 
     def _transpose(self, name: str, width: int, scale: float = 1.0) -> None:
         source = self._matrix(name, self._head, self._top)
@@ -141,9 +172,8 @@ class _Attention(Routine):
                 bias.transpose_into(tile["bias_t"], self._height, self._keys)
             if form.scoring.dropout:
                 self._draw_mask()
-            product(
-                tile["k"], tile["q_t"], self._keys, form.width, self._height, tile["scores_t"].store
-            )
+            scores = self._with_rest_of_scale(tile["scores_t"].store)
+            self._product(tile["k"], tile["q_t"], self._keys, form.width, self._height, scores)
             with self._each_vector() as first:
                 self._add_bias_and_mask(first)
             yield
@@ -225,7 +255,9 @@ class _Forward(_Attention):
                 with self._each_vector() as first:
                     self._softmax(first)
                 values, sums = tile["v"].transposed(), add_to(tile["o_t"])
-                product(values, tile["scores_t"], form.value_width, self._keys, self._height, sums)
+                self._product(
+                    values, tile["scores_t"], form.value_width, self._keys, self._height, sums
+                )
             with self._each_vector() as first:
                 self._normalize(first)
             o = self._matrix("o", self._head, self._top)
@@ -287,7 +319,9 @@ class _Backward(_Attention):
     def _add_gradients(self, dk: Matrix, dv: Matrix) -> None:
         form, tile, count = self._form, self._tiles, self._height
         width, value_width, scale = form.width, form.value_width, form.scoring.scale
-        self._matrix("q", self._head, self._top).copy_into(tile["q"], count, width, scale)
+        self._matrix("q", self._head, self._top).copy_into(
+            tile["q"], count, width, self._scale_of_q
+        )
         self._matrix("do", self._head, self._top).copy_into(tile["do"], count, value_width)
         self._transpose("o", value_width)
         self._transpose("do", value_width)
@@ -298,12 +332,13 @@ class _Backward(_Attention):
             self._store_corrections()
         with self._each_block_of_keys():
             weights, ds, keys = tile["scores_t"], tile["ds_t"], self._keys
-            product(tile["v"], tile["do_t"], keys, value_width, count, ds.store)
+            self._product(tile["v"], tile["do_t"], keys, value_width, count, ds.store)
             with self._each_vector() as first:
                 self._softmax_gradient(first)
-            for total, left, right, n in ((dv, weights, "do", value_width), (dk, ds, "q", width)):
-                product(left, tile[right], keys, count, n, add_to(total.from_row(self._left)))
-            product(tile["k"].transposed(), ds, width, keys, count, add_to(tile["dq_t"]))
+            to_dk, to_dv = (add_to(total.from_row(self._left)) for total in (dk, dv))
+            self._product(weights, tile["do"], keys, count, value_width, to_dv)
+            self._product(ds, tile["q"], keys, count, width, self._with_rest_of_scale(to_dk))
+            self._product(tile["k"].transposed(), ds, width, keys, count, add_to(tile["dq_t"]))
             if "dbias" in self._operands:
                 dbias = self._matrix("dbias", self._head, self._top, self.part).from_column(
                     self._left

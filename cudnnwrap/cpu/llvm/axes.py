@@ -50,13 +50,14 @@ def shared(render: Callable[..., Routine]) -> Callable[..., CompiledRoutine]:
     """
 
     @functools.lru_cache(maxsize=64)
-    def compiled(processor: tuple[int, int], *settings: Any) -> CompiledRoutine:
+    def compiled(processor: object, *settings: Any) -> CompiledRoutine:
         return render(*settings).finish()
 
     def routine(
         parts: int, numbers: Sequence[int], lists: Sequence[Sequence[Axis]], *settings: Any
     ) -> CompiledRoutine:
-        code = compiled((machine().vector_bytes, machine().registers), *settings).code
+        target = machine()
+        code = compiled((target, target.vector_bytes, target.registers), *settings).code
         words = [parts, *numbers]
         for axes in lists:
             words.append(len(axes) or 1)
@@ -93,6 +94,29 @@ class RuntimeAxes:
     def _field(self, axis: IRValue | int, name: str) -> IRValue:
         return (self._first + (axis * -len(Axis._fields) - Axis._fields.index(name))).load()
 
+    def each_run(
+        self,
+        start: IRValue,
+        length: IRValue,
+        emit: Callable[[IRValue, IRValue], None],
+        is_wanted: IRValue | None = None,
+    ) -> None:
+        """Covers `length` positions from `start` on with runs along the innermost axis.
+
+        `emit` takes the number of positions before a run, and its length. Where `is_wanted` is 0,
+        each position is a run.
+        """
+        code, extent = self._code, self._field(0, "extent")
+        if is_wanted:
+            extent = is_wanted.differs(0).select(extent, 1)
+        done, left = LocalVariable(start * 0), LocalVariable(extent - start % extent)
+        with code.repeat(lambda: done.get() < length):
+            at = done.get()
+            run = left.get().at_most(length - at)
+            emit(at, run)
+            done.set(at + run)
+            left.set(extent)
+
     def offsets(self, flat: IRValue, operands: str) -> list[IRValue]:
         """The offset in each operand of a row-major position."""
         code, rest = self._code, LocalVariable(flat)
@@ -112,18 +136,16 @@ class RuntimeAxes:
         """
         code, lanes = self._code, REPEATS
         tables = [code.local("i64", 0, most + lanes) for _ in operands]
-        extent, steps = self._field(0, "extent"), [self._field(0, name) for name in operands]
-        done = LocalVariable(code.constant(0, "i64"))
-        # Only the start of each run along the innermost axis costs divisions.
-        with code.repeat(lambda: done.get() < length):
-            at = done.get()
-            firsts = self.offsets(start + at, operands)
-            run = (extent - (start + at) % extent).at_most(length - at)
+        steps = [self._field(0, name) for name in operands]
+
+        def fill(at: IRValue, run: IRValue) -> None:
+            firsts = self.offsets(start + at, operands)  # only this costs divisions
             with code.loop(0, run, lanes) as n:
                 for table, first, step in zip(tables, firsts, steps):
                     within = code.vector("i64", range(lanes)) * step
                     (table + at + n).store(within + (first + n * step))
-            done.set(at + run)
+
+        self.each_run(start, length, fill)
         for table in tables:
             (table + length).store((table + length + -1).load().splat(lanes))
         return tables

@@ -13,15 +13,18 @@ SIZES = {
     "i1": 1,
     **{f"{sign}{8 * size}": size for size in (1, 2, 4, 8) for sign in "iu"},
     "bfloat": 2,
+    "bf16": 2,
     "half": 2,
     "float": 4,
     "double": 8,
     "ptr": 8,
+    "pair": 4,
 }
 UNSIGNED = {"u8": "i8", "u16": "i16", "u32": "i32", "u64": "i64"}
 """LLVM's integers have no sign, so these element types only choose instructions."""
-_HELD_AS = UNSIGNED | {"bfloat": "i16"}
-"""LLVM's type for each element type that it lacks. A bfloat is only moved and converted."""
+_HELD_AS = UNSIGNED | {"bfloat": "i16", "pair": "i32", "bf16": "bfloat"}
+"""LLVM's type for each element type that has another name there. A bfloat, and a pair of them, is
+only moved and converted. It is a bf16 for the instructions that compute with it."""
 FLOATS = {"half": "f16", "float": "f32", "double": "f64"}
 """How the names of intrinsics spell each float type."""
 
@@ -89,6 +92,12 @@ class IRValue:
             element_type, self.lanes, f"{instruction} {self} to {type_of(element_type, self.lanes)}"
         )
 
+    def reinterpreted(self, element_type: str) -> "IRValue":
+        """The bits of a vector, as elements of any size."""
+        lanes = self.lanes * SIZES[self.element_type] // SIZES[element_type]
+        bitcast = f"bitcast {self} to {type_of(element_type, lanes)}"
+        return self.code.value(element_type, lanes, bitcast)
+
     def select(self, a: Any, b: Any) -> "IRValue":
         a, b = self.code.broadcast(a, b, lanes=self.lanes)
         return self.code.value(a.element_type, a.lanes, f"select {self}, {a}, {b}")
@@ -142,6 +151,13 @@ class Pointer:
             code.value("ptr", max(offset.lanes, self.address.lanes), step), self.element_type
         )
 
+    def retyped(self, element_type: str) -> "Pointer":
+        return Pointer(self.address, element_type)
+
+    def where(self, condition: IRValue, otherwise: "Pointer") -> "Pointer":
+        """This address if the condition holds, and else the other, with this one's type."""
+        return Pointer(condition.select(self.address, otherwise.address), self.element_type)
+
     def load(self, lanes: int = 0, mask: IRValue | None = None) -> IRValue:
         """Lanes that the mask leaves out are 0."""
         code, lanes = self.address.code, self.address.lanes or lanes
@@ -160,10 +176,10 @@ class Pointer:
             name, *arguments = self._masked("scatter", "store", value, mask)
             value.code.call(name, "void", 0, value, *arguments)
 
-    def prefetch(self) -> None:
-        """Any address will do, since this never faults."""
+    def prefetch(self, level: int = 1) -> None:
+        """Into that level of cache. Any address will do, since this never faults."""
         code = self.address.code
-        settings = (code.constant(n, "i32") for n in (0, 3, 1))  # to read, into all caches, data
+        settings = (code.constant(n, "i32") for n in (0, 4 - level, 1))  # to read, locality, data
         code.call("llvm.prefetch.p0", "void", 0, self.address, *settings)
 
     def clear(self, nbytes: IRValue | int) -> None:
@@ -294,6 +310,11 @@ class FunctionBuilder:
             return self.value(element_type, lanes, call)
         self.emit(call)
         return IRValue(self, "", element_type)
+
+    def call_at(self, address: IRValue, *arguments: IRValue) -> None:
+        """Calls another function of this kind, whose address is an i64."""
+        function = address.to("inttoptr", "ptr")
+        self.value("i64", 0, f"call i64 {function.text}({', '.join(map(str, arguments))})")
 
     def multiply_add(self, a: Any, b: Any, c: Any) -> IRValue:
         a, b, c = self.broadcast(a, b, c)

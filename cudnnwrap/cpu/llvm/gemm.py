@@ -10,19 +10,30 @@ from typing import NamedTuple
 
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.cpu import threads
-from cudnnwrap.cpu.llvm import tiles
-from cudnnwrap.cpu.llvm.arithmetic import LLVM_TYPES
-from cudnnwrap.cpu.llvm.axes import Axis, merged, positions
+from cudnnwrap.cpu.llvm import tiles, words
+from cudnnwrap.cpu.llvm.axes import REPEATS, Axis, merged, positions
+from cudnnwrap.cpu.llvm.builder import SIZES
+from cudnnwrap.cpu.llvm.epilogue import NO_EPILOGUE, EpilogueNumbers
 from cudnnwrap.cpu.llvm.gemm_routines import (
+    BY_DEPTH,
+    BY_ROWS,
+    IN_PLACE,
     MAX_BLOCK_DEPTH,
     MAX_ROWS_PER_ITEM,
+    ROWS_PER_STRIP,
     Blocking,
-    grouped_product,
-    sum_of_partials,
     tiled_product,
 )
+from cudnnwrap.cpu.llvm.gemm_variants import (
+    all_panels,
+    dot_products,
+    grouped_product,
+    sum_of_partials,
+)
 from cudnnwrap.cpu.llvm.thread_pool import NativeJob, count_parts
+from cudnnwrap.cpu.llvm.words import Types
 from cudnnwrap.cpu.operation import Workspace
+from cudnnwrap.cpu.threads import Job
 
 _MIN_MULTIPLICATIONS_PER_PART = 1 << 19
 _MIN_PARTIALS_PER_PART = 1 << 15
@@ -34,8 +45,15 @@ _OPERANDS_PER_PARTIAL = 8
 _FEW_RESULTS = 64
 """With no more results in each group, vectors run along the groups rather than the columns."""
 
-Bind = Callable[[int, int, int, int], NativeJob]
-"""A function from the addresses of a, b, c and the workspace to the job."""
+FEW_ROWS = 4
+"""Up to this many rows are multiplied as dot products, which pack nothing."""
+_LEAST_DOT_DEPTH = 32
+"""A shorter dot product spends most of its time on the sum over its lanes."""
+_MULTIPLICATIONS_PER_READ = 16
+"""Reading an element of b from memory takes as long as these, so fewer rows save no time."""
+
+Bind = Callable[..., NativeJob]
+"""From the addresses of a, b, c, the workspace and the epilogue's operands to the job."""
 
 
 def _dense_in_c(axes: Sequence[Axis]) -> list[Axis]:
@@ -46,84 +64,172 @@ def _dense_in_c(axes: Sequence[Axis]) -> list[Axis]:
 class Contraction(NamedTuple):
     """One such product, by the axes of each role."""
 
-    dtype: DataType
+    types: Types
     batch: Sequence[Axis]
     rows: Sequence[Axis]
     depth: Sequence[Axis]
     columns: Axis
-    """Its stride in a is 0, unless `prepare` has put the groups here."""
+    """Its stride in a is 0, unless the groups have been put here."""
     swapped: bool = False
     """Whether b is given before a."""
 
-    def prepare(self, workspace: Workspace) -> Bind:
-        """Chooses the routines, and reserves their scratch."""
-        batch, rows, depth = merged(self.batch), merged(self.rows), merged(self.depth)
-        columns = self.columns
-        height, length, width = positions(rows), positions(depth), columns.extent
+    def prepare(
+        self, workspace: Workspace, epilogue: EpilogueNumbers = NO_EPILOGUE, is_packed: bool = False
+    ) -> Bind:
+        """Chooses the routines, and reserves their scratch.
+
+        With an epilogue, it must write all of a dense c. If `is_packed`, b is what `packing` made.
+        """
+        height, length, width = positions(self.rows), positions(self.depth), self.columns.extent
         # A long sum with few results, as in a filter gradient, is split along the depth (split-K).
         affordable = (height + width) * length // (_OPERANDS_PER_PARTIAL * height * width)
         splits = max(min(length // _MIN_SPLIT_DEPTH, affordable), 1)
+        product = self._simplified()
+        if splits == 1 and (product.columns.c == 1 or product.columns.extent == 1):
+            job = product._tiled(1, workspace, epilogue, is_packed)
+        else:
+            job = product._through_partials(splits, workspace, epilogue, is_packed)
+        return (lambda b, a, *others: job(a, b, *others)) if self.swapped else job
+
+    def packing(self) -> "Panels | None":
+        """How b is packed beforehand, or None if the product reads it as fast where it is."""
+        product = self._simplified()
+        if self.swapped or product.columns.a or product._is_dot_products():
+            return None
+        batch, depth = (
+            tuple(merged([Axis(x.extent, b=x.b) for x in axes]))
+            for axes in (product.batch, product.depth)
+        )
+        columns = Axis(product.columns.extent, b=product.columns.b)
+        return Panels(Contraction(self.types, batch, (), depth, columns))
+
+    def _simplified(self) -> "Contraction":
+        batch, rows, depth = merged(self.batch), merged(self.rows), merged(self.depth)
+        columns, types = self.columns, self.types
         if batch:
             # In a depthwise convolution only the groups can fill a vector, so they are the columns.
-            is_depthwise = batch[-1].c == 1 and width == 1
-            if is_depthwise or (batch[-1].a == 1 and height * width <= _FEW_RESULTS < length):
+            is_depthwise = batch[-1].c == 1 and columns.extent == 1
+            few_results = positions(rows) * columns.extent <= _FEW_RESULTS < positions(depth)
+            if is_depthwise or (batch[-1].a == 1 and few_results):
                 batch, columns = [*batch[:-1], columns], batch[-1]
-        product = Contraction(self.dtype, batch, rows, depth, columns)
-        if splits == 1 and (columns.c == 1 or columns.extent == 1):
-            job = product._tiled(1, workspace)
-        else:
-            job = product._through_partials(splits, workspace)
-        return (lambda b, a, c, scratch: job(a, b, c, scratch)) if self.swapped else job
+                types = types._replace(word=types.total) if columns.a else types
+        return Contraction(types, batch, rows, depth, columns)
 
-    def _through_partials(self, splits: int, workspace: Workspace) -> Bind:
+    def _is_dot_products(self) -> bool:
+        return (
+            positions(self.rows) <= FEW_ROWS
+            and not self.columns.a
+            and len(self.depth) == 1
+            and self.depth[0].a == self.depth[0].b == 1
+            and self.depth[0].extent >= _LEAST_DOT_DEPTH
+        )
+
+    def _through_partials(
+        self, splits: int, workspace: Workspace, epilogue: EpilogueNumbers, is_packed: bool
+    ) -> Bind:
         """The product writes dense partial results, which are then added up into c's layout."""
         lines, (columns, _, _, step) = [*self.batch, *self.rows], self.columns
         count, first_row = positions(lines), len(self.batch)
         staged = _dense_in_c([*lines, self.columns])
-        partials = workspace.reserve((splits * count * columns,), self.dtype).offset
+        types, size = self.types._replace(result=self.types.total), splits * count * columns
+        partials = workspace.reserve((size * SIZES[types.total],), DataType.UINT8).offset
         product = Contraction(
-            self.dtype, staged[:first_row], staged[first_row:-1], self.depth, staged[-1]
-        )._tiled(splits, workspace)
-        parts = count_parts(count, splits * count * columns, _MIN_PARTIALS_PER_PART)
-        total = sum_of_partials(
-            parts, (splits, count, columns, step), [lines], LLVM_TYPES[self.dtype]
-        )
-        return lambda a, b, c, scratch: NativeJob.joined(
-            [product(a, b, scratch + partials, scratch), total(scratch + partials, c)]
-        )
+            types, staged[:first_row], staged[first_row:-1], self.depth, staged[-1]
+        )._tiled(splits, workspace, NO_EPILOGUE, is_packed)
+        parts = count_parts(count, size, _MIN_PARTIALS_PER_PART)
+        total = sum_of_partials(parts, (splits, count, columns, step), [lines], self.types.result)
+        after = [epilogue.over(count * columns)] if epilogue.function else []
 
-    def _tiled(self, splits: int, workspace: Workspace) -> Bind:
-        element_type = LLVM_TYPES[self.dtype]
-        lanes, (columns, step_in_a, column_step, _) = tiles.lanes_of(element_type), self.columns
+        def job(a: int, b: int, c: int, scratch: int, *operands: int) -> NativeJob:
+            jobs = [product(a, b, scratch + partials, scratch), total(scratch + partials, c)]
+            return NativeJob.joined(jobs + [routine(c, *operands) for routine in after])
+
+        return job
+
+    def _tiled(
+        self, splits: int, workspace: Workspace, epilogue: EpilogueNumbers, is_packed: bool
+    ) -> Bind:
+        sizes, parts = self._blocking(splits)
+        scratch = workspace.reserve((threads.count() * sizes.private_bytes,), DataType.UINT8).offset
+        arguments = parts, (*sizes, *epilogue), [self.batch, self.rows, self.depth], self.types
+        if self.columns.a:
+            routine = grouped_product(*arguments, self.columns.a != 1)
+        elif self._is_dot_products():
+            routine = dot_products(*arguments)
+        else:
+            routine = tiled_product(*arguments, is_packed)
+        return lambda a, b, c, start, *operands: routine(a, b, c, start + scratch, *operands)
+
+    def _blocking(self, splits: int) -> tuple[Blocking, int]:
+        """The numbers of a routine, and its parts."""
+        word, (columns, step_in_a, column_step, _) = self.types.word, self.columns
+        lanes, per_word, word_size = tiles.lanes_of(word), words.depth_of(word), SIZES[word]
         batch, rows, depth = positions(self.batch), positions(self.rows), positions(self.depth)
         needed = -(-columns // lanes)
-        panels = -(-needed // tiles.max_vectors())
-        vectors = -(-needed // panels)
+        panel_count = -(-needed // tiles.max_vectors())
+        vectors = -(-needed // panel_count)
         width, height = vectors * lanes, tiles.max_rows(vectors)
 
-        contiguous = self.depth and abs(self.depth[-1].a) == 1
-        most = MAX_BLOCK_DEPTH if contiguous else _MAX_STRIDED_BLOCK_DEPTH
-        split_depth = -(-depth // splits)
-        block_depth = -(-split_depth // (lanes * -(-split_depth // most))) * lanes
-        packed = workspace.reserve((threads.count() * block_depth * width,), self.dtype).offset
+        reads_a, step = self._reading_of_a(), self.depth[-1].a if self.depth else 1
+        most = MAX_BLOCK_DEPTH if abs(step) == 1 else _MAX_STRIDED_BLOCK_DEPTH
+        steps = -(-depth // per_word)
+        split_steps = -(-steps // splits)
+        block_steps = -(-split_steps // (lanes * -(-split_steps // most))) * lanes
+        strip_pitch = block_steps + lanes  # in words, with room for a run's last vector
+        strip_offset = block_steps * width * word_size
+        sums_offset = (
+            strip_offset + (reads_a != IN_PLACE) * ROWS_PER_STRIP * strip_pitch * word_size
+        )
+        has_sums = split_steps > block_steps and self.types.result != self.types.total
+        sums = has_sums * (min(rows, MAX_ROWS_PER_ITEM) + REPEATS) * width
 
-        others, work = splits * batch * panels, batch * rows * depth * panels * width
+        others = splits * batch * panel_count
+        work = batch * max(rows, _MULTIPLICATIONS_PER_READ) * depth * panel_count * width
         row_blocks = _row_blocks(rows, height, others, work)
         sizes = Blocking(
-            *(splits, batch, row_blocks, panels, rows, depth, columns, column_step, step_in_a),
+            *(splits, batch, row_blocks, panel_count, rows, depth, columns, column_step, step_in_a),
             transposes=column_step != 1 and _is_contiguous_in_b(self.depth),
             width=width,
             height=height,
-            block_depth=block_depth,
+            block_depth=block_steps * per_word,
             # If a is contiguous along its rows, the next tiles read the same cache lines.
             ahead=2 * lanes if self.rows and self.rows[-1].a == 1 else height,
+            reads_a=reads_a,
+            is_contiguous=step == 1,
+            strip_pitch=strip_pitch * per_word,
+            panel_size=(steps + -steps % lanes) * width,
+            private_bytes=sums_offset + sums * word_size,
+            strip_offset=strip_offset,
+            sums_offset=sums_offset,
         )
-        parts = count_parts(others * row_blocks, work, _MIN_MULTIPLICATIONS_PER_PART)
-        arguments = parts, sizes, [self.batch, self.rows, self.depth], element_type
-        routine = (
-            grouped_product(*arguments, step_in_a != 1) if step_in_a else tiled_product(*arguments)
-        )
-        return lambda a, b, c, scratch: routine(a, b, c, scratch + packed)
+        return sizes, count_parts(others * row_blocks, work, _MIN_MULTIPLICATIONS_PER_PART)
+
+    def _reading_of_a(self) -> int:
+        """A strip of a is packed only if its elements are not words already."""
+        types, (extent, step, _, _) = self.types, self.depth[-1] if self.depth else Axis(1, 1)
+        has_pairs = types.factors == types.multiplied and step == 1 and extent % 2 == 0
+        if types.factors == types.word or has_pairs or self.columns.a:
+            return IN_PLACE
+        return BY_ROWS if step != 1 and self.rows and self.rows[-1].a == 1 else BY_DEPTH
+
+
+class Panels(NamedTuple):
+    """All panels of a b, packed beforehand. They serve any number of rows."""
+
+    product: Contraction
+    workspace_size: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        sizes, _ = self.product._blocking(1)
+        return int(sizes.batch * sizes.panels * sizes.panel_size * SIZES[self.product.types.word])
+
+    def jobs(self, weights: int, packed: int, workspace: int) -> list[Job]:
+        product = self.product
+        sizes, parts = product._blocking(1)
+        axes = [product.batch, product.rows, product.depth]
+        routine = all_panels(parts, (*sizes, *NO_EPILOGUE), axes, product.types)
+        return [routine(0, weights, packed, 0)]
 
 
 def _is_contiguous_in_b(axes: Sequence[Axis]) -> bool:

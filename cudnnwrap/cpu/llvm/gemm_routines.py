@@ -1,22 +1,30 @@
-"""The machine code of `gemm.py`. Each routine is compiled once for a type, and takes any shape."""
+"""The machine code of `gemm.py`. Each routine is compiled once for its types, for any shape."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-from cudnnwrap.cpu.llvm import tiles
-from cudnnwrap.cpu.llvm.arithmetic import convert
+from cudnnwrap.cpu.llvm import panels, tiles, words
 from cudnnwrap.cpu.llvm.axes import REPEATS, Arguments, shared
 from cudnnwrap.cpu.llvm.builder import IRValue, LocalVariable, Pointer, unravel
+from cudnnwrap.cpu.llvm.epilogue import EpilogueNumbers
 from cudnnwrap.cpu.llvm.thread_pool import Routine
+from cudnnwrap.cpu.llvm.words import PAIR, Types
 
 MAX_ROWS_PER_ITEM = 480
 """An item packs each panel of b once for all its rows, so more rows make packing cheaper."""
 MAX_BLOCK_DEPTH = 1152
 """The most rows of a packed panel."""
+ROWS_PER_STRIP = 48
+"""So many rows of a are packed together, and so many of c go to the epilogue together. It is a
+multiple of the lanes, and of the height of every tall tile."""
+IN_PLACE, BY_DEPTH, BY_ROWS = range(3)
+"""How a is read: where it is, or packed from runs along the depth, or from runs along the rows."""
+_OPERANDS = 4
 
 
 class Blocking(NamedTuple):
-    """The numbers of a `tiled_product`. The axes of the batch, the rows and the depth follow."""
+    """The numbers of a `tiled_product`. The epilogue's follow, and then the three lists of axes."""
 
     splits: Any
     batch: Any
@@ -39,103 +47,169 @@ class Blocking(NamedTuple):
     block_depth: Any
     ahead: Any
     """How many rows ahead a is prefetched."""
+    reads_a: Any
+    """IN_PLACE, BY_DEPTH or BY_ROWS."""
+    is_contiguous: Any
+    """1 if the innermost axis of those runs has a stride of 1."""
+    strip_pitch: Any
+    """The elements between the rows of a strip that is packed BY_DEPTH."""
+    panel_size: Any
+    """The words between whole panels, if all of b is packed beforehand."""
+    private_bytes: Any
+    """Of each thread's scratch. It starts with a panel."""
+    strip_offset: Any
+    sums_offset: Any
 
 
-class _TiledProduct(Routine):
+class TiledProduct(Routine):
     """A blocked product, as in BLIS: packs a panel of b's columns, and multiplies tiles by it.
 
-    Its operands are a, b, c, and scratch for a panel on each thread. An item of work is a block of
-    rows, times one panel, over one of `splits` ranges of the depth. Each range has a c of its own.
+    Its operands are a, b, c, scratch for each thread, and those of the epilogue. An item of work is
+    a block of rows, times one panel, over one of `splits` ranges of the depth. Each range has a c
+    of its own. If `is_packed`, b holds all panels already.
     """
 
-    def __init__(self, element_type: str) -> None:
+    def __init__(self, types: Types, is_packed: bool = False) -> None:
         super().__init__(1)
-        arguments, self._lanes = Arguments(self), tiles.lanes_of(element_type)
+        self._types, self._is_packed = types, is_packed
+        self._lanes, self._per_word = tiles.lanes_of(types.word), words.depth_of(types.word)
+        arguments = Arguments(self)
         self._blocking = sizes = Blocking(*arguments.numbers(len(Blocking._fields)))
-        batch, rows, depth = (arguments.axes() for _ in range(3))
-        a, b, c, scratch = (self.operand(number, element_type) for number in range(4))
-        self._panel = scratch + self.thread * sizes.block_depth * sizes.width
+        self._epilogue = EpilogueNumbers(*arguments.numbers(len(EpilogueNumbers._fields)))
+        self._batch_axes, self._row_axes, self._depth_axes = (arguments.axes() for _ in range(3))
+        scratch = self.operand(3, "i8") + self.thread * sizes.private_bytes
+        self._panel = scratch.retyped(types.word)
+        self._strip = (scratch + sizes.strip_offset).retyped(types.multiplied)
+        self._sums = (scratch + sizes.sums_offset).retyped(types.total)
+        """Where the sums wait for the next block of the depth, if c has a half type."""
         items = sizes.splits * sizes.batch * sizes.row_blocks * sizes.panels
-        all_tiles = (sizes.rows + sizes.height - 1) // sizes.height
         with self.loop(*self.item_range(items)) as item:
-            split, sample, block, panel = unravel(item, sizes[:4])
-            column = panel * sizes.width
-            self._columns = (sizes.columns - column).at_most(sizes.width)
-            a, b, c = (x + at for x, at in zip((a, b, c), batch.offsets(sample, "abc")))
-            self._a, self._b = a + column * sizes.column_step_in_a, b + column * sizes.column_step
-            self._c = c + column + split * sizes.batch * sizes.rows * sizes.columns
-            top, bottom = (
-                (block + n) * all_tiles // sizes.row_blocks * sizes.height for n in (0, 1)
-            )
-            self._rows = bottom.at_most(sizes.rows) - top
-            self._rows_in_a, self._rows_in_c = rows.tables(top, self._rows, MAX_ROWS_PER_ITEM, "ac")
-            begin, end = ((split + n) * sizes.depth // sizes.splits for n in (0, 1))
-            with self.loop(begin, end, sizes.block_depth) as start:
-                self._depth = (end - start).at_most(sizes.block_depth)
-                tables = depth.tables(start, self._depth, MAX_BLOCK_DEPTH, "ab")
-                self._depth_in_a, self._depth_in_b = tables
-                self._accumulates = start > begin
-                self._multiply_by_panel()
+            self._item(*unravel(item, sizes[:4]))
 
-    def _multiply_by_panel(self) -> None:
-        """Packs a panel, and multiplies by it in the code for its number of vectors."""
-        sizes, lanes = self._blocking, self._lanes
-        needed = (self._columns + (lanes - 1)) // lanes
-        with self.when(sizes.transposes.differs(0)):
-            self._pack_transposed(needed * lanes)
-        with self.when(sizes.transposes.equals(0) & sizes.column_step.differs(1)):
-            self._pack_gathered(needed * lanes)
-        for vectors in range(1, tiles.max_vectors() + 1):
-            with self.when(needed.equals(vectors)):
-                self._multiply_rows(vectors)
-
-    def _multiply_rows(self, vectors: int) -> None:
-        with self.when(self._blocking.column_step.equals(1)):
-            self._with_last_mask(vectors, lambda mask: self._pack(vectors, mask))
-        tiles.for_each_tile(
-            self._rows, vectors, lambda top, height: self._tile(top, height, vectors)
+    def _item(self, split: IRValue, sample: IRValue, block: IRValue, panel: IRValue) -> None:
+        sizes, types, per_word = self._blocking, self._types, self._per_word
+        column = panel * sizes.width
+        self._columns = (sizes.columns - column).at_most(sizes.width)
+        self._vectors = (self._columns + (self._lanes - 1)) // self._lanes
+        in_a, in_b, in_c = self._batch_axes.offsets(sample, "abc")
+        self._a = self.operand(0, types.factors) + in_a + column * sizes.column_step_in_a
+        self._b = self.operand(1, types.factors) + in_b + column * sizes.column_step
+        self._left = in_c + column + split * sizes.batch * sizes.rows * sizes.columns
+        self._c = self.operand(2, types.result) + self._left
+        all_tiles = (sizes.rows + sizes.height - 1) // sizes.height
+        self._top, bottom = (
+            (block + n) * all_tiles // sizes.row_blocks * sizes.height for n in (0, 1)
         )
+        self._rows = bottom.at_most(sizes.rows) - self._top
+        tables = self._row_axes.tables(self._top, self._rows, MAX_ROWS_PER_ITEM, "ac")
+        self._rows_in_a, self._rows_in_c = tables
+        steps = words.count(sizes.depth, types.word)
+        begin, end = ((split + n) * steps // sizes.splits * per_word for n in (0, 1))
+        end = end.at_most(sizes.depth)
+        with self.loop(begin, end, sizes.block_depth) as self._start:
+            self._depth = (end - self._start).at_most(sizes.block_depth)
+            self._steps = words.count(self._depth, types.word)
+            most = MAX_BLOCK_DEPTH * per_word
+            tables = self._depth_axes.tables(self._start, self._depth, most, "ab")
+            self._depth_in_a, self._depth_in_b = tables
+            self._accumulates = self._start > begin
+            self._finishes = (self._start + self._depth).equals(end)
+            self._place_in_packed = (sample * sizes.panels + panel) * sizes.panel_size
+            self._place_in_packed += self._start // per_word * self._vectors * self._lanes
+            self._block()
 
-    def _last_mask(self, vectors: int) -> IRValue:
-        """The lanes of a panel's last vector that are columns of the product."""
-        return tiles.first_lanes(self, self._columns - (vectors - 1) * self._lanes, self._lanes)
+    def _block(self) -> None:
+        """The item's work on one block of the depth."""
+        if self._is_packed:
+            self._panel = self.operand(1, self._types.word) + self._place_in_packed
+        else:
+            self._pack_panel()
+        with self.loop(0, self._rows, ROWS_PER_STRIP) as self._first:
+            self._height = (self._rows - self._first).at_most(ROWS_PER_STRIP)
+            self._multiply_strip()
+            with self.when(self._finishes):
+                c, rows = self.operand(2, "i8"), self._rows_in_c + self._first
+                self._epilogue.call(_OPERANDS, c, rows, self._height, self._left, self._columns)
 
-    def _with_last_mask(self, vectors: int, emit: Callable[[IRValue | None], None]) -> None:
-        """Emits code with that mask and without, since masks are slow on some processors."""
-        is_full = self._columns.equals(vectors * self._lanes)
-        with self.when(is_full):
+    def _each_width(self, emit: Callable[[int], None]) -> None:
+        """Emits code for each number of vectors that a panel can have."""
+        for vectors in range(1, tiles.max_vectors() + 1):
+            with self.when(self._vectors.equals(vectors)):
+                emit(vectors)
+
+    def _multiply_strip(self) -> None:
+        self._factor = self._strip_of_a()
+
+        def all_tiles(vectors: int) -> None:
+            tiles.for_each_tile(
+                self._height, vectors, lambda top, height: self._tile(top, height, vectors)
+            )
+
+        self._each_width(all_tiles)
+
+    def _with_last_mask(self, columns: Any, emit: Callable[[IRValue | None], None]) -> None:
+        """Emits code for a vector of so many columns. Masks can be slow, so a full one has none."""
+        with self.when(columns >= self._lanes):
             emit(None)
-        with self.when(is_full ^ 1):
-            emit(self._last_mask(vectors))
+        with self.when(columns < self._lanes):
+            emit(tiles.first_lanes(self, columns, self._lanes))
+
+    def _in_last(self, vectors: int) -> IRValue:
+        """The columns in the panel's last vector."""
+        columns: IRValue = self._columns - (vectors - 1) * self._lanes
+        return columns
 
     def _tile(self, top: IRValue, height: int, vectors: int) -> None:
-        """Writes a tile to c. After the first block of the depth, it adds to what is there."""
-        lanes = self._lanes
-        rows = [self._c + (self._rows_in_c + top + n).load() for n in range(height)]
-        targets = [row + n * lanes for row in rows for n in range(vectors)]
-        for target in targets:
-            target.prefetch()
-        totals = tiles.zeros(self, self._panel.element_type, len(targets))
+        for n in range(height):
+            row = self._c + (self._rows_in_c + self._first + top + n).load()
+            for vector in range(vectors):
+                (row + vector * self._lanes).prefetch()
+        totals = tiles.zeros(self, self._types.word, height * vectors)
         self._add_products(top, height, vectors, totals)
+        self._store(top, totals, vectors)
+
+    def _store(
+        self, top: IRValue, totals: list[LocalVariable], vectors: int, left: Any = 0
+    ) -> None:
+        """Writes a tile. After the first block of the depth, it adds to the sums so far."""
+        lanes, in_last, result = self._lanes, self._in_last(vectors) - left, self._types.result
+        rows = [self._first + top + n for n in range(len(totals) // vectors)]
+
+        def places(starts: list[Pointer]) -> list[Pointer]:
+            return [start + left + n * lanes for start in starts for n in range(vectors)]
 
         def masks(last: IRValue | None) -> list[IRValue | None]:
-            return [*[None] * (vectors - 1), last] * height
+            return [*[None] * (vectors - 1), last] * len(rows)
 
-        def store(last_mask: IRValue | None) -> None:
+        def to_c(last_mask: IRValue | None) -> None:
             for target, total, mask in zip(targets, totals, masks(last_mask)):
-                target.store(total.get(), mask)
+                target.store(words.rounded(total.get(), result), mask)
 
+        targets = sums = places([self._c + (self._rows_in_c + row).load() for row in rows])
+        if result != self._types.total:
+            sums = places([self._sums + row * self._blocking.width for row in rows])
         # All loads come before the stores, since the last row may be repeated.
         with self.when(self._accumulates):
-            for target, total, mask in zip(targets, totals, masks(self._last_mask(vectors))):
-                total.set(total.get() + target.load(lanes, mask))
-        self._with_last_mask(vectors, store)
+            last_mask = tiles.first_lanes(self, in_last, lanes)
+            for source, total, mask in zip(sums, totals, masks(last_mask)):
+                total.set(total.get() + source.load(lanes, mask))
+        if sums is targets:
+            return self._with_last_mask(in_last, to_c)
+        with self.when(self._finishes):
+            self._with_last_mask(in_last, to_c)
+        with self.when(self._finishes ^ 1):
+            for target, total in zip(sums, totals):
+                target.store(total.get())
 
     def _add_products(
         self, top: IRValue, height: int, vectors: int, totals: list[LocalVariable]
     ) -> None:
         sources, offset = self._rows_of_a(top, height, 1)
-        tiles.multiply(sources, self._panel, totals, self._depth, offset)
+        later = None
+        if self._is_packed:  # each tile fetches another vector from every row of the next panel
+            turn = (self._first + top) // height % vectors
+            later = self._steps * (vectors * self._lanes) + turn * self._lanes
+        tiles.multiply(sources, self._panel, totals, self._steps, offset, prefetched=later)
 
     def _rows_of_a(
         self, top: IRValue, height: int, vectors: int
@@ -144,100 +218,144 @@ class _TiledProduct(Routine):
 
         Each step also prefetches `vectors` for a later tile, from one of its rows in turn.
         """
-        later = self._rows_in_a + (top + self._blocking.ahead).at_most(self._rows - 1)
+        a, rows, depths = self._factor
+        later = self._rows_in_a + (self._first + top + self._blocking.ahead).at_most(self._rows - 1)
 
-        def offset(d: IRValue) -> IRValue:
-            at = (self._depth_in_a + d).load()
-            line = self._a + (later + d % REPEATS).load() + at
-            for n in range(vectors):
-                (line + n * self._lanes).prefetch()
+        def offset(step: IRValue) -> IRValue:
+            d = step * self._per_word
+            at = (depths + d).load()
+            if self._types.factors == a.element_type:
+                line = a + (later + step % REPEATS).load() + at
+                for n in range(vectors):
+                    (line + n * self._lanes).prefetch()
             return at
 
-        return [self._a + (self._rows_in_a + top + n).load() for n in range(height)], offset
+        return [a + (rows + top + n).load() for n in range(height)], offset
+
+    def _strip_of_a(self) -> tuple[Pointer, Pointer, Pointer]:
+        """Where tiles read a, and the offsets there of the strip's rows and of the depth."""
+        sizes, types, lanes = self._blocking, self._types, REPEATS
+        in_place = self._a, self._rows_in_a + self._first, self._depth_in_a
+        if types.factors == types.word:
+            return in_place
+        by_rows, is_packed = sizes.reads_a.equals(BY_ROWS), sizes.reads_a.differs(IN_PLACE)
+        rows = self.local("i64", 0, ROWS_PER_STRIP + lanes)
+        depths = self.local("i64", 0, MAX_BLOCK_DEPTH * self._per_word + lanes)
+        with self.when(is_packed):
+            counting = self.vector("i64", range(lanes))
+            with self.loop(0, ROWS_PER_STRIP + lanes, lanes) as n:
+                row = (counting + n).at_most(self._height - 1)
+                (rows + n).store(row * by_rows.select(self._per_word, sizes.strip_pitch))
+            with self.when(self._first.equals(0)), self.loop(0, self._depth, lanes) as n:
+                (depths + n).store((counting + n) * by_rows.select(ROWS_PER_STRIP, 1))
+            with self.when(by_rows):
+                self._pack_by_rows()
+            with self.when(by_rows ^ 1):
+                self._pack_by_depth()
+        if types.factors != types.multiplied:
+            return self._strip, rows, depths
+        a, rows, depths = (
+            x.where(is_packed, y) for x, y in zip((self._strip, rows, depths), in_place)
+        )
+        return a, rows, depths
+
+    def _pack_by_depth(self) -> None:
+        """Copies each row of the strip, a run at a time. A run's last vector is stored whole."""
+        word, sizes = self._types.word, self._blocking
+        with self.loop(0, self._height) as row:
+            source, later = (
+                self._a + (self._rows_in_a + self._first + row + n).load() for n in (0, 2)
+            )
+            target = self._strip + row * sizes.strip_pitch
+
+            def copy(at: IRValue, length: IRValue) -> None:
+                offset = (self._depth_in_a + at).load()
+
+                def vector(first: IRValue, rest: IRValue | None) -> None:
+                    (later + offset + first).prefetch()
+                    value = panels.from_run(source + offset + first, word, rest)
+                    (target + at + first).retyped(word).store(value)
+
+                panels.in_vectors(length, panels.run_length(word), vector)
+
+            self._depth_axes.each_run(self._start, self._depth, copy, sizes.is_contiguous)
+            if word == PAIR:
+                (target + self._depth).store(self.constant(0, "bfloat"))
+
+    def _pack_by_rows(self) -> None:
+        """Packs the strip as a panel, whose columns are the rows of a."""
+        word, lanes = self._types.word, self._lanes
+
+        def copy(at: IRValue, length: IRValue) -> None:
+            start = self._a + (self._rows_in_a + self._first + at).load()
+
+            def vector(first: IRValue, rest: IRValue | None) -> None:
+                mask, target = panels.mask_of(rest, lanes), self._strip.retyped(word) + at + first
+
+                def line(d: IRValue) -> IRValue:
+                    source: Pointer = start + first + (self._depth_in_a + d).load()
+                    (source + ROWS_PER_STRIP).prefetch()
+                    return source.load(lanes, mask)
+
+                with self.loop(0, self._steps) as step:
+                    value = panels.from_lines(line, step, self._depth, word)
+                    (target + step * ROWS_PER_STRIP).store(value, mask)
+
+            panels.in_vectors(length, lanes, vector)
+
+        self._row_axes.each_run(self._top + self._first, self._height, copy)
+
+    def _line_of_b(self, d: Any) -> Pointer:
+        line: Pointer = self._b + (self._depth_in_b + d).load()
+        return line
+
+    def _pack_panel(self) -> None:
+        sizes, lanes, width = self._blocking, self._lanes, self._vectors * self._lanes
+        with self.when(sizes.transposes.differs(0)), self.loop(0, width, lanes) as first:
+            b = self._line_of_b(0)
+            panels.pack_columns(
+                lambda n: b + (first + n).at_most(self._columns - 1) * sizes.column_step,
+                self._depth,
+                self._panel + first,
+                width,
+            )
+        with self.when(sizes.transposes.equals(0) & sizes.column_step.differs(1)):
+            self._pack_gathered(width)
+        with self.when(sizes.column_step.equals(1)):
+            self._each_width(
+                lambda n: self._with_last_mask(self._in_last(n), lambda mask: self._pack(n, mask))
+            )
 
     def _pack(self, vectors: int, last_mask: IRValue | None) -> None:
         """Copies rows of b that are contiguous into the dense panel."""
         lanes = self._lanes
-        with self.loop(0, self._depth) as d:
-            line, later = (self._b + (self._depth_in_b + d + n).load() for n in (0, REPEATS))
-            for n in range(vectors):
-                (later + n * lanes).prefetch()
-                value = (line + n * lanes).load(lanes, last_mask if n == vectors - 1 else None)
-                (self._panel + d * (vectors * lanes) + n * lanes).store(value)
+
+        def line(d: IRValue, n: int) -> IRValue:
+            now, later = (self._line_of_b(d + k) for k in (0, REPEATS))
+            (later + n * lanes).prefetch()
+            return (now + n * lanes).load(lanes, last_mask if n == vectors - 1 else None)
+
+        with self.loop(0, self._steps) as step:
+            values = [
+                panels.from_lines(partial(line, n=n), step, self._depth, self._types.word)
+                for n in range(vectors)
+            ]
+            for n, value in enumerate(values):
+                (self._panel + step * (vectors * lanes) + n * lanes).store(value)
 
     def _pack_gathered(self, width: IRValue) -> None:
         """`_pack` for a b that is contiguous in neither direction."""
-        lanes, step = self._lanes, self._blocking.column_step
+        lanes = self._lanes
         with self.loop(0, width, lanes) as first:
-            mask = tiles.first_lanes(self, self._columns - first, lanes)
-            columns = (self.vector("i64", range(lanes)) + first) * step
-            with self.loop(0, self._depth) as d:
-                value = (self._b + (self._depth_in_b + d).load() + columns).load(lanes, mask)
-                (self._panel + d * width + first).store(value)
+            columns: IRValue = (self.vector("i64", range(lanes)) + first).at_most(self._columns - 1)
+            columns *= self._blocking.column_step
 
-    def _pack_transposed(self, width: IRValue) -> None:
-        """`_pack` for a b that is contiguous along the depth. Transposes avoid slow gathers."""
-        lanes, b = self._lanes, self._b + self._depth_in_b.load()
-        with self.loop(0, width, lanes) as first, self.loop(0, self._depth, lanes) as d:
-            mask = tiles.first_lanes(self, self._depth - d, lanes)
-            columns = [(first + n).at_most(self._columns - 1) for n in range(lanes)]
-            square = [(b + d + n * self._blocking.column_step).load(lanes, mask) for n in columns]
-            for n, line in enumerate(tiles.transposed(square)):
-                (self._panel + (d + n) * width + first).store(line)
+            def line(d: IRValue) -> IRValue:
+                return (self._line_of_b(d) + columns).load()
+
+            with self.loop(0, self._steps) as step:
+                value = panels.from_lines(line, step, self._depth, self._types.word)
+                (self._panel + step * width + first).store(value)
 
 
-class _GroupedProduct(_TiledProduct):
-    """A product in which a has the columns too: they are the groups of a depthwise convolution."""
-
-    def __init__(self, element_type: str, gathers: bool) -> None:
-        self._gathers = gathers
-        """Whether the columns are not contiguous in a."""
-        super().__init__(element_type)
-
-    def _add_products(
-        self, top: IRValue, height: int, vectors: int, totals: list[LocalVariable]
-    ) -> None:
-        (sources, offset), lanes = self._rows_of_a(top, height, vectors), self._lanes
-
-        def add(last_mask: IRValue | None) -> None:
-            def load(start: Pointer, n: int) -> IRValue:
-                mask = last_mask if n == vectors - 1 else None
-                if not self._gathers:
-                    return (start + n * lanes).load(lanes, mask)
-                columns = self.vector("i64", range(n * lanes, (n + 1) * lanes))
-                offsets: IRValue = columns * self._blocking.column_step_in_a
-                return (start + offsets).load(lanes, mask)
-
-            tiles.multiply(sources, self._panel, totals, self._depth, offset, load)
-
-        self._with_last_mask(vectors, add)
-
-
-tiled_product, grouped_product = shared(_TiledProduct), shared(_GroupedProduct)
-
-
-@shared
-def sum_of_partials(element_type: str) -> Routine:
-    """A routine of (partials, c), which adds up dense arrays of (lines, columns) into c's layout.
-
-    It takes how many arrays, lines and columns there are, the stride of the columns in c, and
-    the axes of the lines.
-    """
-    code, lanes = Routine(1), tiles.lanes_of(element_type)
-    arguments = Arguments(code)
-    (splits, lines, columns, step), axes = arguments.numbers(4), arguments.axes()
-    partials, c = (code.operand(number, element_type) for number in range(2))
-    with code.loop(*code.item_range(lines)) as line:
-        row = c + axes.offsets(line, "c")[0]
-        with code.loop(0, columns, lanes) as column:
-            mask = tiles.first_lanes(code, (columns - column).at_most(lanes), lanes)
-            total = LocalVariable(code.constant(0, "double", lanes))  # there may be thousands
-            with code.loop(0, splits) as split:
-                term = (partials + ((split * lines + line) * columns + column)).load(lanes, mask)
-                total.set(total.get() + convert(term, "double"))
-            result = convert(total.get(), element_type)
-            with code.when(step.equals(1)):
-                (row + column).store(result, mask)
-            with code.when(step.differs(1)):
-                (row + column * step + code.vector("i64", range(lanes)) * step).store(result, mask)
-    return code
+tiled_product = shared(TiledProduct)

@@ -11,8 +11,13 @@ from typing import Any
 
 from cudnnwrap.base.cache import Cache
 from cudnnwrap.base.disk_cache import DiskCache
+from cudnnwrap.base.errors import ArgumentError
 from cudnnwrap.base.executor import uninterrupted
 from cudnnwrap.base.lifetime import Finalizer
+
+_BEYOND_AVX512 = "avx512bf16", "avx512fp16", "avx10", "avxneconvert", "amx"
+_LEFT_OUT = {"": (), "avx512": _BEYOND_AVX512, "avx2": (*_BEYOND_AVX512, "avx512", "evex512")}
+"""For each value of CUDNNWRAP_MAX_CPU_ISA, how the names of the features start that it forbids."""
 
 
 def available() -> bool:
@@ -40,16 +45,22 @@ class Machine:
     Every call into llvmlite is `uninterrupted`: a Ctrl-C there would free an object twice.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, max_isa: str = "") -> None:
+        if max_isa not in _LEFT_OUT:
+            raise ArgumentError(
+                f"CUDNNWRAP_MAX_CPU_ISA must be avx2 or avx512, or unset; got {max_isa!r}"
+            )
         self._llvm = llvm = importlib.import_module("llvmlite.binding")
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         features = llvm.get_host_cpu_features()
+        features.update({name: False for name in features if name.startswith(_LEFT_OUT[max_isa])})
         self._target = {"cpu": llvm.get_host_cpu_name(), "features": features.flatten()}
         is_x86 = "sse2" in features
         self.vector_bytes = 64 if features.get("avx512vl") else 32 if features.get("avx2") else 16
         self.registers = 16 if is_x86 and self.vector_bytes < 64 else 32
         self.has_float16 = bool(features.get("f16c")) or not is_x86
+        self._has_avx512bf16 = bool(features.get("avx512bf16"))
         self.pause = "llvm.x86.sse2.pause" if is_x86 else None
         self._libmvec = None
         with suppress(OSError):
@@ -64,6 +75,11 @@ class Machine:
         # A child that is forked while another thread compiles would inherit a held lock.
         lock, unlock = self._lock.acquire, self._lock.release
         os.register_at_fork(before=lock, after_in_parent=unlock, after_in_child=unlock)
+
+    @property
+    def has_bfloat16(self) -> bool:
+        """Whether it has dot products of bfloat16, and rounds to that type in one instruction."""
+        return self._has_avx512bf16 and self.vector_bytes == 64
 
     def vector_function(self, name: str, arity: int, itemsize: int) -> str | None:
         """glibc's version of a function of libm for a whole register, if there is one."""
@@ -123,4 +139,4 @@ class Machine:
 
 @functools.cache
 def machine() -> Machine:
-    return uninterrupted(Machine)
+    return uninterrupted(Machine, os.environ.get("CUDNNWRAP_MAX_CPU_ISA", "").lower())

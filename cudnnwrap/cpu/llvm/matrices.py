@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from cudnnwrap.cpu.llvm import tiles
+from cudnnwrap.cpu.llvm import panels, tiles, words
 from cudnnwrap.cpu.llvm.arithmetic import convert
 from cudnnwrap.cpu.llvm.builder import SIZES, IRValue, Pointer
+from cudnnwrap.cpu.llvm.words import PAIR
 
 Store = Callable[[Any, Any, IRValue, IRValue | None], None]
 """Takes a row, a first column, a vector, and the mask of its lanes if not all count."""
@@ -83,6 +85,21 @@ class Matrix:
             for n, line in enumerate(tiles.transposed(square)):
                 tile.store(left + n, top, line * scale)
 
+    def paired_rows(self, room: Pointer, rows: IRValue, columns: Any) -> "Matrix":
+        """A tile's copy, in which each two rows are one row of pairs."""
+        code, copy = rows.code, Matrix(room, self.down)
+        with code.loop(0, words.count(rows, PAIR)) as n, code.loop(0, columns, self.lanes) as left:
+            line = partial(self.load, column=left)
+            copy.at(n, left).store(panels.from_lines(line, n, rows, PAIR))
+        return copy
+
+    def paired_along_rows(self, room: Pointer, rows: Any, columns: IRValue) -> "Matrix":
+        """A tile's copy, in which each two columns are one column of pairs."""
+        copy = Matrix(room, self.down)
+        with columns.code.loop(0, rows) as row:
+            panels.round_run(self.at(row, 0), copy.at(row, 0), columns)
+        return copy
+
     def fill_from_transpose(
         self, tile: "Matrix", rows: IRValue, columns: Any, store: Store, scale: float = 1.0
     ) -> None:
@@ -102,6 +119,27 @@ def add_to(total: Matrix) -> Store:
         total.store(row, column, total.load(row, column, mask) + value, mask)
 
     return add
+
+
+def scaled(store: Store, scale: float) -> Store:
+    return lambda row, column, value, mask: store(row, column, value * scale, mask)
+
+
+def in_pairs(
+    a: Matrix, b: Matrix, rows: Any, depth: Any, columns: Any, *room: Pointer
+) -> tuple[Matrix, Matrix, IRValue]:
+    """Rounds the factors of a `product` to pairs of bfloat16, and gives those with their depth.
+
+    Each is a tile or the transpose of one, and has `room` of that tile's size.
+    """
+    code = a.start.address.code
+    (depth,) = code.broadcast(depth)
+    left, right = (start.retyped(PAIR) for start in room)
+    if a.across is None:
+        a = a.paired_along_rows(left, rows, depth)
+    else:
+        a = Matrix(a.start, a.across).paired_rows(left, depth, rows).transposed()
+    return a, b.paired_rows(right, depth, columns), words.count(depth, PAIR)
 
 
 def product(a: Matrix, b: Matrix, rows: Any, depth: Any, columns: Any, store: Store) -> None:

@@ -2,19 +2,25 @@
 
 import itertools
 import math
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 from cudnnwrap.base.descriptors import Array, Shape, TensorDescriptor, channels_last, dense
 from cudnnwrap.base.enums import ConvolutionMode
+from cudnnwrap.cpu.llvm import epilogue, words
 from cudnnwrap.cpu.llvm.axes import Arguments, Axis, shared
 from cudnnwrap.cpu.llvm.builder import unravel
-from cudnnwrap.cpu.llvm.gemm import Contraction
+from cudnnwrap.cpu.llvm.epilogue import NO_EPILOGUE, EpilogueNumbers
+from cudnnwrap.cpu.llvm.gemm import FEW_ROWS, Contraction
 from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine, Routine, count_parts
+from cudnnwrap.cpu.llvm.words import Types
 from cudnnwrap.cpu.operation import BlasOperation
 from cudnnwrap.cpu.steps import Steps
 from cudnnwrap.cpu.threads import Job
 from cudnnwrap.library.calls.convolution import Convolution, Direction
+from cudnnwrap.library.calls.fused_product import FusedProduct
 from cudnnwrap.library.calls.matmul import Matmul
 from cudnnwrap.runtime.buffer import Buffer
 from cudnnwrap.runtime.runtime import Runtime
@@ -26,46 +32,127 @@ _CHANNELS_THAT_FILL_A_TILE = 32
 Padding = Sequence[tuple[int, int]]
 
 
-def addresses(*arrays: Array) -> list[int]:
-    return [array.ctypes.data for array in arrays]
+class PackedForm(Protocol):
+    """How a product's weights are packed beforehand."""
+
+    def __hash__(self) -> int: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+    @property
+    def workspace_size(self) -> int: ...
+
+    def jobs(self, weights: int, packed: int, workspace: int) -> list[Job]: ...
 
 
-class NativeMatmul(BlasOperation):
+class CompiledProduct(BlasOperation):
+    """A product that reads and writes half types itself, unless it `widens` them in copies.
+
+    The operands of a `FusedProduct` are in the layouts that it needs.
+    """
+
     method = "compiled"
 
-    def __init__(self, runtime: Runtime, call: Matmul) -> None:
-        super().__init__(runtime, "matmul", call.operands)
-        a, b, c = self.used_layouts
+    def __init__(
+        self, runtime: Runtime, call: Matmul | Convolution | FusedProduct, widens: bool = False
+    ) -> None:
+        operands, fused = call.operands, call if isinstance(call, FusedProduct) else None
+        order = channels_last(call.x.ndim) if isinstance(call, Convolution) else None
+        widens = widens or not words.can_load(next(iter(operands.values())).dtype)
+        super().__init__(runtime, call.name, operands, order, widens)
+        self._call, self._problem = call, fused.product if fused else call
+        self._is_packed = bool(fused and fused.packing)
+        self._epilogue, self._epilogue_code = NO_EPILOGUE, None
+        if fused and fused.epilogue:
+            self._epilogue_code = epilogue.compiled(fused.epilogue)
+            self._epilogue = EpilogueNumbers(self._epilogue_code.address, fused.channels)
+        self._prepare(self._problem)
+
+    @abstractmethod
+    def _prepare(self, call: Any) -> None:
+        """Chooses the routines, and reserves their scratch."""
+
+    @abstractmethod
+    def jobs(self, a: int, b: int, c: int, scratch: int, *operands: int) -> list[Job]:
+        """The work on these addresses. The last are those of the epilogue's operands."""
+
+    @abstractmethod
+    def packed_form(self) -> PackedForm | None:
+        """How the second factor is best packed beforehand, if that gains anything."""
+
+    @cached_property
+    def _in_float32(self) -> "CompiledProduct":
+        """For `alpha` and `beta`, which must come before the rounding to a half type."""
+        other = self._widening()
+        other.own_scratch = True
+        return other
+
+    def _widening(self) -> "CompiledProduct":
+        return type(self)(self.runtime, self._call, widens=True)
+
+    def task(
+        self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
+    ) -> Task:
+        is_scaled = alpha != 1 or beta
+        if is_scaled and self.dtype.is_half:
+            return self._in_float32.task(buffers, None, alpha, beta)
+        if is_scaled or any(self._staging):
+            return super().task(buffers, workspace, alpha, beta)
+        # The usual call needs no NumPy arrays, which take longer to make than its job.
+        a, b, *operands, c = [buffer.address for buffer in buffers]
+        jobs = self.jobs(a, b, c, workspace.address if workspace else 0, *operands)
+        return Steps(jobs, self._epilogue_code)
+
+    def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
+        a, b, *operands, c, scratch = (array.ctypes.data for array in (*arrays, workspace))
+        return self.jobs(a, b, c, scratch, *operands)
+
+
+class NativeMatmul(CompiledProduct):
+    rounds = False
+    """Whether float32 factors may be rounded to bfloat16."""
+
+    def _prepare(self, call: Matmul) -> None:
+        a, b, c = (call.a, call.b, call.c) if self._is_packed else self._matrices()
         batch_strides = [x.strides[0] if x.ndim == 3 else 0 for x in (a, b, c)]
         batch = [Axis(n, *batch_strides) for n in c.shape[:-2]]
         rows = Axis(c.shape[-2], a=a.strides[-2], c=c.strides[-2])
         depth = Axis(a.shape[-1], a=a.strides[-1], b=b.strides[-2])
         columns = Axis(c.shape[-1], b=b.strides[-1], c=1)
-        self._job = Contraction(self.dtype, batch, [rows], [depth], columns).prepare(self.workspace)
+        types = Types.of(self.dtype, self.rounds)
+        self._product = Contraction(types, batch, [rows], [depth], columns)
+        if columns.extent < FEW_ROWS < rows.extent and depth.a == 1:
+            # Its transpose has few rows, and its vectors have no empty lanes.
+            *batch, rows, depth, columns = _swapped([*batch, columns, depth, rows])
+            self._product = Contraction(types, batch, [rows], [depth], columns, swapped=True)
+        self._job = self._product.prepare(self.workspace, self._epilogue, self._is_packed)
 
-    def task(
-        self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
-    ) -> Task:
-        if alpha != 1 or beta or any(self._staging):
-            return super().task(buffers, workspace, alpha, beta)
-        # The usual call needs no NumPy arrays, which take longer to make than its job.
-        a, b, c = buffers
-        return Steps(
-            [self._job(a.address, b.address, c.address, workspace.address if workspace else 0)]
-        )
+    def _matrices(self) -> list[TensorDescriptor]:
+        return [*self.used_layouts[:2], self.used_layouts[-1]]
 
-    def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
-        return [self._job(*addresses(*arrays, workspace))]
+    def jobs(self, a: int, b: int, c: int, scratch: int, *operands: int) -> list[Job]:
+        return [self._job(a, b, c, scratch, *operands)]
+
+    def packed_form(self) -> PackedForm | None:
+        return self._product.packing()
 
 
-class NativeConvolution(BlasOperation):
+class RoundingMatmul(NativeMatmul):
+    rounds = True
+
+
+def _swapped(axes: Sequence[Axis]) -> list[Axis]:
+    """The axes of the product in which a and b have changed places."""
+    return [Axis(extent, b, a, c) for extent, a, b, c in axes]
+
+
+class NativeConvolution(CompiledProduct):
     """An implicit GEMM. It pads its input first, so that all windows have the same strides."""
 
-    method = "compiled"
-
-    def __init__(self, runtime: Runtime, call: Convolution) -> None:
+    def _prepare(self, call: Convolution) -> None:
         self._order = order = channels_last(call.x.ndim)
-        super().__init__(runtime, call.direction.call_name, call.operands, order)
+        self._types = Types.of(self.dtype)
         x, w, y = (dense(each.shape, self.dtype, order) for each in (call.x, call.w, call.y))
         self._settings, self._groups, self._w = call.settings, call.settings.groups, w
         self._filters, self._channels = w.shape[0] // self._groups, w.shape[1]
@@ -81,15 +168,21 @@ class NativeConvolution(BlasOperation):
             Direction.BACKWARD_DATA: self._backward_data,
             Direction.BACKWARD_FILTER: self._backward_filter,
         }[call.direction](x, y)
+        self._contractions = list(products)
+        # The phases of a data gradient each write a part of the result, so its epilogue comes last.
+        is_whole = len(self._contractions) == 1 and not self._clears
+        inside, self._last = self._epilogue, None
+        if inside.function and not is_whole:
+            inside, self._last = NO_EPILOGUE, inside.over(self.output.size)
         self._products = [
-            (each.prepare(self.workspace), offsets) for each, offsets in list(products)
+            (each.prepare(self.workspace, inside, self._is_packed), offsets)
+            for each, offsets in self._contractions
         ]
 
-    def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
-        a, b, c, scratch = addresses(*arrays, workspace)
+    def jobs(self, a: int, b: int, c: int, scratch: int, *operands: int) -> list[Job]:
         steps: list[Job] = []
         if self._clears:
-            nbytes = arrays[2].nbytes
+            nbytes = self.used_layouts[-1].nbytes
             parts = count_parts(nbytes, nbytes, _MIN_ZEROED_BYTES_PER_PART)
             steps.append(_zeroing(parts, [nbytes], ())(c))
         if self._pad_routine:
@@ -98,8 +191,14 @@ class NativeConvolution(BlasOperation):
             a = padded
         for job, offsets in self._products:
             one, other, out = (x + n * self.dtype.itemsize for x, n in zip((a, b, c), offsets))
-            steps.append(job(one, other, out, scratch))
-        return steps
+            steps.append(job(one, other, out, scratch, *operands))
+        return [*steps, self._last(c, *operands)] if self._last else steps
+
+    def packed_form(self) -> PackedForm | None:
+        if len(self._contractions) != 1:
+            return None
+        ((product, (_, first_tap, _)),) = self._contractions
+        return None if first_tap else product.packing()
 
     def _with_padding(self, x: TensorDescriptor, padding: Padding) -> TensorDescriptor:
         """Arranges for the first operand to be padded, and returns the layout that results."""
@@ -132,7 +231,7 @@ class NativeConvolution(BlasOperation):
         (outputs, window), step = self._windows(x, y), self._w.strides[0]
         groups = Axis(self._groups, self._channels, self._filters * step, self._filters)
         filters = Axis(self._filters, b=step, c=1)
-        yield Contraction(self.dtype, [groups], outputs, window, filters), (0, self._first_tap, 0)
+        yield Contraction(self._types, [groups], outputs, window, filters), (0, self._first_tap, 0)
 
     def _backward_filter(
         self, x: TensorDescriptor, y: TensorDescriptor
@@ -142,14 +241,12 @@ class NativeConvolution(BlasOperation):
         rows = [Axis(n, a=a, c=b) for n, a, b, _ in window]
         depth = [Axis(n, a=a, b=c) for n, a, _, c in outputs]
         filters = Axis(self._filters, b=1, c=step)
-        product = Contraction(self.dtype, [groups], rows, depth, filters)
+        product = Contraction(self._types, [groups], rows, depth, filters)
         # With the channels as columns, the result has w's layout and need not be transposed.
         if self._channels >= _CHANNELS_THAT_FILL_A_TILE:
-            batch, depth = (
-                [Axis(n, b, a, c) for n, a, b, c in axes] for axes in ([groups, *rows[:-1]], depth)
-            )
+            batch, depth = _swapped([groups, *rows[:-1]]), _swapped(depth)
             product = Contraction(
-                self.dtype,
+                self._types,
                 batch,
                 [Axis(self._filters, a=1, c=step)],
                 depth,
@@ -195,7 +292,7 @@ class NativeConvolution(BlasOperation):
                 x_offset += p.first * c
             depth.append(Axis(self._filters, a=1, b=step))
             yield (
-                Contraction(self.dtype, [groups], rows, depth, Axis(self._channels, b=1, c=1)),
+                Contraction(self._types, [groups], rows, depth, Axis(self._channels, b=1, c=1)),
                 (y_offset, w_offset, x_offset),
             )
 

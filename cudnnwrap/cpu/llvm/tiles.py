@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from cudnnwrap.cpu.llvm import words
 from cudnnwrap.cpu.llvm.builder import SIZES, FunctionBuilder, IRValue, LocalVariable, Pointer
 from cudnnwrap.cpu.llvm.machine import machine
 
@@ -52,7 +53,7 @@ def first_lanes(code: FunctionBuilder, count: IRValue | int, lanes: int) -> IRVa
 
 def zeros(code: FunctionBuilder, element_type: str, count: int) -> list[LocalVariable]:
     """The totals of a tile that has `count` vectors."""
-    zero = code.constant(0, element_type, lanes_of(element_type))
+    zero = code.constant(0, words.total_type(element_type), lanes_of(element_type))
     return [LocalVariable(zero) for _ in range(count)]
 
 
@@ -64,25 +65,47 @@ def multiply(
     offset: Callable[[IRValue], IRValue],
     load: Callable[[Pointer, int], IRValue] | None = None,
     pitch: int | None = None,
+    prefetched: IRValue | None = None,
 ) -> None:
     """Adds `row[offset(d)]` times row d of the panel to a tile's row-major totals, for each d.
 
+    Where the panel has pairs, so have the rows, and `depth` counts those.
     With `load`, each vector of the panel has its own factor, given that address and its number.
-    `pitch` is the distance between the panel's rows, if they have gaps.
+    `pitch` is the distance between the panel's rows, if they have gaps. Each step prefetches what
+    is `prefetched` words after its row.
     """
     code, lanes, vectors = depth.code, lanes_of(panel.element_type), len(totals) // len(rows)
     with code.loop(0, depth) as d:
         line, at = panel + d * (pitch or vectors * lanes), offset(d)
+        if prefetched:
+            (line + prefetched).prefetch(level=2)
         b = [(line + n * lanes).load(lanes) for n in range(vectors)]
         for number, row in enumerate(rows):
             start = row + at
             a = (
                 [load(start, n) for n in range(vectors)]
                 if load
-                else [start.load().splat(lanes)] * vectors
+                else [words.repeated(start, lanes, panel.element_type)] * vectors
             )
             for x, y, total in zip(a, b, totals[number * vectors :]):
-                total.set(code.multiply_add(x, y, total.get()))
+                total.set(words.multiply_add(x, y, total.get()))
+
+
+def sums_of_lanes(vectors: Sequence[IRValue]) -> IRValue:
+    """For a square of vectors, the vector whose lane n is the sum over the lanes of vector n."""
+    rows, size = list(vectors), len(vectors)
+    while block := len(rows) // 2:
+        halves = (_swapped(a, b, block, size) for a, b in zip(rows[:block], rows[block:]))
+        rows = [upper + lower for upper, lower in halves]
+    return rows[0]
+
+
+def _swapped(a: IRValue, b: IRValue, block: int, size: int) -> tuple[IRValue, IRValue]:
+    """Exchanges the odd blocks of a's lanes with the even blocks of b's."""
+    return (
+        a.shuffled([size + n - block if n & block else n for n in range(size)], b),
+        a.shuffled([size + n if n & block else n + block for n in range(size)], b),
+    )
 
 
 def transposed(vectors: Sequence[IRValue]) -> list[IRValue]:
@@ -91,10 +114,7 @@ def transposed(vectors: Sequence[IRValue]) -> list[IRValue]:
     block = size // 2
     while block:
         for upper in (n for n in range(size) if not n & block):
-            a, b = rows[upper], rows[upper + block]
-            rows[upper] = a.shuffled([size + n - block if n & block else n for n in range(size)], b)
-            rows[upper + block] = a.shuffled(
-                [size + n if n & block else n + block for n in range(size)], b
-            )
+            lower = upper + block
+            rows[upper], rows[lower] = _swapped(rows[upper], rows[lower], block, size)
         block //= 2
     return rows

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from cudnnwrap.cpu import threads
-from cudnnwrap.cpu.llvm import tiles
-from cudnnwrap.cpu.llvm.arithmetic import LLVM_TYPES
+from cudnnwrap.cpu.llvm import panels, tiles, words
 from cudnnwrap.cpu.llvm.axes import Arguments, shared
 from cudnnwrap.cpu.llvm.builder import IRValue
 from cudnnwrap.cpu.llvm.kernel import LlvmKernel
 from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine, NativeJob, Routine, count_parts
+from cudnnwrap.cpu.llvm.words import PAIR, Types
 from cudnnwrap.cpu.steps import Steps
 from cudnnwrap.ir.kernel import Kernel
 from cudnnwrap.library.calls.kernels import GenericLaunch
@@ -38,14 +38,18 @@ class _Call(NamedTuple):
 
 
 class CompiledLoop(Operation):
-    """Its body is products of float32 or float64, and kernels with no reduction."""
+    """Its body is products of float32 or float64, and kernels with no reduction.
 
-    def __init__(self, runtime: Runtime, loop: TimeLoop) -> None:
+    With `rounds`, the products' factors may be rounded to bfloat16.
+    """
+
+    def __init__(self, runtime: Runtime, loop: TimeLoop, rounds: bool = False) -> None:
         layouts = {x.buffer: x.layout for _, places in loop.body for x in places}
         super().__init__(runtime, "time loop", layouts)
         self.places = [Place(name, layout) for name, layout in layouts.items()]
         """The start of each buffer that the loop uses."""
         self._steps, self._packed = loop.steps, PlaceAllocator(_PACKED)
+        self._rounds = rounds
         self._packing: list[_Call] = []
         self._body = [
             _Call(call.kernels[0].applied(_routine), places)
@@ -58,21 +62,22 @@ class CompiledLoop(Operation):
 
     def _product(self, a: Place, b: Place, c: Place) -> _Call:
         (rows, depth), columns, dtype = a.shape, b.shape[1], b.layout.dtype
-        element_type = LLVM_TYPES[dtype]
-        lanes = tiles.lanes_of(element_type)
+        types = Types.of(dtype, self._rounds)
+        lanes = tiles.lanes_of(types.word)
         vectors = max(tiles.max_vectors(), _TOTALS_THAT_HIDE_LATENCY // rows)
-        panels, panel_depth = -(-columns // (vectors * lanes)), -(-depth // lanes) * lanes
-        packed = self._packed.reserve((panels, panel_depth, vectors * lanes), dtype)
+        count = -(-columns // (vectors * lanes))
+        panel_depth = -(-depth // panels.run_length(types.word)) * lanes
+        packed = self._packed.reserve((count, panel_depth, vectors * lanes), dtype)
+        places = [a, packed, c]
+        if types.word == PAIR:
+            places.append(self._packed.reserve((threads.count(), rows, panel_depth), dtype))
         # With one part for each thread, a panel is multiplied where it was packed.
-        most_parts = count_parts(
-            rows * panels, c.layout.size * depth, _MIN_MULTIPLICATIONS_PER_PART
-        )
+        most_parts = count_parts(rows * count, c.layout.size * depth, _MIN_MULTIPLICATIONS_PER_PART)
         parts = min(most_parts, threads.count())
-        sizes = [panels, panel_depth, depth, columns]
-        (down, across), settings = b.layout.strides, (element_type, vectors)
-        pack = _pack(min(parts, panels), [*sizes, down, across], (), *settings, across != 1)
+        sizes, (down, across) = [count, panel_depth, depth, columns], b.layout.strides
+        pack = _pack(min(parts, count), [*sizes, down, across], (), types, vectors, across != 1)
         self._packing.append(_Call(pack, (b, packed)))
-        return _Call(_multiply(parts, [*sizes, rows], (), *settings), (a, packed, c))
+        return _Call(_multiply(parts, [*sizes, rows], (), types, vectors), places)
 
     def task(
         self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
@@ -102,48 +107,55 @@ def _repeated(body: Sequence[_Call], starts: Mapping[str, int], steps: int) -> N
 
 
 @shared
-def _pack(element_type: str, vectors: int, transposes: bool) -> Routine:
+def _pack(types: Types, vectors: int, transposes: bool) -> Routine:
     """A routine of (b, packed). The rows of b are contiguous or, if it `transposes`, its columns.
 
     It takes the number of panels and of the rows of each, b's shape, and its strides.
     """
-    code, lanes = Routine(1), tiles.lanes_of(element_type)
-    panels, panel_depth, depth, columns, down, across = Arguments(code).numbers(6)
-    b, packed = (code.operand(number, element_type) for number in range(2))
+    code, lanes = Routine(1), tiles.lanes_of(types.word)
+    count, panel_depth, depth, columns, down, across = Arguments(code).numbers(6)
+    b, packed = code.operand(0, types.factors), code.operand(1, types.word)
     width = vectors * lanes
-    with code.loop(*code.item_range(panels)) as panel, code.loop(0, width, lanes) as start:
+    with code.loop(*code.item_range(count)) as panel, code.loop(0, width, lanes) as start:
         target, first = packed + panel * panel_depth * width + start, panel * width + start
         if transposes:
-            with code.loop(0, depth, lanes) as d:
-                mask = tiles.first_lanes(code, depth - d, lanes)
-                lines = [(first + n).at_most(columns - 1) * across for n in range(lanes)]
-                square = [(b + line + d).load(lanes, mask) for line in lines]
-                for n, line in enumerate(tiles.transposed(square)):
-                    (target + (d + n) * width).store(line)
+            panels.pack_columns(
+                lambda n: b + (first + n).at_most(columns - 1) * across, depth, target, width
+            )
         else:
             mask = tiles.first_lanes(code, columns - first, lanes)
-            with code.loop(0, depth) as d:
-                (target + d * width).store((b + d * down + first).load(lanes, mask))
+            with code.loop(0, words.count(depth, types.word)) as step:
+                line = panels.from_lines(
+                    lambda d: (b + d * down + first).load(lanes, mask), step, depth, types.word
+                )
+                (target + step * width).store(line)
     return code
 
 
 @shared
-def _multiply(element_type: str, vectors: int) -> Routine:
+def _multiply(types: Types, vectors: int) -> Routine:
     """A routine of (a, packed, c), where a and c are row-major with no gaps.
 
     It takes the number of panels and of the rows of each, b's shape, and the rows of a. An item
-    of work is one of those rows times one panel.
+    of work is one of those rows times one panel. For pairs, each thread first rounds a into its
+    part of a fourth operand.
     """
-    code, lanes = Routine(1), tiles.lanes_of(element_type)
-    panels, panel_depth, depth, columns, rows = Arguments(code).numbers(5)
-    a, packed, c = (code.operand(number, element_type) for number in range(3))
+    code, lanes = Routine(1), tiles.lanes_of(types.word)
+    count, panel_depth, depth, columns, rows = Arguments(code).numbers(5)
+    a, packed, c = (code.operand(number, each) for number, each in enumerate(types))
     width, tall = vectors * lanes, max(tiles.max_rows(vectors), 1)
-    start, stop = code.item_range(panels * rows)
+    start, stop = code.item_range(count * rows)
+    steps, pitch = words.count(depth, types.word), depth
+    if types.word == PAIR:
+        pairs = code.operand(3, PAIR) + code.thread * rows * panel_depth
+        with code.loop(0, rows) as row:
+            panels.round_run(a + row * depth, pairs + row * panel_depth, depth)
+        a, pitch = pairs, panel_depth
 
     def tile(panel: IRValue, top: IRValue, height: int) -> None:
-        totals = tiles.zeros(code, element_type, height * vectors)
-        sources = [a + (top + n) * depth for n in range(height)]
-        tiles.multiply(sources, packed + panel * panel_depth * width, totals, depth, lambda d: d)
+        totals = tiles.zeros(code, types.word, height * vectors)
+        sources = [a + (top + n) * pitch for n in range(height)]
+        tiles.multiply(sources, packed + panel * panel_depth * width, totals, steps, lambda d: d)
         for vector in range(vectors):
             first = panel * width + vector * lanes
             mask = tiles.first_lanes(code, columns - first, lanes)

@@ -11,24 +11,38 @@ up, and a direct convolution takes over.
 
 from __future__ import annotations
 
+import ctypes
 from dataclasses import replace
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cudnnwrap.base.descriptors import Array, channels_last
 from cudnnwrap.base.enums import ConvolutionMode, DataType, NumericalNote
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.llvm import tiles
-from cudnnwrap.cpu.llvm.products import addresses
-from cudnnwrap.cpu.llvm.winograd_schedules import forward_schedule, gradient_schedule
+from cudnnwrap.cpu.llvm.arithmetic import LLVM_TYPES
+from cudnnwrap.cpu.llvm.epilogue import NO_EPILOGUE
+from cudnnwrap.cpu.llvm.products import CompiledProduct, NativeConvolution, PackedForm
+from cudnnwrap.cpu.llvm.winograd_schedules import (
+    WinogradSchedule,
+    forward_schedule,
+    gradient_schedule,
+)
 from cudnnwrap.cpu.llvm.winograd_transforms import POINTS, Tiling
-from cudnnwrap.cpu.numpy.convolution import CpuConvolution
-from cudnnwrap.cpu.operation import BlasOperation
+from cudnnwrap.cpu.llvm.words import PAIR, Types
 from cudnnwrap.cpu.threads import Job
 from cudnnwrap.library.calls.convolution import Convolution, Direction
+from cudnnwrap.library.calls.fused_product import FusedProduct
+from cudnnwrap.library.calls.matmul import Matmul
 from cudnnwrap.runtime.runtime import Runtime
 
+_SPEEDUP_OF_PAIRS = 2.0
+"""How much faster a direct convolution is with bfloat16 dot products. This method has no use for
+those, since its transformed values need all of float32's precision."""
+_MOST_PACKED_FILTERS = 256 * 256
+"""In input times output channels. Transformed filters take four times the memory."""
+_FLOAT_BYTES = 4
 _SMALL_TILE_PENALTY = 1 << 21
 """The multiplications that 2 x 2 tiles must save, since their routines take time to compile too."""
 
@@ -54,33 +68,96 @@ def best_side(call: Convolution) -> int | None:
         )
 
     side = min(POINTS, key=cost)
-    return side if cost(side) < (call.y.size + 30 * filters) * channels * 9 else None
+    speedup = _SPEEDUP_OF_PAIRS if Types.of(call.x.dtype).word == PAIR else 1
+    return side if cost(side) < (call.y.size + 30 * filters) * channels * 9 / speedup else None
 
 
-class Winograd(BlasOperation):
+class Winograd(CompiledProduct):
     method, notes = "compiled Winograd", frozenset([NumericalNote.WINOGRAD])
 
-    def __init__(self, runtime: Runtime, call: Convolution, side: int) -> None:
-        super().__init__(runtime, call.direction.call_name, call.operands, channels_last(4))
-        self._problem, tiling = call, Tiling.of(call, side)
-        if call.direction is Direction.BACKWARD_FILTER:
-            schedule = gradient_schedule(tiling, side)
-        else:
-            schedule = forward_schedule(tiling, side, call.direction is Direction.BACKWARD_DATA)
-        self._routines, sizes = (
-            schedule.routines,
-            (schedule.shared, threads.count() * schedule.private),
-        )
-        self._scratch = [self.workspace.reserve((size,), self.dtype).offset for size in sizes]
+    def __init__(
+        self,
+        runtime: Runtime,
+        call: Matmul | Convolution | FusedProduct,
+        side: int,
+        widens: bool = False,
+    ) -> None:
+        self._side = side
+        super().__init__(runtime, call, widens)
 
-    def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
-        *operands, scratch = addresses(*arrays, workspace)
-        operands += [scratch + offset for offset in self._scratch]
-        runtime, call, layouts = self.runtime, self._problem, self.used_layouts
+    def _widening(self) -> Winograd:
+        return Winograd(self.runtime, self._call, self._side, widens=True)
+
+    def _prepare(self, call: Convolution) -> None:
+        tiling, flipped = Tiling.of(call, self._side), call.direction is Direction.BACKWARD_DATA
+        arguments = LLVM_TYPES[self.dtype], tiling, self._side
+        if call.direction is Direction.BACKWARD_FILTER:
+            self._schedule = gradient_schedule(*arguments, self._epilogue)
+        else:
+            self._schedule = forward_schedule(*arguments, flipped, self._epilogue)
+        self._filters = _Filters(self.dtype, tiling.channels, tiling.filters, self._side, flipped)
+        sizes = (
+            self._schedule.shared * (not self._is_packed),
+            threads.count() * self._schedule.private,
+        )
+        self._scratch = [self.workspace.reserve((n,), DataType.FLOAT32).offset for n in sizes]
+
+    def packed_form(self) -> PackedForm | None:
+        is_small = self._filters.channels * self._filters.filters <= _MOST_PACKED_FILTERS
+        return self._filters if self._schedule.starts_with_filters and is_small else None
+
+    def jobs(self, a: int, b: int, c: int, scratch: int, *operands: int) -> list[Job]:
+        routines, (shared, private) = self._schedule.routines, (scratch + n for n in self._scratch)
+        if self._is_packed:
+            routines, shared = routines[1:], b + self._filters.original_bytes
 
         def directly() -> None:
-            staged: dict[str, Any] = dict(zip(call.operands, layouts))
-            direct = CpuConvolution(runtime, replace(call, **staged), by_lines=False)
-            threads.run(direct._steps(arrays, np.empty(direct.workspace.nbytes, np.uint8)))
+            workspace = np.empty(self._direct.workspace.nbytes, np.uint8)
+            threads.run(self._direct.jobs(a, b, c, workspace.ctypes.data, *operands))
 
-        return [routine(*operands, fallback=directly) for routine in self._routines]
+        return [x(a, b, c, shared, private, *operands, fallback=directly) for x in routines]
+
+    @cached_property
+    def _direct(self) -> NativeConvolution:
+        """For the same addresses, on filters that are not packed."""
+        call: Any = self._call
+        if isinstance(call, FusedProduct):
+            return NativeConvolution(self.runtime, replace(call, packing=None))
+        staged: dict[str, Any] = dict(zip(call.operands, self.used_layouts))
+        return NativeConvolution(self.runtime, replace(call, **staged))
+
+
+class _Filters(NamedTuple):
+    """Filters that are transformed beforehand. The original ones come first, for the fallback."""
+
+    dtype: DataType
+    channels: int
+    filters: int
+    side: int
+    flipped: bool
+
+    @property
+    def _schedule(self) -> WinogradSchedule:
+        """That of an image with many tiles. Its first routine is the same for all such images."""
+        tiling = Tiling(self.channels, self.filters, self.filters, *[1] * (len(Tiling._fields) - 3))
+        element_type = LLVM_TYPES[self.dtype]
+        return forward_schedule(element_type, tiling, self.side, self.flipped, NO_EPILOGUE)
+
+    @property
+    def original_bytes(self) -> int:
+        return 9 * self.channels * self.filters * self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.original_bytes + self._schedule.shared * _FLOAT_BYTES
+
+    @property
+    def workspace_size(self) -> int:
+        return threads.count() * self._schedule.private * _FLOAT_BYTES
+
+    def jobs(self, weights: int, packed: int, workspace: int) -> list[Job]:
+        transform = self._schedule.routines[0]
+        return [
+            partial(ctypes.memmove, packed, weights, self.original_bytes),
+            transform(0, weights, 0, packed + self.original_bytes, workspace),
+        ]

@@ -1,11 +1,12 @@
 """The routines that `winograd_schedules.py` chooses from.
 
-Each is compiled for a tile's side and the widths of its panels, and serves any image and channels.
+Each is compiled for a type, a tile's side and the widths of its panels, and serves any shape.
 """
 
 from typing import Any, NamedTuple
 
 from cudnnwrap.cpu.llvm import tiles
+from cudnnwrap.cpu.llvm.arithmetic import convert
 from cudnnwrap.cpu.llvm.axes import shared
 from cudnnwrap.cpu.llvm.builder import IRValue, LocalVariable, Pointer, unravel
 from cudnnwrap.cpu.llvm.winograd_transforms import TileAddresses, WinogradRoutine
@@ -35,8 +36,8 @@ class _Forward(WinogradRoutine):
     A thread's scratch starts with the results of a block, and `after_results` is the rest.
     """
 
-    def __init__(self, side: int, width: int) -> None:
-        super().__init__(side)
+    def __init__(self, element_type: str, side: int, width: int) -> None:
+        super().__init__(element_type, side)
         self.layout = ForwardLayout(*self.arguments.numbers(len(ForwardLayout._fields)))
         self._width = width
         self.after_results = self.private + self.components * self.layout.result_step
@@ -64,7 +65,7 @@ class _Forward(WinogradRoutine):
                 start, step = (k * 9 + tap) * tiling.channels + first, 9 * tiling.channels
             line, vectors = self.b + start, []
             for _ in range(lanes):  # too far apart for the processor's own prefetcher
-                vectors.append(line.load(lanes))
+                vectors.append(convert(line.load(lanes), "float"))
                 (line + (width if flipped else 2 * lanes)).prefetch()
                 line += step
             for n, vector in enumerate(vectors if flipped else tiles.transposed(vectors)):
@@ -92,19 +93,20 @@ class _Forward(WinogradRoutine):
         with self.loop(0, count) as n:
             source = self.tile_at(self.private + n * self._width, self.layout.result_step)
             self.to_y(self.c + panel * self._width, first + n, source, self._width)
+            self.apply_epilogue(first + n, panel * self._width, self._width)
 
 
 @shared
-def all_inputs(side: int) -> WinogradRoutine:
-    code = _Forward(side, 0)
+def all_inputs(element_type: str, side: int) -> WinogradRoutine:
+    code = _Forward(element_type, side, 0)
     with code.loop(*code.item_range(code.tiling.count)) as n:
         code.inputs(n, n, code.shared)
     return code
 
 
 @shared
-def by_panels(side: int, width: int, flipped: bool) -> WinogradRoutine:
-    code = _Forward(side, width)
+def by_panels(element_type: str, side: int, width: int, flipped: bool) -> WinogradRoutine:
+    code = _Forward(element_type, side, width)
     tiling, layout, filters = code.tiling, code.layout, code.after_results
     with code.loop(*code.item_range(tiling.filters // width)) as panel:
         code.private.clear(4 * code.components * layout.result_step)
@@ -117,8 +119,8 @@ def by_panels(side: int, width: int, flipped: bool) -> WinogradRoutine:
 
 
 @shared
-def all_filters(side: int, width: int, flipped: bool) -> WinogradRoutine:
-    code = _Forward(side, width)
+def all_filters(element_type: str, side: int, width: int, flipped: bool) -> WinogradRoutine:
+    code = _Forward(element_type, side, width)
     counts = [code.tiling.filters // width, code.tiling.channels // code.lanes]
     with code.loop(*code.item_range(counts[0] * counts[1])) as item:
         panel, number = unravel(item, counts)
@@ -128,8 +130,8 @@ def all_filters(side: int, width: int, flipped: bool) -> WinogradRoutine:
 
 
 @shared
-def by_blocks(side: int, width: int) -> WinogradRoutine:
-    code = _Forward(side, width)
+def by_blocks(element_type: str, side: int, width: int) -> WinogradRoutine:
+    code = _Forward(element_type, side, width)
     with code.each_block(code.layout.block) as (first, count):
         with code.loop(0, count) as n:
             code.inputs(first + n, n, code.after_results)
@@ -153,8 +155,8 @@ class GradientLayout(NamedTuple):
 class _Gradient(WinogradRoutine):
     """A routine of a filter gradient, for patches of `columns` channels by `rows` filters."""
 
-    def __init__(self, side: int, columns: int, rows: int) -> None:
-        super().__init__(side)
+    def __init__(self, element_type: str, side: int, columns: int, rows: int) -> None:
+        super().__init__(element_type, side)
         self.layout = GradientLayout(*self.arguments.numbers(len(GradientLayout._fields)))
         self._widths = columns, rows
         self._panels = self.tiling.channels // columns, self.tiling.filters // rows
@@ -191,16 +193,16 @@ class _Gradient(WinogradRoutine):
 
 
 @shared
-def all_tiles(side: int, columns: int, rows: int) -> WinogradRoutine:
-    code = _Gradient(side, columns, rows)
+def all_tiles(element_type: str, side: int, columns: int, rows: int) -> WinogradRoutine:
+    code = _Gradient(element_type, side, columns, rows)
     with code.loop(*code.item_range(code.tiling.count)) as n:
         code.inputs(n, n, code.shared)
     return code
 
 
 @shared
-def by_patches(side: int, columns: int, rows: int) -> WinogradRoutine:
-    code = _Gradient(side, columns, rows)
+def by_patches(element_type: str, side: int, columns: int, rows: int) -> WinogradRoutine:
+    code = _Gradient(element_type, side, columns, rows)
     with code.loop(*code.item_range(code.patches)) as patch:
         with code.loop(0, code.components) as component:
             inputs = code.shared + component * code.layout.step
@@ -212,9 +214,9 @@ def by_patches(side: int, columns: int, rows: int) -> WinogradRoutine:
 
 
 @shared
-def into_copies(side: int, columns: int, rows: int) -> WinogradRoutine:
+def into_copies(element_type: str, side: int, columns: int, rows: int) -> WinogradRoutine:
     """Each part adds up its blocks in its own copy of all patches."""
-    code = _Gradient(side, columns, rows)
+    code = _Gradient(element_type, side, columns, rows)
     size = code.patches * code.patch_size
     copy = code.shared + code.part * size
     copy.clear(4 * size)
@@ -229,9 +231,9 @@ def into_copies(side: int, columns: int, rows: int) -> WinogradRoutine:
 
 
 @shared
-def join_copies(side: int, columns: int, rows: int) -> WinogradRoutine:
+def join_copies(element_type: str, side: int, columns: int, rows: int) -> WinogradRoutine:
     """Adds up the parts' copies, and transforms the sums into dw."""
-    code = _Gradient(side, columns, rows)
+    code = _Gradient(element_type, side, columns, rows)
     totals = code.local("float", code.lanes, code.components * columns // code.lanes)
     with code.loop(*code.item_range(code.patches * rows)) as item:
         patch, row = item // rows, item % rows

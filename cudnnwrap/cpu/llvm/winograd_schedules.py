@@ -6,6 +6,7 @@ from typing import NamedTuple
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.llvm import tiles
 from cudnnwrap.cpu.llvm import winograd_routines as routines
+from cudnnwrap.cpu.llvm.epilogue import EpilogueNumbers
 from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine, count_parts
 from cudnnwrap.cpu.llvm.winograd_routines import PAD, ForwardLayout, GradientLayout
 from cudnnwrap.cpu.llvm.winograd_transforms import Tiling
@@ -23,9 +24,13 @@ class WinogradSchedule(NamedTuple):
     routines: list[CompiledRoutine]
     shared: int
     private: int
+    starts_with_filters: bool = False
+    """Whether the first routine only transforms all filters, into the shared scratch."""
 
 
-def forward_schedule(tiling: Tiling, side: int, flipped: bool) -> WinogradSchedule:
+def forward_schedule(
+    element_type: str, tiling: Tiling, side: int, flipped: bool, epilogue: EpilogueNumbers
+) -> WinogradSchedule:
     """The schedule of a forward convolution, or with `flipped` filters of a data gradient.
 
     With few tiles, all inputs are transformed first and each thread takes panels of filters.
@@ -45,21 +50,23 @@ def forward_schedule(tiling: Tiling, side: int, flipped: bool) -> WinogradSchedu
     steps = block * channels + PAD, depth * width + PAD, block * width + PAD
     inputs, panel, results = (components * step for step in steps)
     private = tiling.zeros + results + (panel if few_tiles else inputs)
-    numbers = (private, *tiling, *ForwardLayout(block, depth, *steps))
+    numbers = (private, *tiling, *epilogue, *ForwardLayout(block, depth, *steps))
     if few_tiles:
         first_parts = _parts(count, count * channels, side)
         second_parts = _parts(panels, channels * filters, side)
-        first = routines.all_inputs(first_parts, numbers, (), side)
-        second = routines.by_panels(second_parts, numbers, (), side, width, flipped)
+        first = routines.all_inputs(first_parts, numbers, (), element_type, side)
+        second = routines.by_panels(second_parts, numbers, (), element_type, side, width, flipped)
         return WinogradSchedule([first, second], inputs, private)
     first_parts = _parts(panels * channels // lanes, channels * filters, side)
     second_parts = _parts(-(-count // block), count * (channels + filters), side)
-    first = routines.all_filters(first_parts, numbers, (), side, width, flipped)
-    second = routines.by_blocks(second_parts, numbers, (), side, width)
-    return WinogradSchedule([first, second], panel * panels, private)
+    first = routines.all_filters(first_parts, numbers, (), element_type, side, width, flipped)
+    second = routines.by_blocks(second_parts, numbers, (), element_type, side, width)
+    return WinogradSchedule([first, second], panel * panels, private, starts_with_filters=True)
 
 
-def gradient_schedule(tiling: Tiling, side: int) -> WinogradSchedule:
+def gradient_schedule(
+    element_type: str, tiling: Tiling, side: int, epilogue: EpilogueNumbers
+) -> WinogradSchedule:
     """The schedule of a filter gradient, which is a sum over the tiles.
 
     A patch of dw is a panel of x's channels by a panel of dy's. With few tiles, all of them are
@@ -76,8 +83,8 @@ def gradient_schedule(tiling: Tiling, side: int) -> WinogradSchedule:
     step, copies = block * (channels + filters) + PAD, min(threads.count(), -(-count // block))
     patch_size, block_size = ((side + 2) ** 2 * n for n in (patch_step, step))
     private = tiling.zeros + (patch_size if few_tiles else block_size)
-    numbers = (private, *tiling, *GradientLayout(block, step, copies))
-    arguments = numbers, (), side, columns, rows
+    numbers = (private, *tiling, *epilogue, *GradientLayout(block, step, copies))
+    arguments = numbers, (), element_type, side, columns, rows
     if few_tiles:
         first = routines.all_tiles(_parts(count, step, side), *arguments)
         second = routines.by_patches(_parts(patches, patches * patch_step, side), *arguments)

@@ -7,14 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cudnnwrap.base.descriptors import Array
-from cudnnwrap.cpu.llvm import tiles
+from cudnnwrap.cpu.llvm import tiles, words
+from cudnnwrap.cpu.llvm.arithmetic import convert
 from cudnnwrap.cpu.llvm.axes import Arguments
 from cudnnwrap.cpu.llvm.builder import IRValue, LocalVariable, Pointer, unravel
+from cudnnwrap.cpu.llvm.epilogue import EpilogueNumbers
 from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine, Routine
 from cudnnwrap.library.calls.convolution import Convolution, Direction
 
 POINTS: dict[int, list[float]] = {2: [0, 1, -1], 4: [0, 0.625, -0.625, 1.5, -1.5]}
 """The interpolation points, by the output tile's side. They round less than the usual integers."""
+_OPERANDS = 5
 TileAddresses = Callable[[Any, Any], Pointer]
 """From a row and a column of a tile to the address of its channels."""
 
@@ -73,18 +76,21 @@ def _matrices(side: int) -> Matrices:
 
 
 class WinogradRoutine(Routine):
-    """Its operands are a convolution's three, then the shared scratch and the per-thread one.
+    """Its operands are a convolution's three, the shared and the per-thread scratch, and then
+    the epilogue's. The scratch holds floats, whatever the convolution's `element_type` is.
 
-    Its first numbers are the size of a thread's scratch, and a `Tiling`.
+    Its first numbers are the size of a thread's scratch, a `Tiling`, and the epilogue's.
     """
 
-    def __init__(self, side: int) -> None:
+    def __init__(self, element_type: str, side: int) -> None:
         super().__init__(1)
         self._side, self.components, self.matrices = side, (side + 2) ** 2, _matrices(side)
         self.arguments, self.lanes = Arguments(self), tiles.lanes_of("float")
         private_size, *tiling = self.arguments.numbers(1 + len(Tiling._fields))
         self.tiling = Tiling(*tiling)
-        self.a, self.b, self.c, self.shared, private = (self.operand(n, "float") for n in range(5))
+        self._epilogue = EpilogueNumbers(*self.arguments.numbers(len(EpilogueNumbers._fields)))
+        self.a, self.b, self.c = (self.operand(n, element_type) for n in range(3))
+        self.shared, private = (self.operand(n, "float") for n in range(3, _OPERANDS))
         self._zeros = private + self.thread * private_size
         self._zeros.clear(4 * self.tiling.zeros)
         self.private = self._zeros + self.tiling.zeros
@@ -124,13 +130,32 @@ class WinogradRoutine(Routine):
             self.matrices.output.T, source, target, width, self._side * self.tiling.filters
         )
 
+    def apply_epilogue(self, tile: IRValue, left: IRValue, width: int) -> None:
+        """To the pixels of a tile of y, on `width` channels from `left` on."""
+        tiling, side = self.tiling, self._side
+        with self.when(self._epilogue.function.differs(0)):
+            sample, top, first = self._corner(tile)
+            rows, count = self.local("i64", 0, side * side), LocalVariable(tile * 0)
+            with (
+                self.loop(top, (top + side).at_most(tiling.y_height)) as row,
+                self.loop(first, (first + side).at_most(tiling.y_width)) as column,
+            ):
+                pixel = (sample * tiling.y_height + row) * tiling.y_width + column
+                (rows + count.get()).store(pixel * tiling.filters)
+                count.set(count.get() + 1)
+            self._epilogue.call(_OPERANDS, self.c, rows, count.get(), left, width)
+
+    def _corner(self, tile: IRValue) -> tuple[IRValue, IRValue, IRValue]:
+        """A tile's sample, and its first row and column in y."""
+        tiling = self.tiling
+        sample, down, across = unravel(tile, [tiling.count, tiling.down, tiling.across])
+        return sample, down * self._side, across * self._side
+
     def _in_image(
         self, start: Pointer, is_x: bool, tile: IRValue, outside: Pointer
     ) -> TileAddresses:
         """A tile of x or of y. Its elements beyond the image have the address `outside`."""
-        tiling = self.tiling
-        sample, *corner = unravel(tile, [tiling.count, tiling.down, tiling.across])
-        top, left = (at * self._side for at in corner)
+        tiling, (sample, top, left) = self.tiling, self._corner(tile)
         channels, height, width = tiling.filters, tiling.y_height, tiling.y_width
         if is_x:
             channels, height, width = tiling.channels, tiling.x_height, tiling.x_width
@@ -140,8 +165,8 @@ class WinogradRoutine(Routine):
         def element(i: Any, j: Any) -> Pointer:
             row, column = top + i, left + j
             inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
-            pointer = start + i * (width * channels) + j * channels
-            return Pointer(inside.select(pointer.address, outside.address), "float")
+            pointer: Pointer = start + i * (width * channels) + j * channels
+            return pointer.where(inside, outside)
 
         return element
 
@@ -184,14 +209,15 @@ class WinogradRoutine(Routine):
         with self.loop(0, channels, self.lanes) as channel:
             for pointer in prefetched:
                 (pointer + channel).prefetch()
-            values, totals = [(source + channel).load(self.lanes) for source in sources], []
+            values = [convert((x + channel).load(self.lanes), "float") for x in sources]
+            totals = []
             for factors, target in zip(matrix.tolist(), targets):
                 terms = [(factor, value) for factor, value in zip(factors, values) if factor]
                 terms.sort(key=lambda term: term[0] != 1)  # a first factor of 1 costs nothing
                 total = terms[0][1] * terms[0][0]
                 for factor, value in terms[1:]:
                     total = self.multiply_add(value, factor, total)
-                (target + channel).store(total)
+                (target + channel).store(words.rounded(total, target.element_type))
                 totals.append(total)
             if checked:  # 0 times anything but a finite number is NaN
                 total = sum(totals[1:], totals[0])

@@ -30,6 +30,11 @@ class ScheduledCall(CallSpec):
     def work(self) -> int:
         """About how many multiplications it takes."""
 
+    @property
+    def may_round_factors(self) -> bool:
+        """Whether its products may round their float32 factors to bfloat16."""
+        return False
+
     @abstractmethod
     def define(self, schedule: "ScheduleBuilder") -> None:
         """Write the stages that compute the outputs."""

@@ -1,5 +1,7 @@
 """Fixtures for the tests of the compiled routines."""
 
+import functools
+
 import pytest
 
 from cudnnwrap.cpu.llvm import machine
@@ -12,3 +14,30 @@ def any_processor(request, monkeypatch):
         pytest.skip("its vectors are wider than this processor's")
     for name, value in zip(("vector_bytes", "registers"), request.param):
         monkeypatch.setattr(machine.machine(), name, value)
+
+
+@pytest.fixture(params=["native", "avx512", "avx2", "neon tiles"])
+def any_instructions(request):
+    """The machine, held to each instruction set that it can run. NEON only lends its tiles."""
+    own = machine.machine()
+    held = own if request.param == "native" else _held(request.param)
+    if request.param in ("avx512", "avx2") and held._target == own._target:
+        pytest.skip("this processor has nothing beyond that")
+    yield _use(held)
+    _use(own)
+
+
+def _use(target):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(machine, "Machine", lambda max_isa: target)
+        machine.machine.cache_clear()
+        return machine.machine()
+
+
+@functools.cache
+def _held(name):
+    if name != "neon tiles":
+        return machine.Machine(name)
+    narrow = machine.Machine("avx512")
+    narrow.vector_bytes, narrow.registers = 16, 32
+    return narrow

@@ -1,5 +1,8 @@
 """Runs one compiled operation on NumPy arrays, and sees what is compiled for it."""
 
+import ctypes
+import mmap
+
 import numpy as np
 
 import cudnnwrap as cw
@@ -25,8 +28,22 @@ def compiled_sources(monkeypatch):
 
 def descriptor_of(array):
     strides = [stride // array.itemsize for stride in array.strides]
-    dtype = cw.DataType.FLOAT32 if array.dtype == np.float32 else cw.DataType.FLOAT64
+    dtype = next(each for each in cw.DataType if each.dtype == array.dtype)
     return cw.TensorDescriptor(array.shape, dtype, strides=strides)
+
+
+def before_a_guard_page(array):
+    """A copy with the same strides, such that reading past its last element crashes."""
+    order = np.argsort([-stride for stride in array.strides], kind="stable")
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    memory[:size] = _GUARD
+    end, no_access = ctypes.c_void_p(memory.ctypes.data + size), 0
+    assert not ctypes.CDLL(None).mprotect(end, ctypes.c_size_t(mmap.PAGESIZE), no_access)
+    copy = memory[size - array.nbytes : size].view(array.dtype).reshape(np.take(array.shape, order))
+    copy = copy.transpose(np.argsort(order))
+    copy[...] = array
+    return copy
 
 
 def run(operation, *inputs):

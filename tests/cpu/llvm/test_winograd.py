@@ -48,7 +48,7 @@ def test_winograd_on_other_processors(any_processor):
 def test_images_and_channels_of_all_sizes_share_their_code(side, monkeypatch):
     sources, rng = compiled_sources(monkeypatch), np.random.default_rng(0)
     # The direct convolution that takes over after a NaN must not hide one that is read by mistake.
-    monkeypatch.setattr("cudnnwrap.cpu.llvm.winograd.CpuConvolution", None)
+    monkeypatch.setattr("cudnnwrap.cpu.llvm.winograd.NativeConvolution", None)
     with cw.Handler("cpu"):
         for largest in [6, 12, 40] * 6:
             channels, filters = (64 * rng.integers(1, 3, 2)).tolist()

@@ -1,7 +1,7 @@
 """The forward call and the two backward calls, each with the schedule that defines it.
 
 Only the product with the hidden state is in a time loop. All others take all steps at once. Half
-types compute in float32, on a copy of the weights.
+types compute in float32, on a copy of the weights; a backend may multiply bfloat16 as it is.
 """
 
 import functools
@@ -42,6 +42,10 @@ class RNNCall(ScheduledCall):
     def work(self) -> int:
         steps, batch, _ = self.problem.x.shape
         return steps * batch * self.problem.w.size
+
+    @property
+    def may_round_factors(self) -> bool:
+        return self.problem.x.dtype is DataType.BFLOAT16
 
     @functools.cached_property
     def reserve(self) -> TensorDescriptor:

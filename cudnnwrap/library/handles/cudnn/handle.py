@@ -6,6 +6,7 @@ from cudnnwrap.base.enums import ActivationMode
 from cudnnwrap.library.calls.call import CallSpec
 from cudnnwrap.library.calls.convolution import Convolution
 from cudnnwrap.library.calls.fused import FusedCall
+from cudnnwrap.library.calls.fused_product import ProductFuser
 from cudnnwrap.library.fused.builder import FusedGraph
 from cudnnwrap.library.fused.pieces import in_pieces
 from cudnnwrap.library.handles.cudnn.activation import ActivationMethods
@@ -45,7 +46,9 @@ class Cudnn(
 
     epilogues: tuple[ActivationMode, ...] = ()
     """The activations that a convolution may do itself after a bias; any other is a second pass."""
-    _internal = "convolution", "epilogues"
+    fused_products: ProductFuser | None = None
+    """On a device that generates its own products, what a compiled graph may ask of them."""
+    _internal = "convolution", "epilogues", "fused_products"
 
     @property
     def handle(self) -> int:

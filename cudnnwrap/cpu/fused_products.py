@@ -1,0 +1,103 @@
+"""Products on the CPU that do their epilogue themselves, and read weights that are packed."""
+
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+from cudnnwrap.base.descriptors import dense
+from cudnnwrap.cpu.compiling import TieredCompiler
+from cudnnwrap.cpu.llvm.arithmetic import can_compute
+from cudnnwrap.cpu.llvm.products import CompiledProduct, NativeConvolution, NativeMatmul, PackedForm
+from cudnnwrap.cpu.llvm.winograd import Winograd, best_side
+from cudnnwrap.cpu.steps import Steps
+from cudnnwrap.ir.expr.scalar import walk
+from cudnnwrap.library.calls.convolution import Convolution
+from cudnnwrap.library.calls.fused_product import (
+    ApplyEpilogue,
+    FusedProduct,
+    PackWeights,
+    ProductEpilogue,
+)
+from cudnnwrap.library.calls.matmul import Matmul
+from cudnnwrap.library.compound import CallOperation
+from cudnnwrap.library.dispatch import implements
+from cudnnwrap.library.handles.cudnn.handle import Cudnn
+from cudnnwrap.library.operation import Operation
+from cudnnwrap.library.pipeline import with_epilogue
+from cudnnwrap.runtime.buffer import Buffer
+from cudnnwrap.runtime.runtime import Runtime
+from cudnnwrap.runtime.stream import Task
+
+_MATMUL_WORTH_COMPILING, _CONVOLUTION_WORTH_COMPILING = 1 << 19, 1 << 20
+"""From this many multiplications on, a product is compiled for its first call."""
+
+
+def is_worth_compiling(call: Matmul | Convolution) -> bool:
+    if isinstance(call, Matmul):
+        return call.c.size * call.a.shape[-1] >= _MATMUL_WORTH_COMPILING
+    return call.y.size * call.w.size // call.w.shape[0] >= _CONVOLUTION_WORTH_COMPILING
+
+
+class FusedProducts:
+    """The `ProductFuser` of the CPU's `cudnn` handle."""
+
+    def __init__(self, cudnn: Cudnn, compiler: TieredCompiler) -> None:
+        self._cudnn, self._runtime, self._compiler = cudnn, cudnn._runtime, compiler
+
+    def can_fuse(self, epilogue: ProductEpilogue) -> bool:
+        return all(map(can_compute, walk([epilogue.value])))
+
+    def packing(self, product: Matmul | Convolution) -> PackWeights | None:
+        if not is_worth_compiling(product):
+            return None
+        _, weights, _ = product.operands.values()
+        # Asking a product on packed weights compiles no routine that would stay unused.
+        trial = FusedProduct(product, None, (), PackWeights(weights, weights.nbytes, None))
+        operation = self._compiled(product, trial)
+        form = operation.packed_form() if operation.dtype is weights.dtype else None
+        return PackWeights(weights, form.nbytes, form) if form else None
+
+    def prepare(self, call: FusedProduct | PackWeights) -> Operation:
+        return self._cudnn._prepare(call)
+
+    def _compiled(
+        self, product: Matmul | Convolution, call: Matmul | Convolution | FusedProduct
+    ) -> CompiledProduct:
+        """It is the method of the plain product, so that both give the same bits."""
+        if isinstance(product, Matmul):
+            return NativeMatmul(self._runtime, call)
+        if is_worth_compiling(product) and (side := best_side(product)):
+            return Winograd(self._runtime, call, side)
+        return NativeConvolution(self._runtime, call)
+
+    def _in_two_passes(self, call: FusedProduct) -> Operation:
+        assert call.epilogue
+        product = self._cudnn._prepare_part(call.product)
+        y = dense((product.output.size // call.channels, call.channels), product.output.dtype)
+        return with_epilogue(call, product, self._cudnn._prepare(ApplyEpilogue(call.epilogue, y)))
+
+    @implements(FusedProduct)
+    def _fused(self, call: FusedProduct) -> Iterator[Operation]:
+        yield self._compiler.choose(
+            is_worth_compiling(call.product),
+            lambda: self._in_two_passes(call),
+            lambda: self._compiled(call.product, call),
+        )
+
+    @implements(PackWeights)
+    def _pack(self, call: PackWeights) -> Iterator[Operation]:
+        yield _Packing(self._runtime, call)
+
+
+class _Packing(CallOperation):
+    method = "compiled"
+
+    def __init__(self, runtime: Runtime, call: PackWeights) -> None:
+        super().__init__(runtime, call)
+        self._form = cast(PackedForm, call.form)
+        self.workspace_size = self._form.workspace_size
+
+    def task(
+        self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
+    ) -> Task:
+        weights, packed = (buffer.address for buffer in buffers)
+        return Steps(self._form.jobs(weights, packed, workspace.address if workspace else 0))
