@@ -11,6 +11,8 @@ from cudnnwrap.graph.choice import NO_CHOICE, AlgorithmChoice, Chooser, chosen
 from cudnnwrap.graph.node import Cotangents, Node, NoDerivativeError, Op, ValueType
 from cudnnwrap.handler import Handler
 from cudnnwrap.ir.expr.scalar import Expr
+from cudnnwrap.library.calls.convolution import Convolution
+from cudnnwrap.library.calls.matmul import Matmul
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.library.request import ANY_ALGORITHM, AlgorithmRequest
 
@@ -78,6 +80,15 @@ class Product(LibraryCall):
     @property
     def wanted(self) -> str | Chooser | None:
         """The part of `choice` that names its own algorithm."""
+        raise NotImplementedError
+
+    @property
+    def channel_axis(self) -> int:
+        """The axis of the result that is contiguous."""
+        raise NotImplementedError
+
+    def call(self, layouts: Sequence[TensorDescriptor]) -> Matmul | Convolution:
+        """The call of level 1, for the layouts of the inputs and then of the result."""
         raise NotImplementedError
 
     def requested(

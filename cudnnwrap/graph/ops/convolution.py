@@ -81,14 +81,20 @@ class Convolve(Product):
         wanted: str | Chooser | None = getattr(self.choice, self.direction.name.lower())
         return wanted
 
-    def requested(
-        self, layouts: Sequence[TensorDescriptor], handler: Handler, request: AlgorithmRequest
-    ) -> Operation:
+    @property
+    def channel_axis(self) -> int:
+        return 1
+
+    def call(self, layouts: Sequence[TensorDescriptor]) -> Convolution:
         order = channels_last(len(self.shape))
         roles = {role: dense(x.shape, x.dtype, order) for role, x in self._roles(layouts).items()}
         activation = self.epilogue and ActivationDescriptor(self.epilogue)
-        call = Convolution(self.direction, self.settings, **roles, activation=activation)
-        return handler.cudnn.convolution(call, request)
+        return Convolution(self.direction, self.settings, **roles, activation=activation)
+
+    def requested(
+        self, layouts: Sequence[TensorDescriptor], handler: Handler, request: AlgorithmRequest
+    ) -> Operation:
+        return handler.cudnn.convolution(self.call(layouts), request)
 
     def multiplications(self, layouts: Sequence[TensorDescriptor]) -> int:
         roles = self._roles(layouts)

@@ -69,14 +69,20 @@ class MatmulOp(Product, MatchesLayout):
     def wanted(self) -> str | Chooser | None:
         return self.choice.matmul
 
+    @property
+    def channel_axis(self) -> int:
+        return -1
+
+    def call(self, layouts: Sequence[TensorDescriptor]) -> Matmul:
+        a, b = layouts[:2]
+        if self.epilogue is None:
+            return Matmul.checked(a, b)
+        return Matmul.checked(a, b, layouts[2], ActivationDescriptor(self.epilogue))
+
     def requested(
         self, layouts: Sequence[TensorDescriptor], handler: Handler, request: AlgorithmRequest
     ) -> Operation:
-        a, b = layouts[:2]
-        if self.epilogue is None:
-            return handler.cublas.product(Matmul.checked(a, b), request)
-        call = Matmul.checked(a, b, layouts[2], ActivationDescriptor(self.epilogue))
-        return handler.cublas.product(call, request)
+        return handler.cublas.product(self.call(layouts), request)
 
     def multiplications(self, layouts: Sequence[TensorDescriptor]) -> int:
         return layouts[-1].size * layouts[0].shape[-1]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cudnnwrap.graph.node import Assignment, ChangeRate, Input, Node, ancestry, placeholder
 from cudnnwrap.graph.op_kinds import LibraryCall, Output
 from cudnnwrap.graph.ops.elementwise import Cast, Elementwise
+from cudnnwrap.graph.ops.fused_product import Pack
 from cudnnwrap.graph.ops.layout import copy
 from cudnnwrap.graph.ops.reduction import Reduce
 from cudnnwrap.graph.ops.slicing import Concatenate
@@ -70,7 +71,7 @@ def hoist(results: Sequence[Node], assignments: Sequence[Assignment]) -> Hoisted
     def is_worth_hoisting(node: Node) -> bool:
         if not node.inputs or node.op.is_view or not node.size:
             return False
-        if node.size <= constant.get(node, 0) or is_weight_copy(node):
+        if node.size <= constant.get(node, 0) or is_weight_copy(node) or isinstance(node.op, Pack):
             return True
         if node in for_library:
             return node.size <= _MOST_PADDING * invariant.get(node, 0)
