@@ -70,6 +70,9 @@ class Contraction(NamedTuple):
     depth: Sequence[Axis]
     columns: Axis
     """Its stride in a is 0, unless the groups have been put here."""
+    borders: Sequence[int] = (0, 0)
+    """The origin and the mask of a depthwise convolution's `Borders`, beyond which a is 0. The
+    steps of their codes are the rows' strides in b and the depth's in c, which are otherwise 0."""
     swapped: bool = False
     """Whether b is given before a."""
 
@@ -108,12 +111,12 @@ class Contraction(NamedTuple):
         columns, types = self.columns, self.types
         if batch:
             # In a depthwise convolution only the groups can fill a vector, so they are the columns.
-            is_depthwise = batch[-1].c == 1 and columns.extent == 1
+            is_depthwise = columns.extent == 1 and 1 in (batch[-1].a, batch[-1].c)
             few_results = positions(rows) * columns.extent <= _FEW_RESULTS < positions(depth)
             if is_depthwise or (batch[-1].a == 1 and few_results):
                 batch, columns = [*batch[:-1], columns], batch[-1]
                 types = types._replace(word=types.total) if columns.a else types
-        return Contraction(types, batch, rows, depth, columns)
+        return Contraction(types, batch, rows, depth, columns, self.borders)
 
     def _is_dot_products(self) -> bool:
         return (
@@ -134,7 +137,7 @@ class Contraction(NamedTuple):
         types, size = self.types._replace(result=self.types.total), splits * count * columns
         partials = workspace.reserve((size * SIZES[types.total],), DataType.UINT8).offset
         product = Contraction(
-            types, staged[:first_row], staged[first_row:-1], self.depth, staged[-1]
+            types, staged[:first_row], staged[first_row:-1], self.depth, staged[-1], self.borders
         )._tiled(splits, workspace, NO_EPILOGUE, is_packed)
         parts = count_parts(count, size, _MIN_PARTIALS_PER_PART)
         total = sum_of_partials(parts, (splits, count, columns, step), [lines], self.types.result)
@@ -177,9 +180,8 @@ class Contraction(NamedTuple):
         block_steps = -(-split_steps // (lanes * -(-split_steps // most))) * lanes
         strip_pitch = block_steps + lanes  # in words, with room for a run's last vector
         strip_offset = block_steps * width * word_size
-        sums_offset = (
-            strip_offset + (reads_a != IN_PLACE) * ROWS_PER_STRIP * strip_pitch * word_size
-        )
+        strip = 0 if reads_a == IN_PLACE else ROWS_PER_STRIP * strip_pitch
+        sums_offset = strip_offset + max(strip, lanes * tiles.max_vectors()) * word_size
         has_sums = split_steps > block_steps and self.types.result != self.types.total
         sums = has_sums * (min(rows, MAX_ROWS_PER_ITEM) + REPEATS) * width
 
@@ -194,6 +196,9 @@ class Contraction(NamedTuple):
             block_depth=block_steps * per_word,
             # If a is contiguous along its rows, the next tiles read the same cache lines.
             ahead=2 * lanes if self.rows and self.rows[-1].a == 1 else height,
+            row_step=self.rows[-1].a if self.rows else 0,
+            border_origin=self.borders[0],
+            border_mask=self.borders[1],
             reads_a=reads_a,
             is_contiguous=step == 1,
             strip_pitch=strip_pitch * per_word,

@@ -21,6 +21,7 @@ multiple of the lanes, and of the height of every tall tile."""
 IN_PLACE, BY_DEPTH, BY_ROWS = range(3)
 """How a is read: where it is, or packed from runs along the depth, or from runs along the rows."""
 _OPERANDS = 4
+_STEPS_IN_A_TABLE = MAX_BLOCK_DEPTH + REPEATS
 
 
 class Blocking(NamedTuple):
@@ -47,6 +48,11 @@ class Blocking(NamedTuple):
     block_depth: Any
     ahead: Any
     """How many rows ahead a is prefetched."""
+    row_step: Any
+    """The stride in a of the innermost axis of the rows."""
+    border_origin: Any
+    border_mask: Any
+    """Those two are `Contraction.borders`."""
     reads_a: Any
     """IN_PLACE, BY_DEPTH or BY_ROWS."""
     is_contiguous: Any
@@ -69,6 +75,9 @@ class TiledProduct(Routine):
     of its own. If `is_packed`, b holds all panels already.
     """
 
+    _TABLES = "ac", "ab"
+    """The strides of which it needs tables, along the rows and along the depth."""
+
     def __init__(self, types: Types, is_packed: bool = False) -> None:
         super().__init__(1)
         self._types, self._is_packed = types, is_packed
@@ -82,6 +91,7 @@ class TiledProduct(Routine):
         self._strip = (scratch + sizes.strip_offset).retyped(types.multiplied)
         self._sums = (scratch + sizes.sums_offset).retyped(types.total)
         """Where the sums wait for the next block of the depth, if c has a half type."""
+        self._steps_in_a = self.local("i64", 0, 2 * _STEPS_IN_A_TABLE)
         items = sizes.splits * sizes.batch * sizes.row_blocks * sizes.panels
         with self.loop(*self.item_range(items)) as item:
             self._item(*unravel(item, sizes[:4]))
@@ -101,8 +111,8 @@ class TiledProduct(Routine):
             (block + n) * all_tiles // sizes.row_blocks * sizes.height for n in (0, 1)
         )
         self._rows = bottom.at_most(sizes.rows) - self._top
-        tables = self._row_axes.tables(self._top, self._rows, MAX_ROWS_PER_ITEM, "ac")
-        self._rows_in_a, self._rows_in_c = tables
+        tables = self._row_axes.tables(self._top, self._rows, MAX_ROWS_PER_ITEM, self._TABLES[0])
+        self._rows_in_a, self._rows_in_c, *self._codes_of_rows = tables
         steps = words.count(sizes.depth, types.word)
         begin, end = ((split + n) * steps // sizes.splits * per_word for n in (0, 1))
         end = end.at_most(sizes.depth)
@@ -110,8 +120,8 @@ class TiledProduct(Routine):
             self._depth = (end - self._start).at_most(sizes.block_depth)
             self._steps = words.count(self._depth, types.word)
             most = MAX_BLOCK_DEPTH * per_word
-            tables = self._depth_axes.tables(self._start, self._depth, most, "ab")
-            self._depth_in_a, self._depth_in_b = tables
+            tables = self._depth_axes.tables(self._start, self._depth, most, self._TABLES[1])
+            self._depth_in_a, self._depth_in_b, *self._codes_of_depth = tables
             self._accumulates = self._start > begin
             self._finishes = (self._start + self._depth).equals(end)
             self._place_in_packed = (sample * sizes.panels + panel) * sizes.panel_size
@@ -124,6 +134,7 @@ class TiledProduct(Routine):
             self._panel = self.operand(1, self._types.word) + self._place_in_packed
         else:
             self._pack_panel()
+        self._tabulate_steps()
         with self.loop(0, self._rows, ROWS_PER_STRIP) as self._first:
             self._height = (self._rows - self._first).at_most(ROWS_PER_STRIP)
             self._multiply_strip()
@@ -139,13 +150,12 @@ class TiledProduct(Routine):
 
     def _multiply_strip(self) -> None:
         self._factor = self._strip_of_a()
+        self._each_width(self._all_tiles)
 
-        def all_tiles(vectors: int) -> None:
-            tiles.for_each_tile(
-                self._height, vectors, lambda top, height: self._tile(top, height, vectors)
-            )
-
-        self._each_width(all_tiles)
+    def _all_tiles(self, vectors: int) -> None:
+        tiles.for_each_tile(
+            self._height, vectors, lambda top, height: self._tile(top, height, vectors)
+        )
 
     def _with_last_mask(self, columns: Any, emit: Callable[[IRValue | None], None]) -> None:
         """Emits code for a vector of so many columns. Masks can be slow, so a full one has none."""
@@ -208,56 +218,65 @@ class TiledProduct(Routine):
         later = None
         if self._is_packed:  # each tile fetches another vector from every row of the next panel
             turn = (self._first + top) // height % vectors
-            later = self._steps * (vectors * self._lanes) + turn * self._lanes
+            later = self._panel + (self._steps * vectors + turn) * self._lanes
         tiles.multiply(sources, self._panel, totals, self._steps, offset, prefetched=later)
+
+    def _tabulate_steps(self) -> None:
+        """For each step, notes its offset in a row of a, and that of what the step prefetches.
+
+        That is in a later tile, and in one of its rows in turn. A table takes no registers.
+        """
+        sizes, per_word, counting = (
+            self._blocking,
+            self._per_word,
+            self.vector("i64", range(REPEATS)),
+        )
+        is_packed, by_rows = sizes.reads_a.differs(IN_PLACE), sizes.reads_a.equals(BY_ROWS)
+        later = is_packed.select(0, (counting + sizes.ahead) * sizes.row_step)
+        with self.loop(0, self._steps, REPEATS) as step:
+            in_place = (self._depth_in_a + step * per_word).load(REPEATS * per_word)
+            in_strip = (counting + step) * by_rows.select(ROWS_PER_STRIP * per_word, per_word)
+            at = is_packed.select(in_strip, in_place.shuffled(range(0, in_place.lanes, per_word)))
+            (self._steps_in_a + step).store(at)
+            (self._steps_in_a + _STEPS_IN_A_TABLE + step).store(at + later)
 
     def _rows_of_a(
         self, top: IRValue, height: int, vectors: int
     ) -> tuple[list[Pointer], Callable[[IRValue], IRValue]]:
-        """A tile's rows, and the function from a step of the depth to its offset in them.
+        """A tile's rows, and the function from a step to its offset in them.
 
-        Each step also prefetches `vectors` for a later tile, from one of its rows in turn.
+        Each step also prefetches `vectors` for a later tile.
         """
-        a, rows, depths = self._factor
-        later = self._rows_in_a + (self._first + top + self._blocking.ahead).at_most(self._rows - 1)
+        a, rows = self._factor
+        sources = [a + (rows + top + n).load() for n in range(height)]
 
         def offset(step: IRValue) -> IRValue:
-            d = step * self._per_word
-            at = (depths + d).load()
-            if self._types.factors == a.element_type:
-                line = a + (later + step % REPEATS).load() + at
+            if self._types.factors == a.element_type:  # otherwise packing has prefetched it
+                line = sources[0] + (self._steps_in_a + _STEPS_IN_A_TABLE + step).load()
                 for n in range(vectors):
                     (line + n * self._lanes).prefetch()
-            return at
+            return (self._steps_in_a + step).load()
 
-        return [a + (rows + top + n).load() for n in range(height)], offset
+        return sources, offset
 
-    def _strip_of_a(self) -> tuple[Pointer, Pointer, Pointer]:
-        """Where tiles read a, and the offsets there of the strip's rows and of the depth."""
-        sizes, types, lanes = self._blocking, self._types, REPEATS
-        in_place = self._a, self._rows_in_a + self._first, self._depth_in_a
+    def _strip_of_a(self) -> tuple[Pointer, Pointer]:
+        """Where tiles read a, and the offsets there of the strip's rows."""
+        sizes, types, in_place = self._blocking, self._types, self._rows_in_a + self._first
         if types.factors == types.word:
-            return in_place
+            return self._a, in_place
         by_rows, is_packed = sizes.reads_a.equals(BY_ROWS), sizes.reads_a.differs(IN_PLACE)
-        rows = self.local("i64", 0, ROWS_PER_STRIP + lanes)
-        depths = self.local("i64", 0, MAX_BLOCK_DEPTH * self._per_word + lanes)
+        rows = self.local("i64", 0, ROWS_PER_STRIP + REPEATS)
         with self.when(is_packed):
-            counting = self.vector("i64", range(lanes))
-            with self.loop(0, ROWS_PER_STRIP + lanes, lanes) as n:
-                row = (counting + n).at_most(self._height - 1)
+            with self.loop(0, ROWS_PER_STRIP + REPEATS, REPEATS) as n:
+                row = (self.vector("i64", range(REPEATS)) + n).at_most(self._height - 1)
                 (rows + n).store(row * by_rows.select(self._per_word, sizes.strip_pitch))
-            with self.when(self._first.equals(0)), self.loop(0, self._depth, lanes) as n:
-                (depths + n).store((counting + n) * by_rows.select(ROWS_PER_STRIP, 1))
             with self.when(by_rows):
                 self._pack_by_rows()
             with self.when(by_rows ^ 1):
                 self._pack_by_depth()
         if types.factors != types.multiplied:
-            return self._strip, rows, depths
-        a, rows, depths = (
-            x.where(is_packed, y) for x, y in zip((self._strip, rows, depths), in_place)
-        )
-        return a, rows, depths
+            return self._strip, rows
+        return self._strip.where(is_packed, self._a), rows.where(is_packed, in_place)
 
     def _pack_by_depth(self) -> None:
         """Copies each row of the strip, a run at a time. A run's last vector is stored whole."""

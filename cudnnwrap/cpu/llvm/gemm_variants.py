@@ -10,33 +10,49 @@ from cudnnwrap.cpu.llvm.words import Types
 
 _COLUMNS_AT_ONCE = 4
 """A dot product reads so many columns side by side, so that additions need not wait."""
+_GROUPED_TOTALS, _MOST_GROUPED_ROWS = 12, 4
+"""A grouped product loads a for each total, so larger tiles would only run out of registers."""
 
 
 class _GroupedProduct(TiledProduct):
     """A product in which a has the columns too: they are the groups of a depthwise convolution."""
+
+    _TABLES = "acb", "abc"
 
     def __init__(self, types: Types, gathers: bool) -> None:
         self._gathers = gathers
         """Whether the columns are not contiguous in a."""
         super().__init__(types)
 
-    def _strip_of_a(self) -> tuple[Pointer, Pointer, Pointer]:
-        return self._a, self._rows_in_a + self._first, self._depth_in_a
+    def _strip_of_a(self) -> tuple[Pointer, Pointer]:
+        # No strip is packed, so its place holds the zeros that stand for the padding.
+        self._strip.store(self.constant(0, self._types.word, self._lanes * tiles.max_vectors()))
+        return self._a, self._rows_in_a + self._first
+
+    def _all_tiles(self, vectors: int) -> None:
+        height = min(_GROUPED_TOTALS // vectors, _MOST_GROUPED_ROWS)
+        with self.loop(0, self._height, height) as top:
+            self._tile(top, height, vectors)
 
     def _add_products(
         self, top: IRValue, height: int, vectors: int, totals: list[LocalVariable]
     ) -> None:
         (sources, offset), lanes = self._rows_of_a(top, height, vectors), self._lanes
 
+        sizes, (rows,), (depths,) = self._blocking, self._codes_of_rows, self._codes_of_depth
+        codes = [(rows + self._first + top + n).load() + sizes.border_origin for n in range(height)]
+
         def add(last_mask: IRValue | None) -> None:
-            def load(start: Pointer, n: int) -> IRValue:
-                mask = last_mask if n == vectors - 1 else None
+            def load(row: int, d: IRValue, start: Pointer) -> list[IRValue]:
                 if self._gathers:
-                    columns = self.vector("i64", range(n * lanes, (n + 1) * lanes))
-                    start += columns * self._blocking.column_step_in_a
+                    columns = [self.vector("i64", range(lanes)) + n * lanes for n in range(vectors)]
+                    starts = [start + x * sizes.column_step_in_a for x in columns]
                 else:
-                    start += n * lanes
-                return convert(start.load(lanes, mask), self._types.word)
+                    code = (depths + d).load() + codes[row]
+                    start = start.where((code & sizes.border_mask).equals(0), self._strip)
+                    starts = [start + n * lanes for n in range(vectors)]
+                masks = [*[None] * (vectors - 1), last_mask]
+                return [convert(x.load(lanes, m), self._types.word) for x, m in zip(starts, masks)]
 
             tiles.multiply(sources, self._panel, totals, self._depth, offset, load)
 
@@ -50,6 +66,9 @@ class _DotProducts(TiledProduct):
     """
 
     def _pack_panel(self) -> None:
+        pass
+
+    def _tabulate_steps(self) -> None:
         pass
 
     def _multiply_strip(self) -> None:

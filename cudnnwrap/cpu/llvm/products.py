@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, Protocol
 from cudnnwrap.base.descriptors import Array, Shape, TensorDescriptor, channels_last, dense
 from cudnnwrap.base.enums import ConvolutionMode
 from cudnnwrap.cpu.llvm import epilogue, words
-from cudnnwrap.cpu.llvm.axes import Arguments, Axis, shared
-from cudnnwrap.cpu.llvm.builder import unravel
+from cudnnwrap.cpu.llvm.axes import Axis
 from cudnnwrap.cpu.llvm.epilogue import NO_EPILOGUE, EpilogueNumbers
 from cudnnwrap.cpu.llvm.gemm import FEW_ROWS, Contraction
-from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine, Routine, count_parts
+from cudnnwrap.cpu.llvm.padding import Borders, Padding, padding_routine, zeroing_routine
+from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine
 from cudnnwrap.cpu.llvm.words import Types
 from cudnnwrap.cpu.operation import BlasOperation
 from cudnnwrap.cpu.steps import Steps
@@ -26,10 +26,7 @@ from cudnnwrap.runtime.buffer import Buffer
 from cudnnwrap.runtime.runtime import Runtime
 from cudnnwrap.runtime.stream import Task
 
-_MIN_ZEROED_BYTES_PER_PART, _MIN_PADDED_BYTES_PER_PART = 1 << 18, 1 << 16
 _CHANNELS_THAT_FILL_A_TILE = 32
-
-Padding = Sequence[tuple[int, int]]
 
 
 class PackedForm(Protocol):
@@ -161,6 +158,8 @@ class NativeConvolution(CompiledProduct):
             self._first_tap = sum((n - 1) * step for n, step in zip(w.shape[2:], self._tap_strides))
             self._tap_strides = [-step for step in self._tap_strides]
         self._pad_routine: CompiledRoutine | None = None
+        self._borders, self._corner = Borders(0, 0, [0] * (x.ndim - 2)), 0
+        """If the first operand is not copied: its borders, and where its padding would start."""
         self._clears = False
         # Each yields contractions, with the offset in elements at which a, b and c start.
         products = {
@@ -182,13 +181,12 @@ class NativeConvolution(CompiledProduct):
     def jobs(self, a: int, b: int, c: int, scratch: int, *operands: int) -> list[Job]:
         steps: list[Job] = []
         if self._clears:
-            nbytes = self.used_layouts[-1].nbytes
-            parts = count_parts(nbytes, nbytes, _MIN_ZEROED_BYTES_PER_PART)
-            steps.append(_zeroing(parts, [nbytes], ())(c))
+            steps.append(zeroing_routine(self.used_layouts[-1].nbytes)(c))
         if self._pad_routine:
             padded = scratch + self._padded.offset
             steps.append(self._pad_routine(a, padded))
             a = padded
+        a += self._corner * self.dtype.itemsize
         for job, offsets in self._products:
             one, other, out = (x + n * self.dtype.itemsize for x, n in zip((a, b, c), offsets))
             steps.append(job(one, other, out, scratch, *operands))
@@ -201,26 +199,39 @@ class NativeConvolution(CompiledProduct):
         return None if first_tap else product.packing()
 
     def _with_padding(self, x: TensorDescriptor, padding: Padding) -> TensorDescriptor:
-        """Arranges for the first operand to be padded, and returns the layout that results."""
+        """Arranges for the first operand to be padded, and returns the layout that results.
+
+        A depthwise convolution takes no longer than that copy would, so it tests its reads instead.
+        """
         if not any(map(any, padding)):
             return x
+        if self._groups > 1 and self._filters == self._channels == 1:
+            longest = max(*self._settings.stride, *self._settings.dilation)
+            if borders := Borders.of(x.shape[2:], padding, longest):
+                self._borders = borders
+                self._corner = -sum(n * step for (n, _), step in zip(padding, x.strides[2:]))
+                return x
         shape = (*x.shape[:2], *(n + sum(sides) for n, sides in zip(x.shape[2:], padding)))
         self._padded = self.workspace.reserve(shape, self.dtype, self._order)
-        self._pad_routine = _padding_routine(x, padding)
+        self._pad_routine = padding_routine(x, padding)
         return self._padded.descriptor
 
     def _windows(self, x: TensorDescriptor, y: TensorDescriptor) -> tuple[list[Axis], list[Axis]]:
-        """The axes of the outputs and of a window, where a is the padded x, b is w and c is y."""
+        """The axes of the outputs and of a window, where a is the padded x, b is w and c is y.
+
+        The third stride of each is that of the borders' codes.
+        """
         x, settings = self._with_padding(x, self._settings.padding), self._settings
-        outputs = zip(y.shape[2:], x.strides[2:], settings.stride, y.strides[2:])
-        taps = zip(self._w.shape[2:], x.strides[2:], settings.dilation, self._tap_strides)
+        codes = self._borders.steps
+        outputs = zip(y.shape[2:], x.strides[2:], settings.stride, y.strides[2:], codes)
+        taps = zip(self._w.shape[2:], x.strides[2:], settings.dilation, self._tap_strides, codes)
         return (
             [
                 Axis(y.shape[0], a=x.strides[0], c=y.strides[0]),
-                *(Axis(n, a=a * step, c=c) for n, a, step, c in outputs),
+                *(Axis(n, a * step, code * step, c) for n, a, step, c, code in outputs),
             ],
             [
-                *(Axis(n, a=a * dilation, b=b) for n, a, dilation, b in taps),
+                *(Axis(n, a * gap, b, code * gap) for n, a, gap, b, code in taps),
                 Axis(self._channels, a=1, b=1),
             ],
         )
@@ -231,17 +242,18 @@ class NativeConvolution(CompiledProduct):
         (outputs, window), step = self._windows(x, y), self._w.strides[0]
         groups = Axis(self._groups, self._channels, self._filters * step, self._filters)
         filters = Axis(self._filters, b=step, c=1)
-        yield Contraction(self._types, [groups], outputs, window, filters), (0, self._first_tap, 0)
+        product = Contraction(self._types, [groups], outputs, window, filters, self._borders[:2])
+        yield product, (0, self._first_tap, 0)
 
     def _backward_filter(
         self, x: TensorDescriptor, y: TensorDescriptor
     ) -> Iterator[tuple[Contraction, Shape]]:
         (outputs, window), step = self._windows(x, y), self._w.strides[0]
         groups = Axis(self._groups, self._channels, self._filters, self._filters * step)
-        rows = [Axis(n, a=a, c=b) for n, a, b, _ in window]
-        depth = [Axis(n, a=a, b=c) for n, a, _, c in outputs]
+        rows = [Axis(n, a, code, b) for n, a, b, code in window]
+        depth = [Axis(n, a, c, code) for n, a, code, c in outputs]
         filters = Axis(self._filters, b=1, c=step)
-        product = Contraction(self._types, [groups], rows, depth, filters)
+        product = Contraction(self._types, [groups], rows, depth, filters, self._borders[:2])
         # With the channels as columns, the result has w's layout and need not be transposed.
         if self._channels >= _CHANNELS_THAT_FILL_A_TILE:
             batch, depth = _swapped([groups, *rows[:-1]]), _swapped(depth)
@@ -282,19 +294,22 @@ class NativeConvolution(CompiledProduct):
             rows = [Axis(x.shape[0], a=y.strides[0], c=x.strides[0])]
             depth = []
             y_offset, w_offset, x_offset = 0, self._first_tap, 0
-            for p, a, b, c, stride, (before, _) in zip(
-                phase, y.strides[2:], self._tap_strides, x.strides[2:], settings.stride, padding
+            origin, mask, codes = self._borders
+            strides = zip(y.strides[2:], self._tap_strides, x.strides[2:], codes)
+            for p, (a, b, c, code), stride, (before, _) in zip(
+                phase, strides, settings.stride, padding
             ):
-                rows.append(Axis(p.size, a=a, c=c * stride))
-                depth.append(Axis(len(p.taps), a=-a * p.window_step, b=b * p.taps.step))
+                rows.append(Axis(p.size, a, code, c * stride))
+                back = -p.window_step
+                depth.append(Axis(len(p.taps), a * back, b * p.taps.step, code * back))
                 y_offset += (p.window + before) * a
+                origin += (p.window + before) * code
                 w_offset += p.taps[0] * b
                 x_offset += p.first * c
             depth.append(Axis(self._filters, a=1, b=step))
-            yield (
-                Contraction(self._types, [groups], rows, depth, Axis(self._channels, b=1, c=1)),
-                (y_offset, w_offset, x_offset),
-            )
+            channels = Axis(self._channels, b=1, c=1)
+            product = Contraction(self._types, [groups], rows, depth, channels, (origin, mask))
+            yield product, (y_offset, w_offset, x_offset)
 
 
 class _Phase(NamedTuple):
@@ -328,49 +343,3 @@ def _phases(extent: int, taps: int, stride: int, dilation: int, before: int) -> 
                 window,
                 dilation // common,
             )
-
-
-@shared
-def _zeroing() -> Routine:
-    """A routine that fills its one operand with zeros. It takes the number of bytes."""
-    code = Routine(1)
-    start, stop = code.item_range(*Arguments(code).numbers(1))
-    (code.operand(0, "i8") + start).clear(stop - start)
-    return code
-
-
-def _padding_routine(x: TensorDescriptor, padding: Padding) -> CompiledRoutine:
-    pixel_bytes, lines = x.shape[1] * x.dtype.itemsize, x.shape[0]
-    numbers = [n * pixel_bytes for n in (padding[-1][0], x.shape[-1], padding[-1][1])]
-    for extent, (before, after) in zip(x.shape[2:-1], padding):
-        numbers += before, extent, after
-        lines *= before + extent + after
-    parts = count_parts(lines, x.nbytes, _MIN_PADDED_BYTES_PER_PART)
-    return _padding(parts, [lines, *numbers], (), x.ndim - 3)
-
-
-@shared
-def _padding(outer_axes: int) -> Routine:
-    """A routine of (x, padded), which copies the channels-last x line by line.
-
-    It takes the number of padded lines, and then triples of (before, inside, after): first in bytes
-    for a line, and then for each spatial axis outside it.
-    """
-    code = Routine(1)
-    arguments = Arguments(code)
-    lines, before, length, after = arguments.numbers(4)
-    outer = [arguments.numbers(3) for _ in range(outer_axes)]
-    with code.loop(*code.item_range(lines)) as line:
-        target = code.operand(1, "i8") + line * (before + length + after)
-        source, *along = unravel(line, [lines, *map(sum, outer)])
-        inside = code.constant(1, "i1")
-        for at, (margin, extent, _) in zip(along, outer):
-            source = source * extent + at - margin
-            inside = inside & (at >= margin) & (at < margin + extent)
-        with code.when(inside):
-            target.clear(before)
-            (target + before).copy(code.operand(0, "i8") + source * length, length)
-            (target + before + length).clear(after)
-        with code.when(inside ^ 1):
-            target.clear(before + length + after)
-    return code

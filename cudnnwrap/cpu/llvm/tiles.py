@@ -8,6 +8,8 @@ from cudnnwrap.cpu.llvm.machine import machine
 
 _MAX_TILE_ROWS = 8
 """Each row's address takes a general register."""
+_MAX_NEON_ROWS = 6
+"""NEON has no operands in memory, so LLVM loads the elements of several rows ahead, or spills."""
 
 
 def lanes_of(element_type: str) -> int:
@@ -23,7 +25,9 @@ def max_vectors() -> int:
 def max_rows(vectors: int) -> int:
     """The most rows of a tile that the registers hold."""
     # The other registers hold a row of the panel, an element of a, and a spare.
-    return min((machine().registers - 2 - vectors) // vectors, _MAX_TILE_ROWS)
+    rows = (machine().registers - 2 - vectors) // vectors
+    has_narrow_vectors = machine().vector_bytes == 16
+    return min(rows, _MAX_NEON_ROWS if has_narrow_vectors and vectors > 2 else _MAX_TILE_ROWS)
 
 
 def for_each_tile(rows: IRValue, vectors: int, emit: Callable[[IRValue, int], None]) -> None:
@@ -63,27 +67,27 @@ def multiply(
     totals: Sequence[LocalVariable],
     depth: IRValue,
     offset: Callable[[IRValue], IRValue],
-    load: Callable[[Pointer, int], IRValue] | None = None,
+    load: Callable[[int, IRValue, Pointer], list[IRValue]] | None = None,
     pitch: int | None = None,
-    prefetched: IRValue | None = None,
+    prefetched: Pointer | None = None,
 ) -> None:
     """Adds `row[offset(d)]` times row d of the panel to a tile's row-major totals, for each d.
 
     Where the panel has pairs, so have the rows, and `depth` counts those.
-    With `load`, each vector of the panel has its own factor, given that address and its number.
-    `pitch` is the distance between the panel's rows, if they have gaps. Each step prefetches what
-    is `prefetched` words after its row.
+    With `load`, each vector of the panel has its own factor. It takes the row, d and that address.
+    `pitch` is the distance between the panel's rows, if they have gaps. Each step prefetches from
+    its row of the panel at `prefetched`.
     """
     code, lanes, vectors = depth.code, lanes_of(panel.element_type), len(totals) // len(rows)
     with code.loop(0, depth) as d:
-        line, at = panel + d * (pitch or vectors * lanes), offset(d)
+        first, at = d * (pitch or vectors * lanes), offset(d)
         if prefetched:
-            (line + prefetched).prefetch(level=2)
-        b = [(line + n * lanes).load(lanes) for n in range(vectors)]
+            (prefetched + first).prefetch(level=2)
+        b = [(panel + first + n * lanes).load(lanes) for n in range(vectors)]
         for number, row in enumerate(rows):
             start = row + at
             a = (
-                [load(start, n) for n in range(vectors)]
+                load(number, d, start)
                 if load
                 else [words.repeated(start, lanes, panel.element_type)] * vectors
             )

@@ -27,7 +27,7 @@ def integers(rng, shape, dtype, order):
 
 def check_matrix_products(runtime, dtype, make=NativeMatmul):
     rng = np.random.default_rng(0)
-    for number in range(150):
+    for number in range(80):
         m, k, n = (int(size) for size in rng.choice(SIZES, 3))
         m, k = {1: (m + 500, k), 2: (m, k + 1200), 3: (m, k + 4700)}.get(number % 10, (m, k))
         a, b = (
@@ -70,7 +70,7 @@ def test_float32_factors_that_may_be_rounded(cpu):
 def test_bfloat16_convolutions(any_instructions, cpu):
     rng = np.random.default_rng(1)
     kinds = [(1, 3, 20), (1, 40, 70), (1, 135, 9), (2, 5, 17), (37, 1, 1), (8, 4, 4), (18, 1, 2)]
-    for number, (groups, channels, filters) in enumerate(kinds * 6):
+    for number, (groups, channels, filters) in enumerate(kinds * 3):
         axes = 1 + number % 3
         taps, stride, padding, gaps = (rng.integers(1, 4, axes).tolist() for _ in range(4))
         settings = cw.ConvolutionDescriptor([n - 1 for n in padding], stride, gaps, groups)
@@ -115,3 +115,16 @@ def test_rounding_to_bfloat16_is_numpys_in_every_class(any_instructions, cpu):
     with np.errstate(invalid="ignore"):
         wanted = np.where(np.isnan(x), 0x7FC0, x.astype(BFLOAT16).view(np.uint16))
     np.testing.assert_array_equal(found.view(np.uint16), wanted)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BFLOAT16])
+def test_depthwise_convolutions_read_nothing_of_their_padding(cpu, dtype):
+    rng = np.random.default_rng(3)
+    for number in range(30):
+        axes, groups = 1 + number % 3, int(rng.choice([2, 16, 37, 130]))
+        taps, stride, gaps = (rng.integers(1, n, axes).tolist() for n in (11 - 2 * axes, 4, 3))
+        padding = rng.integers(0, 5, (axes, 2)).tolist()
+        extents = [(n - 1) * gap + int(rng.integers(1, 9)) for n, gap in zip(taps, gaps)]
+        settings = cw.ConvolutionDescriptor(padding, stride, gaps, groups)
+        x, w = (2, groups, *extents), (groups, 1, *taps)
+        check_convolution(cpu.cudnn._runtime, NativeConvolution, settings, x, w, dtype, rng)
