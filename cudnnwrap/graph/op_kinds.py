@@ -9,6 +9,7 @@ from cudnnwrap.base.descriptors import Shape, TensorDescriptor, dense
 from cudnnwrap.base.enums import ActivationMode, DataType
 from cudnnwrap.graph.choice import NO_CHOICE, AlgorithmChoice, Chooser, chosen
 from cudnnwrap.graph.node import Cotangents, Node, NoDerivativeError, Op, ValueType
+from cudnnwrap.graph.scope import Scope
 from cudnnwrap.handler import Handler
 from cudnnwrap.ir.expr.scalar import Expr
 from cudnnwrap.library.calls.convolution import Convolution
@@ -58,6 +59,10 @@ class LibraryCall(Op):
 
     def layout(self, node: Node) -> TensorDescriptor:
         return dense(node.shape, node.dtype)
+
+    def further_scopes(self) -> Sequence[Scope | None]:
+        """Those of the nodes that a pass has moved into it."""
+        return ()
 
     def prepare(self, layouts: Sequence[TensorDescriptor], handler: Handler) -> Operation:
         """The operation of level 1, for the layouts of the inputs and then of the outputs."""

@@ -1,12 +1,13 @@
 """A product with an epilogue of any form or with packed weights. Only passes make these ops."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cudnnwrap.base.descriptors import Shape, TensorDescriptor
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.graph.node import Node, ValueType
 from cudnnwrap.graph.op_kinds import LibraryCall, Product
+from cudnnwrap.graph.scope import Scope
 from cudnnwrap.handler import Handler
 from cudnnwrap.ir.expr.scalar import walk
 from cudnnwrap.library.calls.fused_product import FusedProduct, PackWeights, ProductEpilogue
@@ -37,6 +38,8 @@ class Fused(LibraryCall):
     epilogue: ProductEpilogue | None = None
     packing: PackWeights | None = None
     """If set, the second input is a `Pack` with this call."""
+    scopes: tuple[Scope | None, ...] = field(default=(), compare=False)
+    """Of the nodes in the epilogue."""
 
     @property
     def name(self) -> str:
@@ -50,6 +53,9 @@ class Fused(LibraryCall):
 
     def layout(self, node: Node) -> TensorDescriptor:
         return self.product.layout(node)
+
+    def further_scopes(self) -> Sequence[Scope | None]:
+        return self.scopes
 
     def _of_product(self, layouts: Sequence[TensorDescriptor]) -> list[TensorDescriptor]:
         return [layouts[0], self.packing.weights if self.packing else layouts[1], layouts[-1]]

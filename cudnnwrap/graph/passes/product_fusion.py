@@ -18,6 +18,7 @@ from cudnnwrap.graph.ops.fused_product import Fused
 from cudnnwrap.graph.passes.layout import assign_layouts
 from cudnnwrap.graph.passes.rewriting import Rewritten, rewrite, users_of
 from cudnnwrap.graph.scope import in_scope
+from cudnnwrap.graph.step import scopes_of
 from cudnnwrap.handler import Handler
 from cudnnwrap.ir.expr import scalar
 from cudnnwrap.ir.expr.scalar import Expr
@@ -62,9 +63,10 @@ def fuse_into_products(roots: Sequence[Node], results: int, handler: Handler) ->
     def fused(node: Node, new: Rewritten) -> Node | None:
         if node not in matches:
             return None
-        product, _, views, epilogue, operands, _ = matches[node]
+        product, _, views, epilogue, operands, inside = matches[node]
         assert isinstance(product.op, Product)
-        op = Fused(product.op, product.shape, epilogue)
+        scopes = scopes_of(x for x in inside if not x.op.is_view)
+        op = Fused(product.op, product.shape, epilogue, scopes=scopes)
         return _viewed(in_scope(product.scope, op, *map(new, [*product.inputs, *operands])), views)
 
     return rewrite(roots, fused) if matches else list(roots)
