@@ -38,7 +38,10 @@ from cudnnwrap.cpu.threads import Job
 _MIN_MULTIPLICATIONS_PER_PART = 1 << 19
 _MIN_PARTIALS_PER_PART = 1 << 15
 _MAX_STRIDED_BLOCK_DEPTH = 256
-"""A packed panel is less deep where each step reads a new cache line of a."""
+"""A packed panel is less deep where each step reads a new cache line of a, or a is packed."""
+_MOST_PANEL_BYTES, _MOST_PANELS_PER_ITEM = 1 << 18, 8
+"""The limits on the panels that share a packed strip of a. They must stay in the second cache."""
+_ITEMS_PER_THREAD = 4
 _MIN_SPLIT_DEPTH = 1024
 _OPERANDS_PER_PARTIAL = 8
 """A sum is split only while a and b have this many elements for each partial result."""
@@ -174,22 +177,31 @@ class Contraction(NamedTuple):
         width, height = vectors * lanes, tiles.max_rows(vectors)
 
         reads_a, step = self._reading_of_a(), self.depth[-1].a if self.depth else 1
-        most = MAX_BLOCK_DEPTH if abs(step) == 1 else _MAX_STRIDED_BLOCK_DEPTH
+        most = (
+            MAX_BLOCK_DEPTH if abs(step) == 1 and reads_a == IN_PLACE else _MAX_STRIDED_BLOCK_DEPTH
+        )
         steps = -(-depth // per_word)
         split_steps = -(-steps // splits)
         block_steps = -(-split_steps // (lanes * -(-split_steps // most))) * lanes
         strip_pitch = block_steps + lanes  # in words, with room for a run's last vector
-        strip_offset = block_steps * width * word_size
-        strip = 0 if reads_a == IN_PLACE else ROWS_PER_STRIP * strip_pitch
+        panel_bytes, strip, column_blocks = block_steps * width * word_size, 0, panel_count
+        if reads_a != IN_PLACE:
+            strip = ROWS_PER_STRIP * strip_pitch
+            strips = splits * batch * max(rows // ROWS_PER_STRIP, 1)
+            column_blocks = _column_blocks(panel_count, panel_bytes, strips)
+        per_item = -(-panel_count // column_blocks)
+        column_blocks = -(-panel_count // per_item)
+        strip_offset = per_item * panel_bytes
         sums_offset = strip_offset + max(strip, lanes * tiles.max_vectors()) * word_size
         has_sums = split_steps > block_steps and self.types.result != self.types.total
         sums = has_sums * (min(rows, MAX_ROWS_PER_ITEM) + REPEATS) * width
 
-        others = splits * batch * panel_count
+        others = splits * batch * column_blocks
         work = batch * max(rows, _MULTIPLICATIONS_PER_READ) * depth * panel_count * width
         row_blocks = _row_blocks(rows, height, others, work)
         sizes = Blocking(
-            *(splits, batch, row_blocks, panel_count, rows, depth, columns, column_step, step_in_a),
+            *(splits, batch, row_blocks, column_blocks, panel_count, per_item),
+            *(rows, depth, columns, column_step, step_in_a),
             transposes=column_step != 1 and _is_contiguous_in_b(self.depth),
             width=width,
             height=height,
@@ -203,9 +215,10 @@ class Contraction(NamedTuple):
             is_contiguous=step == 1,
             strip_pitch=strip_pitch * per_word,
             panel_size=(steps + -steps % lanes) * width,
-            private_bytes=sums_offset + sums * word_size,
+            private_bytes=sums_offset + per_item * sums * word_size,
             strip_offset=strip_offset,
             sums_offset=sums_offset,
+            sums_size=sums,
         )
         return sizes, count_parts(others * row_blocks, work, _MIN_MULTIPLICATIONS_PER_PART)
 
@@ -213,7 +226,7 @@ class Contraction(NamedTuple):
         """A strip of a is packed only if its elements are not words already."""
         types, (extent, step, _, _) = self.types, self.depth[-1] if self.depth else Axis(1, 1)
         has_pairs = types.factors == types.multiplied and step == 1 and extent % 2 == 0
-        if types.factors == types.word or has_pairs or self.columns.a:
+        if types.factors == types.word or has_pairs or self.columns.a or self._is_dot_products():
             return IN_PLACE
         return BY_ROWS if step != 1 and self.rows and self.rows[-1].a == 1 else BY_DEPTH
 
@@ -239,6 +252,12 @@ class Panels(NamedTuple):
 
 def _is_contiguous_in_b(axes: Sequence[Axis]) -> bool:
     return all(axis.b == positions(axes[n + 1 :]) for n, axis in enumerate(axes))
+
+
+def _column_blocks(panels: int, panel_bytes: int, strips: int) -> int:
+    """The fewest blocks of panels that fit the cache and, times `strips`, keep all threads busy."""
+    most = min(max(_MOST_PANEL_BYTES // panel_bytes, 1), _MOST_PANELS_PER_ITEM)
+    return min(max(-(-panels // most), _ITEMS_PER_THREAD * threads.count() // strips), panels)
 
 
 def _row_blocks(rows: int, height: int, others: int, work: int) -> int:

@@ -1,6 +1,7 @@
 """The machine code of `gemm.py`. Each routine is compiled once for its types, for any shape."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -30,8 +31,11 @@ class Blocking(NamedTuple):
     splits: Any
     batch: Any
     row_blocks: Any
-    panels: Any
+    column_blocks: Any
     """An item of work is one of each of those four."""
+    panels: Any
+    panels_per_item: Any
+    """More than one share the packing of a."""
     rows: Any
     depth: Any
     columns: Any
@@ -62,16 +66,18 @@ class Blocking(NamedTuple):
     panel_size: Any
     """The words between whole panels, if all of b is packed beforehand."""
     private_bytes: Any
-    """Of each thread's scratch. It starts with a panel."""
+    """Of each thread's scratch. It starts with an item's panels."""
     strip_offset: Any
     sums_offset: Any
+    sums_size: Any
+    """The elements of one panel's sums."""
 
 
 class TiledProduct(Routine):
     """A blocked product, as in BLIS: packs a panel of b's columns, and multiplies tiles by it.
 
     Its operands are a, b, c, scratch for each thread, and those of the epilogue. An item of work is
-    a block of rows, times one panel, over one of `splits` ranges of the depth. Each range has a c
+    a block of rows, times a few panels, over one of `splits` ranges of the depth. Each range has a c
     of its own. If `is_packed`, b holds all panels already.
     """
 
@@ -87,25 +93,22 @@ class TiledProduct(Routine):
         self._epilogue = EpilogueNumbers(*arguments.numbers(len(EpilogueNumbers._fields)))
         self._batch_axes, self._row_axes, self._depth_axes = (arguments.axes() for _ in range(3))
         scratch = self.operand(3, "i8") + self.thread * sizes.private_bytes
-        self._panel = scratch.retyped(types.word)
+        self._own_panels = scratch.retyped(types.word)
         self._strip = (scratch + sizes.strip_offset).retyped(types.multiplied)
-        self._sums = (scratch + sizes.sums_offset).retyped(types.total)
+        self._own_sums = (scratch + sizes.sums_offset).retyped(types.total)
         """Where the sums wait for the next block of the depth, if c has a half type."""
         self._steps_in_a = self.local("i64", 0, 2 * _STEPS_IN_A_TABLE)
-        items = sizes.splits * sizes.batch * sizes.row_blocks * sizes.panels
+        items = sizes.splits * sizes.batch * sizes.row_blocks * sizes.column_blocks
         with self.loop(*self.item_range(items)) as item:
             self._item(*unravel(item, sizes[:4]))
 
-    def _item(self, split: IRValue, sample: IRValue, block: IRValue, panel: IRValue) -> None:
+    def _item(self, split: IRValue, sample: IRValue, block: IRValue, across: IRValue) -> None:
         sizes, types, per_word = self._blocking, self._types, self._per_word
-        column = panel * sizes.width
-        self._columns = (sizes.columns - column).at_most(sizes.width)
-        self._vectors = (self._columns + (self._lanes - 1)) // self._lanes
-        in_a, in_b, in_c = self._batch_axes.offsets(sample, "abc")
-        self._a = self.operand(0, types.factors) + in_a + column * sizes.column_step_in_a
-        self._b = self.operand(1, types.factors) + in_b + column * sizes.column_step
-        self._left = in_c + column + split * sizes.batch * sizes.rows * sizes.columns
-        self._c = self.operand(2, types.result) + self._left
+        self._sample, self._first_panel = sample, across * sizes.panels_per_item
+        in_a, self._in_b, self._in_c = self._batch_axes.offsets(sample, "abc")
+        self._in_c += split * sizes.batch * sizes.rows * sizes.columns
+        in_a += self._first_panel * sizes.width * sizes.column_step_in_a
+        self._a = self.operand(0, types.factors) + in_a
         all_tiles = (sizes.rows + sizes.height - 1) // sizes.height
         self._top, bottom = (
             (block + n) * all_tiles // sizes.row_blocks * sizes.height for n in (0, 1)
@@ -124,23 +127,42 @@ class TiledProduct(Routine):
             self._depth_in_a, self._depth_in_b, *self._codes_of_depth = tables
             self._accumulates = self._start > begin
             self._finishes = (self._start + self._depth).equals(end)
-            self._place_in_packed = (sample * sizes.panels + panel) * sizes.panel_size
-            self._place_in_packed += self._start // per_word * self._vectors * self._lanes
             self._block()
+
+    @contextmanager
+    def _each_panel(self) -> Iterator[None]:
+        """A loop over the item's panels, for the current block of the depth."""
+        sizes, types, lanes = self._blocking, self._types, self._lanes
+        with self.loop(0, (sizes.panels - self._first_panel).at_most(sizes.panels_per_item)) as n:
+            panel = self._first_panel + n
+            column = panel * sizes.width
+            self._columns = (sizes.columns - column).at_most(sizes.width)
+            self._vectors = (self._columns + (lanes - 1)) // lanes
+            self._b = self.operand(1, types.factors) + self._in_b + column * sizes.column_step
+            self._left = self._in_c + column
+            self._c = self.operand(2, types.result) + self._left
+            self._sums = self._own_sums + n * sizes.sums_size
+            self._in_packed = (self._sample * sizes.panels + panel) * sizes.panel_size
+            self._in_packed += self._start // self._per_word * self._vectors * lanes
+            self._panel = self._own_panels + n * (sizes.block_depth // self._per_word * sizes.width)
+            if self._is_packed:
+                self._panel = self.operand(1, types.word) + self._in_packed
+            yield
 
     def _block(self) -> None:
         """The item's work on one block of the depth."""
-        if self._is_packed:
-            self._panel = self.operand(1, self._types.word) + self._place_in_packed
-        else:
-            self._pack_panel()
+        if not self._is_packed:
+            with self._each_panel():
+                self._pack_panel()
         self._tabulate_steps()
         with self.loop(0, self._rows, ROWS_PER_STRIP) as self._first:
             self._height = (self._rows - self._first).at_most(ROWS_PER_STRIP)
-            self._multiply_strip()
-            with self.when(self._finishes):
-                c, rows = self.operand(2, "i8"), self._rows_in_c + self._first
-                self._epilogue.call(_OPERANDS, c, rows, self._height, self._left, self._columns)
+            self._factor = self._strip_of_a()
+            with self._each_panel():
+                self._multiply_strip()
+                with self.when(self._finishes):
+                    c, rows = self.operand(2, "i8"), self._rows_in_c + self._first
+                    self._epilogue.call(_OPERANDS, c, rows, self._height, self._left, self._columns)
 
     def _each_width(self, emit: Callable[[int], None]) -> None:
         """Emits code for each number of vectors that a panel can have."""
@@ -149,7 +171,6 @@ class TiledProduct(Routine):
                 emit(vectors)
 
     def _multiply_strip(self) -> None:
-        self._factor = self._strip_of_a()
         self._each_width(self._all_tiles)
 
     def _all_tiles(self, vectors: int) -> None:

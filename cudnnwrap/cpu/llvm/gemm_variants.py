@@ -71,6 +71,9 @@ class _DotProducts(TiledProduct):
     def _tabulate_steps(self) -> None:
         pass
 
+    def _strip_of_a(self) -> tuple[Pointer, Pointer]:
+        return self._a, self._rows_in_a + self._first
+
     def _multiply_strip(self) -> None:
         lanes, step = self._lanes, self._blocking.column_step
         b = self._line_of_b(0)
@@ -103,8 +106,9 @@ class _AllPanels(TiledProduct):
     """Only packs b, and into c, for a product that `is_packed`."""
 
     def _block(self) -> None:
-        self._panel = self.operand(2, self._types.word) + self._place_in_packed
-        self._pack_panel()
+        with self._each_panel():
+            self._panel = self.operand(2, self._types.word) + self._in_packed
+            self._pack_panel()
 
 
 grouped_product, dot_products = shared(_GroupedProduct), shared(_DotProducts)

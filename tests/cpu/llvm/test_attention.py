@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import cudnnwrap as cw
 from cudnnwrap.cpu.llvm import machine
 from tests.cpu.llvm.compare import needs_llvm
 from tests.library.handles import test_attention as numerics
@@ -28,3 +29,9 @@ def test_small_weights_keep_their_relative_accuracy(cpu):
     found, _ = numerics.both_ways(cpu, numerics.Attention(), {"q": q, "k": kv, "v": kv, "do": q})
     exact = 1 / (1 + np.exp(-scores.astype(np.float64)))
     np.testing.assert_allclose(found["o"].ravel(), exact, rtol=5e-7)
+
+
+def test_bfloat16_with_odd_lengths_and_widths(any_instructions, cpu):
+    """A product of pairs must end each odd depth with a zero."""
+    arrays = numerics.problem(cw.DataType.BFLOAT16, 1, (2, 1), (83, 131), (35, 19))
+    numerics.check(cpu, numerics.MASKS["causal from the end"], arrays)

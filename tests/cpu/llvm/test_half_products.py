@@ -30,6 +30,7 @@ def check_matrix_products(runtime, dtype, make=NativeMatmul):
     for number in range(80):
         m, k, n = (int(size) for size in rng.choice(SIZES, 3))
         m, k = {1: (m + 500, k), 2: (m, k + 1200), 3: (m, k + 4700)}.get(number % 10, (m, k))
+        n += 300 * (number % 7 == 1)
         a, b = (
             integers(rng, (1 + number % 2, *shape), dtype, (0, *rng.permutation([1, 2])))
             for shape in [(m, k), (k, n)]

@@ -31,3 +31,11 @@ def test_new_sizes_compile_nothing_and_the_steps_are_one_job(cpu):
     forward = whole.calls[0]
     buffers = [whole.buffers[name] for name in forward.operands]
     assert len(forward.task(buffers, cpu.allocate(forward.workspace_size), 1.0, 0.0).jobs) == 1
+
+
+@pytest.mark.parametrize(("hidden", "batch"), [(67, 7), (128, 1)])
+def test_bfloat16_may_round_the_factors(cpu, monkeypatch, hidden, batch):
+    monkeypatch.setattr("cudnnwrap.cpu.schedules._WORTH_COMPILING", 0)
+    check(cpu, cw.RNNDescriptor(LSTM, 3, hidden), (3, batch), DataType.BFLOAT16)
+    in_pairs = any("dpbf16ps" in source for source in machine.machine()._in_use)
+    assert in_pairs == machine.machine().has_bfloat16
