@@ -29,7 +29,7 @@ class CpuCudnn(Cudnn):
         self._providers += CpuAttention(compiler, kernels, cublas), CpuSchedules(self, compiler)
         self._compiler = compiler
         if compiler.available:
-            self.fused_products = FusedProducts(self, compiler)
+            self.fused_products = FusedProducts(self)
             self._providers.append(self.fused_products)
 
     @implements(Convolution)

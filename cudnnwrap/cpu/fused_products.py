@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import cast
 
-from cudnnwrap.base.descriptors import dense
-from cudnnwrap.cpu.compiling import TieredCompiler
 from cudnnwrap.cpu.llvm.arithmetic import can_compute
 from cudnnwrap.cpu.llvm.products import CompiledProduct, NativeConvolution, NativeMatmul, PackedForm
 from cudnnwrap.cpu.llvm.winograd import Winograd, best_side
@@ -12,7 +10,6 @@ from cudnnwrap.cpu.steps import Steps
 from cudnnwrap.ir.expr.scalar import walk
 from cudnnwrap.library.calls.convolution import Convolution
 from cudnnwrap.library.calls.fused_product import (
-    ApplyEpilogue,
     FusedProduct,
     PackWeights,
     ProductEpilogue,
@@ -22,7 +19,6 @@ from cudnnwrap.library.compound import CallOperation
 from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.cudnn.handle import Cudnn
 from cudnnwrap.library.operation import Operation
-from cudnnwrap.library.pipeline import with_epilogue
 from cudnnwrap.runtime.buffer import Buffer
 from cudnnwrap.runtime.runtime import Runtime
 from cudnnwrap.runtime.stream import Task
@@ -40,8 +36,11 @@ def is_worth_compiling(call: Matmul | Convolution) -> bool:
 class FusedProducts:
     """The `ProductFuser` of the CPU's `cudnn` handle."""
 
-    def __init__(self, cudnn: Cudnn, compiler: TieredCompiler) -> None:
-        self._cudnn, self._runtime, self._compiler = cudnn, cudnn._runtime, compiler
+    def __init__(self, cudnn: Cudnn) -> None:
+        self._cudnn, self._runtime = cudnn, cudnn._runtime
+
+    def is_large(self, product: Matmul | Convolution) -> bool:
+        return is_worth_compiling(product)
 
     def can_fuse(self, epilogue: ProductEpilogue) -> bool:
         return all(map(can_compute, walk([epilogue.value])))
@@ -52,36 +51,24 @@ class FusedProducts:
         _, weights, _ = product.operands.values()
         # Asking a product on packed weights compiles no routine that would stay unused.
         trial = FusedProduct(product, None, (), PackWeights(weights, weights.nbytes, None))
-        operation = self._compiled(product, trial)
+        operation = self._compiled(trial)
         form = operation.packed_form() if operation.dtype is weights.dtype else None
         return PackWeights(weights, form.nbytes, form) if form else None
 
     def prepare(self, call: FusedProduct | PackWeights) -> Operation:
         return self._cudnn._prepare(call)
 
-    def _compiled(
-        self, product: Matmul | Convolution, call: Matmul | Convolution | FusedProduct
-    ) -> CompiledProduct:
+    def _compiled(self, call: FusedProduct) -> CompiledProduct:
         """It is the method of the plain product, so that both give the same bits."""
-        if isinstance(product, Matmul):
+        if isinstance(product := call.product, Matmul):
             return NativeMatmul(self._runtime, call)
         if is_worth_compiling(product) and (side := best_side(product)):
             return Winograd(self._runtime, call, side)
         return NativeConvolution(self._runtime, call)
 
-    def _in_two_passes(self, call: FusedProduct) -> Operation:
-        assert call.epilogue
-        product = self._cudnn._prepare_part(call.product)
-        y = dense((product.output.size // call.channels, call.channels), product.output.dtype)
-        return with_epilogue(call, product, self._cudnn._prepare(ApplyEpilogue(call.epilogue, y)))
-
     @implements(FusedProduct)
     def _fused(self, call: FusedProduct) -> Iterator[Operation]:
-        yield self._compiler.choose(
-            is_worth_compiling(call.product),
-            lambda: self._in_two_passes(call),
-            lambda: self._compiled(call.product, call),
-        )
+        yield self._compiled(call)
 
     @implements(PackWeights)
     def _pack(self, call: PackWeights) -> Iterator[Operation]:

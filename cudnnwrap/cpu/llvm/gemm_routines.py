@@ -77,8 +77,8 @@ class TiledProduct(Routine):
     """A blocked product, as in BLIS: packs a panel of b's columns, and multiplies tiles by it.
 
     Its operands are a, b, c, scratch for each thread, and those of the epilogue. An item of work is
-    a block of rows, times a few panels, over one of `splits` ranges of the depth. Each range has a c
-    of its own. If `is_packed`, b holds all panels already.
+    a block of rows, times a few panels, over one of `splits` ranges of the depth. Each range has
+    a c of its own. If `is_packed`, b holds all panels already.
     """
 
     _TABLES = "ac", "ab"
@@ -387,11 +387,11 @@ class TiledProduct(Routine):
         """`_pack` for a b that is contiguous in neither direction."""
         lanes = self._lanes
         with self.loop(0, width, lanes) as first:
-            columns: IRValue = (self.vector("i64", range(lanes)) + first).at_most(self._columns - 1)
-            columns *= self._blocking.column_step
+            columns = (self.vector("i64", range(lanes)) + first).at_most(self._columns - 1)
+            offsets: IRValue = columns * self._blocking.column_step
 
             def line(d: IRValue) -> IRValue:
-                return (self._line_of_b(d) + columns).load()
+                return (self._line_of_b(d) + offsets).load()
 
             with self.loop(0, self._steps) as step:
                 value = panels.from_lines(line, step, self._depth, self._types.word)

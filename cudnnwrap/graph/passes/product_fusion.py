@@ -46,17 +46,22 @@ class _Match(NamedTuple):
     """All that the epilogue computes."""
 
 
-def fuse_into_products(roots: Sequence[Node], results: int, handler: Handler) -> list[Node]:
+def fuse_into_products(
+    roots: Sequence[Node], results: int, handler: Handler, for_plan: bool
+) -> list[Node]:
     """The first `results` roots are returned to the caller, and the others are assigned."""
-    fuser = handler.cudnn.fused_products
-    nodes = ancestry(roots) if fuser else []
-    products = [x for x in nodes if isinstance(x.op, Product) and x.op.choice is NO_CHOICE]
-    if not (fuser and products):
+    if not (fuser := handler.cudnn.fused_products):
+        return list(roots)
+    nodes = ancestry(roots)
+    products = {x: x.op for x in nodes if isinstance(x.op, Product) and x.op.choice is NO_CHOICE}
+    if not products:
         return list(roots)
     graph, matches = _Graph(nodes, roots, results), {}
-    for product in products:
+    for product, op in products.items():
         match = _Epilogue(graph, product).longest()
-        if match and fuser.can_fuse(match.epilogue):
+        if not (match and fuser.can_fuse(match.epilogue)):
+            continue
+        if for_plan or fuser.is_large(op.call([x.descriptor for x in (*product.inputs, product)])):
             matches[match.last] = match
             graph.taken.update(match.nodes)
 
@@ -64,9 +69,8 @@ def fuse_into_products(roots: Sequence[Node], results: int, handler: Handler) ->
         if node not in matches:
             return None
         product, _, views, epilogue, operands, inside = matches[node]
-        assert isinstance(product.op, Product)
         scopes = scopes_of(x for x in inside if not x.op.is_view)
-        op = Fused(product.op, product.shape, epilogue, scopes=scopes)
+        op = Fused(products[product], product.shape, epilogue, scopes=scopes)
         return _viewed(in_scope(product.scope, op, *map(new, [*product.inputs, *operands])), views)
 
     return rewrite(roots, fused) if matches else list(roots)

@@ -12,9 +12,8 @@ from cudnnwrap.base.descriptors import TensorDescriptor, dense
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.ir.expr import scalar
 from cudnnwrap.ir.expr.scalar import Expr
-from cudnnwrap.library.calls.call import CallSpec, CallWithLoops, Operands
+from cudnnwrap.library.calls.call import CallSpec, Operands
 from cudnnwrap.library.calls.convolution import Convolution
-from cudnnwrap.library.calls.loops import KernelBuilder
 from cudnnwrap.library.calls.matmul import Matmul
 from cudnnwrap.library.operation import Operation
 
@@ -48,34 +47,6 @@ class ProductEpilogue:
     @property
     def product(self) -> Expr:
         return variable(0, self.value.dtype)
-
-    def layouts(self, rows: int, channels: int) -> Operands:
-        shapes = {Extent.SCALAR: (1, 1), Extent.PER_CHANNEL: (1, channels)}
-        return {
-            f"operand {n}": dense(shapes.get(x.extent, (rows, channels)), x.variable.dtype)
-            for n, x in enumerate(self.operands)
-        }
-
-
-@dataclass(frozen=True)
-class ApplyEpilogue(CallWithLoops):
-    """The epilogue as a pass of its own, in place on a matrix of (rows, channels)."""
-
-    epilogue: ProductEpilogue
-    y: TensorDescriptor
-
-    name = "epilogue"
-    generic = True
-
-    @property
-    def operands(self) -> Operands:
-        return {**self.epilogue.layouts(*self.y.shape), "y": self.y}
-
-    def define(self, loops: KernelBuilder) -> None:
-        loop, epilogue = loops.over(self.y), self.epilogue
-        variables = [*(x.variable for x in epilogue.operands), epilogue.product]
-        loads = {x: loop.load(name).astype(x.dtype) for x, name in zip(variables, self.operands)}
-        loop.store("y", scalar.substitute([epilogue.value], loads)[0])
 
 
 @dataclass(frozen=True)
@@ -126,6 +97,9 @@ class FusedProduct(CallSpec):
 
 
 class ProductFuser(Protocol):
+    def is_large(self, product: Matmul | Convolution) -> bool:
+        """Whether the product is generated even for a plain call."""
+
     def can_fuse(self, epilogue: ProductEpilogue) -> bool:
         """Whether a product can compute this expression."""
 

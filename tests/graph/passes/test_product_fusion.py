@@ -115,7 +115,7 @@ def test_what_must_stay_outside(cpu):
 def test_a_plain_call_has_its_bias_inside_and_new_sizes_compile_nothing(cpu, monkeypatch):
     w, b = (cw.tensor(sample(shape, np.float32)) for shape in [(96, 128), (96,)])
     sources = compiled_sources(monkeypatch)
-    for rows in (2, 3, 5, 100, 101, 102, 230, 517):
+    for rows in (90, 95, 100, 101, 102, 230, 517):
         x = sample((rows, 128), np.float32)
         found = cw.linear(cw.tensor(x), w, b).numpy()
         np.testing.assert_allclose(found, x @ w.numpy().T + b.numpy(), atol=1e-4)
