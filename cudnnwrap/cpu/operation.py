@@ -49,6 +49,8 @@ NO_WORKSPACE = np.empty(0, np.uint8)
 class BlasOperation(Operation):
     """Runs on float32 or float64 arrays laid out in `order`. Others are staged in scratch.
 
+    One that reads and writes half types itself passes `widens=False`.
+
     Subclasses reserve their scratch arrays in `self.workspace`.
     """
 
@@ -61,13 +63,14 @@ class BlasOperation(Operation):
         name: str,
         operands: Mapping[str, TensorDescriptor],
         order: Order | None = None,
+        widens: bool = True,
     ) -> None:
         super().__init__(runtime, name, operands)
         self.workspace, self._layouts = Workspace(), tuple(operands.values())
-        self.dtype = self.output.dtype.widened
+        self.dtype = self.output.dtype.widened if widens else self.output.dtype
         self._staging = [
             self.workspace.reserve(d.shape, self.dtype, order)
-            if d.dtype.is_half or (order and not d.is_dense_in(order))
+            if (widens and d.dtype.is_half) or (order and not d.is_dense_in(order))
             else None
             for d in operands.values()
         ]

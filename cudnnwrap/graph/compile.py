@@ -21,7 +21,9 @@ from cudnnwrap.graph.passes.launches import merge_launches
 from cudnnwrap.graph.passes.layout import assign_layouts
 from cudnnwrap.graph.passes.materialize import choose_materialized
 from cudnnwrap.graph.passes.memory import lifetimes, plan_arena
+from cudnnwrap.graph.passes.packing import pack_weights
 from cudnnwrap.graph.passes.padding import pad_channels
+from cudnnwrap.graph.passes.product_fusion import fuse_into_products
 from cudnnwrap.graph.passes.pruning import prune_outputs
 from cudnnwrap.graph.passes.simplify import simplify
 from cudnnwrap.graph.program import Program
@@ -76,6 +78,9 @@ def lower(
         roots = fuse_epilogues(roots, handler)
         roots = fold_taps(roots, handler.info.tensor_cores)
         roots = pad_channels(roots, handler.info.tensor_cores)
+        roots = fuse_into_products(roots, len(results), handler, for_plan)
+    if fused and for_plan:
+        roots = pack_weights(roots, targets, handler)
     results, values = roots[: len(results)], roots[len(results) :]
     assignments = [(x, value) for x, value in zip(targets, values) if value is not x]
     hoisted: dict[Node, Node] = {}

@@ -84,7 +84,8 @@ class CallStep(Step):
     def of(cls, node: Node, outputs: Sequence[Node]) -> "CallStep":
         assert isinstance(node.op, LibraryCall)
         reads, writes = list(map(MemoryRef.of, node.inputs)), list(map(MemoryRef.of, outputs))
-        return cls(reads, writes, node.op, scopes=scopes_of([node]))
+        scopes = tuple(dict.fromkeys([node.scope, *node.op.further_scopes()]))
+        return cls(reads, writes, node.op, scopes=scopes)
 
     @property
     def label(self) -> str:

@@ -22,7 +22,9 @@ def test_passes_remove_dead_and_repeated_work_and_fold_constants(cpu):
         return cw.tanh(x) @ weights + cw.tanh(x) @ weights
 
     assert_close(function(ARRAY), 4 * np.tanh(ARRAY) @ np.exp(np.eye(3)))
-    assert function.plan.steps == ["kernel [4, 3]: tanh", "matmul", "kernel [4, 3]: add"]
+    fuses = cw.current_handler().cudnn.fused_products
+    product = ["matmul: add"] if fuses else ["matmul", "kernel [4, 3]: add"]
+    assert function.plan.steps == ["kernel [4, 3]: tanh", *product]
 
 
 @pytest.mark.parametrize(("trains", "half"), [(True, False), (False, True)])

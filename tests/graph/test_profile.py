@@ -30,7 +30,8 @@ def test_rows_name_layers_and_shapes_and_add_up(h, tmp_path):
     profile = step.plan.profile(trace=tmp_path / "trace.json")
     assert isinstance(profile, list) and [name for name, _ in profile] == step.plan.steps
     first = profile.rows[0]
-    assert (first.layers, first.inputs[0], first.outputs) == (["0 (Linear)"], (5, 4), [(5, 8)])
+    inside = ["0 (Linear)", "1 (ReLU)"] if h.cudnn.fused_products else ["0 (Linear)"]
+    assert (first.layers, first.inputs[0], first.outputs) == (inside, (5, 4), [(5, 8)])
     totals = profile.by_layer()
     assert {"2 (Linear)", "gradient of 0 (Linear)", "gradient of 1 (ReLU)"} <= totals.keys()
     assert "gradient of loss" in totals
@@ -42,9 +43,8 @@ def test_rows_name_layers_and_shapes_and_add_up(h, tmp_path):
 
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [x["dur"] for x in events] == [seconds * 1e6 for _, seconds in profile]
-    assert (
-        events[0]["name"].startswith("0 (Linear): matmul") and events[1]["ts"] == events[0]["dur"]
-    )
+    assert events[0]["name"].startswith(f"{' + '.join(inside)}: matmul")
+    assert events[1]["ts"] == events[0]["dur"]
     with pytest.raises(cw.ArgumentError, match="cannot be written"):
         profile.write_trace(tmp_path / "trace.json" / "trace.json")
     assert [path.name for path in tmp_path.iterdir()] == ["trace.json"]
@@ -56,7 +56,8 @@ def test_names_survive_templates_and_folding(cpu):
     for size in 2, 3, 4:
         f(cw.ones((size, 2, 3, 3)))
         (row,) = [row for row in f.plan.profile().rows if row.step.startswith("convolution")]
-        assert row.layers == ["0 (Conv2d)"] and row.outputs == [(size, 2, 3, 3)]
+        after = ["1 (BatchNorm2d)", "2 (ReLU)"] if cpu.cudnn.fused_products else []
+        assert row.layers == ["0 (Conv2d)", *after] and row.outputs == [(size, 2, 3, 3)]
 
 
 @pytest.mark.long_on_fake_gpu
