@@ -9,8 +9,11 @@ from cudnnwrap.base.descriptors import Shape, TensorDescriptor, dense
 from cudnnwrap.base.enums import ActivationMode, DataType
 from cudnnwrap.graph.choice import NO_CHOICE, AlgorithmChoice, Chooser, chosen
 from cudnnwrap.graph.node import Cotangents, Node, NoDerivativeError, Op, ValueType
+from cudnnwrap.graph.scope import Scope
 from cudnnwrap.handler import Handler
 from cudnnwrap.ir.expr.scalar import Expr
+from cudnnwrap.library.calls.convolution import Convolution
+from cudnnwrap.library.calls.matmul import Matmul
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.library.request import ANY_ALGORITHM, AlgorithmRequest
 
@@ -57,6 +60,10 @@ class LibraryCall(Op):
     def layout(self, node: Node) -> TensorDescriptor:
         return dense(node.shape, node.dtype)
 
+    def further_scopes(self) -> Sequence[Scope | None]:
+        """Those of the nodes that a pass has moved into it."""
+        return ()
+
     def prepare(self, layouts: Sequence[TensorDescriptor], handler: Handler) -> Operation:
         """The operation of level 1, for the layouts of the inputs and then of the outputs."""
         raise NotImplementedError(f"{self.name} has no prepare rule")
@@ -78,6 +85,15 @@ class Product(LibraryCall):
     @property
     def wanted(self) -> str | Chooser | None:
         """The part of `choice` that names its own algorithm."""
+        raise NotImplementedError
+
+    @property
+    def channel_axis(self) -> int:
+        """The axis of the result that is contiguous."""
+        raise NotImplementedError
+
+    def call(self, layouts: Sequence[TensorDescriptor]) -> Matmul | Convolution:
+        """The call of level 1, for the layouts of the inputs and then of the result."""
         raise NotImplementedError
 
     def requested(

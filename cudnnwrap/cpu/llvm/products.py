@@ -2,70 +2,154 @@
 
 import itertools
 import math
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 from cudnnwrap.base.descriptors import Array, Shape, TensorDescriptor, channels_last, dense
 from cudnnwrap.base.enums import ConvolutionMode
-from cudnnwrap.cpu.llvm.axes import Arguments, Axis, shared
-from cudnnwrap.cpu.llvm.builder import unravel
-from cudnnwrap.cpu.llvm.gemm import Contraction
-from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine, Routine, count_parts
+from cudnnwrap.cpu.llvm import epilogue, words
+from cudnnwrap.cpu.llvm.axes import Axis
+from cudnnwrap.cpu.llvm.epilogue import NO_EPILOGUE, EpilogueNumbers
+from cudnnwrap.cpu.llvm.gemm import FEW_ROWS, Contraction
+from cudnnwrap.cpu.llvm.padding import Borders, Padding, padding_routine, zeroing_routine
+from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine
+from cudnnwrap.cpu.llvm.words import Types
 from cudnnwrap.cpu.operation import BlasOperation
 from cudnnwrap.cpu.steps import Steps
 from cudnnwrap.cpu.threads import Job
 from cudnnwrap.library.calls.convolution import Convolution, Direction
+from cudnnwrap.library.calls.fused_product import FusedProduct
 from cudnnwrap.library.calls.matmul import Matmul
 from cudnnwrap.runtime.buffer import Buffer
 from cudnnwrap.runtime.runtime import Runtime
 from cudnnwrap.runtime.stream import Task
 
-_MIN_ZEROED_BYTES_PER_PART, _MIN_PADDED_BYTES_PER_PART = 1 << 18, 1 << 16
 _CHANNELS_THAT_FILL_A_TILE = 32
 
-Padding = Sequence[tuple[int, int]]
+
+class PackedForm(Protocol):
+    """How a product's weights are packed beforehand."""
+
+    def __hash__(self) -> int: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+    @property
+    def workspace_size(self) -> int: ...
+
+    def jobs(self, weights: int, packed: int, workspace: int) -> list[Job]: ...
 
 
-def addresses(*arrays: Array) -> list[int]:
-    return [array.ctypes.data for array in arrays]
+class CompiledProduct(BlasOperation):
+    """A product that reads and writes half types itself, unless it `widens` them in copies.
 
+    The operands of a `FusedProduct` are in the layouts that it needs.
+    """
 
-class NativeMatmul(BlasOperation):
     method = "compiled"
 
-    def __init__(self, runtime: Runtime, call: Matmul) -> None:
-        super().__init__(runtime, "matmul", call.operands)
-        a, b, c = self.used_layouts
+    def __init__(
+        self, runtime: Runtime, call: Matmul | Convolution | FusedProduct, widens: bool = False
+    ) -> None:
+        operands, fused = call.operands, call if isinstance(call, FusedProduct) else None
+        order = channels_last(call.x.ndim) if isinstance(call, Convolution) else None
+        widens = widens or not words.can_load(next(iter(operands.values())).dtype)
+        super().__init__(runtime, call.name, operands, order, widens)
+        self._call, self._problem = call, fused.product if fused else call
+        self._is_packed = bool(fused and fused.packing)
+        self._epilogue, self._epilogue_code = NO_EPILOGUE, None
+        if fused and fused.epilogue:
+            self._epilogue_code = epilogue.compiled(fused.epilogue)
+            self._epilogue = EpilogueNumbers(self._epilogue_code.address, fused.channels)
+        self._prepare(self._problem)
+
+    @abstractmethod
+    def _prepare(self, call: Any) -> None:
+        """Chooses the routines, and reserves their scratch."""
+
+    @abstractmethod
+    def jobs(self, a: int, b: int, c: int, scratch: int, *operands: int) -> list[Job]:
+        """The work on these addresses. The last are those of the epilogue's operands."""
+
+    @abstractmethod
+    def packed_form(self) -> PackedForm | None:
+        """How the second factor is best packed beforehand, if that gains anything."""
+
+    @cached_property
+    def _in_float32(self) -> "CompiledProduct":
+        """For `alpha` and `beta`, which must come before the rounding to a half type."""
+        other = self._widening()
+        other.own_scratch = True
+        return other
+
+    def _widening(self) -> "CompiledProduct":
+        return type(self)(self.runtime, self._call, widens=True)
+
+    def task(
+        self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
+    ) -> Task:
+        is_scaled = alpha != 1 or beta
+        if is_scaled and self.dtype.is_half:
+            return self._in_float32.task(buffers, None, alpha, beta)
+        if is_scaled or any(self._staging):
+            return super().task(buffers, workspace, alpha, beta)
+        # The usual call needs no NumPy arrays, which take longer to make than its job.
+        a, b, *operands, c = [buffer.address for buffer in buffers]
+        jobs = self.jobs(a, b, c, workspace.address if workspace else 0, *operands)
+        return Steps(jobs, self._epilogue_code)
+
+    def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
+        a, b, *operands, c, scratch = (array.ctypes.data for array in (*arrays, workspace))
+        return self.jobs(a, b, c, scratch, *operands)
+
+
+class NativeMatmul(CompiledProduct):
+    rounds = False
+    """Whether float32 factors may be rounded to bfloat16."""
+
+    def _prepare(self, call: Matmul) -> None:
+        a, b, c = (call.a, call.b, call.c) if self._is_packed else self._matrices()
         batch_strides = [x.strides[0] if x.ndim == 3 else 0 for x in (a, b, c)]
         batch = [Axis(n, *batch_strides) for n in c.shape[:-2]]
         rows = Axis(c.shape[-2], a=a.strides[-2], c=c.strides[-2])
         depth = Axis(a.shape[-1], a=a.strides[-1], b=b.strides[-2])
         columns = Axis(c.shape[-1], b=b.strides[-1], c=1)
-        self._job = Contraction(self.dtype, batch, [rows], [depth], columns).prepare(self.workspace)
+        types = Types.of(self.dtype, self.rounds)
+        self._product = Contraction(types, batch, [rows], [depth], columns)
+        if columns.extent < FEW_ROWS < rows.extent and depth.a == 1:
+            # Its transpose has few rows, and its vectors have no empty lanes.
+            *batch, rows, depth, columns = _swapped([*batch, columns, depth, rows])
+            self._product = Contraction(types, batch, [rows], [depth], columns, swapped=True)
+        self._job = self._product.prepare(self.workspace, self._epilogue, self._is_packed)
 
-    def task(
-        self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
-    ) -> Task:
-        if alpha != 1 or beta or any(self._staging):
-            return super().task(buffers, workspace, alpha, beta)
-        # The usual call needs no NumPy arrays, which take longer to make than its job.
-        a, b, c = buffers
-        return Steps(
-            [self._job(a.address, b.address, c.address, workspace.address if workspace else 0)]
-        )
+    def _matrices(self) -> list[TensorDescriptor]:
+        return [*self.used_layouts[:2], self.used_layouts[-1]]
 
-    def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
-        return [self._job(*addresses(*arrays, workspace))]
+    def jobs(self, a: int, b: int, c: int, scratch: int, *operands: int) -> list[Job]:
+        return [self._job(a, b, c, scratch, *operands)]
+
+    def packed_form(self) -> PackedForm | None:
+        return self._product.packing()
 
 
-class NativeConvolution(BlasOperation):
+class RoundingMatmul(NativeMatmul):
+    rounds = True
+
+
+def _swapped(axes: Sequence[Axis]) -> list[Axis]:
+    """The axes of the product in which a and b have changed places."""
+    return [Axis(extent, b, a, c) for extent, a, b, c in axes]
+
+
+class NativeConvolution(CompiledProduct):
     """An implicit GEMM. It pads its input first, so that all windows have the same strides."""
 
-    method = "compiled"
-
-    def __init__(self, runtime: Runtime, call: Convolution) -> None:
+    def _prepare(self, call: Convolution) -> None:
         self._order = order = channels_last(call.x.ndim)
-        super().__init__(runtime, call.direction.call_name, call.operands, order)
+        self._types = Types.of(self.dtype)
         x, w, y = (dense(each.shape, self.dtype, order) for each in (call.x, call.w, call.y))
         self._settings, self._groups, self._w = call.settings, call.settings.groups, w
         self._filters, self._channels = w.shape[0] // self._groups, w.shape[1]
@@ -74,6 +158,8 @@ class NativeConvolution(BlasOperation):
             self._first_tap = sum((n - 1) * step for n, step in zip(w.shape[2:], self._tap_strides))
             self._tap_strides = [-step for step in self._tap_strides]
         self._pad_routine: CompiledRoutine | None = None
+        self._borders, self._corner = Borders(0, 0, [0] * (x.ndim - 2)), 0
+        """If the first operand is not copied: its borders, and where its padding would start."""
         self._clears = False
         # Each yields contractions, with the offset in elements at which a, b and c start.
         products = {
@@ -81,47 +167,71 @@ class NativeConvolution(BlasOperation):
             Direction.BACKWARD_DATA: self._backward_data,
             Direction.BACKWARD_FILTER: self._backward_filter,
         }[call.direction](x, y)
+        self._contractions = list(products)
+        # The phases of a data gradient each write a part of the result, so its epilogue comes last.
+        is_whole = len(self._contractions) == 1 and not self._clears
+        inside, self._last = self._epilogue, None
+        if inside.function and not is_whole:
+            inside, self._last = NO_EPILOGUE, inside.over(self.output.size)
         self._products = [
-            (each.prepare(self.workspace), offsets) for each, offsets in list(products)
+            (each.prepare(self.workspace, inside, self._is_packed), offsets)
+            for each, offsets in self._contractions
         ]
 
-    def _steps(self, arrays: list[Array], workspace: Array) -> list[Job]:
-        a, b, c, scratch = addresses(*arrays, workspace)
+    def jobs(self, a: int, b: int, c: int, scratch: int, *operands: int) -> list[Job]:
         steps: list[Job] = []
         if self._clears:
-            nbytes = arrays[2].nbytes
-            parts = count_parts(nbytes, nbytes, _MIN_ZEROED_BYTES_PER_PART)
-            steps.append(_zeroing(parts, [nbytes], ())(c))
+            steps.append(zeroing_routine(self.used_layouts[-1].nbytes)(c))
         if self._pad_routine:
             padded = scratch + self._padded.offset
             steps.append(self._pad_routine(a, padded))
             a = padded
+        a += self._corner * self.dtype.itemsize
         for job, offsets in self._products:
             one, other, out = (x + n * self.dtype.itemsize for x, n in zip((a, b, c), offsets))
-            steps.append(job(one, other, out, scratch))
-        return steps
+            steps.append(job(one, other, out, scratch, *operands))
+        return [*steps, self._last(c, *operands)] if self._last else steps
+
+    def packed_form(self) -> PackedForm | None:
+        if len(self._contractions) != 1:
+            return None
+        ((product, (_, first_tap, _)),) = self._contractions
+        return None if first_tap else product.packing()
 
     def _with_padding(self, x: TensorDescriptor, padding: Padding) -> TensorDescriptor:
-        """Arranges for the first operand to be padded, and returns the layout that results."""
+        """Arranges for the first operand to be padded, and returns the layout that results.
+
+        A depthwise convolution takes no longer than that copy would, so it tests its reads instead.
+        """
         if not any(map(any, padding)):
             return x
+        if self._groups > 1 and self._filters == self._channels == 1:
+            longest = max(*self._settings.stride, *self._settings.dilation)
+            if borders := Borders.of(x.shape[2:], padding, longest):
+                self._borders = borders
+                self._corner = -sum(n * step for (n, _), step in zip(padding, x.strides[2:]))
+                return x
         shape = (*x.shape[:2], *(n + sum(sides) for n, sides in zip(x.shape[2:], padding)))
         self._padded = self.workspace.reserve(shape, self.dtype, self._order)
-        self._pad_routine = _padding_routine(x, padding)
+        self._pad_routine = padding_routine(x, padding)
         return self._padded.descriptor
 
     def _windows(self, x: TensorDescriptor, y: TensorDescriptor) -> tuple[list[Axis], list[Axis]]:
-        """The axes of the outputs and of a window, where a is the padded x, b is w and c is y."""
+        """The axes of the outputs and of a window, where a is the padded x, b is w and c is y.
+
+        The third stride of each is that of the borders' codes.
+        """
         x, settings = self._with_padding(x, self._settings.padding), self._settings
-        outputs = zip(y.shape[2:], x.strides[2:], settings.stride, y.strides[2:])
-        taps = zip(self._w.shape[2:], x.strides[2:], settings.dilation, self._tap_strides)
+        codes = self._borders.steps
+        outputs = zip(y.shape[2:], x.strides[2:], settings.stride, y.strides[2:], codes)
+        taps = zip(self._w.shape[2:], x.strides[2:], settings.dilation, self._tap_strides, codes)
         return (
             [
                 Axis(y.shape[0], a=x.strides[0], c=y.strides[0]),
-                *(Axis(n, a=a * step, c=c) for n, a, step, c in outputs),
+                *(Axis(n, a * step, code * step, c) for n, a, step, c, code in outputs),
             ],
             [
-                *(Axis(n, a=a * dilation, b=b) for n, a, dilation, b in taps),
+                *(Axis(n, a * gap, b, code * gap) for n, a, gap, b, code in taps),
                 Axis(self._channels, a=1, b=1),
             ],
         )
@@ -132,24 +242,23 @@ class NativeConvolution(BlasOperation):
         (outputs, window), step = self._windows(x, y), self._w.strides[0]
         groups = Axis(self._groups, self._channels, self._filters * step, self._filters)
         filters = Axis(self._filters, b=step, c=1)
-        yield Contraction(self.dtype, [groups], outputs, window, filters), (0, self._first_tap, 0)
+        product = Contraction(self._types, [groups], outputs, window, filters, self._borders[:2])
+        yield product, (0, self._first_tap, 0)
 
     def _backward_filter(
         self, x: TensorDescriptor, y: TensorDescriptor
     ) -> Iterator[tuple[Contraction, Shape]]:
         (outputs, window), step = self._windows(x, y), self._w.strides[0]
         groups = Axis(self._groups, self._channels, self._filters, self._filters * step)
-        rows = [Axis(n, a=a, c=b) for n, a, b, _ in window]
-        depth = [Axis(n, a=a, b=c) for n, a, _, c in outputs]
+        rows = [Axis(n, a, code, b) for n, a, b, code in window]
+        depth = [Axis(n, a, c, code) for n, a, code, c in outputs]
         filters = Axis(self._filters, b=1, c=step)
-        product = Contraction(self.dtype, [groups], rows, depth, filters)
+        product = Contraction(self._types, [groups], rows, depth, filters, self._borders[:2])
         # With the channels as columns, the result has w's layout and need not be transposed.
         if self._channels >= _CHANNELS_THAT_FILL_A_TILE:
-            batch, depth = (
-                [Axis(n, b, a, c) for n, a, b, c in axes] for axes in ([groups, *rows[:-1]], depth)
-            )
+            batch, depth = _swapped([groups, *rows[:-1]]), _swapped(depth)
             product = Contraction(
-                self.dtype,
+                self._types,
                 batch,
                 [Axis(self._filters, a=1, c=step)],
                 depth,
@@ -185,19 +294,22 @@ class NativeConvolution(BlasOperation):
             rows = [Axis(x.shape[0], a=y.strides[0], c=x.strides[0])]
             depth = []
             y_offset, w_offset, x_offset = 0, self._first_tap, 0
-            for p, a, b, c, stride, (before, _) in zip(
-                phase, y.strides[2:], self._tap_strides, x.strides[2:], settings.stride, padding
+            origin, mask, codes = self._borders
+            strides = zip(y.strides[2:], self._tap_strides, x.strides[2:], codes)
+            for p, (a, b, c, code), stride, (before, _) in zip(
+                phase, strides, settings.stride, padding
             ):
-                rows.append(Axis(p.size, a=a, c=c * stride))
-                depth.append(Axis(len(p.taps), a=-a * p.window_step, b=b * p.taps.step))
+                rows.append(Axis(p.size, a, code, c * stride))
+                back = -p.window_step
+                depth.append(Axis(len(p.taps), a * back, b * p.taps.step, code * back))
                 y_offset += (p.window + before) * a
+                origin += (p.window + before) * code
                 w_offset += p.taps[0] * b
                 x_offset += p.first * c
             depth.append(Axis(self._filters, a=1, b=step))
-            yield (
-                Contraction(self.dtype, [groups], rows, depth, Axis(self._channels, b=1, c=1)),
-                (y_offset, w_offset, x_offset),
-            )
+            channels = Axis(self._channels, b=1, c=1)
+            product = Contraction(self._types, [groups], rows, depth, channels, (origin, mask))
+            yield product, (y_offset, w_offset, x_offset)
 
 
 class _Phase(NamedTuple):
@@ -231,49 +343,3 @@ def _phases(extent: int, taps: int, stride: int, dilation: int, before: int) -> 
                 window,
                 dilation // common,
             )
-
-
-@shared
-def _zeroing() -> Routine:
-    """A routine that fills its one operand with zeros. It takes the number of bytes."""
-    code = Routine(1)
-    start, stop = code.item_range(*Arguments(code).numbers(1))
-    (code.operand(0, "i8") + start).clear(stop - start)
-    return code
-
-
-def _padding_routine(x: TensorDescriptor, padding: Padding) -> CompiledRoutine:
-    pixel_bytes, lines = x.shape[1] * x.dtype.itemsize, x.shape[0]
-    numbers = [n * pixel_bytes for n in (padding[-1][0], x.shape[-1], padding[-1][1])]
-    for extent, (before, after) in zip(x.shape[2:-1], padding):
-        numbers += before, extent, after
-        lines *= before + extent + after
-    parts = count_parts(lines, x.nbytes, _MIN_PADDED_BYTES_PER_PART)
-    return _padding(parts, [lines, *numbers], (), x.ndim - 3)
-
-
-@shared
-def _padding(outer_axes: int) -> Routine:
-    """A routine of (x, padded), which copies the channels-last x line by line.
-
-    It takes the number of padded lines, and then triples of (before, inside, after): first in bytes
-    for a line, and then for each spatial axis outside it.
-    """
-    code = Routine(1)
-    arguments = Arguments(code)
-    lines, before, length, after = arguments.numbers(4)
-    outer = [arguments.numbers(3) for _ in range(outer_axes)]
-    with code.loop(*code.item_range(lines)) as line:
-        target = code.operand(1, "i8") + line * (before + length + after)
-        source, *along = unravel(line, [lines, *map(sum, outer)])
-        inside = code.constant(1, "i1")
-        for at, (margin, extent, _) in zip(along, outer):
-            source = source * extent + at - margin
-            inside = inside & (at >= margin) & (at < margin + extent)
-        with code.when(inside):
-            target.clear(before)
-            (target + before).copy(code.operand(0, "i8") + source * length, length)
-            (target + before + length).clear(after)
-        with code.when(inside ^ 1):
-            target.clear(before + length + after)
-    return code
