@@ -1,0 +1,155 @@
+"""The estimate for one launch: a least time for each resource, from a walk of sample blocks."""
+
+import functools
+import hashlib
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from benchmarks.gpu_model import h100, sass, traffic
+from benchmarks.gpu_model.launch import Launch
+from benchmarks.gpu_model.memory import SMALL, Unwalkable
+from benchmarks.gpu_model.walk import Cut, Walk
+from cudnnwrap.base.disk_cache import DiskCache
+
+_MOST_SAMPLES, _SAMPLED_BYTES = 8, 1 << 20
+"""Blocks are walked up to this number, or until they move about this many bytes."""
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+@dataclass
+class KernelEstimate:
+    name: str
+    blocks: int
+    registers: int
+    nbytes: int = 0
+    """What it must read and write, with each byte counted once in each direction."""
+    sector_use: float = 1.0
+    """Of the sectors that its requests touch in large operands, at addresses that are known."""
+    bounds: dict[str, float] = field(default_factory=dict)
+    """The least seconds, by resource."""
+    instructions: int = 0
+    """Of warps."""
+    bank_conflicts: int = 0
+    """The cycles that they add, over all blocks."""
+    assumptions: list[str] = field(default_factory=list)
+    failure: str | None = None
+    """Why it could not be walked. Its only bound is then that of its operands' bytes."""
+
+    @property
+    def bound(self) -> str:
+        return max(self.bounds, key=self.bounds.__getitem__)
+
+    @property
+    def seconds(self) -> float:
+        return self.bounds[self.bound] + h100.LAUNCH
+
+
+def estimate(launch: Launch) -> KernelEstimate:
+    """It is kept on disk, until the kernel's code, its arguments or the model change."""
+    text = sass.listing(launch.source)
+
+    def make() -> bytes:
+        return json.dumps(asdict(_estimate(sass.parse(text, launch.name), launch))).encode()
+
+    return KernelEstimate(**json.loads(_cache().get(f"{launch}\n{text}", make)))
+
+
+@functools.cache
+def _cache() -> DiskCache:
+    names = "h100 sass registers arithmetic memory walk traffic kernel".split()
+    model = b"".join(Path(__file__).with_stem(name).read_bytes() for name in names)
+    return DiskCache("estimates", hashlib.sha256(model).hexdigest())
+
+
+def _estimate(function: sass.Function, launch: Launch) -> KernelEstimate:
+    result = KernelEstimate(launch.name, launch.blocks, function.registers)
+    shared_bytes = function.shared_bytes + launch.shared_bytes
+    resident = h100.resident_blocks(launch.threads, function.registers, shared_bytes)
+    at_once = min(resident * h100.MULTIPROCESSORS, launch.blocks)
+    neighbours = -(-at_once // h100.MULTIPROCESSORS)
+    room = traffic.Residency(h100.L1_BYTES / neighbours - shared_bytes, h100.L2_BYTES / at_once)
+
+    work, moved = defaultdict[str, float](float), defaultdict[traffic.Key, float](float)
+    longest, assumptions = 0, set()
+    try:
+        for walk, blocks, samples in _walks(function, launch, is_warm=launch.blocks > at_once):
+            counts = {**walk.issued, "l1": walk.memory.cycles, "conflicts": walk.memory.conflicts}
+            for name, value in counts.items():
+                work[name] += value * blocks / samples
+            for key, value in traffic.count(walk.memory.accesses, launch, room).items():
+                moved[key] += value * blocks / samples
+            work["latency"] += walk.clock * blocks
+            longest = max(longest, walk.clock)
+            assumptions |= walk.assumptions
+    except Unwalkable as error:
+        result.nbytes, result.failure = sum(x.nbytes for x in launch.regions), str(error)
+        result.bounds = {"dram": result.nbytes / h100.DRAM_RATE}
+        return result
+
+    total = _totals(moved, launch)
+    cycles_per_second = min(h100.MULTIPROCESSORS, launch.blocks) * h100.CLOCK
+    result.bounds = {
+        "dram": total["dram"] / h100.DRAM_RATE,
+        "l2": total["l2"] / h100.L2_RATE,
+        "l1": (total["l1"] + work["l1"]) / cycles_per_second,
+        **{
+            pipe: work[pipe] * cycles / h100.SCHEDULERS / cycles_per_second
+            for pipe, cycles in h100.PIPE_CYCLES.items()
+        },
+        "latency": max(work["latency"] / at_once, longest) / h100.CLOCK,
+    }
+    result.nbytes = round(total["bytes"])
+    result.sector_use = total["used"] / total["touched"] if total["touched"] else 1.0
+    result.instructions, result.bank_conflicts = round(work["issue"]), round(work["conflicts"])
+    result.assumptions = sorted(assumptions)
+    return result
+
+
+def _totals(moved: defaultdict[traffic.Key, float], launch: Launch) -> defaultdict[str, float]:
+    """Over all regions. What several blocks touch is taken to go to DRAM only once."""
+    total = defaultdict[str, float](float)
+    for number, is_store in {key[1:] for key in moved}:
+        region = launch.regions[number]
+        of = defaultdict(float, {k[0]: v for k, v in moved.items() if k[1:] == (number, is_store)})
+        total["bytes"] += min(of["distinct"], region.nbytes)
+        total["dram"] += min(of["fetched"], region.span)
+        total["dram"] += of["dram"] * (region.span > h100.L2_BYTES / 2)
+        total["l1"] += of["l1"]
+        if region.span > SMALL:
+            total["l2"] += of["fetched"] + of["l2"]
+            total["used"] += of["used"]
+            total["touched"] += of["touched"]
+    return total
+
+
+def _walks(
+    function: sass.Function, launch: Launch, is_warm: bool
+) -> Iterator[tuple[Walk, int, int]]:
+    """A walk for each range of blocks with a path of its own, their number, and its samples'."""
+    width, rows = launch.grid[0], math.prod(launch.grid[1:])
+    per_block = sum(x.nbytes for x in launch.regions) / launch.blocks
+    most = max(min(int(_SAMPLED_BYTES / max(per_block, 1)), _MOST_SAMPLES), 1)
+    ranges = [range(width)]
+    while ranges:
+        among = ranges.pop()
+        blocks = len(among) * rows
+        places = [divmod(n, len(among)) for n in _samples(blocks, most)]
+        samples = [row * width + among[column] for row, column in places]
+        walk = Walk(function, launch, samples, among, is_warm)
+        try:
+            walk.run()
+        except Cut as cut:
+            ranges += range(among.start, cut.block), range(cut.block, among.stop)
+        else:
+            yield walk, blocks, len(samples)
+
+
+def _samples(blocks: int, most: int) -> list[int]:
+    """Spread evenly, but with no period that could match the rows of an image."""
+    if blocks <= most:
+        return list(range(blocks))
+    return [int((n + (3 / 7 + n * _GOLDEN_RATIO) % 1) * blocks / most) for n in range(most)]
