@@ -32,7 +32,7 @@ def _with_gradient(function: Function) -> Function:
 
 
 def _channels_last(function: Function) -> Function:
-    return lambda x, *rest: function(x.permute(0, 3, 1, 2), *rest).permute(0, 2, 3, 1)
+    return lambda x, *rest: function(x.transpose(0, 3, 1, 2), *rest).transpose(0, 2, 3, 1)
 
 
 def _pool(*window: int) -> Function:
@@ -57,9 +57,9 @@ OPS: dict[str, tuple[Function, list[Shape]]] = {
     "transpose": (lambda a, b: a.T + b, [_SQUARE, _SQUARE]),
     "transpose-odd": (lambda a, b: a.T + b, [_ODD, _ODD[::-1]]),
     "transpose-copy": (lambda x: x.T.reshape(-1), [(8192, 3072)]),
-    "transpose-heads": (lambda x: x.permute(0, 2, 1, 3).reshape(-1), [(16, 1024, 12, 64)]),
-    "transpose-to-nhwc": (lambda x: x.permute(0, 2, 3, 1).reshape(-1), [(64, 64, 56, 56)]),
-    "transpose-rgb": (lambda x: x.permute(0, 3, 1, 2).reshape(-1), [(128, 224, 224, 3)]),
+    "transpose-heads": (lambda x: x.transpose(0, 2, 1, 3).reshape(-1), [(16, 1024, 12, 64)]),
+    "transpose-to-nhwc": (lambda x: x.transpose(0, 2, 3, 1).reshape(-1), [(64, 64, 56, 56)]),
+    "transpose-rgb": (lambda x: x.transpose(0, 3, 1, 2).reshape(-1), [(128, 224, 224, 3)]),
     "sum": (lambda x: x.sum(), [_ODD]),
     "sum-short-rows": (lambda x: x.sum(1), [(1 << 21, 10)]),
     "sum-rows": (lambda x: x.sum(1), [(1 << 18, 100)]),
