@@ -12,7 +12,7 @@ import numpy as np
 
 from cudnnwrap.base.descriptors import Shape, TensorDescriptor, dense, preferred_order, squeezed
 from cudnnwrap.base.enums import DataType
-from cudnnwrap.ir.expr import m2, scalar
+from cudnnwrap.ir.expr import recurrences, scalar
 from cudnnwrap.ir.expr.scalar import ZERO, Access, Expr, axis_mask, make, substitute, walk
 
 
@@ -132,7 +132,7 @@ class Kernel:
             chunks[axis] if self.reduced >> axis & 1 else extent
             for axis, extent in enumerate(self.shape)
         )
-        parts = {reduction: m2.parts(reduction) for reduction in self.reductions}
+        parts = {reduction: recurrences.parts(reduction) for reduction in self.reductions}
         stored = list(dict.fromkeys(part for each in parts.values() for part in each))
         partials = tuple(dense(shape, part.dtype) for part in stored)
         early = [store for store in self.stores if not store.reduced]
@@ -143,7 +143,8 @@ class Kernel:
             early.append(Store(access, part, reduced=True))
             loads[part] = make("load", part.dtype, (), access)
         finished = {
-            x: m2.from_parts(x, [loads[part] for part in each]) for x, each in parts.items()
+            x: recurrences.from_parts(x, [loads[part] for part in each])
+            for x, each in parts.items()
         }
         values = substitute([store.value for store in late], finished)
         first = dataclasses.replace(

@@ -9,12 +9,11 @@ from cudnnwrap.graph.composed import reduction as reductions
 from cudnnwrap.graph.composed import statistics
 from cudnnwrap.graph.composed.activation import log_one_plus_exp
 from cudnnwrap.graph.composed.basic import floating, on_axis, real_floating
-from cudnnwrap.graph.composed.softmax import log_probabilities
+from cudnnwrap.graph.composed.softmax import at_labels, log_probabilities, log_probabilities_at
 from cudnnwrap.graph.composite import composite
 from cudnnwrap.graph.derivatives import with_derivative
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.bounds_check import CheckIndices, Mistake, checked, unless_mistaken
-from cudnnwrap.graph.ops.constants import positions
 from cudnnwrap.graph.ops.layout import reshape
 from cudnnwrap.graph.ops.reduction import broadcast_to, drop_axes
 from cudnnwrap.ir.expr.operand import apply, times_mask, where, widened
@@ -65,12 +64,13 @@ def _widened_scores(name: str, scores: Node, weight: Node | None) -> Node:
     return widened(real_floating(scores, name))
 
 
-def _class_costs(logarithms: Node, weight: Node | None) -> tuple[Node, Node | None]:
-    """The loss if each class were the true one, and the weights, shaped to broadcast with it."""
+def _class_costs(logarithms: Node, weight: Node | None) -> Node:
+    """The loss if each class were the true one."""
     if weight is None:
-        return -logarithms, None
+        return -logarithms
     weight = on_axis(weight, _class_axis(logarithms.shape), logarithms.ndim)
-    return times_mask(-logarithms, weight), weight
+    costs: Node = times_mask(-logarithms, weight)
+    return costs
 
 
 def _against_probabilities(
@@ -78,7 +78,7 @@ def _against_probabilities(
 ) -> Node:
     axis = _class_axis(logits.shape)
     logits = _widened_scores("cross_entropy", logits, weight)
-    costs, _ = _class_costs(log_probabilities(logits, axis), weight)
+    costs = _class_costs(log_probabilities(logits, axis), weight)
     if smoothing:
         target = target * (1 - smoothing) + smoothing / logits.shape[axis]
     masked = apply("equal", target, 0) & ~(costs < math.inf)  # 0 * inf counts as 0
@@ -112,12 +112,18 @@ def _against_labels(
     is_counted = apply("not_equal", given.astype(DataType.INT64), ignore_index)
     divisor = reduced(is_counted.astype(scores.dtype), "sum")
 
-    logarithms = log_probabilities(scores, axis) if name == "cross_entropy" else scores
-    costs, weight = _class_costs(logarithms, weight)
-    is_label = apply("equal", positions(scores.shape, [axis], DataType.INT64), labels)
-    # A logit of -inf has an infinite cost, so multiplying by a one-hot vector would give NaN.
-    losses = where(is_label, costs, 0).reduce("sum", (axis,))
+    if name == "cross_entropy" and not smoothing:
+        losses = -log_probabilities_at(scores, labels, axis)
+    else:
+        logarithms = log_probabilities(scores, axis) if smoothing else scores
+        losses = -at_labels(logarithms, labels, axis)
+    if weight is not None:
+        weights = broadcast_to(on_axis(weight, axis, scores.ndim), scores.shape)
+        label_weights = at_labels(weights, labels, axis)
+        losses = times_mask(losses, label_weights)
+        divisor = reduced(where(is_counted, label_weights, 0).astype(losses.dtype), "sum")
     if smoothing:
+        costs = _class_costs(logarithms, weight)
         losses = losses * (1 - smoothing) + costs.reduce("sum", (axis,)) * (smoothing / classes)
     # The check replaces a label that is out of range. Its error is raised once, so a later read
     # of this loss must not find a plausible number.
@@ -125,8 +131,6 @@ def _against_labels(
     losses = reshape(where(is_counted, losses, 0), target.shape)
     if reduction != "mean":
         return reduced(losses, reduction)
-    if weight is not None:
-        divisor = reduced(where(is_label & is_counted, weight, 0).astype(losses.dtype), "sum")
     mean: Node = reduced(losses, "sum") / divisor
     return mean
 

@@ -7,13 +7,14 @@ import numpy as np
 
 from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.graph.composed.axes import Axes
-from cudnnwrap.graph.composed.basic import on_axis, real_floating
+from cudnnwrap.graph.composed.basic import real_floating
 from cudnnwrap.graph.composite import composite
 from cudnnwrap.graph.derivatives import with_derivative
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.layout import reshape
+from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.graph.ops.slicing import first_along
-from cudnnwrap.ir.expr.operand import where, widened
+from cudnnwrap.ir.expr.operand import times_mask, where, widened
 from cudnnwrap.ir.formulas import normalization as formulas
 
 
@@ -45,14 +46,54 @@ def batch_norm_training(
 
 @composite
 def layer_norm(x: Node, weight: Node, bias: Node, *, normalized_shape: Shape, eps: float) -> Node:
-    first = x.ndim - len(normalized_shape)
-    return _within_samples(x, weight, bias, x.shape, first, eps)
+    x = real_floating(x, "normalisation")
+    wide, axes = widened(x), tuple(range(x.ndim - len(normalized_shape), x.ndim))
+    y, _, _ = _standardized(wide, axes=axes, eps=eps)
+    result: Node = y * weight.astype(wide.dtype) + bias.astype(wide.dtype)
+    return result.astype(x.dtype)
 
 
 @composite
 def group_norm(x: Node, weight: Node, bias: Node, *, num_groups: int, eps: float) -> Node:
-    grouped = (x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:])
-    return _within_samples(x, on_axis(weight, 1, x.ndim), on_axis(bias, 1, x.ndim), grouped, 2, eps)
+    """Sums over each channel, and then over the few channels of a group.
+
+    So x keeps its shape, and fuses with the ops before and after. One pair of sums also serves the
+    gradients of all three operands.
+    """
+    x = real_floating(x, "normalisation")
+    wide, spatial = widened(x), tuple(range(2, x.ndim))
+    grouped = x.shape[0], num_groups, x.shape[1] // num_groups
+    pixels = math.prod(x.shape[2:])
+    weight, bias = (
+        reshape(broadcast_to(v.astype(wide.dtype), x.shape[1:2]), (1, *grouped[1:]))
+        for v in (weight, bias)
+    )
+
+    def by_group(of_channels: Node) -> Node:
+        return reshape(of_channels, grouped)
+
+    def by_channel(of_groups: Node) -> Node:
+        return reshape(broadcast_to(of_groups, grouped), (*x.shape[:2], *[1] * len(spatial)))
+
+    mean, remainder, variance = _pooled_moments(*map(by_group, _moments(wide, spatial, pixels)))
+    inverse = formulas.inverse_deviation(variance, eps)
+    offset, centered = remainder * inverse, wide - by_channel(mean)
+
+    def gradients(g: Node) -> list[Node]:
+        of_bias = by_group(g.reduce("sum", spatial))
+        of_weight = by_group((g * centered).reduce("sum", spatial)) * inverse - offset * of_bias
+        slope, level = (
+            times_mask(each, weight).reduce("sum", (2,)) / (pixels * grouped[2])
+            for each in (of_weight, of_bias)
+        )
+        through_moments = centered * by_channel(slope * inverse) + by_channel(
+            level - offset * slope
+        )
+        of_x = (g * by_channel(weight) - through_moments) * by_channel(inverse)
+        return [of_x, of_weight.reduce("sum", (0,)), of_bias.reduce("sum", (0,))]
+
+    y = centered * by_channel(inverse * weight) + by_channel(bias - offset * weight)
+    return with_derivative(y, [wide, weight, bias], gradients).astype(x.dtype)
 
 
 @composite
@@ -110,6 +151,16 @@ def _moments(x: Node, axes: Axes, count: int) -> tuple[Node, Node, Node]:
     return formulas.moments(x, first_along(x, axes).detach() if x.size else 0, axes, count)
 
 
+def _pooled_moments(means: Node, remainders: Node, variances: Node) -> tuple[Node, Node, Node]:
+    """The moments of groups, from those of their equally large parts along the last axis."""
+    axes, count = (means.ndim - 1,), means.shape[-1]
+    mean, _, _ = _moments(means, axes, count)
+    distances = means - mean.detach() + remainders
+    remainder = distances.reduce("sum", axes) / count
+    variance = (variances + (distances - remainder) ** 2).reduce("sum", axes) / count
+    return mean, remainder.detach(), where(variance < math.inf, variance, math.nan)
+
+
 def _standardized(x: Node, *affine: Node, axes: Axes, eps: float) -> tuple[Node, Node, Node]:
     """x normalised by its own mean and variance along `axes`, and those two.
 
@@ -132,14 +183,3 @@ def _standardized(x: Node, *affine: Node, axes: Axes, eps: float) -> tuple[Node,
 
     y = formulas.normalize(x, mean, inverse, weight, bias - offset * weight)
     return with_derivative(y, [x, *affine], gradients), mean, variance
-
-
-def _within_samples(
-    x: Node, weight: Node, bias: Node, shape: Shape, first: int, eps: float
-) -> Node:
-    """Views x as `shape`, and normalises over the axes from `first` on."""
-    x = real_floating(x, "normalisation")
-    wide = widened(x)
-    y, _, _ = _standardized(reshape(wide, shape), axes=tuple(range(first, len(shape))), eps=eps)
-    result: Node = reshape(y, x.shape) * weight.astype(wide.dtype) + bias.astype(wide.dtype)
-    return result.astype(x.dtype)

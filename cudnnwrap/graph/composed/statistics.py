@@ -1,6 +1,5 @@
 """Means, variances and logsumexp. Half types are computed in float32, and rounded once."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.layout import part
 from cudnnwrap.ir.expr.operand import apply, where, widened
 from cudnnwrap.ir.formulas.exponents import exponent_of
+from cudnnwrap.ir.formulas.softmax import finite_or_0, shifted_exponentials
 
 
 @composite
@@ -70,6 +70,7 @@ def logsumexp(x: Node, *, axes: Axes, keepdims: bool) -> Node:
     x = floating(require_real(x))
     wide = widened(x)
     top = wide.detach().reduce("max", axes) if reduced_count(x, axes) else x.constant(0, wide.dtype)
-    shift = where(abs(top) < math.inf, top, 0)  # inf - inf would be NaN
-    result = apply("log", apply("exp", wide - shift).reduce("sum", axes)) + shift
+    shift = finite_or_0(top)
+    _, _, total = shifted_exponentials(wide, shift, axes)
+    result = apply("log", total) + shift
     return apply_keepdims(keepdims, result.astype(x.dtype), axes)

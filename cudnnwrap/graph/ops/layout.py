@@ -125,13 +125,14 @@ class ReshapeOp(View, MatchesLayout):
 
     def readable_inputs(self, *inputs: Node) -> Sequence[Node]:
         (x,) = inputs
-        return [copy(x) if _reshaped_strides(x.descriptor, self.shape) is None else x]
+        if reshaped_layout(x.descriptor, self.shape) is not None:
+            return [x]
+        return [copy(x, _order_of_repeats(x.descriptor, self.shape))]
 
     def layout(self, node: Node) -> TensorDescriptor:
-        source = node.inputs[0].descriptor
-        strides = _reshaped_strides(source, self.shape)
-        assert strides is not None
-        return strided(self.shape, node.dtype, strides, source.alignment)
+        layout = reshaped_layout(node.inputs[0].descriptor, self.shape)
+        assert layout is not None
+        return layout
 
     def in_layout(self, layout: TensorDescriptor, *inputs: Node) -> Node:
         order = preferred_order([layout]) if layout.is_dense else None
@@ -153,10 +154,31 @@ def reshape(x: Node, shape: Shape) -> Node:
     return x if shape == x.shape else ReshapeOp(shape)(x)
 
 
-def _reshaped_strides(source: TensorDescriptor, shape: Shape) -> Shape | None:
-    """The strides of a view of `source` in another shape, if there are any."""
+def _order_of_repeats(source: TensorDescriptor, shape: Shape) -> Order | None:
+    """If a reshape only merges each axis with repeats of it, an order that follows the source's.
+
+    So upsampled pictures stay channels-last.
+    """
+    if all(source.strides):
+        return None
+    groups, axis = [], 0
+    for extent in shape:
+        first = axis
+        while math.prod(source.shape[first:axis]) < extent:
+            axis += 1
+        steps = [source.strides[n] for n in range(first, axis) if source.shape[n] != 1]
+        steps = [abs(step) for step in steps if step]
+        if extent != 1 and (len(steps) != 1 or math.prod(source.shape[first:axis]) != extent):
+            return None
+        groups.append((-sum(steps), first, axis))
+    order = [n for _, first, end in sorted(groups) for n in range(first, end)]
+    return (*order, *range(axis, source.ndim))
+
+
+def reshaped_layout(source: TensorDescriptor, shape: Shape) -> TensorDescriptor | None:
+    """The layout of a view of `source` in another shape, if there is one."""
     if not source.size:
-        return dense(shape, source.dtype).strides
+        return strided(shape, source.dtype, dense(shape, source.dtype).strides, source.alignment)
     old_axes = [(n, stride) for n, stride in zip(source.shape, source.strides) if n != 1]
     # From the innermost axis, old axes are merged into a run of evenly spaced elements, and each
     # new axis takes its extent from that run.
@@ -171,7 +193,7 @@ def _reshaped_strides(source: TensorDescriptor, shape: Shape) -> Shape | None:
             run_length *= old_extent
         strides.append(run_stride)
         run_length, run_stride = run_length // extent, run_stride * extent
-    return tuple(reversed(strides))
+    return strided(shape, source.dtype, tuple(reversed(strides)), source.alignment)
 
 
 @dataclass(frozen=True)

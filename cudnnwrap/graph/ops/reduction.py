@@ -76,8 +76,8 @@ def broadcast_vector(x: Node, axis: int) -> Node | None:
 class Reduce(Op):
     """The "sum", "max", "min" or "m2" over `axes`, which keep one element each.
 
-    "m2" is the sum of the squared distances from the mean. Fusion puts a reduction in one kernel
-    with the ops around it.
+    "m2" is the sum of the squared distances from the mean. A pass also makes "exp_rest" (see
+    `ir/expr/exp_rest.py`). Fusion puts a reduction in one kernel with the ops around it.
     """
 
     kind: str

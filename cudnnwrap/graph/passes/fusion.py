@@ -23,11 +23,13 @@ _MOST_MEMBERS = 24
 """These two bound a kernel's arguments and the registers that it needs."""
 LAUNCH_BOUND_SIZE = 1 << 14
 """On up to this many elements, launching a kernel costs more than its work."""
-_LONGEST_COLUMN, _LONGEST_ROW = 256, 1 << 14
+_LONGEST_COLUMN, LONGEST_ROW = 256, 1 << 14
 """A kernel that uses the result of its own reduction cannot split that among cores or blocks.
 
 So it may only be this long: along the innermost axis, as a row, or along outer ones, as a column.
 """
+_MANY_ROWS, _LONGEST_OF_MANY_ROWS = 512, 1 << 17
+"""This many rows fill the device with no splitting, so each need only fit in a cache."""
 
 
 class _FusionGroup:
@@ -84,8 +86,11 @@ class _FusionGroup:
     def _reduction_is_long(self) -> bool:
         shape = self.nest.shape
         axes = [axis for axis in range(len(shape)) if self._reduced_axes >> axis & 1]
-        longest = _LONGEST_ROW if len(shape) - 1 in axes else _LONGEST_COLUMN
-        return math.prod(shape[axis] for axis in axes) > longest
+        length = math.prod(shape[axis] for axis in axes)
+        if len(shape) - 1 not in axes:
+            return length > _LONGEST_COLUMN
+        rows = math.prod(n for axis, n in enumerate(shape) if axis not in axes)
+        return length > LONGEST_ROW and (rows < _MANY_ROWS or length > _LONGEST_OF_MANY_ROWS)
 
 
 def fuse(

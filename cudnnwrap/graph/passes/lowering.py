@@ -82,9 +82,12 @@ class Lowering:
             return self._read(node.inputs[0], source_index)
         if node in self.members:
             own_index, value = self.members[node]
-            if _differ(own_index, index, node.shape):
+            if not _differ(own_index, index, node.shape):
+                return value
+            # A row's first element, from which moments are measured, is cheap to compute again.
+            is_first = all(at is own or at is ZERO for at, own in zip(index, own_index))
+            if not (is_first and isinstance(node.op, FusibleOp)):
                 raise CannotFuse
-            return value
         return self._element(node, index)
 
     def _element(self, node: Node, index: Index) -> Expr:

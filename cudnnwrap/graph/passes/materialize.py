@@ -4,14 +4,17 @@ Every node but a view or a `FusibleOp` is. A materialized node is stored only if
 it; within its own kernel it stays in registers.
 """
 
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.sizes import minimum
 from cudnnwrap.graph.node import Assignment, Node, ancestry
 from cudnnwrap.graph.op_kinds import FusibleOp, LibraryCall, View
 from cudnnwrap.graph.ops.elementwise import Cast, Elementwise
+from cudnnwrap.graph.ops.layout import Copy
 from cudnnwrap.graph.ops.reduction import Reduce
 from cudnnwrap.ir.expr.scalar import ZERO
 from cudnnwrap.library.backend import Info
@@ -20,12 +23,12 @@ _MOST_INLINED_OPS = 48
 """A longer expression is materialized, which keeps kernels quick to compile."""
 _MOST_REPEATED_OPS = 24
 """A longer expression costs more to repeat in a second user than to store and load."""
-_MOST_REPEATED_READS = 2.25
-"""Repeating an expression may read this many times its own size.
-
-Storing it costs a write and a read, so two inputs of its size break even. The further quarter
-allows for small inputs beside those, such as a vector for each channel.
-"""
+_SMALL_READS = 0.25
+"""Beside an expression's large inputs, this part of its size is allowed for small ones, such as a
+vector for each channel."""
+_MOST_COUNTED_KERNELS = 5
+_LEAST_TRANSPOSED = 1 << 20
+"""Strided reads of fewer elements cost less than one more launch."""
 
 
 @dataclass
@@ -43,7 +46,7 @@ def choose_materialized(
 ) -> Materialized:
     assigned = [value for _, value in assignments]
     nodes = ancestry([*results, *assigned])
-    in_memory = {result.base for result in results} | _needed_in_memory(nodes, fused)
+    in_memory = {result.base for result in results} | needed_in_memory(nodes, fused)
     nodes = [node for node in nodes if not node.op.is_view]
 
     users = defaultdict[Node, set[Node]](set)
@@ -70,6 +73,7 @@ def choose_materialized(
             only_assigned.add(node)
 
     assigned_bases = {x.base for x in assigned}
+    kernels = _kernels_using(nodes, users, in_memory)
     materialized = Materialized([], in_memory, {})
     inlined: dict[Node, frozenset[Node]] = {}
     """For each node that is not materialized, the ops of its expression."""
@@ -84,7 +88,7 @@ def choose_materialized(
             uses = len(users[node]) + (1 if node in assigned_bases else 0)
             is_shared = uses > 1 and node not in only_assigned
             if node in widening or _is_inlined(
-                node, ops, dependencies, node in broadcast, is_shared, info
+                node, ops, dependencies, node in broadcast, kernels[node] if is_shared else 1, info
             ):
                 inlined[node] = ops
                 continue
@@ -92,7 +96,8 @@ def choose_materialized(
     return materialized
 
 
-def _needed_in_memory(nodes: Sequence[Node], fused: bool) -> set[Node]:
+def needed_in_memory(nodes: Sequence[Node], fused: bool = True) -> set[Node]:
+    """What the library calls and the views among `nodes` read from memory."""
     needed = set()
     for node in nodes:
         if isinstance(node.op, View):
@@ -106,15 +111,43 @@ def _needed_in_memory(nodes: Sequence[Node], fused: bool) -> set[Node]:
     return needed
 
 
+def _kernels_using(
+    nodes: Sequence[Node], users: Mapping[Node, set[Node]], in_memory: set[Node]
+) -> dict[Node, int]:
+    """An estimate of how many kernels would compute each node if it were shared and not stored.
+
+    Between two library calls it counts a kernel for each kind of reduction, and one for the stores.
+    """
+    calls, reached = 0, dict[Node, frozenset[object]]()
+    counts = {}
+    for node in reversed(nodes):
+        found = frozenset[object]().union(*(reached.get(x, ()) for x in users[node]))
+        if node.dtype is DataType.BOOL:  # a mask is cheap to store, so it shields its inputs
+            found = frozenset([node])
+        counts[node] = min(max(len(found), 2), _MOST_COUNTED_KERNELS)
+        if isinstance(node.op, LibraryCall):
+            calls += 1
+        elif isinstance(node.op, Reduce):
+            reached[node] = frozenset([(calls, node.op.axes)])
+        elif node in in_memory or not isinstance(node.op, FusibleOp):
+            reached[node] = frozenset([calls])
+        else:
+            reached[node] = frozenset(itertools.islice(found, _MOST_COUNTED_KERNELS))
+    return counts
+
+
 def _is_inlined(
     node: Node,
     ops: frozenset[Node],
     dependencies: frozenset[Node],
     is_broadcast: bool,
-    is_shared: bool,
+    kernels: int,
     info: Info,
 ) -> bool:
-    """Whether each user should compute the node itself, by `ops` from `dependencies`."""
+    """Whether each user should compute the node itself, by `ops` from `dependencies`.
+
+    Storing it costs a write, and a read in each of the `kernels` that use it but the first.
+    """
     assert isinstance(node.op, FusibleOp)
     if len(ops) > _MOST_INLINED_OPS:
         return False
@@ -122,14 +155,28 @@ def _is_inlined(
         return True
     if is_broadcast and (len(ops) > 1 or any(isinstance(x.op, Reduce) for x in dependencies)):
         return False  # it would be computed again for each element that it is broadcast to
-    if not is_shared:
+    if info.cheap_functions and (is_broadcast or kernels > 1) and is_large_transpose(node):
+        return False  # only a kernel that does little else can transpose in tiles
+    if kernels == 1:
         return True
     calls_libm = any(isinstance(x.op, Elementwise) and x.op.row.calls_function for x in ops)
+    most_reads = kernels / (kernels - 1) + _SMALL_READS
     return (
         (info.cheap_functions or (info.cheap_arithmetic and not calls_libm))
         and len(ops) * node.op.reads_per_element() <= _MOST_REPEATED_OPS
-        and _bytes_read(node, dependencies) <= _MOST_REPEATED_READS * node.descriptor.nbytes
+        and _bytes_read(node, dependencies) <= most_reads * node.descriptor.nbytes
     )
+
+
+def is_large_transpose(node: Node) -> bool:
+    """Whether it copies many elements to a layout with another innermost axis."""
+    if not isinstance(node.op, Copy) or not node.inputs[0].descriptor.is_dense:
+        return False
+    own, given = (
+        [axis for axis in x.descriptor.order if x.shape[axis] != 1][-1:]
+        for x in (node, *node.inputs)
+    )
+    return own != given and node.size > _LEAST_TRANSPOSED
 
 
 def _bytes_read(node: Node, dependencies: frozenset[Node]) -> int:

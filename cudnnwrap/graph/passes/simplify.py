@@ -1,4 +1,4 @@
-"""Removes dead and repeated work, arithmetic on constants, and casts that undo each other."""
+"""Removes dead and repeated work, arithmetic on constants, and ops that undo each other."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from cudnnwrap.graph.derivatives import CustomDerivative
 from cudnnwrap.graph.node import Input, Node, Op, ancestry
 from cudnnwrap.graph.ops.constants import Constant, constant
 from cudnnwrap.graph.ops.elementwise import Cast, Elementwise
-from cudnnwrap.graph.ops.layout import Transpose
+from cudnnwrap.graph.ops.layout import ReshapeOp, Transpose
 from cudnnwrap.ir.expr import numpy_functions
 
 
@@ -58,6 +58,9 @@ def simplify(roots: Sequence[Node]) -> list[Node]:
             new[node] = inputs[0].inputs[0]
         elif isinstance(op, Cast) and (early := _cast_before_transpose(node, *inputs)) is not None:
             new[node] = unique.get(node, inputs[0].op, (unique.get(early, op, early.inputs),))
+        elif isinstance(op, ReshapeOp) and isinstance(inputs[0].op, ReshapeOp):
+            (x,) = inputs[0].inputs
+            new[node] = x if x.descriptor == node.descriptor else unique.get(node, op, (x,))
         elif isinstance(op, (Cast, Elementwise)) and all(map(_is_constant, inputs)):
             new[node] = unique.get(node, _evaluated(node, inputs), ())
         else:

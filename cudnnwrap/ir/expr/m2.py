@@ -17,24 +17,19 @@ def _joined(m2: Expr, mean: Expr, count: Expr, axes: int) -> Expr:
 
 
 def parts(reduction: Expr) -> list[Expr]:
-    """The partial results that each chunk of a reduction of any kind must store."""
-    (kind, axes), (value,) = reduction.detail, reduction.args
-    if kind != "m2":
-        return [reduction]
+    """The partial results that each chunk must store."""
+    axes, (value,) = reduction.detail[1], reduction.args
     return [reduction, _total(value, axes), _total(constant(1, value.dtype), axes)]
 
 
 def from_parts(reduction: Expr, loaded: list[Expr]) -> Expr:
     """The reduction's value, by reductions over the `parts` that its chunks stored."""
-    kind, axes = reduction.detail
-    if kind != "m2":
-        return make("reduce", reduction.dtype, (loaded[0],), reduction.detail)
     m2, total, count = loaded
-    return _joined(m2, total / count, count, axes)
+    return _joined(m2, total / count, count, reduction.detail[1])
 
 
 class Recurrence:
-    """Welford's recurrence: `updates` gives the next value of each variable, which starts as 0.
+    """Welford's recurrence: `updates` gives the next value of each variable, after `starts`.
 
     `result` is in terms of their last values. Its reductions run over the threads alone.
     """
@@ -47,6 +42,7 @@ class Recurrence:
         # An exact division has a branch, across which no later load could be started early.
         new_mean = mean + distance * make("inverse", x.dtype, (count + 1,))
         self.updates = {m2: m2 + distance * (x - new_mean), mean: new_mean, count: count + 1}
+        self.starts = dict.fromkeys(self.updates, 0.0)
         self.result = _joined(m2, mean, count, axes)
 
 
