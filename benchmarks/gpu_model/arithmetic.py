@@ -104,7 +104,7 @@ def _add(r: Registers, modifiers: Names, operands: Names) -> None:
 def _multiply_add(r: Registers, modifiers: Names, operands: Names) -> None:
     carries, (a, b, c), added = _parts(operands)
     if "MOV" in modifiers:
-        return r.write_word(operands[0], r.read(c))
+        return (r.write_word if c[0] == "-" else r.write)(operands[0], r.read(c))
     if "WIDE" not in modifiers and "HI" not in modifiers:
         return r.write_word(operands[0], _sum(r, [c, *added], r.read(a) * r.read(b)))
     addend = r.read_pair(c)
@@ -229,6 +229,12 @@ def _minimum_or_maximum(r: Registers, modifiers: Names, operands: Names) -> None
     a = a if "U32" in modifiers else signed(a)
     value = np.where(r.read(operands[-1]), np.minimum(a, b), np.maximum(a, b))
     r.write_word(operands[0], np.maximum(value, 0) if "RELU" in modifiers else value)
+
+
+@_rule("VIMNMX3")
+def _minimum_or_maximum_of_three(r: Registers, modifiers: Names, operands: Names) -> None:
+    values = np.broadcast_arrays(*(_integer(r, modifiers, x) for x in operands[1:-1]))
+    r.write_word(operands[0], np.where(r.read(operands[-1]), np.min(values, 0), np.max(values, 0)))
 
 
 @_rule("IABS")

@@ -40,13 +40,13 @@ class Recorder:
     """
 
     def __init__(self, to_run: bool) -> None:
-        self._to_run = to_run
+        self._to_run, self._is_recording = to_run, False
         self._sources: dict[bytes, str] = {}
         """By their compiled images."""
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
-        compile, load, find = Nvrtc.compile, Module.__init__, Module.function
+        compile, load, find, launch = Nvrtc.compile, Module.__init__, Module.function, Module.launch
 
         def noting_compile(compiler: Nvrtc, source: str) -> bytes:
             image = compile(compiler, source) if self._to_run else source.encode()
@@ -63,10 +63,17 @@ class Recorder:
             module.names[str(function)] = name
             return function
 
-        launch = Module.launch if self._to_run else lambda *_: None
+        def noting_launch(*given: Any) -> None:
+            if self._is_recording:
+                self._launch(*given)
+            elif self._to_run:
+                launch(*given)
+
         with (
             mock.patch.object(Nvrtc, "compile", noting_compile),
-            mock.patch.multiple(Module, __init__=noting_load, function=noting_find, launch=launch),
+            mock.patch.multiple(
+                Module, __init__=noting_load, function=noting_find, launch=noting_launch
+            ),
         ):
             yield
 
@@ -76,9 +83,7 @@ class Recorder:
                 patches.enter_context(mock.patch.object(kind, "task", self._library_task))
             memory = program._handler._runtime.memory
             patches.enter_context(mock.patch.multiple(memory, fill=self._fill, copy=self._copy))
-            patches.enter_context(
-                mock.patch.object(Module, "launch", lambda *given: self._launch(*given))
-            )
+            patches.enter_context(mock.patch.object(self, "_is_recording", True))
             buffer = program._handler.allocate(1)
             return [self._record(*pair, buffer) for pair in zip(program.steps, program.operations)]
 

@@ -50,7 +50,7 @@ def parts_of(
         parts.append(
             Part(label, kernel.nbytes, kernel.bound, kernel.seconds, False, kernel, broken)
         )
-    return parts
+    return parts or [Part(step.label, 0, "unknown", 0.0, broken=("none of its work was seen",))]
 
 
 def slowdown(kernel: KernelEstimate) -> float:

@@ -96,6 +96,9 @@ def _count_requests(
         "touched": h100.SECTOR * np.count_nonzero(starts_sector & is_known),
     }
 
+    # Nothing can gather less than a sector, so all of that counts as needed.
+    offsets = np.where(is_known, offsets, offsets & -h100.SECTOR)
+    sizes = np.where(is_known, sizes, h100.SECTOR)
     in_blocks = blocks << _OFFSET_BITS | offsets
     order = np.argsort(in_blocks, kind="stable")
     starts, ends = in_blocks[order], np.maximum.accumulate((in_blocks + sizes)[order])
