@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from cudnnwrap.base.sizes import Size, computed, maximum
+from cudnnwrap.cuda.codegen.ragged import RaggedRows
 from cudnnwrap.ir.kernel import Kernel
 
 THREADS = 256
@@ -22,8 +23,12 @@ _MAX_VECTOR_ACCESSES = 32
 """More would fill the registers, as where one kernel updates many small weights."""
 _BLOCKS_PER_MULTIPROCESSOR = 2
 """Enough to use the memory's whole bandwidth. More would only leave more partial results."""
-_MOST_ROWS = 2
-"""See `Geometry.rows`."""
+_ROWS, _MOST_UNROLLED = 2, 4
+"""The usual and the largest number of neighbours in `Geometry.unrolled`."""
+_BYTES_IN_FLIGHT, _MOST_REPEATS = 32, 8
+"""A thread whose accesses are narrow repeats until it has about this much of an operand."""
+_MOST_LOADS, _MOST_EXPRESSIONS = 64, 4096
+"""What the copies of a formula in one thread may come to, for the registers and the compiler."""
 
 
 @dataclass(frozen=True)
@@ -47,20 +52,33 @@ class Geometry:
     """How many blocks share a reduction. If several, a second kernel joins their results."""
     along_rows: bool
     """Whether the innermost axis is reduced, so that a reduction's threads are neighbours."""
-    rows: int = 1
-    """How many neighbours on the next axis out each thread handles. They share the loads of what
-    is broadcast along it. Only an exact kernel without reductions has more than one."""
+    ragged: RaggedRows | None = None
+    """If set, the steps along the innermost axis are its vectors."""
+    unrolled: tuple[tuple[int, int], ...] = ()
+    """Outer axes, and how many neighbours along each a thread handles. Those share the loads of
+    what is broadcast, and the arithmetic on indices."""
+    repeats: int = 1
+    """How many points each thread handles, `THREADS` apart. Only an exact kernel without
+    reductions is unrolled or repeats, since neither changes its bits."""
 
     @classmethod
     def of(cls, kernel: Kernel, multiprocessors: int, *, vectorized: bool = True) -> "Geometry":
         extents = dict(kernel.merged)
         inner = len(kernel.shape) - 1
-        widths, itemsize = _widths(kernel, extents[inner]) if extents and vectorized else ((1,), 4)
+        widths, itemsize = _widths(kernel, extents[inner]) if extents and vectorized else ((1,), 0)
         width = widths[0] if len(widths) == 1 else computed(_first_divisor, extents[inner], *widths)
+        ragged = _ragged_rows(kernel, widths[-1], itemsize) if itemsize else None
+        if ragged:
+            width = computed(_if_else, ragged.edges, ragged.width, width)
+            extents[inner] -= ragged.edges
         if extents:
             extents[inner] //= width
-        if (rows := _rows(kernel, extents, width * itemsize, multiprocessors)) > 1:
-            extents[list(extents)[-2]] //= rows
+        itemsize, unrolled, repeats = itemsize or 4, {}, 1
+        if not kernel.reduced and not ragged and extents and is_exact(kernel):
+            spare = math.prod(extents.values()) // _threads_to_fill(multiprocessors)
+            most = min(spare, _MOST_EXPRESSIONS // (len(kernel.expressions) * width))
+            unrolled, repeats = _copies(kernel, extents, width, itemsize, most)
+            extents |= {axis: extents[axis] // count for axis, count in unrolled.items()}
         kept = tuple(item for item in extents.items() if not kernel.reduced >> item[0] & 1)
         reduced = tuple(item for item in extents.items() if kernel.reduced >> item[0] & 1)
         points, iterations = (math.prod(steps for _, steps in axes) for axes in (kept, reduced))
@@ -73,7 +91,18 @@ class Geometry:
             threads = computed(_threads_per_reduction, *sizes, multiprocessors)
         if may_be_split(kernel):
             chunks = computed(_chunks, points, iterations, threads, multiprocessors)
-        return cls(kept, reduced, width, widths, threads, chunks, along_rows, rows)
+        return cls(
+            kept,
+            reduced,
+            width,
+            widths,
+            threads,
+            chunks,
+            along_rows,
+            ragged,
+            tuple(unrolled.items()),
+            repeats,
+        )
 
     @property
     def points(self) -> int:
@@ -86,7 +115,7 @@ class Geometry:
 
     @property
     def points_per_block(self) -> int:
-        return THREADS // self.threads_per_reduction
+        return THREADS * self.repeats // self.threads_per_reduction
 
     @property
     def grid(self) -> tuple[int, int, int]:
@@ -96,6 +125,13 @@ class Geometry:
 def is_at_most(value: int | Size, limit: int) -> bool:
     """Whether a number is a constant, and no larger than `limit`. Nothing is noted of a Size."""
     return type(value) is not Size and value <= limit
+
+
+def is_exact(kernel: Kernel) -> bool:
+    """Whether all of its extents, strides and sizes of operands are constants."""
+    numbers = [*kernel.shape, *(operand.nbytes for operand in kernel.operands)]
+    numbers += [stride for x in kernel.accesses for stride in x.strides + x.gathered]
+    return Size not in map(type, numbers)
 
 
 def constant_factor(value: int | Size) -> int:
@@ -127,24 +163,78 @@ def _threads_per_reduction(
         return 1
     waves = -(-points * iterations // (THREADS * multiprocessors))
     per_thread = min(max(waves, 1), _ITERATIONS_PER_THREAD)
-    threads = min(_power_of_two(-(-iterations // per_thread)), THREADS)
+    threads = min(power_of_two(-(-iterations // per_thread)), THREADS)
     if waves <= 1 or not column_bytes:  # in one wave latency counts, and not bandwidth
         return threads
-    neighbours = min(_power_of_two(points), _LINE_BYTES // column_bytes, WARP)
-    to_fill_the_gpu = -(-THREADS * _BLOCKS_PER_MULTIPROCESSOR * multiprocessors // points)
-    return min(threads, THREADS // neighbours, _power_of_two(to_fill_the_gpu))
+    neighbours = min(power_of_two(points), _LINE_BYTES // column_bytes, WARP)
+    to_fill_the_gpu = -(-_threads_to_fill(multiprocessors) // points)
+    return min(threads, THREADS // neighbours, power_of_two(to_fill_the_gpu))
 
 
-def _rows(kernel: Kernel, steps: dict[int, int], nbytes: int, multiprocessors: int) -> int:
-    """`steps` are by merged axis, and `nbytes` is the size of one thread's access."""
-    is_exact = all(isinstance(n, int) for n in (*steps.values(), nbytes))
-    if kernel.reduced or len(steps) < 2 or not is_exact:
-        return 1
-    *_, outer, inner = steps.values()
-    if inner * nbytes < _LINE_BYTES // 2:
-        return 1
-    spare = math.prod(steps.values()) // (THREADS * _BLOCKS_PER_MULTIPROCESSOR * multiprocessors)
-    return next(n for n in range(_MOST_ROWS, 0, -1) if outer % n == 0 and n <= max(spare, 1))
+def _threads_to_fill(multiprocessors: int) -> int:
+    return THREADS * _BLOCKS_PER_MULTIPROCESSOR * multiprocessors
+
+
+def _ragged_rows(kernel: Kernel, least_width: int, itemsize: int) -> RaggedRows | None:
+    if kernel.reduced and not _along_rows(kernel):  # a thread keeps its columns from row to row
+        return None
+    if not kernel.reduced and not is_exact(kernel):  # it needs no third form to get the same bits
+        return None
+    return RaggedRows.of(kernel, least_width, full_width(itemsize), itemsize)
+
+
+def _if_else(condition: int, if_true: int, if_false: int) -> int:
+    return if_true if condition else if_false
+
+
+def _copies(
+    kernel: Kernel, steps: dict[int, int], width: int, itemsize: int, most: int
+) -> tuple[dict[int, int], int]:
+    """`Geometry.unrolled` and `repeats`, for up to `most` copies. `steps` are by merged axis."""
+    if most < 2:
+        return {}, 1
+    *outer, inner = steps
+    nbytes, unrolled = width * itemsize, dict[int, int]()
+    run = steps[inner] * nbytes
+    # A warp's threads must still be neighbours for long enough to fill their sectors.
+    coalesced = []
+    for axis in reversed(outer):
+        coalesced += [axis] * (run >= _LINE_BYTES // 2)
+        run *= steps[axis]
+    periods = _periods(kernel)
+    for axis in coalesced:
+        count = periods.get(axis, 1)
+        fits = count * math.prod(unrolled.values()) <= min(most, _MOST_UNROLLED)
+        if count > 1 and fits and steps[axis] % count == 0:
+            unrolled[axis] = count
+    if unrolled:
+        return unrolled, 1
+    loads = [x for x in kernel.expressions if x.op == "load"]
+    lanes = sum(width if x.axes >> inner else 1 for x in loads)
+    repeats = min(_BYTES_IN_FLIGHT // nbytes, _MOST_REPEATS, _MOST_LOADS // max(lanes, 1), most)
+    if nbytes < 16 and repeats > 1:
+        return {}, repeats
+    has_rows = outer and outer[-1] in coalesced and steps[outer[-1]] % _ROWS == 0
+    return {outer[-1]: _ROWS} if has_rows else {}, 1
+
+
+def _periods(kernel: Kernel) -> dict[int, int]:
+    """By axis, how many neighbours read the same elements of an operand that is not small.
+
+    That is all of them where it is broadcast. It is the divisor where an index is a quotient, as
+    in the gradient of pooling.
+    """
+    extents, periods = kernel.merged, {}
+    for x in kernel.expressions:
+        if x.op == "load":
+            missing = [axis for axis in extents if not x.axes >> axis & 1]
+            if len(missing) == 1:
+                periods[missing[0]] = extents[missing[0]]
+        elif x.op == "apply" and x.detail.name in ("_quotient", "floor_divide"):
+            divisor = x.args[1].detail if x.args[1].op == "constant" else None
+            if type(divisor) is int and divisor > 1 and x.axes.bit_count() == 1:
+                periods[x.axes.bit_length() - 1] = divisor
+    return periods
 
 
 def _chunks(points: int, iterations: int, threads: int, multiprocessors: int) -> int:
@@ -155,7 +245,7 @@ def _chunks(points: int, iterations: int, threads: int, multiprocessors: int) ->
     return max(min(to_fill_the_gpu, iterations // (threads * _MIN_ITERATIONS_PER_CHUNK)), 1)
 
 
-def _power_of_two(least: int) -> int:
+def power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
 
 
@@ -164,10 +254,13 @@ def _first_divisor(extent: int, *widths: int) -> int:
 
 
 def _widths(kernel: Kernel, extent: int | Size) -> tuple[tuple[int, ...], int]:
-    """The widths for 16-byte accesses to the largest contiguous operand, and its item size."""
+    """The widths for 16-byte accesses to the largest contiguous operand, and its item size.
+
+    That is 0 if the kernel can have no vectors.
+    """
     contiguous = [kernel.operands[a.slot] for a in kernel.accesses if a.strides[-1] == 1]
     if not contiguous or len(contiguous) > _MAX_VECTOR_ACCESSES:
-        return (1,), 4
+        return (1,), 0
     largest: dict[int, int] = {}  # by item size, so that operands of one type are not compared
     for operand in sorted(contiguous, key=lambda operand: operand.dtype.itemsize):
         itemsize, nbytes = operand.dtype.itemsize, operand.nbytes

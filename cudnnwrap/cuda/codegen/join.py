@@ -1,5 +1,6 @@
 """The CUDA C that combines the totals of the threads that share a reduction."""
 
+from cudnnwrap.base.enums import DataType
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES, expression
 from cudnnwrap.cuda.codegen.geometry import THREADS, WARP, Geometry
 from cudnnwrap.cuda.codegen.numbers import NumberArguments
@@ -9,9 +10,10 @@ from cudnnwrap.ir.expr.table import REDUCTIONS
 
 def combined(reduction: Expr, total: str, value: str) -> str:
     """The statement that takes one more value into a total."""
-    return (
-        f"{total} = {expression(REDUCTIONS[reduction.detail[0]], reduction.dtype, total, value)};"
-    )
+    kind = reduction.detail[0]
+    if kind != "sum" and reduction.dtype is DataType.FLOAT32:
+        return f"{total} = cw_{kind}({total}, {value});"
+    return f"{total} = {expression(REDUCTIONS[kind], reduction.dtype, total, value)};"
 
 
 def join(
@@ -37,7 +39,7 @@ def join(
 
 def _across_warps(reduction: Expr, names: list[str], stride: str, span: str) -> list[str]:
     c_type, step = C_TYPES[reduction.dtype], f"max({stride}, {WARP})"
-    arrays = {name: f"(({c_type}*)shared[{lane}])" for lane, name in enumerate(names)}
+    arrays = {name: f"(({c_type}*)shared + {lane * THREADS})" for lane, name in enumerate(names)}
     publish = [f"{array}[threadIdx.x] = {name};" for name, array in arrays.items()]
     others = {name: f"{array}[threadIdx.x + far]" for name, array in arrays.items()}
     return [

@@ -5,9 +5,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cudnnwrap.base.sizes import Size, maximum
+from cudnnwrap.cuda.codegen.code import INT_LIMIT
 from cudnnwrap.cuda.codegen.geometry import THREADS, Geometry, full_width, is_at_most, may_be_split
 from cudnnwrap.cuda.codegen.source import Function, render, render_side_by_side, translation_unit
-from cudnnwrap.cuda.codegen.statements import INT_LIMIT, shared_bytes
+from cudnnwrap.cuda.codegen.statements import join_bytes, schedule_of
+from cudnnwrap.cuda.codegen.tiles import Tiles
 from cudnnwrap.ir.kernel import Kernel
 
 _MOST_PARAMETERS = 500  # every GPU takes 4,096 bytes of them, and none has more than 8
@@ -15,7 +17,7 @@ _MOST_SHARED_BYTES = 24 << 10  # with more, fewer blocks of each kernel would ru
 _MOST_BLOCKS = 1 << 30  # well within a grid's first axis
 _NUMBERS_PER_DIVISOR = 3
 """The divisor itself, a multiplier and a shift."""
-_NUMBERS_PER_GEOMETRY = 13
+_NUMBERS_PER_GEOMETRY = 21
 """The most that a generic kernel takes for its width and its counts of threads and blocks."""
 
 
@@ -41,12 +43,16 @@ class Launches(NamedTuple):
 
 def render_launches(kernels: Sequence[Kernel], multiprocessors: int) -> tuple[str, Launches]:
     """The translation unit of one kernel, or of several that share a launch."""
-    parts = [(kernel, Geometry.of(kernel, multiprocessors)) for kernel in kernels]
+    parts = [(kernel, schedule_of(kernel, multiprocessors)) for kernel in kernels]
     if len(parts) > 1:
         text, function = render_side_by_side(parts, "loops")
         return translation_unit(kernels, [text]), Launches((function,))
 
     ((kernel, geometry),) = parts
+    if isinstance(geometry, Tiles):
+        text, function = render(kernel, geometry, "loop")
+        return translation_unit(kernels, [text]), Launches((function,))
+
     whole, split, partial_bytes = [], [], []
     if isinstance(geometry.chunks, Size) or geometry.chunks == 1:
         whole = [render(kernel, replace(geometry, chunks=1), "loop")]
@@ -75,7 +81,7 @@ def launch_fraction(kernel: Kernel, multiprocessors: int) -> float:
     geometry = Geometry.of(kernel, multiprocessors)
     if geometry.chunks > 1:
         return 1
-    shared = shared_bytes(kernel, geometry.width) if geometry.threads_per_reduction > 1 else 0
+    shared = join_bytes(kernel, geometry.width) if geometry.threads_per_reduction > 1 else 0
     # With its one number more, it can follow a generic kernel's blocks.
     return _fraction(len(kernel.operands) + 1, shared, geometry.grid[0])
 
@@ -86,7 +92,7 @@ def _fraction_for_any_sizes(kernel: Kernel, sizes: int) -> float:
         return 1
     numbers = _NUMBERS_PER_DIVISOR * (sizes + len(kernel.shape)) + _NUMBERS_PER_GEOMETRY
     width = full_width(min(operand.dtype.itemsize for operand in kernel.operands))
-    shared = shared_bytes(kernel, width)
+    shared = join_bytes(kernel, width)
     return _fraction(len(kernel.operands) + numbers, shared, INT_LIMIT // THREADS)
 
 

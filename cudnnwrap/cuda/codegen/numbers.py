@@ -58,7 +58,7 @@ class NumberArguments:
     def quotient(self, dividend: str, divisor: Any, c_type: str) -> str:
         """The C text that divides an `int` or a `long long` from 0 up by a positive number."""
         if type(divisor) is not Size:
-            return f"{dividend} / {divisor}"
+            return f"({c_type})((unsigned {c_type})({dividend}) / {divisor})"
         shift, unsigned = computed(_shift, divisor), f"unsigned {c_type}"
         multiplier = computed(_multiplier, divisor, shift, 32 if c_type == "int" else 64)
         magic = f"{self.integer(multiplier, unsigned)}, {self.integer(shift)}"
@@ -67,7 +67,7 @@ class NumberArguments:
     def remainder(self, dividend: str, divisor: Any, c_type: str) -> str:
         """The C text of what `quotient` leaves. The compiler computes that quotient only once."""
         if type(divisor) is not Size:
-            return f"{dividend} % {divisor}"
+            return f"({c_type})((unsigned {c_type})({dividend}) % {divisor})"
         quotient = self.quotient(dividend, divisor, c_type)
         return f"({dividend} - {quotient} * {self.integer(divisor, c_type)})"
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from cudnnwrap.cuda.codegen import builtins, complex
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES
-from cudnnwrap.cuda.codegen.geometry import THREADS, Geometry
+from cudnnwrap.cuda.codegen.geometry import THREADS
 from cudnnwrap.cuda.codegen.numbers import DIVISION, NumberArguments
-from cudnnwrap.cuda.codegen.statements import statements
+from cudnnwrap.cuda.codegen.statements import Schedule, shared_bytes, statements
 from cudnnwrap.ir.kernel import Kernel
 
 PRELUDE = r"""template <class T, int N> struct alignas(sizeof(T) * N) cw_pack { T at[N]; };
@@ -28,6 +28,20 @@ __device__ __forceinline__ float cw_round_to_bfloat16(float x) {
   return __uint_as_float(u);
 #else
   return cw_from_bfloat16(cw_to_bfloat16(x));
+#endif
+}
+__device__ __forceinline__ float cw_max(float a, float b) {  // NaN if either is
+#if __CUDA_ARCH__ >= 800
+  float x; asm("max.NaN.f32 %0, %1, %2;" : "=f"(x) : "f"(a), "f"(b)); return x;
+#else
+  return a > b || a != a ? a : b;
+#endif
+}
+__device__ __forceinline__ float cw_min(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  float x; asm("min.NaN.f32 %0, %1, %2;" : "=f"(x) : "f"(a), "f"(b)); return x;
+#else
+  return a < b || a != a ? a : b;
 #endif
 }
 template <class T> __device__ __forceinline__ T cw_shuffle(T x, int lanes) {
@@ -58,17 +72,20 @@ class Function(NamedTuple):
     """The bits of the arguments that follow its pointers."""
 
 
-def render(kernel: Kernel, geometry: Geometry, name: str) -> tuple[str, Function]:
+def render(kernel: Kernel, schedule: Schedule, name: str) -> tuple[str, Function]:
     """One `extern "C"` function, which takes a pointer for each operand, and then numbers."""
     arguments = NumberArguments("n")
-    body = statements(kernel, geometry, "blockIdx.x", arguments)
+    body = statements(kernel, schedule, "blockIdx.x", arguments)
     parameters = ", ".join(_pointers(kernel, "p") + arguments.declarations)
-    function = Function(name, geometry.grid, tuple(arguments.values))
-    return f"{_ENTRY} {name}({parameters}) {{\n{body}\n}}", function
+    function = Function(name, schedule.grid, tuple(arguments.values))
+    return (
+        f"{_ENTRY} {name}({parameters}) {{\n{_shared([(kernel, schedule)])}\n{body}\n}}",
+        function,
+    )
 
 
 def render_side_by_side(
-    parts: Sequence[tuple[Kernel, Geometry]], name: str
+    parts: Sequence[tuple[Kernel, Schedule]], name: str
 ) -> tuple[str, Function]:
     """One function whose blocks are shared out among kernels.
 
@@ -79,10 +96,12 @@ def render_side_by_side(
     outputs: list[str] = []
     bounds = NumberArguments("b")
     all_arguments = [bounds]
-    for number, (kernel, geometry) in enumerate(parts):
+    for number, (kernel, schedule) in enumerate(parts):
         all_arguments.append(arguments := NumberArguments(f"n{number}_"))
-        body = statements(kernel, geometry, "block", arguments)
-        parameters = ", ".join(["unsigned block", *_pointers(kernel, "p"), *arguments.declarations])
+        body = statements(kernel, schedule, "block", arguments)
+        parameters = ", ".join(
+            ["unsigned block", "char* shared", *_pointers(kernel, "p"), *arguments.declarations]
+        )
         functions.append(
             f"__device__ __forceinline__ void part{number}({parameters}) {{\n{body}\n}}"
         )
@@ -90,14 +109,22 @@ def render_side_by_side(
         inputs += own[: -kernel.outputs]
         outputs += own[-kernel.outputs :]
         pointers = [f"p{number}_{slot}" for slot in range(len(own))]
-        passed = ", ".join([f"blockIdx.x - {bounds.integer(blocks)}", *pointers, *arguments.names])
-        blocks += geometry.grid[0]
+        passed = ", ".join(
+            [f"blockIdx.x - {bounds.integer(blocks)}", "shared", *pointers, *arguments.names]
+        )
+        blocks += schedule.grid[0]
         branches.append(f"if (blockIdx.x < {bounds.integer(blocks)}) part{number}({passed});")
     choice = "\n  else ".join(branches)
     parameters = ", ".join(inputs + outputs + [x for a in all_arguments for x in a.declarations])
-    functions.append(f"{_ENTRY} {name}({parameters}) {{\n  {choice}\n}}")
+    functions.append(f"{_ENTRY} {name}({parameters}) {{\n{_shared(parts)}\n  {choice}\n}}")
     numbers = tuple(value for arguments in all_arguments for value in arguments.values)
     return "\n".join(functions), Function(name, (blocks, 1, 1), numbers)
+
+
+def _shared(parts: Sequence[tuple[Kernel, Schedule]]) -> str:
+    """Declares one array for all parts, since a block runs only one. The compiler drops it if idle."""
+    nbytes = max(1, *(shared_bytes(*part) for part in parts))
+    return f"  __shared__ __align__(16) char shared[{nbytes}];"
 
 
 def _pointers(kernel: Kernel, prefix: str) -> list[str]:

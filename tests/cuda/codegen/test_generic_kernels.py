@@ -132,9 +132,9 @@ def test_a_generic_kernel_has_the_exact_bits(h, name, sizes):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("m", "rows"), [(8500, 2), (8501, 1)])
+@pytest.mark.parametrize(("m", "rows"), [(8500, ((0, 2),)), (8501, ())])
 def test_a_thread_may_take_several_rows(h, m, rows):
-    assert Geometry.of(broadcast(m, 256), MULTIPROCESSORS).rows == rows
+    assert Geometry.of(broadcast(m, 256), MULTIPROCESSORS).unrolled == rows
     assert_same_bits(h, family(broadcast, 5, 7)(m, 256))
 
 

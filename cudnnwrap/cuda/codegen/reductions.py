@@ -1,0 +1,193 @@
+"""The statements of a kernel with reductions.
+
+In the C source, `point` is the position on the kept axes, and `rank` is the thread's number among
+those that reduce that point.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from cudnnwrap.base.sizes import Size
+from cudnnwrap.cuda.codegen.arithmetic import C_TYPES, literal
+from cudnnwrap.cuda.codegen.code import Axes, Code
+from cudnnwrap.cuda.codegen.geometry import Geometry, is_at_most
+from cudnnwrap.cuda.codegen.join import combined, join
+from cudnnwrap.cuda.codegen.values import Values
+from cudnnwrap.ir.expr.m2 import Recurrence
+from cudnnwrap.ir.expr.scalar import Expr, walk
+from cudnnwrap.ir.kernel import Kernel, Store, identity
+
+_MAX_UNROLLED_COPIES = 72
+_MAX_UNROLLED_EXPRESSIONS = 4096
+"""Limits on unrolling a reduction fully. The time to compile grows much faster than the length."""
+_EXPRESSIONS_IN_A_FUNCTION = 24
+"""What a function such as `exp` counts as. Too many copies of it in a loop spill registers."""
+_UNROLLED_TURNS, _GENERIC_UNROLLED_TURNS = 8, 4
+"""A longer loop is unrolled this far, so that each thread has several loads under way. A generic
+kernel has a loop for each width, and so takes longer to compile."""
+_UNROLLED_NARROW_TURNS = 32
+"""For a loop whose loads are single elements."""
+
+Totals = dict[Expr, list[str]]
+"""The accumulators of each reduction, by lane."""
+
+
+class _Loop(NamedTuple):
+    """One over the reduced axes. Ragged rows have a second, for their edges."""
+
+    axes: Axes
+    width: int
+    over_edges: bool = False
+
+
+def _length(kernel: Kernel) -> int:
+    """The number of its expressions, with the functions in a reduction's loop written out."""
+    calls = sum(
+        x.op == "apply" and x.detail.calls_function and bool(x.axes & kernel.reduced)
+        for x in kernel.expressions
+    )
+    return len(kernel.expressions) + calls * _EXPRESSIONS_IN_A_FUNCTION
+
+
+class ReductionBody:
+    """Writes a kernel's statements for one width. `block` is C for the block's number."""
+
+    def __init__(self, code: Code, geometry: Geometry, block: str) -> None:
+        self._code, self._geometry = code, geometry
+        kernel, self._inner = code.kernel, len(code.kernel.shape) - 1
+        self._loops = [_Loop(geometry.reduced, geometry.width)]
+        if geometry.ragged:
+            edges = *geometry.reduced[:-1], (self._inner, geometry.ragged.edges)
+            self._loops.append(_Loop(edges, 1, over_edges=True))
+        self._point = Values(code, self._begin(block), geometry.width)
+        """What is known outside the loops."""
+        if not is_at_most(geometry.chunks, 1):
+            self._point.chunk = {geometry.reduced[0][0]: "blockIdx.y"}
+        for reductions, stores in kernel.passes:
+            self._pass(reductions, stores)
+        with code.block("if (live && rank == 0)"):
+            self._point.store([store for store in kernel.stores if store.reduced])
+
+    def _begin(self, block: str) -> dict[int, str]:
+        """Gives the positions along the kept axes."""
+        code, g, index = self._code, self._geometry, self._code.index
+        neighbours = g.threads_per_reduction if g.along_rows else g.points_per_block
+        fast = code.arguments.remainder("threadIdx.x", neighbours, "int")
+        slow = code.arguments.quotient("threadIdx.x", neighbours, "int")
+        rank, point = (fast, slow) if g.along_rows else (slow, fast)
+        code.emit(
+            f"const int rank = {rank};",
+            f"const {index} point = ({index}){block} * {code.number(g.points_per_block)} + {point};",
+            f"const bool live = point < {code.number(g.points)};",
+        )
+        # Threads beyond the last point must still reach the barriers, so they work on point 0.
+        positions = code.unravel("(live ? point : 0)", g.kept)
+        if not g.along_rows:
+            positions[self._inner] = code.declare(index, f"{positions[self._inner]} * {g.width}")
+        return positions
+
+    def _pass(self, reductions: list[Expr], stores: list[Store]) -> None:
+        """Emits the loops over the reduced axes, and joins the threads' totals after them."""
+        code = self._code
+        recurrences = {x: Recurrence(x) for x in reductions if x.detail[0] == "m2"}
+        updates = {x: new for each in recurrences.values() for x, new in each.updates.items()}
+        totals = self._totals([x for x in reductions if x not in recurrences])
+        states = []
+        for loop in self._loops:
+            lanes = Values(code, {}, loop.width).lanes
+            state = {
+                x: [code.declare(C_TYPES[x.dtype], "0", "") for _ in lanes(x.axes)] for x in updates
+            }
+            states.append(state)
+            with self._turns(loop) as values:
+                values.names |= state
+                self._accumulate(totals, values)
+                values.compute(list(updates.values()))
+                for x, new in updates.items():
+                    code.emit(*(f"{a} = {b};" for a, b in zip(state[x], values.names[new])))
+                if stores:
+                    with code.block("if (live)"):
+                        values.store(stores)
+        # The parts that wait for the same results are joined together, to share the barriers.
+        parts = [x for x in walk(r.result for r in recurrences.values()) if x.op == "reduce"]
+        for stage in sorted({1, *(x.stage for x in parts)}):
+            own = self._totals([x for x in parts if x.stage == stage])
+            for loop, state in zip(self._loops, states):
+                values = Values(code, {}, loop.width)
+                values.names = self._point.names | state
+                self._accumulate(own, values)
+            self._join(totals | own if stage == 1 else own)
+        for reduction, recurrence in recurrences.items():
+            self._point.names[reduction] = self._point.names[recurrence.result]
+
+    @contextmanager
+    def _turns(self, loop: _Loop) -> Iterator[Values]:
+        """The loop of `n` over this thread's steps of a reduction."""
+        code, g, index = self._code, self._geometry, self._code.index
+        iterations = math.prod(steps for _, steps in loop.axes)
+        step: int | Size = g.threads_per_reduction * g.chunks
+        serial = is_at_most(step, 1)
+        start = "0" if serial else f"blockIdx.y * {code.number(g.threads_per_reduction)} + rank"
+        end, increment = code.number(iterations), code.number(step)
+        # The turns are counted here, since the compiler would divide slowly to unroll the loop.
+        if isinstance(step, int) and isinstance(iterations, int) and iterations % step == 0:
+            turns = str(iterations // step)
+        else:
+            span = f"({end} + {increment} - 1 - ({start}))"
+            turns = code.declare(index, code.arguments.quotient(span, step, index))
+        code.emit(f"#pragma unroll {self._copies(loop, iterations, step)}")
+        with code.block(f"for ({index} k = 0, n = {start}; k < {turns}; ++k, n += {increment})"):
+            # A long reduction runs backwards, since the L2 cache holds what was written last.
+            yield self._values(loop, "n" if is_at_most(g.chunks, 1) else f"({end} - 1 - n)")
+
+    def _copies(self, loop: _Loop, iterations: int, step: int | Size) -> int:
+        """How far a loop is unrolled."""
+        most = min(_MAX_UNROLLED_COPIES, _MAX_UNROLLED_EXPRESSIONS // _length(self._code.kernel))
+        if is_at_most(step, 1) and is_at_most(iterations * loop.width, most):
+            return iterations
+        if isinstance(step, int) and is_at_most(iterations, step):
+            return 1
+        if type(step) is Size:
+            copies = 1 if loop.over_edges else _GENERIC_UNROLLED_TURNS
+        else:
+            is_narrow = loop.width == 1 and not loop.over_edges
+            copies = _UNROLLED_NARROW_TURNS if is_narrow else _UNROLLED_TURNS
+        while copies > 2 and copies * loop.width > most:
+            copies //= 2
+        return copies
+
+    def _values(self, loop: _Loop, flat: str) -> Values:
+        """Those at the step of a loop that has this number."""
+        code, rows, inner = self._code, self._geometry.ragged, self._inner
+        positions = self._point.positions | code.unravel(flat, loop.axes)
+        if rows:
+            place = rows.edge if loop.over_edges else rows.vector
+            positions[inner] = place(code, positions, positions[inner])
+        elif self._geometry.along_rows:
+            positions[inner] = code.declare(code.index, f"{positions[inner]} * {loop.width}")
+        values = Values(code, positions, loop.width, in_phase=bool(rows))
+        values.names |= self._point.names
+        return values
+
+    def _totals(self, reductions: list[Expr]) -> Totals:
+        return {
+            x: [
+                self._code.declare(C_TYPES[x.dtype], literal(identity(x), x.dtype), "")
+                for _ in self._point.lanes(x.axes)
+            ]
+            for x in reductions
+        }
+
+    def _accumulate(self, totals: Totals, values: Values) -> None:
+        values.compute([reduction.args[0] for reduction in totals])
+        for reduction, names in totals.items():
+            for lane in values.lanes(reduction.axes | self._code.kernel.reduced):
+                total = names[lane % len(names)]
+                self._code.emit(combined(reduction, total, values.lane(reduction.args[0], lane)))
+
+    def _join(self, totals: Totals) -> None:
+        self._point.names |= totals
+        if totals and not is_at_most(self._geometry.threads_per_reduction, 1):
+            self._code.emit(*join(totals, self._geometry, self._code.arguments))

@@ -1,0 +1,222 @@
+"""Kernels on odd sizes, strides and orders, against NumPy. The fake GPU checks every access."""
+
+import math
+import re
+
+import numpy as np
+import pytest
+
+import cudnnwrap as cw
+from cudnnwrap.base.descriptors import dense, strided
+from cudnnwrap.cuda.codegen.launches import render_launches
+from cudnnwrap.cuda.codegen.statements import schedule_of
+from cudnnwrap.cuda.codegen.tiles import Tiles
+from cudnnwrap.cuda.nvrtc import Nvrtc
+from cudnnwrap.ir.expr.operand import apply, where
+from tests.cuda.codegen.test_generic_kernels import (
+    KERNELS,
+    assert_same_bits,
+    family,
+    loop_over,
+    results,
+    softmax,
+    statistics,
+)
+from tests.tools import need_cuda_wheels
+
+F16, BF16, F32 = cw.DataType.FLOAT16, cw.DataType.BFLOAT16, cw.DataType.FLOAT32
+TYPES = [cw.DataType.UINT8, F16, BF16, F32, cw.DataType.FLOAT64, cw.DataType.INT64]
+MULTIPROCESSORS = 2
+"""So few that small kernels get the forms of large ones."""
+
+
+@pytest.fixture
+def h(fake_gpu, monkeypatch):
+    with cw.Handler("cuda") as handler:
+        monkeypatch.setattr(handler.kernels._context, "multiprocessors", MULTIPROCESSORS)
+        yield handler
+
+
+def small_numbers(random, layout):
+    """Their sums are exact in every type."""
+    return random.integers(0, 100, layout.shape).astype(layout.dtype.dtype)
+
+
+def random_layout(random, shape, dtype, plain=False):
+    """In any order. Unless it is `plain` it may have gaps, reversed axes and a low alignment."""
+    strides, step = [0] * len(shape), 1
+    for axis in random.permutation(len(shape)):
+        strides[axis] = step * (1 if plain or random.random() < 0.8 else -1)
+        step *= shape[axis] + (0 if plain else int(random.choice([0, 0, 1, 8])))
+    alignment = 16 if plain or random.random() < 0.7 else dtype.itemsize
+    return strided(shape, dtype, tuple(strides), alignment)
+
+
+def sum_and_copy(order, a, b, total, copy):
+    builder, loop = loop_over(order, 2, a=a, b=b, total=total, copy=copy)
+    loop.store("total", loop.load("a") + loop.load("b"))
+    loop.store("copy", loop.load("a"))
+    return builder.kernels()[0]
+
+
+def check_sum_and_copy(h, random, order, *layouts):
+    kernel = sum_and_copy(order, *layouts)
+    a, b = (small_numbers(random, layout) for layout in layouts[:2])
+    total, copy = results(h, h.kernels.loop(kernel), [a, b])
+    np.testing.assert_array_equal(total.astype(float), a.astype(float) + b.astype(float))
+    np.testing.assert_array_equal(copy.astype(float), a.astype(float))
+    return schedule_of(kernel, MULTIPROCESSORS)
+
+
+def transpose(shape, order, dtype):
+    y = dense(shape, dtype)
+    builder, loop = loop_over(y, x=dense(shape, dtype, order), y=y)
+    loop.store("y", loop.load("x"))
+    return builder.kernels()[0]
+
+
+def test_a_transpose_goes_through_tiles(h):
+    kernel = transpose((136, 259), (1, 0), F16)
+    assert isinstance(schedule_of(kernel, MULTIPROCESSORS), Tiles)
+    x = small_numbers(np.random.default_rng(0), kernel.operands[0])
+    np.testing.assert_array_equal(results(h, h.kernels.loop(kernel), [x])[0], x)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(24))
+def test_operands_in_any_orders(h, seed):
+    random = np.random.default_rng(seed)
+    shape = [int(random.choice([2, 3, 7, 8, 24, 49, 64, 65])) for _ in range(seed % 3 + 1)]
+    shape.append(-(-40_000 // math.prod(shape) // 8) * 8 + 8 + seed // 12)
+    shape = tuple(int(n) for n in random.permutation(shape))
+    types = [TYPES[seed % 6]] * 2 + [TYPES[n] for n in random.integers(6, size=2)]
+    layouts = [random_layout(random, shape, dtype, plain=seed % 4 < 2) for dtype in types]
+    check_sum_and_copy(h, random, dense(shape, F32), *layouts)
+
+
+@pytest.mark.long
+def test_a_padded_transpose_reads_through_tiles(h):
+    x, y = dense((200, 180), F32, (1, 0)), dense((203, 180), F32)
+    builder, loop = loop_over(y, x=x, y=y)
+    row = loop.index[0] - 2
+    inside = (row >= 0) & (row < 200)
+    loop.store("y", where(inside, loop.load("x", (where(inside, row, 0), loop.index[1])), -1))
+    (kernel,) = builder.kernels()
+    assert schedule_of(kernel, MULTIPROCESSORS).loads
+    array = small_numbers(np.random.default_rng(0), x)
+    expected = np.pad(array, [(2, 1), (0, 0)], constant_values=-1)
+    np.testing.assert_array_equal(results(h, h.kernels.loop(kernel), [array])[0], expected)
+
+
+@pytest.mark.long
+def test_tiles_and_reductions_share_a_launch_and_its_shared_memory(h):
+    kernels = [transpose((190 + n, 200), (1, 0), F32) for n in range(4)] + [softmax(3, 2000)]
+    together = h.kernels.launch_together(tuple(kernels))
+    arrays = [small_numbers(np.random.default_rng(0), kernel.operands[0]) for kernel in kernels]
+    for kernel, x, y in zip(kernels, arrays, results(h, together, arrays), strict=True):
+        np.testing.assert_array_equal(y, results(h, h.kernels.loop(kernel), [x])[0])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(12))
+def test_odd_rows_are_vectors_between_edges(h, seed):
+    random, dtype = np.random.default_rng(seed), TYPES[seed % 4]
+    shape = int(random.integers(1, 4)), int(random.integers(2, 12)), 257 + 2 * seed
+    pitch = shape[2] + int(random.integers(1, 9))
+    sign = -1 if seed % 3 == 0 else 1
+    layouts = [
+        strided(shape, dtype, ((pitch + 8 * n) * shape[1] + 8, sign * (pitch + 8 * n), 1))
+        for n in range(4)
+    ]
+    assert check_sum_and_copy(h, random, dense(shape, F32), *layouts).ragged
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("dtype", TYPES, ids=str)
+@pytest.mark.parametrize("shape", [(1501, 3), (13, 9, 49), (21, 301)], ids=str)
+def test_narrow_accesses_are_repeated(h, shape, dtype):
+    x = dense(shape, dtype)
+    bias = strided(shape, dtype, (0,) * (len(shape) - 1) + (1,))
+    random = np.random.default_rng(0)
+    kernel = sum_and_copy(x, x, bias, x, x)
+    a, b = small_numbers(random, x), np.broadcast_to(np.arange(shape[-1]) % 100, shape)
+    total, copy = results(h, h.kernels.loop(kernel), [a, b])
+    np.testing.assert_array_equal(total.astype(float), a.astype(float) + b)
+    np.testing.assert_array_equal(copy, a)
+    assert schedule_of(kernel, MULTIPROCESSORS).repeats > 1
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("divisor", [2, 3])
+def test_a_thread_takes_the_neighbours_that_share_a_quotient(h, divisor):
+    x, y = dense((10, 12, 64), F32), dense((10 * divisor, 12 * divisor, 64), F32)
+    builder, loop = loop_over(y, x=x, y=y)
+    index = [apply("_quotient", i, divisor) for i in loop.index[:2]]
+    loop.store("y", loop.load("x", (*index, loop.index[2])))
+    (kernel,) = builder.kernels()
+    assert (1, divisor) in schedule_of(kernel, MULTIPROCESSORS).unrolled
+    array = small_numbers(np.random.default_rng(0), x)
+    expected = array.repeat(divisor, 0).repeat(divisor, 1)
+    np.testing.assert_array_equal(results(h, h.kernels.loop(kernel), [array])[0], expected)
+
+
+def check_statistics(h, x, axes):
+    y = dense(tuple(1 if axis in axes else n for axis, n in enumerate(x.shape)), F32)
+    builder, loop = loop_over(x, 4, x=x, sum=y, max=y, min=y, m2=y)
+    for kind in ("sum", "max", "min", "m2"):
+        loop.store(kind, loop.load("x").astype(F32).reduce(kind, loop.axes(axes)))
+    (kernel,) = builder.kernels()
+    array = np.random.default_rng(0).integers(0, 250, x.shape)
+    total, most, least, m2 = results(h, h.kernels.loop(kernel), [array])
+    np.testing.assert_array_equal(total, array.sum(axes, keepdims=True))
+    np.testing.assert_array_equal(most, array.max(axes, keepdims=True))
+    np.testing.assert_array_equal(least, array.min(axes, keepdims=True))
+    expected = array.var(axes, keepdims=True) * x.size / y.size
+    np.testing.assert_allclose(m2, expected, rtol=1e-5, atol=1e-2)
+    return schedule_of(kernel, MULTIPROCESSORS)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("dtype", [BF16, F32], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [((9, 50_257), (1,)), ((70_001,), (0,)), ((5, 3, 257), (0, 2)), ((33, 263), (1,))],
+    ids=str,
+)
+def test_reductions_of_odd_rows(h, shape, axes, dtype):
+    assert check_statistics(h, dense(shape, dtype), axes).ragged
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(16))
+def test_reductions_of_any_layout(h, seed):
+    random = np.random.default_rng(seed)
+    shape = tuple(int(n) for n in random.permutation([random.choice([3, 10, 32]), 7, 129 + seed]))
+    axes = tuple(axis for axis in range(3) if (seed % 7 + 1) >> axis & 1)
+    check_statistics(h, random_layout(random, shape, TYPES[seed % 4], plain=seed < 8), axes)
+
+
+def test_a_maximum_finds_a_nan_in_the_head_the_body_and_the_tail(h):
+    kernel = statistics(4, 301, (1,))
+    x = np.ones((4, 301))
+    x[0, 300] = x[1, 0] = x[2, 150] = np.nan
+    np.testing.assert_array_equal(
+        results(h, h.kernels.loop(kernel), [x])[1].flat, [np.nan] * 3 + [1]
+    )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["rows", "half rows", "everything", "softmax"])
+def test_generic_kernels_cut_odd_rows_as_exact_ones_do(h, name):
+    sized = family(KERNELS[name], 5, 7)
+    for shape in [(9, 127), (9, 129), (9, 258), (5, 1001), (2, 70_001)]:
+        assert_same_bits(h, sized(*shape))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("make", [softmax, lambda *a: transpose((1024, 1024), (1, 0), BF16)])
+def test_the_accesses_have_16_bytes(make):
+    need_cuda_wheels()
+    ptx = Nvrtc(999).compile(render_launches([make(64, 50_257, BF16)], 132)[0])
+    assert re.search(rb"ld\.global\S*\.v4\.[ub]32", ptx)
+    assert re.search(rb"st\.global\S*\.v4\.[ub]32", ptx)
