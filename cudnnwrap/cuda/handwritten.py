@@ -1,13 +1,12 @@
-"""Launches scatter, the prefix sum and the sort, whose points depend on each other."""
+"""Launches scatter, the scans and the sort, whose points depend on each other."""
 
 from collections.abc import Callable, Sequence
 
 from cudnnwrap.base.descriptors import dense
 from cudnnwrap.base.enums import DataType
-from cudnnwrap.cuda.codegen import sort
-from cudnnwrap.cuda.codegen.geometry import THREADS, WARP
-from cudnnwrap.cuda.codegen.prefix_sum import render as render_prefix_sum
-from cudnnwrap.cuda.codegen.prefix_sum import render_row_sums
+from cudnnwrap.cuda.codegen import cumsum, sort
+from cudnnwrap.cuda.codegen.geometry import THREADS
+from cudnnwrap.cuda.codegen.recurrence import render as render_recurrence
 from cudnnwrap.cuda.codegen.scatter import render as render_scatter
 from cudnnwrap.library.calls.call import CallSpec
 from cudnnwrap.library.calls.kernels import ArgsortCall, CumsumCall, RecurrenceCall, ScatterCall
@@ -28,17 +27,56 @@ def scatter(runtime: Runtime, compile: Compile, call: ScatterCall) -> Operation:
     return _Scatter(launch, call)
 
 
-def scan(compile: Compile, call: CumsumCall | RecurrenceCall) -> Operation:
-    operands = call.operands
-    (outer, length, inner), dtype = operands["y"].shape, operands["y"].dtype
-    lines = outer * inner
-    # Products stay in order, since another grouping could overflow.
-    if isinstance(call, CumsumCall) and inner == 1 and length >= WARP and not dtype.is_complex:
-        source, threads = render_row_sums(dtype), lines * WARP
-    else:
-        source, threads = render_prefix_sum("".join(operands)[:-1], dtype), lines
-    launch = _prepare(compile, source, "scan", len(operands), [lines, length, inner], threads)
+def recurrence(compile: Compile, call: RecurrenceCall) -> Operation:
+    operands, (outer, length, inner) = call.operands, call.a.shape
+    source, lines = render_recurrence("".join(operands)[:-1], call.a.dtype), outer * inner
+    launch = _prepare(compile, source, "scan", len(operands), [lines, length, inner], lines)
     return _Launch(launch, call)
+
+
+class Cumsum(CallOperation):
+    """One launch, or else one before and one after the cumsum of its segments' totals."""
+
+    method = "scan"
+
+    def __init__(
+        self, runtime: Runtime, compile: Compile, call: CumsumCall, multiprocessors: int
+    ) -> None:
+        super().__init__(runtime, call)
+        (outer, _, inner), dtype = call.x.shape, call.x.dtype
+        scan = cumsum.scan_of(call.x.shape, dtype, multiprocessors)
+
+        def prepare(only_totals: bool) -> Operation:
+            numbers = [only_totals, *scan.numbers]
+            return _prepare(compile, scan.source, "scan", 3, numbers, scan.threads)
+
+        self._last, self.launches = prepare(only_totals=False), 1
+        self._before: tuple[Operation, Operation] | None = None
+        if scan.segments > 1:
+            totals = dense((outer, scan.segments, inner), dtype)
+            middle = Cumsum(runtime, compile, CumsumCall(totals), multiprocessors)
+            self._before = prepare(only_totals=True), middle
+            self._total_bytes = padded(totals.nbytes)
+            self.workspace_size = 2 * self._total_bytes + middle.workspace_size
+            self.launches += 1 + middle.launches
+
+    def task(
+        self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
+    ) -> Task:
+        x, y = buffers
+        if not self._before:  # no totals are read, so any pointer will do for them
+            return self._last.task([x, x, y], None, 1.0, 0.0)
+        assert workspace
+        first, middle = self._before
+        totals, scanned = workspace, workspace.slice(self._total_bytes)
+        rest = workspace.slice(2 * self._total_bytes) if middle.workspace_size else None
+        return in_sequence(
+            [
+                first.task([x, x, totals], None, 1.0, 0.0),
+                middle.task([totals, scanned], rest, 1.0, 0.0),
+                self._last.task([x, scanned, y], None, 1.0, 0.0),
+            ]
+        )
 
 
 class MergeSort(CallOperation):

@@ -79,11 +79,11 @@ class CudaKernels(Kernels):
 
     @implements(CumsumCall)
     def _cumsum(self, call: CumsumCall) -> Iterator[Operation]:
-        yield handwritten.scan(self.raw, call)
+        yield handwritten.Cumsum(self._runtime, self.raw, call, self._context.multiprocessors)
 
     @implements(RecurrenceCall)
     def _recurrence(self, call: RecurrenceCall) -> Iterator[Operation]:
-        yield handwritten.scan(self.raw, call)
+        yield handwritten.recurrence(self.raw, call)
 
     @implements(ArgsortCall)
     def _argsort(self, call: ArgsortCall) -> Iterator[Operation]:

@@ -1,4 +1,4 @@
-"""What the sources of scatter and the prefix sum start with."""
+"""What the sources of scatter and the scans start with."""
 
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.cuda.codegen import complex
