@@ -51,6 +51,10 @@ class _FusionGroup:
         added = self.try_add(first)
         assert added
 
+    @property
+    def reduces(self) -> bool:
+        return bool(self._reduced_axes)
+
     def try_add(self, node: Node) -> bool:
         """Adds a node if it fits this loop, and says whether it did."""
         reduced_axes, is_reduction = self._reduced_axes, isinstance(node.op, Reduce)
@@ -164,7 +168,9 @@ def _group(
         for position in dict.fromkeys(candidates):
             if position >= max(producers, default=0):
                 group = sequence[position]
-                if isinstance(group, _FusionGroup) and group.try_add(node):
+                if not isinstance(group, _FusionGroup):
+                    continue
+                if not (group.reduces and node in materialized.transposes) and group.try_add(node):
                     return position
         return None
 

@@ -39,6 +39,8 @@ class Materialized:
     """Those that a library, a view or the caller needs in memory, whatever the fusion."""
     dependencies: dict[Node, frozenset[Node]]
     """For each node, the materialized nodes that its expression reads."""
+    transposes: set[Node]
+    """Copies that start a kernel, since only one without reductions can transpose in tiles."""
 
 
 def choose_materialized(
@@ -74,7 +76,9 @@ def choose_materialized(
 
     assigned_bases = {x.base for x in assigned}
     kernels = _kernels_using(nodes, users, in_memory)
-    materialized = Materialized([], in_memory, {})
+    transposes = set(filter(_is_large_transpose, nodes if info.cheap_functions else ()))
+    transposed = {x.inputs[0].base for x in transposes}
+    materialized = Materialized([], in_memory, {}, transposes)
     inlined: dict[Node, frozenset[Node]] = {}
     """For each node that is not materialized, the ops of its expression."""
     for node in nodes:
@@ -87,8 +91,14 @@ def choose_materialized(
             ops = frozenset([node] if sources else []).union(*(inlined.get(x, ()) for x in sources))
             uses = len(users[node]) + (1 if node in assigned_bases else 0)
             is_shared = uses > 1 and node not in only_assigned
-            if node in widening or _is_inlined(
-                node, ops, dependencies, node in broadcast, kernels[node] if is_shared else 1, info
+            is_broadcast, count = node in broadcast, kernels[node] if is_shared else 1
+            # A transpose is done once, and in another kernel than a reduction that it follows.
+            is_tiled = (node in transposes and (is_broadcast or is_shared)) or (
+                node in transposed
+                and any(isinstance(x.op, Reduce) and x.size == node.size for x in dependencies)
+            )
+            if node in widening or (
+                not is_tiled and _is_inlined(node, ops, dependencies, is_broadcast, count, info)
             ):
                 inlined[node] = ops
                 continue
@@ -155,8 +165,6 @@ def _is_inlined(
         return True
     if is_broadcast and (len(ops) > 1 or any(isinstance(x.op, Reduce) for x in dependencies)):
         return False  # it would be computed again for each element that it is broadcast to
-    if info.cheap_functions and (is_broadcast or kernels > 1) and is_large_transpose(node):
-        return False  # only a kernel that does little else can transpose in tiles
     if kernels == 1:
         return True
     calls_libm = any(isinstance(x.op, Elementwise) and x.op.row.calls_function for x in ops)
@@ -168,7 +176,7 @@ def _is_inlined(
     )
 
 
-def is_large_transpose(node: Node) -> bool:
+def _is_large_transpose(node: Node) -> bool:
     """Whether it copies many elements to a layout with another innermost axis."""
     if not isinstance(node.op, Copy) or not node.inputs[0].descriptor.is_dense:
         return False

@@ -19,11 +19,10 @@ def _joined(rest: Expr, largest: Expr, axes: int) -> Expr:
     """The rest of all values, from the rest and the maximum of each group of them."""
     gap = largest - _reduced("max", largest, axes)
     is_top = apply("equal", gap, 0)
-    below = where(is_top, rest, where(gap < 0, (rest + 1) * apply("exp", gap), 0))
-    result: Expr = _reduced("sum", below, axes) + (
-        _reduced("sum", is_top.astype(rest.dtype), axes) - 1
-    )
-    return result
+    # All groups with the overall maximum but one add a 1 back, which they share equally.
+    ties = _reduced("sum", is_top.astype(rest.dtype), axes)
+    rescaled = (rest + 1) * apply("exp", gap)
+    return _reduced("sum", where(is_top, rest + (ties - 1) / ties, rescaled), axes)
 
 
 def parts(reduction: Expr) -> list[Expr]:
