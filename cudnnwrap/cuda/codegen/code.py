@@ -23,6 +23,8 @@ class Code:
         counts = kernel.count(kernel.all_axes), *(d.nbytes for d in kernel.operands)
         self.index = "int" if all(count < INT_LIMIT for count in counts) else "long long"
         """The C type of positions and offsets."""
+        self.copied: set[int] = set()
+        """The slots of the operands that `ShortRows` holds in shared memory."""
         self._depth, self._count = 1, 0
 
     def emit(self, *lines: str) -> None:

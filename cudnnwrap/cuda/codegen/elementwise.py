@@ -45,7 +45,9 @@ def _ragged(code: Code, geometry: Geometry) -> None:
     positions = code.unravel("point", geometry.kept)
     number = positions[inner]
     start = rows.vector(code, positions, number)
-    Values(code, positions | {inner: start}, rows.width, in_phase=True).store(code.kernel.stores)
+    Values(code, positions | {inner: start}, rows.width, aligned=rows.aligned).store(
+        code.kernel.stores
+    )
     with code.block(f"if ({number} < {rows.edges})"):
         edge = rows.edge(code, positions, number)
         Values(code, positions | {inner: edge}, 1).store(code.kernel.stores)

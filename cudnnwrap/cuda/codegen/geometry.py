@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 from cudnnwrap.base.sizes import Size, computed, maximum
-from cudnnwrap.cuda.codegen.ragged import RaggedRows
+from cudnnwrap.cuda.codegen.numbers import constant_factor
+from cudnnwrap.cuda.codegen.ragged import WIDE_ENOUGH_BYTES, RaggedRows, column_overlap
 from cudnnwrap.ir.kernel import Kernel
 
 THREADS = 256
@@ -26,7 +27,7 @@ _BLOCKS_PER_MULTIPROCESSOR = 2
 _ROWS, _MOST_UNROLLED = 2, 4
 """The usual and the largest number of neighbours in `Geometry.unrolled`."""
 _BYTES_IN_FLIGHT, _MOST_REPEATS = 32, 8
-"""A thread whose accesses are narrow repeats until it has about this much of an operand."""
+"""A thread whose accesses are narrow makes more of them, up to this much of an operand."""
 _MOST_LOADS, _MOST_EXPRESSIONS = 64, 4096
 """What the copies of a formula in one thread may come to, for the registers and the compiler."""
 
@@ -45,7 +46,8 @@ class Geometry:
     width: int
     """How many neighbours on the innermost axis each thread handles at once."""
     widths: tuple[int, ...]
-    """All that the width can be, the largest first. Each needs code of its own."""
+    """All that the width can be, the largest first. Each needs code of its own, and so do odd
+    rows, which have the first."""
     threads_per_reduction: int
     """How many threads of a block work on one point."""
     chunks: int
@@ -54,6 +56,8 @@ class Geometry:
     """Whether the innermost axis is reduced, so that a reduction's threads are neighbours."""
     ragged: RaggedRows | None = None
     """If set, the steps along the innermost axis are its vectors."""
+    overlap: int = 0
+    """For a reduction down odd columns, how many the last two vectors share."""
     unrolled: tuple[tuple[int, int], ...] = ()
     """Outer axes, and how many neighbours along each a thread handles. Those share the loads of
     what is broadcast, and the arithmetic on indices."""
@@ -67,12 +71,19 @@ class Geometry:
         inner = len(kernel.shape) - 1
         widths, itemsize = _widths(kernel, extents[inner]) if extents and vectorized else ((1,), 0)
         width = widths[0] if len(widths) == 1 else computed(_first_divisor, extents[inner], *widths)
-        ragged = _ragged_rows(kernel, widths[-1], itemsize) if itemsize else None
+        ragged, overlap = _odd_rows(kernel, widths[-1], itemsize)
         if ragged:
             width = computed(_if_else, ragged.edges, ragged.width, width)
             extents[inner] -= ragged.edges
+        elif not is_at_most(overlap, 0):
+            width = computed(_if_else, overlap, full_width(itemsize), width)
+            extents[inner] += overlap
         if extents:
             extents[inner] //= width
+        if type(width) is not Size:
+            widths = (width,)
+        elif ragged or not is_at_most(overlap, 0):
+            widths = tuple(dict.fromkeys((full_width(itemsize), *widths)))
         itemsize, unrolled, repeats = itemsize or 4, {}, 1
         if not kernel.reduced and not ragged and extents and is_exact(kernel):
             spare = math.prod(extents.values()) // _threads_to_fill(multiprocessors)
@@ -87,7 +98,7 @@ class Geometry:
         most_serial = _MAX_SERIAL_WINDOW if gathers else _MAX_SERIAL_ITERATIONS
         threads = chunks = 1
         if not is_at_most(iterations, most_serial):
-            sizes = points, iterations, most_serial, 0 if along_rows else width * itemsize
+            sizes = points, iterations, most_serial, width * itemsize, along_rows
             threads = computed(_threads_per_reduction, *sizes, multiprocessors)
         if may_be_split(kernel):
             chunks = computed(_chunks, points, iterations, threads, multiprocessors)
@@ -100,6 +111,7 @@ class Geometry:
             chunks,
             along_rows,
             ragged,
+            overlap,
             tuple(unrolled.items()),
             repeats,
         )
@@ -134,11 +146,6 @@ def is_exact(kernel: Kernel) -> bool:
     return Size not in map(type, numbers)
 
 
-def constant_factor(value: int | Size) -> int:
-    """The largest number that is known to divide this one, whatever the sizes are."""
-    return math.gcd(*value.terms.values()) if isinstance(value, Size) else value
-
-
 def may_be_split(kernel: Kernel) -> bool:
     """Whether a reduction may be long enough for two chunks, each with all available threads."""
     threads = THREADS if _along_rows(kernel) else THREADS // WARP
@@ -156,17 +163,23 @@ def _along_rows(kernel: Kernel) -> bool:
 
 
 def _threads_per_reduction(
-    points: int, iterations: int, most_serial: int, column_bytes: int, multiprocessors: int
+    points: int,
+    iterations: int,
+    most_serial: int,
+    nbytes: int,
+    along_rows: bool,
+    multiprocessors: int,
 ) -> int:
-    """`column_bytes` is the size of one thread's access down columns, and 0 along rows."""
+    """`nbytes` is the size of one thread's access."""
     if iterations <= most_serial:
         return 1
     waves = -(-points * iterations // (THREADS * multiprocessors))
-    per_thread = min(max(waves, 1), _ITERATIONS_PER_THREAD)
+    most = max(_ITERATIONS_PER_THREAD, _BYTES_IN_FLIGHT // nbytes if along_rows else 0)
+    per_thread = min(max(waves, 1), most)
     threads = min(power_of_two(-(-iterations // per_thread)), THREADS)
-    if waves <= 1 or not column_bytes:  # in one wave latency counts, and not bandwidth
+    if waves <= 1 or along_rows:  # in one wave latency counts, and not bandwidth
         return threads
-    neighbours = min(power_of_two(points), _LINE_BYTES // column_bytes, WARP)
+    neighbours = min(power_of_two(points), _LINE_BYTES // nbytes, WARP)
     to_fill_the_gpu = -(-_threads_to_fill(multiprocessors) // points)
     return min(threads, THREADS // neighbours, power_of_two(to_fill_the_gpu))
 
@@ -175,12 +188,15 @@ def _threads_to_fill(multiprocessors: int) -> int:
     return THREADS * _BLOCKS_PER_MULTIPROCESSOR * multiprocessors
 
 
-def _ragged_rows(kernel: Kernel, least_width: int, itemsize: int) -> RaggedRows | None:
-    if kernel.reduced and not _along_rows(kernel):  # a thread keeps its columns from row to row
-        return None
+def _odd_rows(kernel: Kernel, divisor: int, itemsize: int) -> tuple[RaggedRows | None, int]:
+    """`Geometry.ragged` and `overlap`, where `divisor` is known to divide a row's length."""
+    if not itemsize or divisor == full_width(itemsize) or divisor * itemsize >= WIDE_ENOUGH_BYTES:
+        return None, 0
+    if kernel.reduced and not _along_rows(kernel):
+        return None, column_overlap(kernel, full_width(itemsize), itemsize)
     if not kernel.reduced and not is_exact(kernel):  # it needs no third form to get the same bits
-        return None
-    return RaggedRows.of(kernel, least_width, full_width(itemsize), itemsize)
+        return None, 0
+    return RaggedRows.of(kernel, full_width(itemsize), itemsize), 0
 
 
 def _if_else(condition: int, if_true: int, if_false: int) -> int:
@@ -253,6 +269,22 @@ def _first_divisor(extent: int, *widths: int) -> int:
     return next(width for width in widths if extent % width == 0)
 
 
+def _gathers_runs(kernel: Kernel) -> bool:
+    """Whether a large operand's index is computed from the innermost position, as in padding.
+
+    Its loads are single elements, which fill their sectors only if the threads are neighbours.
+    """
+    inner, points = len(kernel.shape) - 1, kernel.count(kernel.all_axes)
+    return any(
+        stride == 1
+        and index.axes == 1 << inner
+        and kernel.operands[x.detail.slot].size > points // 2
+        for x in kernel.expressions
+        if x.op == "load"
+        for index, stride in zip(x.args, x.detail.gathered)
+    )
+
+
 def _widths(kernel: Kernel, extent: int | Size) -> tuple[tuple[int, ...], int]:
     """The widths for 16-byte accesses to the largest contiguous operand, and its item size.
 
@@ -260,6 +292,8 @@ def _widths(kernel: Kernel, extent: int | Size) -> tuple[tuple[int, ...], int]:
     """
     contiguous = [kernel.operands[a.slot] for a in kernel.accesses if a.strides[-1] == 1]
     if not contiguous or len(contiguous) > _MAX_VECTOR_ACCESSES:
+        return (1,), 0
+    if not kernel.reduced and is_exact(kernel) and extent >= WARP and _gathers_runs(kernel):
         return (1,), 0
     largest: dict[int, int] = {}  # by item size, so that operands of one type are not compared
     for operand in sorted(contiguous, key=lambda operand: operand.dtype.itemsize):

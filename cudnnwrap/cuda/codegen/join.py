@@ -2,10 +2,11 @@
 
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES, expression
-from cudnnwrap.cuda.codegen.geometry import THREADS, WARP, Geometry
+from cudnnwrap.cuda.codegen.geometry import THREADS, WARP, Geometry, is_at_most
 from cudnnwrap.cuda.codegen.numbers import NumberArguments
 from cudnnwrap.ir.expr.scalar import Expr
 from cudnnwrap.ir.expr.table import REDUCTIONS
+from cudnnwrap.ir.kernel import Kernel
 
 
 def combined(reduction: Expr, total: str, value: str) -> str:
@@ -14,6 +15,13 @@ def combined(reduction: Expr, total: str, value: str) -> str:
     if kind != "sum" and reduction.dtype is DataType.FLOAT32:
         return f"{total} = cw_{kind}({total}, {value});"
     return f"{total} = {expression(REDUCTIONS[kind], reduction.dtype, total, value)};"
+
+
+def join_bytes(kernel: Kernel, geometry: Geometry) -> int:
+    """The shared memory that `join` needs. All reductions reuse it, so any number of them fits."""
+    if is_at_most(geometry.threads_per_reduction, WARP if geometry.along_rows else 1):
+        return 0
+    return max(x.dtype.itemsize for x in kernel.reductions) * geometry.widths[0] * THREADS
 
 
 def join(
@@ -31,6 +39,8 @@ def join(
         for name in names:
             other = f"const {C_TYPES[reduction.dtype]} other = cw_shuffle({name}, far);"
             lines.append(f"  {{ {other} {combined(reduction, name, 'other')} }}")
+    if geometry.along_rows and is_at_most(geometry.threads_per_reduction, WARP):
+        return [*lines, "}"]
     lines += "}", f"if ({span} > {WARP}) {{"
     for reduction, names in totals.items():
         lines += (f"  {line}" for line in _across_warps(reduction, names, stride, span))

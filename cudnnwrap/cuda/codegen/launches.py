@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 
 from cudnnwrap.base.sizes import Size, maximum
 from cudnnwrap.cuda.codegen.code import INT_LIMIT
-from cudnnwrap.cuda.codegen.geometry import THREADS, Geometry, full_width, is_at_most, may_be_split
+from cudnnwrap.cuda.codegen.geometry import THREADS, Geometry, is_at_most, may_be_split
 from cudnnwrap.cuda.codegen.source import Function, render, render_side_by_side, translation_unit
-from cudnnwrap.cuda.codegen.statements import join_bytes, schedule_of
+from cudnnwrap.cuda.codegen.statements import schedule_of
 from cudnnwrap.cuda.codegen.tiles import Tiles
 from cudnnwrap.ir.kernel import Kernel
 
 _MOST_PARAMETERS = 500  # every GPU takes 4,096 bytes of them, and none has more than 8
-_MOST_SHARED_BYTES = 24 << 10  # with more, fewer blocks of each kernel would run at once
 _MOST_BLOCKS = 1 << 30  # well within a grid's first axis
 _NUMBERS_PER_DIVISOR = 3
 """The divisor itself, a multiplier and a shift."""
@@ -81,9 +80,8 @@ def launch_fraction(kernel: Kernel, multiprocessors: int) -> float:
     geometry = Geometry.of(kernel, multiprocessors)
     if geometry.chunks > 1:
         return 1
-    shared = join_bytes(kernel, geometry.width) if geometry.threads_per_reduction > 1 else 0
     # With its one number more, it can follow a generic kernel's blocks.
-    return _fraction(len(kernel.operands) + 1, shared, geometry.grid[0])
+    return _fraction(len(kernel.operands) + 1, geometry.grid[0])
 
 
 def _fraction_for_any_sizes(kernel: Kernel, sizes: int) -> float:
@@ -91,13 +89,11 @@ def _fraction_for_any_sizes(kernel: Kernel, sizes: int) -> float:
     if may_be_split(kernel) or kernel.count(kernel.all_axes) >= INT_LIMIT:
         return 1
     numbers = _NUMBERS_PER_DIVISOR * (sizes + len(kernel.shape)) + _NUMBERS_PER_GEOMETRY
-    width = full_width(min(operand.dtype.itemsize for operand in kernel.operands))
-    shared = join_bytes(kernel, width)
-    return _fraction(len(kernel.operands) + numbers, shared, INT_LIMIT // THREADS)
+    return _fraction(len(kernel.operands) + numbers, INT_LIMIT // THREADS)
 
 
-def _fraction(parameters: int, shared: int, blocks: int) -> float:
-    return max(parameters / _MOST_PARAMETERS, shared / _MOST_SHARED_BYTES, blocks / _MOST_BLOCKS)
+def _fraction(parameters: int, blocks: int) -> float:
+    return max(parameters / _MOST_PARAMETERS, blocks / _MOST_BLOCKS)
 
 
 def _symbolic_sizes(kernel: Kernel) -> set[str]:

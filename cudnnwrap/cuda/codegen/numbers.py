@@ -1,5 +1,6 @@
 """The numbers in a kernel's source: a constant is written out, and a `Size` is an argument."""
 
+import math
 import struct
 from typing import Any
 
@@ -80,6 +81,11 @@ class NumberArguments:
             return f"{self.quotient(positive, divisor, c_type)} ^ {sign}"
         remainder = self.remainder(positive, divisor, c_type)
         return f"({remainder} ^ {sign}) + ({self.integer(divisor, c_type)} & {sign})"
+
+
+def constant_factor(value: int | Size) -> int:
+    """The largest number that is known to divide this one, whatever the sizes are."""
+    return math.gcd(*value.terms.values()) if isinstance(value, Size) else value
 
 
 def _float_bits(value: float, itemsize: int) -> int:

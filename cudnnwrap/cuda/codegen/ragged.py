@@ -1,7 +1,11 @@
-"""Rows of odd length, as aligned vectors between a head and a tail of single elements.
+"""Vectors for rows of odd length.
 
-Each row has its own head, which ends at its first aligned address. All rows get the same number of
-vectors, and so of single elements, which are called edges here. So every loop has a fixed length.
+Along a row, they are aligned vectors between a head and a tail of single elements. Each row has its
+own head, which ends at its first aligned address. All rows get the same number of vectors, and so
+of single elements, which are called edges here. So every loop has a fixed length.
+
+A reduction down the columns has unaligned vectors instead, of which the last overlaps the one
+before, since each thread keeps its columns from row to row.
 """
 
 from collections.abc import Mapping
@@ -9,12 +13,13 @@ from dataclasses import dataclass
 
 from cudnnwrap.base.sizes import Size, computed
 from cudnnwrap.cuda.codegen.code import Code
+from cudnnwrap.cuda.codegen.numbers import constant_factor
 from cudnnwrap.ir.expr.scalar import Access
 from cudnnwrap.ir.kernel import Kernel
 
-_FEWEST_VECTORS = 32
+_FEWEST_VECTORS, _FEWEST_COLUMN_VECTORS = 32, 4
 """In a shorter row the edges would cost more than the vectors save."""
-_WIDE_ENOUGH_BYTES = 8
+WIDE_ENOUGH_BYTES = 8
 """A row that divides into accesses of this size needs no edges."""
 
 
@@ -22,42 +27,40 @@ _WIDE_ENOUGH_BYTES = 8
 class RaggedRows:
     origin: int
     strides: tuple[tuple[int, int], ...]
-    """By outer axis. They give a row's offset, which all accesses share up to whole vectors."""
+    """By outer axis. They give a row's offset, in the stores or else in the first load."""
+    aligned: frozenset[Access]
+    """Those whose offsets differ from that by whole vectors."""
     width: int
     edges: int
     """How many elements of a row are in its head and tail. A `Size` is 0 where rows have none."""
     vectors: int
 
     @classmethod
-    def of(cls, kernel: Kernel, divisor: int, width: int, itemsize: int) -> "RaggedRows | None":
-        """For vectors of `width` items of this size. `divisor` is known to divide a row's length."""
-        if divisor == width or divisor * itemsize >= _WIDE_ENOUGH_BYTES:
-            return None
+    def of(cls, kernel: Kernel, width: int, itemsize: int) -> "RaggedRows | None":
+        """For vectors of `width` items of this size."""
         inner = len(kernel.shape) - 1
-        length = kernel.merged[inner]
-        along = [access for access in kernel.accesses if access.strides[inner]]
-        if not along or not all(_is_contiguous(kernel, access, width) for access in along):
+        length, along = kernel.merged[inner], _along_rows(kernel)
+        stores = [x.access for x in kernel.stores if x.access.strides[inner]]
+        leaders = stores or along[:1]
+        if not along or not all(_is_aligned(kernel, access, width) for access in leaders):
             return None
-        if any(i.axes >> inner for x in kernel.expressions if x.op == "load" for i in x.args):
+        origin, *strides = _offsets(kernel, leaders[0])
+
+        def differences(access: Access) -> list[int]:
+            pairs = zip(_offsets(kernel, access), (origin, *strides))
+            return [*(a - b for a, b in pairs), *access.gathered]
+
+        # A load can be unaligned, but the stores must all have one head.
+        needed = [x for access in leaders for x in differences(access)]
+        known = [x for x in needed if type(x) is not Size]
+        if any(x % width for x in known):
             return None
-        leader, *others = (_offsets(kernel, access) for access in along)
-        differences = [a - b for other in others for a, b in zip(leader, other)]
-        differences += [stride for access in along for stride in access.gathered]
-        known = [x for x in differences if type(x) is not Size]
-        if type(length) is Size:  # some sizes may qualify, unless a constant rules that out
-            possible = not any(x % width for x in known)
-        else:
-            possible = bool(_edges(length, width, itemsize, *known))
-        if not possible:
+        if type(length) is not Size and not _edges(length, width, itemsize):
             return None
-        edges = computed(_edges, length, width, itemsize, *differences)
-        return cls(
-            leader[0],
-            tuple(zip(kernel.merged, leader[1:])),
-            width,
-            edges,
-            (length - edges) // width,
-        )
+        edges = computed(_edges, length, width, itemsize, *needed)
+        aligned = [x for x in along if not any(constant_factor(d) % width for d in differences(x))]
+        by_axis, vectors = tuple(zip(kernel.merged, strides)), (length - edges) // width
+        return cls(origin, by_axis, frozenset(aligned + leaders), width, edges, vectors)
 
     def vector(self, code: Code, positions: Mapping[int, str], number: str) -> str:
         """Where a row's vector with this number starts."""
@@ -73,9 +76,25 @@ class RaggedRows:
         return f"(-({' + '.join([*terms, code.number(self.origin)])}) & {self.width - 1})"
 
 
-def _is_contiguous(kernel: Kernel, access: Access, width: int) -> bool:
+def column_overlap(kernel: Kernel, width: int, itemsize: int) -> int:
+    """For a reduction down columns: how many its last two vectors share, or 0 to have neither."""
+    if not all(store.reduced for store in kernel.stores) or not _along_rows(kernel):
+        return 0
+    overlap: int = computed(_overlap, kernel.merged[len(kernel.shape) - 1], width, itemsize)
+    return overlap
+
+
+def _along_rows(kernel: Kernel) -> list[Access]:
+    """The accesses that vary along the innermost axis, if they are all contiguous."""
+    inner = len(kernel.shape) - 1
+    along = [access for access in kernel.accesses if access.strides[inner]]
+    gathers = any(i.axes >> inner for x in kernel.expressions if x.op == "load" for i in x.args)
+    return [] if gathers or not all(access.strides[inner] == 1 for access in along) else along
+
+
+def _is_aligned(kernel: Kernel, access: Access, width: int) -> bool:
     operand = kernel.operands[access.slot]
-    return access.strides[-1] == 1 and operand.alignment >= min(width * operand.dtype.itemsize, 16)
+    return operand.alignment >= min(width * operand.dtype.itemsize, 16)
 
 
 def _offsets(kernel: Kernel, access: Access) -> list[int]:
@@ -84,8 +103,17 @@ def _offsets(kernel: Kernel, access: Access) -> list[int]:
     return [kernel.operands[access.slot].origin, *(access.strides[axis] for axis in outer)]
 
 
+def _divides(length: int, width: int, itemsize: int) -> bool:
+    return length % width == 0 or length * itemsize % WIDE_ENOUGH_BYTES == 0
+
+
 def _edges(length: int, width: int, itemsize: int, *differences: int) -> int:
-    divides = length % width == 0 or length * itemsize % _WIDE_ENOUGH_BYTES == 0
-    if divides or length < _FEWEST_VECTORS * width or any(x % width for x in differences):
+    if _divides(length, width, itemsize) or length < _FEWEST_VECTORS * width:
         return 0
-    return (length + 1) % width + width - 1  # the fewest that hold the longest head
+    fewest = (length + 1) % width + width - 1  # that hold the longest head
+    return 0 if any(x % width for x in differences) else fewest
+
+
+def _overlap(length: int, width: int, itemsize: int) -> int:
+    is_short = length < _FEWEST_COLUMN_VECTORS * width
+    return 0 if is_short or _divides(length, width, itemsize) else -length % width

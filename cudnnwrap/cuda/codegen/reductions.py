@@ -13,7 +13,8 @@ from cudnnwrap.base.sizes import Size
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES, literal
 from cudnnwrap.cuda.codegen.code import Axes, Code
 from cudnnwrap.cuda.codegen.geometry import Geometry, is_at_most
-from cudnnwrap.cuda.codegen.join import combined, join
+from cudnnwrap.cuda.codegen.join import combined, join, join_bytes
+from cudnnwrap.cuda.codegen.short_rows import ShortRows
 from cudnnwrap.cuda.codegen.values import Values
 from cudnnwrap.ir.expr.m2 import Recurrence
 from cudnnwrap.ir.expr.scalar import Expr, walk
@@ -61,7 +62,10 @@ class ReductionBody:
         if geometry.ragged:
             edges = *geometry.reduced[:-1], (self._inner, geometry.ragged.edges)
             self._loops.append(_Loop(edges, 1, over_edges=True))
-        self._point = Values(code, self._begin(block), geometry.width)
+        if short_rows := ShortRows.of(kernel, geometry):
+            short_rows.load(code, block, join_bytes(kernel, geometry))
+        self._aligned = None if is_at_most(geometry.overlap, 0) else ()
+        self._point = self._begin(block)
         """What is known outside the loops."""
         if not is_at_most(geometry.chunks, 1):
             self._point.chunk = {geometry.reduced[0][0]: "blockIdx.y"}
@@ -69,9 +73,11 @@ class ReductionBody:
             self._pass(reductions, stores)
         with code.block("if (live && rank == 0)"):
             self._point.store([store for store in kernel.stores if store.reduced])
+        if short_rows:
+            short_rows.store(code)
 
-    def _begin(self, block: str) -> dict[int, str]:
-        """Gives the positions along the kept axes."""
+    def _begin(self, block: str) -> Values:
+        """Finds this thread's position along the kept axes."""
         code, g, index = self._code, self._geometry, self._code.index
         neighbours = g.threads_per_reduction if g.along_rows else g.points_per_block
         fast = code.arguments.remainder("threadIdx.x", neighbours, "int")
@@ -82,11 +88,18 @@ class ReductionBody:
             f"const {index} point = ({index}){block} * {code.number(g.points_per_block)} + {point};",
             f"const bool live = point < {code.number(g.points)};",
         )
-        # Threads beyond the last point must still reach the barriers, so they work on point 0.
-        positions = code.unravel("(live ? point : 0)", g.kept)
+        # Threads beyond the last point must still reach the barriers, so they work on that point.
+        last = f"({index})({code.number(g.points)} - 1)"
+        positions = code.unravel(code.declare(index, f"min(point, {last})"), g.kept)
+        values = Values(code, positions, g.width, aligned=self._aligned)
         if not g.along_rows:
-            positions[self._inner] = code.declare(index, f"{positions[self._inner]} * {g.width}")
-        return positions
+            step, skipped = positions[self._inner], "0"
+            if not is_at_most(g.overlap, 0):
+                is_last = f"{step} == {code.number(g.kept[-1][1])} - 1"
+                skipped = code.declare("int", f"{is_last} ? {code.number(g.overlap)} : 0")
+                values.skipped = skipped
+            values.positions[self._inner] = code.declare(index, f"{step} * {g.width} - {skipped}")
+        return values
 
     def _pass(self, reductions: list[Expr], stores: list[Store]) -> None:
         """Emits the loops over the reduced axes, and joins the threads' totals after them."""
@@ -131,31 +144,40 @@ class ReductionBody:
         serial = is_at_most(step, 1)
         start = "0" if serial else f"blockIdx.y * {code.number(g.threads_per_reduction)} + rank"
         end, increment = code.number(iterations), code.number(step)
+        # A long reduction runs backwards, since the L2 cache holds what was written last.
+        flat = "n" if is_at_most(g.chunks, 1) else f"({end} - 1 - n)"
         # The turns are counted here, since the compiler would divide slowly to unroll the loop.
-        if isinstance(step, int) and isinstance(iterations, int) and iterations % step == 0:
-            turns = str(iterations // step)
+        if isinstance(step, int) and isinstance(iterations, int):
+            turns, rest = divmod(iterations, step)
+            count = str(turns)
         else:
             span = f"({end} + {increment} - 1 - ({start}))"
-            turns = code.declare(index, code.arguments.quotient(span, step, index))
-        code.emit(f"#pragma unroll {self._copies(loop, iterations, step)}")
-        with code.block(f"for ({index} k = 0, n = {start}; k < {turns}; ++k, n += {increment})"):
-            # A long reduction runs backwards, since the L2 cache holds what was written last.
-            yield self._values(loop, "n" if is_at_most(g.chunks, 1) else f"({end} - 1 - n)")
+            turns, rest = None, 0
+            count = code.declare(index, code.arguments.quotient(span, step, index))
+        code.emit(f"#pragma unroll {self._copies(loop, turns, serial)}")
+        with code.block(f"for ({index} k = 0, n = {start}; k < {count}; ++k, n += {increment})"):
+            first_line = len(code.lines)
+            yield self._values(loop, flat)
+            body = code.lines[first_line:]
+        if turns is not None and rest:  # apart, so that the loop's length is a constant
+            with code.block(f"if (const {index} n = {start} + {turns * step}; n < {end})"):
+                code.lines += body
 
-    def _copies(self, loop: _Loop, iterations: int, step: int | Size) -> int:
-        """How far a loop is unrolled."""
+    def _copies(self, loop: _Loop, turns: int | None, serial: bool) -> int:
+        """How far a loop is unrolled. `turns` is None if it depends on symbolic sizes."""
         most = min(_MAX_UNROLLED_COPIES, _MAX_UNROLLED_EXPRESSIONS // _length(self._code.kernel))
-        if is_at_most(step, 1) and is_at_most(iterations * loop.width, most):
-            return iterations
-        if isinstance(step, int) and is_at_most(iterations, step):
-            return 1
-        if type(step) is Size:
+        if turns is None:
             copies = 1 if loop.over_edges else _GENERIC_UNROLLED_TURNS
+        elif serial and turns * loop.width <= most:
+            return max(turns, 1)
         else:
             is_narrow = loop.width == 1 and not loop.over_edges
             copies = _UNROLLED_NARROW_TURNS if is_narrow else _UNROLLED_TURNS
         while copies > 2 and copies * loop.width > most:
             copies //= 2
+        if turns:  # the turns that are left over each wait for their loads, so have few of them
+            waits = {n: turns // n + turns % n for n in range(copies, 0, -1)}
+            copies = min(waits, key=waits.__getitem__)
         return copies
 
     def _values(self, loop: _Loop, flat: str) -> Values:
@@ -167,7 +189,9 @@ class ReductionBody:
             positions[inner] = place(code, positions, positions[inner])
         elif self._geometry.along_rows:
             positions[inner] = code.declare(code.index, f"{positions[inner]} * {loop.width}")
-        values = Values(code, positions, loop.width, in_phase=bool(rows))
+        values = Values(
+            code, positions, loop.width, aligned=rows.aligned if rows else self._aligned
+        )
         values.names |= self._point.names
         return values
 

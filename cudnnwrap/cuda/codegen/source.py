@@ -7,6 +7,7 @@ from cudnnwrap.cuda.codegen import builtins, complex
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES
 from cudnnwrap.cuda.codegen.geometry import THREADS
 from cudnnwrap.cuda.codegen.numbers import DIVISION, NumberArguments
+from cudnnwrap.cuda.codegen.short_rows import COPY
 from cudnnwrap.cuda.codegen.statements import Schedule, shared_bytes, statements
 from cudnnwrap.ir.kernel import Kernel
 
@@ -43,6 +44,26 @@ __device__ __forceinline__ float cw_min(float a, float b) {
 #else
   return a < b || a != a ? a : b;
 #endif
+}
+// It takes the one or two aligned packs that hold the bytes, so it stays within their pages.
+template <class Pack, class T> __device__ __forceinline__ Pack cw_load_unaligned(const T* first) {
+  constexpr int N = sizeof(Pack) / 4;
+  const unsigned shift = (unsigned long long)first % sizeof(Pack);
+  const Pack* const aligned = (const Pack*)((const char*)first - shift);
+  Pack low = aligned[0];
+  const Pack high = aligned[shift != 0];
+  unsigned words[2 * N];
+  #pragma unroll
+  for (int n = 0; n < N; ++n) words[n] = low.at[n], words[N + n] = high.at[n];
+  #pragma unroll
+  for (int far = N / 2; far; far /= 2) {
+    #pragma unroll
+    for (int n = 0; n < N + far; ++n) words[n] = shift & 4 * far ? words[n + far] : words[n];
+  }
+  #pragma unroll
+  for (int n = 0; n < N; ++n)
+    low.at[n] = sizeof(T) < 4 ? __funnelshift_r(words[n], words[n + 1], 8 * shift) : words[n];
+  return low;
 }
 template <class T> __device__ __forceinline__ T cw_shuffle(T x, int lanes) {
   return (T)__shfl_xor_sync(0xffffffff, x, lanes);
@@ -122,7 +143,7 @@ def render_side_by_side(
 
 
 def _shared(parts: Sequence[tuple[Kernel, Schedule]]) -> str:
-    """Declares one array for all parts, since a block runs only one. The compiler drops it if idle."""
+    """Declares one array for all parts, since a block runs only one of them."""
     nbytes = max(1, *(shared_bytes(*part) for part in parts))
     return f"  __shared__ __align__(16) char shared[{nbytes}];"
 
@@ -143,4 +164,4 @@ def translation_unit(kernels: Sequence[Kernel], functions: Sequence[str]) -> str
     types = [x.dtype for x in expressions] + [x.dtype for k in kernels for x in k.operands]
     if any(dtype.is_complex for dtype in types):
         helpers = {complex.C_SOURCE: None} | helpers
-    return "\n".join([PRELUDE, DIVISION, *helpers, *functions, ""])
+    return "\n".join([PRELUDE, DIVISION, COPY, *helpers, *functions, ""])

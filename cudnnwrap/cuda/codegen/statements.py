@@ -5,9 +5,11 @@ from dataclasses import replace
 from cudnnwrap.base.sizes import Size
 from cudnnwrap.cuda.codegen.code import Code
 from cudnnwrap.cuda.codegen.elementwise import write_elementwise
-from cudnnwrap.cuda.codegen.geometry import THREADS, Geometry, is_at_most
+from cudnnwrap.cuda.codegen.geometry import Geometry, is_at_most
+from cudnnwrap.cuda.codegen.join import join_bytes
 from cudnnwrap.cuda.codegen.numbers import NumberArguments
 from cudnnwrap.cuda.codegen.reductions import ReductionBody
+from cudnnwrap.cuda.codegen.short_rows import ShortRows
 from cudnnwrap.cuda.codegen.tiles import TiledBody, Tiles
 from cudnnwrap.ir.kernel import Kernel
 
@@ -23,15 +25,8 @@ def shared_bytes(kernel: Kernel, schedule: Schedule) -> int:
     """The length of the array `shared`, which the statements expect."""
     if isinstance(schedule, Tiles):
         return schedule.shared_bytes
-    if is_at_most(schedule.threads_per_reduction, 1):
-        return 0
-    return join_bytes(kernel, schedule.widths[0])
-
-
-def join_bytes(kernel: Kernel, width: int) -> int:
-    """All reductions reuse one array, so any number of them fits."""
-    widest = max((reduction.dtype.itemsize for reduction in kernel.reductions), default=0)
-    return widest * width * THREADS
+    short_rows = ShortRows.of(kernel, schedule)
+    return join_bytes(kernel, schedule) + (short_rows.nbytes if short_rows else 0)
 
 
 def statements(kernel: Kernel, schedule: Schedule, block: str, arguments: NumberArguments) -> str:
@@ -57,7 +52,10 @@ def _forms(geometry: Geometry, arguments: NumberArguments) -> list[tuple[str, Ge
     forms = []
     if rows := geometry.ragged:
         forms.append((arguments.integer(rows.edges), replace(geometry, width=rows.width)))
+    elif not is_at_most(geometry.overlap, 0):
+        overlap = arguments.integer(geometry.overlap)
+        forms.append((overlap, replace(geometry, width=geometry.widths[0])))
     for width in geometry.widths:
         condition = f"{arguments.integer(geometry.width)} == {width}"
-        forms.append((condition, replace(geometry, width=width, ragged=None)))
+        forms.append((condition, replace(geometry, width=width, ragged=None, overlap=0)))
     return forms

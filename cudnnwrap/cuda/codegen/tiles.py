@@ -103,6 +103,8 @@ def _other_order(kernel: Kernel, access: Access, computed: Sequence[Expr]) -> Or
     strides = {axis: abs(access.strides[axis]) for axis in extents if access.strides[axis]}
     for index, stride in zip(computed, access.gathered):
         axes = [axis for axis in extents if index.axes >> axis & 1]
+        if len(axes) > 1:  # as in windows, which overlap and so are found in the cache
+            return None
         if any(x.op == "load" for x in walk([index])):
             strides |= dict.fromkeys(axes, kernel.operands[access.slot].nbytes)
         else:  # as in padding, where the index follows its axis
@@ -154,9 +156,13 @@ class TiledBody:
         self._code, self._tiles = code, tiles
         kernel = code.kernel
         numbers = code.unravel(f"({code.index}){block}", tiles.counts)
+        self._starts = {axis: f"{number} * {tiles.box[axis]}" for axis, number in numbers.items()}
+        # The last tile along an axis is moved back until it is full, so that no load has a branch.
         self._corner = {
-            axis: code.declare(code.index, f"{number} * {tiles.box[axis]}")
-            for axis, number in numbers.items()
+            axis: code.declare(
+                code.index, f"min({start}, ({code.index}){tiles.extents[axis] - tiles.box[axis]})"
+            )
+            for axis, start in self._starts.items()
         }
         self._arrays, offset = {}, 0
         for x in tiles.staged:
@@ -174,7 +180,8 @@ class TiledBody:
         if tiles.stores:
             code.emit("__syncthreads();")
         for store, order in tiles.stores.items():
-            with self._walk(order, self._widest(store.access, (), order)) as (
+            width = self._probe(store.value, order).pack_size(store.access, ())
+            with self._walk(order, math.gcd(width, tiles.extents[order[0]])) as (
                 values,
                 cells,
                 inside,
@@ -184,7 +191,9 @@ class TiledBody:
                     values.store([store])
 
     def _stage(self, load: Expr, order: Order) -> None:
-        with self._walk(order, self._widest(load.detail, load.args, order)) as (values, cells, _):
+        is_contiguous = self._probe(load, order).direction(load.detail, load.args)
+        width = full_width(load.dtype.itemsize) if is_contiguous else 1
+        with self._walk(order, width) as (values, cells, _):
             values.compute([load])
             self._fill(load, values, cells)
 
@@ -195,7 +204,13 @@ class TiledBody:
             return
         itemsize = min(x.dtype.itemsize for x in [*results, *(store.value for store in direct)])
         order, length = tuple(tiles.extents)[::-1], len(code.kernel.expressions)
-        with self._walk(order, full_width(itemsize), length) as (values, cells, inside):
+        width = full_width(itemsize)
+        for store in direct:  # unlike a load, a store of a vector must be aligned
+            packed = self._probe(store.value, order).pack_size(store.access, ())
+            if packed < min(width, full_width(store.value.dtype.itemsize)):
+                width = packed
+            width = math.gcd(width, tiles.extents[order[0]])
+        with self._walk(order, width, length) as (values, cells, inside):
             for load in tiles.loads:
                 values.names[load] = self._cells(load, cells)
             values.compute([store.value for store in code.kernel.stores])
@@ -204,10 +219,9 @@ class TiledBody:
             with code.block(f"if ({inside})"):
                 values.store(direct)
 
-    def _widest(self, access: Access, computed: Sequence[Expr], order: Order) -> int:
-        """How many neighbours one aligned access can move."""
-        width = full_width(self._code.kernel.operands[access.slot].dtype.itemsize)
-        return Values(self._code, self._corner, width, order[0]).pack_size(access, computed)
+    def _probe(self, x: Expr, order: Order) -> Values:
+        """It tells how the widest vectors of this value would lie in memory."""
+        return Values(self._code, self._corner, full_width(x.dtype.itemsize), order[0])
 
     def _cells(self, x: Expr, cells: list[str]) -> list[str]:
         return [f"{self._arrays[x]}[{cell}]" for cell in cells]
@@ -223,12 +237,11 @@ class TiledBody:
         """A loop over this thread's part of the tile, for a formula of `length` expressions.
 
         It gives the values there, each lane's place in a shared array, and the condition that
-        the point is in the loop. One that is not reads the last point's operands, so that no
-        branch keeps a load from starting early.
+        the point is not also in the tile before.
         """
         code, box, extents = self._code, self._tiles.box, self._tiles.extents
         first, (pitches, _) = order[0], self._tiles.pitches
-        width = math.gcd(widest, box[first], extents[first])
+        width = math.gcd(widest, box[first])
         steps = [(axis, box[axis] // (width if axis == first else 1)) for axis in reversed(order)]
         steps = [(axis, count) for axis, count in steps if count > 1]
         total = math.prod(count for _, count in steps)
@@ -246,11 +259,10 @@ class TiledBody:
             for axis, extent in extents.items():
                 position = code.declare(code.index, f"{self._corner[axis]} + {local.get(axis, 0)}")
                 if extent % box[axis]:
-                    last = extent - (width if axis == first else 1)
-                    conditions.append(f"{position} < {extent}")
-                    position = code.declare(code.index, f"min({position}, ({code.index}){last})")
+                    conditions.append(f"{position} >= {self._starts[axis]}")
                 positions[axis] = position
             terms = (f"{step} * {pitches[axis]}" for axis, step in local.items())
             cell = code.declare("int", " + ".join(terms) or "0")
             cells = [f"{cell} + {lane * pitches[first]}" for lane in range(width)]
-            yield Values(code, positions, width, first), cells, " && ".join(conditions) or "true"
+            values = Values(code, positions, width, first, () if extents[first] % width else None)
+            yield values, cells, " && ".join(conditions) or "true"

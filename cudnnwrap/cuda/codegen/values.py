@@ -1,14 +1,15 @@
 """The CUDA C that loads, computes and stores a kernel's expressions at one place of its loop."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.sizes import Size
 from cudnnwrap.base.toposort import toposort
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES, cast, expression
 from cudnnwrap.cuda.codegen.code import Code
-from cudnnwrap.cuda.codegen.geometry import constant_factor, is_at_most
+from cudnnwrap.cuda.codegen.geometry import is_at_most
+from cudnnwrap.cuda.codegen.numbers import constant_factor
 from cudnnwrap.ir.expr.scalar import Access, Expr
 from cudnnwrap.ir.kernel import Store
 
@@ -20,9 +21,9 @@ class Values:
         code: takes the statements.
         positions: by merged axis, the C text of the first lane's position.
         width: the number of lanes.
-        axis: the one along which they lie; by default the innermost. The position along it is a
-            multiple of the width, unless `in_phase`.
-        in_phase: whether the first lane of every contiguous access is known to be aligned.
+        axis: the one along which they lie; by default the innermost.
+        aligned: the contiguous accesses whose first lane is known to be aligned. If None, the
+            position along the axis is a multiple of the width, and the strides tell.
     """
 
     def __init__(
@@ -31,15 +32,17 @@ class Values:
         positions: Mapping[int, str],
         width: int,
         axis: int | None = None,
-        in_phase: bool = False,
+        aligned: Collection[Access] | None = None,
     ) -> None:
-        self._code, self._kernel, self._width, self._in_phase = code, code.kernel, width, in_phase
+        self._code, self._kernel, self._width, self._aligned = code, code.kernel, width, aligned
         self._inner = len(code.kernel.shape) - 1 if axis is None else axis
         self.positions = dict(positions)
         self.names: dict[Expr, list[str]] = {}
         """The C text of each expression that is in scope, by lane."""
         self.chunk: dict[int, str] = {}
         """The position of a chunk's partial results along the reduced axes."""
+        self.skipped: str | None = None
+        """C for how many of the first lanes another thread stores."""
 
     def lanes(self, axes: int) -> range:
         """The lanes of a value with these axes: one, unless it varies along the innermost."""
@@ -96,21 +99,28 @@ class Values:
             steps.append((f"({code.index}){lane}", access.strides[self._inner]))
         terms = [f"{position} * {code.number(stride)}" for position, stride in steps if stride]
         origin = code.number(self._kernel.operands[access.slot].origin)
+        if access.slot in code.copied:
+            return f"s{access.slot}[{' + '.join(terms)} - run]"
         return f"p{access.slot}[{' + '.join([*terms, origin])}]"
+
+    def direction(self, access: Access, computed: Sequence[Expr]) -> int:
+        """1 if the lanes are neighbours in memory, -1 if they are so in reverse, or else 0."""
+        if self._width == 1 or any(i.axes >> self._inner & 1 for i in computed):
+            return 0
+        stride = access.strides[self._inner]
+        return -1 if type(stride) is int and stride == -1 else int(stride == 1)
 
     def pack_size(self, access: Access, computed: Sequence[Expr]) -> int:
         """How many lanes one aligned access can move."""
-        operand, inner = self._kernel.operands[access.slot], self._inner
-        if self._width == 1 or access.strides[inner] != 1:
+        if not (direction := self.direction(access, computed)):
             return 1
-        if any(i.axes >> inner & 1 for i in computed):
-            return 1
-        aligned = operand.alignment // operand.dtype.itemsize
-        if self._in_phase:
-            return min(self._width, aligned)
-        others = [access.strides[axis] for axis in self.positions | self.chunk if axis != inner]
-        offsets = operand.origin, *others, *access.gathered
-        return math.gcd(self._width, aligned, *map(self._known_divisor, offsets))
+        operand = self._kernel.operands[access.slot]
+        most = min(self._width, operand.alignment // operand.dtype.itemsize)
+        if self._aligned is not None:
+            return most if access in self._aligned else 1
+        axes = (axis for axis in self.positions | self.chunk if axis != self._inner)
+        offsets = operand.origin + (direction < 0), *(access.strides[axis] for axis in axes)
+        return math.gcd(most, *map(self._known_divisor, offsets + access.gathered))
 
     def _known_divisor(self, offset: int | Size) -> int:
         """A number that divides the offset whenever the code for this width runs."""
@@ -120,20 +130,29 @@ class Values:
         return constant_factor(offset)
 
     def _load(self, load: Expr) -> list[str]:
-        c_type, size = C_TYPES[load.dtype], self.pack_size(load.detail, load.args)
-        names = []
+        access, dtype, c_type = load.detail, load.dtype, C_TYPES[load.dtype]
+        size, direction = self.pack_size(access, load.args), self.direction(access, load.args)
+        widest = min(self._width, 16 // dtype.itemsize)
+        is_narrow = size * dtype.itemsize < 8 <= widest * dtype.itemsize
+        is_shifted = direction and is_narrow and access.slot not in self._code.copied
+        size, names = widest if is_shifted else size, []
         for lane in self.lanes(load.axes)[::size]:
-            element = self._element(load.detail, load.args, lane, reduced=False)
-            if size == 1:
-                names.append(self._code.declare(c_type, element))
-            elif load.dtype.is_half:  # as words, of which one instruction widens either half
-                pack = f"cw_pack<unsigned, {size // 2}>"
-                name = self._code.declare(pack, f"*(const {pack}*)&{element}")
-                names += [f"({c_type})({name}.at[{n // 2}] >> {n % 2 * 16})" for n in range(size)]
+            lowest = lane + size - 1 if direction < 0 else lane
+            element = self._element(access, load.args, lowest, reduced=False)
+            words = f"cw_pack<unsigned, {size * dtype.itemsize // 4}>"
+            if is_shifted:
+                name = self._code.declare(words, f"cw_load_unaligned<{words}>(&{element})")
+                lanes = [_from_words(name, n, dtype) for n in range(size)]
+            elif size == 1:
+                lanes = [self._code.declare(c_type, element)]
+            elif dtype.is_half:  # as words, of which one instruction widens either half
+                name = self._code.declare(words, f"*(const {words}*)&{element}")
+                lanes = [_from_words(name, n, dtype) for n in range(size)]
             else:
                 pack = f"cw_pack<{c_type}, {size}>"
                 name = self._code.declare(pack, f"*(const {pack}*)&{element}")
-                names += [f"{name}.at[{at}]" for at in range(size)]
+                lanes = [f"{name}.at[{at}]" for at in range(size)]
+            names += lanes[:: direction or 1]
         return names
 
     def store(self, stores: Sequence[Store]) -> None:
@@ -142,12 +161,24 @@ class Values:
             lanes = self.lanes(access.axes & ~self._kernel.reduced if reduced else access.axes)
             c_type, size = C_TYPES[value.dtype], min(self.pack_size(access, ()), len(lanes))
             for lane in lanes[::size]:
-                element = self._element(access, (), lane, reduced)
-                values = ", ".join(f"({c_type}){self.lane(value, lane + at)}" for at in range(size))
-                if size == 1:
-                    self._code.emit(f"{element} = {values};")
-                else:
+                order = range(lane, lane + size)[:: self.direction(access, ()) or 1]
+                element = self._element(access, (), order[0], reduced)
+                values = ", ".join(f"({c_type}){self.lane(value, at)}" for at in order)
+                if size > 1:
                     self._code.emit(f"*(cw_pack<{c_type}, {size}>*)&{element} = {{{{{values}}}}};")
+                elif self.skipped and len(lanes) > 1:
+                    self._code.emit(f"if ({lane} >= {self.skipped}) {element} = {values};")
+                else:
+                    self._code.emit(f"{element} = {values};")
+
+
+def _from_words(words: str, lane: int, dtype: DataType) -> str:
+    """One lane of a pack of 32-bit words, for a type that is no larger."""
+    word, byte = divmod(lane * dtype.itemsize, 4)
+    bits = f"{words}.at[{word}] >> {byte * 8}"
+    if dtype is DataType.FLOAT32:
+        return f"__uint_as_float({bits})"
+    return f"({C_TYPES[dtype]})({bits}{' & 255' * (dtype is DataType.BOOL)})"
 
 
 def _divides_by_a_size(expr: Expr) -> bool:
