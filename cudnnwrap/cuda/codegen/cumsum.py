@@ -91,7 +91,8 @@ _TILES = """\
     if (lane) before = plus(before, below);
     if (!only_totals) {
       #pragma unroll
-      for (int n = 0; n < ITEMS; ++n) if (n < count) cell(own + n * columns) = plus(before, sums[n]);
+      for (int n = 0; n < ITEMS; ++n)
+        if (n < count) cell(own + n * columns) = plus(before, sums[n]);
     }
     __syncthreads();
     if (!only_totals) {

@@ -83,9 +83,10 @@ class ReductionBody:
         fast = code.arguments.remainder("threadIdx.x", neighbours, "int")
         slow = code.arguments.quotient("threadIdx.x", neighbours, "int")
         rank, point = (fast, slow) if g.along_rows else (slow, fast)
+        first = f"({index}){block} * {code.number(g.points_per_block)}"
         code.emit(
             f"const int rank = {rank};",
-            f"const {index} point = ({index}){block} * {code.number(g.points_per_block)} + {point};",
+            f"const {index} point = {first} + {point};",
             f"const bool live = point < {code.number(g.points)};",
         )
         # Threads beyond the last point must still reach the barriers, so they work on that point.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from cudnnwrap.cuda.codegen import builtins, complex
+from cudnnwrap.cuda.codegen import builtins, complex, unaligned
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES
 from cudnnwrap.cuda.codegen.geometry import THREADS
 from cudnnwrap.cuda.codegen.numbers import DIVISION, NumberArguments
@@ -44,26 +44,6 @@ __device__ __forceinline__ float cw_min(float a, float b) {
 #else
   return a < b || a != a ? a : b;
 #endif
-}
-// It takes the one or two aligned packs that hold the bytes, so it stays within their pages.
-template <class Pack, class T> __device__ __forceinline__ Pack cw_load_unaligned(const T* first) {
-  constexpr int N = sizeof(Pack) / 4;
-  const unsigned shift = (unsigned long long)first % sizeof(Pack);
-  const Pack* const aligned = (const Pack*)((const char*)first - shift);
-  Pack low = aligned[0];
-  const Pack high = aligned[shift != 0];
-  unsigned words[2 * N];
-  #pragma unroll
-  for (int n = 0; n < N; ++n) words[n] = low.at[n], words[N + n] = high.at[n];
-  #pragma unroll
-  for (int far = N / 2; far; far /= 2) {
-    #pragma unroll
-    for (int n = 0; n < N + far; ++n) words[n] = shift & 4 * far ? words[n + far] : words[n];
-  }
-  #pragma unroll
-  for (int n = 0; n < N; ++n)
-    low.at[n] = sizeof(T) < 4 ? __funnelshift_r(words[n], words[n + 1], 8 * shift) : words[n];
-  return low;
 }
 template <class T> __device__ __forceinline__ T cw_shuffle(T x, int lanes) {
   return (T)__shfl_xor_sync(0xffffffff, x, lanes);
@@ -164,4 +144,6 @@ def translation_unit(kernels: Sequence[Kernel], functions: Sequence[str]) -> str
     types = [x.dtype for x in expressions] + [x.dtype for k in kernels for x in k.operands]
     if any(dtype.is_complex for dtype in types):
         helpers = {complex.C_SOURCE: None} | helpers
-    return "\n".join([PRELUDE, DIVISION, COPY, *helpers, *functions, ""])
+    templates = {"cw_load_unaligned": unaligned.SOURCE, "cw_copy": COPY}
+    used = [text for name, text in templates.items() if any(name in f for f in functions)]
+    return "\n".join([PRELUDE, DIVISION, *used, *helpers, *functions, ""])

@@ -75,7 +75,7 @@ class Tiles:
 
     @property
     def pitches(self) -> tuple[dict[int, int], int]:
-        """The strides of a tile in shared memory, and its length. Odd ones spread over the banks."""
+        """The strides of a tile in shared memory, and its length. Odd ones use all banks."""
         strides, length = {}, 1
         for axis in reversed(list(self.extents)):
             strides[axis] = length
@@ -109,7 +109,7 @@ def _other_order(kernel: Kernel, access: Access, computed: Sequence[Expr]) -> Or
             strides |= dict.fromkeys(axes, kernel.operands[access.slot].nbytes)
         else:  # as in padding, where the index follows its axis
             strides |= {axis: abs(stride) for axis in axes}
-    own = sorted(reversed(list(strides)), key=lambda axis: (strides[axis], -axis))
+    own = sorted(strides, key=lambda axis: (strides[axis], -axis))
     run = kernel.operands[access.slot].dtype.itemsize
     for ours, loops in zip(own, sorted(own, reverse=True)):
         if ours != loops:

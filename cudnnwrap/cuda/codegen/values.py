@@ -10,6 +10,7 @@ from cudnnwrap.cuda.codegen.arithmetic import C_TYPES, cast, expression
 from cudnnwrap.cuda.codegen.code import Code
 from cudnnwrap.cuda.codegen.geometry import is_at_most
 from cudnnwrap.cuda.codegen.numbers import constant_factor
+from cudnnwrap.cuda.codegen.unaligned import load_unaligned
 from cudnnwrap.ir.expr.scalar import Access, Expr
 from cudnnwrap.ir.kernel import Store
 
@@ -134,14 +135,18 @@ class Values:
         size, direction = self.pack_size(access, load.args), self.direction(access, load.args)
         widest = min(self._width, 16 // dtype.itemsize)
         is_narrow = size * dtype.itemsize < 8 <= widest * dtype.itemsize
-        is_shifted = direction and is_narrow and access.slot not in self._code.copied
+        # A generic kernel has many loads of unknown alignment, and must compile quickly.
+        is_generic = type(self._kernel.operands[access.slot].nbytes) is Size
+        is_worthwhile = is_narrow and not (is_generic and self._aligned is None)
+        is_shifted = direction and is_worthwhile and access.slot not in self._code.copied
         size, names = widest if is_shifted else size, []
         for lane in self.lanes(load.axes)[::size]:
             lowest = lane + size - 1 if direction < 0 else lane
             element = self._element(access, load.args, lowest, reduced=False)
             words = f"cw_pack<unsigned, {size * dtype.itemsize // 4}>"
             if is_shifted:
-                name = self._code.declare(words, f"cw_load_unaligned<{words}>(&{element})")
+                value = load_unaligned(self._code, access.slot, element, size * dtype.itemsize)
+                name = self._code.declare(words, value)
                 lanes = [_from_words(name, n, dtype) for n in range(size)]
             elif size == 1:
                 lanes = [self._code.declare(c_type, element)]
