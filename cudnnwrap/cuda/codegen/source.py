@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from cudnnwrap.cuda.codegen import builtins, complex
+from cudnnwrap.cuda.codegen import builtins, complex, unaligned
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES
 from cudnnwrap.cuda.codegen.geometry import THREADS
 from cudnnwrap.cuda.codegen.numbers import DIVISION, NumberArguments
+from cudnnwrap.cuda.codegen.short_rows import COPY
 from cudnnwrap.cuda.codegen.statements import Schedule, shared_bytes, statements
 from cudnnwrap.ir.kernel import Kernel
 
@@ -122,7 +123,7 @@ def render_side_by_side(
 
 
 def _shared(parts: Sequence[tuple[Kernel, Schedule]]) -> str:
-    """Declares one array for all parts, since a block runs only one. The compiler drops it if idle."""
+    """Declares one array for all parts, since a block runs only one of them."""
     nbytes = max(1, *(shared_bytes(*part) for part in parts))
     return f"  __shared__ __align__(16) char shared[{nbytes}];"
 
@@ -143,4 +144,6 @@ def translation_unit(kernels: Sequence[Kernel], functions: Sequence[str]) -> str
     types = [x.dtype for x in expressions] + [x.dtype for k in kernels for x in k.operands]
     if any(dtype.is_complex for dtype in types):
         helpers = {complex.C_SOURCE: None} | helpers
-    return "\n".join([PRELUDE, DIVISION, *helpers, *functions, ""])
+    templates = {"cw_load_unaligned": unaligned.SOURCE, "cw_copy": COPY}
+    used = [text for name, text in templates.items() if any(name in f for f in functions)]
+    return "\n".join([PRELUDE, DIVISION, *used, *helpers, *functions, ""])
