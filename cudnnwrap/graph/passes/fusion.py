@@ -1,6 +1,5 @@
 """Groups the materialized nodes into kernels, and puts those and the library calls in order."""
 
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,6 +7,7 @@ from collections.abc import Sequence
 from cudnnwrap.base.sizes import maximum
 from cudnnwrap.graph.node import Input, Node
 from cudnnwrap.graph.op_kinds import Index, LibraryCall, MultiOutputOp, Output
+from cudnnwrap.graph.ops.layout import copy
 from cudnnwrap.graph.ops.reduction import Reduce
 from cudnnwrap.graph.ops.slicing import Concatenate
 from cudnnwrap.graph.ops.windows import Windows
@@ -42,6 +42,8 @@ class _FusionGroup:
         layouts = [x.descriptor for x in (domain, *sources) if x.shape == domain.shape]
         self.nest = LoopNest(domain.shape, layouts)
         self.members: list[tuple[Node, Index]] = []
+        self.parts: list[tuple[Node, Node]] = []
+        """Parts of concatenations, each with the member that is stored there."""
         loaded: dict[MemoryRef, int] = {}
         self.loaded = loaded
         self._reduced_axes = 0
@@ -103,12 +105,7 @@ def fuse(
     """The steps that compute the materialized nodes. They store what any other step reads."""
     nodes = set(materialized.nodes)
     sequence = _group(materialized, nodes, flag, fused)
-    concatenations = {
-        x: _concatenation_steps(x, nodes, flag)
-        for x in sequence
-        if isinstance(x, Node) and isinstance(x.op, Concatenate)
-    }
-    readers = itertools.chain(later_steps, *concatenations.values())
+    readers = [*later_steps, *(x for x in sequence if isinstance(x, Step))]
     stored = materialized.in_memory | {ref.base for step in readers for ref in step.operands}
     stored.update(ref.base for x in sequence if isinstance(x, _FusionGroup) for ref in x.loaded)
     used_outputs = defaultdict[Node, dict[int, Node]](dict)
@@ -119,10 +116,10 @@ def fuse(
     steps: list[Step] = []
     for item in sequence:
         if isinstance(item, _FusionGroup):
-            stores = [(node, node) for node, _ in item.members if node in stored]
+            stores = [(node, node) for node, _ in item.members if node in stored] + item.parts
             steps.append(kernel_step(item.nest, nodes, flag, item.members, stores, item.loaded))
-        elif item in concatenations:
-            steps += concatenations[item]
+        elif isinstance(item, Step):
+            steps.append(item)
         elif isinstance(item.op, MultiOutputOp):  # an output that nobody reads needs memory too
             outputs = enumerate(assign_layouts(item.op.outputs(item)))
             written = [used_outputs[item].get(n, y) for n, y in outputs]
@@ -135,13 +132,9 @@ def fuse(
     return steps
 
 
-def _concatenation_steps(node: Node, nodes: set[Node], flag: Node) -> list[Step]:
-    assert isinstance(node.op, Concatenate)
-    steps: list[Step] = []
-    for part, x in zip(assign_layouts(node.op.parts(node, node)), node.inputs):
-        nest = LoopNest(part.shape, [part.descriptor])
-        steps.append(kernel_step(nest, nodes, flag, (), [(part, x)], loads(nest, x, nodes, flag)))
-    return steps
+def _part_step(part: Node, x: Node, nodes: set[Node], flag: Node) -> Step:
+    nest = LoopNest(part.shape, [part.descriptor])
+    return kernel_step(nest, nodes, flag, (), [(part, x)], loads(nest, x, nodes, flag))
 
 
 def _is_empty(node: Node) -> bool:
@@ -152,9 +145,9 @@ def _is_empty(node: Node) -> bool:
 
 def _group(
     materialized: Materialized, nodes: set[Node], flag: Node, fused: bool
-) -> list[_FusionGroup | Node]:
-    """Groups, and the nodes that have steps of their own, in the order in which they will run."""
-    sequence: list[_FusionGroup | Node] = []
+) -> list[_FusionGroup | Node | Step]:
+    """Groups, library calls and the steps of concatenations, in the order in which they run."""
+    sequence: list[_FusionGroup | Node | Step] = []
     made_in: dict[Node, int] = {}
     last_read_in: dict[Node, int] = {}
 
@@ -174,6 +167,22 @@ def _group(
                     return position
         return None
 
+    def join_reduction(part: Node, x: Node) -> bool:
+        """Lets the reduction that x waits for write it, which saves a pass over their input."""
+        reads = () if x.base in nodes else materialized.dependencies[x.base]
+        position = max((made_in[each] for each in reads if each in made_in), default=None)
+        group = None if position is None else sequence[position]
+        if not (fused and isinstance(group, _FusionGroup) and group.reduces):
+            return False
+        # Past a library call, the concatenation would live longer.
+        if any(isinstance(item, Node) for item in sequence[position:]):
+            return False
+        (member,) = assign_layouts([copy(x, x.descriptor.order)])
+        if part.descriptor.order != x.descriptor.order or not group.try_add(member):
+            return False
+        group.parts.append((part, member))
+        return True
+
     for node in materialized.nodes:
         op, reads = node.op, materialized.dependencies[node]
         if isinstance(op, Output):
@@ -182,11 +191,18 @@ def _group(
             continue
         if isinstance(op, Input) or _is_empty(node):
             continue
-        is_alone = isinstance(op, (LibraryCall, Concatenate))
-        position = join_earlier_group(node, reads) if fused and not is_alone else None
+        position = None
+        if isinstance(op, Concatenate):
+            for part, x in zip(assign_layouts(op.parts(node, node)), node.inputs):
+                # The last part has a step of its own, which keeps all readers after the writers.
+                if x is node.inputs[-1] or not join_reduction(part, x):
+                    sequence.append(_part_step(part, x, nodes, flag))
+        elif isinstance(op, LibraryCall):
+            sequence.append(node)
+        elif not fused or (position := join_earlier_group(node, reads)) is None:
+            sequence.append(_FusionGroup(node, nodes, flag))
         if position is None:
-            position = len(sequence)
-            sequence.append(node if is_alone else _FusionGroup(node, nodes, flag))
+            position = len(sequence) - 1
         made_in[node] = position
         for x in reads:
             last_read_in[x] = max(position, last_read_in.get(x, -1))

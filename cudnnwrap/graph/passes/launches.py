@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.ops.slicing import Concatenate
 from cudnnwrap.graph.step import KernelStep, Step
 from cudnnwrap.ir.kernel import Kernel
 
@@ -54,20 +53,16 @@ def _join_previous(launches: Iterable[_Launch]) -> list[_Launch]:
     """Merges each launch into the latest that has room, unless it depends on one from there on.
 
     Two steps depend on each other if one writes what the other uses, so this also works in reverse.
-    Those that write the parts of a concatenation are independent.
     """
     joined: list[_Launch] = []
-    last_read_in: dict[Node, int] = {}
+    last_used_in: dict[Node, int] = {}
     last_written_in: dict[Node, int] = {}
     with_room = -1
     for launch in launches:
         read = [ref.base for step in launch.steps for ref in step.reads]
         written = [ref.base for step in launch.steps for ref in step.writes]
         dependencies = [last_written_in.get(x, -1) for x in read]
-        dependencies += [last_read_in.get(x, -1) for x in written]
-        dependencies += [
-            last_written_in.get(x, -1) for x in written if not isinstance(x.op, Concatenate)
-        ]
+        dependencies += [last_used_in.get(x, -1) for x in written]
         is_adjacent = with_room == len(joined) - 1
         if (
             with_room > max(dependencies, default=-1)
@@ -82,6 +77,7 @@ def _join_previous(launches: Iterable[_Launch]) -> list[_Launch]:
             joined.append(launch)
             if launch.fullness < 1:
                 with_room = position
-        for nodes, last_in in ((read, last_read_in), (written, last_written_in)):
-            last_in.update({x: max(position, last_in.get(x, -1)) for x in nodes})
+        last_written_in.update(dict.fromkeys(written, position))
+        for x in read + written:
+            last_used_in[x] = max(position, last_used_in.get(x, -1))
     return joined
