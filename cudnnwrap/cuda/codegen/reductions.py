@@ -16,7 +16,7 @@ from cudnnwrap.cuda.codegen.geometry import Geometry, is_at_most
 from cudnnwrap.cuda.codegen.join import combined, join, join_bytes
 from cudnnwrap.cuda.codegen.short_rows import ShortRows
 from cudnnwrap.cuda.codegen.values import Values
-from cudnnwrap.ir.expr.m2 import Recurrence
+from cudnnwrap.ir.expr.recurrences import recurrences_of
 from cudnnwrap.ir.expr.scalar import Expr, walk
 from cudnnwrap.ir.kernel import Kernel, Store, identity
 
@@ -105,14 +105,16 @@ class ReductionBody:
     def _pass(self, reductions: list[Expr], stores: list[Store]) -> None:
         """Emits the loops over the reduced axes, and joins the threads' totals after them."""
         code = self._code
-        recurrences = {x: Recurrence(x) for x in reductions if x.detail[0] == "m2"}
+        recurrences = recurrences_of(reductions)
+        starts = {x: literal(v, x.dtype) for r in recurrences.values() for x, v in r.starts.items()}
         updates = {x: new for each in recurrences.values() for x, new in each.updates.items()}
         totals = self._totals([x for x in reductions if x not in recurrences])
         states = []
         for loop in self._loops:
             lanes = Values(code, {}, loop.width).lanes
             state = {
-                x: [code.declare(C_TYPES[x.dtype], "0", "") for _ in lanes(x.axes)] for x in updates
+                x: [code.declare(C_TYPES[x.dtype], starts[x], "") for _ in lanes(x.axes)]
+                for x in updates
             }
             states.append(state)
             with self._turns(loop) as values:
