@@ -6,7 +6,8 @@ PYTEST := -m pytest -q -n 2
 LEVEL_1 := $(addprefix tests/,base ir runtime library cpu test_handler.py layers/selftest/test_cases.py)
 LEVEL_2 := $(addprefix tests/,graph tensor images test_linear_context.py)
 
-.PHONY: train test test-long parity lint docs test-numpy test-newest test-cuda13 benchmark
+.PHONY: train test test-long parity lint docs test-numpy test-newest test-cuda13 test-aarch64 \
+	gpu-model benchmark
 
 train: .venv/$(if $(DRIVER),cuda12,base).ready
 	.venv/bin/cudnnwrap train $(ARGS)
@@ -40,9 +41,17 @@ lint: .venv/lint.ready
 docs: .venv/docs.ready
 	PATH="$$PWD/.venv/bin:$$PATH" mkdocs build
 
+# The compiled code for Arm, under qemu-user. It needs apt.
+test-aarch64: .venv-aarch64/ready
+	.venv-aarch64/python $(PYTEST) --devices cpu -m "not long" $(or $(ARGS),tests/cpu/llvm)
+
 # The wheels of CUDA 12 and 13 overwrite each other, so each has an environment.
 test-cuda13: .venv-cuda13/ready
 	.venv-cuda13/bin/python $(PYTEST) tests/fake_gpu tests/cuda $(LEVEL_1) tests/layers/test_whole_step.py
+
+# Estimates from the machine code for an H100. It fails if a kernel breaks a limit.
+gpu-model: .venv/test.ready
+	.venv/bin/python -m benchmarks.gpu_model $(or $(ARGS),--workloads --ops --summary)
 
 benchmark: .venv/test.ready .venv-parity/ready
 	.venv-parity/bin/python -m pip install -q --group peers
@@ -65,6 +74,11 @@ benchmark: .venv/test.ready .venv-parity/ready
 .venv-newest/made: override PYTHON = $(or $(shell .ci/newest-python),$(error found no newer Python))
 .venv-newest/ready: INSTALL = --group jit -e .
 .venv-cuda13/ready: INSTALL = --group test -e ".[cuda13]"
+
+.venv-aarch64/ready: .venv/made .ci/aarch64-python
+	.ci/aarch64-python .venv-aarch64 .venv/bin/python \
+	    ml-dtypes numpy pillow safetensors threadpoolctl tqdm llvmlite scipy hypothesis pytest pytest-xdist
+	@touch $@
 
 .venv/%.ready: .venv/made pyproject.toml
 	.venv/bin/python -m pip install -q $(INSTALL)

@@ -26,6 +26,8 @@ class Measurement:
     """The seconds of a step, in each round."""
     peak_bytes: int = 0
     lower_bound: float | None = None
+    estimate: float | None = None
+    """The seconds that `gpu_model` expects on an H100."""
 
     def read(self, output: str, started: float) -> None:
         """Takes the answers from the output of a side that started at this `time.time()`."""
@@ -82,9 +84,10 @@ def rows(
             f"| {ratio(name, median, side.losses)} | {side.peak_bytes / 1e6:.0f} "
             f"| {cold} | {warm} |"
         )
-    if ours and ours.lower_bound:
-        share = ours.lower_bound / statistics.median(ours.rounds)
-        lines.append(
-            f"{title} | lower bound | {milliseconds(ours.lower_bound)} | | {share:.2f} | | | |"
-        )
+    if ours:
+        computed = {"lower bound": ours.lower_bound, "estimate for an H100": ours.estimate}
+        for name, seconds in computed.items():
+            if seconds:
+                share = seconds / statistics.median(ours.rounds)
+                lines.append(f"{title} | {name} | {milliseconds(seconds)} | | {share:.2f} | | | |")
     return lines, problems

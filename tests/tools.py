@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.gpu_model import sass
+
 _MODULES = ("cuda.bindings.driver", "cuda.bindings.nvrtc", "cuda.pathfinder")
 _LIBRARIES = (
     "libcudnn.so*",
@@ -41,6 +43,15 @@ def need_cuda_wheels(headers=False):
         missing(f"{', '.join(absent)} not found: install the cuda12 or cuda13 extra")
     if headers and (absent := [name for name in _HEADERS if not _find(f"include/{name}")]):
         missing(f"{', '.join(absent)} not found: install the headers12 or headers13 group")
+
+
+def need_nvdisasm():
+    """The disassembler, and what compiles code for it."""
+    need_cuda_wheels()
+    try:
+        sass.nvdisasm()
+    except sass.Unavailable as error:
+        missing(str(error))
 
 
 def include_folders():

@@ -6,10 +6,9 @@ a limit, and with 2 if it could not run.
 
 import argparse
 import fnmatch
+import gc
 import json
-import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cudnnwrap as cw
@@ -21,20 +20,19 @@ from benchmarks.workloads import WORKLOADS
 
 def report(case: planning.Case, precision: str, measure: bool = False) -> Report:
     math = cw.MathType.TF32 if precision == "tf32" else cw.MathType.DEFAULT
-    programs = (planning.measured if measure else planning.planned)(case, math)
+    programs = planning.planned(case, math, on_card=measure)
+    gc.collect()  # or the next case would find this one's weights still in memory
     launches = {x: None for program in programs for step in program.steps for x in step.launches}
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        list(pool.map(sass.listing, {launch.source for launch in launches}))
-    estimates = {launch: kernel.estimate(launch) for launch in launches}
+    estimates = kernel.estimates(launches)
     rows, number = [], 0
-    for steps, runs, times in programs:
+    for steps, runs, times, _ in programs:
         for position, step in enumerate(steps):
             number += 1
             time = times[position] if times else None
             for part in parts_of(step, estimates, precision == "tf32"):
                 rows.append(Row(number, runs, part, time))
                 time = None
-    return Report(f"{case.name}, {precision}", rows, case.tokens)
+    return Report(f"{case.name}, {precision}", rows, case.tokens, programs[0].device)
 
 
 def _parser() -> argparse.ArgumentParser:

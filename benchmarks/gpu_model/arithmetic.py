@@ -28,7 +28,9 @@ from benchmarks.gpu_model.sass import Instruction
 ONES = {"float32": 0x3F800000, "bfloat16": 0x3F803F80, "float16": 0x3C003C00}
 """A word that is full of ones of each type."""
 DOUBLE_ONE = 0x3FF00000 << 32
-_COMPARISONS = {name.upper(): getattr(operator, name) for name in "lt le gt ge eq ne".split()}
+_COMPARISONS = {
+    name.upper(): getattr(operator, name) for name in ["lt", "le", "gt", "ge", "eq", "ne"]
+}
 
 Names = Sequence[str]
 Rule = Callable[[Registers, Names, Names], None]
@@ -163,7 +165,7 @@ def _look_up(table: int, *inputs: Array) -> Array | int:
 @_rule("LOP3")
 def _logic(r: Registers, modifiers: Names, operands: Names) -> None:
     *targets, a, b, c, table, other = operands
-    value = ZERO + _look_up(int(table, 16), r.read(a), r.read(b), r.read(c)) & WORD
+    value = np.atleast_1d(_look_up(int(table, 16), r.read(a), r.read(b), r.read(c))) & WORD
     r.write(targets[-1], value)
     for target in targets[:-1]:
         r.write(target, (value != 0) | r.read(other))
@@ -176,7 +178,7 @@ def _predicate_logic(r: Registers, modifiers: Names, operands: Names) -> None:
         for x in operands[2:5]
     ]
     for target, table in zip(operands[:2], operands[5:]):
-        r.write(target, ZERO + _look_up(int(table, 16), *inputs) & 1 > 0)
+        r.write(target, np.atleast_1d(_look_up(int(table, 16), *inputs)) & 1 > 0)
 
 
 def _set_predicates(r: Registers, modifiers: Names, operands: Names, result: Array) -> None:

@@ -35,8 +35,8 @@ def _channels_last(function: Function) -> Function:
     return lambda x, *rest: function(x.transpose(0, 3, 1, 2), *rest).transpose(0, 2, 3, 1)
 
 
-def _pool(*window: int) -> Function:
-    return _channels_last(lambda x: cw.max_pool2d(x, *window))
+def _pool(size: int, stride: int, padding: int) -> Function:
+    return _channels_last(lambda x: cw.max_pool2d(x, size, stride, padding))
 
 
 def _layer_norm(x: cw.Tensor, weight: cw.Tensor, bias: cw.Tensor) -> cw.Tensor:
@@ -77,7 +77,7 @@ OPS: dict[str, tuple[Function, list[Shape]]] = {
     "cumsum-rows": (lambda x: cw.cumsum(x, 1), [_SQUARE]),
     "cumsum-long-rows": (lambda x: cw.cumsum(x, 1), [(64, 1 << 18)]),
     "cumsum-columns": (lambda x: cw.cumsum(x, 0), [_SQUARE]),
-    "max-pool-2": (_with_gradient(_pool(2)), [(32, 56, 56, 64), _STEM]),
+    "max-pool-2": (_with_gradient(_pool(2, 2, 0)), [(32, 56, 56, 64), _STEM]),
     "max-pool-3": (_with_gradient(_pool(3, 2, 1)), [(32, 56, 56, 64), _STEM]),
     "cross-entropy": (_with_gradient(cw.cross_entropy), [(), _LOGITS, Indices(_LOGITS[:1])]),
     "concatenate": (lambda *x: cw.concatenate(x, 1), [_TOKENS, (16384, 256)]),

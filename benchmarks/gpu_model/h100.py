@@ -41,9 +41,9 @@ def latency(opcode: str) -> int:
     return 18 if PIPE_OF.get(opcode) == "xu" else 5
 
 
-def resident_blocks(threads: int, registers: int, shared_bytes: int) -> int:
+def resident_blocks(warps: int, registers: int, shared_bytes: int) -> int:
     """How many blocks a multiprocessor holds at once."""
-    threads, registers = -(-threads // WARP) * WARP, -(-registers // 8) * 8
+    threads, registers = warps * WARP, -(-registers // 8) * 8
     by_shared = SHARED_BYTES // max(shared_bytes, RESERVED_SHARED_BYTES)
     by_registers = REGISTERS // (threads * registers)
     return max(min(MOST_BLOCKS, MOST_THREADS // threads, by_registers, by_shared), 1)

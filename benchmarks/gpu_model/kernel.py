@@ -4,12 +4,15 @@ import functools
 import hashlib
 import json
 import math
+import os
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from benchmarks.gpu_model import h100, sass, traffic
+from benchmarks.gpu_model import cubin, h100, sass, traffic
+from benchmarks.gpu_model.cubin import Binary
 from benchmarks.gpu_model.launch import Launch
 from benchmarks.gpu_model.memory import SMALL, Unwalkable
 from benchmarks.gpu_model.walk import Cut, Walk
@@ -48,42 +51,48 @@ class KernelEstimate:
         return self.bounds[self.bound] + h100.LAUNCH
 
 
-def estimate(launch: Launch) -> KernelEstimate:
-    """It is kept on disk, until the kernel's code, its arguments or the model change."""
-    text = sass.listing(launch.source)
+def estimates(launches: Collection[Launch]) -> dict[Launch, KernelEstimate]:
+    """Each is kept on disk, until the kernel's code, its arguments or the model change."""
+    sources = list(dict.fromkeys(launch.source for launch in launches))
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+        compiled = dict(zip(sources, pool.map(cubin.kernels_of, sources)))
+    binaries = {launch: compiled[launch.source][launch.name] for launch in launches}
+    codes = functools.cache(lambda: sass.disassemble({x.code for x in binaries.values()}))
 
-    def make() -> bytes:
-        return json.dumps(asdict(_estimate(sass.parse(text, launch.name), launch))).encode()
+    def find(launch: Launch, binary: Binary) -> KernelEstimate:
+        def make() -> bytes:
+            return json.dumps(asdict(estimate(binary, codes()[binary.code], launch))).encode()
 
-    return KernelEstimate(**json.loads(_cache().get(f"{launch}\n{text}", make)))
+        key = f"{replace(launch, source='')} {binary[1:]} {binary.code.hex()}"
+        return KernelEstimate(**json.loads(_cache().get(key, make)))
+
+    return {launch: find(launch, binary) for launch, binary in binaries.items()}
 
 
 @functools.cache
 def _cache() -> DiskCache:
-    names = "h100 sass registers arithmetic memory walk traffic kernel".split()
-    model = b"".join(Path(__file__).with_stem(name).read_bytes() for name in names)
+    model = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     return DiskCache("estimates", hashlib.sha256(model).hexdigest())
 
 
-def _estimate(function: sass.Function, launch: Launch) -> KernelEstimate:
-    result = KernelEstimate(launch.name, launch.blocks, function.registers)
-    shared_bytes = function.shared_bytes + launch.shared_bytes
-    resident = h100.resident_blocks(launch.threads, function.registers, shared_bytes)
-    at_once = min(resident * h100.MULTIPROCESSORS, launch.blocks)
-    neighbours = -(-at_once // h100.MULTIPROCESSORS)
-    room = traffic.Residency(h100.L1_BYTES / neighbours - shared_bytes, h100.L2_BYTES / at_once)
+def estimate(binary: Binary, code: sass.Code, launch: Launch) -> KernelEstimate:
+    result = KernelEstimate(launch.name, launch.blocks, binary.registers)
+    at_once = launch.blocks_at_once(binary)
+    shared_bytes = binary.shared_bytes + launch.shared_bytes
+    l1_bytes = h100.L1_BYTES / -(-at_once // h100.MULTIPROCESSORS) - shared_bytes
+    room = traffic.Residency(l1_bytes, h100.L2_BYTES / at_once)
 
     work, moved = defaultdict[str, float](float), defaultdict[traffic.Key, float](float)
     longest, assumptions = 0, set()
     try:
-        for walk, blocks, samples in _walks(function, launch, is_warm=launch.blocks > at_once):
+        for walk, blocks, samples in _walks(binary, code, launch):
             counts = {**walk.issued, "l1": walk.memory.cycles, "conflicts": walk.memory.conflicts}
             for name, value in counts.items():
                 work[name] += value * blocks / samples
             for key, value in traffic.count(walk.memory.accesses, launch, room).items():
                 moved[key] += value * blocks / samples
-            work["latency"] += walk.clock * blocks
-            longest = max(longest, walk.clock)
+            work["latency"] += float(walk.cycles.max(1).mean()) * blocks
+            longest = max(longest, int(walk.cycles.max()))
             assumptions |= walk.assumptions
     except Unwalkable as error:
         result.nbytes, result.failure = sum(x.nbytes for x in launch.regions), str(error)
@@ -103,7 +112,7 @@ def _estimate(function: sass.Function, launch: Launch) -> KernelEstimate:
         "latency": max(work["latency"] / at_once, longest) / h100.CLOCK,
     }
     result.nbytes = round(total["bytes"])
-    result.sector_use = total["used"] / total["touched"] if total["touched"] else 1.0
+    result.sector_use = float(total["used"] / total["touched"]) if total["touched"] else 1.0
     result.instructions, result.bank_conflicts = round(work["issue"]), round(work["conflicts"])
     result.assumptions = sorted(assumptions)
     return result
@@ -126,9 +135,7 @@ def _totals(moved: defaultdict[traffic.Key, float], launch: Launch) -> defaultdi
     return total
 
 
-def _walks(
-    function: sass.Function, launch: Launch, is_warm: bool
-) -> Iterator[tuple[Walk, int, int]]:
+def _walks(binary: Binary, code: sass.Code, launch: Launch) -> Iterator[tuple[Walk, int, int]]:
     """A walk for each range of blocks with a path of its own, their number, and its samples'."""
     width, rows = launch.grid[0], math.prod(launch.grid[1:])
     per_block = sum(x.nbytes for x in launch.regions) / launch.blocks
@@ -139,7 +146,7 @@ def _walks(
         blocks = len(among) * rows
         places = [divmod(n, len(among)) for n in _samples(blocks, most)]
         samples = [row * width + among[column] for row, column in places]
-        walk = Walk(function, launch, samples, among, is_warm)
+        walk = Walk(binary, code, launch, samples, among)
         try:
             walk.run()
         except Cut as cut:

@@ -4,6 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from benchmarks.gpu_model import h100
+from benchmarks.gpu_model.cubin import Binary
+
 REGION_BITS = 40
 
 
@@ -43,3 +46,14 @@ class Launch:
     def threads(self) -> int:
         """Of one block."""
         return math.prod(self.block)
+
+    @property
+    def warps(self) -> int:
+        """Of one block."""
+        return -(-self.threads // h100.WARP)
+
+    def blocks_at_once(self, binary: Binary) -> int:
+        """How many of its blocks the whole GPU holds."""
+        shared_bytes = binary.shared_bytes + self.shared_bytes
+        resident = h100.resident_blocks(self.warps, binary.registers, shared_bytes)
+        return min(resident * h100.MULTIPROCESSORS, self.blocks)

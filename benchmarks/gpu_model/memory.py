@@ -8,20 +8,19 @@ import numpy as np
 
 from benchmarks.gpu_model import h100
 from benchmarks.gpu_model.arithmetic import DOUBLE_ONE, ONES
+from benchmarks.gpu_model.cubin import Binary
 from benchmarks.gpu_model.launch import REGION_BITS, Launch, region_address
 from benchmarks.gpu_model.registers import DATA, WORD, Array, Registers, following, uniform
 from benchmarks.gpu_model.sass import Instruction
 
-GLOBAL, SHARED, LOCAL = (
-    ("LDG", "STG", "REDG", "RED", "ATOMG"),
-    ("LDS", "STS", "ATOMS"),
-    ("LDL", "STL"),
-)
-OPCODES = {*GLOBAL, *SHARED, *LOCAL}
+_GLOBAL, _SHARED = {"LDG", "STG", "REDG", "RED", "ATOMG"}, {"LDS", "STS", "ATOMS"}
+OPCODES = {*_GLOBAL, *_SHARED, "LDL", "STL"}
 SMALL = 1 << 20
 """An operand of up to this many bytes is taken to be in L2 already."""
 _TINY = 64 << 10
 """And one of up to this many in L1, once a multiprocessor has run a block."""
+_DIRECTIONS = {"LDG": (False,), "STG": (True,)}
+"""Whether it stores. An atomic update goes both ways."""
 _SIZES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "F64": 8, "S64": 8, "128": 16}
 
 
@@ -51,19 +50,20 @@ def _decoded(instruction: Instruction) -> tuple[int, str]:
 
 
 class Memory:
-    def __init__(self, launch: Launch, blocks: int, shared_bytes: int, is_warm: bool) -> None:
+    def __init__(self, launch: Launch, blocks: int, binary: Binary) -> None:
         self.accesses: list[Access] = []
         self.cycles = 0
         """For which shared and local memory were busy. A bank conflict takes one more."""
         self.conflicts = 0
         self.assumptions: set[str] = set()
-        self._regions, self._is_warm = launch.regions, is_warm
-        self._threads = -(-launch.threads // h100.WARP) * h100.WARP
+        self._regions, self._is_warm = launch.regions, launch.blocks > launch.blocks_at_once(binary)
+        self._threads = launch.warps * h100.WARP
         self._count = blocks * self._threads
-        self._stride = -(-(shared_bytes + h100.RESERVED_SHARED_BYTES) // h100.LINE) * h100.LINE
+        shared_bytes = binary.shared_bytes + launch.shared_bytes + h100.RESERVED_SHARED_BYTES
+        self._stride = -(-shared_bytes // h100.LINE) * h100.LINE
         self._shared = np.zeros(blocks * self._stride, np.uint8)
         self._shared_origins = np.zeros(blocks * self._stride // 4, np.int64)
-        self._local: dict[int, tuple[Array, Array | None]] = {}
+        self._has_local_array = False
         self._loaded: set[int] = set()
 
     def access(self, r: Registers, instruction: Instruction, threads: Array) -> None:
@@ -73,16 +73,16 @@ class Memory:
         origins = None if r.origin is None else self._of(threads, r.origin)
         if origins is not None and not origins.any():
             origins = r.origin = None
-        if instruction.opcode in GLOBAL:
+        if instruction.opcode in _GLOBAL:
             self._global(r, instruction, threads, addresses, origins, size)
             return
         if origins is not None:
             self.assumptions.add("an address in shared or local memory depends on data")
         r.done_at += h100.SHARED_LATENCY
-        if instruction.opcode in SHARED:
+        if instruction.opcode in _SHARED:
             self._in_shared(r, instruction, threads, addresses & 0xFFFFFF, size)
         else:
-            self._in_local(r, instruction, int(addresses[0]), size)
+            self._in_local(r, instruction, addresses, size)
             self.cycles += -(-size * len(threads) // h100.LINE)
 
     def _of(self, threads: Array, value: Array) -> Array:
@@ -119,8 +119,10 @@ class Memory:
             if origins is None and not is_inside:
                 raise Unwalkable(f"{opcode} is out of the bounds of operand {number}")
             of_part = None if origins is None else origins[part]
-            access = Access(number, opcode != "LDG", size, threads[part], offsets, of_part)
-            self.accesses.append(access)
+            for is_store in _DIRECTIONS.get(opcode, (False, True)):
+                self.accesses.append(
+                    Access(number, is_store, size, threads[part], offsets, of_part)
+                )
         if origins is not None:
             self.assumptions.add("addresses depend on data: each index names another row")
         if opcode == "ATOMG":
@@ -177,15 +179,17 @@ class Memory:
             value = self._to_all(threads, value.astype(np.int64) & WORD)
             r.write(following(instruction.operands[0], word), value)
 
-    def _in_local(self, r: Registers, instruction: Instruction, address: int, size: int) -> None:
-        """What is spilled has the same address in each thread."""
+    def _in_local(
+        self, r: Registers, instruction: Instruction, addresses: Array, size: int
+    ) -> None:
+        """Spilled words are kept as further registers. An array's elements count as data."""
+        self._has_local_array |= size < 4 or bool((addresses != addresses[0]).any())
         for word in range(max(size // 4, 1)):
-            r.origin = None
+            slot, r.origin = f"local {addresses[0] + 4 * word}", None
             if instruction.opcode == "STL":
-                value = r.read(following(instruction.operands[1], word))
-                self._local[address + 4 * word] = value, r.origin
+                r.write(slot, r.read(following(instruction.operands[1], word)))
             else:
-                value, r.origin = self._local.get(address + 4 * word, (uniform(0), DATA))
+                value = r.unknown() if self._has_local_array else r.read(slot)
                 r.write(following(instruction.operands[0], word), value)
 
 
@@ -207,4 +211,4 @@ def bank_cycles(threads: Array, addresses: Array, size: int) -> tuple[int, int]:
         groups * per_cycle + cells % per_cycle, minlength=(groups[-1] + 1) * per_cycle
     )
     deepest = in_banks.reshape(-1, per_cycle).max(1)
-    return int(deepest.sum()), np.count_nonzero(deepest)
+    return int(deepest.sum()), int(np.count_nonzero(deepest))

@@ -1,7 +1,6 @@
 """Plans a function for the fake GPU's H100, or runs it on a real card, and records its steps."""
 
 import contextlib
-import gc
 import importlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -32,40 +31,36 @@ class Planned(NamedTuple):
     runs: int
     measured: list[float] | None = None
     """Each step's seconds, if it ran on a card."""
+    device: str = ""
+    """That card's name."""
 
 
-def planned(case: Case, math: cw.MathType) -> list[Planned]:
-    """The programs of one call, of which none is run."""
-    fake_gpu = importlib.import_module("tests.fake_gpu")  # which has no type annotations
-    recorder, programs = Recorder(to_run=False), Counter[Program]()
+def planned(case: Case, math: cw.MathType, on_card: bool = False) -> list[Planned]:
+    """The programs of one call. On a card, the steps of a function's plan are also timed."""
+    recorder, programs, seconds = Recorder(to_run=on_card), Counter[Program](), None
     with (
-        fake_gpu.FakeGPU(_FAKE_MEMORY).installed(),
+        contextlib.nullcontext() if on_card else _fake_gpu(),
         recorder.installed(),
-        cw.Handler("cuda", math=math),
+        cw.Handler("cuda", math=math) as handler,
     ):
         function, arguments = case.make()
-        with _counting(programs):
-            if case.jits_itself:
+        if case.jits_itself:
+            with _counting(programs):
                 function(*arguments)  # the first call also makes what later ones keep
                 programs.clear()
                 function(*arguments)
-            else:
+        else:
+            with contextlib.nullcontext() if on_card else _counting(Counter()):
                 (jitted := cw.jit(function))(*arguments)
-                programs = Counter([_plan_of(jitted).program])
-        result = [Planned(recorder.steps(program), runs) for program, runs in programs.items()]
-    gc.collect()
-    return result
+            programs[(plan := _plan_of(jitted)).program] = 1
+            seconds = [timing.seconds for timing in plan.profile()] if on_card else None
+        name = handler.info.name
+        return [Planned(recorder.steps(x), runs, seconds, name) for x, runs in programs.items()]
 
 
-def measured(case: Case, math: cw.MathType) -> list[Planned]:
-    """The plan of one call, with the time of each step on the machine's GPU."""
-    recorder = Recorder(to_run=True)
-    with recorder.installed(), cw.Handler("cuda", math=math):
-        function, arguments = case.make()
-        (jitted := cw.jit(function))(*arguments)
-        plan = _plan_of(jitted)
-        seconds = [timing.seconds for timing in plan.profile()]
-        return [Planned(recorder.steps(plan.program), 1, seconds)]
+def _fake_gpu() -> Any:
+    """Imported by name, since the tests have no type annotations."""
+    return importlib.import_module("tests.fake_gpu").FakeGPU(_FAKE_MEMORY).installed()
 
 
 def _plan_of(jitted: Any) -> cw.Plan:

@@ -146,7 +146,7 @@ def _element_bytes(layout: TensorDescriptor) -> int:
     return min(layout.size * layout.dtype.itemsize, layout.nbytes)
 
 
-def _library_operations(kind: type) -> set[type]:
+def _library_operations(kind: type[Any]) -> set[type]:
     found = {x for subclass in kind.__subclasses__() for x in _library_operations(subclass)}
     is_library = any(part in _LIBRARIES for part in kind.__module__.split("."))
     return found | {kind} if is_library and "task" in vars(kind) else found

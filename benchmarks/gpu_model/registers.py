@@ -75,7 +75,8 @@ class Registers:
             return -self.read_pair(operand[1:])
         if operand[0] in "-0":
             return signed(self.read(operand))
-        return self.read(operand) | self.read(following(operand)) << 32
+        pair: Array = self.read(operand) | self.read(following(operand)) << 32
+        return pair
 
     def read_float(self, operand: str) -> Array:
         name = operand.lstrip("-").strip("|")

@@ -24,6 +24,7 @@ class Report:
     title: str
     rows: list[Row]
     tokens: int = 0
+    device: str = ""
 
     def seconds(self, of_libraries: bool) -> float:
         return sum(x.runs * x.part.seconds for x in self.rows if x.part.is_library == of_libraries)
@@ -55,7 +56,8 @@ class Report:
                 bounds = ", ".join(f"{x} {t * 1e6:.1f}" for x, t in kernel.bounds.items() if t)
                 yield (
                     f"{'':17}{bounds}; {kernel.blocks:,} blocks, {kernel.registers} registers, "
-                    f"{kernel.instructions:,} instructions, {kernel.bank_conflicts:,} bank conflicts"
+                    f"{kernel.instructions:,} instructions, "
+                    f"{kernel.bank_conflicts:,} bank conflicts"
                 )
 
     def summary(self) -> Iterator[str]:
@@ -65,7 +67,7 @@ class Report:
             f"{_ms(self.seconds(False))}, library calls {_ms(self.seconds(True))}"
         )
         if times := [row.measured for row in self.rows if row.measured is not None]:
-            yield f"Measured, step by step: {_ms(sum(times))}"
+            yield f"Measured on {self.device}, step by step: {_ms(sum(times))}"
         assumed = ((x, r) for r in self.rows if r.part.kernel for x in r.part.kernel.assumptions)
         for text, steps in _grouped(assumed):
             yield f"? {steps}: {text}"

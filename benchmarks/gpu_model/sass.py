@@ -1,4 +1,4 @@
-"""Compiles CUDA C for the H100, and reads its machine code (SASS) from nvdisasm's listing."""
+"""Reads machine code (SASS) from what nvdisasm prints."""
 
 import functools
 import os
@@ -6,28 +6,25 @@ import re
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.gpu_model import h100
-from cudnnwrap.base.disk_cache import DiskCache
 from cudnnwrap.cuda.bindings import library
-from cudnnwrap.cuda.nvrtc import Nvrtc
 
 INSTRUCTION_BYTES = 16
-_INSTRUCTION = re.compile(r"\s*/\*[0-9a-f]+\*/\s+(?:@(!?U?P\w)\s+)?([\w.]+)\s*(.*?)\s*;")
-_LABEL = re.compile(r"\s*([.$\w]+):")
+NOT_FOUND = "nvdisasm was not found"
+_LINE = re.compile(r"^\s*/\*[0-9a-f]+\*/\s+(.*?)\s*;", re.MULTILINE)
+_PARTS = re.compile(r"(?:@(!?U?P\w)\s+)?([\w.]+)\s*(.*)")
 _REGISTER = re.compile(r"\bU?[RP]\d+")
-_NUMBER = r"\s+(0x[0-9a-f]+)"
-_compile = Nvrtc.compile
-"""Taken here, since a recording replaces it."""
 
 
 class Unavailable(Exception):
-    """A program that the model needs is not installed."""
+    """nvdisasm is not installed, or cannot read the code."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Instruction:
     """`@!P0 LDG.E.128 R4, desc[UR4][R2.64]` has the guard `!P0`, and the modifiers E and 128."""
 
@@ -40,14 +37,10 @@ class Instruction:
 
 
 @dataclass(frozen=True)
-class Function:
-    code: list[Instruction]
-    labels: dict[str, int]
-    """Positions in `code`."""
-    parameters: list[tuple[int, int]]
-    """For each, its offset in the constant bank and its size."""
-    registers: int
-    shared_bytes: int
+class Code:
+    instructions: list[Instruction]
+    address: int
+    """Of the first. A branch names its target by its address."""
 
 
 @functools.cache
@@ -58,65 +51,31 @@ def nvdisasm() -> str:
     folders = [os.environ.get("PATH", ""), *(f"{x}/bin" for x in toolkits if x)]
     path = (find and find("nvdisasm")) or shutil.which("nvdisasm", path=os.pathsep.join(folders))
     if not path:
-        raise Unavailable("nvdisasm was not found: pip install nvidia-cuda-nvdisasm")
+        raise Unavailable(f"{NOT_FOUND}: pip install nvidia-cuda-nvdisasm")
     return path
 
 
-@functools.cache
-def _tools() -> tuple[Nvrtc, DiskCache]:
-    compiler = Nvrtc(h100.CAPABILITY)
-    return compiler, DiskCache("sass", nvdisasm(), os.path.getsize(nvdisasm()))
+def disassemble(kernels: Collection[bytes]) -> dict[bytes, Code]:
+    """They are put end to end, since nvdisasm takes longer to start than to read one."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "code")).write_bytes(b"".join(kernels))
+        command = [nvdisasm(), "--binary", f"SM{h100.CAPABILITY}", str(path)]
+        done = subprocess.run(command, capture_output=True, text=True)
+    lines = _LINE.findall(done.stdout)
+    if done.returncode or len(lines) * INSTRUCTION_BYTES != sum(map(len, kernels)):
+        raise Unavailable(f"{command[0]} could not read the kernels: {done.stderr.strip()}")
+    parse, codes, start = functools.cache(_instruction), {}, 0
+    for kernel in kernels:
+        end = start + len(kernel) // INSTRUCTION_BYTES
+        codes[kernel] = Code(list(map(parse, lines[start:end])), start * INSTRUCTION_BYTES)
+        start = end
+    return codes
 
 
-def listing(source: str) -> str:
-    """What nvdisasm prints for a source, compiled as the product compiles it."""
-    compiler, cache = _tools()
-    cubin = _compile(compiler, source)
-
-    def disassemble() -> bytes:
-        with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "kernel.cubin")).write_bytes(cubin)
-            command = [nvdisasm(), "--no-dataflow", str(path)]
-            return subprocess.run(command, capture_output=True, check=True).stdout
-
-    return cache.get(cubin.hex(), disassemble).decode()
-
-
-def parse(text: str, name: str) -> Function:
-    """The kernel of this name in a listing."""
-    parts = re.split(r"\n\s*\.section\s+([.\w$]+),", text)
-    sections = dict(zip(parts[1::2], parts[2::2]))
-    code: list[Instruction] = []
-    labels = {}
-    for line in sections[f".text.{name}"].splitlines():
-        if found := _INSTRUCTION.match(line):
-            code.append(_instruction(*found.groups()))
-        elif found := _LABEL.match(line):
-            labels[found[1]] = len(code)
-    registers = re.search(
-        rf"EIATTR_REGCOUNT(?:(?!EIATTR).)*index@\({name}\)\s+\S+\s+\.word{_NUMBER}", text, re.S
-    )
-    shared = re.findall(r"\.zero\s+(\d+)", sections.get(f".nv.shared.{name}", ""))
-    assert registers, f"nvdisasm gives no count of registers for {name}"
-    parameters = _parameters(sections[f".nv.info.{name}"])
-    return Function(code, labels, parameters, int(registers[1], 16), sum(map(int, shared)))
-
-
-def _instruction(guard: str | None, name: str, operands: str) -> Instruction:
-    opcode, *modifiers = name.split(".")
-    split = re.split(r",\s*|\s+(?=`)", operands.replace(".reuse", "")) if operands else []
-    registers = _REGISTER.findall(f"{guard} {operands}")
-    return Instruction(guard, opcode, tuple(modifiers), tuple(map(str.strip, split)), (*registers,))
-
-
-def _parameters(attributes: str) -> list[tuple[int, int]]:
-    """Each KPARAM_INFO has a position, an offset, and a word with the size from its bit 18 on."""
-    found, start = {}, 0
-    for attribute in attributes.split("nvinfo : ")[1:]:
-        shorts = [int(x, 16) for x in re.findall(rf"\.short{_NUMBER}", attribute)]
-        if attribute.startswith("EIATTR_KPARAM_INFO"):
-            word = bytes(int(x, 16) for x in re.findall(r"\.byte\s+(.*)", attribute)[-1].split(","))
-            found[shorts[0]] = shorts[1], int.from_bytes(word, "little") >> 18
-        elif attribute.startswith("EIATTR_PARAM_CBANK"):
-            start = shorts[0]
-    return [(start + offset, size) for _, (offset, size) in sorted(found.items())]
+def _instruction(line: str) -> Instruction:
+    parts = _PARTS.fullmatch(line.replace(".reuse", ""))
+    assert parts, line
+    opcode, *modifiers = parts[2].split(".")
+    operands = parts[3].replace(",", " ").split()
+    registers = _REGISTER.findall(f"{parts[1]} {parts[3]}")
+    return Instruction(parts[1], opcode, (*modifiers,), (*operands,), (*registers,))

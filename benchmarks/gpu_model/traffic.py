@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,10 +37,11 @@ def count(accesses: Sequence[Access], launch: Launch, room: Residency) -> Counte
     groups: defaultdict[tuple[int, bool], list[int]] = defaultdict(list)
     for number, access in enumerate(accesses):
         groups[access.region, access.is_store].append(number)
-    warps = -(-launch.threads // h100.WARP)
     totals, requested = Counter[Key](), {}
     for key, numbers in groups.items():
-        found, requested[key] = _count_requests([accesses[n] for n in numbers], numbers, warps)
+        found, requested[key] = _count_requests(
+            [accesses[n] for n in numbers], numbers, launch.warps
+        )
         totals.update({(name, *key): value for name, value in found.items()})
     if not requested:
         return totals
@@ -89,7 +90,7 @@ def _count_requests(
     sizes = np.array([x.size for x in accesses])[numbers]
     is_known = np.array([x.origins is None for x in accesses])[numbers]
     starts_sector = _starts(cells // h100.SECTOR)
-    found = {
+    found: dict[str, Any] = {
         "l1": np.count_nonzero(_starts(cells // h100.LINE)),
         "requested": h100.SECTOR * np.count_nonzero(starts_sector),
         "used": int(sizes[is_known].sum()),

@@ -106,6 +106,8 @@ class Run:
         for timing in some:
             if self._wanted(timing.name):
                 timer.run(timing)
+            if timing.estimate_name and self._wanted(timing.estimate_name):
+                timer.estimate(timing)
 
 
 def _wanted(name: str, only: Sequence[str], skip: Sequence[str]) -> bool:
@@ -147,7 +149,8 @@ def _parse() -> argparse.Namespace:
     if not (options.budget > 0 and options.patience > 0):
         parser.error("--budget and --patience must be positive")
     names = [*_CHECKS, "the device", "device properties"]
-    names += [timing.name for some in timings.in_order(options.device) for timing in some]
+    for some in timings.in_order(options.device):
+        names += [name for timing in some for name in (timing.name, timing.estimate_name) if name]
     for text in options.only:
         if not any(text in name for name in names) and not _test_files([text], []):
             parser.error(f"no part has {text!r} in its name")

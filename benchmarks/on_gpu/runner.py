@@ -22,6 +22,7 @@ class Status(StrEnum):
     FAILED = "FAILED"
     HUNG = "HUNG"
     STOPPED = "OUT OF TIME"
+    SKIPPED = "skipped"
     NOT_RUN = "not run"
 
 

@@ -200,7 +200,7 @@ class Program:
         for step, operation in zip(self.steps, self.operations):
             if products != (isinstance(step, CallStep) and isinstance(step.op, Product)):
                 continue
-            total += sum(ref.descriptor.nbytes for ref in [*set(step.reads), *set(step.writes)])
+            total += step.traffic
             if operation.launches > 1 and not products:  # partial sums are written, then read
                 total += 2 * operation.workspace_size
         return total

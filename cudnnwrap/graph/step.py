@@ -64,6 +64,11 @@ class Step:
         return self.reads + self.writes
 
     @property
+    def traffic(self) -> int:
+        """The bytes that it reads and writes."""
+        return sum(ref.descriptor.nbytes for ref in [*set(self.reads), *set(self.writes)])
+
+    @property
     def label(self) -> str:
         """For the printout of a plan."""
         raise NotImplementedError
@@ -123,15 +128,28 @@ class KernelStep(Step):
         return isinstance(self.kernels[0], SizedKernel)
 
     @property
+    def _exact_kernels(self) -> list[Kernel]:
+        return [x.specialized() if isinstance(x, SizedKernel) else x for x in self.kernels]
+
+    @property
+    def traffic(self) -> int:
+        return super().traffic + sum(map(_bytes_read_in_place, self._exact_kernels))
+
+    @property
     def label(self) -> str:
-        return " | ".join(
-            _describe(x.specialized() if isinstance(x, SizedKernel) else x) for x in self.kernels
-        )
+        return " | ".join(map(_describe, self._exact_kernels))
 
     def prepare(self, handler: Handler) -> Operation:
         if self.is_generic:
             return handler.kernels.launch_generic(self.kernels)  # type: ignore[arg-type]
         return handler.kernels.launch_together(self.kernels)  # type: ignore[arg-type]
+
+
+def _bytes_read_in_place(kernel: Kernel) -> int:
+    """Of the outputs that it also loads, which are not among its step's `reads`."""
+    loaded = {expr.detail.slot for expr in kernel.expressions if expr.op == "load"}
+    first_output = len(kernel.operands) - kernel.outputs
+    return sum(kernel.operands[slot].nbytes for slot in loaded if slot >= first_output)
 
 
 def _describe(kernel: Kernel) -> str:

@@ -29,3 +29,13 @@ def test_an_op_in_the_middle_of_another_gets_its_own_arena(cpu, monkeypatch):
     assert cw.softmax(x, -1).tolist() == expected
     first, second = cpu._tensor_context.fault_flag._runtime.spare_arenas
     assert first.address != second.address
+
+
+def test_traffic_counts_what_a_kernel_reads_in_place(cpu):
+    def moved(update):
+        v = cw.Variable(cw.normal((1000,)), requires_grad=False)
+        step = cw.jit(lambda x: v.assign(update(v, x)))
+        step(cw.normal((1000,)))
+        return step.plan.program.traffic(products=False)
+
+    assert moved(lambda v, x: v + x) - moved(lambda v, x: -x) == 4000
