@@ -145,23 +145,26 @@ def adaptive_max_pool(
         tiles = (WindowAxis.over(n, n // m, n // m, 0, 1, False) for n, m in zip(extents, sizes))
         return _window_maxima(x, tuple(tiles), return_indices)
 
-    # Each spatial axis becomes two, of windows and of taps. A short window repeats its last tap.
+    # One axis is pooled at a time, so that the pass over all of x gathers whole rows.
     leading, count = x.shape[: -len(sizes)], math.prod(extents)
-    values, indices = x.detach(), x.constant(0, DataType.INT64)
-    for extent, size in zip(extents, sizes):
+    largest, first = x.detach(), None
+    for axis, (extent, size) in enumerate(zip(extents, sizes), len(leading)):
         sources, _, end = _uneven_windows(extent, size)
-        sources = apply("minimum", sources, end - 1)
-        values = gather(values, len(leading) + indices.ndim, [sources])
-        indices = reshape(indices, (*indices.shape, 1, 1)) * extent + sources
-    taps = tuple(range(len(leading) + 1, values.ndim, 2))
-    largest = values.reduce("max", taps)
-    indices = indices.astype(counting_type(count))
-    first = first_maximum(values, largest, indices, count, taps).astype(DataType.INT64)
+        sources = apply("minimum", sources, end - 1)  # a short window repeats its last tap
+        values, taps = gather(largest, axis, [sources]), (axis + 1,)
+        indices = reshape(sources, (*sources.shape, *[1] * (x.ndim - axis - 1)))
+        if first is not None:
+            indices = gather(first, axis, [sources]).astype(DataType.INT64) * extent + indices
+        largest = values.reduce("max", taps)
+        first = first_maximum(values, largest, indices.astype(counting_type(count)), count, taps)
+        largest, first = drop_axes(largest, taps), drop_axes(first, taps)
+    assert first is not None
+    first = first.astype(DataType.INT64)
     flat = reshape(x, (*leading, count)), reshape(first, (*leading, math.prod(sizes)))
     taken = reshape(take_in_range(*flat, axis=len(leading)), (*leading, *sizes))
     # Only the gradient needs to know where the maxima are.
-    y = with_derivative(drop_axes(largest, taps), [taken], lambda g: [g])
-    return (y, reshape(first, y.shape)) if return_indices else y
+    y = with_derivative(largest, [taken], lambda g: [g])
+    return (y, first) if return_indices else y
 
 
 def _spatial_extents(x: Node, spatial: int) -> Shape:

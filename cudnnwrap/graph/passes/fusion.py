@@ -28,7 +28,7 @@ _LONGEST_COLUMN, LONGEST_ROW = 256, 1 << 14
 
 So it may only be this long: along the innermost axis, as a row, or along outer ones, as a column.
 """
-_MANY_ROWS, _LONGEST_OF_MANY_ROWS = 512, 1 << 17
+MANY_ROWS, _LONGEST_OF_MANY_ROWS = 512, 1 << 17
 """This many rows fill the device with no splitting, so each need only fit in a cache."""
 
 
@@ -96,7 +96,7 @@ class _FusionGroup:
         if len(shape) - 1 not in axes:
             return length > _LONGEST_COLUMN
         rows = math.prod(n for axis, n in enumerate(shape) if axis not in axes)
-        return length > LONGEST_ROW and (rows < _MANY_ROWS or length > _LONGEST_OF_MANY_ROWS)
+        return length > LONGEST_ROW and (rows < MANY_ROWS or length > _LONGEST_OF_MANY_ROWS)
 
 
 def fuse(
@@ -178,7 +178,8 @@ def _group(
         if any(isinstance(item, Node) for item in sequence[position:]):
             return False
         (member,) = assign_layouts([copy(x, x.descriptor.order)])
-        if part.descriptor.order != x.descriptor.order or not group.try_add(member):
+        # One kernel's outputs may not interleave, as two parts of one concatenation could.
+        if group.parts or part.descriptor.order != x.descriptor.order or not group.try_add(member):
             return False
         group.parts.append((part, member))
         return True

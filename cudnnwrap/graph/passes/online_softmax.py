@@ -8,15 +8,19 @@ import math
 from collections.abc import Sequence
 
 from cudnnwrap.graph.node import Node, ancestry
+from cudnnwrap.graph.ops.elementwise import Cast
 from cudnnwrap.graph.ops.layout import copy
 from cudnnwrap.graph.ops.reduction import Reduce
-from cudnnwrap.graph.passes.fusion import LONGEST_ROW
+from cudnnwrap.graph.passes.fusion import LONGEST_ROW, MANY_ROWS
 from cudnnwrap.graph.passes.layout import assign_layouts
 from cudnnwrap.graph.passes.rewriting import Rewritten, rewrite
 from cudnnwrap.graph.passes.simplify import simplify
 from cudnnwrap.ir.expr.operand import apply, where
 from cudnnwrap.ir.formulas import softmax as formulas
 from cudnnwrap.library.backend import Info
+
+_CACHED_ROW_BYTES = 1 << 17
+"""A kernel finds a row of this size in the L2 cache again. Two plain passes then cost less."""
 
 
 def sum_online(roots: Sequence[Node], info: Info) -> list[Node]:
@@ -46,7 +50,10 @@ def sum_online(roots: Sequence[Node], info: Info) -> list[Node]:
 def _is_long_maximum(node: Node) -> bool:
     if not (isinstance(node.op, Reduce) and node.op.kind == "max" and node.dtype.is_float):
         return False
-    return math.prod(node.inputs[0].shape[axis] for axis in node.op.axes) > LONGEST_ROW
+    (x,) = node.inputs
+    length = math.prod(x.shape[axis] for axis in node.op.axes)
+    itemsize = (x.inputs[0] if isinstance(x.op, Cast) else x).dtype.itemsize
+    return length > LONGEST_ROW and (node.size < MANY_ROWS or length * itemsize > _CACHED_ROW_BYTES)
 
 
 def _two_pass_sums(largest: Node) -> list[Node]:

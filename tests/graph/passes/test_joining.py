@@ -44,3 +44,15 @@ def test_the_gradient_of_a_split(axis):
     a, b, c = np.split(x, [1, 3], axis)
     expected = np.concatenate([np.ones_like(a), 2 * b, 3 * c**2], axis)
     np.testing.assert_allclose(cw.jit(cw.grad(loss))(x).numpy(), expected, rtol=1e-6)
+
+
+def test_half_parts_go_straight_to_the_order_in_which_they_were_split():
+    def loss(x):
+        q, k, v = cw.unstack(x.reshape(4, 3, 6).transpose(1, 0, 2))
+        return (q * k * v).sum()
+
+    x = np.arange(72, dtype=np.float16).reshape(4, 3, 6) % 5
+    step = cw.jit(cw.grad(loss))
+    expected = np.stack([x[:, 1] * x[:, 2], x[:, 0] * x[:, 2], x[:, 0] * x[:, 1]], 1)
+    np.testing.assert_array_equal(step(x.reshape(4, 18)).numpy(), expected.reshape(4, 18))
+    assert "where" not in str(step.plan) and "copy" not in str(step.plan)
