@@ -25,6 +25,7 @@ class Code:
         """The C type of positions and offsets."""
         self.copied: set[int] = set()
         """The slots of the operands that `ShortRows` holds in shared memory."""
+        self.has_indices = any(x.op == "axis" for x in kernel.expressions)
         self._depth, self._count = 1, 0
 
     def emit(self, *lines: str) -> None:
@@ -51,13 +52,13 @@ class Code:
         self.emit("}")
 
     @contextmanager
-    def unrolled(self, count: int) -> Iterator[str]:
-        """A loop that the compiler writes out. It gives the name of the counter."""
+    def counted(self, count: int, unrolled: bool = True) -> Iterator[str]:
+        """A loop of a fixed length. It gives the name of the counter."""
         if count == 1:
             yield "0"
             return
         name = self.new_name()
-        self.emit("#pragma unroll")
+        self.emit(f"#pragma unroll {count if unrolled else 1}")
         with self.block(f"for (int {name} = 0; {name} < {count}; ++{name})"):
             yield name
 

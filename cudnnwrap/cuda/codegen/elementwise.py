@@ -1,8 +1,5 @@
 """The statements of a kernel without reductions, whose threads need nothing from each other."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES
 from cudnnwrap.cuda.codegen.code import Code
 from cudnnwrap.cuda.codegen.geometry import THREADS, Geometry
@@ -21,21 +18,15 @@ def write_elementwise(code: Code, geometry: Geometry, block: str) -> None:
         if geometry.ragged:
             _ragged(code, geometry)
             return
-        with _values(code, geometry, "point") as values:
+        for values in _values(code, geometry, "point").neighbours(geometry.unrolled):
             values.store(code.kernel.stores)
 
 
-@contextmanager
-def _values(code: Code, geometry: Geometry, point: str) -> Iterator[Values]:
-    """Loops over the neighbours that a thread handles along the outer axes."""
+def _values(code: Code, geometry: Geometry, point: str) -> Values:
     positions, inner = code.unravel(point, geometry.kept), len(code.kernel.shape) - 1
-    with ExitStack() as loops:
-        if positions:
-            positions[inner] = code.declare(code.index, f"{positions[inner]} * {geometry.width}")
-        for axis, count in geometry.unrolled:
-            offset = loops.enter_context(code.unrolled(count))
-            positions[axis] = code.declare(code.index, f"{positions[axis]} * {count} + {offset}")
-        yield Values(code, positions, geometry.width)
+    if positions:
+        positions[inner] = code.declare(code.index, f"{positions[inner]} * {geometry.width}")
+    return Values(code, positions, geometry.width)
 
 
 def _ragged(code: Code, geometry: Geometry) -> None:
@@ -58,19 +49,21 @@ def _repeated(code: Code, geometry: Geometry) -> None:
     held: dict[Expr, str] = {x: code.new_name() for x in code.kernel.expressions if x.op == "load"}
     for load, name in held.items():
         code.emit(f"{C_TYPES[load.dtype]} {name}[{geometry.repeats}][{geometry.width}];")
-    with code.unrolled(geometry.repeats) as repeat:
-        last = f"({code.index}){geometry.points - 1}"
+    last = f"({code.index}){geometry.points - 1}"
+
+    def values_at(repeat: str) -> Values:
         point = code.declare(code.index, f"min(point + {repeat} * {THREADS}, {last})")
-        with _values(code, geometry, point) as values:
-            values.compute(list(held))
-            for load, name in held.items():
-                for lane, value in enumerate(values.names[load]):
-                    code.emit(f"{name}[{repeat}][{lane}] = {value};")
-    with code.unrolled(geometry.repeats) as repeat:
-        point = code.declare(code.index, f"min(point + {repeat} * {THREADS}, {last})")
-        with _values(code, geometry, point) as values:
-            for load, name in held.items():
-                values.names[load] = [f"{name}[{repeat}][{n}]" for n in values.lanes(load.axes)]
-            values.compute([store.value for store in code.kernel.stores])
-            with code.block(f"if (point + {repeat} * {THREADS} < {geometry.points})"):
-                values.store(code.kernel.stores)
+        return _values(code, geometry, point)
+
+    with code.counted(geometry.repeats) as repeat:
+        values = values_at(repeat)
+        values.compute(list(held))
+        for load, name in held.items():
+            code.emit(*(f"{name}[{repeat}][{n}] = {x};" for n, x in enumerate(values.names[load])))
+    with code.counted(geometry.repeats) as repeat:
+        values = values_at(repeat)
+        for load, name in held.items():
+            values.names[load] = [f"{name}[{repeat}][{n}]" for n in values.lanes(load.axes)]
+        values.compute([store.value for store in code.kernel.stores])
+        with code.block(f"if (point + {repeat} * {THREADS} <= {last})"):
+            values.store(code.kernel.stores)

@@ -63,7 +63,7 @@ class Geometry:
     what is broadcast, and the arithmetic on indices."""
     repeats: int = 1
     """How many points each thread handles, `THREADS` apart. Only an exact kernel without
-    reductions is unrolled or repeats, since neither changes its bits."""
+    reductions has several, since that does not change its bits."""
 
     @classmethod
     def of(cls, kernel: Kernel, multiprocessors: int, *, vectorized: bool = True) -> "Geometry":
@@ -90,6 +90,9 @@ class Geometry:
             most = min(spare, _MOST_EXPRESSIONS // (len(kernel.expressions) * width))
             unrolled, repeats = _copies(kernel, extents, width, itemsize, most)
             extents |= {axis: extents[axis] // count for axis, count in unrolled.items()}
+        elif kernel.reduced and not ragged:
+            unrolled = _overlapping_windows(kernel)
+            extents |= {axis: -(-extents[axis] // count) for axis, count in unrolled.items()}
         kept = tuple(item for item in extents.items() if not kernel.reduced >> item[0] & 1)
         reduced = tuple(item for item in extents.items() if kernel.reduced >> item[0] & 1)
         points, iterations = (math.prod(steps for _, steps in axes) for axes in (kept, reduced))
@@ -246,11 +249,32 @@ def _periods(kernel: Kernel) -> dict[int, int]:
             missing = [axis for axis in extents if not x.axes >> axis & 1]
             if len(missing) == 1:
                 periods[missing[0]] = extents[missing[0]]
-        elif x.op == "apply" and x.detail.name in ("_quotient", "floor_divide"):
-            divisor = x.args[1].detail if x.args[1].op == "constant" else None
-            if type(divisor) is int and divisor > 1 and x.axes.bit_count() == 1:
-                periods[x.axes.bit_length() - 1] = divisor
-    return periods
+    return periods | _divisors(kernel, "_quotient", "floor_divide")
+
+
+def _divisors(kernel: Kernel, *rows: str) -> dict[int, int]:
+    """By axis, a constant above 1 by which one of these rows divides a function of the position."""
+    return {
+        x.axes.bit_length() - 1: x.args[1].detail
+        for x in kernel.expressions
+        if x.op == "apply" and x.detail.name in rows and x.axes.bit_count() == 1
+        if x.args[1].op == "constant" and type(x.args[1].detail) is int and x.args[1].detail > 1
+    }
+
+
+def _overlapping_windows(kernel: Kernel) -> dict[int, int]:
+    """`Geometry.unrolled` for a sum over the gradient of windows that overlap, with a stride of 2.
+
+    It changes the order of adding, so it must not depend on any size. Only the stride of windows
+    that do not overlap can be one, and those read each operand once.
+    """
+    slots = [x.detail.slot for x in kernel.expressions if x.op == "load" and x.args]
+    if len(slots) == len(set(slots)) or _along_rows(kernel):
+        return {}
+    axes = [
+        a for a, n in _divisors(kernel, "_quotient").items() if n == 2 and kernel.reduced >> a & 1
+    ]
+    return dict.fromkeys(sorted(axes)[-2:], 2)
 
 
 def _chunks(points: int, iterations: int, threads: int, multiprocessors: int) -> int:

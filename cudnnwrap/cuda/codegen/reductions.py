@@ -6,7 +6,6 @@ those that reduce that point.
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from cudnnwrap.base.sizes import Size
@@ -117,7 +116,7 @@ class ReductionBody:
                 for x in updates
             }
             states.append(state)
-            with self._turns(loop) as values:
+            for values in self._turns(loop):
                 values.names |= state
                 self._accumulate(totals, values)
                 values.compute(list(updates.values()))
@@ -138,9 +137,8 @@ class ReductionBody:
         for reduction, recurrence in recurrences.items():
             self._point.names[reduction] = self._point.names[recurrence.result]
 
-    @contextmanager
     def _turns(self, loop: _Loop) -> Iterator[Values]:
-        """The loop of `n` over this thread's steps of a reduction."""
+        """The loop of `n` over this thread's steps of a reduction, and each step's values."""
         code, g, index = self._code, self._geometry, self._code.index
         iterations = math.prod(steps for _, steps in loop.axes)
         step: int | Size = g.threads_per_reduction * g.chunks
@@ -160,7 +158,7 @@ class ReductionBody:
         code.emit(f"#pragma unroll {self._copies(loop, turns, serial)}")
         with code.block(f"for ({index} k = 0, n = {start}; k < {count}; ++k, n += {increment})"):
             first_line = len(code.lines)
-            yield self._values(loop, flat)
+            yield from self._values(loop, flat).neighbours(g.unrolled)
             body = code.lines[first_line:]
         if turns is not None and rest:  # apart, so that the loop's length is a constant
             with code.block(f"if (const {index} n = {start} + {turns * step}; n < {end})"):
@@ -169,6 +167,8 @@ class ReductionBody:
     def _copies(self, loop: _Loop, turns: int | None, serial: bool) -> int:
         """How far a loop is unrolled. `turns` is None if it depends on symbolic sizes."""
         most = min(_MAX_UNROLLED_COPIES, _MAX_UNROLLED_EXPRESSIONS // _length(self._code.kernel))
+        if self._geometry.unrolled:  # each turn has many loads already
+            return 1
         if turns is None:
             copies = 1 if loop.over_edges else _GENERIC_UNROLLED_TURNS
         elif serial and turns * loop.width <= most:

@@ -45,6 +45,12 @@ __device__ __forceinline__ float cw_min(float a, float b) {
   return a < b || a != a ? a : b;
 #endif
 }
+__device__ __forceinline__ bool cw_byte_equals(unsigned word, int byte, unsigned char value) {
+  unsigned differs;  // (a ^ b) & c, in assembly so that the compiler keeps it one instruction
+  asm("lop3.b32 %0, %1, %2, %3, 0x28;" : "=r"(differs)
+      : "r"(word), "r"(value * 0x01010101u), "r"(255u << 8 * byte));
+  return !differs;
+}
 template <class T> __device__ __forceinline__ T cw_shuffle(T x, int lanes) {
   return (T)__shfl_xor_sync(0xffffffff, x, lanes);
 }

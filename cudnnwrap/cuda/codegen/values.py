@@ -1,14 +1,17 @@
 """The CUDA C that loads, computes and stores a kernel's expressions at one place of its loop."""
 
+import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.sizes import Size
 from cudnnwrap.base.toposort import toposort
-from cudnnwrap.cuda.codegen.arithmetic import C_TYPES, cast, expression
+from cudnnwrap.cuda.codegen.arithmetic import C_TYPES, cast, expression, literal
 from cudnnwrap.cuda.codegen.code import Code
-from cudnnwrap.cuda.codegen.geometry import is_at_most
+from cudnnwrap.cuda.codegen.geometry import is_at_most, is_exact
+from cudnnwrap.cuda.codegen.indices import known_values
 from cudnnwrap.cuda.codegen.numbers import constant_factor
 from cudnnwrap.cuda.codegen.unaligned import load_unaligned
 from cudnnwrap.ir.expr.scalar import Access, Expr
@@ -44,6 +47,36 @@ class Values:
         """The position of a chunk's partial results along the reduced axes."""
         self.skipped: str | None = None
         """C for how many of the first lanes another thread stores."""
+        self.phases: dict[int, tuple[int, int]] = {}
+        """For some axes, a divisor and the remainder that it leaves of the position."""
+        self._known: dict[Expr, Expr | int] | None = None
+        self._bytes: dict[Expr, list[tuple[str, int]]] = {}
+        """For a load of bytes, each lane's word and its place in that."""
+
+    def neighbours(self, counts: Sequence[tuple[int, int]]) -> Iterator["Values"]:
+        """The values of each point in a box, which has these lengths along some outer axes.
+
+        The positions along those must count boxes so far. The last boxes may be cut short.
+        """
+        code, extents = self._code, self._kernel.merged
+        is_written_out = bool(counts) and code.has_indices and is_exact(self._kernel)
+        ranges = [range(count if is_written_out else 1) for _, count in counts]
+        for remainders in itertools.product(*ranges):
+            values = Values(code, self.positions, self._width, self._inner, self._aligned)
+            values.names |= self.names
+            with ExitStack() as blocks:
+                for (axis, count), remainder in zip(counts, remainders):
+                    offset = str(remainder)
+                    if is_written_out:
+                        values.phases[axis] = count, remainder
+                    else:
+                        offset = blocks.enter_context(code.counted(count, is_exact(self._kernel)))
+                    position = f"{self.positions[axis]} * {count} + {offset}"
+                    values.positions[axis] = position = code.declare(code.index, position)
+                    if constant_factor(extents[axis]) % count:
+                        inside = f"if ({position} < {code.number(extents[axis])})"
+                        blocks.enter_context(code.block(inside))
+                yield values
 
     def lanes(self, axes: int) -> range:
         """The lanes of a value with these axes: one, unless it varies along the innermost."""
@@ -59,12 +92,22 @@ class Values:
                 continue
             if expr.op == "constant":
                 self.names[expr] = [self._code.arguments.constant(expr.detail, expr.dtype)]
+            elif (known := self._known_value(expr)) is not None:
+                is_operand = isinstance(known, Expr)
+                self.names[expr] = self.names[known] if is_operand else [literal(known, expr.dtype)]
             elif expr.op == "load":
                 self.names[expr] = self._load(expr)
             else:
                 c_type = C_TYPES[expr.dtype]
                 values = (self._value(expr, lane) for lane in self.lanes(expr.axes))
                 self.names[expr] = [self._code.declare(c_type, f"({c_type})({v})") for v in values]
+
+    def _known_value(self, expr: Expr) -> Expr | int | None:
+        if expr.op != "apply" or not self._code.has_indices:
+            return None
+        if self._known is None:
+            self._known = known_values(self._kernel, self.phases)
+        return self._known.get(expr)
 
     def _value(self, expr: Expr, lane: int) -> str:
         args = [self.lane(arg, lane) for arg in expr.args]
@@ -80,6 +123,12 @@ class Values:
         if _divides_by_a_size(expr):
             divisor, c_type = expr.args[1].detail, C_TYPES[expr.dtype]
             return self._code.arguments.floored(expr.detail.name, args[0], divisor, c_type)
+        if expr.op == "apply" and expr.detail.name == "equal":
+            for load, other in (expr.args, expr.args[::-1]):
+                if load in self._bytes and len(self.names[other]) == 1:
+                    # One instruction tests a byte where it is, and none takes it out of its word.
+                    (word, byte), wanted = self._bytes[load][lane], self.names[other][0]
+                    return f"cw_byte_equals({word}, {byte}, {wanted})"
         if expr.op == "apply" and (faster := _faster_form(expr, args)):
             return faster
         if expr.op == "apply":
@@ -140,6 +189,7 @@ class Values:
         is_worthwhile = is_narrow and not (is_generic and self._aligned is None)
         is_shifted = direction and is_worthwhile and access.slot not in self._code.copied
         size, names = widest if is_shifted else size, []
+        places: list[tuple[str, int]] = []
         for lane in self.lanes(load.axes)[::size]:
             lowest = lane + size - 1 if direction < 0 else lane
             element = self._element(access, load.args, lowest, reduced=False)
@@ -150,6 +200,11 @@ class Values:
                 lanes = [_from_words(name, n, dtype) for n in range(size)]
             elif size == 1:
                 lanes = [self._code.declare(c_type, element)]
+            elif dtype is DataType.UINT8 and size >= 4 and direction > 0:
+                name = self._code.declare(words, f"*(const {words}*)&{element}")
+                lanes = [_from_words(name, n, dtype) for n in range(size)]
+                places += [(f"{name}.at[{n // 4}]", n % 4) for n in range(size)]
+                self._bytes[load] = places
             elif dtype.is_half:  # as words, of which one instruction widens either half
                 name = self._code.declare(words, f"*(const {words}*)&{element}")
                 lanes = [_from_words(name, n, dtype) for n in range(size)]
