@@ -71,6 +71,7 @@ nav:
   - errors.md
   - testing.md
   - on-a-card.md
+  - gpu-model.md
   - architecture.md
   - API reference:
       - reference/cudnnwrap.md
