@@ -22,8 +22,8 @@ def test_launches_in_a_step(name, most):
 
 @pytest.mark.long
 def test_the_traffic_and_the_activations_of_resnet50():
-    assert 150e6 < figure("resnet50", "bytes moved") / 256 <= 220e6
-    assert 9e9 < figure("resnet50", "temporary") <= 11.2e9
+    assert 150e6 < figure("resnet50", "bytes moved") / 256 <= 203e6
+    assert 9e9 < figure("resnet50", "temporary") <= 10.8e9
     assert figure("resnet50", "multiplications") / 256 == pytest.approx(3 * 4.1e9, rel=0.03)
 
 
@@ -31,6 +31,35 @@ def test_resnet50_copies_no_activation_and_has_filter_gradients_on_a_branch():
     text = planned("resnet50").text
     assert re.findall(r"\[([\d, ]*)\]: copy", text) == ["64, 4, 4, 2, 2, 4"]  # the first filters'
     assert len(re.findall("side branch: .* convolution_backward_filter", text)) == 52
+
+
+def steps(name, words):
+    return [line for line in planned(name).text.splitlines() if words in line]
+
+
+def test_resnet50_keeps_the_masks_of_its_identity_blocks_as_bits():
+    assert len(steps("resnet50", "left_shift where sum")) == 11  # no convolution reads the last's
+
+
+@pytest.mark.long
+def test_one_kernel_of_gpt_uses_the_logits_and_their_products_are_aligned():
+    assert len(steps("gpt", "16384, 50257]")) == len(steps("gpt", "[16384, 7]: copy")) == 1
+    assert len(steps("gpt", "matmul: bias")) == 12
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["gpt", "vit"])
+def test_the_gradient_of_q_k_and_v_is_a_concatenation(name):
+    assert len(steps(name, "less_equal less bitwise_and")) < 6  # a few paddings, none in a block
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("name", "gigabytes"),
+    [("gpt", 39), ("vit", 50), ("unet", 6), ("mobilenet", 28.5)],
+)
+def test_the_traffic_of_a_step(name, gigabytes):
+    assert figure(name, "bytes moved") <= gigabytes * 1e9
 
 
 def test_inference_folds_batch_norm_into_epilogues():

@@ -7,7 +7,7 @@ import numpy as np
 
 from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.graph.composed.axes import Axes
-from cudnnwrap.graph.composed.basic import real_floating
+from cudnnwrap.graph.composed.basic import on_axis, real_floating
 from cudnnwrap.graph.composite import composite
 from cudnnwrap.graph.derivatives import with_derivative
 from cudnnwrap.graph.node import Node
@@ -62,6 +62,9 @@ def group_norm(x: Node, weight: Node, bias: Node, *, num_groups: int, eps: float
     """
     x = real_floating(x, "normalisation")
     wide, spatial = widened(x), tuple(range(2, x.ndim))
+    if not x.size:
+        empty: Node = wide * on_axis(weight, 1, x.ndim) + on_axis(bias, 1, x.ndim)
+        return empty.astype(x.dtype)
     grouped = x.shape[0], num_groups, x.shape[1] // num_groups
     pixels = math.prod(x.shape[2:])
     weight, bias = (

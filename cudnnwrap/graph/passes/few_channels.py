@@ -64,6 +64,8 @@ def _block(node: Node) -> Shape | None:
     whole = *taps[:-1], taps[-1] + -taps[-1] % (_VECTOR // channels)
     if math.prod(taps) > 1 and math.prod(whole) * channels <= _MOST_FOLDED_CHANNELS:
         return whole
+    if math.prod(taps) > 1 and tuple(taps) == settings.stride:  # patches, of which none repeats
+        return settings.stride
     fits = 1 < math.prod(settings.stride) <= _MOST_FOLDED_CHANNELS // channels
     return settings.stride if fits and all(map(operator.ge, taps, settings.stride)) else None
 

@@ -12,6 +12,7 @@ from cudnnwrap.graph.ops.constants import Constant
 from cudnnwrap.graph.ops.elementwise import Cast, Elementwise
 from cudnnwrap.graph.ops.layout import Copy, ReshapeOp, reshape, reshaped_layout
 from cudnnwrap.graph.ops.reduction import Broadcast, broadcast_to
+from cudnnwrap.graph.passes.fusion import LAUNCH_BOUND_SIZE
 from cudnnwrap.graph.passes.layout import assign_layouts
 from cudnnwrap.graph.passes.materialize import needed_in_memory
 from cudnnwrap.graph.passes.rewriting import Rewritten, rewrite, users_of
@@ -23,6 +24,7 @@ def move_reshapes(roots: Sequence[Node]) -> list[Node]:
     nodes = ancestry(roots)
     reshapes = [x for x in nodes if isinstance(x.op, ReshapeOp) and _is_elementwise(x.inputs[0])]
     reshapes = [x for x in reshapes if squeezed(x.shape) != squeezed(x.inputs[0].shape)]
+    reshapes = [x for x in reshapes if x.size > LAUNCH_BOUND_SIZE]
     if not reshapes:
         return list(roots)
     others = set(nodes).difference(reshapes)

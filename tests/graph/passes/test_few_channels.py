@@ -33,6 +33,7 @@ def test_a_small_filter_becomes_1x1():
 def test_a_stride_moves_into_the_channels():
     assert filter_shape(3, 7, stride=2, padding=3) == (16, 4, 4)
     assert filter_shape(3, 4, stride=4) == (64, 1, 1)
+    assert filter_shape(3, 8, stride=8) == (256, 1, 1)
 
 
 def test_others_are_left_alone():
@@ -51,6 +52,7 @@ def test_others_are_left_alone():
         ((15, 18), 3, (7, 7), 2, 3),
         ((14, 13), 4, (5, 6), (3, 2), (1, 0)),
         ((13, 12), 3, (4, 4), 4, 0),
+        ((17, 15), 3, (8, 7), (8, 7), 1),
         ((90,), 1, (77,), 5, 4),
         ((6, 7, 8), 2, (3, 3, 3), 2, 1),
     ],

@@ -67,3 +67,17 @@ def test_statistics_in_one_pass_survive_a_large_mean_and_an_outlier(h, shape, la
     np.testing.assert_allclose(mean.numpy(), x.mean(axes, np.float64), rtol=1e-5)
     np.testing.assert_allclose(variance.numpy(), x.var(axes, np.float64, ddof=1), rtol=2e-4)
     assert any("sum" in label and "m2" in label for label in step.plan.steps)
+
+
+def test_group_norm_and_its_activation_take_two_passes_over_the_input(cpu):
+    x, vector = np.ones((2, 12, 9, 9), np.float32), np.ones(12, np.float32)
+    step = cw.jit(lambda x, w, b: cw.silu(cw.group_norm(x, 3, w, b)))
+    step(x, vector, vector)
+    assert str(step.plan).count("kernel [") == 3 and str(step.plan).count("[2, 12, 9, 9]:") == 2
+
+
+@pytest.mark.parametrize("shape", [(0, 6, 5), (2, 6, 0)])
+def test_group_norm_of_nothing_gives_its_weight_no_gradient(cpu, shape):
+    x = np.ones(shape, np.float32)
+    gradient = cw.grad(lambda w: cw.group_norm(x, 3, w).sum())(cw.ones(6))
+    assert gradient.tolist() == [0] * 6

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from cudnnwrap.graph.ops.matmul import matmul
 from cudnnwrap.graph.passes.materialize import choose_materialized
 from cudnnwrap.ir.expr.operand import apply
@@ -33,3 +35,10 @@ def test_a_shared_value_of_many_inputs_is_not_repeated(cpu):
 def test_what_is_broadcast_or_read_by_a_library_is_materialized(cpu):
     x, vector = an_input(8, 8), apply("sqrt", an_input(8) + 1)
     assert materialized(cpu, matmul(x * vector, x)) == ["sqrt", "multiply", "matmul"]
+
+
+@pytest.mark.parametrize(("kernels", "is_stored"), [(2, False), (4, True)])
+def test_a_sum_is_stored_once_many_kernels_would_repeat_it(cpu, kernels, is_stored):
+    total = an_input(4, 5, 6, 7) + an_input(4, 5, 6, 7)
+    sums = [total.reduce("sum", (axis,)) for axis in range(kernels)]
+    assert ("add" in materialized(cpu, *sums)) == is_stored

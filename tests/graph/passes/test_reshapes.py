@@ -1,12 +1,19 @@
 """Elementwise ops before a reshape fuse with what follows it."""
 
 import numpy as np
+import pytest
 
 import cudnnwrap as cw
 from cudnnwrap.graph.composed.shaping import repeated
 from cudnnwrap.graph.ops.layout import reshape
+from cudnnwrap.graph.passes import reshapes
 from tests.graph.graphs import an_input, labels, laid_out
 from tests.reference import sample
+
+
+@pytest.fixture(autouse=True)
+def small_tensors_too(monkeypatch):
+    monkeypatch.setattr(reshapes, "LAUNCH_BOUND_SIZE", 0)
 
 
 def test_a_bias_fuses_with_a_reduction_after_a_reshape():
