@@ -92,13 +92,14 @@ class MergeSort(CallOperation):
         dtype, size, length = call.x.dtype, call.x.size, call.x.shape[-1]
         rows, width = size // length, min(1 << (length - 1).bit_length(), sort.TILE)
         padded_length = -(-length // width) * width
-        numbers = [rows, length, padded_length, width, call.descending, call.nan_first]
+        wide = not sort.TILE < length <= 1 << 32
+        numbers = [rows, length, padded_length, width, call.descending, call.nan_first, wide]
         threads = -(-rows * padded_length // sort.TILE) * THREADS
         self._tiles = _prepare(compile, sort.tiles(dtype), "sort_tiles", 3, numbers, threads)
         runs = [sort.TILE << n for n in range(((length - 1) // sort.TILE).bit_length())]
         self._merges = [
-            _prepare(compile, sort.merge(dtype), "merge_runs", 4, [size, length, run], size)
-            for run in runs
+            _prepare(compile, sort.merge(dtype), "merge_runs", 4, numbers, threads)
+            for numbers in ([length, run, wide, run == runs[-1]] for run in runs)
         ]
         self._key_bytes = padded(size * sort.key_size(dtype))
         self.launches = 1 + len(runs)

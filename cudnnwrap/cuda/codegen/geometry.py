@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from cudnnwrap.base.sizes import Size, computed, maximum
 from cudnnwrap.cuda.codegen.numbers import constant_factor
 from cudnnwrap.cuda.codegen.ragged import WIDE_ENOUGH_BYTES, RaggedRows, column_overlap
+from cudnnwrap.ir.expr.scalar import walk
 from cudnnwrap.ir.kernel import Kernel
 
 THREADS = 256
@@ -28,6 +29,10 @@ _ROWS, _MOST_UNROLLED = 2, 4
 """The usual and the largest number of neighbours in `Geometry.unrolled`."""
 _BYTES_IN_FLIGHT, _MOST_REPEATS = 32, 8
 """A thread whose accesses are narrow makes more of them, up to this much of an operand."""
+_ONLINE_WAVES = 8
+"""An online softmax gets only as many threads as fill the GPU this many times."""
+_MOST_HELD = 48
+"""With no more values than this to keep through a loop, half of the registers are enough."""
 _MOST_LOADS, _MOST_EXPRESSIONS = 64, 4096
 """What the copies of a formula in one thread may come to, for the registers and the compiler."""
 
@@ -64,6 +69,9 @@ class Geometry:
     repeats: int = 1
     """How many points each thread handles, `THREADS` apart. Only an exact kernel without
     reductions has several, since that does not change its bits."""
+    occupancy: int = 1
+    """How many blocks must fit on a multiprocessor, which limits their registers. With 1, the
+    assembler does not spill to fit in more."""
 
     @classmethod
     def of(cls, kernel: Kernel, multiprocessors: int, *, vectorized: bool = True) -> "Geometry":
@@ -100,8 +108,12 @@ class Geometry:
         gathers = any(access.gathered for access in kernel.accesses)
         most_serial = _MAX_SERIAL_WINDOW if gathers else _MAX_SERIAL_ITERATIONS
         threads = chunks = 1
+        is_busy = bool(kernel.reduced and (unrolled or calls_functions(kernel)))
         if not is_at_most(iterations, most_serial):
-            sizes = points, iterations, most_serial, width * itemsize, along_rows
+            is_online = not kernel.staged and any(
+                x.detail[0] == "exp_rest" for x in kernel.reductions
+            )
+            sizes = points, iterations, most_serial, width * itemsize, along_rows, is_online
             threads = computed(_threads_per_reduction, *sizes, multiprocessors)
         if may_be_split(kernel):
             chunks = computed(_chunks, points, iterations, threads, multiprocessors)
@@ -117,6 +129,7 @@ class Geometry:
             overlap,
             tuple(unrolled.items()),
             repeats,
+            _occupancy(kernel, width) if is_busy else 1,
         )
 
     @property
@@ -156,6 +169,39 @@ def may_be_split(kernel: Kernel) -> bool:
     return not (kernel.staged or is_at_most(kernel.count(kernel.reduced), shortest - 1))
 
 
+def calls_functions(kernel: Kernel) -> int:
+    """How many functions such as `exp` a reduction's loop calls."""
+    return sum(
+        x.detail[0] == "exp_rest"
+        if x.op == "reduce"
+        else x.op == "apply" and x.detail.calls_function and bool(x.axes & kernel.reduced)
+        for x in kernel.expressions
+    )
+
+
+def _occupancy(kernel: Kernel, width: int | Size) -> int:
+    """For a loop with much arithmetic, in which other warps must work while one waits for memory.
+
+    A thread's registers hold its totals, and the loads that are the same in every turn.
+    """
+    if not is_exact(kernel) or any(
+        x.dtype.itemsize > 4 and x.dtype.is_inexact for x in kernel.expressions
+    ):
+        return 1
+    inner = len(kernel.shape) - 1
+    in_loops = [x.args[0] for x in kernel.reductions]
+    in_loops += [store.value for store in kernel.stores if not store.reduced]
+    held = sum(
+        width if x.axes >> inner else 1
+        for x in dict.fromkeys([*kernel.reductions, *walk(in_loops)])
+        if x.op in ("load", "reduce") and not x.axes & kernel.reduced
+    )
+    is_online = _along_rows(kernel) and any(x.detail[0] == "exp_rest" for x in kernel.reductions)
+    if is_online and is_at_most(held, _MOST_HELD // 3):
+        return 4
+    return 2 if is_at_most(held, _MOST_HELD) else 1
+
+
 def full_width(itemsize: int) -> int:
     """How many neighbours make one access of 16 bytes, up to the most that a thread takes."""
     return min(16 // itemsize, 8)
@@ -171,6 +217,7 @@ def _threads_per_reduction(
     most_serial: int,
     nbytes: int,
     along_rows: bool,
+    is_online: bool,
     multiprocessors: int,
 ) -> int:
     """`nbytes` is the size of one thread's access."""
@@ -180,6 +227,9 @@ def _threads_per_reduction(
     most = max(_ITERATIONS_PER_THREAD, _BYTES_IN_FLIGHT // nbytes if along_rows else 0)
     per_thread = min(max(waves, 1), most)
     threads = min(power_of_two(-(-iterations // per_thread)), THREADS)
+    if is_online and along_rows:  # joining costs a function for each lane of each thread
+        enough = power_of_two(-(-_ONLINE_WAVES * _threads_to_fill(multiprocessors) // points))
+        return min(threads, max(enough, WARP))
     if waves <= 1 or along_rows:  # in one wave latency counts, and not bandwidth
         return threads
     neighbours = min(power_of_two(points), _LINE_BYTES // nbytes, WARP)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cudnnwrap.base.sizes import Size
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES, literal
 from cudnnwrap.cuda.codegen.code import Axes, Code
-from cudnnwrap.cuda.codegen.geometry import Geometry, is_at_most
+from cudnnwrap.cuda.codegen.geometry import Geometry, calls_functions, is_at_most
 from cudnnwrap.cuda.codegen.join import combined, join, join_bytes
 from cudnnwrap.cuda.codegen.short_rows import ShortRows
 from cudnnwrap.cuda.codegen.values import Values
@@ -27,6 +27,8 @@ _EXPRESSIONS_IN_A_FUNCTION = 24
 _UNROLLED_TURNS, _GENERIC_UNROLLED_TURNS = 8, 4
 """A longer loop is unrolled this far, so that each thread has several loads under way. A generic
 kernel has a loop for each width, and so takes longer to compile."""
+_MAX_COPIES_OF_FUNCTIONS = 32
+"""In a loop that is not unrolled fully."""
 _UNROLLED_NARROW_TURNS = 32
 """For a loop whose loads are single elements."""
 
@@ -44,11 +46,7 @@ class _Loop(NamedTuple):
 
 def _length(kernel: Kernel) -> int:
     """The number of its expressions, with the functions in a reduction's loop written out."""
-    calls = sum(
-        x.op == "apply" and x.detail.calls_function and bool(x.axes & kernel.reduced)
-        for x in kernel.expressions
-    )
-    return len(kernel.expressions) + calls * _EXPRESSIONS_IN_A_FUNCTION
+    return len(kernel.expressions) + calls_functions(kernel) * _EXPRESSIONS_IN_A_FUNCTION
 
 
 class ReductionBody:
@@ -176,6 +174,8 @@ class ReductionBody:
         else:
             is_narrow = loop.width == 1 and not loop.over_edges
             copies = _UNROLLED_NARROW_TURNS if is_narrow else _UNROLLED_TURNS
+        if calls_functions(self._code.kernel):  # there, other warps hide the wait for memory
+            most = min(most, _MAX_COPIES_OF_FUNCTIONS * 2 // max(self._geometry.occupancy, 2))
         while copies > 2 and copies * loop.width > most:
             copies //= 2
         if turns:  # the turns that are left over each wait for their loads, so have few of them

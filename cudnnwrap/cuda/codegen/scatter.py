@@ -16,9 +16,11 @@ _SCATTER = """extern "C" __global__ void scatter(
   {body}
 }}"""
 _ATOMICALLY = """if (at >= batch * count * columns) return;
-  const long long row = indices[at / columns];
+  // Dividing takes several times as long with 64 bits.
+  const long long n = (at | columns) >> 32 ? at / columns : (unsigned)at / (unsigned)columns;
+  const long long row = indices[n], matrix = batch == 1 ? 0 : n / count;
   if (row < 0 || row >= rows) return;
-  T* target = out + (at / (count * columns) * rows + row) * columns + at % columns;
+  T* target = out + (matrix * rows + row - n) * columns + at;
   const T value = values[at];
   {update};"""
 _IN_ORDER = """const long long matrix = at / columns, column = at % columns;

@@ -22,6 +22,12 @@ __device__ __forceinline__ Key key_of(Key bits, bool descending, bool nan_first)
   return descending ? ~key : key;
 }}
 """
+# Between launches, indices have 32 bits if those are enough.
+_INDICES = """\
+__device__ __forceinline__ void put(unsigned char* to, long long at, long long index, bool wide) {
+  if (wide) ((long long*)to)[at] = index; else ((unsigned*)to)[at] = index;
+}
+"""
 _FLOAT_KEY = """const Key magnitude = bits & (SIGN - 1);
   if (magnitude > {infinity}ULL) return nan_first ? (Key)0 : ~(Key)0;
   const Key key = bits & SIGN ? SIGN - magnitude : SIGN + magnitude;"""
@@ -32,7 +38,7 @@ _FLOAT_KEY = """const Key magnitude = bits & (SIGN - 1);
 _TILES = """extern "C" __global__ void sort_tiles(
     const unsigned char* x_bytes, unsigned char* key_bytes, unsigned char* index_bytes,
     long long rows, long long length, long long padded_length, long long width,
-    long long descending, long long nan_first) {
+    long long descending, long long nan_first, long long wide) {
   __shared__ Key keys[TILE];
   __shared__ int origins[TILE];
   const long long first = (long long)blockIdx.x * TILE;
@@ -62,32 +68,72 @@ _TILES = """extern "C" __global__ void sort_tiles(
   for (int slot = threadIdx.x; slot < TILE; slot += THREADS) {
     const long long row = (first + slot) / padded_length, column = (first + slot) % padded_length;
     if (row >= rows || column >= length) continue;
-    ((long long*)index_bytes)[row * length + column] = column - slot + origins[slot];
+    put(index_bytes, row * length + column, column - slot + origins[slot], wide);
     if (length > TILE) ((Key*)key_bytes)[row * length + column] = keys[slot];
   }
 }"""
 
-# Each row is made of sorted runs of `run` elements, a power of two. A thread moves one element: a
-# binary search counts the elements of the pair's other run that precede it. The left run wins ties.
-_MERGE = """extern "C" __global__ void merge_runs(
-    const unsigned char* key_bytes, const unsigned char* index_bytes,
-    unsigned char* merged_key_bytes, unsigned char* merged_index_bytes,
-    long long size, long long length, long long run) {
-  const long long at = (long long)blockIdx.x * blockDim.x + threadIdx.x;
-  if (at >= size) return;
-  const long long column = at % length, other = (column & -run) ^ run;
-  const Key* row = (const Key*)key_bytes + (at - column);
-  const Key key = row[column];
-  const bool is_right = column & run;
-  long long low = other, high = other + run < length ? other + run : length;
-  while (low < high) {
-    const long long middle = (low + high) >> 1;
-    const Key found = row[middle];
-    if (found < key || (is_right && found == key)) low = middle + 1; else high = middle;
+# Each row is made of sorted runs of `run` elements, a multiple of TILE. A block makes one tile of a
+# merged pair. It finds how many elements before either end of that come from the left run, which
+# wins ties (Green, McColl and Bader's merge path). Its threads then do the same within the tile.
+_MERGE = """extern "C" __global__ void __launch_bounds__(THREADS) merge_runs(
+    const unsigned char* __restrict__ key_bytes, const unsigned char* __restrict__ index_bytes,
+    unsigned char* __restrict__ merged_key_bytes, unsigned char* __restrict__ merged_index_bytes,
+    long long length, long long run, long long wide, long long is_last) {
+  constexpr int ITEMS = TILE / THREADS;
+  __shared__ Key keys[TILE];
+  __shared__ __align__(16) unsigned short origins[TILE];
+  __shared__ long long splits[2];
+  const int thread = threadIdx.x;
+  const unsigned tiles = (length + TILE - 1) / TILE;
+  const long long column = (long long)(blockIdx.x % tiles) * TILE, pair = column & -2 * run;
+  const long long first = blockIdx.x / tiles * length + pair, before = column - pair;
+  const long long lefts = min(run, length - pair), rights = min(run, length - pair - lefts);
+  const int count = min((long long)TILE, length - column);
+  const Key* const left = (const Key*)key_bytes + first;
+  if (thread < 64) {  // a warp for each end, whose lanes try 32 places at once
+    const long long taken = before + thread / 32 * count;
+    long long low = max(0LL, taken - rights), high = min(taken, lefts);
+    while (low < high) {
+      const long long step = (high - low + 31) >> 5, at = low + (thread % 32 + 1) * step - 1;
+      const bool precedes = at < high && left[at] <= left[lefts + taken - 1 - at];
+      low += __popc(__ballot_sync(0xffffffff, precedes)) * step;
+      high = min(high, low + step - 1);
+    }
+    if (thread % 32 == 0) splits[thread / 32] = low;
   }
-  const long long to = at - (is_right ? run : 0) + (low - other);
-  ((Key*)merged_key_bytes)[to] = key;
-  ((long long*)merged_index_bytes)[to] = ((const long long*)index_bytes)[at];
+  __syncthreads();
+  const int middle = splits[1] - splits[0];
+  const long long from_left = splits[0], from_right = lefts + before - splits[0] - middle;
+  const auto source = [&](int slot) { return slot + (slot < middle ? from_left : from_right); };
+  #pragma unroll
+  for (int n = 0, slot = thread; n < ITEMS; ++n, slot += THREADS)
+    keys[slot] = left[source(min(slot, count - 1))];
+  __syncthreads();
+  const int taken = min(thread * ITEMS, count);
+  int a = max(0, taken - (count - middle));
+  for (int high = min(taken, middle); a < high;) {
+    const int at = (a + high) >> 1;
+    if (keys[at] <= keys[middle + taken - 1 - at]) a = at + 1; else high = at;
+  }
+  #pragma unroll
+  for (int n = 0, b = middle + taken - a; n < ITEMS; ++n) {
+    const bool is_left = a < middle && (b >= count || keys[a] <= keys[b]);
+    origins[thread * ITEMS + n] = is_left ? a++ : b++;
+  }
+  __syncthreads();
+  long long indices[ITEMS];
+  #pragma unroll
+  for (int n = 0; n < ITEMS; ++n) {
+    const long long at = first + source(origins[min(n * THREADS + thread, count - 1)]);
+    indices[n] = wide ? ((const long long*)index_bytes)[at] : ((const unsigned*)index_bytes)[at];
+  }
+  #pragma unroll
+  for (int n = 0, slot = thread; n < ITEMS; ++n, slot += THREADS) {
+    if (slot >= count) break;
+    put(merged_index_bytes, first + before + slot, indices[n], wide || is_last);
+    if (!is_last) ((Key*)merged_key_bytes)[first + before + slot] = keys[origins[slot]];
+  }
 }"""
 
 
@@ -103,9 +149,11 @@ def tiles(dtype: DataType) -> str:
     else:
         ascending = f"const Key key = {'bits ^ SIGN' if dtype.dtype.kind == 'i' else 'bits'};"
     bits, key = _UNSIGNED[dtype.itemsize], _UNSIGNED[key_size(dtype)]
-    return _KEY.format(bits=bits, key=key, tile=TILE, threads=THREADS, ascending=ascending) + _TILES
+    head = _KEY.format(bits=bits, key=key, tile=TILE, threads=THREADS, ascending=ascending)
+    return head + _INDICES + _TILES
 
 
 def merge(dtype: DataType) -> str:
-    """The source of the function `merge_runs`, which takes a thread for each element."""
-    return f"typedef {_UNSIGNED[key_size(dtype)]} Key;\n{_MERGE}"
+    """The source of the function `merge_runs`, which takes a block for each tile."""
+    constants = f"constexpr int TILE = {TILE}, THREADS = {THREADS};"
+    return f"typedef {_UNSIGNED[key_size(dtype)]} Key;\n{constants}\n{_INDICES}{_MERGE}"

@@ -45,6 +45,12 @@ __device__ __forceinline__ float cw_min(float a, float b) {
   return a < b || a != a ? a : b;
 #endif
 }
+// A division has a branch, and this reciprocal is within one unit in the last place. The factors
+// of a quarter keep it from flushing a subnormal result to 0.
+__device__ __forceinline__ float cw_sigmoid(float x) {
+  float r; asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(fmaf(expf(-x), 0.25f, 0.25f)));
+  return 0.25f * r;
+}
 __device__ __forceinline__ bool cw_byte_equals(unsigned word, int byte, unsigned char value) {
   unsigned differs;  // (a ^ b) & c, in assembly so that the compiler keeps it one instruction
   asm("lop3.b32 %0, %1, %2, %3, 0x28;" : "=r"(differs)
@@ -66,8 +72,6 @@ __device__ __forceinline__ long long cw_checked(long long index, long long limit
   flag[0] = code; flag[1] = index;
   return 0;
 }"""
-# Asking for only 1 block per multiprocessor stops the assembler from spilling to fit in more.
-_ENTRY = f'extern "C" __global__ void __launch_bounds__({THREADS}, 1)'
 
 
 class Function(NamedTuple):
@@ -86,7 +90,7 @@ def render(kernel: Kernel, schedule: Schedule, name: str) -> tuple[str, Function
     parameters = ", ".join(_pointers(kernel, "p") + arguments.declarations)
     function = Function(name, schedule.grid, tuple(arguments.values))
     return (
-        f"{_ENTRY} {name}({parameters}) {{\n{_shared([(kernel, schedule)])}\n{body}\n}}",
+        f"{_head([(kernel, schedule)], name, parameters)}\n{body}\n}}",
         function,
     )
 
@@ -123,15 +127,17 @@ def render_side_by_side(
         branches.append(f"if (blockIdx.x < {bounds.integer(blocks)}) part{number}({passed});")
     choice = "\n  else ".join(branches)
     parameters = ", ".join(inputs + outputs + [x for a in all_arguments for x in a.declarations])
-    functions.append(f"{_ENTRY} {name}({parameters}) {{\n{_shared(parts)}\n  {choice}\n}}")
+    functions.append(f"{_head(parts, name, parameters)}\n  {choice}\n}}")
     numbers = tuple(value for arguments in all_arguments for value in arguments.values)
     return "\n".join(functions), Function(name, (blocks, 1, 1), numbers)
 
 
-def _shared(parts: Sequence[tuple[Kernel, Schedule]]) -> str:
-    """Declares one array for all parts, since a block runs only one of them."""
+def _head(parts: Sequence[tuple[Kernel, Schedule]], name: str, parameters: str) -> str:
+    """A function's first lines. Its parts have one shared array, since a block runs only one."""
+    bounds = f"__launch_bounds__({THREADS}, {min(schedule.occupancy for _, schedule in parts)})"
     nbytes = max(1, *(shared_bytes(*part) for part in parts))
-    return f"  __shared__ __align__(16) char shared[{nbytes}];"
+    shared = f"__shared__ __align__(16) char shared[{nbytes}];"
+    return f'extern "C" __global__ void {bounds} {name}({parameters}) {{\n  {shared}'
 
 
 def _pointers(kernel: Kernel, prefix: str) -> list[str]:

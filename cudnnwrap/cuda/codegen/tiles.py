@@ -44,6 +44,8 @@ class Tiles:
     loads: Mapping[Expr, Order]
     stores: Mapping[Store, Order]
     """Both are those that pass through shared memory."""
+    occupancy: int = 1
+    """As in `Geometry`."""
 
     @classmethod
     def of(cls, kernel: Kernel) -> "Tiles | None":

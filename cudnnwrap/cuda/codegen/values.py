@@ -249,10 +249,16 @@ def _divides_by_a_size(expr: Expr) -> bool:
 
 
 def _faster_form(expr: Expr, args: list[str]) -> str | None:
-    """C for a row that needs fewer instructions than its term does, and gives the same values."""
+    """C for a row that needs fewer instructions than its term does."""
     name, last = expr.detail.name, expr.args[-1]
     if name == "_quotient" and expr.dtype in (DataType.INT32, DataType.INT64):
         return f"(unsigned {C_TYPES[expr.dtype]}){args[0]} / {args[1]}"
     if name == "_at_least" and expr.dtype is DataType.FLOAT32 and repr(last.detail) == "0.0":
         return f"cw_max({args[0]}, 0.0f)"
+    if name == "sigmoid" and expr.dtype is DataType.FLOAT32:
+        return f"cw_sigmoid({args[0]})"
+    if name == "_keep_zero" and last.op == "apply" and last.detail.name == "multiply":
+        factor, other = last.args
+        is_finite = type(other.detail) is float and math.isfinite(other.detail)
+        return args[1] if factor is expr.args[0] and is_finite else None  # 0 gives no NaN
     return None

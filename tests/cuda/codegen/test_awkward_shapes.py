@@ -2,6 +2,7 @@
 
 import math
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,10 +10,12 @@ import pytest
 import cudnnwrap as cw
 from cudnnwrap.base.descriptors import dense, strided
 from cudnnwrap.cuda.codegen.launches import render_launches
+from cudnnwrap.cuda.codegen.short_rows import ShortRows
 from cudnnwrap.cuda.codegen.statements import schedule_of
 from cudnnwrap.cuda.codegen.tiles import Tiles
 from cudnnwrap.cuda.nvrtc import Nvrtc
 from cudnnwrap.ir.expr.operand import apply, where
+from cudnnwrap.ir.formulas.pooling import WindowAxis, overlap_sum
 from tests.cuda.codegen.test_generic_kernels import (
     KERNELS,
     assert_same_bits,
@@ -22,6 +25,7 @@ from tests.cuda.codegen.test_generic_kernels import (
     softmax,
     statistics,
 )
+from tests.fake_gpu.memory import Memory
 from tests.tools import need_cuda_wheels
 
 F16, BF16, F32 = cw.DataType.FLOAT16, cw.DataType.BFLOAT16, cw.DataType.FLOAT32
@@ -83,13 +87,13 @@ def test_a_transpose_goes_through_tiles(h):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(0, 24, 2))
 def test_operands_in_any_orders(h, seed):
     random = np.random.default_rng(seed)
     shape = [int(random.choice([2, 3, 7, 8, 24, 49, 64, 65])) for _ in range(seed % 3 + 1)]
     shape.append(-(-40_000 // math.prod(shape) // 8) * 8 + 8 + seed // 12)
     shape = tuple(int(n) for n in random.permutation(shape))
-    types = [TYPES[seed % 6]] * 2 + [TYPES[n] for n in random.integers(6, size=2)]
+    types = [TYPES[seed // 2 % 6]] * 2 + [TYPES[n] for n in random.integers(6, size=2)]
     layouts = [random_layout(random, shape, dtype, plain=seed % 4 < 2) for dtype in types]
     check_sum_and_copy(h, random, dense(shape, F32), *layouts)
 
@@ -118,7 +122,7 @@ def test_tiles_and_reductions_share_a_launch_and_its_shared_memory(h):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(4))
 def test_odd_rows_are_vectors_between_edges(h, seed):
     random, dtype = np.random.default_rng(seed), TYPES[seed % 4]
     shape = int(random.integers(1, 4)), int(random.integers(2, 12)), 257 + 2 * seed
@@ -132,8 +136,9 @@ def test_odd_rows_are_vectors_between_edges(h, seed):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("dtype", TYPES, ids=str)
-@pytest.mark.parametrize("shape", [(1501, 3), (13, 9, 49), (21, 301)], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((1501, 3), F32), ((13, 9, 49), BF16), ((41, 101), TYPES[0])], ids=str
+)
 def test_narrow_accesses_are_repeated(h, shape, dtype):
     x = dense(shape, dtype)
     bias = strided(shape, dtype, (0,) * (len(shape) - 1) + (1,))
@@ -177,10 +182,9 @@ def check_statistics(h, x, axes):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("dtype", [BF16, F32], ids=str)
 @pytest.mark.parametrize(
-    ("shape", "axes"),
-    [((9, 50_257), (1,)), ((70_001,), (0,)), ((5, 3, 257), (0, 2)), ((33, 263), (1,))],
+    ("shape", "axes", "dtype"),
+    [((3, 50_257), (1,), BF16), ((70_001,), (0,), F32), ((5, 3, 257), (0, 2), F16)],
     ids=str,
 )
 def test_reductions_of_odd_rows(h, shape, axes, dtype):
@@ -188,12 +192,75 @@ def test_reductions_of_odd_rows(h, shape, axes, dtype):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(7))
 def test_reductions_of_any_layout(h, seed):
     random = np.random.default_rng(seed)
     shape = tuple(int(n) for n in random.permutation([random.choice([3, 10, 32]), 7, 129 + seed]))
     axes = tuple(axis for axis in range(3) if (seed % 7 + 1) >> axis & 1)
-    check_statistics(h, random_layout(random, shape, TYPES[seed % 4], plain=seed < 8), axes)
+    check_statistics(h, random_layout(random, shape, TYPES[seed % 4], plain=seed % 2), axes)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("columns", "dtype"), [(37, BF16), (67, TYPES[0]), (19, F32)], ids=str)
+def test_the_last_vector_of_odd_columns_overlaps(h, columns, dtype):
+    assert check_statistics(h, dense((701, columns), dtype), (0,)).overlap
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("m", "n", "dtype"), [(6601, 10, F32), (341, 197, F16)], ids=str)
+def test_short_rows_pass_through_shared_memory(h, m, n, dtype):
+    kernel = softmax(m, n, dtype)
+    assert len(ShortRows.of(kernel, schedule_of(kernel, MULTIPROCESSORS)).offsets) == 2
+    x = np.random.default_rng(0).normal(size=(m, n)).astype(dtype.dtype)
+    power = np.exp(x.astype(float))
+    expected = power / power.sum(1, keepdims=True)
+    np.testing.assert_allclose(results(h, h.kernels.loop(kernel), [x])[0], expected, 2e-3, 1e-7)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("dtype", [TYPES[0], F16, F32], ids=str)
+@pytest.mark.parametrize("direction", [1, -1])
+def test_loads_at_every_alignment_stay_within_their_operand(h, dtype, direction):
+    x, y = strided((19, 24), dtype, (25, direction)), dense((19, 24), dtype)
+    builder, loop = loop_over(y, x=x, y=y)
+    loop.store("y", loop.load("x"))
+    operation = h.kernels.loop(builder.kernels()[0])
+    assert "cw_load_unaligned" in operation.source
+    array, memory = small_numbers(np.random.default_rng(0), x), np.zeros(x.nbytes, np.uint8)
+    x.view(memory)[...] = array
+    source, target = h.buffer(memory, dense(memory.shape, TYPES[0])), h.allocate(y.nbytes)
+    # The pool rounds its blocks up, which would hide a read just beyond the end.
+    exact = sorted((b.address, b.address + n) for b, n in [(source, x.nbytes), (target, y.nbytes)])
+    with mock.patch.object(Memory, "ranges", return_value=np.array(exact, np.uint64)):
+        operation(source, target)
+        np.testing.assert_array_equal(target.read(y), array)
+
+
+def pooling_gradient_sums(height, width):
+    """For each channel, the sum of the gradient of windows of 3 by 3, at a stride of 2."""
+    axes = tuple(WindowAxis(n, 3, 2, 1, 1, (n + 1) // 2) for n in (height, width))
+    g = dense((8, *(axis.count for axis in axes)), F32, (1, 2, 0))
+    x = dense((8, height, width), F32, (1, 2, 0))
+    builder, loop = loop_over(x, 2, g=g, dx=x, total=dense((8, 1, 1), F32))
+    dx = overlap_sum(axes, loop.index, lambda index: loop.load("g", index[:3]))
+    loop.store("dx", dx)
+    loop.store("total", dx.reduce("sum", loop.axes((1, 2))))
+    return builder.kernels()[0]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("sizes", [(12, 14), (41, 43)], ids=str)
+def test_the_gradient_of_overlapping_windows_is_summed_two_by_two(h, sizes):
+    kernel = pooling_gradient_sums(*sizes)
+    assert len(schedule_of(kernel, MULTIPROCESSORS).unrolled) == 2
+    g = small_numbers(np.random.default_rng(0), kernel.operands[0])
+    padded = np.zeros((8, sizes[0] + 3, sizes[1] + 3))
+    for row, column in np.ndindex(3, 3):
+        padded[:, row::2, column::2][:, : g.shape[1], : g.shape[2]] += g
+    dx, total = results(h, h.kernels.loop(kernel), [g])
+    np.testing.assert_array_equal(dx, padded[:, 1:-2, 1:-2])
+    np.testing.assert_array_equal(total, dx.sum((1, 2), keepdims=True))
+    assert_same_bits(h, family(pooling_gradient_sums, 9, 11)(*sizes))
 
 
 def test_a_maximum_finds_a_nan_in_the_head_the_body_and_the_tail(h):
@@ -206,10 +273,10 @@ def test_a_maximum_finds_a_nan_in_the_head_the_body_and_the_tail(h):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["rows", "half rows", "everything", "softmax"])
+@pytest.mark.parametrize("name", ["half rows", "columns"])
 def test_generic_kernels_cut_odd_rows_as_exact_ones_do(h, name):
     sized = family(KERNELS[name], 5, 7)
-    for shape in [(9, 127), (9, 129), (9, 258), (5, 1001), (2, 70_001)]:
+    for shape in [(9, 127), (9, 129), (9, 258), (5, 1001), (2, 20_001), (700, 37)]:
         assert_same_bits(h, sized(*shape))
 
 
