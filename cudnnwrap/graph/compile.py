@@ -19,10 +19,13 @@ from cudnnwrap.graph.passes.hoisting import hoist
 from cudnnwrap.graph.passes.joining import join_slices
 from cudnnwrap.graph.passes.launches import merge_launches
 from cudnnwrap.graph.passes.layout import assign_layouts
+from cudnnwrap.graph.passes.masks import pack_masks
 from cudnnwrap.graph.passes.materialize import choose_materialized
 from cudnnwrap.graph.passes.memory import lifetimes, plan_arena
-from cudnnwrap.graph.passes.padding import pad_channels
+from cudnnwrap.graph.passes.online_softmax import sum_online
+from cudnnwrap.graph.passes.padding import pad_channels, pad_matrices
 from cudnnwrap.graph.passes.pruning import prune_outputs
+from cudnnwrap.graph.passes.reshapes import move_reshapes
 from cudnnwrap.graph.passes.simplify import simplify
 from cudnnwrap.graph.program import Program
 from cudnnwrap.graph.step import LoweredGraph, MemoryRef
@@ -76,6 +79,10 @@ def lower(
         roots = fuse_epilogues(roots, handler)
         roots = fold_taps(roots, handler.info.tensor_cores)
         roots = pad_channels(roots, handler.info.tensor_cores)
+        roots = pad_matrices(roots, handler.info.tensor_cores)
+        roots = move_reshapes(roots)
+        roots = sum_online(roots, handler.info)
+        roots = pack_masks(roots, handler.info)
     results, values = roots[: len(results)], roots[len(results) :]
     assignments = [(x, value) for x, value in zip(targets, values) if value is not x]
     hoisted: dict[Node, Node] = {}

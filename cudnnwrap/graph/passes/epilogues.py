@@ -9,7 +9,7 @@ from cudnnwrap.base.enums import ActivationMode
 from cudnnwrap.graph.node import Node, ancestry, ancestry_after
 from cudnnwrap.graph.op_kinds import LibraryCall, Product
 from cudnnwrap.graph.ops.elementwise import Cast, Elementwise
-from cudnnwrap.graph.ops.layout import packed, reshape
+from cudnnwrap.graph.ops.layout import ReshapeOp, packed, reshape
 from cudnnwrap.graph.ops.reduction import broadcast_vector
 from cudnnwrap.graph.passes.layout import assign_layouts
 from cudnnwrap.graph.passes.rewriting import Rewritten, Users, rewrite, sole_users, users_of
@@ -34,12 +34,15 @@ def fuse_epilogues(roots: Sequence[Node], handler: Handler) -> list[Node]:
     by_last_node: dict[Node, _Epilogue] = {}
     for product in products:
         assert isinstance(product.op, Product)
-        if product.op.epilogue is not None or (match := _match_bias(product, users)) is None:
+        if product.op.epilogue is not None:
+            continue
+        result = _with_leading_axes(product, users)
+        if (match := _match_bias(product, result, users)) is None:
             continue
         biased, bias = match
         for mode in product.op.epilogues(handler):
             last = _match_activation(biased, mode, users)
-            if last is None or last.descriptor != product.descriptor:
+            if last is None or last.descriptor != result.descriptor:
                 continue
             if _must_be_stored(last, users):
                 by_last_node[last] = _Epilogue(product, bias, mode)
@@ -53,17 +56,24 @@ def fuse_epilogues(roots: Sequence[Node], handler: Handler) -> list[Node]:
         assert isinstance(product.op, Product)
         vector = packed(reshape(new(bias).astype(node.dtype), (bias.size,)))
         op = replace(product.op, epilogue=mode)
-        return in_scope(product.scope, op, *map(new, product.inputs), vector)
+        return reshape(in_scope(product.scope, op, *map(new, product.inputs), vector), node.shape)
 
     return simplify(rewrite(roots, with_epilogue))
 
 
-def _match_bias(product: Node, users: Users) -> tuple[Node, Node] | None:
+def _with_leading_axes(product: Node, users: Users) -> Node:
+    """The product, or its only user if that splits its rows, as in a dense layer on sequences."""
+    user = next(sole_users(product, users), product)
+    splits = isinstance(user.op, ReshapeOp) and user.shape[-1:] == product.shape[1:]
+    return user if splits else product
+
+
+def _match_bias(product: Node, result: Node, users: Users) -> tuple[Node, Node] | None:
     """Returns (product + bias, bias), if only a vector is added, and the type stays."""
     assert isinstance(product.op, Product)
     pattern = ["cast", "add", "cast"] if product.dtype.is_half else ["add"]
-    chain = [product, *itertools.islice(sole_users(product, users), len(pattern))]
-    axis = product.op.bias_axis(product)
+    chain = [result, *itertools.islice(sole_users(result, users), len(pattern))]
+    axis = product.op.bias_axis(result)
     names = [x.op.name for x in chain[1:] if isinstance(x.op, (Cast, Elementwise))]
     if axis is None or names != pattern:
         return None
