@@ -4,6 +4,9 @@ import math
 from dataclasses import dataclass
 
 from cudnnwrap.base.sizes import Size, computed, maximum
+from cudnnwrap.cuda.codegen.numbers import constant_factor
+from cudnnwrap.cuda.codegen.ragged import WIDE_ENOUGH_BYTES, RaggedRows, column_overlap
+from cudnnwrap.ir.expr.scalar import walk
 from cudnnwrap.ir.kernel import Kernel
 
 THREADS = 256
@@ -22,8 +25,16 @@ _MAX_VECTOR_ACCESSES = 32
 """More would fill the registers, as where one kernel updates many small weights."""
 _BLOCKS_PER_MULTIPROCESSOR = 2
 """Enough to use the memory's whole bandwidth. More would only leave more partial results."""
-_MOST_ROWS = 2
-"""See `Geometry.rows`."""
+_ROWS, _MOST_UNROLLED = 2, 4
+"""The usual and the largest number of neighbours in `Geometry.unrolled`."""
+_BYTES_IN_FLIGHT, _MOST_REPEATS = 32, 8
+"""A thread whose accesses are narrow makes more of them, up to this much of an operand."""
+_ONLINE_WAVES = 8
+"""An online softmax gets only as many threads as fill the GPU this many times."""
+_MOST_HELD = 48
+"""With no more values than this to keep through a loop, half of the registers are enough."""
+_MOST_LOADS, _MOST_EXPRESSIONS = 64, 4096
+"""What the copies of a formula in one thread may come to, for the registers and the compiler."""
 
 
 @dataclass(frozen=True)
@@ -40,27 +51,56 @@ class Geometry:
     width: int
     """How many neighbours on the innermost axis each thread handles at once."""
     widths: tuple[int, ...]
-    """All that the width can be, the largest first. Each needs code of its own."""
+    """All that the width can be, the largest first. Each needs code of its own, and so do odd
+    rows, which have the first."""
     threads_per_reduction: int
     """How many threads of a block work on one point."""
     chunks: int
     """How many blocks share a reduction. If several, a second kernel joins their results."""
     along_rows: bool
     """Whether the innermost axis is reduced, so that a reduction's threads are neighbours."""
-    rows: int = 1
-    """How many neighbours on the next axis out each thread handles. They share the loads of what
-    is broadcast along it. Only an exact kernel without reductions has more than one."""
+    ragged: RaggedRows | None = None
+    """If set, the steps along the innermost axis are its vectors."""
+    overlap: int = 0
+    """For a reduction down odd columns, how many the last two vectors share."""
+    unrolled: tuple[tuple[int, int], ...] = ()
+    """Outer axes, and how many neighbours along each a thread handles. Those share the loads of
+    what is broadcast, and the arithmetic on indices."""
+    repeats: int = 1
+    """How many points each thread handles, `THREADS` apart. Only an exact kernel without
+    reductions has several, since that does not change its bits."""
+    occupancy: int = 1
+    """How many blocks must fit on a multiprocessor, which limits their registers. With 1, the
+    assembler does not spill to fit in more."""
 
     @classmethod
     def of(cls, kernel: Kernel, multiprocessors: int, *, vectorized: bool = True) -> "Geometry":
         extents = dict(kernel.merged)
         inner = len(kernel.shape) - 1
-        widths, itemsize = _widths(kernel, extents[inner]) if extents and vectorized else ((1,), 4)
+        widths, itemsize = _widths(kernel, extents[inner]) if extents and vectorized else ((1,), 0)
         width = widths[0] if len(widths) == 1 else computed(_first_divisor, extents[inner], *widths)
+        ragged, overlap = _odd_rows(kernel, widths[-1], itemsize)
+        if ragged:
+            width = computed(_if_else, ragged.edges, ragged.width, width)
+            extents[inner] -= ragged.edges
+        elif not is_at_most(overlap, 0):
+            width = computed(_if_else, overlap, full_width(itemsize), width)
+            extents[inner] += overlap
         if extents:
             extents[inner] //= width
-        if (rows := _rows(kernel, extents, width * itemsize, multiprocessors)) > 1:
-            extents[list(extents)[-2]] //= rows
+        if type(width) is not Size:
+            widths = (width,)
+        elif ragged or not is_at_most(overlap, 0):
+            widths = tuple(dict.fromkeys((full_width(itemsize), *widths)))
+        itemsize, unrolled, repeats = itemsize or 4, {}, 1
+        if not kernel.reduced and not ragged and extents and is_exact(kernel):
+            spare = math.prod(extents.values()) // _threads_to_fill(multiprocessors)
+            most = min(spare, _MOST_EXPRESSIONS // (len(kernel.expressions) * width))
+            unrolled, repeats = _copies(kernel, extents, width, itemsize, most)
+            extents |= {axis: extents[axis] // count for axis, count in unrolled.items()}
+        elif kernel.reduced and not ragged:
+            unrolled = _overlapping_windows(kernel)
+            extents |= {axis: -(-extents[axis] // count) for axis, count in unrolled.items()}
         kept = tuple(item for item in extents.items() if not kernel.reduced >> item[0] & 1)
         reduced = tuple(item for item in extents.items() if kernel.reduced >> item[0] & 1)
         points, iterations = (math.prod(steps for _, steps in axes) for axes in (kept, reduced))
@@ -68,12 +108,29 @@ class Geometry:
         gathers = any(access.gathered for access in kernel.accesses)
         most_serial = _MAX_SERIAL_WINDOW if gathers else _MAX_SERIAL_ITERATIONS
         threads = chunks = 1
+        is_busy = bool(kernel.reduced and (unrolled or calls_functions(kernel)))
         if not is_at_most(iterations, most_serial):
-            sizes = points, iterations, most_serial, 0 if along_rows else width * itemsize
+            is_online = not kernel.staged and any(
+                x.detail[0] == "exp_rest" for x in kernel.reductions
+            )
+            sizes = points, iterations, most_serial, width * itemsize, along_rows, is_online
             threads = computed(_threads_per_reduction, *sizes, multiprocessors)
         if may_be_split(kernel):
             chunks = computed(_chunks, points, iterations, threads, multiprocessors)
-        return cls(kept, reduced, width, widths, threads, chunks, along_rows, rows)
+        return cls(
+            kept,
+            reduced,
+            width,
+            widths,
+            threads,
+            chunks,
+            along_rows,
+            ragged,
+            overlap,
+            tuple(unrolled.items()),
+            repeats,
+            _occupancy(kernel, width) if is_busy else 1,
+        )
 
     @property
     def points(self) -> int:
@@ -86,7 +143,7 @@ class Geometry:
 
     @property
     def points_per_block(self) -> int:
-        return THREADS // self.threads_per_reduction
+        return THREADS * self.repeats // self.threads_per_reduction
 
     @property
     def grid(self) -> tuple[int, int, int]:
@@ -98,9 +155,11 @@ def is_at_most(value: int | Size, limit: int) -> bool:
     return type(value) is not Size and value <= limit
 
 
-def constant_factor(value: int | Size) -> int:
-    """The largest number that is known to divide this one, whatever the sizes are."""
-    return math.gcd(*value.terms.values()) if isinstance(value, Size) else value
+def is_exact(kernel: Kernel) -> bool:
+    """Whether all of its extents, strides and sizes of operands are constants."""
+    numbers = [*kernel.shape, *(operand.nbytes for operand in kernel.operands)]
+    numbers += [stride for x in kernel.accesses for stride in x.strides + x.gathered]
+    return Size not in map(type, numbers)
 
 
 def may_be_split(kernel: Kernel) -> bool:
@@ -108,6 +167,39 @@ def may_be_split(kernel: Kernel) -> bool:
     threads = THREADS if _along_rows(kernel) else THREADS // WARP
     shortest = 2 * threads * _MIN_ITERATIONS_PER_CHUNK
     return not (kernel.staged or is_at_most(kernel.count(kernel.reduced), shortest - 1))
+
+
+def calls_functions(kernel: Kernel) -> int:
+    """How many functions such as `exp` a reduction's loop calls."""
+    return sum(
+        x.detail[0] == "exp_rest"
+        if x.op == "reduce"
+        else x.op == "apply" and x.detail.calls_function and bool(x.axes & kernel.reduced)
+        for x in kernel.expressions
+    )
+
+
+def _occupancy(kernel: Kernel, width: int | Size) -> int:
+    """For a loop with much arithmetic, in which other warps must work while one waits for memory.
+
+    A thread's registers hold its totals, and the loads that are the same in every turn.
+    """
+    if not is_exact(kernel) or any(
+        x.dtype.itemsize > 4 and x.dtype.is_inexact for x in kernel.expressions
+    ):
+        return 1
+    inner = len(kernel.shape) - 1
+    in_loops = [x.args[0] for x in kernel.reductions]
+    in_loops += [store.value for store in kernel.stores if not store.reduced]
+    held = sum(
+        width if x.axes >> inner else 1
+        for x in dict.fromkeys([*kernel.reductions, *walk(in_loops)])
+        if x.op in ("load", "reduce") and not x.axes & kernel.reduced
+    )
+    is_online = _along_rows(kernel) and any(x.detail[0] == "exp_rest" for x in kernel.reductions)
+    if is_online and is_at_most(held, _MOST_HELD // 3):
+        return 4
+    return 2 if is_at_most(held, _MOST_HELD) else 1
 
 
 def full_width(itemsize: int) -> int:
@@ -120,31 +212,119 @@ def _along_rows(kernel: Kernel) -> bool:
 
 
 def _threads_per_reduction(
-    points: int, iterations: int, most_serial: int, column_bytes: int, multiprocessors: int
+    points: int,
+    iterations: int,
+    most_serial: int,
+    nbytes: int,
+    along_rows: bool,
+    is_online: bool,
+    multiprocessors: int,
 ) -> int:
-    """`column_bytes` is the size of one thread's access down columns, and 0 along rows."""
+    """`nbytes` is the size of one thread's access."""
     if iterations <= most_serial:
         return 1
     waves = -(-points * iterations // (THREADS * multiprocessors))
-    per_thread = min(max(waves, 1), _ITERATIONS_PER_THREAD)
-    threads = min(_power_of_two(-(-iterations // per_thread)), THREADS)
-    if waves <= 1 or not column_bytes:  # in one wave latency counts, and not bandwidth
+    most = max(_ITERATIONS_PER_THREAD, _BYTES_IN_FLIGHT // nbytes if along_rows else 0)
+    per_thread = min(max(waves, 1), most)
+    threads = min(power_of_two(-(-iterations // per_thread)), THREADS)
+    if is_online and along_rows:  # joining costs a function for each lane of each thread
+        enough = power_of_two(-(-_ONLINE_WAVES * _threads_to_fill(multiprocessors) // points))
+        return min(threads, max(enough, WARP))
+    if waves <= 1 or along_rows:  # in one wave latency counts, and not bandwidth
         return threads
-    neighbours = min(_power_of_two(points), _LINE_BYTES // column_bytes, WARP)
-    to_fill_the_gpu = -(-THREADS * _BLOCKS_PER_MULTIPROCESSOR * multiprocessors // points)
-    return min(threads, THREADS // neighbours, _power_of_two(to_fill_the_gpu))
+    neighbours = min(power_of_two(points), _LINE_BYTES // nbytes, WARP)
+    to_fill_the_gpu = -(-_threads_to_fill(multiprocessors) // points)
+    return min(threads, THREADS // neighbours, power_of_two(to_fill_the_gpu))
 
 
-def _rows(kernel: Kernel, steps: dict[int, int], nbytes: int, multiprocessors: int) -> int:
-    """`steps` are by merged axis, and `nbytes` is the size of one thread's access."""
-    is_exact = all(isinstance(n, int) for n in (*steps.values(), nbytes))
-    if kernel.reduced or len(steps) < 2 or not is_exact:
-        return 1
-    *_, outer, inner = steps.values()
-    if inner * nbytes < _LINE_BYTES // 2:
-        return 1
-    spare = math.prod(steps.values()) // (THREADS * _BLOCKS_PER_MULTIPROCESSOR * multiprocessors)
-    return next(n for n in range(_MOST_ROWS, 0, -1) if outer % n == 0 and n <= max(spare, 1))
+def _threads_to_fill(multiprocessors: int) -> int:
+    return THREADS * _BLOCKS_PER_MULTIPROCESSOR * multiprocessors
+
+
+def _odd_rows(kernel: Kernel, divisor: int, itemsize: int) -> tuple[RaggedRows | None, int]:
+    """`Geometry.ragged` and `overlap`, where `divisor` is known to divide a row's length."""
+    if not itemsize or divisor == full_width(itemsize) or divisor * itemsize >= WIDE_ENOUGH_BYTES:
+        return None, 0
+    if kernel.reduced and not _along_rows(kernel):
+        return None, column_overlap(kernel, full_width(itemsize), itemsize)
+    if not kernel.reduced and not is_exact(kernel):  # it needs no third form to get the same bits
+        return None, 0
+    return RaggedRows.of(kernel, full_width(itemsize), itemsize), 0
+
+
+def _if_else(condition: int, if_true: int, if_false: int) -> int:
+    return if_true if condition else if_false
+
+
+def _copies(
+    kernel: Kernel, steps: dict[int, int], width: int, itemsize: int, most: int
+) -> tuple[dict[int, int], int]:
+    """`Geometry.unrolled` and `repeats`, for up to `most` copies. `steps` are by merged axis."""
+    if most < 2:
+        return {}, 1
+    *outer, inner = steps
+    nbytes, unrolled = width * itemsize, dict[int, int]()
+    run = steps[inner] * nbytes
+    # A warp's threads must still be neighbours for long enough to fill their sectors.
+    coalesced = []
+    for axis in reversed(outer):
+        coalesced += [axis] * (run >= _LINE_BYTES // 2)
+        run *= steps[axis]
+    periods = _periods(kernel)
+    for axis in coalesced:
+        count = periods.get(axis, 1)
+        fits = count * math.prod(unrolled.values()) <= min(most, _MOST_UNROLLED)
+        if count > 1 and fits and steps[axis] % count == 0:
+            unrolled[axis] = count
+    if unrolled:
+        return unrolled, 1
+    loads = [x for x in kernel.expressions if x.op == "load"]
+    lanes = sum(width if x.axes >> inner else 1 for x in loads)
+    repeats = min(_BYTES_IN_FLIGHT // nbytes, _MOST_REPEATS, _MOST_LOADS // max(lanes, 1), most)
+    if nbytes < 16 and repeats > 1:
+        return {}, repeats
+    has_rows = outer and outer[-1] in coalesced and steps[outer[-1]] % _ROWS == 0
+    return {outer[-1]: _ROWS} if has_rows else {}, 1
+
+
+def _periods(kernel: Kernel) -> dict[int, int]:
+    """By axis, how many neighbours read the same elements of an operand that is not small.
+
+    That is all of them where it is broadcast. It is the divisor where an index is a quotient, as
+    in the gradient of pooling.
+    """
+    extents, periods = kernel.merged, {}
+    for x in kernel.expressions:
+        if x.op == "load":
+            missing = [axis for axis in extents if not x.axes >> axis & 1]
+            if len(missing) == 1:
+                periods[missing[0]] = extents[missing[0]]
+    return periods | _divisors(kernel, "_quotient", "floor_divide")
+
+
+def _divisors(kernel: Kernel, *rows: str) -> dict[int, int]:
+    """By axis, a constant above 1 by which one of these rows divides a function of the position."""
+    return {
+        x.axes.bit_length() - 1: x.args[1].detail
+        for x in kernel.expressions
+        if x.op == "apply" and x.detail.name in rows and x.axes.bit_count() == 1
+        if x.args[1].op == "constant" and type(x.args[1].detail) is int and x.args[1].detail > 1
+    }
+
+
+def _overlapping_windows(kernel: Kernel) -> dict[int, int]:
+    """`Geometry.unrolled` for a sum over the gradient of windows that overlap, with a stride of 2.
+
+    It changes the order of adding, so it must not depend on any size. Only the stride of windows
+    that do not overlap can be one, and those read each operand once.
+    """
+    slots = [x.detail.slot for x in kernel.expressions if x.op == "load" and x.args]
+    if len(slots) == len(set(slots)) or _along_rows(kernel):
+        return {}
+    axes = [
+        a for a, n in _divisors(kernel, "_quotient").items() if n == 2 and kernel.reduced >> a & 1
+    ]
+    return dict.fromkeys(sorted(axes)[-2:], 2)
 
 
 def _chunks(points: int, iterations: int, threads: int, multiprocessors: int) -> int:
@@ -155,7 +335,7 @@ def _chunks(points: int, iterations: int, threads: int, multiprocessors: int) ->
     return max(min(to_fill_the_gpu, iterations // (threads * _MIN_ITERATIONS_PER_CHUNK)), 1)
 
 
-def _power_of_two(least: int) -> int:
+def power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
 
 
@@ -163,11 +343,32 @@ def _first_divisor(extent: int, *widths: int) -> int:
     return next(width for width in widths if extent % width == 0)
 
 
+def _gathers_runs(kernel: Kernel) -> bool:
+    """Whether a large operand's index is computed from the innermost position, as in padding.
+
+    Its loads are single elements, which fill their sectors only if the threads are neighbours.
+    """
+    inner, points = len(kernel.shape) - 1, kernel.count(kernel.all_axes)
+    return any(
+        stride == 1
+        and index.axes == 1 << inner
+        and kernel.operands[x.detail.slot].size > points // 2
+        for x in kernel.expressions
+        if x.op == "load"
+        for index, stride in zip(x.args, x.detail.gathered)
+    )
+
+
 def _widths(kernel: Kernel, extent: int | Size) -> tuple[tuple[int, ...], int]:
-    """The widths for 16-byte accesses to the largest contiguous operand, and its item size."""
+    """The widths for 16-byte accesses to the largest contiguous operand, and its item size.
+
+    That is 0 if the kernel can have no vectors.
+    """
     contiguous = [kernel.operands[a.slot] for a in kernel.accesses if a.strides[-1] == 1]
     if not contiguous or len(contiguous) > _MAX_VECTOR_ACCESSES:
-        return (1,), 4
+        return (1,), 0
+    if not kernel.reduced and is_exact(kernel) and extent >= WARP and _gathers_runs(kernel):
+        return (1,), 0
     largest: dict[int, int] = {}  # by item size, so that operands of one type are not compared
     for operand in sorted(contiguous, key=lambda operand: operand.dtype.itemsize):
         itemsize, nbytes = operand.dtype.itemsize, operand.nbytes

@@ -1,17 +1,27 @@
 """The CUDA C that combines the totals of the threads that share a reduction."""
 
+from cudnnwrap.base.enums import DataType
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES, expression
-from cudnnwrap.cuda.codegen.geometry import THREADS, WARP, Geometry
+from cudnnwrap.cuda.codegen.geometry import THREADS, WARP, Geometry, is_at_most
 from cudnnwrap.cuda.codegen.numbers import NumberArguments
 from cudnnwrap.ir.expr.scalar import Expr
 from cudnnwrap.ir.expr.table import REDUCTIONS
+from cudnnwrap.ir.kernel import Kernel
 
 
 def combined(reduction: Expr, total: str, value: str) -> str:
     """The statement that takes one more value into a total."""
-    return (
-        f"{total} = {expression(REDUCTIONS[reduction.detail[0]], reduction.dtype, total, value)};"
-    )
+    kind = reduction.detail[0]
+    if kind != "sum" and reduction.dtype is DataType.FLOAT32:
+        return f"{total} = cw_{kind}({total}, {value});"
+    return f"{total} = {expression(REDUCTIONS[kind], reduction.dtype, total, value)};"
+
+
+def join_bytes(kernel: Kernel, geometry: Geometry) -> int:
+    """The shared memory that `join` needs. All reductions reuse it, so any number of them fits."""
+    if is_at_most(geometry.threads_per_reduction, WARP if geometry.along_rows else 1):
+        return 0
+    return max(x.dtype.itemsize for x in kernel.reductions) * geometry.widths[0] * THREADS
 
 
 def join(
@@ -29,6 +39,8 @@ def join(
         for name in names:
             other = f"const {C_TYPES[reduction.dtype]} other = cw_shuffle({name}, far);"
             lines.append(f"  {{ {other} {combined(reduction, name, 'other')} }}")
+    if geometry.along_rows and is_at_most(geometry.threads_per_reduction, WARP):
+        return [*lines, "}"]
     lines += "}", f"if ({span} > {WARP}) {{"
     for reduction, names in totals.items():
         lines += (f"  {line}" for line in _across_warps(reduction, names, stride, span))
@@ -37,7 +49,7 @@ def join(
 
 def _across_warps(reduction: Expr, names: list[str], stride: str, span: str) -> list[str]:
     c_type, step = C_TYPES[reduction.dtype], f"max({stride}, {WARP})"
-    arrays = {name: f"(({c_type}*)shared[{lane}])" for lane, name in enumerate(names)}
+    arrays = {name: f"(({c_type}*)shared + {lane * THREADS})" for lane, name in enumerate(names)}
     publish = [f"{array}[threadIdx.x] = {name};" for name, array in arrays.items()]
     others = {name: f"{array}[threadIdx.x + far]" for name, array in arrays.items()}
     return [

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from cudnnwrap.cuda.codegen import builtins, complex
+from cudnnwrap.cuda.codegen import builtins, complex, unaligned
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES
-from cudnnwrap.cuda.codegen.geometry import THREADS, Geometry
+from cudnnwrap.cuda.codegen.geometry import THREADS
 from cudnnwrap.cuda.codegen.numbers import DIVISION, NumberArguments
-from cudnnwrap.cuda.codegen.statements import statements
+from cudnnwrap.cuda.codegen.short_rows import COPY
+from cudnnwrap.cuda.codegen.statements import Schedule, shared_bytes, statements
 from cudnnwrap.ir.kernel import Kernel
 
 PRELUDE = r"""template <class T, int N> struct alignas(sizeof(T) * N) cw_pack { T at[N]; };
@@ -30,6 +31,32 @@ __device__ __forceinline__ float cw_round_to_bfloat16(float x) {
   return cw_from_bfloat16(cw_to_bfloat16(x));
 #endif
 }
+__device__ __forceinline__ float cw_max(float a, float b) {  // NaN if either is
+#if __CUDA_ARCH__ >= 800
+  float x; asm("max.NaN.f32 %0, %1, %2;" : "=f"(x) : "f"(a), "f"(b)); return x;
+#else
+  return a > b || a != a ? a : b;
+#endif
+}
+__device__ __forceinline__ float cw_min(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  float x; asm("min.NaN.f32 %0, %1, %2;" : "=f"(x) : "f"(a), "f"(b)); return x;
+#else
+  return a < b || a != a ? a : b;
+#endif
+}
+// A division has a branch, and this reciprocal is within one unit in the last place. The factors
+// of a quarter keep it from flushing a subnormal result to 0.
+__device__ __forceinline__ float cw_sigmoid(float x) {
+  float r; asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(fmaf(expf(-x), 0.25f, 0.25f)));
+  return 0.25f * r;
+}
+__device__ __forceinline__ bool cw_byte_equals(unsigned word, int byte, unsigned char value) {
+  unsigned differs;  // (a ^ b) & c, in assembly so that the compiler keeps it one instruction
+  asm("lop3.b32 %0, %1, %2, %3, 0x28;" : "=r"(differs)
+      : "r"(word), "r"(value * 0x01010101u), "r"(255u << 8 * byte));
+  return !differs;
+}
 template <class T> __device__ __forceinline__ T cw_shuffle(T x, int lanes) {
   return (T)__shfl_xor_sync(0xffffffff, x, lanes);
 }
@@ -45,8 +72,6 @@ __device__ __forceinline__ long long cw_checked(long long index, long long limit
   flag[0] = code; flag[1] = index;
   return 0;
 }"""
-# Asking for only 1 block per multiprocessor stops the assembler from spilling to fit in more.
-_ENTRY = f'extern "C" __global__ void __launch_bounds__({THREADS}, 1)'
 
 
 class Function(NamedTuple):
@@ -58,17 +83,20 @@ class Function(NamedTuple):
     """The bits of the arguments that follow its pointers."""
 
 
-def render(kernel: Kernel, geometry: Geometry, name: str) -> tuple[str, Function]:
+def render(kernel: Kernel, schedule: Schedule, name: str) -> tuple[str, Function]:
     """One `extern "C"` function, which takes a pointer for each operand, and then numbers."""
     arguments = NumberArguments("n")
-    body = statements(kernel, geometry, "blockIdx.x", arguments)
+    body = statements(kernel, schedule, "blockIdx.x", arguments)
     parameters = ", ".join(_pointers(kernel, "p") + arguments.declarations)
-    function = Function(name, geometry.grid, tuple(arguments.values))
-    return f"{_ENTRY} {name}({parameters}) {{\n{body}\n}}", function
+    function = Function(name, schedule.grid, tuple(arguments.values))
+    return (
+        f"{_head([(kernel, schedule)], name, parameters)}\n{body}\n}}",
+        function,
+    )
 
 
 def render_side_by_side(
-    parts: Sequence[tuple[Kernel, Geometry]], name: str
+    parts: Sequence[tuple[Kernel, Schedule]], name: str
 ) -> tuple[str, Function]:
     """One function whose blocks are shared out among kernels.
 
@@ -79,10 +107,12 @@ def render_side_by_side(
     outputs: list[str] = []
     bounds = NumberArguments("b")
     all_arguments = [bounds]
-    for number, (kernel, geometry) in enumerate(parts):
+    for number, (kernel, schedule) in enumerate(parts):
         all_arguments.append(arguments := NumberArguments(f"n{number}_"))
-        body = statements(kernel, geometry, "block", arguments)
-        parameters = ", ".join(["unsigned block", *_pointers(kernel, "p"), *arguments.declarations])
+        body = statements(kernel, schedule, "block", arguments)
+        parameters = ", ".join(
+            ["unsigned block", "char* shared", *_pointers(kernel, "p"), *arguments.declarations]
+        )
         functions.append(
             f"__device__ __forceinline__ void part{number}({parameters}) {{\n{body}\n}}"
         )
@@ -90,14 +120,24 @@ def render_side_by_side(
         inputs += own[: -kernel.outputs]
         outputs += own[-kernel.outputs :]
         pointers = [f"p{number}_{slot}" for slot in range(len(own))]
-        passed = ", ".join([f"blockIdx.x - {bounds.integer(blocks)}", *pointers, *arguments.names])
-        blocks += geometry.grid[0]
+        passed = ", ".join(
+            [f"blockIdx.x - {bounds.integer(blocks)}", "shared", *pointers, *arguments.names]
+        )
+        blocks += schedule.grid[0]
         branches.append(f"if (blockIdx.x < {bounds.integer(blocks)}) part{number}({passed});")
     choice = "\n  else ".join(branches)
     parameters = ", ".join(inputs + outputs + [x for a in all_arguments for x in a.declarations])
-    functions.append(f"{_ENTRY} {name}({parameters}) {{\n  {choice}\n}}")
+    functions.append(f"{_head(parts, name, parameters)}\n  {choice}\n}}")
     numbers = tuple(value for arguments in all_arguments for value in arguments.values)
     return "\n".join(functions), Function(name, (blocks, 1, 1), numbers)
+
+
+def _head(parts: Sequence[tuple[Kernel, Schedule]], name: str, parameters: str) -> str:
+    """A function's first lines. Its parts have one shared array, since a block runs only one."""
+    bounds = f"__launch_bounds__({THREADS}, {min(schedule.occupancy for _, schedule in parts)})"
+    nbytes = max(1, *(shared_bytes(*part) for part in parts))
+    shared = f"__shared__ __align__(16) char shared[{nbytes}];"
+    return f'extern "C" __global__ void {bounds} {name}({parameters}) {{\n  {shared}'
 
 
 def _pointers(kernel: Kernel, prefix: str) -> list[str]:
@@ -116,4 +156,6 @@ def translation_unit(kernels: Sequence[Kernel], functions: Sequence[str]) -> str
     types = [x.dtype for x in expressions] + [x.dtype for k in kernels for x in k.operands]
     if any(dtype.is_complex for dtype in types):
         helpers = {complex.C_SOURCE: None} | helpers
-    return "\n".join([PRELUDE, DIVISION, *helpers, *functions, ""])
+    templates = {"cw_load_unaligned": unaligned.SOURCE, "cw_copy": COPY}
+    used = [text for name, text in templates.items() if any(name in f for f in functions)]
+    return "\n".join([PRELUDE, DIVISION, *used, *helpers, *functions, ""])
