@@ -92,7 +92,7 @@ class Geometry:
             widths = (width,)
         elif ragged or not is_at_most(overlap, 0):
             widths = tuple(dict.fromkeys((full_width(itemsize), *widths)))
-        itemsize, unrolled, repeats = itemsize or 4, {}, 1
+        itemsize, unrolled, repeats = itemsize or 4, dict[int, int](), 1
         if not kernel.reduced and not ragged and extents and is_exact(kernel):
             spare = math.prod(extents.values()) // _threads_to_fill(multiprocessors)
             most = min(spare, _MOST_EXPRESSIONS // (len(kernel.expressions) * width))

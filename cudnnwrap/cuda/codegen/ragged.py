@@ -52,10 +52,10 @@ class RaggedRows:
 
         # A load can be unaligned, but the stores must all have one head.
         needed = [x for access in leaders for x in differences(access)]
-        known = [x for x in needed if type(x) is not Size]
+        known = [x for x in needed if not isinstance(x, Size)]
         if any(x % width for x in known):
             return None
-        if type(length) is not Size and not _edges(length, width, itemsize):
+        if not isinstance(length, Size) and not _edges(length, width, itemsize):
             return None
         edges = computed(_edges, length, width, itemsize, *needed)
         aligned = [x for x in along if not any(constant_factor(d) % width for d in differences(x))]

@@ -47,7 +47,7 @@ def statements(kernel: Kernel, schedule: Schedule, block: str, arguments: Number
 
 def _forms(geometry: Geometry, arguments: NumberArguments) -> list[tuple[str, Geometry]]:
     """A geometry for each piece of code that a kernel needs, with the condition for running it."""
-    if type(geometry.width) is not Size:
+    if not isinstance(geometry.width, Size):
         return [("true", geometry)]
     forms = []
     if rows := geometry.ragged:

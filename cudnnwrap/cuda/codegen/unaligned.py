@@ -40,7 +40,7 @@ def load_unaligned(code: Code, slot: int, element: str, nbytes: int) -> str:
     """C for the words of 8 or 16 bytes, which start at an element of the operand in `slot`."""
     operand = code.kernel.operands[slot]
     end = f"(const char*)p{slot} + {code.number(operand.nbytes)}"
-    if operand.alignment >= nbytes and type(operand.nbytes) is not Size:
+    if operand.alignment >= nbytes and not isinstance(operand.nbytes, Size):
         rest = str(operand.nbytes % nbytes)
     else:
         rest = f"(unsigned long long)({end}) % {nbytes}"

@@ -93,8 +93,9 @@ class Values:
             if expr.op == "constant":
                 self.names[expr] = [self._code.arguments.constant(expr.detail, expr.dtype)]
             elif (known := self._known_value(expr)) is not None:
-                is_operand = isinstance(known, Expr)
-                self.names[expr] = self.names[known] if is_operand else [literal(known, expr.dtype)]
+                self.names[expr] = (
+                    self.names[known] if isinstance(known, Expr) else [literal(known, expr.dtype)]
+                )
             elif expr.op == "load":
                 self.names[expr] = self._load(expr)
             else:
