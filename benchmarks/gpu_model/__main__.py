@@ -9,6 +9,7 @@ import fnmatch
 import gc
 import json
 import sys
+from collections import Counter
 from pathlib import Path
 
 import cudnnwrap as cw
@@ -29,10 +30,11 @@ def report(case: planning.Case, precision: str, measure: bool = False) -> Report
         for position, step in enumerate(steps):
             number += 1
             time = times[position] if times else None
-            for part in parts_of(step, estimates, precision == "tf32"):
-                rows.append(Row(number, runs, part, time))
+            for part, count in Counter(parts_of(step, estimates, precision == "tf32")).items():
+                rows.append(Row(number, runs * count, part, time))
                 time = None
-    return Report(f"{case.name}, {precision}", rows, case.tokens, programs[0].device)
+    title = case.name if case.has_own_types and precision != "tf32" else f"{case.name}, {precision}"
+    return Report(title, rows, case.tokens, programs[0].device)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -42,7 +42,10 @@ def execute(r: Registers, instruction: Instruction) -> bool:
     """False if there is no rule for the instruction. Its result then counts as data."""
     opcode, operands = instruction.opcode, instruction.operands
     # An instruction on uniform registers has a U before its name.
-    if rule := _RULES.get(opcode) or _RULES.get(opcode.removeprefix("U")):
+    rule = _RULES.get(opcode) or _RULES.get(opcode.removeprefix("U"))
+    if any(x.endswith("16x2") for x in instruction.modifiers):  # the rules are for whole words
+        rule = None
+    if rule:
         rule(r, instruction.modifiers, operands)
     elif operands and operands[0] in instruction.registers:
         r.write(operands[0], r.unknown(FALSE if is_predicate(operands[0]) else ZERO))
@@ -267,6 +270,18 @@ def _extended(value: Array, bits: Array | int, is_signed: bool) -> Array:
 def _extend_sign(r: Registers, modifiers: Names, operands: Names) -> None:
     value, bits = map(r.read, operands[1:])
     r.write_word(operands[0], _extended(value, bits, "U32" not in modifiers))
+
+
+@_rule("IDP")
+def _dot_product(r: Registers, modifiers: Names, operands: Names) -> None:
+    """Of four bytes with four, or of two halves with two bytes."""
+    a, b, total = map(r.read, operands[1:])
+    (*_, of_a, of_b), b = modifiers, b >> 16 * ("HI" in modifiers)
+    bits = int(of_a[1:])
+    for n in range(32 // bits):
+        byte = _extended(b >> 8 * n, 8, of_b[0] == "S")
+        total = total + _extended(a >> bits * n, bits, of_a[0] == "S") * byte
+    r.write_word(operands[0], total)
 
 
 @_rule("BMSK")

@@ -126,4 +126,4 @@ def of_file(path: Path) -> Case:
             f"{path} must define make(), which returns a function and a list of its arguments"
         )
 
-    return Case(path.name, make)
+    return Case(path.name, make, has_own_types=True)

@@ -109,6 +109,8 @@ class Memory:
         opcode, first = instruction.opcode, int(addresses[0])
         numbers = (addresses + (1 << REGION_BITS - 1) >> REGION_BITS) - 1
         lowest, highest = int(numbers.min()), int(numbers.max())
+        if highest < 0 and origins is not None and opcode == "LDG":
+            return self._from_table(r, instruction, size)
         if lowest < 0 or highest >= len(self._regions):
             raise Unwalkable(f"{opcode} has an address that is in no operand")
         for number in range(lowest, highest + 1):
@@ -137,6 +139,13 @@ class Memory:
                 value = DOUBLE_ONE >> 32 * (word & 1) if dtype == "float64" else ONES.get(dtype, 0)
                 value &= (1 << 8 * min(size, 4)) - 1
                 r.write(following(instruction.operands[0], word), uniform(value))
+
+    def _from_table(self, r: Registers, instruction: Instruction, size: int) -> None:
+        """A module's own variable, such as the coefficients of a sine, has no known address."""
+        self.assumptions.add("it reads memory that is no operand, which is taken to be in L1")
+        r.done_at += h100.L1_LATENCY
+        for word in range(max(size // 4, 1)):
+            r.write(following(instruction.operands[0], word), r.unknown())
 
     def _latency(self, number: int, address: int, is_gathered: bool) -> int:
         """Judged by the first thread's address."""

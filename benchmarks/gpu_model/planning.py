@@ -22,6 +22,8 @@ class Case(NamedTuple):
     tokens: int = 0
     """How many a call trains on or generates."""
     jits_itself: bool = False
+    has_own_types: bool = False
+    """Whether it is the same at every precision."""
 
 
 class Planned(NamedTuple):

@@ -1,7 +1,7 @@
 """Each step's estimate, from its launches and library calls, and the limits that it must keep."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from benchmarks.gpu_model import h100
 from benchmarks.gpu_model.kernel import KernelEstimate
@@ -22,7 +22,7 @@ class Part:
     bound: str
     seconds: float
     is_library: bool = False
-    kernel: KernelEstimate | None = None
+    kernel: KernelEstimate | None = field(default=None, hash=False)
     broken: tuple[str, ...] = ()
     """The limits that it breaks."""
 

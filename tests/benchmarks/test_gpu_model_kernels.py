@@ -58,6 +58,7 @@ KERNEL(two_in_one) {
 }
 KERNEL(gather) { y[AT] = y[((const int*)x)[AT]]; }
 KERNEL(branch_on_data) { if (x[AT] > 0) y[AT] = 1; }
+KERNEL(sine) { y[AT] = sin((double)x[AT]); }
 KERNEL(unknown_address) { y[__match_any_sync(~0u, threadIdx.x)] = 1; }
 
 // Each of these stores at the index that it has computed.
@@ -66,6 +67,7 @@ KERNEL(divide_wide) { y[(AT * 123456789012LL + m / 3) / m + (AT * m + 5) % n] = 
 KERNEL(bits) {
   y[__popc(AT) + __clz(AT + n) + (__brev(AT) >> 20) + min(AT ^ n, 300) + (AT >> 2 & n)] = 1;
 }
+KERNEL(dot) { y[__dp2a_lo(AT, n + 256u, __dp4a(AT, 0x0302u, 1u))] = 1; }
 KERNEL(shuffles) {
   const int a = __shfl_xor_sync(~0u, AT, 5), b = __shfl_up_sync(~0u, a, 1, 8);
   y[__shfl_down_sync(~0u, b, 3) + __shfl_sync(~0u, a, n) + __popc(__ballot_sync(~0u, a % 3))] = 1;
@@ -180,6 +182,7 @@ def test_what_depends_on_data_is_said():
     branch = estimate("branch_on_data", COUNT // 256)
     assert branch.assumptions == ["branches depend on data: floats are 1, and integers 0"]
     assert branch.nbytes == 8 * COUNT
+    assert any("no operand" in text for text in estimate("sine", 1).assumptions)
     unknown = estimate("unknown_address", 1).assumptions
     assert "addresses depend" in unknown[0] and "no rule for MATCH" in unknown[1]
 
@@ -214,6 +217,7 @@ INDICES = {
     "divide": lambda at: at * 7919 // 7 + at % 7,
     "divide_wide": lambda at: (at * 123456789012 + WIDE // 3) // WIDE + (at * WIDE + 5) % 7,
     "bits": _bits,
+    "dot": lambda at: 7 * at + 2 * (at % 256) + 3 * (at // 256) + 1,
     "shuffles": _shuffled,
     "through_shared": lambda at: [_collatz(256 - x % 256) for x in at.tolist()],
 }
