@@ -12,6 +12,7 @@ from cudnnwrap.ir.kernel import Kernel
 THREADS = 256
 """In each block."""
 WARP = 32
+SECTOR_BYTES = 32
 _LINE_BYTES = 128
 """Neighbouring threads should read a whole cache line together."""
 _MAX_SERIAL_ITERATIONS, _MAX_SERIAL_WINDOW = 4, 32
@@ -25,7 +26,7 @@ _MAX_VECTOR_ACCESSES = 32
 """More would fill the registers, as where one kernel updates many small weights."""
 _BLOCKS_PER_MULTIPROCESSOR = 2
 """Enough to use the memory's whole bandwidth. More would only leave more partial results."""
-_ROWS, _MOST_UNROLLED = 2, 4
+_ROWS, _MOST_UNROLLED = 2, 6
 """The usual and the largest number of neighbours in `Geometry.unrolled`."""
 _BYTES_IN_FLIGHT, _MOST_REPEATS = 32, 8
 """A thread whose accesses are narrow makes more of them, up to this much of an operand."""
@@ -266,11 +267,12 @@ def _copies(
     nbytes, unrolled = width * itemsize, dict[int, int]()
     run = steps[inner] * nbytes
     # A warp's threads must still be neighbours for long enough to fill their sectors.
-    coalesced = []
+    coalesced, taps = [], _taps(kernel)
     for axis in reversed(outer):
-        coalesced += [axis] * (run >= _LINE_BYTES // 2)
+        if run >= _LINE_BYTES // 2 or (run == SECTOR_BYTES and axis in taps):
+            coalesced.append(axis)
         run *= steps[axis]
-    periods = _periods(kernel)
+    periods = taps | _periods(kernel)
     for axis in coalesced:
         count = periods.get(axis, 1)
         fits = count * math.prod(unrolled.values()) <= min(most, _MOST_UNROLLED)
@@ -300,6 +302,17 @@ def _periods(kernel: Kernel) -> dict[int, int]:
             if len(missing) == 1:
                 periods[missing[0]] = extents[missing[0]]
     return periods | _divisors(kernel, "_quotient", "floor_divide")
+
+
+def _taps(kernel: Kernel) -> dict[int, int]:
+    """For a copy of windows, the extents of the axes that share an index, but two for the first.
+
+    A warp whose threads take all taps reads longer runs, and two rows of windows share most loads.
+    """
+    indices = [i for x in kernel.expressions if x.op == "load" for i in x.args]
+    shared = [i.axes for i in indices if i.axes.bit_count() == 2]
+    axes = [axis for axis in kernel.merged if any(mask >> axis & 1 for mask in shared)]
+    return {axis: kernel.merged[axis] for axis in axes} | dict.fromkeys(axes[:1], _ROWS)
 
 
 def _divisors(kernel: Kernel, *rows: str) -> dict[int, int]:

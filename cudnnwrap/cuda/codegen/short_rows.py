@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES
 from cudnnwrap.cuda.codegen.code import Code
-from cudnnwrap.cuda.codegen.geometry import THREADS, Geometry, is_exact
+from cudnnwrap.cuda.codegen.geometry import SECTOR_BYTES, THREADS, Geometry, is_exact
 from cudnnwrap.cuda.codegen.join import join_bytes
 from cudnnwrap.ir.kernel import Kernel
 
-_SECTOR_BYTES, _VECTOR_BYTES = 32, 16
+_VECTOR_BYTES = 16
 _LONGEST_ROW_BYTES = 512
 _FEWEST_POINTS = 1 << 16
 """A smaller kernel waits for its launch, and not for memory."""
@@ -66,7 +66,7 @@ class ShortRows:
             )
             is_aligned = operand.alignment == _VECTOR_BYTES and not operand.origin
             run = min(g.threads_per_reduction * g.width, row) * itemsize
-            is_coalesced = run == row * itemsize or (run | row * itemsize) % _SECTOR_BYTES == 0
+            is_coalesced = run == row * itemsize or (run | row * itemsize) % SECTOR_BYTES == 0
             is_short = row * itemsize <= _LONGEST_ROW_BYTES and not is_coalesced
             # One that is updated in place has a load and a store, which idle threads would race.
             fits = len(accesses) == 1 and length * itemsize % _VECTOR_BYTES == 0

@@ -165,6 +165,19 @@ def test_a_thread_takes_the_neighbours_that_share_a_quotient(h, divisor):
     np.testing.assert_array_equal(results(h, h.kernels.loop(kernel), [array])[0], expected)
 
 
+@pytest.mark.long
+def test_a_thread_copies_the_taps_of_two_rows_of_windows(h):
+    x, y = dense((22, 43, 4), F16), dense((20, 40, 3, 4, 4), F16)
+    builder, loop = loop_over(y, x=x, y=y)
+    row, column, down, across, channel = loop.index
+    loop.store("y", loop.load("x", (row + down, column + across, channel)))
+    (kernel,) = builder.kernels()
+    assert dict(schedule_of(kernel, MULTIPROCESSORS).unrolled) == {0: 2, 2: 3}
+    array = small_numbers(np.random.default_rng(0), x)
+    expected = np.lib.stride_tricks.sliding_window_view(array, (3, 4, 4))[:, :, 0]
+    np.testing.assert_array_equal(results(h, h.kernels.loop(kernel), [array])[0], expected)
+
+
 def check_statistics(h, x, axes):
     y = dense(tuple(1 if axis in axes else n for axis, n in enumerate(x.shape)), F32)
     builder, loop = loop_over(x, 4, x=x, sum=y, max=y, min=y, m2=y)
