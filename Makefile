@@ -5,6 +5,8 @@ DRIVER := $(shell $(PYTHON) -c "import ctypes; ctypes.CDLL('libcuda.so.1'); prin
 PYTEST := -m pytest -q -n 2
 LEVEL_1 := $(addprefix tests/,base ir runtime library cpu test_handler.py layers/selftest/test_cases.py)
 LEVEL_2 := $(addprefix tests/,graph tensor images test_linear_context.py)
+# Without the tests that take many minutes under emulation.
+ON_ARM := -m "not long" -k "not winograd_is_within" tests/cpu/llvm tests/layers/test_whole_step.py
 
 .PHONY: train test test-long parity lint docs test-numpy test-newest test-cuda13 test-aarch64 \
 	gpu-model benchmark
@@ -43,7 +45,7 @@ docs: .venv/docs.ready
 
 # The compiled code for Arm, under qemu-user. It needs apt.
 test-aarch64: .venv-aarch64/ready
-	.venv-aarch64/python $(PYTEST) --devices cpu -m "not long" $(or $(ARGS),tests/cpu/llvm)
+	.venv-aarch64/python $(PYTEST) --devices cpu $(or $(ARGS),$(ON_ARM))
 
 # The wheels of CUDA 12 and 13 overwrite each other, so each has an environment.
 test-cuda13: .venv-cuda13/ready
