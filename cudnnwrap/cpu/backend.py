@@ -29,6 +29,7 @@ def open_cpu(options: HandlerOptions) -> Backend:
         cuda_c=False,
         cheap_arithmetic=compiler.available,
         cheap_functions=False,
+        parallel_scans=False,
         tensor_cores=frozenset(),
         branches=False,
         versions={"numpy": np.__version__},

@@ -45,6 +45,7 @@ def open_cuda(index: int | None, options: HandlerOptions) -> Backend:
         cuda_c=True,
         cheap_arithmetic=True,
         cheap_functions=True,
+        parallel_scans=True,
         tensor_cores=frozenset(tensor_core_types if context.capability >= _VOLTA else ()),
         branches=True,
         versions={

@@ -19,6 +19,7 @@ from cudnnwrap.graph.passes.hoisting import hoist
 from cudnnwrap.graph.passes.joining import join_slices
 from cudnnwrap.graph.passes.launches import merge_launches
 from cudnnwrap.graph.passes.layout import assign_layouts
+from cudnnwrap.graph.passes.long_sums import split_long_sums
 from cudnnwrap.graph.passes.masks import pack_masks
 from cudnnwrap.graph.passes.materialize import choose_materialized
 from cudnnwrap.graph.passes.memory import lifetimes, plan_arena
@@ -70,6 +71,8 @@ def lower(
 
     # From nodes to nodes.
     roots = expand(roots)
+    if not handler.info.parallel_scans:
+        roots = split_long_sums(roots)
     roots = prune_outputs(roots)
     roots = assign_layouts(roots)
     roots = simplify(roots)

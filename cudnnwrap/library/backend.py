@@ -31,6 +31,7 @@ class Info:
         cheap_arithmetic: computing a value again costs less than storing and loading it.
         cheap_functions: the same holds for functions such as exp, which then give the same bits in
             every kernel.
+        parallel_scans: a cumsum shares a long line among threads, and adds it up in parts.
         tensor_cores: the types whose convolutions run on tensor cores, and so gain from padded
             channels.
         branches: independent work in a captured graph can run at the same time.
@@ -50,6 +51,7 @@ class Info:
     cuda_c: bool
     cheap_arithmetic: bool
     cheap_functions: bool
+    parallel_scans: bool
     tensor_cores: frozenset[DataType]
     branches: bool
     versions: Mapping[str, str]

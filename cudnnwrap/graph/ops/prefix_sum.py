@@ -24,7 +24,7 @@ class Cumsum(LibraryCall):
     """Along the middle one of three axes."""
 
     def vjp(self, node: Node, g: Node) -> Cotangents:
-        return [slice_axis(_in_blocks(slice_axis(g, 1, _BACKWARDS)), 1, _BACKWARDS)]
+        return [slice_axis(self(slice_axis(g, 1, _BACKWARDS)), 1, _BACKWARDS)]
 
     def batch(self, node: Node, batch: Batch) -> Node:
         outer, length, inner = node.shape
@@ -38,19 +38,19 @@ class Cumsum(LibraryCall):
         return handler.kernels.cumsum(layouts[-1])
 
 
-def _in_blocks(x: Node) -> Node:
+def in_blocks(x: Node) -> Node:
     """`Cumsum` within each block, plus the total of all blocks before it."""
     outer, length, inner = x.shape
     if length <= _BLOCK_LENGTH:
         return Cumsum()(x)
     blocks = -(-length // _BLOCK_LENGTH)
     padded = concatenate(x, zeros((outer, -length % _BLOCK_LENGTH, inner), x.dtype), axis=1)
-    within = _in_blocks(reshape(padded, (-1, _BLOCK_LENGTH, inner)))
+    within = in_blocks(reshape(padded, (-1, _BLOCK_LENGTH, inner)))
     within = reshape(within, (outer, blocks, _BLOCK_LENGTH, inner))
     totals = reshape(
         slice_axis(slice_axis(within, 2, slice(-1, None)), 1, slice(-1)), (outer, -1, inner)
     )
-    before = concatenate(zeros((outer, 1, inner), x.dtype), _in_blocks(totals), axis=1)
+    before = concatenate(zeros((outer, 1, inner), x.dtype), in_blocks(totals), axis=1)
     sums = within + reshape(before, (outer, blocks, 1, inner))
     return slice_axis(reshape(sums, padded.shape), 1, slice(length))
 
@@ -59,4 +59,4 @@ def cumsum(x: Node, axis: int) -> Node:
     if not x.size:
         return x
     lines = reshape(x, (math.prod(x.shape[:axis]), x.shape[axis], -1))
-    return reshape(on_real_and_imaginary(_in_blocks, lines), x.shape)
+    return reshape(on_real_and_imaginary(Cumsum(), lines), x.shape)
