@@ -18,7 +18,7 @@ from cudnnwrap.base.sizes import Size
 from cudnnwrap.base.toposort import toposort
 from cudnnwrap.cpu.llvm import arithmetic
 from cudnnwrap.cpu.llvm.arithmetic import LLVM_TYPES, convert
-from cudnnwrap.cpu.llvm.builder import IRValue, LocalVariable, Pointer, unravel
+from cudnnwrap.cpu.llvm.builder import IRValue, Pointer, unravel
 from cudnnwrap.cpu.llvm.partition import Partition, register_lanes
 from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine, Routine
 from cudnnwrap.cpu.llvm.totals import Total
@@ -247,36 +247,18 @@ class KernelRenderer:
                 position += self._lane_offsets(element_type)
             return position
         if expr.op == "load":
-            # A computed index, as of a padded or a shifted row, mostly counts up along the lanes.
-            strides = [n for index, n in zip(args, expr.detail.gathered) if index.lanes]
-            may_be_contiguous = any(type(n) is int and n == 1 for n in strides)
-            loaded = self._load(*self._pointer(expr.detail, args), may_be_contiguous)
-            return convert(loaded, element_type)
+            return convert(self._load(*self._pointer(expr.detail, args)), element_type)
         if expr.op == "checked":
             return self._checked(args[0], *expr.detail)
         if expr.op == "apply":
             return arithmetic.apply(expr.detail, args, element_type)
         return convert(args[0], element_type)
 
-    def _load(self, pointer: Pointer, lanes: int, may_be_contiguous: bool) -> IRValue:
+    def _load(self, pointer: Pointer, lanes: int) -> IRValue:
         mask = self._vector.mask
-        if pointer.address.lanes and may_be_contiguous:
-            return self._gather(pointer, lanes)
         if mask and lanes and not pointer.address.lanes:
             return mask.select(pointer.load(lanes, mask), pointer.load())
         return pointer.load(lanes)
-
-    def _gather(self, pointer: Pointer, lanes: int) -> IRValue:
-        """One load in place of a slow gather, for each vector whose addresses follow each other."""
-        code, first = self._code, Pointer(pointer.address.lane(0), pointer.element_type)
-        in_a_row = first + code.vector("i64", range(lanes))
-        is_scattered = in_a_row.address.differs(pointer.address).any()
-        result = LocalVariable(code.constant(0, pointer.element_type, lanes))
-        with code.when(is_scattered):
-            result.set(pointer.load(lanes))
-        with code.when(is_scattered ^ 1):
-            result.set(first.load(lanes))
-        return result.get()
 
     def _checked(self, index: IRValue, slot: int, limit: int, fault: int) -> IRValue:
         """The index, with 0 in lanes that are out of range. The first of those sets the flag."""
