@@ -1,6 +1,6 @@
 """Renders a kernel as a routine. Its innermost axis runs in vectors, and ends with a tail.
 
-The tail of a known extent is a shorter vector, and that of a Size is masked. Either way, an
+The tail of a known extent is mostly shorter vectors, and that of a Size is masked. Either way, an
 element is added to the same lane of the totals, so the two give the same bits.
 
 Even known extents and strides are mostly passed at run time, which costs next to nothing. So the
@@ -24,6 +24,7 @@ from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine, Routine
 from cudnnwrap.cpu.llvm.totals import Total
 from cudnnwrap.ir.expr import m2
 from cudnnwrap.ir.expr.scalar import Access, Expr, substitute, walk
+from cudnnwrap.ir.expr.table import TABLE
 from cudnnwrap.ir.kernel import Kernel, Store
 
 _MOST_UNROLLED_STEPS = 4
@@ -47,6 +48,13 @@ def _in_two_passes(kernel: Kernel) -> Kernel:
         values = substitute(values, {found[0]: m2.in_two_passes(found[0])})
     stores = tuple(store._replace(value=value) for store, value in zip(kernel.stores, values))
     return dataclasses.replace(kernel, stores=stores)
+
+
+def _counts_up(index: Expr) -> bool:
+    """Whether it is a loop's position, plus or minus a constant."""
+    if index.op == "apply" and index.detail in (TABLE["add"], TABLE["subtract"]):
+        return index.args[1].op == "constant" and _counts_up(index.args[0])
+    return index.op == "axis"
 
 
 class KernelRenderer:
@@ -145,7 +153,7 @@ class KernelRenderer:
         if type(tail) is int:
             if tail:
                 with code.when(stop > end):
-                    yield end, _Vector(tail)
+                    yield from self._known_tail(end, tail)
         elif self._partition.reduced and self._inner in self._partition.kept:
             # Each step here is a whole reduction, and two registers hide an addition's latency.
             end_of_pairs = whole + (tail + lanes - 1) // (2 * lanes) * (2 * lanes)
@@ -159,6 +167,16 @@ class KernelRenderer:
                 position = end + offset
                 with code.when(stop > position):
                     yield position, self._masked(lanes, extent - position, offset)
+
+    def _known_tail(self, position: IRValue, tail: int) -> Iterator[tuple[IRValue, _Vector]]:
+        """LLVM takes a vector of several registers apart, unless its length is a power of two."""
+        if tail <= register_lanes() or tail.bit_count() == 1:
+            yield position, _Vector(tail)
+        elif self._inner in self._partition.kept:  # each piece would be a pass of its own
+            yield position, self._masked(1 << tail.bit_length(), self._code.constant(tail, "i64"))
+        else:
+            for done in range(0, tail, register_lanes()):
+                yield position + done, _Vector(min(tail - done, register_lanes()), None, done)
 
     def _masked(self, lanes: int, remaining: IRValue, first_total: int = 0) -> _Vector:
         mask = self._code.vector("i32", range(lanes)) < remaining.to("trunc", "i32")
@@ -225,7 +243,9 @@ class KernelRenderer:
         lanes = self._vector.lanes if reduction.axes >> self._inner else 0
         if along_rows:
             extent = partition.extents[self._inner]
-            lanes = min(extent, partition.width) if type(extent) is int else partition.width
+            lanes = partition.width
+            if type(extent) is int:
+                lanes = min(lanes, 1 << (extent - 1).bit_length())
         return Total(self._code, reduction, element_type, lanes)
 
     def _compute(self, roots: list[Expr]) -> None:
@@ -247,7 +267,8 @@ class KernelRenderer:
                 position += self._lane_offsets(element_type)
             return position
         if expr.op == "load":
-            return convert(self._load(*self._pointer(expr.detail, args)), element_type)
+            loaded = self._shifted_row(expr, args) or self._load(*self._pointer(expr.detail, args))
+            return convert(loaded, element_type)
         if expr.op == "checked":
             return self._checked(args[0], *expr.detail)
         if expr.op == "apply":
@@ -259,6 +280,25 @@ class KernelRenderer:
         if mask and lanes and not pointer.address.lanes:
             return mask.select(pointer.load(lanes, mask), pointer.load())
         return pointer.load(lanes)
+
+    def _shifted_row(self, load: Expr, indices: list[IRValue]) -> IRValue | None:
+        """A load at `where(inside, column - start, 0)`, as for padding, without a slow gather."""
+        access, varying = load.detail, [at for at, index in enumerate(indices) if index.lanes]
+        if len(varying) != 1 or access.strides[-1] or access.gathered[varying[0]] != 1:
+            return None
+        (at,), index = varying, load.args[varying[0]]
+        if index.op != "apply" or index.detail is not TABLE["where"]:
+            return None
+        inside, column, otherwise = (self._values[x] for x in index.args)
+        if otherwise.lanes or not (column.lanes and _counts_up(index.args[1])):
+            return None
+        first, other = (
+            self._pointer(access, [*indices[:at], x, *indices[at + 1 :]])[0]
+            for x in (column.lane(0), otherwise)
+        )
+        inside = inside.splat(column.lanes)
+        mask = inside & self._vector.mask if self._vector.mask else inside
+        return mask.select(first.load(column.lanes, mask), other.load())
 
     def _checked(self, index: IRValue, slot: int, limit: int, fault: int) -> IRValue:
         """The index, with 0 in lanes that are out of range. The first of those sets the flag."""

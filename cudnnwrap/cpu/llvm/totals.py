@@ -1,5 +1,7 @@
 """The running totals of a reduction, as a scalar or a vector."""
 
+import math
+
 from cudnnwrap.cpu.llvm import arithmetic
 from cudnnwrap.cpu.llvm.builder import FunctionBuilder, IRValue, LocalVariable
 from cudnnwrap.ir.expr.scalar import Expr
@@ -13,12 +15,12 @@ class Total(LocalVariable):
     def __init__(
         self, code: FunctionBuilder, reduction: Expr, element_type: str, lanes: int
     ) -> None:
-        self._row = REDUCTIONS[reduction.detail[0]]
+        self._kind = reduction.detail[0]
         self._neutral = code.constant(identity(reduction), element_type, lanes)
         super().__init__(self._neutral)
 
     def _combined(self, a: IRValue, b: IRValue) -> IRValue:
-        return arithmetic.apply(self._row, [a, b], a.element_type)
+        return arithmetic.apply(REDUCTIONS[self._kind], [a, b], a.element_type)
 
     def add(self, value: IRValue) -> None:
         self.set(self._combined(self.get(), value))
@@ -41,6 +43,13 @@ class Total(LocalVariable):
         totals = self.get()
         half = 1 << (totals.lanes - 1).bit_length()
         totals = totals.shuffled(range(half), self._neutral)
+        is_extreme = self._kind != "sum" and totals.element_type in ("float", "double")
+        # A test for NaN at each step would triple the time that a short row waits for its maximum.
+        has_nan = totals.differs(totals).any() if is_extreme else None
         while half := half // 2:
-            totals = self._combined(*(totals.shuffled(range(n, n + half)) for n in (0, half)))
-        return totals.lane(0)
+            a, b = (totals.shuffled(range(n, n + half)) for n in (0, half))
+            if is_extreme:
+                totals = (a > b if self._kind == "max" else a < b).select(a, b)
+            else:
+                totals = self._combined(a, b)
+        return has_nan.select(math.nan, totals.lane(0)) if has_nan else totals.lane(0)

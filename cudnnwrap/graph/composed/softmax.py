@@ -15,8 +15,16 @@ from cudnnwrap.ir.formulas import softmax as formulas
 @composite
 def softmax(x: Node, *, dim: int) -> Node:
     x = real_floating(x, "softmax")
-    y: Node = apply("exp", log_probabilities(widened(x), dim))
-    return y.astype(x.dtype)
+    return _probabilities(widened(x), dim).astype(x.dtype)
+
+
+def _probabilities(x: Node, dim: int) -> Node:
+    """It is `exp(log_probabilities)` to a derivative, but needs no logarithm for its value."""
+    return with_derivative(
+        formulas.softmax(x, _axes(x, dim)),
+        [log_probabilities(x, dim)],
+        lambda g: [times_mask(_probabilities(x, dim), g)],
+    )
 
 
 @composite
@@ -25,10 +33,14 @@ def log_softmax(x: Node, *, dim: int) -> Node:
     return log_probabilities(widened(x), dim).astype(x.dtype)
 
 
+def _axes(x: Node, dim: int) -> tuple[int, ...]:
+    axis = resolve_axis(dim, max(x.ndim, 1))
+    return (axis,) if x.ndim and x.size else ()
+
+
 def log_probabilities(x: Node, dim: int) -> Node:
     """`log_softmax` of float32 or float64 values."""
-    axis = resolve_axis(dim, max(x.ndim, 1))
-    axes = (axis,) if x.ndim and x.size else ()
+    axes = _axes(x, dim)
     shifted, powers, total = formulas.exponentials(x, axes)
 
     def gradient(g: Node) -> list[Node]:

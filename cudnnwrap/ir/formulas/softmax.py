@@ -37,6 +37,12 @@ def sum_of_others(shifted: X, powers: X, total: X, axes: tuple[int, ...]) -> X:
     return result
 
 
+def softmax(x: X, axes: tuple[int, ...]) -> X:
+    _, powers, total = exponentials(x, axes)
+    result: X = powers * apply("divide", 1, total)
+    return result
+
+
 def log_softmax(x: X, axes: tuple[int, ...]) -> X:
     shifted, _, total = exponentials(x, axes)
     result: X = shifted - apply("log", total)

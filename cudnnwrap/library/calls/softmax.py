@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.base.enums import SoftmaxAlgorithm, SoftmaxMode
 from cudnnwrap.ir.expr.operand import apply
-from cudnnwrap.ir.formulas.softmax import log_softmax
+from cudnnwrap.ir.formulas.softmax import log_softmax, softmax
 from cudnnwrap.library.calls.call import CallWithLoops, Operands, require_images
 from cudnnwrap.library.calls.loops import KernelBuilder, LoopBuilder
 
@@ -37,8 +37,8 @@ class SoftmaxForward(SoftmaxCall):
 
     def define(self, loops: KernelBuilder) -> None:
         loop, axes = self._over_x(loops)
-        y = log_softmax(loop.load("x"), axes)
-        loop.result("y", y if self.algorithm is SoftmaxAlgorithm.LOG else apply("exp", y))
+        formula = log_softmax if self.algorithm is SoftmaxAlgorithm.LOG else softmax
+        loop.result("y", formula(loop.load("x"), axes))
 
 
 class SoftmaxBackward(SoftmaxCall):
