@@ -51,9 +51,9 @@ class TensorContext:
     def __init__(self, handler: Handler) -> None:
         self.handler, self.runtime = handler, handler._runtime
         self.compiler = OpCompiler(handler)
-        self.ops = TwoQueueCache[tuple[Any, Program]](limit=4096, brief_limit=128)
+        self.ops = TwoQueueCache[tuple[Any, Program]](limit=4096, brief_limit=48)
         """For each plain op that was called: the keys of the values it saves, and its program."""
-        self.programs = TwoQueueCache[Program](limit=1024, brief_limit=128)
+        self.programs = TwoQueueCache[Program](limit=1024, brief_limit=48)
         """Those of `cw.update`."""
         self.derivative_needs = Cache[Needs](limit=1024)
         self.scalars = Cache[Any](limit=256)

@@ -37,7 +37,7 @@ from cudnnwrap.library.calls.fused_product import FusedProduct
 from cudnnwrap.library.calls.matmul import Matmul
 from cudnnwrap.runtime.runtime import Runtime
 
-_SPEEDUP_OF_PAIRS = 2.0
+_SPEEDUP_OF_PAIRS = 1.6
 """How much faster a direct convolution is with bfloat16 dot products. This method has no use for
 those, since its transformed values need all of float32's precision."""
 _MOST_PACKED_FILTERS = 256 * 256
