@@ -1,6 +1,7 @@
 """Time the workloads beside their peers, and on the CPU all else too, as Markdown tables."""
 
 import argparse
+import compileall
 import subprocess
 import sys
 
@@ -48,6 +49,8 @@ def main() -> int:
     options = parser.parse_args()
     if options.device == "cpu" and "tf32" in (options.precision or ()):
         parser.error("only a GPU has TF32")
+    for package in ("cudnnwrap", "layers"):  # as pip does when it installs, and did for the peers
+        compileall.compile_dir(ROOT / package, quiet=1)
     print(*HEADER, sep="\n", flush=True)
     if options.avx2:
         ENVIRONMENT.update(ONLY_AVX2)
