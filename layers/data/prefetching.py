@@ -67,7 +67,9 @@ def whole_batches(batches: Iterable[Any], uploader: Uploader | None) -> Generato
     )
     remaining: Iterator[Any] = iter(batches) if uploader is None else map(_as_arrays, batches)
     if in_a_thread:
-        yield from _in_threads(repeat(partial(next, remaining, None)), uploader, 1, _BATCHES_AHEAD)
+        # An error would end a user's generator, which they may go on with.
+        jobs = repeat(partial(next, remaining, None))
+        yield from _in_threads(jobs, uploader, 1, _BATCHES_AHEAD, may_abandon=False)
     else:
         yield from remaining if uploader is None else map(uploader.send, remaining)
 
@@ -116,19 +118,23 @@ class StoredPass:
             jobs = (partial(make, *each) for each in chosen)
             # On small pictures in memory, threads would only contend for the interpreter's lock.
             threads = _STORED_BATCHES_AHEAD if self._streamed or self.is_large else 1
-            yield from _in_threads(jobs, uploader, threads, _STORED_BATCHES_AHEAD)
+            yield from _in_threads(jobs, uploader, threads, _STORED_BATCHES_AHEAD, may_abandon=True)
         else:
             for samples, own in chosen:
                 yield uploader.send(make(samples, own)) if uploader else make(samples, own)
 
 
 def _in_threads(
-    jobs: Iterator[Callable[[], Any]], uploader: Uploader | None, threads: int, ahead: int
+    jobs: Iterator[Callable[[], Any]],
+    uploader: Uploader | None,
+    threads: int,
+    ahead: int,
+    may_abandon: bool,
 ) -> Generator[Any, None, None]:
     """The jobs' batches, up to the first None. The threads also copy them to pinned memory."""
     if uploader is not None:
         jobs = map(uploader.packing, jobs)
-    with closing(made_ahead(jobs, threads, ahead)) as made:
+    with closing(made_ahead(jobs, threads, ahead, may_abandon)) as made:
         for batch in made:
             if batch is None:
                 return

@@ -1,5 +1,6 @@
 """What `fit`, `evaluate` and `predict` ask of their data."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -29,15 +30,15 @@ class IndexedPass(Iterator[Batch]):
     ) -> None:
         self.batch_size = bounds[1] - bounds[0] if len(bounds) > 1 else 0
         self.make, self.order, self.share = make, order, share
-        self.spans: Iterator[tuple[int, int]] = pairwise(bounds)
+        self.spans = deque(pairwise(bounds))
         """Where each batch that is left starts and stops in `order`."""
 
     def next_samples(self) -> tuple[Array, slice]:
         """Move on by a batch without making it. Gives its samples, and this rank's part of them."""
-        start, stop = next(self.spans)
-        return self.order[start:stop], slice(None) if self.share is None else self.share(
-            stop - start
-        )
+        if not self.spans:
+            raise StopIteration
+        samples = self.order[slice(*self.spans.popleft())]
+        return samples, slice(None) if self.share is None else self.share(len(samples))
 
     def __next__(self) -> Batch:
         samples, own = self.next_samples()

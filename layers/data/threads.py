@@ -56,11 +56,12 @@ def for_each(function: Callable[[int], object], count: int, in_parallel: bool) -
 
 
 def made_ahead(
-    jobs: Iterator[Callable[[], Result]], threads: int, ahead: int
+    jobs: Iterator[Callable[[], Result]], threads: int, ahead: int, may_abandon: bool
 ) -> Generator[Result, None, None]:
     """The jobs' results in order, each made by a thread up to `ahead` before it is asked for.
 
-    `jobs` itself is advanced on the caller's thread. Closing the generator ends the threads.
+    `jobs` itself is advanced on the caller's thread. Closing the generator ends the threads,
+    once the jobs that have started are done. With `may_abandon`, their decoding raises instead.
     """
     decoders = cw.ThreadExecutor(core_count(), "layers-decode")
     pool = cw.ThreadExecutor(
@@ -73,6 +74,8 @@ def made_ahead(
             pending.extend(map(pool.submit, islice(jobs, 1)))
             yield result
     finally:
-        decoders.shutdown(wait=False, cancel_futures=True)  # which ends the unfinished batches
-        pool.shutdown(cancel_futures=True)
+        if may_abandon:
+            decoders.shutdown(wait=False, cancel_futures=True)
+        # The garbage collector may close this on a decoding thread, for which a job is waiting.
+        pool.shutdown(wait=not decoders.is_current, cancel_futures=True)
         decoders.shutdown()

@@ -3,7 +3,6 @@
 import gc
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from itertools import chain
 from typing import TypeVar
 
 import cudnnwrap as cw
@@ -55,9 +54,9 @@ class Feeder:
     def stored_steps(self, stored: StoredPass) -> Generator[int, None, None]:
         """As `whole_steps`, where the step finishes the batches itself."""
         source, maker = stored.source, stored.maker
-        if (first := next(source.spans, None)) is None:
+        if not source.spans:
             return
-        source.spans = chain([first], source.spans)
+        first = source.spans[0]
         if type(maker.finish) is Finish:  # the targets are the user's own
             targets = require_targets(maker.tables[1])
             require_fit_for_loss(self._step.loss, trees.rows(targets, source.order[slice(*first)]))
@@ -65,28 +64,25 @@ class Feeder:
         is_new = self._resident is None
         if self._start_resident(stored, first[0]):
             yield from self._resident_steps(source, is_new)
-            if self._resident:
+            if not source.spans:
                 return
         self.release()
         convert = batch_converter(self._step.net) if type(maker.finish) is Finish else None
         yield from self._steps(stored.batches(self._uploader, convert))
 
     def _resident_steps(self, source: IndexedPass, is_new: bool) -> Iterator[int]:
-        """Train until the epoch ends, or the data has had to leave the device."""
-        for start, stop in source.spans:
+        """Train until the epoch ends, or the data has to leave the device."""
+        while source.spans and self._run_resident:
+            start, stop = source.spans[0]
             try:
-                assert self._run_resident
                 self._run_resident(stop - start)
             except MemoryError:  # which comes before the step has changed anything
-                source.spans = chain([(start, stop)], source.spans)
-                break
+                return
+            source.spans.popleft()
             yield stop - start
-            if is_new and self._is_short():  # now that the step has its memory
-                break
+            if is_new:  # now that the step has its memory
+                self.release_if_short()
             is_new = False
-        else:
-            return
-        self.release()
 
     def _steps(self, batches: Generator[Batch, None, None]) -> Iterator[int]:
         with closing(batches):
@@ -132,12 +128,9 @@ class Feeder:
         self.release()
         return action()
 
-    def _is_short(self) -> bool:
-        layouts = self._resident.layouts if self._resident else {}
-        return bool(layouts) and not self._has_room(layouts, _LEAST_FREE_PER_RESIDENT_BYTE)
-
     def release_if_short(self) -> None:
-        if self._is_short():
+        least = _LEAST_FREE_PER_RESIDENT_BYTE
+        if self._resident and not self._has_room(self._resident.layouts, least):
             self.release()
 
     def release(self) -> None:

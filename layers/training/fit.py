@@ -158,7 +158,7 @@ def fit(
             sync_batch_norm=sync_batch_norm,
             jit=jit,
         )
-        may_change = not all(_is_built_in(each) for each in (train, *callbacks))
+        may_change = not all(map(_is_built_in, [train, *callbacks, *(metrics or {}).values()]))
         feeder = Feeder(step, flag(keep_data_on_device, "keep_data_on_device"), may_change)
         stack.callback(feeder.close)
         runner = EpochRunner(step, feeder, train, batch_size, ranks, progress)
@@ -182,6 +182,8 @@ def fit(
                 if stop.requested():
                     state.save()
                     break
+                if len(history.loss) + 1 == epochs:
+                    feeder.close()  # so this validation, which may be a generator, never runs twice
                 try:
                     scores = feeder.making_way_for(validate, ranks)
                 except Exception:  # a broken test picture or metric must not cost the epoch
@@ -245,7 +247,8 @@ def _checked_callbacks(callbacks: Any) -> list[Callable[[History], object]]:
 
 
 def _is_built_in(value: object) -> bool:
-    return type(value).__module__.startswith("layers.")
+    """Whether it is a function, or an instance of a class, of this package or of cudnnwrap."""
+    return str(getattr(value, "__module__", "")).startswith(("layers.", "cudnnwrap."))
 
 
 def _enter_all(stack: ExitStack, callbacks: list[Callback], run: Run) -> None:

@@ -1,5 +1,6 @@
 import itertools
 import threading
+import time
 
 import ml_dtypes
 import numpy as np
@@ -130,3 +131,43 @@ def test_several_batches_are_made_at_once():
     data.streamed = True
     stored = prefetching.StoredPass.of(data.batches(1, np.random.default_rng(0)))
     assert sorted(targets["labels"].item() for _, targets in stored.batches(None)) == [0, 1, 2]
+
+
+def decoded_by(function):
+    """A generator of batches whose two pictures each go through `function` on a decoding thread."""
+    data = Dataset(np.zeros((8, 1, 96, 96), np.uint8), np.arange(8), augment=function)
+    yield from data.batches(2, np.random.default_rng(0))
+
+
+def test_a_generator_goes_on_after_it_was_prefetched(cpu):
+    started = threading.Event()
+
+    def late():
+        yield None, None
+        started.set()
+        time.sleep(0.1)  # until `close` is under way
+        yield from decoded_by(lambda image, generator: image)
+
+    batches = prefetch(source := late(), cpu)
+    next(batches)
+    assert started.wait(30)
+    batches.close()
+    assert len(list(source)) == 3
+
+
+def test_a_decoding_thread_may_close_it(cpu):
+    """As the garbage collector does with one that was dropped in a cycle."""
+    numbers, may_close, closed = itertools.count(), threading.Event(), threading.Event()
+
+    def closing(image, generator):
+        if next(numbers) == 2 and may_close.wait(30):
+            batches.close()
+            closed.set()
+        return image
+
+    batches = prefetch(decoded_by(closing), cpu)
+    next(batches)
+    may_close.set()
+    assert closed.wait(30)
+    for thread in our_threads():
+        thread.join()

@@ -156,3 +156,31 @@ def test_the_data_leaves_the_gpu_when_fit_returns(fake_gpu):
     with cw.Handler("cuda") as h:
         trained(data, 1, 256)
         assert h.memory_stats().in_use < data.inputs.nbytes < h.memory_stats().peak
+
+
+@pytest.mark.long_on_fake_gpu
+def test_a_metric_may_write_to_the_data(h):
+    def run(kind):
+        data = kind(IMAGES.astype(np.float32) / 255, LABELS)
+
+        def blanking(outputs, targets):
+            data.inputs[...] = 0
+            return outputs.mean()
+
+        validation = Arrays(data.inputs.copy(), LABELS)
+        return trained(data, 2, 22, validation=validation, metrics={"mean": blanking})
+
+    np.testing.assert_equal(run(Arrays), run(on_host(Arrays)))
+
+
+@pytest.mark.long
+def test_what_is_left_of_a_generator_is_not_taken_for_the_validation(fake_gpu):
+    inputs, sizes = IMAGES.astype(np.float32), [1, 1 << 60, 1, 1]
+
+    def greedy(outputs, targets):
+        cw.current_handler().allocate(sizes.pop(0))
+        return outputs.mean()
+
+    validation = ((inputs, LABELS) for _ in range(4))
+    with cw.Handler("cuda"), pytest.raises(cw.OutOfMemoryError):
+        trained(Arrays(inputs, LABELS), 1, 22, validation=validation, metrics={"mean": greedy})
