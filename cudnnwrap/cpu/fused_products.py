@@ -68,7 +68,11 @@ class FusedProducts:
 
     @implements(FusedProduct)
     def _fused(self, call: FusedProduct) -> Iterator[Operation]:
-        yield self._compiled(call)
+        operation = self._compiled(call)
+        fits = call.request.allows(operation.method, operation.workspace_size)
+        if not fits and isinstance(operation, Winograd):
+            operation = NativeConvolution(self._runtime, call)
+        yield operation
 
     @implements(PackWeights)
     def _pack(self, call: PackWeights) -> Iterator[Operation]:

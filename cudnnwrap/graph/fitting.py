@@ -4,10 +4,9 @@ from collections.abc import Callable
 from functools import partial
 
 from cudnnwrap.graph.choice import smallest
-from cudnnwrap.graph.op_kinds import Product
 from cudnnwrap.graph.passes.memory import plan_arena
 from cudnnwrap.graph.program import Program
-from cudnnwrap.graph.step import CallStep, Step
+from cudnnwrap.graph.step import Step
 from cudnnwrap.handler import Handler
 from cudnnwrap.library.operation import Operation
 from cudnnwrap.runtime.pool import size_class
@@ -54,9 +53,9 @@ def _within(
     """The step's best operation within the limit, or else the one that comes closest."""
     if operation.workspace_size <= limit or operation.named:
         return operation
-    if not (isinstance(step, CallStep) and isinstance(step.op, Product)):
+    if not step.product:
         return operation
     layouts = [ref.descriptor for ref in step.operands]
-    smaller = smallest(partial(step.op.requested, layouts, handler), limit, operation)
+    smaller = smallest(partial(step.product.requested, layouts, handler), limit, operation)
     smaller = handler.fastest(smaller) if timed else smaller
     return smaller if smaller.workspace_size < operation.workspace_size else operation

@@ -10,12 +10,10 @@ from pathlib import Path
 from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.graph.direct_runs import DirectRuns
 from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.op_kinds import Product
 from cudnnwrap.graph.passes.memory import ARENA, spans
 from cudnnwrap.graph.profile import Profile, trace_target
 from cudnnwrap.graph.program import Program
 from cudnnwrap.graph.shared_buffers import SharedBuffer, SharedBuffers
-from cudnnwrap.graph.step import CallStep
 from cudnnwrap.handler import Handler
 from cudnnwrap.library.algorithm import Algorithm
 from cudnnwrap.runtime.buffer import Buffer
@@ -55,10 +53,10 @@ class Plan:
         shared: gives the arena and the buffers of the results.
 
     Example:
-        >>> f = cw.jit(lambda x, w: cw.tanh(x @ w) + 1)
+        >>> f = cw.jit(lambda x, w: (cw.tanh(x) + 1) @ w)
         >>> y = f(cw.normal((4, 3)), cw.normal((3, 2)))
         >>> f.plan.steps
-        ['matmul', 'kernel [4, 2]: tanh add']
+        ['kernel [4, 3]: tanh add', 'matmul']
     """
 
     cause: str | None = None
@@ -173,7 +171,7 @@ class Plan:
         return [
             (step.label, operation.algorithm)
             for step, operation in zip(self.program.steps, self.program.operations)
-            if isinstance(step, CallStep) and isinstance(step.op, Product)
+            if step.product
         ]
 
     def profile(self, runs: int = 5, trace: str | os.PathLike[str] | None = None) -> Profile:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from cudnnwrap.base.descriptors import ALIGNMENT
 from cudnnwrap.base.enums import MemoryKind
 from cudnnwrap.graph import nvtx_ranges
-from cudnnwrap.graph.op_kinds import Product
 from cudnnwrap.graph.passes.branches import synchronize_branches
 from cudnnwrap.graph.passes.memory import Arena, spans
 from cudnnwrap.graph.step import CallStep, LoweredGraph
@@ -205,7 +204,7 @@ class Program:
         """The bytes read and written by convolutions and matrix products, or by the other steps."""
         total = 0
         for step, operation in zip(self.steps, self.operations):
-            if products != (isinstance(step, CallStep) and isinstance(step.op, Product)):
+            if products != bool(step.product):
                 continue
             total += step.traffic
             if operation.launches > 1 and not products:  # partial sums are written, then read

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.graph.node import Node
-from cudnnwrap.graph.op_kinds import LibraryCall
+from cudnnwrap.graph.op_kinds import LibraryCall, Product
 from cudnnwrap.graph.ops.bounds_check import CheckIndices
+from cudnnwrap.graph.ops.fused_product import Fused
 from cudnnwrap.graph.scope import Scope
 from cudnnwrap.handler import Handler
 from cudnnwrap.ir.generic import SizedKernel
@@ -60,6 +61,11 @@ class Step:
         return list(dict.fromkeys(names)) if any(self.scopes) else []
 
     @property
+    def product(self) -> Product | Fused | None:
+        """Its op, if that is a convolution or a matrix product."""
+        return None
+
+    @property
     def operands(self) -> list[MemoryRef]:
         return self.reads + self.writes
 
@@ -95,6 +101,10 @@ class CallStep(Step):
     @property
     def label(self) -> str:
         return self.op.name
+
+    @property
+    def product(self) -> Product | Fused | None:
+        return self.op if isinstance(self.op, (Product, Fused)) else None
 
     def prepare(self, handler: Handler) -> Operation:
         layouts = [ref.descriptor for ref in self.reads + self.writes]

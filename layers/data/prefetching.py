@@ -11,7 +11,7 @@ import numpy as np
 import cudnnwrap as cw
 from layers.data import trees
 from layers.data.protocol import Batch, Batches, IndexedPass
-from layers.data.stored import Rows, StoredBatchMaker, take_rows
+from layers.data.stored import StoredBatchMaker, StoredRows, take_rows
 from layers.data.threads import made_ahead
 from layers.data.uploading import LEAST_BYTES_TO_OVERLAP, Uploader
 
@@ -105,7 +105,7 @@ class StoredPass:
         is_slow = self._streamed or is_pinned or (uploader is not None and not maker.in_memory)
         if uploader and not (is_pinned or uploader.sends_all):
             uploader = None
-        take = Rows.of if is_pinned else take_rows
+        take = StoredRows.of if is_pinned else take_rows
 
         def make(samples: Any, own: slice) -> Batch:
             batch = maker.stored(maker.finish.rows_needed(samples, own), samples, take)

@@ -29,7 +29,7 @@ def take_rows(array: Array, indices: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Rows:
+class StoredRows:
     """Rows of an array that are yet to be copied, so that they can go straight to pinned memory."""
 
     array: Array
@@ -37,14 +37,14 @@ class Rows:
     dtype: np.dtype[Any]
 
     @classmethod
-    def of(cls, array: Array, indices: Array) -> "Rows":
+    def of(cls, array: Array, indices: Array) -> "StoredRows":
         return cls(array, indices, native(array.dtype))
 
     @property
     def shape(self) -> tuple[int, ...]:
         return len(self.indices), *self.array.shape[1:]
 
-    def astype(self, dtype: Any) -> "Rows":
+    def astype(self, dtype: Any) -> "StoredRows":
         return replace(self, dtype=np.dtype(dtype))
 
     def copy_to(self, target: Array) -> None:

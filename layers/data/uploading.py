@@ -10,7 +10,7 @@ import numpy as np
 
 import cudnnwrap as cw
 from layers.data import trees
-from layers.data.stored import Rows, native
+from layers.data.stored import StoredRows, native
 from layers.state import Array
 
 LEAST_BYTES_TO_OVERLAP = 1 << 20
@@ -61,7 +61,7 @@ class _Slot:
                 return np.asarray(x)
             place, end = _Place(end, _layout(x)), end + _padded_bytes(x)
             target = np.ndarray(x.shape, place.layout.dtype.dtype, self._bytes, place.offset)
-            if isinstance(x, Rows):
+            if isinstance(x, StoredRows):
                 x.copy_to(target)
             else:
                 target[...] = x

@@ -12,6 +12,7 @@ from cudnnwrap.handler import Handler
 from cudnnwrap.ir.expr.scalar import walk
 from cudnnwrap.library.calls.fused_product import FusedProduct, PackWeights, ProductEpilogue
 from cudnnwrap.library.operation import Operation
+from cudnnwrap.library.request import ANY_ALGORITHM, AlgorithmRequest
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,15 @@ class Fused(LibraryCall):
         return [layouts[0], self.packing.weights if self.packing else layouts[1], layouts[-1]]
 
     def prepare(self, layouts: Sequence[TensorDescriptor], handler: Handler) -> Operation:
+        return self.requested(layouts, handler, ANY_ALGORITHM)
+
+    def requested(
+        self, layouts: Sequence[TensorDescriptor], handler: Handler, request: AlgorithmRequest
+    ) -> Operation:
+        """Where no method keeps to the request's workspace, it gives that with the least."""
         assert handler.cudnn.fused_products
         product = self.product.call(self._of_product(layouts))
-        call = FusedProduct(product, self.epilogue, tuple(layouts[2:-1]), self.packing)
+        call = FusedProduct(product, self.epilogue, tuple(layouts[2:-1]), self.packing, request)
         return handler.cudnn.fused_products.prepare(call)
 
     def multiplications(self, layouts: Sequence[TensorDescriptor]) -> int:

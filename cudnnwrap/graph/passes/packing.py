@@ -20,12 +20,13 @@ from cudnnwrap.handler import Handler
 
 _MOST_EXTRA_BYTES = 64 << 20
 """How much memory a plan may add for packed weights. Those that take the place of another copy,
-such as folded filters or bfloat16 weights, add none."""
+such as folded filters or bfloat16 weights, add none. Under a `memory_limit` nothing is packed."""
 
 
 def pack_weights(roots: Sequence[Node], written: Collection[Node], handler: Handler) -> list[Node]:
     """`written` are the inputs that the program assigns to."""
-    if not (fuser := handler.cudnn.fused_products):
+    fuser = handler.cudnn.fused_products
+    if not fuser or handler._runtime.options.memory_limit is not None:
         return list(roots)
     nodes, users = ancestry(roots), users_of(roots)
     invariant, packed, extra = invariant_source_sizes(nodes, written), {}, 0

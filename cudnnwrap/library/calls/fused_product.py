@@ -16,6 +16,7 @@ from cudnnwrap.library.calls.call import CallSpec, Operands
 from cudnnwrap.library.calls.convolution import Convolution
 from cudnnwrap.library.calls.matmul import Matmul
 from cudnnwrap.library.operation import Operation
+from cudnnwrap.library.request import ANY_ALGORITHM, AlgorithmRequest
 
 
 class Extent(enum.Enum):
@@ -76,6 +77,7 @@ class FusedProduct(CallSpec):
     """The layouts of the epilogue's operands."""
     packing: PackWeights | None = None
     """What made the second factor, if that is packed."""
+    request: AlgorithmRequest = ANY_ALGORITHM
 
     default_beta = None
 

@@ -12,7 +12,7 @@ from layers.data.adapting import as_data
 X, Y = np.arange(22.0).reshape(11, 2), np.arange(11)
 
 
-class Rows:
+class StoredRows:
     def __init__(self, item=lambda n: ({"x": X[n], "n": n}, (Y[n], [n, -n]))):
         self.item, self.threads, self.asked = item, set(), []
 
@@ -33,7 +33,7 @@ def arrays():
 def test_samples_give_the_batches_of_arrays(skip):
     expected = list(arrays().batches(4, np.random.default_rng(0)))
     assert sorted(np.concatenate([x["n"] for x, _ in expected])) == Y.tolist()
-    for data in arrays(), Samples(Rows()):
+    for data in arrays(), Samples(StoredRows()):
         np.testing.assert_equal(
             list(data.batches(4, np.random.default_rng(0), skip)), expected[skip:]
         )
@@ -41,7 +41,7 @@ def test_samples_give_the_batches_of_arrays(skip):
 
 @pytest.mark.parametrize("own", [slice(1, 3), slice(0, 0)])
 def test_a_rank_loads_only_its_own_samples(own):
-    rows = Rows()
+    rows = StoredRows()
     inputs, (labels, _) = next(Samples(rows).batches(4, share=lambda _: own))
     np.testing.assert_equal(inputs["x"], X[own], strict=True)
     assert labels[own].tolist() == Y[own].tolist() and len(labels) == 4
@@ -50,8 +50,10 @@ def test_a_rank_loads_only_its_own_samples(own):
 
 def test_samples_are_loaded_at_once_unless_told_otherwise():
     meeting = threading.Barrier(3, timeout=30)
-    assert len(next(Samples(Rows(lambda n: (meeting.wait(), n)), workers=3).batches(3))[1]) == 3
-    list(Samples(rows := Rows(), workers=0).batches(4))
+    assert (
+        len(next(Samples(StoredRows(lambda n: (meeting.wait(), n)), workers=3).batches(3))[1]) == 3
+    )
+    list(Samples(rows := StoredRows(), workers=0).batches(4))
     assert rows.threads == {threading.current_thread()}
 
 
@@ -60,7 +62,7 @@ def test_collate_pads_samples_of_different_lengths():
         longest = max(len(x) for x, _ in samples)
         return [np.pad(x, (0, longest - len(x))) for x, _ in samples], [y for _, y in samples]
 
-    rows = Rows(lambda n: (np.ones(n + 1), n))
+    rows = StoredRows(lambda n: (np.ones(n + 1), n))
     with pytest.raises(DataError, match=r"sample 1 has \(\(2,\), \(\)\); to pad them"):
         next(Samples(rows).batches(3))
     inputs, targets = next(Samples(rows, collate=padded).batches(3, share=lambda _: slice(0, 2)))
@@ -76,9 +78,9 @@ def test_samples_must_have_the_same_parts(other):
 
 def test_a_sample_that_fails_is_named():
     with pytest.raises(ZeroDivisionError, match="in loading sample 5"):
-        list(Samples(Rows(lambda n: (1 / (n - 5), n))).batches(4))
+        list(Samples(StoredRows(lambda n: (1 / (n - 5), n))).batches(4))
     with pytest.raises(DataError, match="sample 0 raised StopIteration"):
-        list(Samples(Rows(lambda n: next(iter(()))), workers=0).batches(4))
+        list(Samples(StoredRows(lambda n: next(iter(()))), workers=0).batches(4))
 
 
 def test_any_array_in_memory_or_in_a_file(tmp_path):

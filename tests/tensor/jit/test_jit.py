@@ -430,7 +430,10 @@ def test_a_plan_fuses_chains_and_reuses_memory():
         return x
 
     deep(np.ones((4096, 64), np.float32))
-    assert [step.split()[0] for step in deep.plan.steps] == ["matmul", "kernel"] * 10
+    fused = ["matmul: at_least multiply add tanh, packed"]
+    apart = ["matmul", "kernel [4096, 64]: at_least multiply add tanh"]
+    steps = (fused if cw.current_handler().cudnn.fused_products else apart) * 10
+    assert deep.plan.steps == steps
     arena = deep.plan.program.arena
     assert arena.size - arena.workspaces[0][1] == 2 * 4096 * 64 * 4
-    assert "20 steps" in str(deep.plan)
+    assert f"{len(steps)} steps" in str(deep.plan)

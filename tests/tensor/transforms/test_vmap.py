@@ -91,7 +91,7 @@ def test_a_layer_on_each_sample_is_one_product_each_way(cpu):
     net = layers.Linear(3, 2)
     step = cw.jit(lambda x: cw.sin(cw.vmap(net)(x)).sum().backward())
     step(np.ones((7, 3), np.float32))
-    assert step.plan.steps.count("matmul") == 2 and step.plan.program.multiplications == 2 * 7 * 6
+    assert len(step.plan.algorithms) == 2 and step.plan.program.multiplications == 2 * 7 * 6
     slopes = np.cos(net(np.ones(3, np.float32)).numpy())
     np.testing.assert_allclose(net.weight.grad.numpy(), 7 * np.stack([slopes] * 3, 1), rtol=1e-5)
 
