@@ -92,7 +92,10 @@ def call(
         # Few backward passes are differentiated again, so they save nothing.
         saves = on_tape and function is not _backward
         results, for_backward, program = _run(kind, context, function, operands, options, saves)
-        can_repeat = saves and not (program.graph.has_foreign_calls or modes.transforming)
+        # Each replay of a capture renews its results, and would leave a repeated one behind.
+        can_repeat = saves and not (
+            program.graph.has_foreign_calls or modes.transforming or context.runtime.capturing
+        )
 
     if (scope := modes.scope) is not None and modes.monitor and tracer is None:
         modes.monitor(function, operands, options, results)
@@ -141,7 +144,8 @@ def _dropping(
 
 def _repeat(entry: TapeEntry) -> Sequence[TensorImpl]:
     (function, options), first = entry.recipe, entry.inputs[0]
-    return _run(type(first), first._context, function, entry.inputs, options, True)[0]
+    with first._context.runtime.outside_capture():  # the results are kept for any later reader
+        return _run(type(first), first._context, function, entry.inputs, options, True)[0]
 
 
 def in_gradient_scope(pullback: Function) -> Function:

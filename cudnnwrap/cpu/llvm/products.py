@@ -170,8 +170,10 @@ class NativeConvolution(CompiledProduct):
         self._contractions = list(products)
         # The phases of a data gradient each write a part of the result, so its epilogue comes last.
         is_whole = len(self._contractions) == 1 and not self._clears
+        # So does that of one filter's gradient, whose rows start in the middle of the channels.
+        has_channel_rows = call.direction is Direction.BACKWARD_FILTER and self._filters == 1
         inside, self._last = self._epilogue, None
-        if inside.function and not is_whole:
+        if inside.function and (has_channel_rows or not is_whole):
             inside, self._last = NO_EPILOGUE, inside.over(self.output.size)
         self._products = [
             (each.prepare(self.workspace, inside, self._is_packed), offsets)

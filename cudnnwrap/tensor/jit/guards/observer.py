@@ -135,7 +135,8 @@ class Observer(ObjectGuardBuilder):
         if sys.version_info[:2] > allowed.NEWEST_PYTHON or sys.implementation.name != "cpython":
             self.give_up("a version of Python whose bytecode is unknown")
         self.visit(function, getattr(function, "__name__", type(function).__name__))
-        self.visit(structure, "the structure of the arguments")
+        if not self._needed:  # a call that resumes has an equal one, which need not be kept too
+            self.visit(structure, "the structure of the arguments")
         for leaf, name in named:
             if type(leaf) is Tensor:
                 self._placeholder_ids.add(id(leaf))
