@@ -8,7 +8,7 @@ import numpy as np
 from cudnnwrap.base.descriptors import Array
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.compiling import TieredCompiler
-from cudnnwrap.cpu.fused_products import is_worth_compiling
+from cudnnwrap.cpu.fused_products import beats_blas, is_worth_compiling
 from cudnnwrap.cpu.llvm.products import NativeMatmul
 from cudnnwrap.cpu.operation import BlasOperation
 from cudnnwrap.cpu.threads import Job
@@ -24,21 +24,6 @@ _TOO_SMALL_FOR_BLAS_THREADS = 1 << 18
 """Up to this many multiplications BLAS starts no threads, so it needs no limit on them."""
 _WORTH_A_THREAD = 1 << 22
 """The multiplications that repay waking one more thread."""
-_LEAST_SIDE_TO_PACK = 4
-"""The compiled product packs its operands first. For a result with fewer rows or columns, that
-would cost as much as the product, and BLAS does without."""
-_CHEAP_TO_PACK = 1 << 14
-"""Operands with fewer elements than this are quick to pack, whatever their shapes."""
-
-
-def _beats_blas(call: Matmul) -> bool:
-    a, b = call.a, call.b
-    return (
-        min(call.c.shape[-2:]) >= _LEAST_SIDE_TO_PACK
-        or a.size + b.size < _CHEAP_TO_PACK
-        or a.strides[-1] == b.strides[-2] == 1  # dot products pack nothing
-        or a.dtype.is_half  # BLAS would need widened copies
-    )
 
 
 class CpuCublas(Cublas):
@@ -60,7 +45,7 @@ class CpuCublas(Cublas):
         yield self._compiler.choose(
             is_worth_compiling(call),
             lambda: _BlasMatmul(self._runtime, call.name, call.operands),
-            lambda: NativeMatmul(self._runtime, call) if _beats_blas(call) else None,
+            lambda: NativeMatmul(self._runtime, call) if beats_blas(call) else None,
         )
         yield _BlasMatmul(self._runtime, call.name, call.operands)  # it needs less workspace
 

@@ -25,12 +25,27 @@ from cudnnwrap.runtime.stream import Task
 
 _MATMUL_WORTH_COMPILING, _CONVOLUTION_WORTH_COMPILING = 1 << 19, 1 << 20
 """From this many multiplications on, a product is compiled for its first call."""
+_LEAST_SIDE_TO_PACK = 4
+"""The compiled product packs its operands first. For a result with fewer rows or columns, that
+would cost as much as the product, and BLAS does without."""
+_CHEAP_TO_PACK = 1 << 14
+"""Operands with fewer elements than this are quick to pack, whatever their shapes."""
 
 
 def is_worth_compiling(call: Matmul | Convolution) -> bool:
     if isinstance(call, Matmul):
         return call.c.size * call.a.shape[-1] >= _MATMUL_WORTH_COMPILING
     return call.y.size * call.w.size // call.w.shape[0] >= _CONVOLUTION_WORTH_COMPILING
+
+
+def beats_blas(call: Matmul) -> bool:
+    a, b = call.a, call.b
+    return (
+        min(call.c.shape[-2:]) >= _LEAST_SIDE_TO_PACK
+        or a.size + b.size < _CHEAP_TO_PACK
+        or a.strides[-1] == b.strides[-2] == 1  # dot products pack nothing
+        or a.dtype.is_half  # BLAS would need widened copies
+    )
 
 
 class FusedProducts:
@@ -45,8 +60,10 @@ class FusedProducts:
     def can_fuse(self, epilogue: ProductEpilogue) -> bool:
         return all(map(can_compute, walk([epilogue.value])))
 
-    def packing(self, product: Matmul | Convolution) -> PackWeights | None:
-        if not is_worth_compiling(product):
+    def packing(self, product: Matmul | Convolution, has_epilogue: bool) -> PackWeights | None:
+        # A plan for symbolic sizes packs nothing, and BLAS there would give other bits.
+        uses_blas = isinstance(product, Matmul) and not (has_epilogue or beats_blas(product))
+        if uses_blas or not is_worth_compiling(product):
             return None
         _, weights, _ = product.operands.values()
         # Asking a product on packed weights compiles no routine that would stay unused.

@@ -79,3 +79,30 @@ def test_a_long_chain_is_computed_again_from_the_values_of_its_time(cpu, drops_a
     last = (x + w)._grad_edge[0].inputs[0]
     w.assign([5.0])
     assert dropped.is_dropped(last) and last.item() == 1501
+
+
+def second_derivative(loss, x, w):
+    (first,) = cw.gradients(loss, [x])
+    return cw.gradients((first**2).sum(), [w])[0]
+
+
+def test_a_captured_history_follows_each_replay(cpu, drops_all):
+    x, w = operands()
+    with cpu.capture() as graph:
+        loss = block(x, w)
+    for _ in range(2):
+        x.assign(x * -0.5)
+        graph.replay()
+        found, expected = (second_derivative(y, x, w).numpy() for y in (loss, block(x, w)))
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_an_input_that_a_capture_asked_for_has_its_value_before_any_replay(h, drops_all):
+    w = cw.Variable([3.0, 5.0])
+    product = (w * 7 + 1)._grad_edge[0].inputs[0]
+    assert dropped.is_dropped(product)
+    with h.capture() as graph:
+        doubled = product * 2
+    assert product.tolist() == [21, 35]
+    graph.replay()
+    assert doubled.tolist() == [42, 70]

@@ -24,6 +24,7 @@ from cudnnwrap.cpu.llvm import tiles
 from cudnnwrap.cpu.llvm.arithmetic import LLVM_TYPES
 from cudnnwrap.cpu.llvm.epilogue import NO_EPILOGUE
 from cudnnwrap.cpu.llvm.products import CompiledProduct, NativeConvolution, PackedForm
+from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine
 from cudnnwrap.cpu.llvm.winograd_schedules import (
     WinogradSchedule,
     forward_schedule,
@@ -91,8 +92,12 @@ class Winograd(CompiledProduct):
     def _prepare(self, call: Convolution) -> None:
         tiling, flipped = Tiling.of(call, self._side), call.direction is Direction.BACKWARD_DATA
         arguments = LLVM_TYPES[self.dtype], tiling, self._side
+        self._last: CompiledRoutine | None = None
+        """The epilogue of a filter gradient, which is a pass of its own."""
         if call.direction is Direction.BACKWARD_FILTER:
-            self._schedule = gradient_schedule(*arguments, self._epilogue)
+            self._schedule = gradient_schedule(*arguments)
+            if self._epilogue.function:
+                self._last = self._epilogue.over(call.w.size)
         else:
             self._schedule = forward_schedule(*arguments, flipped, self._epilogue)
         self._filters = _Filters(self.dtype, tiling.channels, tiling.filters, self._side, flipped)
@@ -115,14 +120,18 @@ class Winograd(CompiledProduct):
             workspace = np.empty(self._direct.workspace.nbytes, np.uint8)
             threads.run(self._direct.jobs(a, b, c, workspace.ctypes.data, *operands))
 
-        return [x(a, b, c, shared, private, *operands, fallback=directly) for x in routines]
+        steps: list[Job] = [
+            x(a, b, c, shared, private, *operands, fallback=directly) for x in routines
+        ]
+        return [*steps, self._last(c, *operands)] if self._last else steps
 
     @cached_property
     def _direct(self) -> NativeConvolution:
         """For the same addresses, on filters that are not packed."""
         call: Any = self._call
         if isinstance(call, FusedProduct):
-            return NativeConvolution(self.runtime, replace(call, packing=None))
+            inside = None if self._last else call.epilogue
+            return NativeConvolution(self.runtime, replace(call, epilogue=inside, packing=None))
         staged: dict[str, Any] = dict(zip(call.operands, self.used_layouts))
         return NativeConvolution(self.runtime, replace(call, **staged))
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.llvm import tiles
 from cudnnwrap.cpu.llvm import winograd_routines as routines
-from cudnnwrap.cpu.llvm.epilogue import EpilogueNumbers
+from cudnnwrap.cpu.llvm.epilogue import NO_EPILOGUE, EpilogueNumbers
 from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine, count_parts
 from cudnnwrap.cpu.llvm.winograd_routines import PAD, ForwardLayout, GradientLayout
 from cudnnwrap.cpu.llvm.winograd_transforms import Tiling
@@ -64,9 +64,7 @@ def forward_schedule(
     return WinogradSchedule([first, second], panel * panels, private, starts_with_filters=True)
 
 
-def gradient_schedule(
-    element_type: str, tiling: Tiling, side: int, epilogue: EpilogueNumbers
-) -> WinogradSchedule:
+def gradient_schedule(element_type: str, tiling: Tiling, side: int) -> WinogradSchedule:
     """The schedule of a filter gradient, which is a sum over the tiles.
 
     A patch of dw is a panel of x's channels by a panel of dy's. With few tiles, all of them are
@@ -83,7 +81,7 @@ def gradient_schedule(
     step, copies = block * (channels + filters) + PAD, min(threads.count(), -(-count // block))
     patch_size, block_size = ((side + 2) ** 2 * n for n in (patch_step, step))
     private = tiling.zeros + (patch_size if few_tiles else block_size)
-    numbers = (private, *tiling, *epilogue, *GradientLayout(block, step, copies))
+    numbers = (private, *tiling, *NO_EPILOGUE, *GradientLayout(block, step, copies))
     arguments = numbers, (), element_type, side, columns, rows
     if few_tiles:
         first = routines.all_tiles(_parts(count, step, side), *arguments)

@@ -39,7 +39,7 @@ def pack_weights(roots: Sequence[Node], written: Collection[Node], handler: Hand
         layouts = a.descriptor, b.descriptor, node.descriptor
         if map_leaves(layouts, example_of) is not layouts:
             continue
-        if packing := fuser.packing(op.product.call(layouts)):
+        if packing := fuser.packing(op.product.call(layouts), op.epilogue is not None):
             is_replaced = (
                 not isinstance(b.base.op, Input) and len({*users[b], *users[b.base]} - {b}) == 1
             )

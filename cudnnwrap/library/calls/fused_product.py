@@ -103,7 +103,7 @@ class ProductFuser(Protocol):
     def can_fuse(self, epilogue: ProductEpilogue) -> bool:
         """Whether a product can compute this expression."""
 
-    def packing(self, product: Matmul | Convolution) -> PackWeights | None:
-        """The call that packs the second factor, or None if that would gain nothing."""
+    def packing(self, product: Matmul | Convolution, has_epilogue: bool) -> PackWeights | None:
+        """The call that packs the second factor. None if that gains nothing or changes the bits."""
 
     def prepare(self, call: FusedProduct | PackWeights) -> Operation: ...

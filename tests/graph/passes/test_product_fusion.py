@@ -91,6 +91,40 @@ def test_winograd_on_packed_filters_keeps_a_nan_in_its_windows():
     check("Winograd", cw.DataType.FLOAT32, x)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("x_shape", "w_shape", "has_nan"),
+    [
+        pytest.param((2, 5, 13, 8), (1, 5, 3, 3), False, id="one filter"),
+        pytest.param((2, 32, 30, 31), (48, 32, 3, 3), False, id="Winograd"),
+        pytest.param((2, 32, 30, 31), (48, 32, 3, 3), True, id="Winograd gives up"),
+    ],
+)
+def test_a_filter_gradient_gets_its_epilogue_once(cpu, x_shape, w_shape, has_nan):
+    x, w = sample(x_shape, np.float32), cw.Variable(sample(w_shape, np.float32, 1))
+    scale = sample((w_shape[1], 1, 1), np.float32, 2)
+    if has_nan:
+        x[1, 3, 5, 5] = np.nan
+
+    def decayed(x, scale):
+        y, pull_back = cw.vjp(lambda w: cw.conv2d(x, w, padding=1), w)
+        return pull_back(cw.ones_like(y))[0] * scale + w
+
+    f = cw.jit(decayed)
+    wanted = decayed(cw.tensor(x), cw.tensor(scale)).numpy()
+    np.testing.assert_allclose(f(x, scale).numpy(), wanted, rtol=1e-4, atol=1e-3)
+    assert f.plan.steps[-1] == "convolution_backward_filter: multiply add"
+
+
+@pytest.mark.long
+def test_few_rows_have_the_same_bits_in_a_plan_for_symbolic_sizes(cpu):
+    w = cw.Variable(sample((600, 600), np.float32))
+    generic = cw.jit(lambda x: x @ w)
+    for rows in (9, 10, 11, 12, 13, 2, 3):
+        x = sample((rows, 600), np.float32, 1)
+        np.testing.assert_array_equal(generic(x).numpy(), cw.jit(lambda x: x @ w)(x).numpy())
+
+
 def labels_of(function, *shapes):
     f = cw.jit(function)
     f(*(sample(shape, np.float32) for shape in shapes))

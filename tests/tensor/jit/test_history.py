@@ -65,6 +65,46 @@ def test_what_only_a_later_shape_reaches_is_guarded():
             assert jitted(ones(n)).tolist() == function(cw.ones(n)).tolist()
 
 
+@pytest.mark.parametrize("what", ["attribute", "default", "method"])
+def test_what_appears_between_two_shapes_is_guarded(what):
+    class Scaler:
+        def __call__(self, x):
+            return x
+
+        def twice(self, x):
+            return x * 2
+
+        def thrice(self, x):
+            return x * 3
+
+    def scaled(x, factor):
+        return x * factor
+
+    inner, scaler = cw.jit(lambda x: x), Scaler()
+    use, change = {
+        "attribute": (lambda x: x * inner.factor, lambda n: setattr(inner, "factor", n)),
+        "default": (scaled, lambda n: setattr(scaled, "__defaults__", (n,))),
+        "method": (
+            scaler,
+            lambda n: setattr(Scaler, "__call__", Scaler.twice if n == 2 else Scaler.thrice),
+        ),
+    }[what]
+    jitted = cw.jit(lambda x: use(x) if len(x) > 3 else inner(x))
+    jitted(ones(2))
+    for factor in (2, 3):
+        change(factor)
+        assert jitted(ones(4)).tolist() == [factor] * 4
+
+
+def test_an_observer_does_not_grow_with_the_shapes_for_which_it_resumes():
+    jitted, sizes = cw.jit(lambda batch: batch["x"] + 1), set()
+    for n in range(2, 8):
+        jitted({"x": ones(n)})
+        (cache,) = jitted._caches.values()
+        sizes |= {len(x._observer._inspected) for pairs in cache.traces.values() for x, _ in pairs}
+    assert len(sizes) == 1
+
+
 def test_an_effect_that_only_a_later_shape_has_is_not_skipped():
     seen = []
 

@@ -25,6 +25,7 @@ from cudnnwrap.tensor.jit.guards.guard_set import (
     NOT_SAME,
     UNEQUAL,
     VALUES,
+    Guard,
     read,
 )
 from cudnnwrap.tensor.jit.guards.instructions import Accesses, OperandSite
@@ -33,6 +34,7 @@ from cudnnwrap.tensor.variable import Variable
 
 ELEMENTS = "{0}.tobytes()"
 _FUNCTION_KEYS = "[*{0}.__dict__]"
+_LACKS_DEFAULTS = "(not {0}.__defaults__, not {0}.__kwdefaults__)"
 _ARRAY_METADATA = "shape", "ndim", "size", "dtype", "__len__"
 _WRAPPED_FUNCTION = {classmethod: "__func__", staticmethod: "__func__", property: "fget"}
 _UNSET = object()
@@ -55,7 +57,13 @@ class ObjectGuardBuilder(GuardBuilder):
         """The ids of those that are guarded."""
         self._function_keys: list[tuple[str, int]] = []
         """The keys of the guards on which attributes each function has."""
+        self._assumptions: list[Guard] = []
+        """What decided which guards to defer. A replay needs none, but a call that resumes does."""
         self._arrays = ArrayOperands()
+
+    def _assume(self, expression: str, *operands: Any, differs: str = UNEQUAL) -> None:
+        value = read(expression, *operands)
+        self._assumptions.append(Guard(expression, operands, value, "", "", differs))
 
     def guard_variable(self, variable: Variable, name: str) -> None:
         """Guard what every op on a variable depends on. Its values are inputs of the plan."""
@@ -150,6 +158,7 @@ class ObjectGuardBuilder(GuardBuilder):
         if package in allowed.NUMPY_PACKAGES:  # the pure ones never get here
             self.give_up(name)
             return
+        self._assume(_LACKS_DEFAULTS, function)
         for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
             if getattr(function, attribute):
                 self.defer(function, id(code), (type(self)._guard_definition, function, attribute))
@@ -186,6 +195,7 @@ class ObjectGuardBuilder(GuardBuilder):
         self.guard_item(
             f"{name}.__module__", namespace, "__module__"
         )  # in its repr, as its name is
+        self._assume(VALUES, namespace, dict, differs=NOT_SAME)  # its methods are known by code
         self._inspect_namespace(kind, name, namespace)
 
     def _inspect_namespace(
@@ -226,6 +236,7 @@ class ObjectGuardBuilder(GuardBuilder):
         if kind.__dictoffset__ and kind not in (classmethod, staticmethod):
             namespace = self.guard(f"the attributes of {name}", "{0}.__dict__", value)
             if is_own:
+                self._assume(KEYS, namespace)
                 self._inspect_namespace(None, name, namespace, guards_keys=False)
                 self.visit(namespace.get("__wrapped__"), name)  # it may be a jitted function
             else:

@@ -115,7 +115,7 @@ class Observer(ObjectGuardBuilder):
         if self._in_use.locked() or self._needed.first_broken():
             return False
         others = (self.guards[key] for key in self._unneeded if key[0] is not ELEMENTS)
-        return not any(map(Guard.is_broken, others))
+        return not any(map(Guard.is_broken, (*others, *self._assumptions)))
 
     def resume(self) -> bool:
         """After `can_resume`, take it for another call. False if another thread was quicker."""
