@@ -115,7 +115,7 @@ class Observer(ObjectGuardBuilder):
         if self._in_use.locked() or self._needed.first_broken():
             return False
         others = (self.guards[key] for key in self._unneeded if key[0] is not ELEMENTS)
-        return not any(map(Guard.is_broken, others))
+        return not any(map(Guard.is_broken, (*others, *self._assumptions)))
 
     def resume(self) -> bool:
         """After `can_resume`, take it for another call. False if another thread was quicker."""
@@ -135,7 +135,8 @@ class Observer(ObjectGuardBuilder):
         if sys.version_info[:2] > allowed.NEWEST_PYTHON or sys.implementation.name != "cpython":
             self.give_up("a version of Python whose bytecode is unknown")
         self.visit(function, getattr(function, "__name__", type(function).__name__))
-        self.visit(structure, "the structure of the arguments")
+        if not self._needed:  # a call that resumes has an equal one, which need not be kept too
+            self.visit(structure, "the structure of the arguments")
         for leaf, name in named:
             if type(leaf) is Tensor:
                 self._placeholder_ids.add(id(leaf))
