@@ -113,7 +113,7 @@ def _against_labels(
     divisor = reduced(is_counted.astype(scores.dtype), "sum")
 
     if name == "cross_entropy" and not smoothing:
-        losses = -log_probabilities_at(scores, labels, axis)
+        losses = 0 - log_probabilities_at(scores, labels, axis)  # a certain answer costs 0, not -0
     else:
         logarithms = log_probabilities(scores, axis) if smoothing else scores
         losses = -at_labels(logarithms, labels, axis)

@@ -1,6 +1,8 @@
 """The Tracer: notes the ops of one call, with the variables and gradients that it used."""
 
+import weakref
 from collections.abc import Callable, Hashable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -24,7 +26,7 @@ from cudnnwrap.tensor.impl import (
     escaped_tensor_error,
     symbolic_tensor_error,
 )
-from cudnnwrap.tensor.jit.graph import TracedGraph, TracedOps, TraceEntry, nodes_of
+from cudnnwrap.tensor.jit.graph import TracedGraph, TracedOps, TraceEntry, all_nodes, nodes_of
 from cudnnwrap.tensor.jit.guards.observer import Observer
 from cudnnwrap.tensor.jit.sources import CONSTANTS, Source, SourceKind
 from cudnnwrap.tensor.modes import modes
@@ -34,6 +36,22 @@ from cudnnwrap.tensor.variable import Variable
 
 # A member of an enum is slow to look up.
 _NUMBER, _ARRAY, _VARIABLE = SourceKind.NUMBER, SourceKind.ARRAY, SourceKind.VARIABLE
+_known_closures = weakref.WeakSet[Any]()
+
+
+def _has_new_closure(options: Options) -> bool:
+    """Whether they are those of `cw.update`, with a closure that no trace has met before."""
+    if not options or options[0][0] != "formula":
+        return False
+    parts = [formula := options[0][1], *dict(getattr(formula, "options", ())).values()]
+    closures = [x for x in (*parts, getattr(formula, "formula", None)) if _is_closure(x)]
+    is_new = not _known_closures.issuperset(closures)
+    _known_closures.update(closures)
+    return is_new
+
+
+def _is_closure(value: Any) -> bool:
+    return type(value) is FunctionType and value.__closure__ is not None
 
 
 class Tracer:
@@ -111,6 +129,10 @@ class Tracer:
 
     def _layouts_of(self, entry: TraceEntry) -> Sequence[TensorDescriptor]:
         function, options, operands = entry
+        if function and _has_new_closure(options) and self._result_layouts:
+            # By the call's end it may close over other values, as one that a loop makes does.
+            self._nodes = all_nodes(self._entries, self._scopes)
+            self._result_layouts = None
         if self._result_layouts is None:
             made = nodes_of(entry, self._nodes, modes.scope)
             self._nodes += made

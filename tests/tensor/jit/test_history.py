@@ -200,3 +200,16 @@ def test_an_argument_with_a_history_is_still_refused():
     jitted = after_many_shapes(lambda x: (x * w).sum().backward())
     with pytest.raises(cw.StateError, match="history outside"):
         jitted(cw.ones(30) * w)
+
+
+def test_a_formula_that_a_loop_makes_sees_the_value_of_its_own_turn():
+    w = cw.Variable(0.0)
+
+    @cw.jit
+    def function(x):
+        for step in (1, 10):
+            cw.update(lambda w: w + step, [w])  # noqa: B023
+        return x + w
+
+    for calls, n in enumerate((2, 3, 4, 5, 3, 5), 1):
+        assert function(ones(n)).tolist() == [1 + 11 * calls] * n
