@@ -80,6 +80,11 @@ OPS: dict[str, tuple[Function, list[Shape]]] = {
     "max-pool-2": (_with_gradient(_pool(2, 2, 0)), [(32, 56, 56, 64), _STEM]),
     "max-pool-3": (_with_gradient(_pool(3, 2, 1)), [(32, 56, 56, 64), _STEM]),
     "cross-entropy": (_with_gradient(cw.cross_entropy), [(), _LOGITS, Indices(_LOGITS[:1])]),
+    "cross-entropy-pixels": (
+        _with_gradient(lambda x, labels: cw.cross_entropy(x.transpose(0, 3, 1, 2), labels)),
+        [(), (16, 256, 256, 21), Indices((16, 256, 256))],
+    ),
+    "argmax-pixels": (lambda x: x.argmax(1), [(32, 5, 256, 256)]),
     "concatenate": (lambda *x: cw.concatenate(x, 1), [_TOKENS, (16384, 256)]),
     "concatenate-odd": (lambda *x: cw.concatenate(x, 1), [(16384, 333), (16384, 515)]),
     "slice": (lambda x: x[:, 768:1536] * 2, [(16384, 2304)]),
@@ -90,6 +95,7 @@ OPS: dict[str, tuple[Function, list[Shape]]] = {
     "gather-elements": (lambda x, i: cw.take_along_axis(x, i, 1), [_SQUARE, Indices((4096, 512))]),
     "layer-norm": (_with_gradient(_layer_norm), [_TOKENS, _TOKENS, (768,), (768,)]),
     "layer-norm-odd": (_with_gradient(_layer_norm), [(16384, 999), (16384, 999), (999,), (999,)]),
+    "layer-norm-short": (_with_gradient(_layer_norm), [(1 << 19, 24), (1 << 19, 24), (24,), (24,)]),
     "batch-norm": (_with_gradient(_batch_norm), [_MAPS, _MAPS, (64,), (64,)]),
     "group-norm": (_with_gradient(_group_norm), [_MAPS, _MAPS, (64,), (64,)]),
 }

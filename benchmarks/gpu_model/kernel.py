@@ -20,6 +20,8 @@ from cudnnwrap.base.disk_cache import DiskCache
 
 _MOST_SAMPLES, _SAMPLED_BYTES = 8, 1 << 20
 """Blocks are walked up to this number, or until they move about this many bytes."""
+_FEW_COLUMNS = 64
+"""In a grid that is wider, a sample is seldom the last block of its row."""
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -141,6 +143,9 @@ def _walks(binary: Binary, code: sass.Code, launch: Launch) -> Iterator[tuple[Wa
     per_block = sum(x.nbytes for x in launch.regions) / launch.blocks
     most = max(min(int(_SAMPLED_BYTES / max(per_block, 1)), _MOST_SAMPLES), 1)
     ranges = [range(width)]
+    if 1 < width <= _FEW_COLUMNS and launch.blocks > most:
+        # The last block of a row may be mostly idle, and so stands for no other.
+        ranges = [range(width - 1), range(width - 1, width)]
     while ranges:
         among = ranges.pop()
         blocks = len(among) * rows

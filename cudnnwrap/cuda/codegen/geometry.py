@@ -15,6 +15,8 @@ WARP = 32
 SECTOR_BYTES = 32
 _LINE_BYTES = 128
 """Neighbouring threads should read a whole cache line together."""
+_CACHED_BYTES = 1 << 20
+"""An operand up to this size is mostly found in L1, of which a block reads only a part."""
 _MAX_SERIAL_ITERATIONS, _MAX_SERIAL_WINDOW = 4, 32
 """One thread does a reduction that is no longer than this. Over a window it may be longer, since
 unrolling folds the arithmetic on indices."""
@@ -75,7 +77,10 @@ class Geometry:
     assembler does not spill to fit in more."""
 
     @classmethod
-    def of(cls, kernel: Kernel, multiprocessors: int, *, vectorized: bool = True) -> "Geometry":
+    def of(
+        cls, kernel: Kernel, multiprocessors: int, *, vectorized: bool = True, copied: bool = True
+    ) -> "Geometry":
+        """Unless the formula may be `copied`, a thread without a reduction has one vector."""
         extents = dict(kernel.merged)
         inner = len(kernel.shape) - 1
         widths, itemsize = _widths(kernel, extents[inner]) if extents and vectorized else ((1,), 0)
@@ -94,7 +99,7 @@ class Geometry:
         elif ragged or not is_at_most(overlap, 0):
             widths = tuple(dict.fromkeys((full_width(itemsize), *widths)))
         itemsize, unrolled, repeats = itemsize or 4, dict[int, int](), 1
-        if not kernel.reduced and not ragged and extents and is_exact(kernel):
+        if copied and not kernel.reduced and not ragged and extents and is_exact(kernel):
             spare = math.prod(extents.values()) // _threads_to_fill(multiprocessors)
             most = min(spare, _MOST_EXPRESSIONS // (len(kernel.expressions) * width))
             unrolled, repeats = _copies(kernel, extents, width, itemsize, most)
@@ -106,7 +111,9 @@ class Geometry:
         reduced = tuple(item for item in extents.items() if kernel.reduced >> item[0] & 1)
         points, iterations = (math.prod(steps for _, steps in axes) for axes in (kept, reduced))
         along_rows = _along_rows(kernel)
-        gathers = any(access.gathered for access in kernel.accesses)
+        gathers = any(
+            x.op == "load" and x.args and x.axes & kernel.reduced for x in kernel.expressions
+        )
         most_serial = _MAX_SERIAL_WINDOW if gathers else _MAX_SERIAL_ITERATIONS
         threads = chunks = 1
         is_busy = bool(kernel.reduced and (unrolled or calls_functions(kernel)))
@@ -372,6 +379,25 @@ def _gathers_runs(kernel: Kernel) -> bool:
     )
 
 
+def _streamed_itemsizes(kernel: Kernel) -> list[int]:
+    """Of the contiguous loads that do not stay in registers or in L1, even if they are broadcast.
+
+    A vector of more than 16 bytes would be two loads, each of half of every sector. A reduction's
+    width decides its order of adding, so there the answer must not depend on any size: it
+    counts what each turn loads anew, and integers, which are a label for each point.
+    """
+    loads = [x for x in kernel.expressions if x.op == "load" and x.detail.strides[-1] == 1]
+    if kernel.reduced:
+        outer = kernel.reduced & kernel.all_axes >> 1
+        streamed = [x for x in loads if x.axes & outer or x.dtype.is_integer]
+        if len(kernel.shape) - kernel.reduced.bit_count() > 1:  # as in an argmax for each pixel
+            stored = [x.value for x in kernel.stores if x.access.strides[-1] == 1]
+            streamed += [x for x in stored if x.dtype.is_integer]
+        return [x.dtype.itemsize for x in streamed]
+    operands = [kernel.operands[x.detail.slot] for x in loads if is_exact(kernel)]
+    return [x.dtype.itemsize for x in operands if x.nbytes > _CACHED_BYTES]
+
+
 def _widths(kernel: Kernel, extent: int | Size) -> tuple[tuple[int, ...], int]:
     """The widths for 16-byte accesses to the largest contiguous operand, and its item size.
 
@@ -386,7 +412,8 @@ def _widths(kernel: Kernel, extent: int | Size) -> tuple[tuple[int, ...], int]:
     for operand in sorted(contiguous, key=lambda operand: operand.dtype.itemsize):
         itemsize, nbytes = operand.dtype.itemsize, operand.nbytes
         largest[itemsize] = maximum(largest[itemsize], nbytes) if itemsize in largest else nbytes
-    most = full_width(itemsize := max(largest, key=largest.__getitem__))
+    itemsize = max([max(largest, key=largest.__getitem__), *_streamed_itemsizes(kernel)])
+    most = full_width(itemsize)
     least = math.gcd(most, constant_factor(extent))
     if type(extent) is not Size or least == most:
         return (least,), itemsize

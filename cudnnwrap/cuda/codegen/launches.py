@@ -9,7 +9,6 @@ from cudnnwrap.cuda.codegen.code import INT_LIMIT
 from cudnnwrap.cuda.codegen.geometry import THREADS, Geometry, is_at_most, may_be_split
 from cudnnwrap.cuda.codegen.source import Function, render, render_side_by_side, translation_unit
 from cudnnwrap.cuda.codegen.statements import schedule_of
-from cudnnwrap.cuda.codegen.tiles import Tiles
 from cudnnwrap.ir.kernel import Kernel
 
 _MOST_PARAMETERS = 500  # every GPU takes 4,096 bytes of them, and none has more than 8
@@ -48,7 +47,7 @@ def render_launches(kernels: Sequence[Kernel], multiprocessors: int) -> tuple[st
         return translation_unit(kernels, [text]), Launches((function,))
 
     ((kernel, geometry),) = parts
-    if isinstance(geometry, Tiles):
+    if not isinstance(geometry, Geometry):
         text, function = render(kernel, geometry, "loop")
         return translation_unit(kernels, [text]), Launches((function,))
 

@@ -12,7 +12,7 @@ from cudnnwrap.base.sizes import Size
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES, literal
 from cudnnwrap.cuda.codegen.code import Axes, Code
 from cudnnwrap.cuda.codegen.geometry import Geometry, calls_functions, is_at_most
-from cudnnwrap.cuda.codegen.join import combined, join, join_bytes
+from cudnnwrap.cuda.codegen.join import combined, join
 from cudnnwrap.cuda.codegen.short_rows import ShortRows
 from cudnnwrap.cuda.codegen.values import Values
 from cudnnwrap.ir.expr.recurrences import recurrences_of
@@ -60,7 +60,7 @@ class ReductionBody:
             edges = *geometry.reduced[:-1], (self._inner, geometry.ragged.edges)
             self._loops.append(_Loop(edges, 1, over_edges=True))
         if short_rows := ShortRows.of(kernel, geometry):
-            short_rows.load(code, block, join_bytes(kernel, geometry))
+            short_rows.load(code, block)
         self._aligned = None if is_at_most(geometry.overlap, 0) else ()
         self._point = self._begin(block)
         """What is known outside the loops."""

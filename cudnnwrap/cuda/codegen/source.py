@@ -89,10 +89,8 @@ def render(kernel: Kernel, schedule: Schedule, name: str) -> tuple[str, Function
     body = statements(kernel, schedule, "blockIdx.x", arguments)
     parameters = ", ".join(_pointers(kernel, "p") + arguments.declarations)
     function = Function(name, schedule.grid, tuple(arguments.values))
-    return (
-        f"{_head([(kernel, schedule)], name, parameters)}\n{body}\n}}",
-        function,
-    )
+    parts = [(kernel, schedule)]
+    return f"{_head(parts, _shared_arrays(parts), name, parameters)}\n{body}\n}}", function
 
 
 def render_side_by_side(
@@ -105,13 +103,14 @@ def render_side_by_side(
     functions, branches, blocks = [], [], 0
     inputs: list[str] = []
     outputs: list[str] = []
-    bounds = NumberArguments("b")
+    bounds, arrays = NumberArguments("b"), _shared_arrays(parts)
+    shared = [f"char* {array}" for array in arrays]
     all_arguments = [bounds]
     for number, (kernel, schedule) in enumerate(parts):
         all_arguments.append(arguments := NumberArguments(f"n{number}_"))
         body = statements(kernel, schedule, "block", arguments)
         parameters = ", ".join(
-            ["unsigned block", "char* shared", *_pointers(kernel, "p"), *arguments.declarations]
+            ["unsigned block", *shared, *_pointers(kernel, "p"), *arguments.declarations]
         )
         functions.append(
             f"__device__ __forceinline__ void part{number}({parameters}) {{\n{body}\n}}"
@@ -121,22 +120,33 @@ def render_side_by_side(
         outputs += own[-kernel.outputs :]
         pointers = [f"p{number}_{slot}" for slot in range(len(own))]
         passed = ", ".join(
-            [f"blockIdx.x - {bounds.integer(blocks)}", "shared", *pointers, *arguments.names]
+            [f"blockIdx.x - {bounds.integer(blocks)}", *arrays, *pointers, *arguments.names]
         )
         blocks += schedule.grid[0]
         branches.append(f"if (blockIdx.x < {bounds.integer(blocks)}) part{number}({passed});")
     choice = "\n  else ".join(branches)
     parameters = ", ".join(inputs + outputs + [x for a in all_arguments for x in a.declarations])
-    functions.append(f"{_head(parts, name, parameters)}\n  {choice}\n}}")
+    functions.append(f"{_head(parts, arrays, name, parameters)}\n  {choice}\n}}")
     numbers = tuple(value for arguments in all_arguments for value in arguments.values)
     return "\n".join(functions), Function(name, (blocks, 1, 1), numbers)
 
 
-def _head(parts: Sequence[tuple[Kernel, Schedule]], name: str, parameters: str) -> str:
-    """A function's first lines. Its parts have one shared array, since a block runs only one."""
+def _shared_arrays(parts: Sequence[tuple[Kernel, Schedule]]) -> dict[str, int]:
+    """Their lengths. The parts of a function use the same arrays, since a block runs only one."""
+    arrays = {"shared": 1}
+    for part in parts:
+        arrays |= {x: n for x, n in shared_bytes(*part).items() if n > arrays.get(x, 0)}
+    return arrays
+
+
+def _head(
+    parts: Sequence[tuple[Kernel, Schedule]], arrays: dict[str, int], name: str, parameters: str
+) -> str:
+    """A function's first lines."""
     bounds = f"__launch_bounds__({THREADS}, {min(schedule.occupancy for _, schedule in parts)})"
-    nbytes = max(1, *(shared_bytes(*part) for part in parts))
-    shared = f"__shared__ __align__(16) char shared[{nbytes}];"
+    shared = " ".join(
+        f"__shared__ __align__(16) char {array}[{nbytes}];" for array, nbytes in arrays.items()
+    )
     return f'extern "C" __global__ void {bounds} {name}({parameters}) {{\n  {shared}'
 
 

@@ -4,29 +4,35 @@ from dataclasses import replace
 
 from cudnnwrap.base.sizes import Size
 from cudnnwrap.cuda.codegen.code import Code
-from cudnnwrap.cuda.codegen.elementwise import write_elementwise
+from cudnnwrap.cuda.codegen.elementwise import write_elementwise, write_whole_rows
 from cudnnwrap.cuda.codegen.geometry import Geometry, is_at_most
 from cudnnwrap.cuda.codegen.join import join_bytes
 from cudnnwrap.cuda.codegen.numbers import NumberArguments
 from cudnnwrap.cuda.codegen.reductions import ReductionBody
-from cudnnwrap.cuda.codegen.short_rows import ShortRows
+from cudnnwrap.cuda.codegen.short_rows import ShortRows, WholeRows
 from cudnnwrap.cuda.codegen.tiles import TiledBody, Tiles
 from cudnnwrap.ir.kernel import Kernel
 
-Schedule = Geometry | Tiles
+Schedule = Geometry | Tiles | WholeRows
 """How a kernel's loop is shared out among threads."""
 
 
 def schedule_of(kernel: Kernel, multiprocessors: int) -> Schedule:
-    return Tiles.of(kernel) or Geometry.of(kernel, multiprocessors)
+    return (
+        Tiles.of(kernel)
+        or WholeRows.of(kernel, multiprocessors)
+        or Geometry.of(kernel, multiprocessors)
+    )
 
 
-def shared_bytes(kernel: Kernel, schedule: Schedule) -> int:
-    """The length of the array `shared`, which the statements expect."""
+def shared_bytes(kernel: Kernel, schedule: Schedule) -> dict[str, int]:
+    """The lengths of the arrays in shared memory that the statements expect, by name."""
     if isinstance(schedule, Tiles):
-        return schedule.shared_bytes
+        return {"shared": schedule.shared_bytes}
+    if isinstance(schedule, WholeRows):
+        return schedule.staged.nbytes
     short_rows = ShortRows.of(kernel, schedule)
-    return join_bytes(kernel, schedule) + (short_rows.nbytes if short_rows else 0)
+    return short_rows.nbytes if short_rows else {"shared": join_bytes(kernel, schedule)}
 
 
 def statements(kernel: Kernel, schedule: Schedule, block: str, arguments: NumberArguments) -> str:
@@ -36,6 +42,9 @@ def statements(kernel: Kernel, schedule: Schedule, block: str, arguments: Number
         code.emit(f"if (p{kernel.fault_flag}[0]) return;")
     if isinstance(schedule, Tiles):
         TiledBody(code, schedule, block)
+        return "\n".join(code.lines)
+    if isinstance(schedule, WholeRows):
+        write_whole_rows(code, schedule, block)
         return "\n".join(code.lines)
     write = ReductionBody if kernel.reduced else write_elementwise
     for condition, geometry in _forms(schedule, arguments):

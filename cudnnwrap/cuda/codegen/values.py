@@ -151,7 +151,7 @@ class Values:
         terms = [f"{position} * {code.number(stride)}" for position, stride in steps if stride]
         origin = code.number(self._kernel.operands[access.slot].origin)
         if access.slot in code.copied:
-            return f"s{access.slot}[{' + '.join(terms)} - run]"
+            return f"s{access.slot}[{' + '.join(terms)} - run{access.slot}]"
         return f"p{access.slot}[{' + '.join([*terms, origin])}]"
 
     def direction(self, access: Access, computed: Sequence[Expr]) -> int:

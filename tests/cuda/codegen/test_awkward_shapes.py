@@ -10,7 +10,7 @@ import pytest
 import cudnnwrap as cw
 from cudnnwrap.base.descriptors import dense, strided
 from cudnnwrap.cuda.codegen.launches import render_launches
-from cudnnwrap.cuda.codegen.short_rows import ShortRows
+from cudnnwrap.cuda.codegen.short_rows import ShortRows, WholeRows
 from cudnnwrap.cuda.codegen.statements import schedule_of
 from cudnnwrap.cuda.codegen.tiles import Tiles
 from cudnnwrap.cuda.nvrtc import Nvrtc
@@ -223,7 +223,7 @@ def test_the_last_vector_of_odd_columns_overlaps(h, columns, dtype):
 @pytest.mark.parametrize(("m", "n", "dtype"), [(6601, 10, F32), (341, 197, F16)], ids=str)
 def test_short_rows_pass_through_shared_memory(h, m, n, dtype):
     kernel = softmax(m, n, dtype)
-    assert len(ShortRows.of(kernel, schedule_of(kernel, MULTIPROCESSORS)).offsets) == 2
+    assert len(ShortRows.of(kernel, schedule_of(kernel, MULTIPROCESSORS)).copies) == 2
     x = np.random.default_rng(0).normal(size=(m, n)).astype(dtype.dtype)
     power = np.exp(x.astype(float))
     expected = power / power.sum(1, keepdims=True)
@@ -300,3 +300,71 @@ def test_the_accesses_have_16_bytes(make):
     ptx = Nvrtc(999).compile(render_launches([make(64, 50_257, BF16)], 132)[0])
     assert re.search(rb"ld\.global\S*\.v4\.[ub]32", ptx)
     assert re.search(rb"st\.global\S*\.v4\.[ub]32", ptx)
+
+
+def rows_with_gaps(m, n, pitch, dtype):
+    x = strided((m, n), dtype, (pitch, 1))
+    return x, small_numbers(np.random.default_rng(0), x)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("n", "pitch", "padded", "dtype"),
+    [(10, 16, 16, BF16), (21, 21, 24, F16), (3, 3, 8, TYPES[0]), (5, 8, 5, F32)],
+    ids=str,
+)
+def test_short_rows_are_padded_through_shared_memory(h, n, pitch, padded, dtype):
+    m = 70_001 // padded
+    (x, array), y = rows_with_gaps(m, n, pitch, dtype), dense((m, padded), dtype)
+    builder, loop = loop_over(y, x=x, y=y)
+    row, column = loop.index
+    inside = column < n
+    loop.store("y", where(inside, loop.load("x", (row, where(inside, column, 0))), 7))
+    (kernel,) = builder.kernels()
+    assert isinstance(schedule_of(kernel, MULTIPROCESSORS), WholeRows)
+    expected = np.pad(array.astype(float), [(0, 0), (0, padded - n)], constant_values=7)
+    together = h.kernels.launch_together((softmax(6601, 10), kernel))
+    ones = np.ones((6601, 10))
+    tenths, shared = results(h, together, [ones, array])
+    np.testing.assert_allclose(tenths, ones / 10, 1e-6)
+    for found in shared, results(h, h.kernels.loop(kernel), [array])[0]:
+        np.testing.assert_array_equal(found.astype(float), expected)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("n", "pitch", "dtype"), [(10, 16, BF16), (3, 3, F32), (21, 24, F16), (21, 21, F32)], ids=str
+)
+def test_a_label_is_found_in_the_copy_of_its_row(h, n, pitch, dtype):
+    def make(m):
+        x, column = strided((m, n), dtype, (pitch, 1)), dense((m, 1), F32)
+        labels = strided((m, n), cw.DataType.INT64, (1, 0))
+        builder, loop = loop_over(x, x=x, labels=labels, y=column)
+        chosen = loop.load("x", (loop.index[0].astype(labels.dtype), loop.load("labels")))
+        total = loop.load("x").astype(F32).reduce("sum", loop.axes((1,)))
+        loop.store("y", total - chosen.astype(F32))
+        return builder.kernels()[0]
+
+    m, random = 70_001 // n, np.random.default_rng(0)
+    kernel, generic = make(m), h.kernels.launch_generic((family(make, 5)(m),))
+    assert ShortRows.of(kernel, schedule_of(kernel, MULTIPROCESSORS)).copies.keys() == {0}
+    x, labels = random.normal(size=(m, n)).astype(dtype.dtype), random.integers(n, size=(m, 1))
+    (found,) = results(h, h.kernels.loop(kernel), [x, labels])
+    expected = x.astype(float).sum(1, keepdims=True) - np.take_along_axis(
+        x.astype(float), labels, 1
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert results(h, generic, [x, labels])[0].tobytes() == found.tobytes()
+
+
+@pytest.mark.long
+def test_a_wider_operand_that_each_turn_loads_sets_the_width(h):
+    def make(m):
+        x, scale = dense((m, 7, 64), BF16), strided((m, 7, 64), F32, (64, 0, 1))
+        builder, loop = loop_over(x, x=x, scale=scale, y=dense((1, 1, 64), F32))
+        product = loop.load("x").astype(F32) * loop.load("scale")
+        loop.store("y", product.reduce("sum", loop.axes((0, 1))))
+        return builder.kernels()[0]
+
+    assert schedule_of(make(90), MULTIPROCESSORS).width == 4
+    assert_same_bits(h, family(make, 5)(90))
