@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cudnnwrap.base.sizes import Size
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES, literal
 from cudnnwrap.cuda.codegen.code import Axes, Code
-from cudnnwrap.cuda.codegen.geometry import Geometry, calls_functions, is_at_most
+from cudnnwrap.cuda.codegen.geometry import WARP, Geometry, calls_functions, is_at_most
 from cudnnwrap.cuda.codegen.join import combined, join
 from cudnnwrap.cuda.codegen.short_rows import ShortRows
 from cudnnwrap.cuda.codegen.values import Values
@@ -66,6 +66,8 @@ class ReductionBody:
         """What is known outside the loops."""
         if not is_at_most(geometry.chunks, 1):
             self._point.chunk = {geometry.reduced[0][0]: "blockIdx.y"}
+        self._held = self._hold() if short_rows else {}
+        """The array of each load that is made once for all passes, by turn and lane."""
         for reductions, stores in kernel.passes:
             self._pass(reductions, stores)
         with code.block("if (live && rank == 0)"):
@@ -99,6 +101,35 @@ class ReductionBody:
             values.positions[self._inner] = code.declare(index, f"{step} * {g.width} - {skipped}")
         return values
 
+    def _hold(self) -> dict[Expr, str]:
+        """Loads a thread's part of a short row into registers.
+
+        The compiler reads shared memory again after a shuffle, and would then repeat each function.
+        """
+        code, g, (loop,) = self._code, self._geometry, self._loops
+        kernel, step = code.kernel, g.threads_per_reduction
+        turns, count = g.iterations // step, -(-g.iterations // step)
+        if not (kernel.staged and calls_functions(kernel) and 1 < step <= WARP and turns):
+            return {}
+        if self._copies(loop, turns, serial=False) < turns:
+            return {}
+        loads = [x for x in kernel.expressions if x.op == "load" and x.detail.slot in code.copied]
+        held = {x: code.new_name() for x in loads if x.axes & kernel.reduced and not x.args}
+        code.emit(*(f"{C_TYPES[x.dtype]} {name}[{count}][{g.width}];" for x, name in held.items()))
+        with code.counted(count) as turn:
+            values = self._values(loop, f"min(rank + {turn} * {step}, {g.iterations - 1})")
+            values.compute(list(held))
+            for load, name in held.items():
+                code.emit(
+                    *(f"{name}[{turn}][{n}] = {x};" for n, x in enumerate(values.names[load]))
+                )
+        return held
+
+    def _with_held(self, values: Values, turn: int | str) -> Values:
+        for load, name in self._held.items():
+            values.names[load] = [f"{name}[{turn}][{lane}]" for lane in values.lanes(load.axes)]
+        return values
+
     def _pass(self, reductions: list[Expr], stores: list[Store]) -> None:
         """Emits the loops over the reduced axes, and joins the threads' totals after them."""
         code = self._code
@@ -106,7 +137,9 @@ class ReductionBody:
         starts = {x: literal(v, x.dtype) for r in recurrences.values() for x, v in r.starts.items()}
         updates = {x: new for each in recurrences.values() for x, new in each.updates.items()}
         totals = self._totals([x for x in reductions if x not in recurrences])
-        states = []
+        states, needed = [], [*(x.args[0] for x in totals), *(store.value for store in stores)]
+        if code.copied:  # the compiler would repeat these in each turn's branch
+            self._point.compute([x for x in walk(needed) if not x.axes & code.kernel.reduced])
         for loop in self._loops:
             lanes = Values(code, {}, loop.width).lanes
             state = {
@@ -114,7 +147,7 @@ class ReductionBody:
                 for x in updates
             }
             states.append(state)
-            for values in self._turns(loop):
+            for values in self._turns(loop, needed):
                 values.names |= state
                 self._accumulate(totals, values)
                 values.compute(list(updates.values()))
@@ -135,8 +168,11 @@ class ReductionBody:
         for reduction, recurrence in recurrences.items():
             self._point.names[reduction] = self._point.names[recurrence.result]
 
-    def _turns(self, loop: _Loop) -> Iterator[Values]:
-        """The loop of `n` over this thread's steps of a reduction, and each step's values."""
+    def _turns(self, loop: _Loop, needed: list[Expr]) -> Iterator[Values]:
+        """The loop of `n` over this thread's steps of a reduction, and each step's values.
+
+        Those that are `needed` may be computed also where a thread has no last step.
+        """
         code, g, index = self._code, self._geometry, self._code.index
         iterations = math.prod(steps for _, steps in loop.axes)
         step: int | Size = g.threads_per_reduction * g.chunks
@@ -156,10 +192,20 @@ class ReductionBody:
         code.emit(f"#pragma unroll {self._copies(loop, turns, serial)}")
         with code.block(f"for ({index} k = 0, n = {start}; k < {count}; ++k, n += {increment})"):
             first_line = len(code.lines)
-            yield from self._values(loop, flat).neighbours(g.unrolled)
+            yield from self._with_held(self._values(loop, flat), "k").neighbours(g.unrolled)
             body = code.lines[first_line:]
-        if turns is not None and rest:  # apart, so that the loop's length is a constant
-            with code.block(f"if (const {index} n = {start} + {turns * step}; n < {end})"):
+        if turns is None or not rest:
+            return
+        # The last step is apart, so that the loop's length is a constant.
+        last = f"{start} + {turns * step}"
+        if self._held:
+            # Every warp takes it. Outside a branch, the compiler keeps its values for later passes.
+            with code.block(f"if (const {index} n = min({last}, ({index}){end} - 1); true)"):
+                (values := self._with_held(self._values(loop, flat), turns)).compute(needed)
+                with code.block(f"if ({last} < {end})"):
+                    yield values
+        else:
+            with code.block(f"if (const {index} n = {last}; n < {end})"):
                 code.lines += body
 
     def _copies(self, loop: _Loop, turns: int | None, serial: bool) -> int:

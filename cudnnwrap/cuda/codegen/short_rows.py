@@ -143,7 +143,7 @@ class WholeRows:
         most = THREADS * max(_ELEMENTS_PER_THREAD // geometry.width, 1)
         rows = most // steps // _ROWS_TO_ALIGN * _ROWS_TO_ALIGN
         staged = None if geometry.ragged else ShortRows.holding(kernel, narrow, rows)
-        return staged and cls(geometry, rows * steps, staged)
+        return cls(geometry, rows * steps, staged) if staged else None
 
     @property
     def grid(self) -> tuple[int, int, int]:

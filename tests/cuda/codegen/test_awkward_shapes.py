@@ -368,3 +368,30 @@ def test_a_wider_operand_that_each_turn_loads_sets_the_width(h):
 
     assert schedule_of(make(90), MULTIPROCESSORS).width == 4
     assert_same_bits(h, family(make, 5)(90))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("n", "dtype"), [(21, BF16), (72, F16), (37, F32)], ids=str)
+def test_a_row_that_is_held_in_registers_has_the_generic_bits(h, n, dtype):
+    assert_same_bits(h, family(lambda m: softmax(m, n, dtype), 5)(70_001 // n))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("classes", "dtype"), [(21, F32), (10, BF16)], ids=str)
+def test_the_loss_and_gradient_of_classes_for_each_pixel(h, classes, dtype):
+    random = np.random.default_rng(0)
+    x = random.integers(-2, 3, (2, 61, 59, 8)).astype(dtype.dtype)
+    w = (random.integers(-2, 3, (classes, 8)) / 4).astype(dtype.dtype)
+    labels = random.integers(classes, size=x.shape[:3])
+
+    def loss(x, w, labels):
+        scores = cw.conv2d(x.transpose(0, 3, 1, 2), w[..., None, None])
+        return cw.cross_entropy(scores, labels, reduction="sum")
+
+    value, gradient = cw.jit(cw.value_and_grad(loss))(*map(cw.tensor, (x, w, labels)))
+    power, is_label = np.exp(x.astype(float) @ w.astype(float).T), np.eye(classes)[labels]
+    softened = power / power.sum(-1, keepdims=True)
+    tolerance = 2e-2 if dtype.is_half else 1e-5
+    assert float(value) == pytest.approx(-(np.log(softened) * is_label).sum(), tolerance)
+    expected = (softened - is_label) @ w.astype(float)
+    np.testing.assert_allclose(gradient.numpy().astype(float), expected, atol=tolerance)
