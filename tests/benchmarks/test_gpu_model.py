@@ -45,6 +45,12 @@ def test_a_broken_limit_gives_the_status_1(run, fake_gpu):
 
 
 @pytest.mark.long
+def test_a_block_that_is_mostly_idle_stands_for_no_other(run, fake_gpu):
+    _, text = run("lambda x: x.sum(0), [array(802_816, 144, dtype='e')]")
+    assert float(re.search(r"1 +([\d.]+) .*chunk", text)[1]) == pytest.approx(231.2, 0.01)
+
+
+@pytest.mark.long
 def test_kernels_that_are_written_by_hand_are_seen(run, fake_gpu):
     function = "lambda x, i: cw.grad(lambda v: (v[i] ** 2).sum())(x)"
     _, text = run(f"{function}, [array(100, 64), array(4096, dtype='q')]")

@@ -26,6 +26,8 @@ _RUN_BYTES = 64
 """An operand that the loop walks through in runs this long needs no help."""
 _LONG_RUN = 64
 """The number of neighbours in each operand that a tile aims for."""
+_SHORTEST_PADDED = 8
+"""Padding a shorter row would take too much of the shared memory."""
 _MOST_EXPRESSIONS = 1024
 """Limits the copies of a long formula, and with them the time to compile."""
 
@@ -82,7 +84,7 @@ class Tiles:
         for axis in reversed(list(self.extents)):
             strides[axis] = length
             length *= self.box[axis]
-            if length >= _LONG_RUN // 4:
+            if length >= _SHORTEST_PADDED:
                 length |= 1
         return strides, length
 
