@@ -220,8 +220,10 @@ class ReductionBody:
         else:
             is_narrow = loop.width == 1 and not loop.over_edges
             copies = _UNROLLED_NARROW_TURNS if is_narrow else _UNROLLED_TURNS
-        if calls_functions(self._code.kernel):  # there, other warps hide the wait for memory
+        if functions := calls_functions(self._code.kernel):  # other warps hide the wait for memory
             most = min(most, _MAX_COPIES_OF_FUNCTIONS * 2 // max(self._geometry.occupancy, 2))
+            if not self._geometry.along_rows:  # each lane also holds totals of its own
+                most = min(most, _MAX_COPIES_OF_FUNCTIONS // functions)
         while copies > 2 and copies * loop.width > most:
             copies //= 2
         if turns:  # the turns that are left over each wait for their loads, so have few of them
