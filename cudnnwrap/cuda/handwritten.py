@@ -34,7 +34,7 @@ def recurrence(compile: Compile, call: RecurrenceCall) -> Operation:
     return _Launch(launch, call)
 
 
-class Cumsum(CallOperation):
+class BlockScan(CallOperation):
     """One launch, or else one before and one after the cumsum of its segments' totals."""
 
     method = "scan"
@@ -54,7 +54,7 @@ class Cumsum(CallOperation):
         self._before: tuple[Operation, Operation] | None = None
         if scan.segments > 1:
             totals = dense((outer, scan.segments, inner), dtype)
-            middle = Cumsum(runtime, compile, CumsumCall(totals), multiprocessors)
+            middle = BlockScan(runtime, compile, CumsumCall(totals), multiprocessors)
             self._before = prepare(only_totals=True), middle
             self._total_bytes = padded(totals.nbytes)
             self.workspace_size = 2 * self._total_bytes + middle.workspace_size

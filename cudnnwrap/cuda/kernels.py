@@ -79,7 +79,7 @@ class CudaKernels(Kernels):
 
     @implements(CumsumCall)
     def _cumsum(self, call: CumsumCall) -> Iterator[Operation]:
-        yield handwritten.Cumsum(self._runtime, self.raw, call, self._context.multiprocessors)
+        yield handwritten.BlockScan(self._runtime, self.raw, call, self._context.multiprocessors)
 
     @implements(RecurrenceCall)
     def _recurrence(self, call: RecurrenceCall) -> Iterator[Operation]:

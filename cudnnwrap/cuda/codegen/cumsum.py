@@ -132,7 +132,7 @@ _COLUMNS = """\
 }"""
 
 
-class Scan(NamedTuple):
+class ScanLaunch(NamedTuple):
     """A launch of the function `scan`, on x, the scanned totals of the segments, and y."""
 
     source: str
@@ -142,7 +142,7 @@ class Scan(NamedTuple):
     """Those after `only_totals`. If that is set, y gets the total of each segment."""
 
 
-def scan_of(shape: Shape, dtype: DataType, multiprocessors: int) -> Scan:
+def scan_of(shape: Shape, dtype: DataType, multiprocessors: int) -> ScanLaunch:
     outer, length, inner = shape
     if inner > _MOST_TILE_COLUMNS or dtype.is_complex:
         lines = outer * inner
@@ -150,14 +150,14 @@ def scan_of(shape: Shape, dtype: DataType, multiprocessors: int) -> Scan:
         steps = _segment_steps(length, most, lines / THREADS, multiprocessors)
         segments = -(-length // steps)
         numbers = *shape, segments, steps, 0, 0
-        return Scan(_source(dtype, _COLUMNS), lines * segments, segments, numbers)
+        return ScanLaunch(_source(dtype, _COLUMNS), lines * segments, segments, numbers)
     columns = power_of_two(inner)
     team = min(power_of_two(-(-length // _ITEMS)), THREADS // columns)
     blocks, tiles = -(-outer * team * columns // THREADS), -(-length // (team * _ITEMS))
     steps = _segment_steps(tiles, tiles if tiles >= _FEWEST_TILES else 1, blocks, multiprocessors)
     segments, bits = -(-tiles // steps), (team.bit_length() - 1, columns.bit_length() - 1)
     numbers = *shape, segments, steps * team * _ITEMS, *bits
-    return Scan(_source(dtype, _TILES), blocks * segments * THREADS, segments, numbers)
+    return ScanLaunch(_source(dtype, _TILES), blocks * segments * THREADS, segments, numbers)
 
 
 def _segment_steps(steps: int, most_segments: int, blocks: float, multiprocessors: int) -> int:

@@ -124,7 +124,8 @@ class Geometry:
             sizes = points, iterations, most_serial, width * itemsize, along_rows, is_online
             threads = computed(_threads_per_reduction, *sizes, multiprocessors)
         if may_be_split(kernel):
-            chunks = computed(_chunks, points, iterations, threads, multiprocessors)
+            lengths = kernel.count(kernel.reduced), _shortest_split(kernel)
+            chunks = computed(_chunks, points, iterations, threads, *lengths, multiprocessors)
         return cls(
             kept,
             reduced,
@@ -171,10 +172,15 @@ def is_exact(kernel: Kernel) -> bool:
 
 
 def may_be_split(kernel: Kernel) -> bool:
-    """Whether a reduction may be long enough for two chunks, each with all available threads."""
+    """Whether a reduction may be long enough for two chunks."""
+    length = kernel.count(kernel.reduced)
+    return not (kernel.staged or is_at_most(length, _shortest_split(kernel) - 1))
+
+
+def _shortest_split(kernel: Kernel) -> int:
+    """The length of two chunks, each with all available threads."""
     threads = THREADS if _along_rows(kernel) else THREADS // WARP
-    shortest = 2 * threads * _MIN_ITERATIONS_PER_CHUNK
-    return not (kernel.staged or is_at_most(kernel.count(kernel.reduced), shortest - 1))
+    return 2 * threads * _MIN_ITERATIONS_PER_CHUNK
 
 
 def calls_functions(kernel: Kernel) -> int:
@@ -312,7 +318,9 @@ def _periods(kernel: Kernel) -> dict[int, int]:
 
 
 def _taps(kernel: Kernel) -> dict[int, int]:
-    """For a copy of windows, the extents of the axes that share an index, but two for the first.
+    """For a copy of windows, how many taps a thread takes along each axis that shares an index.
+
+    That is all of them, except along the first such axis, where it is two.
 
     A warp whose threads take all taps reads longer runs, and two rows of windows share most loads.
     """
@@ -347,8 +355,10 @@ def _overlapping_windows(kernel: Kernel) -> dict[int, int]:
     return dict.fromkeys(sorted(axes)[-2:], 2)
 
 
-def _chunks(points: int, iterations: int, threads: int, multiprocessors: int) -> int:
-    if threads == 1:
+def _chunks(
+    points: int, iterations: int, threads: int, length: int, shortest: int, multiprocessors: int
+) -> int:
+    if threads == 1 or length < shortest:  # `may_be_split` cannot tell that of a symbolic length
         return 1
     blocks = -(-points // (THREADS // threads))
     to_fill_the_gpu = _BLOCKS_PER_MULTIPROCESSOR * multiprocessors // blocks

@@ -39,7 +39,7 @@ class RaggedRows:
     def of(cls, kernel: Kernel, width: int, itemsize: int) -> "RaggedRows | None":
         """For vectors of `width` items of this size."""
         inner = len(kernel.shape) - 1
-        length, along = kernel.merged[inner], _along_rows(kernel)
+        length, along = kernel.merged[inner], _accesses_along_rows(kernel)
         stores = [x.access for x in kernel.stores if x.access.strides[inner]]
         leaders = stores or along[:1]
         if not along or not all(_is_aligned(kernel, access, width) for access in leaders):
@@ -68,7 +68,7 @@ class RaggedRows:
 
     def edge(self, code: Code, positions: Mapping[int, str], number: str) -> str:
         """Where a row's single element with this number is."""
-        head, body = self._head(code, positions), f"{code.number(self.vectors)} * {self.width}"
+        head, body = self._head(code, positions), code.number(self.vectors * self.width)
         return code.declare(code.index, f"{number} < {head} ? {number} : {number} + {body}")
 
     def _head(self, code: Code, positions: Mapping[int, str]) -> str:
@@ -78,13 +78,13 @@ class RaggedRows:
 
 def column_overlap(kernel: Kernel, width: int, itemsize: int) -> int:
     """For a reduction down columns: how many its last two vectors share, or 0 to have neither."""
-    if not all(store.reduced for store in kernel.stores) or not _along_rows(kernel):
+    if not all(store.reduced for store in kernel.stores) or not _accesses_along_rows(kernel):
         return 0
     overlap: int = computed(_overlap, kernel.merged[len(kernel.shape) - 1], width, itemsize)
     return overlap
 
 
-def _along_rows(kernel: Kernel) -> list[Access]:
+def _accesses_along_rows(kernel: Kernel) -> list[Access]:
     """The accesses that vary along the innermost axis, if they are all contiguous."""
     inner = len(kernel.shape) - 1
     along = [access for access in kernel.accesses if access.strides[inner]]

@@ -36,7 +36,7 @@ def from_parts(reduction: Expr, loaded: list[Expr]) -> Expr:
     return _joined(rest, largest, reduction.detail[1])
 
 
-class Recurrence:
+class OnlineSum:
     """As `m2.Recurrence`. The maximum starts finite, so that no gap is inf - inf."""
 
     def __init__(self, reduction: Expr) -> None:

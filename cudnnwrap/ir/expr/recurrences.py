@@ -3,13 +3,14 @@
 from cudnnwrap.ir.expr import exp_rest, m2
 from cudnnwrap.ir.expr.scalar import Expr, make
 
-Recurrence = m2.Recurrence | exp_rest.Recurrence
+Recurrence = m2.Recurrence | exp_rest.OnlineSum
 _MODULES = {"m2": m2, "exp_rest": exp_rest}
+_RECURRENCES: dict[str, type[Recurrence]] = {"m2": m2.Recurrence, "exp_rest": exp_rest.OnlineSum}
 
 
 def recurrences_of(reductions: list[Expr]) -> dict[Expr, Recurrence]:
     """For those of the reductions that are not a plain sum or extreme."""
-    return {x: _MODULES[x.detail[0]].Recurrence(x) for x in reductions if x.detail[0] in _MODULES}
+    return {x: _RECURRENCES[x.detail[0]](x) for x in reductions if x.detail[0] in _RECURRENCES}
 
 
 def parts(reduction: Expr) -> list[Expr]:

@@ -250,6 +250,8 @@ def logsumexp(a: ArrayLike, axis: Ints | None = None, keepdims: bool = False) ->
 def cumsum(a: ArrayLike, axis: int | None = None) -> Tensor:
     """The running sums along an axis. Integers and bools add up as int64.
 
+    A GPU adds in parts, so neighbouring sums of floats may be out of order by their rounding.
+
     Args:
         a: a tensor, or anything that `cw.tensor` takes.
         axis: None means along the flattened tensor.

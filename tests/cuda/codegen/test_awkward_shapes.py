@@ -276,6 +276,14 @@ def test_the_gradient_of_overlapping_windows_is_summed_two_by_two(h, sizes):
     assert_same_bits(h, family(pooling_gradient_sums, 9, 11)(*sizes))
 
 
+def test_the_tail_of_a_row_of_more_than_two_billion_is_found_in_64_bits():
+    need_cuda_wheels()
+    length, first_of_tail = (1 << 31) + 17, (1 << 31) + 8
+    source, _ = render_launches([transpose((length,), (0,), BF16)], 132)
+    offsets = re.findall(rb"add\.s64\s+%\w+, %\w+, (-?\d{10,});", Nvrtc(999).compile(source))
+    assert set(map(int, offsets)) == {first_of_tail * BF16.itemsize}
+
+
 def test_a_maximum_finds_a_nan_in_the_head_the_body_and_the_tail(h):
     kernel = statistics(4, 301, (1,))
     x = np.ones((4, 301))

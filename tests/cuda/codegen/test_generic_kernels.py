@@ -151,6 +151,18 @@ def test_the_bits_are_the_same_at_all_sizes(h, name):
 
 
 @pytest.mark.long
+def test_short_rows_of_bytes_are_never_split(h, monkeypatch):
+    def brightness(m, n):
+        x = dense((m, n), cw.DataType.UINT8)
+        builder, loop = loop_over(x, x=x, y=dense((m, 1), F32))
+        loop.store("y", (loop.load("x").astype(F32) / 255).reduce("sum", (1,)))
+        return builder.kernels()[0]
+
+    monkeypatch.setattr(h.kernels._context, "multiprocessors", 2)
+    assert_same_bits(h, family(brightness, 5, 7)(64, 255))
+
+
+@pytest.mark.long
 def test_kernels_share_a_generic_launch(h):
     families = [family(KERNELS[name], 5, 7) for name in ("softmax", "broadcast", "gather")]
     fixed = GenericKernel(broadcast(4, 8)).sized()
