@@ -5,7 +5,7 @@ import struct
 from typing import Any
 
 from cudnnwrap.base.enums import DataType
-from cudnnwrap.base.sizes import Size, computed
+from cudnnwrap.base.sizes import Size, computed, maximum
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES, literal
 
 # Granlund and Montgomery's division by a multiplication, for n below half its type's range.
@@ -60,6 +60,7 @@ class NumberArguments:
         """The C text that divides an `int` or a `long long` from 0 up by a positive number."""
         if type(divisor) is not Size:
             return f"({c_type})((unsigned {c_type})({dividend}) / {divisor})"
+        divisor = maximum(divisor, 1)  # a loop over a row's vectors may have none, and never run
         shift, unsigned = computed(_shift, divisor), f"unsigned {c_type}"
         multiplier = computed(_multiplier, divisor, shift, 32 if c_type == "int" else 64)
         magic = f"{self.integer(multiplier, unsigned)}, {self.integer(shift)}"
