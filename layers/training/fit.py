@@ -158,7 +158,8 @@ def fit(
             sync_batch_norm=sync_batch_norm,
             jit=jit,
         )
-        may_change = not all(map(_is_built_in, [train, *callbacks, *(metrics or {}).values()]))
+        parts = [train, loss, *callbacks, *(metrics or {}).values()]
+        may_change = not all(map(_is_built_in, parts))
         feeder = Feeder(step, flag(keep_data_on_device, "keep_data_on_device"), may_change)
         stack.callback(feeder.close)
         runner = EpochRunner(step, feeder, train, batch_size, ranks, progress)

@@ -173,6 +173,22 @@ def test_a_metric_may_write_to_the_data(h):
     np.testing.assert_equal(run(Arrays), run(on_host(Arrays)))
 
 
+@pytest.mark.long_on_fake_gpu
+def test_a_loss_may_write_to_the_data(h):
+    def run(kind):
+        data = kind(IMAGES.astype(np.float32) / 255, LABELS)
+
+        def blanking(outputs, targets):
+            if len(outputs) == 3:  # the validation's batch
+                data.inputs[...] = 0
+            return cw.cross_entropy(outputs, targets)
+
+        validation = Arrays(data.inputs[:3].copy(), LABELS[:3])
+        return trained(data, 2, 22, validation=validation, loss=blanking)
+
+    np.testing.assert_equal(run(Arrays), run(on_host(Arrays)))
+
+
 @pytest.mark.long
 def test_what_is_left_of_a_generator_is_not_taken_for_the_validation(fake_gpu):
     inputs, sizes = IMAGES.astype(np.float32), [1, 1 << 60, 1, 1]
