@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.graph.control.body import summary_of, types_of
 from cudnnwrap.graph.derivatives import input_cotangents
 from cudnnwrap.graph.node import Batch, Cotangents, Node, NodeFunction, ValueType
-from cudnnwrap.graph.op_kinds import Expandable, Index, View
+from cudnnwrap.graph.op_kinds import Expandable
+from cudnnwrap.graph.ops.barrier import OptimizationBarrier
 
 
 @dataclass(frozen=True)
@@ -28,20 +28,3 @@ class Checkpoint(Expandable):
 
     def expand(self, *inputs: Node) -> Sequence[Node]:
         return self.body(*inputs)
-
-
-@dataclass(frozen=True)
-class OptimizationBarrier(View):
-    """Its input. What is computed from it is not merged with the same work on that input."""
-
-    def vjp(self, node: Node, g: Node) -> Cotangents:
-        return [g]
-
-    def batch(self, node: Node, batch: Batch) -> Node:
-        return self(*batch.inputs)
-
-    def layout(self, node: Node) -> TensorDescriptor:
-        return node.inputs[0].descriptor
-
-    def source_index(self, node: Node, index: Index) -> Index:
-        return index

@@ -10,11 +10,10 @@ import numpy as np
 
 from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.base.enums import DataType
-from cudnnwrap.graph.control.checkpoint import OptimizationBarrier
 from cudnnwrap.graph.derivatives import CustomDerivative
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops import layout, slicing
-from cudnnwrap.graph.ops.barrier import FusionBarrier
+from cudnnwrap.graph.ops.barrier import FusionBarrier, OptimizationBarrier
 from cudnnwrap.graph.ops.batched_scatter import BatchedScatter
 from cudnnwrap.graph.ops.bounds_check import CheckIndices
 from cudnnwrap.graph.ops.constants import Constant, Position, positions
