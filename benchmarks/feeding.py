@@ -71,7 +71,7 @@ class Cost(NamedTuple):
 
 @contextmanager
 def _around_epochs(measured: Callable[[Callable[[], Any]], Any]) -> Iterator[None]:
-    """Run each epoch's steps through `measured`. A callback would make `fit` check its data."""
+    """Run each epoch's steps through `measured`."""
     train = EpochRunner.train
     with mock.patch.object(EpochRunner, "train", lambda *args: measured(lambda: train(*args))):
         yield

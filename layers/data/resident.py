@@ -28,12 +28,12 @@ class _Table:
         self._buffer = cw.current_handler().allocate(layout.nbytes)
         self.tensor = cw.from_dlpack(self._buffer.view(layout))
 
-    def update(self, array: Array, may_change: bool) -> None:
-        """Upload the array, unless it is there already."""
+    def update(self, array: Array) -> None:
+        """Upload the array, unless it is there already and nothing has written to it since."""
         count = max(_BYTES_AT_ONCE // array[:1].nbytes, 1)
         chunks = [array[start : start + count] for start in range(0, len(array), count)]
         each: Any = in_threads if len(chunks) > 1 else map
-        checksums = list(each(_checksum, chunks)) if may_change else []
+        checksums = list(each(_checksum, chunks))
         if array is self._source and checksums == self._checksums:
             return
         offset = 0
@@ -60,10 +60,10 @@ class ResidentData:
         self._order = _Table(order, convert)
         self._position = cw.Variable(0, cw.DataType.INT64)
 
-    def start(self, tables: trees.Tree, order: Array, position: int, may_change: bool) -> None:
-        """Upload what is new. With `may_change`, that includes arrays that were written to."""
-        trees.mapped(lambda copy, x: copy.update(x, may_change), self._copies, tables)
-        self._order.update(order, False)
+    def start(self, tables: trees.Tree, order: Array, position: int) -> None:
+        """Upload the arrays that are new or have changed."""
+        trees.mapped(_Table.update, self._copies, tables)
+        self._order.update(order)
         self._position.assign(np.array(position))
 
     def next_samples(self, count: int) -> cw.Tensor:

@@ -31,11 +31,10 @@ class Feeder:
     Args:
         step: what to feed.
         may_stay: whether the data may be kept on the device.
-        may_change: whether a user's code runs between epochs, and so may write to its arrays.
     """
 
-    def __init__(self, step: TrainingStep, may_stay: bool, may_change: bool) -> None:
-        self._step, self._may_change = step, may_change
+    def __init__(self, step: TrainingStep, may_stay: bool) -> None:
+        self._step = step
         self._handler = handler = step.trainer.learning_rate.handler
         is_gpu, is_current = handler.info.asynchronous, handler is cw.current_handler()
         # A jitted call uploads arrays by itself, but only to the current handler.
@@ -106,7 +105,7 @@ class Feeder:
                     return False
                 self._resident = ResidentData(tables, order, convert)
                 self._run_resident = _resident_step(self._step, self._resident)
-            self._resident.start(tables, order, position, self._may_change)
+            self._resident.start(tables, order, position)
         except MemoryError:
             return False
         return True

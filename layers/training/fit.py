@@ -158,9 +158,7 @@ def fit(
             sync_batch_norm=sync_batch_norm,
             jit=jit,
         )
-        parts = [train, loss, *callbacks, *(metrics or {}).values()]
-        may_change = not all(map(_is_built_in, parts))
-        feeder = Feeder(step, flag(keep_data_on_device, "keep_data_on_device"), may_change)
+        feeder = Feeder(step, flag(keep_data_on_device, "keep_data_on_device"))
         stack.callback(feeder.close)
         runner = EpochRunner(step, feeder, train, batch_size, ranks, progress)
         # Other data than pictures may be large for each sample, so it takes the training's batches.
@@ -245,11 +243,6 @@ def _checked_callbacks(callbacks: Any) -> list[Callable[[History], object]]:
     if listed is None or not all(callable(x) and not isinstance(x, type) for x in listed):
         raise cw.ArgumentTypeError("callbacks must be a list of functions of the history")
     return listed
-
-
-def _is_built_in(value: object) -> bool:
-    """Whether it is a function, or an instance of a class, of this package or of cudnnwrap."""
-    return str(getattr(value, "__module__", "")).startswith(("layers.", "cudnnwrap."))
 
 
 def _enter_all(stack: ExitStack, callbacks: list[Callback], run: Run) -> None:

@@ -174,17 +174,17 @@ def test_a_metric_may_write_to_the_data(h):
 
 
 @pytest.mark.long_on_fake_gpu
-def test_a_loss_may_write_to_the_data(h):
+def test_a_hook_may_write_to_the_data(h):
     def run(kind):
         data = kind(IMAGES.astype(np.float32) / 255, LABELS)
 
-        def blanking(outputs, targets):
-            if len(outputs) == 3:  # the validation's batch
+        def blanking(layer, inputs, output):
+            if len(output) == 3:  # the validation's batch
                 data.inputs[...] = 0
-            return cw.cross_entropy(outputs, targets)
 
+        (first := layers.Identity()).register_forward_hook(blanking)
         validation = Arrays(data.inputs[:3].copy(), LABELS[:3])
-        return trained(data, 2, 22, validation=validation, loss=blanking)
+        return trained(data, 2, 22, first, validation=validation)
 
     np.testing.assert_equal(run(Arrays), run(on_host(Arrays)))
 
