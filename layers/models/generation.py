@@ -38,7 +38,7 @@ class Decoder:
         def attend(block: int, q: cw.Tensor, k: cw.Tensor, v: cw.Tensor) -> cw.Tensor:
             for name, x in ("keys", k), ("values", v):
                 self._set(
-                    (name, block), cw.pad(x, [(0, 0), (0, 0), (0, capacity - length), (0, 0)])
+                    (name, block), cw.pad(_by_head(x), [(0, 0), (0, capacity - length), (0, 0)])
                 )
             return cw.scaled_dot_product_attention(q, k, v, is_causal=True)
 
@@ -65,14 +65,24 @@ class Decoder:
         at = position.detach()
         is_seen = cw.arange(tokens.shape[1]) <= at
 
+        def extended(name: object, x: cw.Tensor) -> cw.Tensor:
+            cache = self._variables[name]
+            cache[:, at] = _by_head(x)
+            return cache.reshape(*x.shape[:2], *cache.shape[1:])
+
         def attend(block: int, q: cw.Tensor, k: cw.Tensor, v: cw.Tensor) -> cw.Tensor:
-            keys, values = self._variables["keys", block], self._variables["values", block]
-            keys[:, :, at], values[:, :, at] = k, v
-            return cw.scaled_dot_product_attention(q, keys, values, is_seen)
+            return cw.scaled_dot_product_attention(
+                q, extended(("keys", block), k), extended(("values", block), v), is_seen
+            )
 
         logits = self._next_logits(tokens[:, at], at, lambda n: partial(attend, n))
         tokens[:, at + 1] = _chosen(logits, temperature, top_k)
         position.assign(at + 1)
+
+
+def _by_head(x: cw.Tensor) -> cw.Tensor:
+    """With four axes a variable would be channels-last, and attention reads rows."""
+    return x.reshape(-1, *x.shape[2:])
 
 
 def _chosen(logits: cw.Tensor, temperature: float, top_k: int | None) -> cw.Tensor:

@@ -72,11 +72,14 @@ def _put_rows(old: Node, new: Node, given: tuple[Node, ...], key: Key) -> Node:
     new = move_axes(
         broadcast_to(new.astype(old.dtype), rest[:at] + shape + rest[at:]), at, len(shape), 0
     )
-    # The writes are numbered from 1. Each row takes the last that names it; 0 means that none does.
-    numbers = positions((count, 1), [0], DataType.INT32) + 1
-    last = reshape(
-        scatter("max", ravel_index(indices, extents), numbers, math.prod(extents)), extents
-    )
-    chosen = gather(reshape(new, (count, *rest)), 0, [apply("maximum", last - 1, 0)])
-    merged = where(reshape(last, extents + (1,) * len(rest)) > 0, chosen, rows)
+    new, places = reshape(new, (count, *rest)), ravel_index(indices, extents)
+    if count == 1:  # as in a cache of keys and values
+        is_written = apply("equal", positions((math.prod(extents),), [0], DataType.INT64), places)
+        chosen = reshape(new, rest)
+    else:
+        # The writes are numbered from 1. Each row takes the last that names it, or else has 0.
+        numbers = positions((count, 1), [0], DataType.INT32) + 1
+        last = reshape(scatter("max", places, numbers, math.prod(extents)), extents)
+        is_written, chosen = last > 0, gather(new, 0, [apply("maximum", last - 1, 0)])
+    merged = where(reshape(is_written, extents + (1,) * len(rest)), chosen, rows)
     return transpose(merged, tuple(map(key.order.index, range(old.ndim))))
