@@ -22,6 +22,7 @@ from cudnnwrap.runtime.runtime import Runtime
 
 _TOO_SMALL_FOR_BLAS_THREADS = 1 << 18
 """Up to this many multiplications BLAS starts no threads, so it needs no limit on them."""
+_LONG_DOT = 1 << 18
 _WORTH_A_THREAD = 1 << 22
 """The multiplications that repay waking one more thread."""
 
@@ -51,7 +52,8 @@ class CpuCublas(Cublas):
 
     @implements(Dot)
     def _dot(self, call: Dot) -> Iterator[Operation]:
-        if call.x.ndim == 1:
+        """BLAS has one thread here, so a long one is left to the compiled loops."""
+        if call.x.ndim == 1 and not (self._compiler.available and call.x.size >= _LONG_DOT):
             yield _BlasDot(self._runtime, call.name, call.operands)
 
 

@@ -151,6 +151,12 @@ class Pointer:
             code.value("ptr", max(offset.lanes, self.address.lanes), step), self.element_type
         )
 
+    def distance_from(self, start: "Pointer") -> IRValue:
+        """In elements."""
+        nbytes = self.address.to("ptrtoint", "i64") - start.address.to("ptrtoint", "i64")
+        distance: IRValue = nbytes.shifted_with_sign(SIZES[self.element_type].bit_length() - 1)
+        return distance
+
     def retyped(self, element_type: str) -> "Pointer":
         return Pointer(self.address, element_type)
 

@@ -10,13 +10,16 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from cudnnwrap.cpu.llvm.builder import IRValue
-from cudnnwrap.cpu.llvm.exp import exp
+from cudnnwrap.cpu.llvm.exp import scaled_exp
 
 _VANISHES = 10.25
 """Beyond this, erfc rounds to 0."""
 _MIDDLE = 2.0
 """The x that the polynomial's variable maps to 0."""
 _DEGREE = 10
+_DOUBLINGS = 32
+"""The exponential is this many doublings too large, and so never subnormal. The polynomial is as
+much too small."""
 
 
 def erfc(x: IRValue) -> IRValue:
@@ -34,7 +37,7 @@ def erfc(x: IRValue) -> IRValue:
     # The exponential would magnify the rounding of the square, so that is taken out again.
     exponent = a * (a * -1.0)
     series = code.multiply_add(series * -1.0, code.multiply_add(a, a, exponent), series)
-    tail = series * exp(exponent)
+    tail = series * scaled_exp(exponent, _DOUBLINGS)
     result: IRValue = (x < 0).select(code.multiply_add(tail, -1.0, 2.0), tail)
     return result
 
@@ -49,4 +52,6 @@ def _coefficients() -> list[float]:
 
     domain = [-1, (_VANISHES - _MIDDLE) / (_VANISHES + _MIDDLE)]
     fitted = Chebyshev.interpolate(np.vectorize(exact), _DEGREE, domain)
-    return [float(np.float32(c)) for c in fitted.convert(kind=Polynomial).coef[::-1]]
+    return [
+        math.ldexp(np.float32(c), -_DOUBLINGS) for c in fitted.convert(kind=Polynomial).coef[::-1]
+    ]

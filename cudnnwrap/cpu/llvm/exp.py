@@ -37,10 +37,14 @@ def exp(x: IRValue) -> IRValue:
 
 def exp_of_nonpositive(x: IRValue) -> IRValue:
     """`exp` for a softmax, in half the instructions. Results below 2**-126 may be 0."""
-    code = x.code
-    x = (x < _FLUSHED).select(_FLUSHED, x)
-    shifted = code.multiply_add(x, 1 / math.log(2), _ROUNDER + _EXPONENT_BIAS)
-    series = _series(x, shifted - (_ROUNDER + _EXPONENT_BIAS), _DEGREE - 1)
+    return scaled_exp((x < _FLUSHED).select(_FLUSHED, x), 0, _DEGREE - 1)
+
+
+def scaled_exp(x: IRValue, doublings: int, degree: int = _DEGREE) -> IRValue:
+    """`exp(x) * 2**doublings`, for an x at which that is a normal float32."""
+    rounder = _ROUNDER + _EXPONENT_BIAS + doublings
+    shifted = x.code.multiply_add(x, 1 / math.log(2), rounder)
+    series = _series(x, shifted - rounder, degree)
     power = shifted.to("bitcast", "i32") << _FRACTION_BITS
     result: IRValue = series * power.to("bitcast", "float")
     return result

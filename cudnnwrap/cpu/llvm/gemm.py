@@ -54,6 +54,8 @@ _LEAST_DOT_DEPTH = 32
 """A shorter dot product spends most of its time on the sum over its lanes."""
 _MULTIPLICATIONS_PER_READ = 16
 """Reading an element of b from memory takes as long as these, so fewer rows save no time."""
+_COST_OF_GROUPED = 4
+"""A multiplication of a depthwise convolution loads both factors, and takes this much longer."""
 
 Bind = Callable[..., NativeJob]
 """From the addresses of a, b, c, the workspace and the epilogue's operands to the job."""
@@ -198,6 +200,7 @@ class Contraction(NamedTuple):
 
         others = splits * batch * column_blocks
         work = batch * max(rows, _MULTIPLICATIONS_PER_READ) * depth * panel_count * width
+        work *= _COST_OF_GROUPED if step_in_a else 1
         row_blocks = _row_blocks(rows, height, others, work)
         sizes = Blocking(
             *(splits, batch, row_blocks, column_blocks, panel_count, per_item),

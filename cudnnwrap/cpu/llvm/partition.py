@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from cudnnwrap.base.sizes import computed, maximum
 from cudnnwrap.cpu.llvm.machine import machine
 from cudnnwrap.cpu.llvm.thread_pool import count_parts
+from cudnnwrap.ir.expr.scalar import Expr
 from cudnnwrap.ir.kernel import Kernel
 
 _CHUNK_ITERATIONS = 512
@@ -17,6 +18,7 @@ _CHUNK_ITERATIONS = 512
 _MAX_FLOAT32_ITERATIONS = 4 * _CHUNK_ITERATIONS
 """A longer sum that could not be cut into chunks would round too much in float32."""
 _MIN_EXPRESSIONS_PER_PART = 1 << 17
+_COST_OF_TRANSPOSING = 4
 _ITEMS_PER_PART = 16
 """With this many items of work in each, the parts are nearly equal."""
 _VECTORS_PER_TOTAL = 4
@@ -43,6 +45,8 @@ class Partition:
         """The lanes of one step along the innermost axis."""
         self.kept = [axis for axis in self.extents if not kernel.reduced >> axis & 1]
         self.reduced = [axis for axis in self.extents if kernel.reduced >> axis & 1]
+        self.across = _transposed_axis(kernel)
+        """An outer axis along which a load is contiguous. Its loop moves a square at a time."""
         self._steps = {axis: -(-n // self.step(axis)) for axis, n in self.extents.items()}
         """For each axis, the number of its loop's iterations. `_taken` are those of one item."""
         self._taken = dict(self._steps)
@@ -55,6 +59,7 @@ class Partition:
                 self._cut(axis, computed(_chunk_iterations, self._steps[axis], budget))
                 budget //= self._taken[axis]
         work = kernel.count(kernel.all_axes) * len(kernel.expressions)
+        work *= 1 if self.across is None else _COST_OF_TRANSPOSING
         wanted = computed(_items_wanted, count_parts(work, work, _MIN_EXPRESSIONS_PER_PART))
         for axis in self.kept:
             pieces = -(-wanted // self.items)
@@ -70,7 +75,7 @@ class Partition:
 
     def step(self, axis: int) -> int:
         """How far one iteration of the axis's loop moves."""
-        return self.width if axis == self.inner else 1
+        return self.width if axis in (self.inner, self.across) else 1
 
     def length(self, axis: int) -> int:
         """An item's extent along the axis, unless it is the last."""
@@ -83,6 +88,19 @@ class Partition:
     def has_long_sums(self) -> bool:
         """Whether float32 totals must be kept in float64."""
         return math.prod(self._taken[axis] for axis in self.reduced) > _MAX_FLOAT32_ITERATIONS
+
+
+def is_transposed(load: Expr, axis: int) -> bool:
+    """Whether a load is contiguous along this outer axis, and has gaps along the innermost."""
+    if load.op != "load" or load.args or load.dtype.itemsize > 4:
+        return False
+    along, innermost = load.detail.strides[axis], load.detail.strides[-1]
+    return type(along) is int and along == 1 and (type(innermost) is not int or innermost > 1)
+
+
+def _transposed_axis(kernel: Kernel) -> int | None:
+    outer = [] if kernel.reduced else list(kernel.merged)[:-1]
+    return next((n for x in kernel.expressions for n in outer if is_transposed(x, n)), None)
 
 
 def _chunk_iterations(iterations: int, budget: int) -> int:

@@ -9,36 +9,23 @@ same work on another shape, as in a network's next layer, has the same source an
 
 import dataclasses
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
 
-from cudnnwrap.base.enums import DataType
-from cudnnwrap.base.sizes import Size
 from cudnnwrap.base.toposort import toposort
-from cudnnwrap.cpu.llvm import arithmetic
+from cudnnwrap.cpu.llvm import arithmetic, gathers
+from cudnnwrap.cpu.llvm.accesses import Accesses, Vector
 from cudnnwrap.cpu.llvm.arithmetic import LLVM_TYPES, convert
-from cudnnwrap.cpu.llvm.builder import IRValue, Pointer, unravel
-from cudnnwrap.cpu.llvm.partition import Partition, register_lanes
-from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine, Routine
+from cudnnwrap.cpu.llvm.builder import IRValue, unravel
+from cudnnwrap.cpu.llvm.partition import Partition, is_transposed, register_lanes
+from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine
 from cudnnwrap.cpu.llvm.totals import Total
 from cudnnwrap.ir.expr import m2
-from cudnnwrap.ir.expr.scalar import Access, Expr, substitute, walk
-from cudnnwrap.ir.expr.table import TABLE
+from cudnnwrap.ir.expr.scalar import Expr, substitute, walk
 from cudnnwrap.ir.kernel import Kernel, Store
 
 _MOST_UNROLLED_STEPS = 4
 """A loop of no more iterations has its extent in the source, so that LLVM can unroll it."""
-
-
-class _Vector(NamedTuple):
-    """The elements of one step along the innermost axis."""
-
-    lanes: int = 0
-    mask: IRValue | None = None
-    """The lanes before the end. The others repeat the first, so they are safe to compute."""
-    first_total: int = 0
-    """In a reduction along this axis, the lane of the totals to which the first lane is added."""
 
 
 def _in_two_passes(kernel: Kernel) -> Kernel:
@@ -50,32 +37,14 @@ def _in_two_passes(kernel: Kernel) -> Kernel:
     return dataclasses.replace(kernel, stores=stores)
 
 
-def _counts_up(index: Expr) -> bool:
-    """Whether it is a loop's position, plus or minus a constant."""
-    if index.op == "apply" and index.detail in (TABLE["add"], TABLE["subtract"]):
-        return index.args[1].op == "constant" and _counts_up(index.args[0])
-    return index.op == "axis"
-
-
-class KernelRenderer:
+class KernelRenderer(Accesses):
     """Emits one kernel's loops. The threads divide the partition's items among themselves."""
 
     def __init__(self, kernel: Kernel, partition: Partition) -> None:
-        self._kernel = kernel = _in_two_passes(kernel)
-        self._partition, self._inner = partition, partition.inner
-        self._values: dict[Expr, IRValue] = {}
-        self._positions: dict[int, IRValue] = {}
+        super().__init__(_in_two_passes(kernel), partition)
+        code = self._code
         self._pending_axes = sum(1 << axis for axis in partition.extents)
         """The axes whose loops have not begun where the next instruction goes, as a bit mask."""
-        self._vector = _Vector()
-        self._code = code = Routine(partition.parts)
-        self._strides: dict[tuple[int, Hashable], IRValue] = {}
-        """By axis and value. Operands that advance together then need only one register."""
-        self._operands = [
-            code.operand(slot, "i8" if d.dtype is DataType.BOOL else LLVM_TYPES.get(d.dtype, "i8"))
-            + d.origin
-            for slot, d in enumerate(kernel.operands)
-        ]
         counts = {
             x: code.runtime_constant(n) for x, n in partition.counts.items() if self._is_cut(x)
         }
@@ -86,16 +55,18 @@ class KernelRenderer:
             with code.loop(code.part * items // parts, (code.part + 1) * items // parts) as item:
                 self._item_index = dict.fromkeys(partition.counts, code.constant(0, "i64"))
                 self._item_index |= zip(counts, unravel(item, list(counts.values())))
-                self._loop_over(partition.kept, self._point)
+                if partition.across is None:
+                    self._loop_over(partition.kept, self._point)
+                else:
+                    outer = [x for x in partition.kept[:-1] if x != partition.across]
+                    self._loop_over(outer, self._squares)
 
     def finish(self) -> CompiledRoutine:
         return self._code.finish()
 
     def _is_short(self, axis: int) -> bool:
-        extent, lanes = (
-            self._partition.extents[axis],
-            register_lanes() if axis == self._inner else 1,
-        )
+        extent = self._partition.extents[axis]
+        lanes = register_lanes() if axis == self._inner else 1
         return type(extent) is int and extent <= _MOST_UNROLLED_STEPS * lanes
 
     def _is_cut(self, axis: int) -> bool:
@@ -114,24 +85,22 @@ class KernelRenderer:
             code.constant(number, "i64") if self._is_short(axis) else code.runtime_constant(number)
         )
 
-    def _stride(self, axis: int, stride: int) -> IRValue | int:
-        if axis == self._inner:
-            return stride
-        key = axis, stride.text if isinstance(stride, Size) else stride
-        if key not in self._strides:
-            self._strides[key] = self._code.runtime_constant(stride)
-        return self._strides[key]
+    def _range(self, axis: int) -> tuple[IRValue, IRValue]:
+        """Where this item starts and stops along the axis."""
+        code, partition = self._code, self._partition
+        start, stop = code.constant(0, "i64"), self._bound(axis, partition.extents[axis])
+        if not self._is_cut(axis):
+            return start, stop
+        length = code.runtime_constant(partition.length(axis))
+        start = self._item_index[axis] * length
+        return start, (start + length).at_most(stop)
 
     def _loop_over(self, axes: Sequence[int], body: Callable[[], None]) -> None:
         """Runs `body` at each position that this item has along the axes."""
         if not axes:
             return body()
-        code, partition, axis = self._code, self._partition, axes[0]
-        start, stop = code.constant(0, "i64"), self._bound(axis, partition.extents[axis])
-        if self._is_cut(axis):
-            length = code.runtime_constant(partition.length(axis))
-            start = self._item_index[axis] * length
-            stop = (start + length).at_most(stop)
+        code, axis = self._code, axes[0]
+        start, stop = self._range(axis)
         if axis == self._inner:
             for position, vector in self._vectors(start, stop):
                 with self._inside_loop(axis, position, vector):
@@ -140,7 +109,33 @@ class KernelRenderer:
             with code.loop(start, stop) as at, self._inside_loop(axis, at, self._vector):
                 self._loop_over(axes[1:], body)
 
-    def _vectors(self, start: IRValue, stop: IRValue) -> Iterator[tuple[IRValue, _Vector]]:
+    def _squares(self) -> None:
+        """The two loops of a transpose. Each square of a load is turned before its points run."""
+        code, across, side = self._code, self._partition.across, self._partition.width
+        assert across is not None
+        loads = [x for x in self._kernel.expressions if is_transposed(x, across)]
+
+        def square() -> None:
+            self._positions[across] = top
+            columns = self._lane_offsets("i64")
+            tiles = []
+            for load in loads:
+                first, step = self._first_lane(load.detail), load.detail.strides[-1]
+                lines = [first + columns.lane(n) * step for n in range(columns.lanes)]
+                tiles.append(gathers.transposed_tile(lines, rows, side))
+            with code.loop(0, rows) as row:
+                for load, tile in zip(loads, tiles):
+                    line = (tile + row * side).load(columns.lanes)
+                    self._values[load] = convert(line, LLVM_TYPES[load.dtype])
+                with self._inside_loop(across, top + row, self._vector):
+                    self._point()
+
+        start, stop = self._range(across)
+        with code.loop(start, stop, side) as top:
+            rows = (stop - top).at_most(side)
+            self._loop_over([self._inner], square)
+
+    def _vectors(self, start: IRValue, stop: IRValue) -> Iterator[tuple[IRValue, Vector]]:
         """Opens each loop or branch of the innermost axis, and yields its position and vector."""
         code, width, lanes = self._code, self._partition.width, register_lanes()
         extent = self._partition.extents[self._inner]
@@ -149,7 +144,7 @@ class KernelRenderer:
         end = self._bound(self._inner, whole)
         if type(whole) is not int or whole:
             with code.loop(start, stop.at_most(end), width) as position:
-                yield position, _Vector(width)
+                yield position, Vector(width)
         if type(tail) is int:
             if tail:
                 with code.when(stop > end):
@@ -168,30 +163,22 @@ class KernelRenderer:
                 with code.when(stop > position):
                     yield position, self._masked(lanes, extent - position, offset)
 
-    def _known_tail(self, position: IRValue, tail: int) -> Iterator[tuple[IRValue, _Vector]]:
+    def _known_tail(self, position: IRValue, tail: int) -> Iterator[tuple[IRValue, Vector]]:
         """LLVM takes a vector of several registers apart, unless its length is a power of two."""
         if tail <= register_lanes() or tail.bit_count() == 1:
-            yield position, _Vector(tail)
+            yield position, Vector(tail)
         elif self._inner in self._partition.kept:  # each piece would be a pass of its own
             yield position, self._masked(1 << tail.bit_length(), self._code.constant(tail, "i64"))
         else:
             for done in range(0, tail, register_lanes()):
-                yield position + done, _Vector(min(tail - done, register_lanes()), None, done)
+                yield position + done, Vector(min(tail - done, register_lanes()), None, done)
 
-    def _masked(self, lanes: int, remaining: IRValue, first_total: int = 0) -> _Vector:
+    def _masked(self, lanes: int, remaining: IRValue, first_total: int = 0) -> Vector:
         mask = self._code.vector("i32", range(lanes)) < remaining.to("trunc", "i32")
-        return _Vector(lanes, mask, first_total)
-
-    def _lane_offsets(self, element_type: str) -> IRValue:
-        """Each lane's distance from the first, along the innermost axis."""
-        offsets, mask = (
-            self._code.vector(element_type, range(self._vector.lanes)),
-            self._vector.mask,
-        )
-        return mask.select(offsets, 0) if mask else offsets
+        return Vector(lanes, mask, first_total)
 
     @contextmanager
-    def _inside_loop(self, axis: int, position: IRValue, vector: _Vector) -> Iterator[None]:
+    def _inside_loop(self, axis: int, position: IRValue, vector: Vector) -> Iterator[None]:
         """Enters a loop's body. Values that are computed in it are forgotten at its end."""
         outer = dict(self._values), self._pending_axes, self._vector
         self._positions[axis], self._vector = position, vector
@@ -267,76 +254,12 @@ class KernelRenderer:
                 position += self._lane_offsets(element_type)
             return position
         if expr.op == "load":
-            loaded = self._shifted_row(expr, args) or self._load(*self._pointer(expr.detail, args))
-            return convert(loaded, element_type)
+            return convert(self._load(expr, args), element_type)
         if expr.op == "checked":
             return self._checked(args[0], *expr.detail)
         if expr.op == "apply":
             return arithmetic.apply(expr.detail, args, element_type)
         return convert(args[0], element_type)
-
-    def _load(self, pointer: Pointer, lanes: int) -> IRValue:
-        mask = self._vector.mask
-        if mask and lanes and not pointer.address.lanes:
-            return mask.select(pointer.load(lanes, mask), pointer.load())
-        return pointer.load(lanes)
-
-    def _shifted_row(self, load: Expr, indices: list[IRValue]) -> IRValue | None:
-        """A load at `where(inside, column - start, 0)`, as for padding, without a slow gather."""
-        access, varying = load.detail, [at for at, index in enumerate(indices) if index.lanes]
-        if len(varying) != 1 or access.strides[-1] or access.gathered[varying[0]] != 1:
-            return None
-        (at,), index = varying, load.args[varying[0]]
-        if index.op != "apply" or index.detail is not TABLE["where"]:
-            return None
-        inside, column, otherwise = (self._values[x] for x in index.args)
-        if otherwise.lanes or not (column.lanes and _counts_up(index.args[1])):
-            return None
-        first, other = (
-            self._pointer(access, [*indices[:at], x, *indices[at + 1 :]])[0]
-            for x in (column.lane(0), otherwise)
-        )
-        inside = inside.splat(column.lanes)
-        mask = inside & self._vector.mask if self._vector.mask else inside
-        return mask.select(first.load(column.lanes, mask), other.load())
-
-    def _checked(self, index: IRValue, slot: int, limit: int, fault: int) -> IRValue:
-        """The index, with 0 in lanes that are out of range. The first of those sets the flag."""
-        code, flag = self._code, self._operands[slot]
-        bad = (index < 0) | (index >= limit)
-        with code.when(bad.any()):
-            indices = code.local(index.element_type, index.lanes)
-            indices.store(index)
-            with code.loop(0, index.lanes or 1) as lane:
-                value = (indices + lane).load()
-                with code.when(((value < 0) | (value >= limit)) & flag.load().equals(0)):
-                    flag.store(code.constant(fault, "i64"))
-                    (flag + 1).store(value)
-        return bad.select(0, index)
-
-    def _pointer(
-        self, access: Access, computed: Sequence[IRValue], reduced: bool = False
-    ) -> tuple[Pointer, int]:
-        """The address of the first lane, or of each if they are not contiguous, and the lanes.
-
-        A `reduced` store has the number of its chunk as its position along the reduced axes.
-        """
-        at, pointer, partition = self._positions, self._operands[access.slot], self._partition
-        strides = access.strides
-        step = strides[-1] if strides else 0
-        if reduced:
-            at = at | {axis: self._item_index[axis] for axis in partition.reduced}
-            if self._inner in partition.reduced:
-                step = 0
-        terms = [at[x] * self._stride(x, strides[x]) for x in partition.extents if strides[x]]
-        terms += [
-            convert(index, "i64") * stride for index, stride in zip(computed, access.gathered)
-        ]
-        if step and (step != 1 or any(index.lanes for index in computed)):
-            terms.append(self._lane_offsets("i64") * step)
-        for term in sorted(terms, key=lambda term: term.lanes):  # scalars first, which cost less
-            pointer += term
-        return pointer, self._vector.lanes if step else pointer.address.lanes
 
     def _store(self, stores: list[Store]) -> None:
         self._compute([store.value for store in stores])

@@ -1,0 +1,56 @@
+"""Loads that are shuffled from whole vectors give the elements that a gather would."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import cudnnwrap as cw
+from cudnnwrap.cpu import kernels
+from tests.cpu.llvm.compare import check, compiled, needs_llvm
+from tests.reference import sample
+
+pytestmark = needs_llvm
+EXTENTS = st.sampled_from([2, 3, 15, 16, 17, 50])
+TYPES = st.sampled_from([np.float32, np.float16, np.int32, np.uint8, np.float64])
+
+
+def numbered(shape, dtype):
+    return (np.arange(np.prod(shape)) % 251).astype(dtype).reshape(shape)
+
+
+@settings(max_examples=8)
+@given(st.lists(EXTENTS, min_size=2, max_size=4), TYPES, st.data())
+def test_any_transpose(any_processor, shape, dtype, data):
+    order = data.draw(st.permutations(range(len(shape))).filter(lambda x: x[-1] < len(x) - 1))
+    x = numbered(shape, dtype)
+    (copied,) = compiled(lambda x: [x.transpose(*order).ravel() + 1], x)
+    np.testing.assert_array_equal(copied, x.transpose(order).ravel() + 1)
+
+
+@pytest.mark.parametrize("step", [2, 3, 4, -1, -4])
+@pytest.mark.parametrize("length", [40, 64, 65, 203])
+def test_small_strides_up_to_the_ends_of_the_memory(length, step):
+    x = numbered((length,), np.float32)
+    taken, total = compiled(lambda x: [x[::step] * 2, x[::step].sum()], x)
+    np.testing.assert_array_equal(taken, x[::step] * 2)
+    assert total == x[::step].sum()
+
+
+def test_changing_sizes(cpu, monkeypatch):
+    monkeypatch.setattr(kernels, "_WORTH_COMPILING", 0)
+    for rows, columns in np.random.default_rng(0).integers(2, 90, (24, 2)).tolist():
+        x = numbered((rows, columns), np.float32)
+        np.testing.assert_array_equal(cw.tensor(x).T.ravel().numpy(), x.T.ravel())
+        np.testing.assert_array_equal((cw.tensor(x)[:, ::2] + 1).numpy(), x[:, ::2] + 1)
+
+
+@pytest.mark.parametrize("width", [9, 30, 333])
+def test_resampling_whose_lanes_are_close_or_far(width):
+    def resized(x):
+        return [
+            cw.interpolate(x, (5, width), mode="bilinear", antialias=smooth)
+            for smooth in (False, True)
+        ]
+
+    check(resized, sample((2, 3, 7, 150), np.float32), tolerance=1e-4)
