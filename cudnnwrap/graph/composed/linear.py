@@ -13,7 +13,7 @@ from cudnnwrap.graph.ops.bounds_check import CheckIndices, checked
 from cudnnwrap.graph.ops.gather import gather
 from cudnnwrap.graph.ops.layout import part, reshape, transpose
 from cudnnwrap.graph.ops.reduction import broadcast_shapes, broadcast_to, drop_axes
-from cudnnwrap.ir.expr.operand import apply, where
+from cudnnwrap.ir.expr.operand import apply, where, widened
 from cudnnwrap.ir.expr.promotion import promote
 
 
@@ -49,6 +49,8 @@ def matmul(a: Node, b: Node, *, autocast: DataType | None) -> Node:
         raise ShapeError(f"{problem}: the leading axes do not broadcast")
     shape = batch + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ())
     a, b = cast_for_product((a, b), autocast)
+    if not shape and a.dtype.is_float:  # a library would not divide one sum among threads
+        return drop_axes((widened(a) * widened(b)).reduce("sum", (0,)), (0,)).astype(a.dtype)
     b = b if b.ndim > 1 else reshape(b, (b.size, 1))
     if math.prod(b.shape[:-2]) == 1:  # one product with many rows beats a batch
         a, b = reshape(a, (math.prod(a.shape[:-1]), a.shape[-1])), reshape(b, b.shape[-2:])

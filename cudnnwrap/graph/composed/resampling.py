@@ -128,7 +128,7 @@ def _antialiased_along(x: Node, axis: int, size: int, step: float, is_cubic: boo
 
     outputs, inputs = _nearby(size, extent, step, radius)
     weights = weight(outputs, inputs)
-    totals = weights.reduce("sum", (1,))
+    totals = weights.reduce("sum", (0,))
 
     def gradient(g: Node) -> list[Node]:
         inputs, outputs = _nearby(
@@ -141,21 +141,21 @@ def _antialiased_along(x: Node, axis: int, size: int, step: float, is_cubic: boo
 
 
 def _nearby(count: int, extent: int, step: float, radius: float) -> tuple[Node, Node]:
-    """A column of `count` numbers; and for each, a row of all of `extent` that are near it.
+    """A row of `count` numbers; and for each, a column of all of `extent` that are near it.
 
     The centre of element i is at `(i + 0.5) * step` on the other axis.
     """
     width = min(math.floor(2 * radius) + 1, extent)
-    own, tap = (positions((count, width), [n], DataType.INT64) for n in (0, 1))
+    own, tap = (positions((width, count), [n], DataType.INT64) for n in (1, 0))
     first = apply("ceil", (own.astype(DataType.FLOAT64) + 0.5) * step - (0.5 + radius))
     return own, _clamped(first, extent - width).astype(DataType.INT64) + tap
 
 
-def _weighted_sums(x: Node, axis: int, rows: Node, weights: Node) -> Node:
-    """Along `axis`, one element for each row of positions in x."""
+def _weighted_sums(x: Node, axis: int, columns: Node, weights: Node) -> Node:
+    """Along `axis`, one element for each column of positions in x."""
     weights = reshape(weights, (*weights.shape, *[1] * (x.ndim - axis - 1)))
-    terms = times_mask(gather(x, axis, [rows]), weights)
-    return drop_axes(terms.reduce("sum", (axis + 1,)), (axis + 1,))
+    terms = times_mask(gather(x, axis, [columns]), weights)
+    return drop_axes(terms.reduce("sum", (axis,)), (axis,))
 
 
 def _clamped(x: Node, most: int) -> Node:

@@ -57,8 +57,14 @@ class Gather(FusibleOp):
         return move_axes(found, self.axis, 1, 0)
 
     def layout(self, node: Node) -> TensorDescriptor:
-        x = node.inputs[0]
-        order = preferred_order([x.descriptor]) if x.ndim == node.ndim else None
+        """That of x, with the indices' axes in the place of the first that they index."""
+        x, *indices = node.inputs
+        order = preferred_order([x.descriptor])
+        if order and x.ndim != node.ndim:
+            made = [[axis] for axis in range(self.axis)]
+            made += [list(range(self.axis, self.axis + indices[0].ndim))] + [[]] * len(indices[1:])
+            made += [[axis + node.ndim - x.ndim] for axis in range(len(made), x.ndim)]
+            order = tuple(new for axis in order for new in made[axis])
         return dense(node.shape, node.dtype, order)
 
     def element(self, node: Node, index: Index, read: Read) -> Expr:
