@@ -1,5 +1,7 @@
 """cuDNN, cuBLAS and cuRAND from Python: handles, tensors and compiled plans, or NumPy instead."""
 
+import typing as _typing
+
 from cudnnwrap import distributed, fft, linalg, onnx
 from cudnnwrap.base import arguments
 from cudnnwrap.base.descriptors import FilterDescriptor, TensorDescriptor, volume
@@ -356,6 +358,9 @@ from cudnnwrap.tensor.transforms.derivatives import (
 from cudnnwrap.tensor.transforms.vmap import vmap
 from cudnnwrap.tensor.variable import Variable, update
 from cudnnwrap.tensor.watched import Watched
+
+if not _typing.TYPE_CHECKING:  # a type checker would take any name for valid
+    from cudnnwrap.tensor.spellings import refuse_function as __getattr__  # noqa: F401
 
 __version__ = "0.1.0"
 

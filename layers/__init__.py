@@ -1,5 +1,7 @@
 """Networks built layer by layer, with trainers, data and checkpoints, on cudnnwrap."""
 
+import typing as _typing
+
 from layers import data, init, models
 from layers.export import export_onnx
 from layers.nn.activation import (
@@ -103,6 +105,9 @@ from layers.training.history import History
 from layers.training.logs import CSVLog, TensorBoardLog
 from layers.training.parallel import DataParallel
 from layers.training.stopping import Terminated
+
+if not _typing.TYPE_CHECKING:  # a type checker would take any name for valid
+    from layers.spellings import refuse_name as __getattr__  # noqa: F401
 
 __all__ = [
     "ELU",

@@ -1,16 +1,18 @@
 """Turns what stands in square brackets into a `Key`, by NumPy's rules."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from cudnnwrap.base.descriptors import Shape
-from cudnnwrap.base.errors import ArgumentTypeError, BadIndexError
+from cudnnwrap.base.errors import ArgumentTypeError, BadIndexError, StateError
 from cudnnwrap.graph.composed.indexing import Key
 from cudnnwrap.graph.ops.bounds_check import CheckIndices
 from cudnnwrap.graph.ops.slicing import AxisSlice
 from cudnnwrap.tensor.impl import TensorImpl
+from cudnnwrap.tensor.modes import modes
 
 
 def resolve_key(key: Any, shape: Shape) -> tuple[Key, list[Any]]:
@@ -68,13 +70,26 @@ def _items(key: Any) -> tuple[list[Any], list[int | None]]:
         if isinstance(item, (list, tuple, range)):
             item = np.array(item, None if len(item) else np.int64)
         if _is_array(item) and item.dtype == np.bool_ and item.ndim:
-            mask = np.asarray(item)  # read on the host, since its values decide the result's shape
+            mask = _read(np.asarray, item, "a mask", "cw.where(mask, x, 0), or weight by the mask")
             items += np.nonzero(mask)
             mask_extents += mask.shape
         else:
             items.append(item)
             mask_extents.append(None)
     return items, mask_extents
+
+
+def _read(function: Callable[[Any], Any], item: Any, what: str, remedy: str) -> Any:
+    """`function(item)`, which reads on the host any tensor in it."""
+    try:
+        return function(item)
+    except StateError:
+        if modes.tracer is None:
+            raise
+        raise StateError(
+            f"a tensor in {what} decides the result's shape, and its value cannot be read while "
+            f"jit records; use {remedy}"
+        ) from None
 
 
 def _index_array(whole: range, item: Any) -> Any:
@@ -91,7 +106,9 @@ def _taken(whole: range, item: Any) -> Any:
     try:
         if isinstance(item, (bool, np.bool_)):  # NumPy would take it as a mask
             raise TypeError
-        return whole[item if isinstance(item, slice) else operator.index(item)]
+        if isinstance(item, slice):
+            return _read(whole.__getitem__, item, "a slice", "x[start + cw.arange(length)]")
+        return whole[operator.index(item)]
     except IndexError:
         raise BadIndexError(f"index {item} is out of range for an axis of {len(whole)}") from None
     except (TypeError, ValueError):

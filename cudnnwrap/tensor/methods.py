@@ -47,6 +47,11 @@ def refusing_dtype_and_out(function: Callable[P, T]) -> Callable[P, T]:
     return checked
 
 
+def _refuse_other_tensor(call: str, axis: object) -> None:
+    if isinstance(axis, TensorImpl) and (axis._descriptor.ndim or axis.dtype.is_inexact):
+        raise ArgumentTypeError(f"{call} takes an axis; for two tensors, use cw.{call}imum(x, y)")
+
+
 class ArrayMethods(TensorImpl, Generic[T]):
     """A base of Tensor. T is Tensor, which cannot be imported here without a cycle."""
 
@@ -288,6 +293,7 @@ class ArrayMethods(TensorImpl, Generic[T]):
             >>> cw.tensor([[1, 2], [3, 4]]).max(axis=1).tolist()
             [2, 4]
         """
+        _refuse_other_tensor("max", axis)
         return self._reduced(reduction.max, axis, keepdims)
 
     @refusing_dtype_and_out
@@ -298,6 +304,7 @@ class ArrayMethods(TensorImpl, Generic[T]):
             axis: one axis or several to reduce. None means all.
             keepdims: whether the reduced axes stay, with length 1.
         """
+        _refuse_other_tensor("min", axis)
         return self._reduced(reduction.min, axis, keepdims)
 
     @refusing_dim

@@ -225,7 +225,10 @@ class Tensor(ArrayMethods["Tensor"], ExportMethods, FunctionMethods, PyTorchHint
         return self.transpose()
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise ArgumentTypeError("a Tensor never changes; only a cw.Variable can be written to")
+        raise ArgumentTypeError(
+            "a Tensor never changes; only a cw.Variable can be written to. For a changed copy, use "
+            "cw.where(mask, value, x)"
+        )
 
     def _sum(self, axes: tuple[int, ...]) -> Tensor:
         return self.sum(axes, keepdims=True)

@@ -63,7 +63,14 @@ MISTAKES = {
     "stack takes no dim; write axis=1": lambda x: cw.stack([x], dim=1),
     "argmin takes no dim; write axis=0": lambda x: cw.argmin(x, dim=0),
     "argmax takes no dim; write axis=-1": lambda x: x.argmax(dim=-1),
-    "write ddof=True": lambda x: x.var(unbiased=True),
+    "write ddof=1": lambda x: x.var(unbiased=True),
+    "cumprod takes no dim; write axis=0": lambda x: cw.cumprod(x, dim=0),
+    "norm takes no dim; write axis=1": lambda x: cw.linalg.norm(x, dim=1),
+    "cw.maximum(x, y)": lambda x: cw.max(x, x),
+    "axis must be an integer; got False": lambda x: x.var(False),
+    "add argmax": lambda x: x.max(1).values,
+    "such as (4, 6)": lambda x: cw.zeros(4, 6),
+    "pair for each axis": lambda x: cw.pad(x, (0, 1, 0, 1)),
     "x.expand_dims": lambda x: x.unsqueeze(0),
     "x.astype('float32')": lambda x: x.float(),
 }
@@ -76,6 +83,20 @@ def test_pytorchs_spellings_raise_with_ours(cpu, run):
             run(mistake)(cw.ones((2, 3, 4)))
 
 
+@pytest.mark.parametrize(
+    ("remedy", "index"),
+    [("weight by the mask", lambda x, n: x[x > 0]), ("cw.arange", lambda x, n: x[n : n + 2])],
+)
+def test_an_index_that_jit_cannot_read_is_named(cpu, remedy, index):
+    with pytest.raises(cw.StateError, match=remedy):
+        cw.jit(index)(cw.ones(5), cw.tensor(1))
+
+
+@both_ways
+def test_full_takes_a_tensor(cpu, run):
+    assert run(lambda t: cw.full((3,), t, "float32"))(cw.tensor(7)).tolist() == [7.0] * 3
+
+
 def test_refused_names_are_no_attributes(cpu):
     x, w = cw.ones(2), cw.Variable([1.0])
     assert not any(hasattr(x, name) or name in dir(x) for name in ATTRIBUTES)
@@ -85,3 +106,10 @@ def test_refused_names_are_no_attributes(cpu):
 def test_size_is_a_plain_int(cpu):
     x = cw.ones((2, 3))
     assert type(x.size) is int and x.size.bit_length() == 3 and np.size(x) == 6
+
+
+def test_the_packages_answer_pytorchs_names():
+    for package, name, remedy in (cw, "randn", "cw.normal"), (layers, "Module", "layers.Layer"):
+        assert not hasattr(package, name) and not hasattr(package, "nothing_like_it")
+        with pytest.raises(AttributeError, match=remedy):
+            getattr(package, name)

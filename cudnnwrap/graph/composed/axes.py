@@ -13,6 +13,8 @@ def resolve_axes(axis: Any, ndim: int, name: str = "axis") -> Axes:
 
     `name` is what an error calls the argument, such as "moveaxis: source".
     """
+    if type(axis) is bool:  # as in PyTorch's `x.var(False)`
+        raise ArgumentTypeError(f"{name} must be an integer; got {axis}")
     given = tuple(range(ndim)) if axis is None else integers(axis, name)
     if any(not -ndim <= one < ndim for one in given):
         raise BadIndexError(f"{name} {axis} is out of range for {ndim} dimensions")

@@ -13,12 +13,14 @@ from cudnnwrap.graph.composed import along_axis as composed
 from cudnnwrap.graph.composed.axes import resolve_axis
 from cudnnwrap.graph.ops.bounds_check import CheckIndices
 from cudnnwrap.ir.expr.promotion import plain, promote
+from cudnnwrap.tensor.spellings import refusing_dim
 from cudnnwrap.tensor.tensor import Tensor, as_scalar, as_tensor, context_of, host_array, run
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
 
+@refusing_dim
 def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Tensor:
     """Takes from each line along an axis the elements at that line's own indices.
 

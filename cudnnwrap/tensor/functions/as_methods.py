@@ -10,7 +10,6 @@ from cudnnwrap.tensor.functions import (
     sorting,
     ufuncs,
 )
-from cudnnwrap.tensor.spellings import refusing_dim
 
 
 class MethodList:
@@ -62,11 +61,11 @@ class MethodList:
     relu = activation.relu
     softmax = activation.softmax
 
-    argsort = refusing_dim(sorting.argsort)
-    sort = refusing_dim(sorting.sort)
+    argsort = sorting.argsort
+    sort = sorting.sort
     topk = sorting.topk
 
-    cumprod = refusing_dim(cumulative.cumprod)
+    cumprod = cumulative.cumprod
 
     diagonal = matrices.diagonal
     trace = matrices.trace

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cudnnwrap.base.arguments import Ints, integer, integers, number
 from cudnnwrap.base.enums import DataType
-from cudnnwrap.base.errors import ArgumentError, StateError
+from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, StateError
 from cudnnwrap.graph.composed import creation as composed
 from cudnnwrap.handler import Handler, current_handler
 from cudnnwrap.ir.expr.promotion import plain
@@ -96,19 +97,26 @@ def from_dlpack(array: Any) -> Tensor:
     return Tensor._make(context, buffer.descriptor, Stored(Storage(buffer)))
 
 
-def full(shape: Ints, fill_value: complex, dtype: DataType | DTypeLike | None = None) -> Tensor:
+def full(
+    shape: Ints, fill_value: complex | Tensor, dtype: DataType | DTypeLike | None = None
+) -> Tensor:
     """A tensor whose elements all have one value.
 
     Args:
         shape: one length, or one for each axis.
-        fill_value: that value.
+        fill_value: that value, or a tensor that broadcasts to the shape.
         dtype: None means that of `fill_value`, where a Python float is float32.
 
     Example:
         >>> cw.full((1, 2), 7).tolist()
         [[7, 7]]
     """
-    value, extents = plain(fill_value), integers(shape, "shape", least=0)
+    if isinstance(dtype, Integral):
+        raise ArgumentTypeError(f"a shape is one argument, such as ({shape}, {dtype})")
+    extents = integers(shape, "shape", least=0)
+    if isinstance(fill_value, Tensor):
+        return asarray(fill_value, dtype).broadcast_to(extents)
+    value = plain(fill_value)
     return filled(current_context(), extents, value, DataType.of(dtype or host_array(value).dtype))
 
 

@@ -13,12 +13,14 @@ from cudnnwrap.graph.composed import cumulative as composed
 from cudnnwrap.graph.composed.axes import resolve_axis
 from cudnnwrap.tensor.functions.operands import to_tensor
 from cudnnwrap.tensor.impl import Function
+from cudnnwrap.tensor.spellings import refusing_dim
 from cudnnwrap.tensor.tensor import Tensor, as_tensor, run
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
 
+@refusing_dim
 def cumulative_sum(
     x: ArrayLike,
     axis: int | None = None,
@@ -40,6 +42,7 @@ def cumulative_sum(
     return _cumulative(composed.cumulative_sum, x, axis, dtype, include_initial)
 
 
+@refusing_dim
 def cumulative_prod(
     x: ArrayLike,
     axis: int | None = None,
@@ -61,6 +64,7 @@ def cumulative_prod(
     return _cumulative(composed.cumulative_prod, x, axis, dtype, include_initial)
 
 
+@refusing_dim
 def cumprod(
     a: ArrayLike, axis: int | None = None, dtype: DataType | DTypeLike | None = None
 ) -> Tensor:
@@ -87,6 +91,7 @@ def _cumulative(function: Function, a: Any, axis: Any, dtype: Any, include_initi
     )
 
 
+@refusing_dim
 def diff(
     a: ArrayLike,
     n: int = 1,

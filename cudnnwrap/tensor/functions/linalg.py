@@ -15,12 +15,14 @@ from cudnnwrap.tensor.functions import matrices
 from cudnnwrap.tensor.functions.operands import to_tensor, to_tensors
 from cudnnwrap.tensor.functions.views import moveaxis
 from cudnnwrap.tensor.modes import modes
+from cudnnwrap.tensor.spellings import refusing_dim
 from cudnnwrap.tensor.tensor import Tensor, run
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
 
+@refusing_dim
 def vector_norm(
     x: ArrayLike, *, axis: Ints | None = None, keepdims: bool = False, ord: float = 2
 ) -> Tensor:
@@ -60,6 +62,7 @@ def matrix_norm(x: ArrayLike, *, keepdims: bool = False, ord: float | str = "fro
     return _matrix_norm("matrix_norm", a, ord, (a.ndim - 2, a.ndim - 1), keepdims)
 
 
+@refusing_dim
 def norm(
     x: ArrayLike, ord: float | str | None = None, axis: Ints | None = None, keepdims: bool = False
 ) -> Tensor:
@@ -104,6 +107,7 @@ def _matrix_norm(call: str, x: Tensor, ord: float | str, axes: Axes, keepdims: b
     return run(norms.operator_norm, x, axes=axes, keepdims=bool(keepdims), order=float(ord))
 
 
+@refusing_dim
 def cross(x1: ArrayLike, x2: ArrayLike, *, axis: int = -1) -> Tensor:
     """The cross products of vectors of length 3.
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
+@refusing_dim
 def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None) -> Tensor:
     """Copies the elements at given positions along one axis.
 
@@ -97,6 +98,7 @@ def stack(arrays: Iterable[ArrayLike], axis: int = 0) -> Tensor:
     return concatenate([x.expand_dims(axis) for x in parts], axis)
 
 
+@refusing_dim
 def unstack(x: ArrayLike, axis: int = 0) -> tuple[Tensor, ...]:
     """A view for each position along an axis, which undoes `stack`, as PyTorch's `unbind` does.
 
@@ -113,6 +115,7 @@ def unstack(x: ArrayLike, axis: int = 0) -> tuple[Tensor, ...]:
     return tuple(_index_along(whole, axis, at) for at in range(whole.shape[axis]))
 
 
+@refusing_dim
 def split(a: ArrayLike, indices_or_sections: Ints, axis: int = 0) -> list[Tensor]:
     """Cuts a tensor into views along one axis.
 
@@ -165,7 +168,10 @@ def pad(
     try:
         pairs = np.broadcast_to(np.asarray(pad_width), (x.ndim, 2)).tolist()
     except ValueError:
-        raise ShapeError(f"pad: the widths {pad_width} do not fit shape {x.shape}") from None
+        raise ShapeError(
+            f"pad: the widths {pad_width} do not fit shape {x.shape}; as in NumPy, give a "
+            "(before, after) pair for each axis, from the first to the last"
+        ) from None
     widths = tuple(integers(pair, "pad_width", least=0) for pair in pairs)
     if mode not in composed.PAD_MODES:
         raise ArgumentError(
@@ -179,6 +185,7 @@ def pad(
     return run(composed.pad, x, value, widths=widths, mode=mode)
 
 
+@refusing_dim
 def repeat(
     a: ArrayLike, repeats: ArrayLike, axis: int | None = None, *, output_size: int | None = None
 ) -> Tensor:
@@ -241,6 +248,7 @@ def tile(a: ArrayLike, reps: Ints) -> Tensor:
     return run(composed.tile, a, reps=integers(reps, "reps", least=0))
 
 
+@refusing_dim
 def roll(a: ArrayLike, shift: Ints, axis: Ints | None = None) -> Tensor:
     """Moves the elements along axes. Those that leave at one end come back at the other.
 

@@ -9,6 +9,7 @@ from cudnnwrap.base.errors import ArgumentError, ShapeError
 from cudnnwrap.graph.composed import sorting as composed
 from cudnnwrap.graph.composed.axes import resolve_axis
 from cudnnwrap.tensor.functions.operands import to_tensor
+from cudnnwrap.tensor.spellings import refusing_dim
 from cudnnwrap.tensor.tensor import Tensor, run, run_all
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ class TopK(NamedTuple):
     indices: Tensor
 
 
+@refusing_dim
 def sort(
     x: ArrayLike, axis: int | None = -1, *, descending: bool = False, stable: bool = True
 ) -> Tensor:
@@ -46,6 +48,7 @@ def sort(
     return run(composed.sort, x, axis=axis, descending=bool(descending))
 
 
+@refusing_dim
 def argsort(
     x: ArrayLike, axis: int | None = -1, *, descending: bool = False, stable: bool = True
 ) -> Tensor:

@@ -11,6 +11,7 @@ from cudnnwrap.base.errors import ArgumentError, ShapeError
 from cudnnwrap.graph.composed.axes import resolve_axes
 from cudnnwrap.graph.ops import reduction
 from cudnnwrap.tensor.functions.operands import to_tensor, to_tensors
+from cudnnwrap.tensor.spellings import refusing_dim
 from cudnnwrap.tensor.tensor import (
     Tensor,
 )
@@ -113,6 +114,7 @@ def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Tensor:
     return to_tensor(a).swapaxes(axis1, axis2)
 
 
+@refusing_dim
 def squeeze(a: ArrayLike, axis: Ints | None = None) -> Tensor:
     """A view without axes of length 1.
 
@@ -123,6 +125,7 @@ def squeeze(a: ArrayLike, axis: Ints | None = None) -> Tensor:
     return to_tensor(a).squeeze(axis)
 
 
+@refusing_dim
 def expand_dims(a: ArrayLike, axis: Ints) -> Tensor:
     """A view with new axes of length 1, as PyTorch's `unsqueeze` gives.
 
@@ -202,6 +205,7 @@ def meshgrid(*arrays: ArrayLike, indexing: str = "xy", sparse: bool = False) -> 
     return lines if sparse else broadcast_arrays(*lines)
 
 
+@refusing_dim
 def flip(a: ArrayLike, axis: Ints | None = None) -> Tensor:
     """A view with the elements in reverse order.
 
