@@ -1,7 +1,9 @@
 """The product of elements, in which only the result itself can overflow or underflow."""
 
+import math
 from typing import Any
 
+from cudnnwrap.base.enums import DataType
 from cudnnwrap.graph.composed.axes import Axes, with_extent
 from cudnnwrap.graph.composed.reduction import apply_keepdims, to_accumulator_type
 from cudnnwrap.graph.composite import composite
@@ -12,6 +14,8 @@ from cudnnwrap.graph.ops.slicing import concatenate, slice_axis
 from cudnnwrap.ir.expr.operand import times_mask, widened
 from cudnnwrap.ir.formulas.exponents import exponent_of, scaled, split
 
+_FACTORS_IN_FLOAT64 = 6
+"""No product of this many float32 values leaves the range of float64."""
 _MOST_FACTORS = 32
 """How many mantissas, each from 0.5 to 2, are multiplied before the exponent is split off again.
 
@@ -30,6 +34,11 @@ def prod(x: Node, *, axes: Axes, keepdims: bool) -> Node:
 
 def _inexact_product(x: Node, axes: Axes) -> Node:
     """Multiplies the mantissas and adds the exponents, and joins the two only at the end."""
+    count = math.prod(x.shape[axis] for axis in axes)
+    if count <= 2:
+        return _by_halves(x, axes)[0]
+    if count <= _FACTORS_IN_FLOAT64 and x.dtype is DataType.FLOAT32:
+        return _by_halves(x.astype(DataType.FLOAT64), axes)[0]
     mantissas, exponents = split(x)
     mantissa, carried = _by_halves(mantissas, axes)
     exponent = exponents.reduce("sum", axes) + carried

@@ -3,7 +3,8 @@
 import functools
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.base.enums import DataType
@@ -26,6 +27,9 @@ _MOST_GATHERED = 10
 """If more outputs than this read one input, a scatter is quicker for the gradient than gathers."""
 _LONGEST_GATHERED_AXIS = 1 << 22
 """On a longer output axis, float32 positions can be off by one, so gathers could miss an output."""
+
+Neighbours = list[tuple[Node, Node]]
+"""For each output, the position and the weight of each input around it."""
 
 
 @composite
@@ -71,9 +75,22 @@ def _nearest(x: Node, sizes: Shape, steps: list[float]) -> Node:
     if all(count and step == 1 / count for count, step in zip(repeats, steps)):
         return repeated(x, whole=(1,) * x.ndim, each=(1, 1, *repeats))
     for axis, (size, step) in enumerate(zip(sizes, steps), 2):
-        source = (positions((size,), [0], real) * step).astype(DataType.FLOAT32)
-        x = gather(x, axis, [apply("minimum", source.astype(DataType.INT64), x.shape[axis] - 1)])
+        x = _nearest_along(x, axis, size, step, real)
     return x
+
+
+def _nearest_along(x: Node, axis: int, size: int, step: float, real: DataType) -> Node:
+    extent = x.shape[axis]
+
+    def neighbours(outputs: Node) -> Neighbours:
+        source = (outputs.astype(real) * step).astype(DataType.FLOAT32).astype(DataType.INT64)
+        return [(apply("minimum", source, extent - 1), source.constant(1, DataType.FLOAT32))]
+
+    ((sources, _),) = neighbours(positions((size,), [0], DataType.INT64))
+    y = gather(x, axis, [sources])
+    if not x.dtype.is_inexact:
+        return y
+    return _with_gathered_gradient(y, x, axis, neighbours, step, lambda at: at / step - 0.5, 0.5)
 
 
 def _blended_along(
@@ -82,35 +99,52 @@ def _blended_along(
     """Resizes one axis. Element i stands for the coordinate `i + centre`."""
     extent, real, radius = x.shape[axis], x.dtype.real, 1 + is_cubic
 
-    def neighbours(outputs: Node) -> list[tuple[Node, Node]]:
-        """For each output, the position and the weight of each input around it."""
+    def neighbours(outputs: Node) -> Neighbours:
         source = (outputs.astype(real) + centre) * step - centre
         source = source if is_cubic else apply("maximum", source, 0)
         below = (apply("floor", source) if is_cubic else source).astype(DataType.INT64)
         weights = neighbour_weights(source - below, is_cubic)
         return [(_clamped(below + n, extent - 1), weight) for n, weight in weights.items()]
 
+    reads = neighbours(positions((size,), [0], DataType.INT64))
+    y = _total(gather(x, axis, [at]) * on_axis(weight, axis, x.ndim) for at, weight in reads)
+
+    def first_reader(inputs: Node) -> Any:
+        return (inputs + (centre - radius)) / (step or math.inf) - centre
+
+    return _with_gathered_gradient(y, x, axis, neighbours, step, first_reader, radius)
+
+
+def _with_gathered_gradient(
+    y: Node,
+    x: Node,
+    axis: int,
+    neighbours: Callable[[Node], Neighbours],
+    step: float,
+    first_reader: Callable[[Node], Any],
+    radius: float,
+) -> Node:
+    """y, for which each input gathers from the outputs near it, where the chain rule would scatter.
+
+    An input is read by the outputs within `radius` of it, from about `first_reader` on.
+    """
+    extent, size = x.shape[axis], y.shape[axis]
+    readers = min(math.ceil(2 * radius / step) + 2, size) if step else size  # 2 allow for rounding
+    if readers > _MOST_GATHERED * max(radius, 1) or size > _LONGEST_GATHERED_AXIS:
+        return y
+
     def along(vector: Node) -> Node:
         return on_axis(vector, axis, x.ndim)
 
-    all_outputs = positions((size,), [0], DataType.INT64)
-    y = _total(gather(x, axis, [at]) * along(weight) for at, weight in neighbours(all_outputs))
-    # An input is read by the outputs within `radius` of it; 2 more allow for rounding.
-    readers = min(math.ceil(2 * radius / step) + 2, size) if step else size
-    if readers > _MOST_GATHERED * radius or size > _LONGEST_GATHERED_AXIS:
-        return y
-
     def gradient(g: Node) -> list[Node]:
-        """Each input gathers from the outputs near it, where the chain rule would scatter."""
         inputs, terms = positions((extent,), [0], DataType.INT64), []
-        first = (inputs.astype(DataType.FLOAT64) + (centre - radius)) / (step or math.inf) - centre
-        first = _clamped(first, size - readers).astype(DataType.INT64)
-        for outputs in (first + n for n in range(readers)):
+        first = _clamped(first_reader(inputs.astype(DataType.FLOAT64)), size - readers)
+        for outputs in (first.astype(DataType.INT64) + n for n in range(readers)):
             reads = [(apply("equal", at, inputs), weight) for at, weight in neighbours(outputs)]
             share = _total(where(is_read, weight, 0) for is_read, weight in reads)
             is_read = along(functools.reduce(operator.or_, (is_read for is_read, _ in reads)))
-            terms.append(where(is_read, gather(g, axis, [outputs]) * along(share), 0))
-        return [_total(terms)]
+            terms.append(where(is_read, widened(gather(g, axis, [outputs])) * along(share), 0))
+        return [_total(terms).astype(g.dtype)]
 
     return with_derivative(y, [x], gradient)
 
