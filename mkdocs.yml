@@ -2,6 +2,7 @@ site_name: cudnnwrap
 strict: true
 site_dir: build/site
 exclude_docs: hooks.py
+# There is no `nav` here: the hooks make it from the table of contents in docs/index.md.
 hooks: [docs/hooks.py]
 
 theme:
@@ -40,40 +41,3 @@ plugins:
             show_root_toc_entry: false
             show_signature_annotations: true
             show_source: false
-
-nav:
-  - index.md
-  - installing.md
-  - handles.md
-  - sequences.md
-  - attention.md
-  - fused-graphs.md
-  - arithmetic.md
-  - streams.md
-  - nvidia-names.md
-  - tensors.md
-  - arrays.md
-  - transforms.md
-  - jit.md
-  - training.md
-  - fit.md
-  - inspecting.md
-  - transformers.md
-  - models.md
-  - trainers.md
-  - data.md
-  - command.md
-  - export.md
-  - images.md
-  - several-gpus.md
-  - performance.md
-  - coming-from.md
-  - errors.md
-  - testing.md
-  - on-a-card.md
-  - gpu-model.md
-  - architecture.md
-  - API reference:
-      - reference/cudnnwrap.md
-      - reference/handles.md
-      - reference/layers.md

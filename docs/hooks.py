@@ -1,4 +1,4 @@
-"""MkDocs hooks: list the public names, and carry the repository's files that pages link to."""
+"""MkDocs hooks: make the navigation, list the public names, and carry linked source files."""
 
 import importlib
 import inspect
@@ -10,7 +10,6 @@ import griffe
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parents[1]
-LEAVES_DOCS = re.compile(r"\]\(\.\./([\w./-]+)\)")
 PUBLIC_NAMES = re.compile(r"<!-- the public names of (\w+) -->")
 
 
@@ -22,9 +21,26 @@ class DoctestExamples(griffe.Extension):
             obj.docstring.value = re.sub(r"(?m)^Example:$", "Examples:", obj.docstring.value)
 
 
+def on_config(config):
+    """Each section of index.md is a group, with the pages that begin the rows of its table."""
+    config.nav = [{"Contents": "index.md"}]
+    for section in (ROOT / "docs/index.md").read_text().split("\n## ")[1:]:
+        rows = re.findall(r"(?m)^\| \[(.+?)\]\(([\w/-]+\.md)\)", section)
+        config.nav.append({section.partition("\n")[0]: [{title: path} for title, path in rows]})
+
+
+def up_to_docs(file):
+    return "../" * file.src_uri.count("/")
+
+
+def leaves_docs(file):
+    """Matches this page's links to files outside docs/, and takes their path in the repository."""
+    return re.compile(rf"\]\({re.escape(up_to_docs(file))}\.\./([\w./-]+)\)")
+
+
 def on_files(files, config):
-    texts = [page.content_string for page in files.documentation_pages()]
-    for name in {name for text in texts for name in LEAVES_DOCS.findall(text)}:
+    pages = files.documentation_pages()
+    for name in {name for page in pages for name in leaves_docs(page).findall(page.content_string)}:
         if (ROOT / name).is_file():  # or else the link is reported
             files.append(File.generated(config, f"files/{name}.txt", abs_src_path=ROOT / name))
 
@@ -32,7 +48,7 @@ def on_files(files, config):
 def on_page_markdown(markdown, page, **_):
     if page.file.src_uri.startswith("reference/"):
         return PUBLIC_NAMES.sub(lambda found: entries(importlib.import_module(found[1])), markdown)
-    return LEAVES_DOCS.sub(r"](files/\1.txt)", markdown)
+    return leaves_docs(page.file).sub(rf"]({up_to_docs(page.file)}files/\1.txt)", markdown)
 
 
 def entries(module, prefix="", public_classes=frozenset()):

@@ -1,4 +1,7 @@
-"""Every example, and every block of Python in the manual, runs on every device."""
+"""Every example, and every block of Python in the manual, runs on every device.
+
+On the CPU, a block must also print the output that its page shows.
+"""
 
 import re
 import runpy
@@ -9,14 +12,15 @@ import pytest
 
 import cudnnwrap as cw
 from cudnnwrap import Handler  # which `on_this_device` does not replace
+from tests import manual
+from tests.manual import ROOT
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SHORT_EXAMPLES = [x for x in sorted(ROOT.glob("examples/*.py")) if "def main(" not in x.read_text()]
-
-
-def code_in(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+PAGES = [
+    pytest.param(x, id=x.name, marks=[pytest.mark.long] if x.parent.name == "tutorials" else [])
+    for x in manual.PAGES
+    if manual.BLOCK.search(x.read_text())
+]
 
 
 @pytest.fixture(autouse=True)
@@ -95,11 +99,17 @@ def test_the_level_1_lenet_has_the_gradients_of_automatic_differentiation(h):
     assert net.last_loss() < loss.item()
 
 
-@pytest.mark.parametrize("page", list(filter(code_in, PAGES)), ids=lambda path: path.name)
+@pytest.mark.parametrize("page", PAGES)
 @pytest.mark.long_on_fake_gpu
 def test_page(page, device):
-    if page.name == "README.md" and device == "fake_gpu":
+    if page.name in ("README.md", "classifier.md") and device == "fake_gpu":
         pytest.skip("the fake GPU is too slow for an epoch")
-    names = {"__name__": "__main__"}
-    exec(compile(code_in(page), page.name, "exec"), names)
+    names, outputs = {"__name__": "__main__"}, 0
+    for block, printed in manual.run(page, names):
+        shown, varies = block["output"], block["varies"]
+        outputs += shown is not None
+        if shown is not None and device == "cpu":
+            assert manual.stable_part(printed, varies) == manual.stable_part(shown, varies)
     assert "cw" in names
+    assert outputs == page.read_text().count("<!-- output"), "an output is not where it is read"
+    assert all(Path(picture.name).is_file() for picture in manual.pictures(page))
