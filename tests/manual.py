@@ -21,6 +21,7 @@ import cudnnwrap as cw
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+TUTORIALS = sorted(ROOT.glob("docs/tutorials/*.md"))
 BLOCK = re.compile(
     r"```python\n(?P<code>.*?)```"
     r"(?:\s*<!-- output(?P<varies>, numbers vary)? -->\s*```text\n(?P<output>.*?)```)?",
@@ -48,7 +49,7 @@ def stable_part(output, numbers_vary):
 
 def pictures(page):
     """The pictures that a tutorial shows. Its code writes each, under the same file name."""
-    if page.parent.name != "tutorials":
+    if page not in TUTORIALS:
         return []
     return [page.parent / name for name in re.findall(r"!\[.*?\]\((.*?)\)", page.read_text())]
 

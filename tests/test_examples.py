@@ -17,7 +17,7 @@ from tests.manual import ROOT
 
 SHORT_EXAMPLES = [x for x in sorted(ROOT.glob("examples/*.py")) if "def main(" not in x.read_text()]
 PAGES = [
-    pytest.param(x, id=x.name, marks=[pytest.mark.long] if x.parent.name == "tutorials" else [])
+    pytest.param(x, id=x.name, marks=[pytest.mark.long] if x in manual.TUTORIALS else [])
     for x in manual.PAGES
     if manual.BLOCK.search(x.read_text())
 ]

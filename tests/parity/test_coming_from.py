@@ -26,7 +26,7 @@ def result(call, library):
     """The type, shape and values of each array that the call gives."""
     values = np.random.default_rng(0).permutation(24).astype(np.float32) / 8
     x, cube = library.tensor(values[:12].reshape(2, 6)), library.tensor(values.reshape(2, 3, 4))
-    found = eval(call, {**NAMES, "x": x, "cube": cube})
+    found = eval(call, {**NAMES, "np": np, "x": x, "cube": cube})
     arrays = map(np.asarray, found if isinstance(found, tuple | list) else [found])
     return [(a.dtype, a.shape, a.ravel().tolist()) for a in arrays]
 
