@@ -95,7 +95,13 @@ def accuracy(
     require_network(net)
     data = as_data(data, "data", batch_size)
     evaluator = Evaluator(net, data, batch_size, ProcessGroup(world), jit)
-    return evaluator.scores({}, needs_accuracy=True)["accuracy"]
+    scores = evaluator.scores({}, needs_accuracy=True)
+    if "accuracy" not in scores:
+        raise cw.ShapeError(
+            "accuracy: the scores' second and last axes could both be that of the classes; "
+            "use evaluate with a metric of your own"
+        )
+    return scores["accuracy"]
 
 
 def predict(net: Layer, data: Any, batch_size: int | None = None, *, jit: bool = True) -> Any:
@@ -204,23 +210,23 @@ class Evaluator:
                 if count := trees.length(inputs):
                     yield self._forward(inputs), targets, count
 
-    def scores(
+    def own_sums(
         self, functions: Mapping[str, Metric], needs_accuracy: bool = False, needs_loss: bool = True
+    ) -> Sums:
+        """Score this rank's batches, as `Scores` does. It makes no collective."""
+        scores = Scores(functions, needs_accuracy, needs_loss)
+        with evaluating(self._net), closing(self.outputs()) as batches:
+            for outputs, targets, count in batches:
+                scores.add(outputs, require_targets(targets), count)
+        return scores.sums()
+
+    def means(self, of_ranks: list[Sums]) -> dict[str, float]:
+        """The scores, from each rank's `own_sums`. All ranks call it."""
+        require_same_batches(self._ranks, self._checksum)
+        return means(of_ranks)
+
+    def scores(
+        self, functions: Mapping[str, Metric], needs_accuracy: bool = False
     ) -> dict[str, float]:
         """The mean of each function over all ranks' samples, and the accuracy if there is one."""
-
-        def own_sums() -> Sums:
-            scores = Scores(functions, needs_accuracy, needs_loss)
-            with evaluating(self._net), closing(self.outputs()) as batches:
-                for outputs, targets, count in batches:
-                    scores.add(outputs, require_targets(targets), count)
-            return scores.sums()
-
-        result = means(self._ranks.run_on_all(own_sums))
-        require_same_batches(self._ranks, self._checksum)
-        if needs_accuracy and "accuracy" not in result:
-            raise cw.ShapeError(
-                "accuracy: the scores' second and last axes could both be that of the classes; "
-                "use evaluate with a metric of your own"
-            )
-        return result
+        return self.means(self._ranks.run_on_all(lambda: self.own_sums(functions, needs_accuracy)))

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TypeVar
 
 import cudnnwrap as cw
@@ -21,8 +21,8 @@ T = TypeVar("T")
 _FREE_PER_RESIDENT_BYTE = 4
 """Data stays on the device if it takes at most a quarter of the memory that is free at first."""
 _LEAST_FREE_PER_RESIDENT_BYTE = 2
-"""It makes way once less than this is free, for what cannot be tried again: a user's callback, or a
-library that allocates outside the pool."""
+"""With less free than this it is released, to leave room for what cannot be tried again: a user's
+callback, or a library that allocates outside the pool."""
 
 
 class Feeder:
@@ -30,17 +30,17 @@ class Feeder:
 
     Args:
         step: what to feed.
-        may_stay: whether the data may be kept on the device.
+        keeps_data: whether the data may be kept on the device.
     """
 
-    def __init__(self, step: TrainingStep, may_stay: bool) -> None:
+    def __init__(self, step: TrainingStep, keeps_data: bool) -> None:
         self._step = step
         self._handler = handler = step.trainer.learning_rate.handler
         is_gpu, is_current = handler.info.asynchronous, handler is cw.current_handler()
         # A jitted call uploads arrays by itself, but only to the current handler.
         self._uploader = Uploader(handler, sends_all=not is_current) if is_gpu else None
         # A plain step that runs out of memory is half done, and so could not be tried again.
-        self._may_stay = may_stay and is_gpu and is_current and step.is_jitted
+        self._may_be_resident = keeps_data and is_gpu and is_current and step.is_jitted
         self._resident: ResidentData | None = None
         self._run_resident: Callable[[int], None] | None = None
 
@@ -91,14 +91,14 @@ class Feeder:
 
     def _start_resident(self, stored: StoredPass, position: int) -> bool:
         """Have the data on the device for this epoch, if it fits comfortably."""
-        if not (self._may_stay and stored.maker.in_memory):
+        if not (self._may_be_resident and stored.maker.in_memory):
             return False
         tables, order = stored.maker.tables, stored.source.order
         convert = batch_converter(self._step.net)
         layouts = layouts_of(tables, order, convert)
         if self._resident and self._resident.layouts != layouts:
             self.release()
-            self._may_stay = True
+            self._may_be_resident = True
         try:
             if self._resident is None:
                 if not (all(x.size for x in layouts.values()) and self._has_room(layouts)):
@@ -116,16 +116,20 @@ class Feeder:
         free = self._handler.free_memory()
         return free is not None and factor * sum(x.nbytes for x in layouts.values()) <= free
 
-    def making_way_for(self, action: Callable[[], T], ranks: ProcessGroup) -> T:
-        """Run `action`. If it runs out of memory beside the data, run it again without that."""
-        is_resident = ranks.any(self._resident is not None)
-        try:
-            return action()
-        except MemoryError:
-            if not is_resident:
-                raise
-        self.release()
-        return action()
+    def run_with_retry(self, action: Callable[[], T], ranks: ProcessGroup) -> list[T]:
+        """As `ranks.run_on_all`. If a rank runs out of memory, all free the data and try again."""
+
+        def attempt() -> T | None:
+            with suppress(MemoryError):
+                return action()
+            return None
+
+        if ranks.any(self._resident is not None):
+            results = [x for x in ranks.run_on_all(attempt) if x is not None]
+            if len(results) == ranks.size:
+                return results
+            self.release()
+        return ranks.run_on_all(action)
 
     def release_if_short(self) -> None:
         least = _LEAST_FREE_PER_RESIDENT_BYTE
@@ -135,7 +139,7 @@ class Feeder:
     def release(self) -> None:
         """Take the data off the device for the rest of the run."""
         was_resident = self._resident is not None
-        self._resident, self._run_resident, self._may_stay = None, None, False
+        self._resident, self._run_resident, self._may_be_resident = None, None, False
         if was_resident:
             gc.collect()  # a trace that has failed is in a cycle with its error
 

@@ -1,11 +1,9 @@
-"""`fit`: the training loop."""
+"""`fit`: checks its arguments, and builds the parts of the training loop."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
-
-import numpy as np
 
 import cudnnwrap as cw
 from layers.data import Data, Loader
@@ -17,12 +15,13 @@ from layers.trainers.plateau import ReduceLROnPlateau
 from layers.trainers.schedule import Schedule
 from layers.trainers.settings import flag
 from layers.trainers.trainer import Trainer
-from layers.training.callbacks import Callback, Run, monitored
+from layers.training.callbacks import Callback, Run
 from layers.training.epochs import EpochRunner
 from layers.training.evaluation import Evaluator
 from layers.training.feeder import Feeder
 from layers.training.history import History
-from layers.training.metrics import Metric, checked_metrics
+from layers.training.loop import TrainingLoop
+from layers.training.metrics import Metric, Sums, checked_metrics
 from layers.training.parallel import DataParallel
 from layers.training.process_group import ProcessGroup
 from layers.training.resuming import RunState
@@ -125,13 +124,11 @@ def fit(
 
     with ExitStack() as stack:
         stack.enter_context(autocast)
-        stateful = [each for each in callbacks if isinstance(each, Callback)]
-        ranks.run_on_all(lambda: _enter_all(stack, stateful, run))
+        ranks.run_on_all(lambda: _enter_all(stack, callbacks, run))
         objects: list[Stateful] = [net, trainer, *filter(None, [schedule, ema]), *run.saved]
         own_batch_size = None if isinstance(train, Loader) else batch_size
-        is_monitored = bool(run.monitored - {"loss"})
-        deciding = validation if is_monitored else None
-        state = RunState(objects, train, deciding, own_batch_size, checkpoint, extra, ranks)
+        monitored_data = validation if run.monitored - {"loss"} else None
+        state = RunState(objects, train, monitored_data, own_batch_size, checkpoint, extra, ranks)
         ranks.run_on_all(lambda: state.begin(resume))
         ranks.require_same(
             **state.fingerprint,
@@ -161,47 +158,35 @@ def fit(
         feeder = Feeder(step, flag(keep_data_on_device, "keep_data_on_device"))
         stack.callback(feeder.close)
         runner = EpochRunner(step, feeder, train, batch_size, ranks, progress)
-        # Other data than pictures may be large for each sample, so it takes the training's batches.
-        size = None if validation is None or validation.holds_pictures else batch_size
-        evaluator = None if validation is None else Evaluator(net, validation, size, ranks, jit)
-        needs_loss = "validation_loss" in run.monitored or size is not None
-        history, stop = state.history, stack.enter_context(deferred_signals(ranks))
+        validate = _validator(run, validation, functions, batch_size, jit, feeder, ranks)
+        loop = TrainingLoop(
+            runner, feeder, state, validate, metrics or (), plateau, callbacks, ranks
+        )
+        loop.run(epochs, stack.enter_context(deferred_signals(ranks)))
+    return state.history
 
-        def validate() -> dict[str, float]:
-            with run.validated_weights():
-                return evaluator.scores(functions, needs_loss=needs_loss) if evaluator else {}
 
-        while len(history.loss) < epochs and not stop.requested():
-            if any(ranks.run_on_all(lambda: any(each.is_done(history) for each in stateful))):
-                break
-            epoch = state.epoch = state.epoch or runner.new_epoch()
-            title = f"epoch {len(history.loss) + 1}/{epochs}"
-            with closing(runner.progress(title, epoch)) as bar:
-                mean_loss = runner.train(title, epoch, bar, stop)
-                if stop.requested():
-                    state.save()
-                    break
-                if len(history.loss) + 1 == epochs:
-                    feeder.close()  # so this validation, which may be a generator, never runs twice
-                try:
-                    scores = feeder.making_way_for(validate, ranks)
-                except Exception:  # a broken test picture or metric must not cost the epoch
-                    state.save()
-                    raise
-                bar.note(scores)
-            history._add_epoch(mean_loss, epoch.seconds, scores, metrics or ())
-            state.epoch = None
-            try:
-                if plateau:
-                    plateau.step(monitored(history, plateau.monitor)[-1])
-                feeder.release_if_short()
-                stops = ranks.run_on_all(lambda: _wants_to_stop(callbacks, history))
-            finally:
-                state.save()
-            if any(stops):
-                break
-        stop.requested()  # passes a late signal on to all ranks, so that all raise
-    return history
+def _validator(
+    run: Run,
+    data: Data | None,
+    functions: Mapping[str, Metric],
+    batch_size: int,
+    jit: bool,
+    feeder: Feeder,
+    ranks: ProcessGroup,
+) -> Callable[[], dict[str, float]]:
+    """The function that gives an epoch's scores, which without validation data are none."""
+    if data is None:
+        return lambda: {}
+    # Other data than pictures may be large for each sample, so it takes the training's batches.
+    evaluator = Evaluator(run.net, data, None if data.holds_pictures else batch_size, ranks, jit)
+    needs_loss = "validation_loss" in run.monitored or not data.holds_pictures
+
+    def own_sums() -> Sums:
+        with run.validated_weights():
+            return evaluator.own_sums(functions, needs_loss=needs_loss)
+
+    return lambda: evaluator.means(feeder.run_with_retry(own_sums, ranks))
 
 
 def _check_parts(net: Layer, trainer: Trainer, schedule: Schedule | None, ema: EMA | None) -> None:
@@ -245,9 +230,10 @@ def _checked_callbacks(callbacks: Any) -> list[Callable[[History], object]]:
     return listed
 
 
-def _enter_all(stack: ExitStack, callbacks: list[Callback], run: Run) -> None:
+def _enter_all(stack: ExitStack, callbacks: Iterable[object], run: Run) -> None:
     for callback in callbacks:
-        stack.enter_context(callback.during(run))
+        if isinstance(callback, Callback):
+            stack.enter_context(callback.during(run))
 
 
 def _autocast(precision: Any) -> AbstractContextManager[object]:
@@ -264,15 +250,6 @@ def _autocast(precision: Any) -> AbstractContextManager[object]:
 def _belongs_to(schedule: Schedule, trainer: Trainer) -> bool:
     """Whether it sets this trainer's rates. A trainer and its DataParallel share their groups."""
     return isinstance(schedule, Schedule) and schedule.trainer.param_groups is trainer.param_groups
-
-
-def _wants_to_stop(callbacks: list[Callable[[History], object]], history: History) -> bool:
-    """Call all callbacks, and tell whether any returned True itself, not just a true value."""
-    answers: list[object] = []
-    with ExitStack() as calls:  # which goes on after an error, so that no callback misses an epoch
-        for callback in reversed(callbacks):
-            calls.callback(lambda call: answers.append(call(history)), callback)
-    return any(answer is True or answer is np.True_ for answer in answers)
 
 
 def _require_same_numbering(train: list[str], validation: list[str]) -> None:

@@ -29,15 +29,15 @@ _WHERE_ABSENT = {"data_kind": "Dataset", "also_saved": []}
 class RunState:
     """The history and the unfinished epoch of a run, and its checkpoint, if it has one.
 
-    `objects` begin with the network and the trainer. `deciding` is the validation set if something
-    monitors its figures, which are comparable only while it stays the same.
+    `objects` begin with the network and the trainer. `monitored_data` is the validation set if
+    something monitors its figures, which are comparable only while it stays the same.
     """
 
     def __init__(
         self,
         objects: list[Stateful],
         train: Data,
-        deciding: Data | None,
+        monitored_data: Data | None,
         batch_size: int | None,
         path: str | os.PathLike[str] | None,
         extra: Mapping[str, Any] | None,
@@ -57,8 +57,8 @@ class RunState:
         """What must be the same on all ranks and on resuming. Checkpoints store it by name."""
         if others := [type(x).__name__ for x in objects[2:] if not isinstance(x, Schedule)]:
             self.fingerprint["also_saved"] = others
-        if deciding is not None and path is not None:
-            text = json.dumps(deciding.fingerprint())
+        if monitored_data is not None and path is not None:
+            text = json.dumps(monitored_data.fingerprint())
             self.fingerprint["validation_checksum"] = zlib.crc32(text.encode())
 
     def begin(self, resume: bool | None) -> None:

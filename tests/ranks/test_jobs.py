@@ -43,7 +43,7 @@ def test_two_ranks_train_as_one_process():
 def test_two_ranks_on_fake_gpus(fake_gpu):
     names = """values plans_keep_every_collective ranks_compile_at_different_times level_one
     ranks_out_of_step_raise running_statistics_and_small_batches
-    a_step_that_is_not_finite_stops_all"""
+    a_step_that_is_not_finite_stops_all validation_fails_in_two_ways"""
     assert "NCCL" in check(2, "fake_gpu", names.split())
 
 

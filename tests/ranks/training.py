@@ -281,3 +281,25 @@ def check_a_step_that_is_not_finite_stops_all(world, folder):
     with pytest.raises(layers.DivergedError, match="the gradient of sqrt, in layer 2"):
         layers.fit(net, trainer, layers.data.Arrays(x, x + 1), loss=cw.mse_loss, progress=False)
     np.testing.assert_equal(arrays(net), before)
+
+
+def check_validation_fails_in_two_ways(world, folder):
+    """Where the data is on a GPU, all ranks validate again if one has run out of memory."""
+
+    def fit(errors):
+        def failing_once(outputs, targets):
+            if error := errors.pop(world.rank, None):
+                raise error
+            return outputs.mean()
+
+        net, data = network(0), layers.data.Arrays(np.ones((8, 2, 4, 4)), np.arange(8) % 3)
+        trainer = layers.DataParallel(layers.SGD(net.parameters()), world)
+        metrics = {"mean": failing_once}
+        return layers.fit(net, trainer, data, 2, 4, data, metrics=metrics, progress=False)
+
+    is_gpu = cw.current_handler().info.asynchronous
+    with pytest.raises(KeyError if is_gpu else (KeyError, MemoryError)):
+        fit({0: MemoryError(), 1: KeyError()} if world.size > 1 else {0: KeyError()})
+    assert world.all_gather_objects(world.rank) == list(range(world.size))
+    if is_gpu:
+        assert fit({0: MemoryError()}).metrics == fit({}).metrics
