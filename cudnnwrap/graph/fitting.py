@@ -51,9 +51,7 @@ def _within(
     limit: int, step: Step, operation: Operation, handler: Handler, timed: bool
 ) -> Operation:
     """The step's best operation within the limit, or else the one that comes closest."""
-    if operation.workspace_size <= limit or operation.named:
-        return operation
-    if not step.product:
+    if operation.workspace_size <= limit or operation.named or not step.product:
         return operation
     layouts = [ref.descriptor for ref in step.operands]
     smaller = smallest(partial(step.product.requested, layouts, handler), limit, operation)

@@ -78,10 +78,8 @@ class Profile(list[Timing]):
         """Writes the steps in Chrome's trace format, end to end, each with its shortest time."""
         events, start = [], 0.0
         for row in self.rows:
-            name, duration = (
-                f"{_listed(row.layers, _MOST_LAYERS, ' + ')}: {row.step}",
-                row.seconds * 1e6,
-            )
+            name = f"{_listed(row.layers, _MOST_LAYERS, ' + ')}: {row.step}"
+            duration = row.seconds * 1e6
             event = {"name": name if row.layers else row.step, "ph": "X", "pid": 0, "tid": 0}
             events.append(event | {"ts": start, "dur": duration, "args": row._asdict()})
             start += duration

@@ -27,11 +27,13 @@ class Scope:
         """For the ops of a gradient, the scope of the op whose gradient it is."""
         self._calls: dict[int, int] = {}
         """By id, how often this layer has called each other one."""
-        self._turn = 0
+        self._earlier_calls = 0
+        """How often the layer around it had called it before."""
         while outer is not None and outer._owner is None:
             outer = outer.outer
         if outer is not None and self._owner is not None:
-            self._turn = outer._calls[id(subject)] = outer._calls.get(id(subject), -1) + 1
+            self._earlier_calls = outer._calls.get(id(subject), 0)
+            outer._calls[id(subject)] = self._earlier_calls + 1
 
     def of_gradient(self) -> "Scope":
         if self.forward is not None:
@@ -53,7 +55,7 @@ class Scope:
         outer, owner = self.outer, self.owner
         while outer is not None and owner is not None:
             if names := outer._names.get(id(owner)):  # with several, each call takes the next
-                return _joined(outer.path, names[self._turn % len(names)])
+                return _joined(outer.path, names[self._earlier_calls % len(names)])
             outer = outer.outer
         if self.outer is None:
             return self._name or ""

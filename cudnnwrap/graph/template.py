@@ -118,7 +118,7 @@ def _map_parts(value: Any, function: Callable[[Any], Any]) -> Any:
     return value
 
 
-class _Assignment(NamedTuple, Generic[T]):
+class _SymbolMap(NamedTuple, Generic[T]):
     """Which of a family's sizes are constants and which share a symbol, with the templates."""
 
     sources: list[int]
@@ -142,7 +142,7 @@ class ShapeFamily(Generic[T]):
         self._groups = list(sizes)
         """A number for each size, the same for those that have been equal in every call."""
         self._templates = Cache[Templates[T]](limit=64)
-        self._latest: _Assignment[T] | None = None
+        self._latest: _SymbolMap[T] | None = None
         self.shapes = 0
         """How many calls it has been told of."""
         self.failures = 0
@@ -190,7 +190,7 @@ class ShapeFamily(Generic[T]):
         later = itertools.count(len(symbols))
         sources = [next(later) if number < 0 else number for number in numbers]
         templates = self._templates.get((*sources, None, *constants), Templates)
-        self._latest = _Assignment(sources, constants, first_uses, templates)
+        self._latest = _SymbolMap(sources, constants, first_uses, templates)
 
         def on_symbols(values: list[Any]) -> tuple[T, Any]:
             return build(map((values + constants).__getitem__, sources))

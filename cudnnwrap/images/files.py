@@ -96,9 +96,10 @@ def _decoded(image: Any, depth: int | None) -> Image.Image:
         transpose = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation))
     except (SyntaxError, ValueError, struct.error):  # viewers too show it as it is stored
         transpose = None
-    upright: Image.Image = image.copy() if transpose is None else image.transpose(transpose)
     if transpose is None:
-        return upright
+        copy: Image.Image = image.copy()
+        return copy
+    upright: Image.Image = image.transpose(transpose)
     for key in _ORIENTATION_KEYS:
         upright.info.pop(key, None)
     return upright

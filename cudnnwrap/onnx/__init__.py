@@ -77,14 +77,14 @@ def export(
         ) from error
     from cudnnwrap.onnx import exporter  # noqa: PLC0415 (it imports the extra)
 
-    names = input_names, output_names
     return exporter.export(
         Path(path),
         function,
         examples,
         keywords or {},
         batch_axis,
-        *names,
+        input_names,
+        output_names,
         weights or {},
         metadata or {},
         reset or (lambda: None),

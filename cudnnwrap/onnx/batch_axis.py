@@ -66,6 +66,24 @@ def with_free_batch(
         thresholds: sizes at or after which the function may do something else.
         batched_input, axis: the number of an input, and its axis that has the batch size.
     """
+    largest, fit = _fitted(example, record, thresholds)
+    builder = _FromBatchSize(largest.graph.inputs[batched_input], axis)
+    reshapes = {id(x.inputs): x for x in largest.graph.walk() if x.op_type == "Reshape"}
+    for number, formula in fit.constants.items():
+        inputs, at = largest.constants[number]
+        is_new_shape = id(inputs) in reshapes and at == 1
+        inputs[at] = builder.array(formula, is_new_shape)
+        if is_new_shape and len(formula.varying) > 1:  # or an extent of 0 would copy the input's
+            reshapes[id(inputs)].attributes["allowzero"] = 1
+    largest.graph.nodes[:0] = builder.t.nodes
+    largest.graph.remove_dead_nodes()
+    return largest.graph, fit.shapes
+
+
+def _fitted(
+    example: Recording, record: Callable[[int], Recording], thresholds: Iterable[int]
+) -> tuple[Recording, "_Fit"]:
+    """Records sizes until the formulas are certain. Returns the recording that they are for."""
     done, failed = _at_many_sizes(example, record)
     largest, spacing = done[max(done)], math.gcd(*done)
     for size in _SPARE_SIZES if len(_samples(done, largest)) < LEAST_SIZES else ():
@@ -90,19 +108,7 @@ def with_free_batch(
         for size in sorted(far.intersection(fit.shortcuts)):
             _require_formulas([done[size], largest], _TRANSLATED)
         if not new:
-            break
-
-    builder = _FromBatchSize(largest.graph.inputs[batched_input], axis)
-    reshapes = {id(x.inputs): x for x in largest.graph.walk() if x.op_type == "Reshape"}
-    for number, formula in fit.constants.items():
-        inputs, at = largest.constants[number]
-        is_new_shape = id(inputs) in reshapes and at == 1
-        inputs[at] = builder.array(formula, is_new_shape)
-        if is_new_shape and len(formula.varying) > 1:  # or an extent of 0 would copy the input's
-            reshapes[id(inputs)].attributes["allowzero"] = 1
-    largest.graph.nodes[:0] = builder.t.nodes
-    largest.graph.remove_dead_nodes()
-    return largest.graph, fit.shapes
+            return largest, fit
 
 
 class _Fit:

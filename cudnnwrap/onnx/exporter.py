@@ -1,6 +1,5 @@
 """From a function and its examples to a file: the steps of `export`, and its arguments."""
 
-import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -18,6 +17,7 @@ from cudnnwrap.onnx.model import Port, build_model
 from cudnnwrap.onnx.recording import ExampleInput, Recording
 from cudnnwrap.onnx.thresholds import with_thresholds
 from cudnnwrap.tensor import tree
+from cudnnwrap.tensor.jit.keys import positional_names
 from cudnnwrap.tensor.tensor import Tensor, context_of
 
 BATCH = "batch"
@@ -138,11 +138,7 @@ def _leaf_names(structure: tree.Structure, name: str, uses_keys: bool = False) -
 
 def _argument_names(function: Callable[..., Any], structure: Any, count: int) -> Iterator[str]:
     """The name of each leaf of the arguments, by the function's parameters."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-        names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    except (TypeError, ValueError):
-        names = []
+    names = positional_names(function)
     names += [f"input_{at}" if count > 1 else "input" for at in range(len(names), count)]
     (_, _, positional), by_keyword = structure[2]
     for name, child in zip(names, positional):

@@ -24,6 +24,7 @@ class _Choice(MultiOutputOp):
     operands: int
 
     def infer_outputs(self, *inputs: Node) -> Sequence[ValueType]:
+        # The first has the same results, but its summary raises for an op that no body may have.
         _, summary = (summary_of(body, *types_of(inputs[1:])) for body in self.bodies)
         return summary.results
 

@@ -86,7 +86,7 @@ class Scan(ControlOp):
         Any other carry would get a cotangent of zeros, which an infinite slope turns into NaN.
         """
         reaches = self._summary(inputs).reaches
-        active = self._spread(reaches, wanted)
+        active = self._propagated(reaches, wanted)
         given = [at for at, g in enumerate(cotangents) if g is not None]
         carried = {at for at in given if at < self.carries}
         reached = carried.union(*(reaches[at] for at in given))
@@ -96,7 +96,9 @@ class Scan(ControlOp):
             active[at] and at in reached and x.dtype.is_inexact for at, x in enumerate(inputs)
         )
 
-    def _spread(self, sources: Sequence[frozenset[int]], marks: Sequence[bool]) -> tuple[bool, ...]:
+    def _propagated(
+        self, sources: Sequence[frozenset[int]], marks: Sequence[bool]
+    ) -> tuple[bool, ...]:
         """The inputs' `marks`, with each carry marked that a marked input leads to in any steps."""
         marked = {at for at, is_marked in enumerate(marks) if is_marked}
         while more := {at for at in range(self.carries) if sources[at] & marked} - marked:
@@ -106,7 +108,7 @@ class Scan(ControlOp):
     def batch(self, node: Node, batch: Batch) -> list[Node]:
         count, first_shared = self.carries, self.carries + self.sequences
         summary = self._summary(node.inputs)
-        has_axis = self._spread(summary.reads, batch.has_axis)
+        has_axis = self._propagated(summary.reads, batch.has_axis)
         results = has_axis[:count] + summary.with_axis(has_axis)[count:]
         inputs = [
             a if is_batched else b for a, b, is_batched in zip(batch.inputs, batch.given, has_axis)

@@ -9,7 +9,7 @@ from cudnnwrap.graph.node import Batch, Cotangents, Node, ValueType
 from cudnnwrap.graph.op_kinds import LibraryCall
 from cudnnwrap.graph.ops.constants import positions
 from cudnnwrap.graph.ops.gather import gather
-from cudnnwrap.graph.ops.layout import packed, part, reshape
+from cudnnwrap.graph.ops.layout import batch_into_first_axis, packed, part
 from cudnnwrap.graph.ops.reduction import broadcast_to, zeros
 from cudnnwrap.handler import Handler
 from cudnnwrap.library.operation import Operation
@@ -38,8 +38,7 @@ class BatchedScatter(LibraryCall):
         return [None, gather(g, 0, [matrices, indices]), g][: len(node.inputs)]
 
     def batch(self, node: Node, batch: Batch) -> Node:
-        merged = [reshape(x, (batch.size * node.shape[0], *x.shape[2:])) for x in batch.inputs]
-        return reshape(self(*merged), (batch.size, *node.shape))
+        return batch_into_first_axis(node, batch)
 
     def readable_inputs(self, *inputs: Node) -> Sequence[Node]:
         return [packed(x) for x in inputs]

@@ -54,5 +54,4 @@ class Launch(MultiOutputOp, LibraryCall):
 
 
 def launch(*inputs: Node, operation: Operation) -> list[Node]:
-    op = Launch(operation)
-    return op.outputs(op(*inputs))
+    return Launch(operation).results(*inputs)

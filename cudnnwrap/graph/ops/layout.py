@@ -154,6 +154,12 @@ def reshape(x: Node, shape: Shape) -> Node:
     return x if shape == x.shape else ReshapeOp(shape)(x)
 
 
+def batch_into_first_axis(node: Node, batch: Batch) -> Node:
+    """The batching rule of an op that treats each item of its inputs' first axis by itself."""
+    merged = [reshape(x, (batch.size * node.shape[0], *x.shape[2:])) for x in batch.inputs]
+    return reshape(node.op(*merged), (batch.size, *node.shape))
+
+
 def _order_of_repeats(source: TensorDescriptor, shape: Shape) -> Order | None:
     """If a reshape only merges each axis with repeats of it, an order that follows the source's.
 

@@ -8,7 +8,7 @@ from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.graph.node import Batch, Cotangents, Node
 from cudnnwrap.graph.op_kinds import LibraryCall
 from cudnnwrap.graph.ops.gather import on_real_and_imaginary
-from cudnnwrap.graph.ops.layout import packed, reshape
+from cudnnwrap.graph.ops.layout import batch_into_first_axis, packed, reshape
 from cudnnwrap.graph.ops.reduction import zeros
 from cudnnwrap.graph.ops.slicing import concatenate, slice_axis
 from cudnnwrap.handler import Handler
@@ -27,9 +27,7 @@ class Cumsum(LibraryCall):
         return [slice_axis(self(slice_axis(g, 1, _BACKWARDS)), 1, _BACKWARDS)]
 
     def batch(self, node: Node, batch: Batch) -> Node:
-        outer, length, inner = node.shape
-        lines = reshape(batch.inputs[0], (batch.size * outer, length, inner))
-        return reshape(self(lines), (batch.size, *node.shape))
+        return batch_into_first_axis(node, batch)
 
     def readable_inputs(self, *inputs: Node) -> Sequence[Node]:
         return [packed(inputs[0])]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cudnnwrap.base.descriptors import TensorDescriptor
 from cudnnwrap.graph.node import Batch, Cotangents, Node
 from cudnnwrap.graph.op_kinds import LibraryCall
-from cudnnwrap.graph.ops.layout import packed, reshape
+from cudnnwrap.graph.ops.layout import batch_into_first_axis, packed, reshape
 from cudnnwrap.graph.ops.reduction import broadcast_to
 from cudnnwrap.graph.ops.slicing import concatenate, slice_axis
 from cudnnwrap.handler import Handler
@@ -33,8 +33,7 @@ class LinearRecurrence(LibraryCall):
         return [of_a, whole] if has_b else [of_a]
 
     def batch(self, node: Node, batch: Batch) -> Node:
-        merged = [reshape(x, (batch.size * node.shape[0], *x.shape[2:])) for x in batch.inputs]
-        return reshape(self(*merged), (batch.size, *node.shape))
+        return batch_into_first_axis(node, batch)
 
     def readable_inputs(self, *inputs: Node) -> Sequence[Node]:
         return [packed(x) for x in inputs]

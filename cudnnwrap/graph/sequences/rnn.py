@@ -156,10 +156,8 @@ class _Step:
     states: int
 
     def __call__(self, *nodes: Node) -> list[Node]:
-        before, (from_x, active, weight, bias, *projection) = (
-            nodes[: self.states],
-            nodes[self.states :],
-        )
+        before = nodes[: self.states]
+        from_x, active, weight, bias, *projection = nodes[self.states :]
         h, *c = next_states(self.mode, from_x, matmul(before[0], transpose(weight)) + bias, before)
         h = matmul(h, transpose(projection[0])) if projection else h
         return [

@@ -19,9 +19,10 @@ from cudnnwrap.ir.expr.operand import widened
 from cudnnwrap.library.calls.convolution import Direction
 from cudnnwrap.onnx.translator import Operand, Result, Translator, rule
 
-_PLAIN_ACTIVATIONS = {"relu": "Relu", "hardswish": "HardSwish", "mish": "Mish"}
 _ACTIVATIONS: dict[str, Callable[..., tuple[str, dict[str, Any]]]] = {
-    **{name: lambda op=op: (op, {}) for name, op in _PLAIN_ACTIVATIONS.items()},
+    "relu": lambda: ("Relu", {}),
+    "hardswish": lambda: ("HardSwish", {}),
+    "mish": lambda: ("Mish", {}),
     "elu": lambda alpha: ("Elu", {"alpha": float(alpha)}),
     "gelu": lambda approximate: ("Gelu", {"approximate": approximate}),
     "leaky_relu": lambda negative_slope: ("LeakyRelu", {"alpha": float(negative_slope)}),

@@ -1,7 +1,6 @@
 """The jitted function: replays a plan where its guards hold, and otherwise runs its Python."""
 
 import functools
-import inspect
 import sys
 import warnings
 import weakref
@@ -20,11 +19,12 @@ from cudnnwrap.runtime.exchange import ExportedArray
 from cudnnwrap.tensor import tree
 from cudnnwrap.tensor.context import TensorContext, current_context
 from cudnnwrap.tensor.impl import Deferred, check_context
+from cudnnwrap.tensor.jit import keys
 from cudnnwrap.tensor.jit.guards.guard_set import Guard
 from cudnnwrap.tensor.jit.guards.observer import Observer, is_debugging
 from cudnnwrap.tensor.jit.history import CallHistory
 from cudnnwrap.tensor.jit.plans import PlanCache
-from cudnnwrap.tensor.jit.trace import Trace, can_pass_through, is_data, layout_of
+from cudnnwrap.tensor.jit.trace import Trace, can_pass_through, layout_of
 from cudnnwrap.tensor.jit.tracer import Tracer
 from cudnnwrap.tensor.modes import modes
 from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of
@@ -36,16 +36,6 @@ _COMPILATIONS_BEFORE_WARNING = 6
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
-
-Key = tuple[Any, ...]
-"""Identifies a call: what _KEY_PREFIX names, each leaf of the arguments, and repeated leaves."""
-_KEY_PREFIX = (
-    "the structure of the arguments",
-    "no_grad",
-    "autocast",
-    "cw.algorithms",
-    "cw.defaults",
-)
 
 
 class Jitted(Generic[P, R]):
@@ -62,7 +52,7 @@ class Jitted(Generic[P, R]):
         """By the name of the value whose change caused them."""
         self._has_warned = False
         self._plan: weakref.ref[Plan] | None = None
-        self._last_key: Key = ()
+        self._last_key: keys.Key = ()
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
@@ -116,7 +106,7 @@ class Jitted(Generic[P, R]):
                     check_context(context, [leaf])
                 context = leaf._context
         if len(leaves) > 1 and len({*map(id, leaves)}) < len(leaves):
-            parts += _repeated(leaves)
+            parts += keys.repeated(leaves)
         context, key = context or current_context(), tuple(parts)
         cache = self._caches.get(context) or self._new_cache(context)
         if cache.compared and not cache.compared.keys().isdisjoint(map(id, leaves)):
@@ -167,15 +157,8 @@ class Jitted(Generic[P, R]):
         context = context_of(leaves)
         check_context(context, [x for x in leaves if isinstance(x, Tensor)])
         cache = self._caches.get(context) or self._new_cache(context)
-        trace = without_collector(
-            Trace,
-            Tracer(context),
-            self._function,
-            structure,
-            leaves,
-            self._leaf_names(structure),
-            cache.ops_of,
-        )
+        names = keys.leaf_names(self._function, structure)
+        trace = self._trace(Tracer(context), cache, structure, leaves, names)
         plan = without_collector(cache.plan_for, context, trace)[0].plan
         self._plan = plan._reference
         return plan
@@ -189,36 +172,25 @@ class Jitted(Generic[P, R]):
         self,
         context: TensorContext,
         cache: PlanCache,
-        key: Key,
+        key: keys.Key,
         leaves: list[Any],
         broken: Guard | None,
     ) -> R:
         """Trace the call, with guards if the budget allows, and run the plan of its graph."""
         structure, last_key, self._last_key = key[0], self._last_key, key
         history = cache.histories.get(
-            _without_values(key, leaves), lambda: CallHistory(self._leaf_names(structure))
+            keys.without_values(key, leaves),
+            lambda: CallHistory(keys.leaf_names(self._function, structure)),
         )
         if history.takes_id:
             return self._plain_call(context, structure, leaves)
         if broken:
             change: str | None = f"{broken.name} (used at {broken.location})"
         else:
-            change = _changed_argument(key, last_key, history.names)
-        kind = _without_shapes(key, leaves)
-        observer, earlier, cause = None, cache.observers.find(kind), None
-        if is_debugging():  # nobody expects speed in a debugger, so there is no warning
-            cause = "a debugger or coverage tool is tracing it"
-        elif (
-            not (self._check or earlier)
-            and cache.budget.puts_off(history)
-            and all(map(can_pass_through, leaves))
-        ):
-            pass  # one of many shapes, which may never come again
-        elif cache.budget.may_observe(history):
-            observer = earlier if earlier and earlier.resume() else Observer(context.handler)
-        else:
-            cause = history.cause or f"{change or 'what it depends on'} keeps changing"
-            self._warn(f"runs the Python of {self._name} at every call, since {cause}")
+            change = keys.changed_argument(key, last_key, history.names)
+        kind = keys.without_shapes(key, leaves)
+        earlier = cache.observers.find(kind)
+        observer, cause = self._choose_observer(context, cache, history, earlier, leaves, change)
         if cause and history.compilations >= _COMPILATIONS_BEFORE_PLAIN_CALLS:
             return self._plain_call(context, structure, leaves)
 
@@ -252,6 +224,27 @@ class Jitted(Generic[P, R]):
         result: R = plan._call(trace, leaves)
         return result
 
+    def _choose_observer(
+        self,
+        context: TensorContext,
+        cache: PlanCache,
+        history: CallHistory,
+        earlier: Observer | None,
+        leaves: list[Any],
+        change: str | None,
+    ) -> tuple[Observer | None, str | None]:
+        """An observer to build the call's guards. Without one, any reason to tell the user."""
+        if is_debugging():  # nobody expects speed in a debugger, so there is no warning
+            return None, "a debugger or coverage tool is tracing it"
+        may_wait = not (self._check or earlier)
+        if may_wait and cache.budget.puts_off(history) and all(map(can_pass_through, leaves)):
+            return None, None  # one of many shapes, which may never come again
+        if cache.budget.may_observe(history):
+            return earlier if earlier and earlier.resume() else Observer(context.handler), None
+        cause = history.cause or f"{change or 'what it depends on'} keeps changing"
+        self._warn(f"runs the Python of {self._name} at every call, since {cause}")
+        return None, cause
+
     def _trace(
         self,
         tracer: Tracer,
@@ -277,23 +270,17 @@ class Jitted(Generic[P, R]):
         args, kwargs = tree.rebuild(structure, (arrays.get(id(x), x) for x in leaves))
         return self._function(*args, **kwargs)
 
-    def _leaf_names(self, structure: Any) -> list[str]:
-        """Each leaf of the arguments, as the function's signature names it."""
-        (_, _, positional), (_, keywords, by_keyword) = structure[2]
-        try:
-            parameters = inspect.signature(self._function).parameters.values()
-            names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-        except (TypeError, ValueError):
-            names = []
-        names += [f"number {position}" for position in range(len(names), len(positional))]
-        named = [*zip(names, positional), *zip(keywords, by_keyword)]
-        return [path for name, part in named for path in tree.paths(part, name)]
-
     def _verify(
-        self, context: TensorContext, cache: PlanCache, key: Key, leaves: list[Any], earlier: Trace
+        self,
+        context: TensorContext,
+        cache: PlanCache,
+        key: keys.Key,
+        leaves: list[Any],
+        earlier: Trace,
     ) -> None:
         """For `check=True`: trace again, and raise if that differs from the trace to replay."""
-        trace = self._trace(Tracer(context), cache, key[0], leaves, self._leaf_names(key[0]))
+        names = keys.leaf_names(self._function, key[0])
+        trace = self._trace(Tracer(context), cache, key[0], leaves, names)
         if difference := trace.difference(earlier):
             cache.traces.pop(key, None)
             raise StateError(
@@ -325,33 +312,6 @@ def _views_as_tensors(leaves: list[Any]) -> list[Any]:
     views = {id(x): x for x in leaves if type(x) is ExportedArray}
     tensors = {key: as_tensor(view, context) for key, view in views.items()}
     return [tensors.get(id(x), x) for x in leaves]
-
-
-def _repeated(leaves: list[Any]) -> list[tuple[int, int]]:
-    """For each tensor or array that is passed again, its position and its first position."""
-    first: dict[int, int] = {}
-    pairs = [(at, first.setdefault(id(x), at)) for at, x in enumerate(leaves) if is_data(x)]
-    return [(at, earlier) for at, earlier in pairs if at != earlier]
-
-
-def _without_values(key: Key, leaves: list[Any]) -> Key:
-    """The key with only a tensor's layout and gradient flag, and only any other leaf's type."""
-    prefix, parts = key[: len(_KEY_PREFIX)], key[len(_KEY_PREFIX) :]
-    return *prefix, *[x[:2] if is_data(leaf) else type(leaf) for x, leaf in zip(parts, leaves)]
-
-
-def _without_shapes(key: Key, leaves: list[Any]) -> Key:
-    """The part of the key that says which objects the function can reach."""
-    prefix, parts = key[: len(_KEY_PREFIX)], key[len(_KEY_PREFIX) :]
-    return *prefix, *[
-        None if is_data(leaf) or tree.is_plain(leaf) else x for x, leaf in zip(parts, leaves)
-    ]
-
-
-def _changed_argument(key: Key, last_key: Key, names: list[str]) -> str | None:
-    """Name the first part of the key that differs from the previous traced call's."""
-    parts = [*_KEY_PREFIX, *(f"the argument {name}" for name in names)]
-    return next((part for part, now, last in zip(parts, key, last_key) if now != last), None)
 
 
 @overload

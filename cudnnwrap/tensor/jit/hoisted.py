@@ -70,7 +70,7 @@ def _connected(values: Mapping[Node | None, Node]) -> list[list[Node | None]]:
     """The keys, in groups whose values share nothing but inputs, their views, and constants."""
     parents: dict[Node, Node] = {}
 
-    def leader(node: Node) -> Node:
+    def representative(node: Node) -> Node:
         while (parent := parents.get(node, node)) is not node:
             node = parent
         return node
@@ -81,10 +81,10 @@ def _connected(values: Mapping[Node | None, Node]) -> list[list[Node | None]]:
             from_inputs.add(node)
         for x in node.inputs:
             if x in from_inputs and not isinstance(x.base.op, Input):
-                parents[leader(x)] = node
+                parents[representative(x)] = node
     groups: dict[Node, list[Node | None]] = {}
     for key, value in values.items():
-        groups.setdefault(leader(value), []).append(key)
+        groups.setdefault(representative(value), []).append(key)
     return list(groups.values())
 
 

@@ -17,6 +17,7 @@ from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops.bounds_check import CheckIndices
 from cudnnwrap.graph.plan import Binding, Plan
 from cudnnwrap.graph.profile import Profile
+from cudnnwrap.graph.program import Program
 from cudnnwrap.graph.shared_buffers import SharedBuffer, SharedBuffers
 from cudnnwrap.handler import Handler
 from cudnnwrap.runtime.buffer import Buffer, allocate
@@ -138,11 +139,31 @@ class JitPlan(Plan):
             memory |= hoisted.buffers
             names += ["hoisted"] * len(graph.hoisted)
 
+        self._first_result = len(memory) + 1
+        self._choose_how_to_run(program, copied)
+        self._copied, self._hoisted, self._constants = copied, hoisted, constants
+        self._constant_sources = [
+            (at, sources[at])
+            for at in compiled.used
+            if sources[at].kind in CONSTANTS and at not in varying
+        ]
+        inputs = [memory[node] for node in program.inputs]
+        super().__init__(
+            context.handler, program, inputs, context.fault_flag, names, shared.buffers
+        )
+        self._tensor_bytes = trace.tensor_bytes
+        self._binding_key = 0, False
+        """The lane that it is set up for, and whether it has that lane's copy of the counter."""
+        self._other_bindings: dict[tuple[int, bool], Binding | None] = {}
+        self._fit()
+
+    def _choose_how_to_run(self, program: Program, copied: list[_CopiedInput]) -> None:
+        """Decides whether calls may skip copying their arguments in and their results out."""
+        graph = program.graph
         # A short plan on large data runs step by step on the caller's memory, to save the copies.
         copied_bytes = sum(x.layout.nbytes for x in copied) + sum(graph.result_sizes)
-        is_gpu = context.handler.info.asynchronous
+        is_gpu = self._context.handler.info.asynchronous
         per_step = _BYTES_PER_GPU_STEP if is_gpu else _BYTES_PER_CPU_STEP
-        self._first_result = len(memory) + 1
         self._avoids_copies = (
             copied_bytes > per_step * len(program.steps)
             and not (graph.assigned or program.has_side_effects)
@@ -155,21 +176,6 @@ class JitPlan(Plan):
             and self._has_whole_results
             and defaults.current.argument_allocator is Handler.allocate
         )
-        self._copied, self._hoisted, self._constants = copied, hoisted, constants
-        self._constant_sources = [
-            (at, sources[at])
-            for at in compiled.used
-            if sources[at].kind in CONSTANTS and at not in varying
-        ]
-        inputs = [memory[node] for node in program.inputs]
-        super().__init__(
-            context.handler, program, inputs, context.fault_flag, names, shared.buffers
-        )
-        self._tensor_bytes = trace.tensor_bytes
-        self._place = 0, False
-        """The lane that it is set up for, and whether it has that lane's copy of the counter."""
-        self._other_bindings: dict[tuple[int, bool], Binding | None] = {}
-        self._fit()
 
     def _fixed_blocks(self) -> set[MemoryBlock]:
         # All variables count, since a trainer also holds some that its step does not use.
@@ -210,23 +216,23 @@ class JitPlan(Plan):
         context, number = self._context, self._counter_number
         counter = context.draw_counter if number is not None else None
         on_host = counter if trace.draws and counter and counter.is_on_host else None
-        place = context.runtime.stream._lane, on_host is not None
-        if place != self._place:
+        key = context.runtime.stream._lane, on_host is not None
+        if key != self._binding_key:
             memory = self._memory.copy()
             memory[self._first_result - 1] = flag = context.fault_flags.of_current_stream()
             if counter and number is not None:
                 own = counter.variable._memory
                 memory[number] = on_host.copy_of_current_stream() if on_host else own
-            self._other_bindings[self._place] = self._binding
-            self._binding = self._other_bindings.pop(place, None)
-            self._memory, self._flag, self._place, self._lane = memory, flag, place, place[0]
+            self._other_bindings[self._binding_key] = self._binding
+            self._binding = self._other_bindings.pop(key, None)
+            self._memory, self._flag, self._binding_key, self._lane = memory, flag, key, key[0]
 
     def _join_streams(self, trace: Trace, binding: Binding, arguments: list[Buffer]) -> None:
         """Just before a run, brings in what it needs from other streams."""
         context = self._context
         if self.program.graph.assigned:
             context.fault_flags.take_over([*arguments, *binding.buffers[: self._first_result]])
-        if self._place[1]:
+        if self._binding_key[1]:
             assert context.draw_counter and trace.draws
             context.draw_counter.numbered(context.draw_counter.copy_of_current_stream())
             context.draw_counter.advance(trace.draws)

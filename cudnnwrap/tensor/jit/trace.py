@@ -51,7 +51,7 @@ def is_data(leaf: object) -> bool:
 
 
 def can_pass_through(leaf: object) -> bool:
-    """Whether a traced function can be given this very argument, rather than a stand-in.
+    """Whether a traced function can be given this very argument, rather than a placeholder.
 
     Then `is` and `id` see what they would in the plain call.
     """

@@ -33,6 +33,11 @@ _CUSTOM_ORDERS = 3
 """The derivative of a `custom_op` may use the op itself, so it is traced only to this order."""
 
 
+def require_function(function: object, transform: str) -> None:
+    if not callable(function):
+        raise ArgumentTypeError(f"{transform} takes a function or a layer; got {function!r:.80}")
+
+
 class BodyTracer:
     """Takes the place of `modes.tracer` while a body runs. Its values are numbered as they come.
 
@@ -71,10 +76,7 @@ class BodyTracer:
         """By id, what `number_of` has given. The tensor is kept so that the id stays its own."""
 
     def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-        if not callable(function):
-            raise ArgumentTypeError(
-                f"{self.name} takes a function or a layer; got {function!r:.80}"
-            )
+        require_function(function, self.name)
         return setting("tracer", self)(function)(*args, **kwargs)
 
     def tensors(self, values: Iterable[Any]) -> list[Tensor]:

@@ -18,7 +18,7 @@ from cudnnwrap.graph.subgraph import Subgraph
 from cudnnwrap.tensor import tree
 from cudnnwrap.tensor.modes import modes
 from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of
-from cudnnwrap.tensor.transforms.body import BodyTracer, Nest
+from cudnnwrap.tensor.transforms.body import BodyTracer, Nest, require_function
 from cudnnwrap.tensor.variable import Variable
 
 P = ParamSpec("P")
@@ -282,8 +282,7 @@ def checkpoint(function: Callable[P, R]) -> Callable[P, R]:
         >>> cw.grad(block)(0.0).item()
         1.0
     """
-    if not callable(function):
-        raise ArgumentTypeError(f"checkpoint takes a function or a layer; got {function!r:.80}")
+    require_function(function, "checkpoint")
 
     @functools.wraps(function, updated=())
     def recomputed(*args: P.args, **kwargs: P.kwargs) -> R:

@@ -7,7 +7,7 @@ from typing import Any, ParamSpec
 from cudnnwrap.base.arguments import integer
 from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.base.enums import DataType
-from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from cudnnwrap.base.errors import ArgumentError, ShapeError, StateError
 from cudnnwrap.graph.batching import over_batch
 from cudnnwrap.graph.composed.random import randint
 from cudnnwrap.graph.node import Node
@@ -17,7 +17,7 @@ from cudnnwrap.graph.ops.reduction import broadcast_to, drop_axes
 from cudnnwrap.graph.subgraph import Subgraph
 from cudnnwrap.tensor import tree
 from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of
-from cudnnwrap.tensor.transforms.body import BodyTracer, Nest
+from cudnnwrap.tensor.transforms.body import BodyTracer, Nest, require_function
 
 P = ParamSpec("P")
 _SEEDS = 1 << 48
@@ -46,8 +46,7 @@ def vmap(function: Callable[P, Any], in_axes: Any = 0, out_axes: Any = 0) -> Cal
         >>> cw.vmap(cw.grad(loss), in_axes=(None, 0))(w, xs).tolist()  # a gradient for each sample
         [[2.0, 0.0], [6.0, 6.0]]
     """
-    if not callable(function):
-        raise ArgumentTypeError(f"vmap takes a function or a layer; got {function!r:.80}")
+    require_function(function, "vmap")
 
     @functools.wraps(function, updated=())
     def mapped(*args: P.args, **kwargs: P.kwargs) -> Any:
@@ -94,7 +93,7 @@ def vmap(function: Callable[P, Any], in_axes: Any = 0, out_axes: Any = 0) -> Cal
 def _axis_of_each_value(axes: Any, nest: Nest, name: str) -> list[int | None]:
     """`axes` are nested like the values, but one axis may stand for a whole part."""
 
-    def spread(axes: Any, structure: tree.Structure) -> Iterator[int | None]:
+    def of_leaves(axes: Any, structure: tree.Structure) -> Iterator[int | None]:
         if axes is None or not isinstance(axes, (tuple, list, dict)):
             axis = None if axes is None else integer(axes, name)
             yield from (axis for _ in tree.paths(structure, ""))
@@ -107,9 +106,9 @@ def _axis_of_each_value(axes: Any, nest: Nest, name: str) -> list[int | None]:
                 "it is for; give one axis for all, or one for each"
             )
         for key, part in zip((keys or ()) if isinstance(axes, dict) else range(len(parts)), parts):
-            yield from spread(axes[key], part)
+            yield from of_leaves(axes[key], part)
 
-    found = list(spread(axes, nest.structure))
+    found = list(of_leaves(axes, nest.structure))
     return [found[at] for at in nest.positions]
 
 

@@ -371,8 +371,9 @@ def test_catching_the_refusal_to_read_does_not_hide_it():
         except RuntimeError:
             return x
 
-    with pytest.raises(cw.StateError, match="cannot be read"):
-        cw.jit(lenient)(ONE)
+    for run in cw.jit(lenient), cw.jit(lenient).compile:
+        with pytest.raises(cw.StateError, match="cannot be read"):
+            run(ONE)
 
 
 def test_what_cannot_be_replayed_raises():

@@ -192,9 +192,7 @@ class ObjectGuardBuilder(GuardBuilder):
             self.guard_attribute(name, kind, attribute)
         self.defer_attribute(name, kind, "__name__")
         namespace = gc.get_referents(vars(kind))[0]  # the dict is quicker to read than its proxy
-        self.guard_item(
-            f"{name}.__module__", namespace, "__module__"
-        )  # in its repr, as its name is
+        self.guard_item(f"{name}.__module__", namespace, "__module__")  # its repr shows this
         self._assume(VALUES, namespace, dict, differs=NOT_SAME)  # its methods are known by code
         self._inspect_namespace(kind, name, namespace)
 

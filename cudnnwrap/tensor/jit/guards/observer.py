@@ -56,7 +56,7 @@ class Observation(NamedTuple):
     """What a replay needs in place of the function's Python."""
 
     guards: GuardSet
-    has_new_guards: bool
+    has_own_guards: bool
     """False if they are those of the observer's previous call."""
     side_effects: list[Callable[[], None]]
     """The function's writes to Python objects, for a replay to repeat."""
