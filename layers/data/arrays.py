@@ -1,6 +1,5 @@
 """Arrays: a data set of whatever is already in arrays."""
 
-import zlib
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ from layers.data.protocol import MOST_SAMPLES_TO_EVALUATE, BatchMaker, IndexedDa
 from layers.data.stored import Finish, StoredBatchMaker
 from layers.state import Array
 
-_BYTES_AT_ONCE = 4 << 20
-"""Bounds a default batch for evaluation, and the part of a file that a checksum holds at once."""
+_MOST_BYTES_TO_EVALUATE = 4 << 20
+"""Bounds the memory that a default batch of large samples takes."""
 
 
 class Arrays(IndexedData):
@@ -45,12 +44,13 @@ class Arrays(IndexedData):
         return StoredBatchMaker((self.inputs, self.targets), Finish(), in_memory=not self.streamed)
 
     def default_batch_size(self) -> int:
-        inputs = trees.named_leaves(self.inputs, "")
-        return min(_rows_at_once(sum(x[:1].nbytes for _, x in inputs)), MOST_SAMPLES_TO_EVALUATE)
+        row_bytes = sum(x[:1].nbytes for _, x in trees.named_leaves(self.inputs, ""))
+        fitting = _MOST_BYTES_TO_EVALUATE // max(row_bytes, 1)
+        return max(min(MOST_SAMPLES_TO_EVALUATE, fitting), 1)
 
     def fingerprint(self) -> dict[str, Any]:
         arrays = {
-            name: f"{x.dtype.name} {x.shape} with checksum {_checksum(x)}"
+            name: f"{x.dtype.name} {x.shape} with checksum {trees.checksum(x)}"
             for name, x in self._arrays().items()
         }
         return {"data_kind": "Arrays", "samples": len(self), "arrays": arrays}
@@ -62,15 +62,3 @@ class Arrays(IndexedData):
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name} {x.shape[1:]}" for name, x in self._arrays().items())
         return f"<Arrays of {len(self)} samples: {shapes}>"
-
-
-def _rows_at_once(row_bytes: int) -> int:
-    return max(_BYTES_AT_ONCE // max(row_bytes, 1), 1)
-
-
-def _checksum(array: Array) -> int:
-    result, count = 0, _rows_at_once(array[:1].nbytes)
-    for start in range(0, len(array), count):
-        rows = np.ascontiguousarray(array[start : start + count])
-        result = zlib.crc32(rows.reshape(-1).view(np.uint8).data, result)
-    return result

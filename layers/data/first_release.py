@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from layers.data.errors import reading
+from layers.data.scanning import entries, scan
 from layers.data.splits import SplitNames
-from layers.data.tree import entries, scan
 
 _SPLITS = "train(?:ing)?", "test(?:ing)?", "val(?:id|idation)?"
 """The only split names that the first release knew, in the order in which it chose them."""

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from layers.data.errors import DataError, note_left_out
-from layers.data.raw import RawData, RawSplit, labels_of_names
+from layers.data.raw import RawData, RawSplit, first_and_count, labels_of_names
+from layers.data.scanning import Folder, normalized_name, scan
 from layers.data.splits import HOW_TO_NAME_SPLITS, SplitNames, choose, role_of, snake_case
-from layers.data.tree import Folder, normalized_name, scan
 
 _IF_CLASSES = 'if the folders are classes, say so with splits="none", or --splits none'
 _IF_ONE_CLASS = "if it is a class, rename it, or list all classes with classes="
@@ -170,7 +170,7 @@ def _require_few_loose(loose: Sequence[str], split: Folder) -> None:
     """Leave out a few pictures that are in no class, such as a cover; refuse a class's worth."""
     if not loose:
         return
-    some = loose[0] + (f" and {len(loose) - 1:,} more pictures" if len(loose) > 1 else "")
+    some = first_and_count(loose, "more pictures")
     if len(loose) >= max(min(len(folder.all_pictures()) for folder in split.subfolders), 2):
         raise DataError(
             f"{some} are in no class folder; move them into one or, to leave them out, "

@@ -15,9 +15,14 @@ from layers.data.errors import DataError, allocating, reading
 from layers.data.preprocessing import (
     MODES,
     Depth,
+    PerChannel,
     Region,
+    Size,
     channels_of,
+    checked_mean_and_std,
+    chosen_depth,
     decode,
+    height_and_width,
     mode_for,
     resize_and_crop,
     resize_and_crop_16,
@@ -139,7 +144,11 @@ def with_shape(
     if has_size and (pictures.shape[1], shape[0]) == (1, 3):
         return np.broadcast_to(pictures, images.shape)
     nbytes = math.prod(images.shape) * images.dtype.itemsize
-    return images if stream or nbytes > MAX_BYTES_IN_MEMORY else images[:]
+    if not stream and nbytes <= MAX_BYTES_IN_MEMORY:
+        return images[:]
+    if depth == "auto" and pictures.ndim == 1:
+        _probe_depth(pictures)
+    return images
 
 
 def at_their_depth(make: Callable[[Depth], Result], depth: Depth) -> Result:
@@ -152,15 +161,41 @@ def at_their_depth(make: Callable[[Depth], Result], depth: Depth) -> Result:
     return make(16)
 
 
-def probe_depth(images: Array | LazyImages) -> None:
-    """Raise `DeeperPictureError` now, if a few of the streamed pictures show that it would."""
-    if isinstance(images, LazyImages) and images.sources.ndim == 1:
-        for path in images.sources[:: math.ceil(len(images) / _PROBE_COUNT)]:
-            if _is_deep(_mode_of(path)):
-                raise DeeperPictureError(path)
+def _probe_depth(paths: Array) -> None:
+    """Raise `DeeperPictureError` now, if a few of the files to stream show that it would."""
+    for path in paths[:: math.ceil(len(paths) / _PROBE_COUNT)]:
+        if _is_deep(_mode_of(path)):
+            raise DeeperPictureError(path)
 
 
-def default_shape_and_depth(pictures: Array, seed: int, depth: Depth) -> tuple[Shape, Depth]:
+class PictureOptions:
+    """The options of `load` and `load_masks` that say how pictures are prepared, checked."""
+
+    def __init__(
+        self,
+        size: Size | None,
+        channels: int | None,
+        mean: PerChannel | None,
+        std: PerChannel | None,
+        depth: Depth | None,
+    ) -> None:
+        self.sides = None if size is None else height_and_width(size)
+        if channels is not None:
+            mode_for(channels)  # which checks it
+        self.channels, self.depth = channels, chosen_depth(depth, size, channels, mean, std)
+        self._mean, self._std = 0 if mean is None else mean, 1 if std is None else std
+
+    def shape_and_depth(self, train: Array, seed: int) -> tuple[Shape, Depth]:
+        """Those that were given, and otherwise those that suit the training pictures."""
+        sides, channels, depth = self.sides, self.channels, self.depth
+        if sides is None or channels is None:
+            own, depth = _default_shape_and_depth(train, seed, depth)
+            sides, channels = sides or own[1:], channels or own[0]
+        checked_mean_and_std(self._mean, self._std, channels)  # now, and not after all the decoding
+        return (int(channels), *sides), depth
+
+
+def _default_shape_and_depth(pictures: Array, seed: int, depth: Depth) -> tuple[Shape, Depth]:
     """The shape of an array or, for files, a size that suits a sample, in colour if any is.
 
     A `depth` of "auto" becomes 16 if a picture of more than 8 bits turns up on the way.

@@ -10,10 +10,10 @@ import numpy as np
 
 from layers.data.errors import DataError, note_left_out
 from layers.data.picture_names import PictureFinder
-from layers.data.raw import RawData, RawSplit, listed
+from layers.data.raw import RawData, RawSplit, first_and_count, listed
+from layers.data.scanning import normalized_name
 from layers.data.splits import SplitNames, rows_of_splits
 from layers.data.table import Columns, Table
-from layers.data.tree import normalized_name
 
 SUFFIXES = ".csv", ".tsv", ".txt"
 _MOST_FRACTIONS = 10
@@ -94,8 +94,7 @@ def _without_repeats(entries: list[_Entry]) -> list[_Entry]:
         if earlier is not entry:
             repeats.append(entry.place)
     if repeats:
-        more = f" and {len(repeats) - 1:,} more" if len(repeats) > 1 else ""
-        note_left_out(repeats[0] + more, "an earlier row is the same")
+        note_left_out(first_and_count(repeats), "an earlier row is the same")
     return list(first.values())
 
 

@@ -102,12 +102,7 @@ class MaskOptions:
     def coding(self, masks: Sequence[MaskSummary]) -> MaskCoding:
         """How to read these masks."""
         if self._threshold is not None:
-            if len({value for mask in masks for value in mask.values}) < 2:
-                raise DataError(
-                    f"all pixels of {masks[0].path} and the other masks are on one side of "
-                    f"threshold={self._threshold}; choose another"
-                )
-            return MaskCoding(self._names or ["0", "1"], {}, threshold=self._threshold)
+            return self._coding_by_threshold(masks)
         given = [*(self._listed or ()), *self._ignored]
         by_colour = any(x.is_colour for x in masks) or any(is_colour for _, is_colour in given)
         if not by_colour:
@@ -116,9 +111,7 @@ class MaskOptions:
         def key(value: int, is_colour: bool) -> int:
             return value * GREY if by_colour and not is_colour else value
 
-        def shown(value: int) -> str:
-            return f"#{value:06x}" if by_colour else str(value)
-
+        # Each value, with the first file that has it.
         found = {
             x: mask.path
             for mask in masks[::-1]
@@ -133,29 +126,43 @@ class MaskOptions:
         if by_colour and any(x % GREY for x in ignored) and not any(x % GREY for x in found):
             raise DataError("ignore has a colour, and the masks are grey; give a list of values")
         if not (labels and names):
-            values = sorted(found.keys() - ignored)
-            if not (1 if names else 2) <= len(values) <= _MOST_CLASSES:
-                count = "fewer than two" if len(values) < 2 else f"{len(values):,}"
-                raise DataError(
-                    f"{masks[0].path} and the other masks would make {count} classes, with the "
-                    f"values {listed([*map(shown, sorted(found))])}; {_HOW_TO_LIST}"
-                )
-            values = _values_of_classes(values, names, by_colour)
-            if names and len(values) != len(names):
-                raise DataError(
-                    f"classes has {len(names)} names, and the masks have {len(values)} values, "
-                    f"{listed([*map(shown, values)])}, the last in {found[values[-1]]}; "
-                    f"{_HOW_TO_LIST}"
-                )
-            labels = {value: label for label, value in enumerate(values)}
-            names = names or [*map(shown, values)]
+            names, labels = self._classes_in_order(found, ignored, by_colour, masks[0].path)
         labels |= dict.fromkeys(ignored, IGNORED)
         if unknown := sorted(found.keys() - labels.keys()):
+            shown = _shown(unknown, by_colour)
             raise DataError(
-                f"{found[unknown[0]]} has the value {shown(unknown[0])}, which is not among "
-                f"classes; add {listed([*map(shown, unknown)])} to classes or to ignore"
+                f"{found[unknown[0]]} has the value {shown[0]}, which is not among "
+                f"classes; add {listed(shown)} to classes or to ignore"
             )
         return MaskCoding(names, labels, by_colour)
+
+    def _coding_by_threshold(self, masks: Sequence[MaskSummary]) -> MaskCoding:
+        if len({value for mask in masks for value in mask.values}) < 2:
+            raise DataError(
+                f"all pixels of {masks[0].path} and the other masks are on one side of "
+                f"threshold={self._threshold}; choose another"
+            )
+        return MaskCoding(self._names or ["0", "1"], {}, threshold=self._threshold)
+
+    def _classes_in_order(
+        self, found: Mapping[int, str], ignored: set[int], by_colour: bool, first_mask: str
+    ) -> tuple[list[str], dict[int, int]]:
+        """The names, and each value's label, where `classes` does not say which value is which."""
+        names, values = self._names, sorted(found.keys() - ignored)
+        if not (1 if names else 2) <= len(values) <= _MOST_CLASSES:
+            count = "fewer than two" if len(values) < 2 else f"{len(values):,}"
+            raise DataError(
+                f"{first_mask} and the other masks would make {count} classes, with the "
+                f"values {listed(_shown(sorted(found), by_colour))}; {_HOW_TO_LIST}"
+            )
+        values = _values_of_classes(values, names, by_colour)
+        shown = _shown(values, by_colour)
+        if names and len(values) != len(names):
+            raise DataError(
+                f"classes has {len(names)} names, and the masks have {len(values)} values, "
+                f"{listed(shown)}, the last in {found[values[-1]]}; {_HOW_TO_LIST}"
+            )
+        return names or shown, {value: label for label, value in enumerate(values)}
 
     def _ignores_white(self, found: Mapping[int, str], masks: Sequence[MaskSummary]) -> bool:
         """Whether 255, or 65535 in 16 bits, marks pixels to ignore, rather than a class."""
@@ -180,6 +187,10 @@ class MaskOptions:
             f"{found[white]} could be a class or mark pixels to leave out; give ignore=None or "
             f"ignore={white}; for soft edges around one object, give threshold={white // 2 + 1}"
         )
+
+
+def _shown(values: Sequence[int], by_colour: bool) -> list[str]:
+    return [f"#{value:06x}" if by_colour else str(value) for value in values]
 
 
 def _white(values: Mapping[int, str]) -> int:

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from layers.data.errors import DataError, note_left_out
+from layers.data.raw import first_and_count
+from layers.data.scanning import normalized_name, scan
 from layers.data.splits import SplitNames, rows_of_splits, snake_case
-from layers.data.tree import normalized_name, scan
 
 _MASK_WORD = re.compile(
     r"(mask|label|annotation|ann|gt|ground|truth|groundtruth|seg|segmentation|target|trimap)s?"
@@ -155,7 +156,7 @@ def _pairs(groups: list[_Group], skip_unpaired: bool) -> list[tuple[str, str]]:
             )
     for side, lacking in enumerate(("mask", "picture")):
         if alone := [file.path for group in groups if not group[1 - side] for file in group[side]]:
-            some = alone[0] + (f" and {len(alone) - 1:,} more" if len(alone) > 1 else "")
+            some = first_and_count(alone)
             if not skip_unpaired:
                 raise DataError(
                     f"there is no {lacking} for {some}; add what is missing, or leave such files "

@@ -3,6 +3,7 @@
 import os
 import zlib
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,11 +23,10 @@ from layers.data.finishing import IGNORED
 from layers.data.images import (
     LazyArray,
     LazyImages,
+    PictureOptions,
     at_their_depth,
     checksum,
     chunks,
-    default_shape_and_depth,
-    probe_depth,
     with_shape,
 )
 from layers.data.mask_classes import Ignore, MaskClasses, MaskCoding, MaskOptions, MaskSummary
@@ -37,10 +37,6 @@ from layers.data.preprocessing import (
     PerChannel,
     Region,
     Size,
-    checked_mean_and_std,
-    chosen_depth,
-    height_and_width,
-    mode_for,
     resized_mask,
 )
 from layers.data.protocol import Batch
@@ -193,14 +189,9 @@ def load_masks(
         ((4, 6, 8), 1, [0, 1])
     """
     seed = cw.arguments.integer(seed, "seed", least=0)
-    sides = None if size is None else height_and_width(size)
-    steps, options = (
-        augmentation_steps(augment, masks=True),
-        MaskOptions(classes, ignore, threshold),
-    )
-    if channels is not None:
-        mode_for(channels)  # which checks it
-    depth = chosen_depth(depth, size, channels, mean, std)
+    picture_options = PictureOptions(size, channels, mean, std, depth)
+    steps = augmentation_steps(augment, masks=True)
+    mask_options = MaskOptions(classes, ignore, threshold)
     folder = Path(pictures_folder).expanduser()
     found = find_pairs(
         folder,
@@ -211,22 +202,10 @@ def load_masks(
     )
     train, test = _two_sets([np.array(pairs, object) for pairs in found], seed)
 
-    def summarize(pair: Array) -> MaskSummary:
-        picture, mask = pair[0], options.summarize(pair[1])
-        # Until the picture is decoded, it is not known whether EXIF data swaps its sides.
-        with reading(Path(picture)), Image.open(picture) as header:
-            if sorted(header.size) != sorted(mask.size):
-                _require_same_size(picture, header.size, mask)
-        return mask
-
     pairs = np.concatenate([train, test])
-    mask_of = dict(zip(pairs[:, 0], in_threads(summarize, pairs)))
-    coding = options.coding(list(mask_of.values()))
-    if sides is None or channels is None:
-        own, depth = default_shape_and_depth(train[:, 0], seed, depth)
-        sides, channels = sides or own[1:], channels or own[0]
-    shape = int(channels), *sides
-    checked_mean_and_std(0 if mean is None else mean, 1 if std is None else std, channels)
+    mask_of = dict(zip(pairs[:, 0], in_threads(partial(_summarize, mask_options), pairs)))
+    coding = mask_options.coding(list(mask_of.values()))
+    shape, depth = picture_options.shape_and_depth(train[:, 0], seed)
 
     def check(picture: str, size: tuple[int, int]) -> None:
         _require_same_size(picture, size, mask_of[picture])
@@ -235,8 +214,6 @@ def load_masks(
         pairs: Array, depth: Depth, stream: bool
     ) -> tuple[Array | LazyImages, Array | LazyMasks]:
         images = with_shape(pairs[:, 0], shape, depth, stream=stream, check=check)
-        if depth == "auto":
-            probe_depth(images)
         masks = LazyMasks(pairs[:, 1], shape[1:], coding)
         return images, masks if isinstance(images, LazyImages) else masks[:]
 
@@ -256,6 +233,16 @@ def _two_sets(splits: list[Array], seed: int) -> list[Array]:
     if len(pairs) < 2:
         raise DataError(f"{pairs[0, 0]} is the only picture, so none can be set aside for testing")
     return [side.pictures for side in split_off_test(RawSplit(pairs, np.zeros(len(pairs))), seed)]
+
+
+def _summarize(options: MaskOptions, pair: Array) -> MaskSummary:
+    """Read the mask of a pair of paths, and check its size against the picture's header."""
+    picture, mask = pair[0], options.summarize(pair[1])
+    # Until the picture is decoded, it is not known whether EXIF data swaps its sides.
+    with reading(Path(picture)), Image.open(picture) as header:
+        if sorted(header.size) != sorted(mask.size):
+            _require_same_size(picture, header.size, mask)
+    return mask
 
 
 def _require_same_size(picture: str, size: tuple[int, int], mask: MaskSummary) -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from layers.data.errors import DataError
-from layers.data.tree import PICTURE_SUFFIXES, normalized_name
+from layers.data.scanning import PICTURE_SUFFIXES, normalized_name
 
 
 class PictureFinder:
@@ -53,8 +53,10 @@ class PictureFinder:
                 f"the pictures that {table} names are both in {best[0]} and in {best[1]}; put the "
                 "folder before each name, or give root="
             )
-        is_spread = all(len(each) <= 1 for each in found)  # as in a folder for each class
-        files = [next(iter(x.values()), []) if is_spread else x.get(best[0], []) for x in found]
+        is_unique = all(
+            len(each) <= 1 for each in found
+        )  # so they may be in a folder for each class
+        files = [next(iter(x.values()), []) if is_unique else x.get(best[0], []) for x in found]
         for name, place, each in zip(names, places, files):
             if len(each) > 1:
                 raise DataError(

@@ -75,3 +75,8 @@ def listed(names: Sequence[str], limit: int = 20) -> str:
     """The first few names, for a message."""
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(map(repr, names[:limit])) + more
+
+
+def first_and_count(paths: Sequence[str], more: str = "more") -> str:
+    """For a message, such as "a.png and 12 more"."""
+    return paths[0] + (f" and {len(paths) - 1:,} {more}" if len(paths) > 1 else "")

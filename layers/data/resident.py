@@ -1,6 +1,5 @@
 """A data set that stays in a GPU's memory, from which each step gathers its own batch."""
 
-import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -12,8 +11,6 @@ from layers.data.stored import native, select
 from layers.data.threads import in_threads
 from layers.state import Array
 
-_BYTES_AT_ONCE = 4 << 20
-"""Bounds the copies that the host makes of an array that it converts or that has gaps."""
 Convert = Callable[[Any], Any]
 
 
@@ -30,10 +27,9 @@ class _Table:
 
     def update(self, array: Array) -> None:
         """Upload the array, unless it is there already and nothing has written to it since."""
-        count = max(_BYTES_AT_ONCE // array[:1].nbytes, 1)
-        chunks = [array[start : start + count] for start in range(0, len(array), count)]
+        chunks = trees.row_chunks(array)
         each: Any = in_threads if len(chunks) > 1 else map
-        checksums = list(each(_checksum, chunks))
+        checksums = list(each(trees.checksum, chunks))
         if array is self._source and checksums == self._checksums:
             return
         offset = 0
@@ -88,7 +84,3 @@ def layouts_of(
 def _layout(array: Array, convert: Convert) -> cw.TensorDescriptor:
     dtype = native(convert(array[:0]).dtype)
     return cw.TensorDescriptor(array.shape, cw.DataType.of(dtype))
-
-
-def _checksum(chunk: Array) -> int:
-    return zlib.crc32(np.ascontiguousarray(chunk).reshape(-1).view(np.uint8).data)

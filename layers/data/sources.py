@@ -11,20 +11,16 @@ from layers.data import cifar, folders, idx, label_file, npz
 from layers.data.augmentation import Augment, augmentation_steps, needs_full_pictures
 from layers.data.dataset import Dataset, class_names
 from layers.data.errors import DataError, note_left_out, reading
-from layers.data.images import at_their_depth, default_shape_and_depth, probe_depth, with_shape
+from layers.data.images import PictureOptions, at_their_depth, with_shape
 from layers.data.preprocessing import (
     Depth,
     PerChannel,
     Size,
-    checked_mean_and_std,
-    chosen_depth,
-    height_and_width,
-    mode_for,
 )
 from layers.data.raw import RawData, renumber_ids, split_off_test
+from layers.data.scanning import entries
 from layers.data.splits import SplitNames, checked_splits
 from layers.data.table import Columns
-from layers.data.tree import entries
 from layers.state import Array
 
 _FASHION = (
@@ -93,16 +89,12 @@ def load(
         ((8, 1, 8, 8), 2, ['cat', 'dog'])
     """
     path, seed = Path(path).expanduser(), cw.arguments.integer(seed, "seed", least=0)
-    sides, steps = None if size is None else height_and_width(size), augmentation_steps(augment)
-    if channels is not None:
-        mode_for(channels)  # which checks it
+    options, steps = PictureOptions(size, channels, mean, std, depth), augmentation_steps(augment)
     classes = None if classes is None else class_names(classes)
-    depth = chosen_depth(depth, size, channels, mean, std)
-
-    options = label_file.TableOptions(
+    table_options = label_file.TableOptions(
         columns, None if root is None else Path(root).expanduser(), encoding
     )
-    found = _read(path, classes, checked_splits(splits), depth, options)
+    found = _read(path, classes, checked_splits(splits), options.depth, table_options)
     train, test = (found.train, found.test) if found.test else split_off_test(found.train, seed)
     if classes is None:
         classes = found.classes
@@ -110,29 +102,16 @@ def load(
     if not found.from_names:
         labels, classes = renumber_ids(labels, classes)
     classes = class_names(classes, *labels)
+    _require_same_or_given_shape(path, train.pictures.shape[1:], test.pictures.shape[1:], options)
+    shape, depth = options.shape_and_depth(train.pictures, seed)
     if np.uint16 in (train.pictures.dtype, test.pictures.dtype):
         depth = 16
-    if sides is None or channels is None:
-        own, depth = default_shape_and_depth(train.pictures, seed, depth)
-        if train.pictures.shape[1:] != test.pictures.shape[1:]:
-            _require_same_or_given_shape(
-                path, train.pictures.shape[1:], test.pictures.shape[1:], sides, channels
-            )
-        sides, channels = sides or own[1:], channels or own[0]
-    shape = int(channels), *sides
-    # A bad mean or std is refused now, and not after all the decoding.
-    checked_mean_and_std(0 if mean is None else mean, 1 if std is None else std, channels)
 
     def datasets(depth: Depth) -> tuple[Dataset, Dataset]:
-        images = [
-            with_shape(train.pictures, shape, depth, stream=needs_full_pictures(steps)),
-            with_shape(test.pictures, shape, depth),
-        ]
-        if depth == "auto":
-            for each in images:
-                probe_depth(each)
-        first = Dataset(images[0], labels[0], classes, mean, std, augment=steps)
-        return first, Dataset(images[1], labels[1], classes, first.mean, first.std)
+        images = with_shape(train.pictures, shape, depth, stream=needs_full_pictures(steps))
+        test_images = with_shape(test.pictures, shape, depth)
+        first = Dataset(images, labels[0], classes, mean, std, augment=steps)
+        return first, Dataset(test_images, labels[1], classes, first.mean, first.std)
 
     return at_their_depth(datasets, depth)
 
@@ -226,14 +205,11 @@ def _is_archive(path: Path) -> bool:
 
 
 def _require_same_or_given_shape(
-    path: Path,
-    train: tuple[int, ...],
-    test: tuple[int, ...],
-    sides: tuple[int, int] | None,
-    channels: int | None,
+    path: Path, train: tuple[int, ...], test: tuple[int, ...], options: PictureOptions
 ) -> None:
     """Refuse training and test arrays that differ in a size that the options leave open."""
-    if (sides is None and train[1:] != test[1:]) or (channels is None and train[0] != test[0]):
+    sides_differ = options.sides is None and train[1:] != test[1:]
+    if sides_differ or (options.channels is None and train[:1] != test[:1]):
         raise DataError(
             f"in {path}, training images have shape {train} and test images {test}; "
             "give size= and channels= to convert both"

@@ -76,7 +76,7 @@ def rows_of_splits(
     names: Sequence[str],
     splits: SplitNames | None,
     show: Callable[[str], str],
-    labelled: Collection[str] | None = None,
+    labelled: Collection[str],
 ) -> list[list[int]]:
     """The rows of the training split and of any test split; or all rows, if there are no splits.
 
@@ -85,12 +85,12 @@ def rows_of_splits(
         names: for each row, what may be the name of its split.
         splits: that option, checked.
         show: gives a split's name as a message has it.
-        labelled: the names of which some row has a target; by default all.
+        labelled: the names of which some row has a target.
     """
     roles = {name: role_of(name) for name in dict.fromkeys(names)}
     if splits == "none" or (splits is None and not any(roles.values())):
         return [list(range(len(names)))]
-    usable = [name for name in roles if labelled is None or name in labelled]
+    usable = [name for name in roles if name in labelled]
     if splits is None:
         if "train" not in map(roles.get, usable):
             raise DataError(

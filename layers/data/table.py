@@ -55,12 +55,7 @@ class Table:
                 f"row {sample[-1].number} has {listed(sample[-1].cells, 5)}; write the names as "
                 "they lead from there, with any leading zeros, or give root="
             )
-        # Row numbers and labels may look like names too, if the pictures are 0.png, 1.png, ...
-        merits = [(any(map(has_picture_suffix, names)), len(names)) for names in found]
-        has_suffix, most = max(merits)
-        self._with_names = [
-            n for n, merit in enumerate(merits) if merit[0] == has_suffix and merit[1] > 0.8 * most
-        ]
+        self._with_names = _columns_with_names(found)
         first = next(
             n
             for n, row in enumerate(sample)
@@ -68,13 +63,7 @@ class Table:
         )
         # Of the rows above the first picture that is found, some may name one that is missing.
         first = next((n for n in range(first) if self._is_data(rows[n], sample[first:])), first)
-        headings = [row for row in rows[:first] if any(row.cells[1:])] or [_Row(0, [])]
-        # Among titles and notes, the heading is the last row, or the last with a word for labels.
-        self.heading = max(
-            reversed(headings),
-            key=lambda row: any(_LABEL_HEADINGS[-1].fullmatch(snake_case(x)) for x in row.cells),
-        )
-        self.rows = rows[first:]
+        self.heading, self.rows = _heading_among(rows[:first]), rows[first:]
 
     def _is_data(self, row: _Row, below: list[_Row]) -> bool:
         """Whether a row that names no picture that exists is still no heading or title."""
@@ -186,6 +175,23 @@ class Table:
             if any(row.cells[least:]):
                 return f"; row {row.number} has more cells than others, so a text may lack quotes"
         return ""
+
+
+def _columns_with_names(found: Sequence[set[str]]) -> list[int]:
+    """Those that name about the most pictures, given the names that were found in each."""
+    # Row numbers and labels may look like names too, if the pictures are 0.png, 1.png, ...
+    merits = [(any(map(has_picture_suffix, names)), len(names)) for names in found]
+    has_suffix, most = max(merits)
+    return [n for n, merit in enumerate(merits) if merit[0] == has_suffix and merit[1] > 0.8 * most]
+
+
+def _heading_among(rows: Sequence[_Row]) -> _Row:
+    """Among titles and notes, the heading is the last row, or the last with a word for labels."""
+    headings = [row for row in rows if any(row.cells[1:])] or [_Row(0, [])]
+    return max(
+        reversed(headings),
+        key=lambda row: any(_LABEL_HEADINGS[-1].fullmatch(snake_case(x)) for x in row.cells),
+    )
 
 
 def _text(path: Path, encoding: str | None) -> str:

@@ -1,5 +1,6 @@
 """A batch's inputs or targets as a tree: an array, or a tuple or dict of trees."""
 
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -10,6 +11,10 @@ from layers.data.errors import DataError
 from layers.state import Array, host_array
 
 Tree = Any
+
+_BYTES_IN_A_CHUNK = 4 << 20
+"""Bounds the copy that is made of an array which has gaps, or is being converted."""
+_NARROWER = {"d": np.float32, "D": np.complex64}
 
 
 def mapped(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
@@ -41,6 +46,20 @@ def length(tree: Tree) -> int:
 def rows(tree: Tree, which: slice | Array) -> Tree:
     """Some samples of a tree."""
     return mapped(lambda x: x[which], tree)
+
+
+def row_chunks(array: Array) -> list[Array]:
+    """Views of the array's rows, a few megabytes in each."""
+    count = max(_BYTES_IN_A_CHUNK // max(array[:1].nbytes, 1), 1)
+    return [array[start : start + count] for start in range(0, len(array), count)]
+
+
+def checksum(tree: Tree, start: int = 0) -> int:
+    """A CRC-32 of the arrays' elements in row-major order, which goes on from `start`."""
+    for _, array in named_leaves(tree, ""):
+        for chunk in row_chunks(array):
+            start = zlib.crc32(np.ascontiguousarray(chunk).reshape(-1).view(np.uint8).data, start)
+    return start
 
 
 def common_length(inputs: Tree, targets: Tree) -> int:
@@ -85,9 +104,6 @@ def in_single_precision(array: Array) -> Array:
         return array
     with np.errstate(over="ignore"):  # training names an input that is not finite
         return array.astype(narrow)
-
-
-_NARROWER = {"d": np.float32, "D": np.complex64}
 
 
 def call_on(function: Callable[..., Any], inputs: Tree) -> Any:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 import cudnnwrap as cw
-from layers.selftest.comparison import Array, Difference, compare, tolerance_of
+from layers.selftest.comparison import Difference, compare, tolerance_of
+from layers.state import Array
 
 FLOATS = [cw.DataType.FLOAT16, cw.DataType.BFLOAT16, cw.DataType.FLOAT32, cw.DataType.FLOAT64]
 TF32: Mapping[str, Any] = {"math": cw.MathType.TF32}

@@ -2,13 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 import cudnnwrap as cw
-
-Array = np.ndarray[Any, np.dtype[Any]]
+from layers.state import Array
 
 _TOLERANCES = {
     cw.DataType.FLOAT16: 4e-3,

@@ -7,7 +7,7 @@ from typing import Any
 import cudnnwrap as cw
 from layers.nn.layer import Layer, require_network
 from layers.state import Stateful, StateMismatchError
-from layers.trainers.settings import flag, state_variable
+from layers.trainers.settings import state_variable
 
 UPDATE_COUNT = "EMA.updates"
 """The one name in an EMA's state that is not one of its network's."""
@@ -52,7 +52,8 @@ class EMA(Stateful):
 
     def __init__(self, net: Layer, decay: float = 0.999, *, warmup: bool = True) -> None:
         require_network(net)
-        self._decay, self._warmup = cw.arguments.number(decay, "decay"), flag(warmup, "warmup")
+        self._decay = cw.arguments.number(decay, "decay")
+        self._warmup = cw.arguments.flag(warmup, "warmup")
         if not 0 <= self._decay < 1:
             raise cw.ArgumentError(f"decay must be from 0 to below 1, such as 0.999; got {decay}")
         self.net, self._sources = net, dict(net.variables())

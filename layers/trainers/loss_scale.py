@@ -59,10 +59,10 @@ class LossScale:
                     new = widened(slot.tensor) / self.scale
                     slot.tensor = new if old is None else old + new
 
-    def _check_and_adjust(self, gradients: Gradients, scaled: cw.Tensor | None = None) -> cw.Tensor:
+    def _check_and_adjust(self, gradients: Gradients, scaled: cw.Tensor | None) -> cw.Tensor:
         """Returns whether all gradients are finite, and adjusts the scale to that.
 
-        If `scaled` is given and false, the gradients pass unchecked, and the step does not count.
+        If `scaled` is false, the gradients pass unchecked, and the step does not count.
         """
         finite: cw.Tensor = cw.stack([cw.isfinite(g).all() for g in gradients.values()]).all()
         finite = finite if scaled is None else finite | ~scaled

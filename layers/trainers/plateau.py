@@ -17,11 +17,11 @@ from layers.trainers.trainer import Trainer
 integer, number, one_of = cw.arguments.integer, cw.arguments.number, cw.arguments.one_of
 
 
-class _Unsaid(str):
+class _Default(str):
     """A default that can be told from the same word given as an argument."""
 
 
-_DEFAULT_MODE: Any = _Unsaid("min")
+_DEFAULT_MODE: Any = _Default("min")
 
 
 class ReduceLROnPlateau(Schedule):
@@ -74,8 +74,8 @@ class ReduceLROnPlateau(Schedule):
         *,
         monitor: str = "validation_loss",
     ) -> None:
-        floors = for_each_group(trainer, min_lr, "min_lr", "rates")
-        self._min_lr = tuple(number(floor, "min_lr", 0, FLOAT32_MAX) for floor in floors)
+        min_lrs = for_each_group(trainer, min_lr, "min_lr", "rates")
+        self._min_lr = tuple(number(least, "min_lr", 0, FLOAT32_MAX) for least in min_lrs)
         self._sign = 1 if one_of(mode, "mode", ("min", "max")) == "max" else -1
         self._factor = number(factor, "factor")
         if not 0 <= self._factor < 1:
@@ -110,9 +110,9 @@ class ReduceLROnPlateau(Schedule):
         is_better = value > bar if self._sign > 0 else value < bar
         bad_steps = cw.where(is_better | (self._cooldown_left > 0), 0, self._bad_steps + 1)
         is_due = bad_steps > self._patience
-        for group, floor in zip(self.trainer.param_groups, self._min_lr):
+        for group, least in zip(self.trainer.param_groups, self._min_lr):
             rate = group.learning_rate
-            lower = cw.maximum(rate * self._factor, floor)
+            lower = cw.maximum(rate * self._factor, least)
             rate.assign(cw.where(is_due & (rate - lower > self._eps), lower, rate))
         self._best.assign(cw.where(is_better, value, self._best))
         self._bad_steps.assign(cw.where(is_due, 0, bad_steps))

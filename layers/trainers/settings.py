@@ -21,16 +21,9 @@ def checked_setting(name: str, value: Any) -> dict[str, float]:
             raise cw.ArgumentError(f"betas must be two numbers from 0 to below 1; got {value}")
         return {"beta1": float(value[0]), "beta2": float(value[1])}
     if name in FLAGS:
-        return {name: flag(value, name)}
+        return {name: cw.arguments.flag(value, name)}
     most = 1 if name in ("rho", "alpha", "dampening", "momentum") else FLOAT32_MAX
     return {name: cw.arguments.number(value, name, 0, most)}
-
-
-def flag(value: Any, name: str) -> bool:
-    """The argument `name`, which must be True or False."""
-    if not isinstance(value, (bool, np.bool_)):
-        raise cw.ArgumentTypeError(f"{name} must be True or False; got {value!r}")
-    return bool(value)
 
 
 def positive(value: Any, name: str) -> float:

@@ -11,10 +11,10 @@ from layers.trainers.accumulation import Accumulator, UpdateMask
 from layers.trainers.group import Parameters, ParamGroup, make_groups
 from layers.trainers.limits import Gradients, clipped_by_norm, clipped_by_value
 from layers.trainers.loss_scale import LossScale
-from layers.trainers.settings import Projection, flag, positive, widened
+from layers.trainers.settings import Projection, positive, widened
 from layers.trainers.update import Rule, update
 
-_CHECKS = {"clip_value": positive, "clip_norm": positive, "loss_scaling": flag}
+_CHECKS = {"clip_value": positive, "clip_norm": positive, "loss_scaling": cw.arguments.flag}
 """The check of each attribute that users may set. Each may also be None."""
 
 BeforeUpdate = Callable[[Gradients, cw.Tensor | None], None]

@@ -21,10 +21,10 @@ class BestWeights(Stateful):
     def variables(self) -> Mapping[str, cw.Variable]:
         return {**self._copies, BEST_EPOCH: self.epoch}
 
-    def take(self, epoch: int) -> None:
+    def copy_from_network(self, epoch: int) -> None:
         for name, variable in self._net.variables().items():
             self._copies[name].assign(variable)
         self.epoch.assign(epoch)
 
-    def give_back(self) -> None:
+    def copy_to_network(self) -> None:
         self._net.load_state_dict(self._copies)

@@ -13,7 +13,6 @@ import cudnnwrap as cw
 from layers.nn.layer import Layer
 from layers.state import Stateful
 from layers.trainers.ema import EMA
-from layers.trainers.settings import flag
 from layers.training import checkpoints
 from layers.training.best_weights import BestWeights
 from layers.training.history import History
@@ -124,7 +123,7 @@ class _Monitoring(Callback):
         self.monitor, self.mode = monitor, mode or _MODES[monitor]
 
     def _epochs_since_best(self, history: History, min_delta: float = 0.0) -> int:
-        """NaN is never the best."""
+        """How many epochs have followed the best one. NaN is never the best."""
         best, since = math.inf, 0
         for value in monitored(history, self.monitor) if history.loss else ():
             value = value if self.mode == "min" else -value
@@ -213,7 +212,7 @@ class KeepBest(_Monitoring):
     ) -> None:
         super().__init__(monitor, mode)
         self.path = None if path is None else Path(path).expanduser()
-        self.restore = flag(restore, "restore")
+        self.restore = cw.arguments.flag(restore, "restore")
         self._active: tuple[Run, BestWeights] | None = None
 
     @contextmanager
@@ -233,7 +232,7 @@ class KeepBest(_Monitoring):
         if not int(best.epoch):
             logging.getLogger("layers").warning("KeepBest has no epoch with a %s", self.monitor)
         elif self.restore:
-            best.give_back()
+            best.copy_to_network()
 
     def __call__(self, history: History) -> None:
         if self._active is None:
@@ -242,7 +241,7 @@ class KeepBest(_Monitoring):
             return
         run, best = self._active
         with run.validated_weights():
-            best.take(len(history.loss))
+            best.copy_from_network(len(history.loss))
             if self.path and run.is_leader:
                 extra = {"best_epoch": len(history.loss), "history": history.columns()}
                 checkpoints.save(self.path, run.net, extra=extra)

@@ -14,7 +14,6 @@ from layers.training.divergence import diverged, require_finite_weights, warn_of
 from layers.training.feeder import Feeder
 from layers.training.feeding import (
     batch_converter,
-    checksum,
     finishes_in_plan,
     require_fit_for_loss,
     require_same_batches,
@@ -138,7 +137,7 @@ class EpochRunner:
     def _divided(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         for number, (inputs, targets) in enumerate(batches):
             if not number:
-                require_same_batches(self._ranks, checksum((inputs, targets)))
+                require_same_batches(self._ranks, trees.checksum((inputs, targets)))
             yield trees.rows(inputs, self._step.share(trees.length(inputs))), targets
 
     def _read_sums(self) -> tuple[float, int]:

@@ -17,7 +17,6 @@ from layers.nn.layer import Layer, evaluating, require_network
 from layers.state import Array
 from layers.training.feeding import (
     batch_converter,
-    checksum,
     finishes_in_plan,
     jit_if,
     require_same_batches,
@@ -206,7 +205,7 @@ class Evaluator:
             for inputs, stored_targets in made:
                 targets = finish.targets(stored_targets)
                 if ranks.size > 1 and self._data.has_all_targets:
-                    self._checksum = checksum(targets, self._checksum)
+                    self._checksum = trees.checksum(targets, self._checksum)
                 if count := trees.length(inputs):
                     yield self._forward(inputs), targets, count
 

@@ -1,6 +1,5 @@
 """How a batch of NumPy arrays reaches a network."""
 
-import zlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,7 +10,6 @@ import cudnnwrap as cw
 from layers.data import DataError, trees
 from layers.data.protocol import Batch
 from layers.nn.layer import Layer
-from layers.trainers.settings import flag
 from layers.training.process_group import ProcessGroup
 
 _MOST_TOTAL_PROBABILITY = 1.05
@@ -31,7 +29,9 @@ def as_tensors(tree: trees.Tree) -> trees.Tree:
 
 def jit_if(jit: bool, function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, jitted or plain. Either way, NumPy arrays arrive in it as tensors."""
-    return cw.jit(function) if flag(jit, "jit") else lambda *args: function(*as_tensors(args))
+    if cw.arguments.flag(jit, "jit"):
+        return cw.jit(function)
+    return lambda *args: function(*as_tensors(args))
 
 
 def finishes_in_plan(handler: cw.Handler, jit: bool) -> bool:
@@ -61,13 +61,6 @@ def require_fit_for_loss(loss: object, targets: trees.Tree) -> None:
             f"the default loss, cross_entropy, takes integer labels or probabilities, and these "
             f"targets of shape {targets.shape} are neither; give another, such as loss=cw.mse_loss"
         )
-
-
-def checksum(tree: trees.Tree, start: int = 0) -> int:
-    """A CRC-32 of a batch's arrays, by which ranks tell that they have the same one."""
-    for _, array in trees.named_leaves(tree, ""):
-        start = zlib.crc32(array.tobytes(), start)
-    return start
 
 
 def require_same_batches(ranks: ProcessGroup, checksum: int) -> None:

@@ -13,7 +13,6 @@ from layers.state import Stateful
 from layers.trainers.ema import EMA
 from layers.trainers.plateau import ReduceLROnPlateau
 from layers.trainers.schedule import Schedule
-from layers.trainers.settings import flag
 from layers.trainers.trainer import Trainer
 from layers.training.callbacks import Callback, Run
 from layers.training.epochs import EpochRunner
@@ -133,7 +132,7 @@ def fit(
         ranks.require_same(
             **state.fingerprint,
             epochs=epochs,
-            sync_batch_norm=flag(sync_batch_norm, "sync_batch_norm"),
+            sync_batch_norm=cw.arguments.flag(sync_batch_norm, "sync_batch_norm"),
             validation_batches=validation is not None and validation.batch_count(1),
             metrics=list(functions),
             checkpoint_position=state.progress_so_far(),
@@ -155,7 +154,7 @@ def fit(
             sync_batch_norm=sync_batch_norm,
             jit=jit,
         )
-        feeder = Feeder(step, flag(keep_data_on_device, "keep_data_on_device"))
+        feeder = Feeder(step, cw.arguments.flag(keep_data_on_device, "keep_data_on_device"))
         stack.callback(feeder.close)
         runner = EpochRunner(step, feeder, train, batch_size, ranks, progress)
         validate = _validator(run, validation, functions, batch_size, jit, feeder, ranks)

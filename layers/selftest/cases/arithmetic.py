@@ -8,7 +8,7 @@ import numpy as np
 import cudnnwrap as cw
 from cudnnwrap import DataType, NanPropagation, OpTensorOp, ReduceTensorOp, TensorFormat
 from layers.selftest.case import FLOATS, Case, Trial
-from layers.selftest.comparison import Array
+from layers.state import Array
 
 UNARY = OpTensorOp.SQRT, OpTensorOp.NOT
 EXTREMES = ReduceTensorOp.MIN, ReduceTensorOp.MAX, ReduceTensorOp.AMAX
@@ -21,10 +21,8 @@ _NHWC = TensorFormat.NHWC
 def op_tensor(t: Trial, op: OpTensorOp, format: TensorFormat = _NHWC) -> None:
     cudnn, a, shapes = t.h.cudnn, t.sample(_SHAPE), [_SHAPE, (1, 20, 1, 1), (8, 1, 15, 1)]
     if op in UNARY:
-        settings, a = (
-            cw.OpTensorDescriptor(op, 2 if op is OpTensorOp.SQRT else 1),
-            t.rounded(abs(a) + 0.5),
-        )
+        settings = cw.OpTensorDescriptor(op, 2 if op is OpTensorOp.SQRT else 1)
+        a = t.rounded(abs(a) + 0.5)
     else:
         settings = cw.OpTensorDescriptor(op, 2, -0.5)
     for shape in shapes[:1] if op in UNARY else shapes:

@@ -8,7 +8,7 @@ import numpy as np
 import cudnnwrap as cw
 from cudnnwrap import AttentionDescriptor, DataType
 from layers.selftest.case import DETERMINISTIC, FLOATS, TF32, Case, Trial
-from layers.selftest.comparison import Array
+from layers.state import Array
 
 BATCH, HEADS = 3, 4
 CAUSAL = AttentionDescriptor(causal=True)

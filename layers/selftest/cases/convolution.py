@@ -8,7 +8,7 @@ import numpy as np
 import cudnnwrap as cw
 from cudnnwrap import ActivationMode, DataType, NanPropagation, TensorFormat
 from layers.selftest.case import DETERMINISTIC, FLOATS, TF32, Case, Trial
-from layers.selftest.comparison import Array
+from layers.state import Array
 
 Geometry = tuple[tuple[int, ...], tuple[int, ...], dict[str, Any]]
 """The shapes of x and w, and the arguments of the ConvolutionDescriptor."""

@@ -9,7 +9,7 @@ import numpy as np
 import cudnnwrap as cw
 from cudnnwrap import ActivationMode, BatchNormMode, DataType, PoolingMode, TensorFormat
 from layers.selftest.case import FLOATS, Case, Trial
-from layers.selftest.comparison import Array
+from layers.state import Array
 
 LAYOUTS = [(dtype, format) for dtype in FLOATS for format in TensorFormat]
 POOLINGS: dict[str, tuple[tuple[int, ...], tuple[int, ...], dict[str, Any]]] = {
@@ -45,10 +45,8 @@ def _forward_and_backward(
 def activation(t: Trial, mode: ActivationMode, format: TensorFormat = _NHWC) -> None:
     # Only the modes that have a coefficient get one, and not their default.
     coefficient = cw.ActivationDescriptor(mode).coefficient and 1.5
-    problem, cudnn = (
-        (cw.ActivationDescriptor(mode, coefficient), t.layout(_SHAPE, format)),
-        t.h.cudnn,
-    )
+    problem = cw.ActivationDescriptor(mode, coefficient), t.layout(_SHAPE, format)
+    cudnn = t.h.cudnn
     forward, backward = cudnn.activation_forward(*problem), cudnn.activation_backward(*problem)
     _forward_and_backward(t, forward, backward, _distinct(t, _SHAPE))
 

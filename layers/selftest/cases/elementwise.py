@@ -10,7 +10,7 @@ import numpy as np
 import cudnnwrap as cw
 from cudnnwrap import DataType
 from layers.selftest.case import FLOATS, LARGE, Case, Trial
-from layers.selftest.comparison import Array
+from layers.state import Array
 
 FUNCTIONS = {
     "arithmetic": "add subtract multiply divide negative abs sign maximum minimum",

@@ -10,7 +10,7 @@ import numpy as np
 import cudnnwrap as cw
 from cudnnwrap import DataType, TensorFormat
 from layers.selftest.case import DETERMINISTIC, TF32, Case, Trial
-from layers.selftest.comparison import Array
+from layers.state import Array
 
 _IMAGE, _FILTERS, _CHANNELS = (4, 32, 17, 16), (32, 32, 3, 3), (1, 32, 1, 1)
 _ROWS, _INNER, _COLUMNS = 200, 64, 176  # large enough for the CPU to compile

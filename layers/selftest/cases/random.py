@@ -8,7 +8,7 @@ import numpy as np
 import cudnnwrap as cw
 from cudnnwrap import DataType, GeneratorType
 from layers.selftest.case import FLOATS, LARGE, Case, Skipped, Trial
-from layers.selftest.comparison import Array
+from layers.state import Array
 
 _COUNT = 100_001  # odd, since cuRAND draws normal values in pairs
 

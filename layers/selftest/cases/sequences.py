@@ -8,7 +8,7 @@ import numpy as np
 import cudnnwrap as cw
 from cudnnwrap import DataType, RNNMode
 from layers.selftest.case import DETERMINISTIC, FLOATS, TF32, Case, Skipped, Trial
-from layers.selftest.comparison import Array
+from layers.state import Array
 
 _STEPS, _BATCH = 6, 5
 _LENGTHS = 3, 6, 1, 6, 4
@@ -120,7 +120,7 @@ def ctc(
     shape: tuple[int, int, int] = (20, 6, 9),
     counts: Sequence[int] = (5, 3, 5, 1, 4, 2),
     steps: Sequence[int] = (20, 12, 17, 1, 20, 9),
-    spread: float = 1.0,
+    std: float = 1.0,
     batch_major: bool = False,
     gradient: bool = True,
     **settings: Any,
@@ -128,13 +128,13 @@ def ctc(
     """The first two labels of each row are equal, and what follows a row is out of range."""
     if algorithm and not (t.is_reference or t.h.info.cuda_c):
         raise Skipped("cuDNN needs a GPU")
-    descriptor, x = cw.CTCLossDescriptor(**settings), t.sample(shape, spread)
+    descriptor, x = cw.CTCLossDescriptor(**settings), t.sample(shape, std)
     labels = np.random.default_rng(0).integers(1, shape[2], (shape[1], max(counts)))
     labels = (labels + descriptor.blank) % shape[2]
     labels[:, 1] = labels[:, 0]
     for sequence, (count, length) in enumerate(zip(counts, steps)):
         labels[sequence, max(count, 0) :], x[length:, sequence] = -7, np.nan
-    if spread > 1:
+    if std > 1:
         x[::3, :, 1] = -np.inf
     operation = t.h.cudnn.ctc_loss(
         descriptor,
@@ -192,7 +192,7 @@ CASES = [
     Case(
         "ctc_loss log-probabilities, batch-major", ctc, from_logits=False, blank=4, batch_major=True
     ),
-    Case("ctc_loss underflow and -inf", ctc, spread=200),
+    Case("ctc_loss underflow and -inf", ctc, std=200),
     Case("ctc_loss long", ctc, shape=(400, 2, 30), counts=(300, 140), steps=(400, 333)),
     Case("ctc_loss deterministic", ctc, handler=DETERMINISTIC),
     *(Case("ctc_loss by cuDNN", ctc, dtype, algorithm=_CUDNN_CTC) for dtype in FLOATS[2:]),

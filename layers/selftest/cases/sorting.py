@@ -7,7 +7,7 @@ import numpy as np
 import cudnnwrap as cw
 from cudnnwrap import DataType
 from layers.selftest.case import Case, Trial
-from layers.selftest.comparison import Array
+from layers.state import Array
 
 _SHAPES = {"short rows": (301, 13), "rows of three tiles": (3, 4100), "one long row": (33_001,)}
 """A GPU sorts several short rows in one block, and merges the tiles of a long one."""

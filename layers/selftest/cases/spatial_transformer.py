@@ -7,7 +7,7 @@ import numpy as np
 import cudnnwrap as cw
 from cudnnwrap import DataType, TensorFormat
 from layers.selftest.case import DETERMINISTIC, Case, Trial
-from layers.selftest.comparison import Array
+from layers.state import Array
 
 _SHAPE, _SIZE = (4, 6, 9, 17), (40, 36)  # with a y that is large enough for the CPU to compile
 

@@ -14,7 +14,7 @@ import cudnnwrap as cw
 import layers
 from cudnnwrap import DataType
 from layers.selftest.case import DETERMINISTIC, TF32, Case, Trial
-from layers.selftest.comparison import Array
+from layers.state import Array
 
 BATCH = 16, 1, 12, 12
 Network = tuple[layers.Layer, layers.Trainer]
