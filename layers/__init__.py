@@ -47,7 +47,7 @@ from layers.nn.convolution import (
 )
 from layers.nn.dropout import Dropout, Dropout2d
 from layers.nn.grad_cam import grad_cam
-from layers.nn.inspection import activation_gradient, activations, summary
+from layers.nn.inspection import activation_gradient, activations
 from layers.nn.instance_norm import InstanceNorm1d, InstanceNorm2d, InstanceNorm3d
 from layers.nn.layer import Layer
 from layers.nn.linear import Embedding, Linear
@@ -70,6 +70,7 @@ from layers.nn.pooling import (
 from layers.nn.recurrent import GRU, LSTM, RNN
 from layers.nn.rotary import RotaryEmbedding
 from layers.nn.shaping import Flatten, Identity, PixelShuffle, PixelUnshuffle, Reshape, Upsample
+from layers.nn.summary import summary
 from layers.nn.transformer import (
     TransformerDecoder,
     TransformerDecoderLayer,

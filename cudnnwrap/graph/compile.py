@@ -35,16 +35,6 @@ from cudnnwrap.graph.step import LoweredGraph, MemoryRef
 from cudnnwrap.handler import Handler
 
 
-def compile_graph(
-    handler: Handler,
-    inputs: Sequence[Node],
-    results: Sequence[Node],
-    assignments: Sequence[Assignment] = (),
-) -> Program:
-    """A program for one plain call, or for a plan's hoisted values."""
-    return link(handler, lower(handler, inputs, results, assignments))
-
-
 @collector_paused()
 def lower(
     handler: Handler,

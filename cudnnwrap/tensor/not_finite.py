@@ -1,7 +1,7 @@
 """`find_not_finite`: follows a NaN or an infinity back to the op that made it.
 
 The first value that is not finite is often harmless, as in an attention mask. So the search starts
-at the loss or a gradient, and goes back. At each op it runs that op again with its operands mended,
+at the loss or a gradient, and goes back. At each op it runs that op again with its operands replaced,
 to see which of them, if any, did the harm.
 """
 
@@ -176,14 +176,14 @@ def find_not_finite(compute_loss: Callable[[], Tensor]) -> NotFinite | None:
     monitor.take_snapshots(current_context())
     try:
         with setting("monitor", monitor), setting("scope", Scope("")):
-            harmed = _first_harmed(compute_loss, monitor)
+            not_finite = _first_not_finite(compute_loss, monitor)
         with no_grad():
-            return None if harmed is None else _origin(harmed, monitor)
+            return None if not_finite is None else _origin(not_finite, monitor)
     finally:
         monitor.restore_variables()
 
 
-def _first_harmed(compute_loss: Callable[[], Tensor], monitor: _Monitor) -> Tensor | None:
+def _first_not_finite(compute_loss: Callable[[], Tensor], monitor: _Monitor) -> Tensor | None:
     """The loss if it is not finite, or else the gradient that was the first not to be."""
     # `transforming` makes a jitted function run its Python.
     with setting("gradients", True), setting("transforming", True):
@@ -196,8 +196,8 @@ def _first_harmed(compute_loss: Callable[[], Tensor], monitor: _Monitor) -> Tens
     monitor.in_backward = True
     with no_grad(), setting("transforming", True):
         gradients = tape.gradients(loss, filled(loss._context, loss.shape, 1, loss.dtype), None)
-    harmed = {_key(g): g for g in gradients.values() if not _is_finite(g)}
-    in_order = (harmed[key] for key in (*monitor.makers, *harmed) if key in harmed)
+    not_finite = {_key(g): g for g in gradients.values() if not _is_finite(g)}
+    in_order = (not_finite[key] for key in (*monitor.makers, *not_finite) if key in not_finite)
     return next(in_order, None)
 
 
@@ -205,13 +205,13 @@ def _origin(value: Tensor, monitor: _Monitor) -> NotFinite:
     """Goes back from `value`, through the operands that made each result not finite."""
     elements, is_minus_infinity = ~np.isfinite(value.numpy()), False
     op: _Op | None = None
-    spoiler: _Op | None = None  # the earliest op so far that turned -inf into anything else
+    unmasking: _Op | None = None  # the earliest op so far that turned -inf into anything else
     while _key(value) in monitor.makers:
         op, number = monitor.makers[_key(value)]
         if (suspect := _cause(op, number, elements)) is None:
             return op.finding()
         if suspect.is_minus_infinity and not is_minus_infinity:
-            spoiler = op
+            unmasking = op
         value, is_minus_infinity = op.operands[suspect.position], suspect.is_minus_infinity
         # An elementwise op tells which of the operand's elements matter.
         is_aligned = op.function is elementwise and value.shape == elements.shape
@@ -220,8 +220,8 @@ def _origin(value: Tensor, monitor: _Monitor) -> NotFinite:
     variable = value._variable
     is_number = value._content.storage.number is not None  # type: ignore[union-attr]
     is_mask = not value.requires_grad and np.isin(value.numpy(), [0, -np.inf]).all()
-    if spoiler and is_mask:  # as for a softmax whose whole row is masked
-        return spoiler.finding()
+    if unmasking and is_mask:  # as for a softmax whose whole row is masked
+        return unmasking.finding()
     if op and is_number:
         return op.finding()
     if variable is None:
@@ -238,14 +238,14 @@ def _cause(op: _Op, number: int, elements: Array) -> _Suspect | None:
         return next(iter(suspects), None)
 
     def harm(kept: _Suspect | None) -> Array:
-        """Which of the elements are not finite, once all other suspects are mended."""
+        """Which of the elements are not finite, once all other suspects are replaced."""
         operands = list(op.operands)
         for at, array in arrays.items():
-            mended = array.copy()
+            replaced = array.copy()
             for suspect in suspects:
                 if suspect.position == at and suspect is not kept:
-                    mended[suspect.elements] = _HARMLESS
-            operands[at] = upload(operands[at]._context, mended)
+                    replaced[suspect.elements] = _HARMLESS
+            operands[at] = upload(operands[at]._context, replaced)
         result = call(Tensor, operands[0]._context, op.function, operands, op.options)[number]
         return np.asarray(~np.isfinite(result.numpy()) & elements)
 

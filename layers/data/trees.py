@@ -70,7 +70,7 @@ def common_length(inputs: Tree, targets: Tree) -> int:
         shapes = ", ".join(f"{name} has shape {x.shape}" for name, x in arrays) or "there are none"
         raise DataError(
             f"each array needs one row for each sample, and a sample at least, but {shapes}; "
-            "several arrays go in a tuple or a dict"
+            "several arrays go in a tuple or a dict, and samples of different lengths need padding"
         )
     return len(arrays[0][1])
 

@@ -21,6 +21,7 @@ from cudnnwrap.graph.sequences.ctc import CTC
 from cudnnwrap.graph.sequences.rnn import RNNStack, next_states
 from cudnnwrap.ir.expr.operand import apply, where, widened
 from cudnnwrap.ir.expr.promotion import promote
+from cudnnwrap.ir.formulas.recurrent import state_count
 from cudnnwrap.library.calls.ctc import CTCLossDescriptor
 from cudnnwrap.library.calls.rnn.descriptor import RNNDescriptor
 
@@ -101,7 +102,7 @@ def rnn(
 
     It computes in `dtype`. `size` is that of the reserve, or 0 if no gradient will be taken.
     """
-    count = 1 + (settings.mode is RNNMode.LSTM)
+    count = state_count(settings.mode)
     x, *states = (each.astype(dtype) for each in (x, *others[:count]))
     parameters = others[count : len(others) - has_lengths]
     space = concatenate(*(reshape(each.astype(dtype), (each.size,)) for each in parameters), axis=0)
@@ -120,7 +121,7 @@ def rnn(
 @composite
 def rnn_cell(x: Node, *others: Node, mode: RNNMode, autocast: DataType | None) -> tuple[Node, ...]:
     """From x, the states, both weights and perhaps both biases, to the next states."""
-    count = 1 + (mode is RNNMode.LSTM)
+    count = state_count(mode)
     states, weights, biases = others[:count], others[count : count + 2], others[count + 2 :]
     factors = cast_for_product([x, states[0], *weights], autocast)
     from_x, from_h = (

@@ -16,7 +16,7 @@ from cudnnwrap.graph.ops.reduction import zeros
 from cudnnwrap.graph.ops.slicing import concatenate, slice_axis
 from cudnnwrap.handler import Handler
 from cudnnwrap.ir.expr.operand import where, widened
-from cudnnwrap.ir.formulas.recurrent import CellState, cell
+from cudnnwrap.ir.formulas.recurrent import CellState, cell, state_count
 from cudnnwrap.library.calls.rnn.descriptor import GATES, RNNDescriptor, name_suffix
 from cudnnwrap.library.operation import Operation
 
@@ -30,7 +30,7 @@ class _RNNOp(MultiOutputOp, LibraryCall):
 
     @property
     def _states(self) -> int:
-        return 1 + (self.settings.mode is RNNMode.LSTM)
+        return state_count(self.settings.mode)
 
     def readable_inputs(self, *inputs: Node) -> Sequence[Node]:
         return [packed(x) for x in inputs]

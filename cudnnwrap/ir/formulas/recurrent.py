@@ -14,6 +14,10 @@ class CellState(NamedTuple):
     c: Any = None
 
 
+def state_count(mode: RNNMode) -> int:
+    return 2 if mode is RNNMode.LSTM else 1
+
+
 def cell(
     mode: RNNMode, from_x: Sequence[Any], from_h: Sequence[Any], before: CellState
 ) -> tuple[Sequence[Any], CellState]:

@@ -19,6 +19,7 @@ from cudnnwrap.graph.ops.slicing import concatenate, slice_axis
 from cudnnwrap.graph.sequences.attention import Attention
 from cudnnwrap.graph.sequences.rnn import RNNStack
 from cudnnwrap.ir.expr.operand import apply, where, widened
+from cudnnwrap.ir.formulas.recurrent import state_count
 from cudnnwrap.library.calls.attention import AttentionDescriptor
 from cudnnwrap.library.calls.rnn.descriptor import RNNDescriptor, name_suffix
 from cudnnwrap.onnx.translator import Result, Translator, rule
@@ -60,7 +61,7 @@ def _rnn(
     """One ONNX node for each layer, with both its directions."""
     if settings.proj_size:  # ONNX's LSTM has no projection
         return None
-    count, names = 1 + (settings.mode is RNNMode.LSTM), list(settings.parameters())
+    count, names = state_count(settings.mode), list(settings.parameters())
     x, *others = (each.astype(y.dtype.widened) for each in inputs[: 1 + count + len(names)])
     parameters, (steps, samples, _) = dict(zip(names, others[count:])), x.shape
     lengths = reshape(inputs[-1].astype(DataType.INT32), (samples,)) if has_lengths else None

@@ -9,7 +9,7 @@ from cudnnwrap.base.enums import ActivationMode
 from cudnnwrap.base.errors import ArgumentError
 from cudnnwrap.graph.composed import activation as composed
 from cudnnwrap.graph.composed import softmax as softmaxes
-from cudnnwrap.ir.expr.promotion import Symbol
+from cudnnwrap.tensor.functions.operands import run_formula
 from cudnnwrap.tensor.impl import Function
 from cudnnwrap.tensor.tensor import (
     Tensor,
@@ -29,13 +29,6 @@ _OP_OF_MODE: dict[ActivationMode, tuple[Function, dict[str, Any]]] = {
 """The modes that have an op of their own, which then gives its name to the node."""
 
 
-def _apply(function: Function, input: Any, **options: Any) -> Tensor:
-    """Runs an activation on a tensor, or applies it to a symbol within a formula or a kernel."""
-    if isinstance(input, Symbol):
-        return function(input, **options)  # type: ignore[no-any-return]
-    return run(function, input, **options)
-
-
 def activation(input: ArrayLike, mode: ActivationMode) -> Tensor:
     """Applies one of cuDNN's activation functions to each element.
 
@@ -48,9 +41,9 @@ def activation(input: ArrayLike, mode: ActivationMode) -> Tensor:
     """
     op = _OP_OF_MODE.get(ActivationMode.require(mode, "mode"))
     if op is None:
-        return _apply(composed.activation, input, mode=mode)
+        return run_formula(composed.activation, input, mode=mode)
     function, options = op
-    return _apply(function, input, **options)
+    return run_formula(function, input, **options)
 
 
 def relu(input: ArrayLike) -> Tensor:
@@ -66,7 +59,7 @@ def relu(input: ArrayLike) -> Tensor:
         >>> cw.relu([-1.0, 0.0, 2.0]).tolist()
         [0.0, 0.0, 2.0]
     """
-    return _apply(composed.relu, input)
+    return run_formula(composed.relu, input)
 
 
 def relu6(input: ArrayLike) -> Tensor:
@@ -78,7 +71,7 @@ def relu6(input: ArrayLike) -> Tensor:
     Returns:
         A tensor of the input's shape.
     """
-    return _apply(composed.relu6, input)
+    return run_formula(composed.relu6, input)
 
 
 def silu(input: ArrayLike) -> Tensor:
@@ -90,7 +83,7 @@ def silu(input: ArrayLike) -> Tensor:
     Returns:
         A tensor of the input's shape.
     """
-    return _apply(composed.silu, input)
+    return run_formula(composed.silu, input)
 
 
 def elu(input: ArrayLike, alpha: float = 1.0) -> Tensor:
@@ -103,7 +96,7 @@ def elu(input: ArrayLike, alpha: float = 1.0) -> Tensor:
     Returns:
         A tensor of the input's shape.
     """
-    return _apply(composed.elu, input, alpha=number(alpha, "alpha"))
+    return run_formula(composed.elu, input, alpha=number(alpha, "alpha"))
 
 
 def gelu(input: ArrayLike, approximate: str = "none") -> Tensor:
@@ -123,7 +116,7 @@ def gelu(input: ArrayLike, approximate: str = "none") -> Tensor:
     """
     if approximate not in ("none", "tanh"):
         raise ArgumentError(f'approximate must be "none" or "tanh"; got {approximate!r}')
-    return _apply(composed.gelu, input, approximate=approximate)
+    return run_formula(composed.gelu, input, approximate=approximate)
 
 
 def leaky_relu(input: ArrayLike, negative_slope: float = 0.01) -> Tensor:
@@ -141,7 +134,7 @@ def leaky_relu(input: ArrayLike, negative_slope: float = 0.01) -> Tensor:
         [-0.5, 3.0]
     """
     slope = number(negative_slope, "negative_slope")
-    return _apply(composed.leaky_relu, input, negative_slope=slope)
+    return run_formula(composed.leaky_relu, input, negative_slope=slope)
 
 
 def prelu(input: ArrayLike, weight: ArrayLike) -> Tensor:
@@ -169,7 +162,7 @@ def softplus(input: ArrayLike, beta: float = 1.0, threshold: float = 20.0) -> Te
         A tensor of the input's shape.
     """
     beta, threshold = number(beta, "beta"), number(threshold, "threshold")
-    return _apply(composed.softplus, input, beta=beta, threshold=threshold)
+    return run_formula(composed.softplus, input, beta=beta, threshold=threshold)
 
 
 def threshold(input: ArrayLike, threshold: float, value: float) -> Tensor:
@@ -184,7 +177,7 @@ def threshold(input: ArrayLike, threshold: float, value: float) -> Tensor:
         A tensor of the input's shape.
     """
     threshold, value = number(threshold, "threshold"), number(value, "value")
-    return _apply(composed.threshold, input, threshold=threshold, value=value)
+    return run_formula(composed.threshold, input, threshold=threshold, value=value)
 
 
 def hardsigmoid(input: ArrayLike) -> Tensor:
@@ -200,7 +193,7 @@ def hardsigmoid(input: ArrayLike) -> Tensor:
         >>> cw.hardsigmoid([-4.0, 0.0, 3.0]).tolist()
         [0.0, 0.5, 1.0]
     """
-    return _apply(composed.hardsigmoid, input)
+    return run_formula(composed.hardsigmoid, input)
 
 
 def hardswish(input: ArrayLike) -> Tensor:
@@ -212,7 +205,7 @@ def hardswish(input: ArrayLike) -> Tensor:
     Returns:
         A tensor of the input's shape.
     """
-    return _apply(composed.hardswish, input)
+    return run_formula(composed.hardswish, input)
 
 
 def mish(input: ArrayLike) -> Tensor:
@@ -224,7 +217,7 @@ def mish(input: ArrayLike) -> Tensor:
     Returns:
         A tensor of the input's shape.
     """
-    return _apply(composed.mish, input)
+    return run_formula(composed.mish, input)
 
 
 def glu(input: ArrayLike, dim: int = -1) -> Tensor:

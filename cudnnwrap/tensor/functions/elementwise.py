@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from cudnnwrap.base.arguments import integer, number
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.ir.expr.operand import Operand
-from cudnnwrap.ir.expr.promotion import NUMBERS, Symbol, plain
+from cudnnwrap.ir.expr.promotion import NUMBERS, plain
 from cudnnwrap.ir.expr.special_types import on_parts
 from cudnnwrap.ir.formulas import floats
 from cudnnwrap.tensor.functions import ufuncs
+from cudnnwrap.tensor.functions.operands import run_formula
 from cudnnwrap.tensor.functions.ufuncs import rint, where
-from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of, elementwise, run
+from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of, elementwise
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -29,10 +29,6 @@ bitwise_invert, pow = ufuncs.invert, ufuncs.power
 def _operand(x: Any, *others: Any) -> Tensor:
     """`x` as a tensor. A formula's symbol passes, since it has the same operators."""
     return x if isinstance(x, Operand) else as_tensor(x, context_of(others))  # type: ignore[return-value]
-
-
-def _in_one_kernel(formula: Callable[..., Any], x: Any, **options: Any) -> Tensor:
-    return formula(x, **options) if isinstance(x, Symbol) else run(formula, x, **options)
 
 
 def positive(x: ArrayLike) -> Tensor:
@@ -165,7 +161,7 @@ def isinf(x: ArrayLike) -> Tensor:
     Returns:
         A bool tensor of `x`'s shape.
     """
-    return _in_one_kernel(floats.is_infinite, x)
+    return run_formula(floats.is_infinite, x)
 
 
 def isfinite(x: ArrayLike) -> Tensor:
@@ -177,7 +173,7 @@ def isfinite(x: ArrayLike) -> Tensor:
     Returns:
         A bool tensor of `x`'s shape.
     """
-    return _in_one_kernel(floats.is_finite, x)
+    return run_formula(floats.is_finite, x)
 
 
 def signbit(x: ArrayLike) -> Tensor:
@@ -193,7 +189,7 @@ def signbit(x: ArrayLike) -> Tensor:
         >>> cw.signbit([-0.0, 0.0, -2.0]).tolist()
         [True, False, True]
     """
-    return _in_one_kernel(floats.signbit, x)
+    return run_formula(floats.signbit, x)
 
 
 def nan_to_num(
@@ -217,7 +213,7 @@ def nan_to_num(
     """
     given = {"nan": nan, "posinf": posinf, "neginf": neginf}
     options = {name: _replacement(value, name) for name, value in given.items()}
-    return _in_one_kernel(floats.nan_to_num, x, **options)
+    return run_formula(floats.nan_to_num, x, **options)
 
 
 def _replacement(value: Any, name: str) -> float | None:

@@ -1,12 +1,14 @@
 """Helpers for the operands and settings of the public functions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cudnnwrap.base.arguments import Ints, integer, integers, per_axis
 from cudnnwrap.base.descriptors import Shape
+from cudnnwrap.graph.composed.axes import resolve_axis
+from cudnnwrap.ir.expr.promotion import Symbol
 from cudnnwrap.tensor.context import current_context
-from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of
+from cudnnwrap.tensor.tensor import Tensor, as_tensor, context_of, run
 
 
 def to_tensor(x: Any) -> Tensor:
@@ -18,6 +20,17 @@ def to_tensors(operands: Sequence[Any]) -> list[Tensor]:
     """The operands as tensors, on the handler of the first that already is one."""
     context = context_of(operands)
     return [as_tensor(x, context) for x in operands]
+
+
+def with_axis(data: Any, axis: int | None) -> tuple[Tensor, int]:
+    """The tensor and the checked axis; with no axis, the flattened tensor and 0."""
+    x = to_tensor(data)
+    return (x.ravel(), 0) if axis is None else (x, resolve_axis(axis, x.ndim))
+
+
+def run_formula(formula: Callable[..., Any], x: Any, **options: Any) -> Tensor:
+    """Runs an elementwise formula on a tensor, or applies it to a symbol within another."""
+    return formula(x, **options) if isinstance(x, Symbol) else run(formula, x, **options)
 
 
 def if_given(operand: Any) -> tuple[Any, ...]:

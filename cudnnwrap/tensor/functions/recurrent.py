@@ -12,6 +12,7 @@ from cudnnwrap.base.enums import DataType, RNNMode
 from cudnnwrap.base.errors import ArgumentError, ArgumentTypeError, ShapeError
 from cudnnwrap.graph.composed import sequences as composed
 from cudnnwrap.graph.composed.linear import product_type
+from cudnnwrap.ir.formulas.recurrent import state_count
 from cudnnwrap.library.calls.call import require_settings
 from cudnnwrap.library.calls.rnn.descriptor import GATES, RNNDescriptor
 from cudnnwrap.tensor.functions.operands import if_given, to_tensors
@@ -75,7 +76,7 @@ def rnn(
         _require_shape("rnn", name, weights[name], shape)
     dtype = _float_type("rnn", [x, *others], modes.autocast)
     leading = descriptor.num_layers * descriptor.directions, x.shape[1]
-    sizes = (descriptor.state_size, descriptor.hidden_size)[: _count(descriptor.mode)]
+    sizes = (descriptor.state_size, descriptor.hidden_size)[: state_count(descriptor.mode)]
     states = _states("rnn", x, others[len(shapes) :], [(*leading, n) for n in sizes], dtype)
     if lengths is not None and not isinstance(lengths, Tensor):
         composed.length_check(len(x)).check_on_host(host_array(lengths))
@@ -129,7 +130,10 @@ def rnn_cell(
     rows = len(GATES[mode]) * size
     _require_shape("rnn_cell", "weight_hh", w_hh, (rows, size))
     _require_shape("rnn_cell", "weight_ih", w_ih, (rows, *x.shape[-1:]))
-    dtype, shapes = _float_type("rnn_cell", [x, w_ih], None), [(*x.shape[:-1], size)] * _count(mode)
+    dtype, shapes = (
+        _float_type("rnn_cell", [x, w_ih], None),
+        [(*x.shape[:-1], size)] * state_count(mode),
+    )
     states = _states("rnn_cell", x, others[: len(given)], shapes, dtype)
     operands = x, *states, w_ih, w_hh, *others[len(given) :]
     return _state(run_all(composed.rnn_cell, *operands, mode=mode, autocast=modes.autocast))
@@ -166,10 +170,6 @@ def _stack(
 @functools.lru_cache(maxsize=256)
 def _shapes(descriptor: RNNDescriptor) -> dict[str, Shape]:
     return {name: view.descriptor.shape for name, view in descriptor.parameters().items()}
-
-
-def _count(mode: RNNMode) -> int:
-    return 1 + (mode is RNNMode.LSTM)
 
 
 def _given_states(call: str, mode: RNNMode, hx: Any) -> Sequence[Any]:

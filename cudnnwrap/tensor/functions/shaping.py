@@ -15,7 +15,7 @@ from cudnnwrap.graph.composed import shaping as composed
 from cudnnwrap.graph.composed.axes import resolve_axis
 from cudnnwrap.graph.node import Node
 from cudnnwrap.graph.ops import slicing
-from cudnnwrap.tensor.functions.operands import to_tensor, to_tensors
+from cudnnwrap.tensor.functions.operands import to_tensor, to_tensors, with_axis
 from cudnnwrap.tensor.indexing import resolve_key
 from cudnnwrap.tensor.spellings import refusing_dim
 from cudnnwrap.tensor.tensor import (
@@ -47,7 +47,7 @@ def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None) -> Tensor:
     """
     if isinstance(a, Node):
         return _element_of_symbol(a, indices)
-    x, axis = _with_axis(a, axis)
+    x, axis = with_axis(a, axis)
     if (indices if isinstance(indices, Tensor) else np.asarray(indices)).dtype == np.bool_:
         raise ArgumentTypeError("take needs integer indices; for a mask, write a[mask]")
     return _index_along(x, axis, indices)
@@ -202,7 +202,7 @@ def repeat(
         >>> cw.repeat([1, 2], 2).tolist()
         [1, 1, 2, 2]
     """
-    x, axis = _with_axis(a, axis)
+    x, axis = with_axis(a, axis)
     extent = x.shape[axis]
     if isinstance(repeats, Tensor) and output_size is not None:
         _check_counts(repeats.size, extent)
@@ -273,12 +273,6 @@ def roll(a: ArrayLike, shift: Ints, axis: Ints | None = None) -> Tensor:
     for one, places in zip(axes, shifts):
         totals[one] = (totals[one] + places) % (x.shape[one] or 1)
     return run(composed.roll, x, shifts=tuple(totals.values()), axes=tuple(totals))
-
-
-def _with_axis(a: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
-    """The tensor and the checked axis; with no axis, the flattened tensor and 0."""
-    x = to_tensor(a)
-    return (x.ravel(), 0) if axis is None else (x, resolve_axis(axis, x.ndim))
 
 
 def _index_along(x: Tensor, axis: int, index: Any) -> Tensor:

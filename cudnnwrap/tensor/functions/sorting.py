@@ -8,7 +8,7 @@ from cudnnwrap.base.arguments import integer
 from cudnnwrap.base.errors import ArgumentError, ShapeError
 from cudnnwrap.graph.composed import sorting as composed
 from cudnnwrap.graph.composed.axes import resolve_axis
-from cudnnwrap.tensor.functions.operands import to_tensor
+from cudnnwrap.tensor.functions.operands import to_tensor, with_axis
 from cudnnwrap.tensor.spellings import refusing_dim
 from cudnnwrap.tensor.tensor import Tensor, run, run_all
 
@@ -44,7 +44,7 @@ def sort(
         >>> cw.sort([2.0, np.nan, 1.0]).tolist()
         [1.0, 2.0, nan]
     """
-    x, axis = _with_axis(x, axis)
+    x, axis = with_axis(x, axis)
     return run(composed.sort, x, axis=axis, descending=bool(descending))
 
 
@@ -67,7 +67,7 @@ def argsort(
         >>> cw.argsort([5, 7, 5], descending=True).tolist()
         [1, 0, 2]
     """
-    x, axis = _with_axis(x, axis)
+    x, axis = with_axis(x, axis)
     return run(composed.argsort, x, axis=axis, descending=bool(descending))
 
 
@@ -111,8 +111,3 @@ def topk(
             f"topk: k is {k}, but axis {axis} of shape {x.shape} has only {x.shape[axis]} elements"
         )
     return TopK(*run_all(composed.topk, x, count=k, axis=axis, largest=bool(largest)))
-
-
-def _with_axis(data: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
-    x = to_tensor(data)
-    return (x.reshape(-1), 0) if axis is None else (x, resolve_axis(axis, x.ndim))

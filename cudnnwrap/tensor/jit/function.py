@@ -296,7 +296,10 @@ class Jitted(Generic[P, R]):
         elif change:
             self._compilations[change] += 1
             if self._compilations[change] == _COMPILATIONS_BEFORE_WARNING:
-                self._warn(f"compiles {self._name} again and again, since {change} keeps changing")
+                self._warn(
+                    f"compiles {self._name} again and again, since {change} keeps changing; if it "
+                    "is a number, pass cw.tensor(number)"
+                )
 
     def _warn(self, what: str) -> None:
         """Warn once, at the line that called the jitted function."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cudnnwrap.base.sizes import example_of
 from cudnnwrap.base.templates import map_leaves
-from cudnnwrap.graph.compile import compile_graph, link, lower
+from cudnnwrap.graph.compile import link, lower
 from cudnnwrap.graph.fitting import fit_workspaces
 from cudnnwrap.graph.node import Input, Node, ancestry
 from cudnnwrap.graph.program import Program
@@ -207,7 +207,7 @@ def _stored(
     key = graph.fingerprint, *[(buffer._allocation, buffer.address) for buffer in sources]
     if (found := stored.get(key)) is None:
         program = context.programs.get(
-            graph.fingerprint, lambda: compile_graph(handler, graph.sources, graph.roots)
+            graph.fingerprint, lambda: link(handler, lower(handler, graph.sources, graph.roots))
         )
         found = stored[key] = StoredGroup(context, program, sources)
     return found
