@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from cudnnwrap.base.descriptors import dense
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.cuda.codegen import cumsum, sort
-from cudnnwrap.cuda.codegen.geometry import THREADS
+from cudnnwrap.cuda.codegen.hardware import THREADS
 from cudnnwrap.cuda.codegen.recurrence import render as render_recurrence
 from cudnnwrap.cuda.codegen.scatter import render as render_scatter
 from cudnnwrap.library.calls.call import CallSpec

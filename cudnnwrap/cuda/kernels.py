@@ -13,7 +13,7 @@ from cudnnwrap.base.enums import DataType
 from cudnnwrap.base.executor import ThreadExecutor
 from cudnnwrap.base.templates import Templates
 from cudnnwrap.cuda import handwritten
-from cudnnwrap.cuda.codegen.geometry import THREADS
+from cudnnwrap.cuda.codegen.hardware import THREADS
 from cudnnwrap.cuda.codegen.launches import Launches, launch_fraction, render_launches
 from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.module import Module, pack

@@ -52,6 +52,13 @@ class Code:
         self.emit("}")
 
     @contextmanager
+    def recorded(self) -> Iterator[list[str]]:
+        """It gives a list that ends up with the lines written inside, so they can be repeated."""
+        start, lines = len(self.lines), list[str]()
+        yield lines
+        lines += self.lines[start:]
+
+    @contextmanager
     def counted(self, count: int, unrolled: bool = True) -> Iterator[str]:
         """A loop of a fixed length. It gives the name of the counter."""
         if count == 1:

@@ -11,7 +11,8 @@ from cudnnwrap.base.descriptors import Shape
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.cuda.codegen.arithmetic import literal
 from cudnnwrap.cuda.codegen.combine import with_functions
-from cudnnwrap.cuda.codegen.geometry import THREADS, power_of_two
+from cudnnwrap.cuda.codegen.hardware import THREADS
+from cudnnwrap.cuda.codegen.numbers import power_of_two
 from cudnnwrap.ir.expr.table import TABLE
 
 _ITEMS = 8

@@ -2,7 +2,8 @@
 
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES
 from cudnnwrap.cuda.codegen.code import Code
-from cudnnwrap.cuda.codegen.geometry import THREADS, Geometry
+from cudnnwrap.cuda.codegen.geometry import Geometry
+from cudnnwrap.cuda.codegen.hardware import THREADS
 from cudnnwrap.cuda.codegen.short_rows import WholeRows
 from cudnnwrap.cuda.codegen.values import Values
 from cudnnwrap.ir.expr.scalar import Expr
@@ -27,8 +28,8 @@ def write_whole_rows(code: Code, rows: WholeRows, block: str) -> None:
     """`block` is C for the block's number."""
     rows.staged.load(code, block)
     count, geometry = rows.points_per_block, rows.geometry
-    with code.counted(-(-count // THREADS)) as turn:
-        local = code.declare("int", f"{turn} * {THREADS} + threadIdx.x % {THREADS}")
+    with code.counted(-(-count // THREADS)) as k:
+        local = code.declare("int", f"{k} * {THREADS} + threadIdx.x % {THREADS}")
         point = code.declare(code.index, f"({code.index}){block} * {count} + {local}")
         with code.block(f"if ({local} < {count} && {point} < {geometry.points})"):
             _values(code, geometry, point).store(code.kernel.stores)

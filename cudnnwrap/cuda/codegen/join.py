@@ -2,8 +2,9 @@
 
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES, expression
-from cudnnwrap.cuda.codegen.geometry import THREADS, WARP, Geometry, is_at_most
-from cudnnwrap.cuda.codegen.numbers import NumberArguments
+from cudnnwrap.cuda.codegen.geometry import Geometry
+from cudnnwrap.cuda.codegen.hardware import THREADS, WARP
+from cudnnwrap.cuda.codegen.numbers import NumberArguments, is_at_most
 from cudnnwrap.ir.expr.scalar import Expr
 from cudnnwrap.ir.expr.table import REDUCTIONS
 from cudnnwrap.ir.kernel import Kernel

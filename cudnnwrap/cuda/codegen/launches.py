@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 
 from cudnnwrap.base.sizes import Size, maximum
 from cudnnwrap.cuda.codegen.code import INT_LIMIT
-from cudnnwrap.cuda.codegen.geometry import THREADS, Geometry, is_at_most, may_be_split
+from cudnnwrap.cuda.codegen.geometry import Geometry
+from cudnnwrap.cuda.codegen.hardware import THREADS
+from cudnnwrap.cuda.codegen.numbers import is_at_most
+from cudnnwrap.cuda.codegen.reduction_threads import may_be_split
 from cudnnwrap.cuda.codegen.source import Function, render, render_side_by_side, translation_unit
 from cudnnwrap.cuda.codegen.statements import schedule_of
 from cudnnwrap.ir.kernel import Kernel
@@ -59,7 +62,7 @@ def render_launches(kernels: Sequence[Kernel], multiprocessors: int) -> tuple[st
         by_axis = tuple(chunks if axis == cut else 1 for axis in range(len(kernel.shape)))
         first, finish = kernel.in_chunks(by_axis)
         # Finishing has few points, so it gains more from threads than from wide loads.
-        finish_geometry = Geometry.of(finish, multiprocessors, vectorized=False)
+        finish_geometry = Geometry.of(finish, multiprocessors, vectorize=False)
         split = [
             render(first, replace(geometry, chunks=chunks), "chunk"),
             render(finish, replace(finish_geometry, chunks=1), "finish"),

@@ -84,6 +84,16 @@ class NumberArguments:
         return f"({remainder} ^ {sign}) + ({self.integer(divisor, c_type)} & {sign})"
 
 
+def is_at_most(value: int | Size, limit: int) -> bool:
+    """Whether a number is a constant, and no larger than `limit`. Nothing is noted of a Size."""
+    return type(value) is not Size and value <= limit
+
+
+def power_of_two(least: int) -> int:
+    """The smallest one that is not below `least`."""
+    return 1 << (least - 1).bit_length()
+
+
 def constant_factor(value: int | Size) -> int:
     """The largest number that is known to divide this one, whatever the sizes are."""
     return math.gcd(*value.terms.values()) if isinstance(value, Size) else value

@@ -5,17 +5,21 @@ those that reduce that point.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from cudnnwrap.base.sizes import Size
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES, literal
 from cudnnwrap.cuda.codegen.code import Axes, Code
-from cudnnwrap.cuda.codegen.geometry import WARP, Geometry, calls_functions, is_at_most
+from cudnnwrap.cuda.codegen.geometry import Geometry
+from cudnnwrap.cuda.codegen.hardware import WARP
 from cudnnwrap.cuda.codegen.join import combined, join
+from cudnnwrap.cuda.codegen.numbers import is_at_most
 from cudnnwrap.cuda.codegen.short_rows import ShortRows
+from cudnnwrap.cuda.codegen.traits import function_calls
 from cudnnwrap.cuda.codegen.values import Values
-from cudnnwrap.ir.expr.recurrences import recurrences_of
+from cudnnwrap.ir.expr.recurrences import Recurrence, recurrences_of
 from cudnnwrap.ir.expr.scalar import Expr, walk
 from cudnnwrap.ir.kernel import Kernel, Store, identity
 
@@ -24,12 +28,12 @@ _MAX_UNROLLED_EXPRESSIONS = 4096
 """Limits on unrolling a reduction fully. The time to compile grows much faster than the length."""
 _EXPRESSIONS_IN_A_FUNCTION = 24
 """What a function such as `exp` counts as. Too many copies of it in a loop spill registers."""
-_UNROLLED_TURNS, _GENERIC_UNROLLED_TURNS = 8, 4
+_UNROLLED_ITERATIONS, _GENERIC_UNROLLED_ITERATIONS = 8, 4
 """A longer loop is unrolled this far, so that each thread has several loads under way. A generic
 kernel has a loop for each width, and so takes longer to compile."""
 _MAX_COPIES_OF_FUNCTIONS = 32
 """In a loop that is not unrolled fully."""
-_UNROLLED_NARROW_TURNS = 32
+_UNROLLED_NARROW_ITERATIONS = 32
 """For a loop whose loads are single elements."""
 
 Totals = dict[Expr, list[str]]
@@ -46,7 +50,7 @@ class _Loop(NamedTuple):
 
 def _length(kernel: Kernel) -> int:
     """The number of its expressions, with the functions in a reduction's loop written out."""
-    return len(kernel.expressions) + calls_functions(kernel) * _EXPRESSIONS_IN_A_FUNCTION
+    return len(kernel.expressions) + function_calls(kernel) * _EXPRESSIONS_IN_A_FUNCTION
 
 
 class ReductionBody:
@@ -67,7 +71,7 @@ class ReductionBody:
         if not is_at_most(geometry.chunks, 1):
             self._point.chunk = {geometry.reduced[0][0]: "blockIdx.y"}
         self._held = self._hold() if short_rows else {}
-        """The array of each load that is made once for all passes, by turn and lane."""
+        """The array of each load that is made once for all passes, by iteration and lane."""
         for reductions, stores in kernel.passes:
             self._pass(reductions, stores)
         with code.block("if (live && rank == 0)"):
@@ -108,26 +112,25 @@ class ReductionBody:
         """
         code, g, (loop,) = self._code, self._geometry, self._loops
         kernel, step = code.kernel, g.threads_per_reduction
-        turns, count = g.iterations // step, -(-g.iterations // step)
-        if not (kernel.staged and calls_functions(kernel) and 1 < step <= WARP and turns):
+        trip_count, count = g.iterations // step, -(-g.iterations // step)
+        if not (kernel.staged and function_calls(kernel) and 1 < step <= WARP and trip_count):
             return {}
-        if self._copies(loop, turns, serial=False) < turns:
+        if self._copies(loop, trip_count, serial=False) < trip_count:
             return {}
         loads = [x for x in kernel.expressions if x.op == "load" and x.detail.slot in code.copied]
         held = {x: code.new_name() for x in loads if x.axes & kernel.reduced and not x.args}
         code.emit(*(f"{C_TYPES[x.dtype]} {name}[{count}][{g.width}];" for x, name in held.items()))
-        with code.counted(count) as turn:
-            values = self._values(loop, f"min(rank + {turn} * {step}, {g.iterations - 1})")
+        with code.counted(count) as k:
+            values = self._values(loop, f"min(rank + {k} * {step}, {g.iterations - 1})")
             values.compute(list(held))
             for load, name in held.items():
-                code.emit(
-                    *(f"{name}[{turn}][{n}] = {x};" for n, x in enumerate(values.names[load]))
-                )
+                code.emit(*(f"{name}[{k}][{n}] = {x};" for n, x in enumerate(values.names[load])))
         return held
 
-    def _with_held(self, values: Values, turn: int | str) -> Values:
+    def _with_held(self, values: Values, k: int | str) -> Values:
+        """The values of this thread's iteration `k`, with the loads that `_hold` has made."""
         for load, name in self._held.items():
-            values.names[load] = [f"{name}[{turn}][{lane}]" for lane in values.lanes(load.axes)]
+            values.names[load] = [f"{name}[{k}][{lane}]" for lane in values.lanes(load.axes)]
         return values
 
     def _pass(self, reductions: list[Expr], stores: list[Store]) -> None:
@@ -137,9 +140,21 @@ class ReductionBody:
         starts = {x: literal(v, x.dtype) for r in recurrences.values() for x, v in r.starts.items()}
         updates = {x: new for each in recurrences.values() for x, new in each.updates.items()}
         totals = self._totals([x for x in reductions if x not in recurrences])
-        states, needed = [], [*(x.args[0] for x in totals), *(store.value for store in stores)]
-        if code.copied:  # the compiler would repeat these in each turn's branch
+        needed = [*(x.args[0] for x in totals), *(store.value for store in stores)]
+        if code.copied:  # the compiler would repeat these in each iteration's branch
             self._point.compute([x for x in walk(needed) if not x.axes & code.kernel.reduced])
+
+        def iteration(state: Totals, values: Values) -> None:
+            values.names |= state
+            self._accumulate(totals, values)
+            values.compute(list(updates.values()))
+            for x, new in updates.items():
+                code.emit(*(f"{a} = {b};" for a, b in zip(state[x], values.names[new])))
+            if stores:
+                with code.block("if (live)"):
+                    values.store(stores)
+
+        states = []
         for loop in self._loops:
             lanes = Values(code, {}, loop.width).lanes
             state = {
@@ -147,87 +162,89 @@ class ReductionBody:
                 for x in updates
             }
             states.append(state)
-            for values in self._turns(loop, needed):
-                values.names |= state
-                self._accumulate(totals, values)
-                values.compute(list(updates.values()))
-                for x, new in updates.items():
-                    code.emit(*(f"{a} = {b};" for a, b in zip(state[x], values.names[new])))
-                if stores:
-                    with code.block("if (live)"):
-                        values.store(stores)
+            self._write_loop(loop, needed, partial(iteration, state))
+        self._finish(totals, recurrences, states)
+
+    def _finish(
+        self, totals: Totals, recurrences: dict[Expr, Recurrence], states: list[Totals]
+    ) -> None:
+        """Joins the threads' totals, and the variables of the recurrences that each loop left."""
         # The parts that wait for the same results are joined together, to share the barriers.
         parts = [x for x in walk(r.result for r in recurrences.values()) if x.op == "reduce"]
         for stage in sorted({1, *(x.stage for x in parts)}):
             own = self._totals([x for x in parts if x.stage == stage])
             for loop, state in zip(self._loops, states):
-                values = Values(code, {}, loop.width)
+                values = Values(self._code, {}, loop.width)
                 values.names = self._point.names | state
                 self._accumulate(own, values)
             self._join(totals | own if stage == 1 else own)
         for reduction, recurrence in recurrences.items():
             self._point.names[reduction] = self._point.names[recurrence.result]
 
-    def _turns(self, loop: _Loop, needed: list[Expr]) -> Iterator[Values]:
-        """The loop of `n` over this thread's steps of a reduction, and each step's values.
+    def _write_loop(
+        self, loop: _Loop, needed: list[Expr], iteration: Callable[[Values], None]
+    ) -> None:
+        """The loop of `n` over this thread's steps of a reduction. `iteration` writes its body.
 
-        Those that are `needed` may be computed also where a thread has no last step.
+        The values that are `needed` may be computed also where a thread has no last step.
         """
         code, g, index = self._code, self._geometry, self._code.index
-        iterations = math.prod(steps for _, steps in loop.axes)
+        total = math.prod(steps for _, steps in loop.axes)
         step: int | Size = g.threads_per_reduction * g.chunks
         serial = is_at_most(step, 1)
         start = "0" if serial else f"blockIdx.y * {code.number(g.threads_per_reduction)} + rank"
-        end, increment = code.number(iterations), code.number(step)
+        end, increment = code.number(total), code.number(step)
         # A long reduction runs backwards, since the L2 cache holds what was written last.
         flat = "n" if is_at_most(g.chunks, 1) else f"({end} - 1 - n)"
-        # The turns are counted here, since the compiler would divide slowly to unroll the loop.
-        if isinstance(step, int) and isinstance(iterations, int):
-            turns, rest = divmod(iterations, step)
-            count = str(turns)
+        # The compiler would find the trip count by a slow division, in order to unroll the loop.
+        if isinstance(step, int) and isinstance(total, int):
+            trip_count, rest = divmod(total, step)
+            count = str(trip_count)
         else:
             span = f"({end} + {increment} - 1 - ({start}))"
-            turns, rest = None, 0
+            trip_count, rest = None, 0
             count = code.declare(index, code.arguments.quotient(span, step, index))
-        code.emit(f"#pragma unroll {self._copies(loop, turns, serial)}")
-        with code.block(f"for ({index} k = 0, n = {start}; k < {count}; ++k, n += {increment})"):
-            first_line = len(code.lines)
-            yield from self._with_held(self._values(loop, flat), "k").neighbours(g.unrolled)
-            body = code.lines[first_line:]
-        if turns is None or not rest:
+        code.emit(f"#pragma unroll {self._copies(loop, trip_count, serial)}")
+        head = f"for ({index} k = 0, n = {start}; k < {count}; ++k, n += {increment})"
+        with code.block(head), code.recorded() as body:
+            for values in self._with_held(self._values(loop, flat), "k").neighbours(g.unrolled):
+                iteration(values)
+        if trip_count is None or not rest:
             return
-        # The last step is apart, so that the loop's length is a constant.
-        last = f"{start} + {turns * step}"
-        if self._held:
-            # Every warp takes it. Outside a branch, the compiler keeps its values for later passes.
-            with code.block(f"if (const {index} n = min({last}, ({index}){end} - 1); true)"):
-                (values := self._with_held(self._values(loop, flat), turns)).compute(needed)
-                with code.block(f"if ({last} < {end})"):
-                    yield values
-        else:
+
+        # Only some threads have one more step. It follows the loop, whose length is then constant.
+        last = f"{start} + {trip_count * step}"
+        if not self._held:  # only held loads use `k`, so the same lines serve
             with code.block(f"if (const {index} n = {last}; n < {end})"):
                 code.lines += body
+            return
+        # Every warp computes it. Outside a branch, the compiler keeps its values for later passes.
+        with code.block(f"if (const {index} n = min({last}, ({index}){end} - 1); true)"):
+            values = self._with_held(self._values(loop, flat), trip_count)
+            values.compute(needed)
+            with code.block(f"if ({last} < {end})"):
+                iteration(values)
 
-    def _copies(self, loop: _Loop, turns: int | None, serial: bool) -> int:
-        """How far a loop is unrolled. `turns` is None if it depends on symbolic sizes."""
+    def _copies(self, loop: _Loop, trip_count: int | None, serial: bool) -> int:
+        """How far a loop is unrolled. `trip_count` is None if it depends on symbolic sizes."""
         most = min(_MAX_UNROLLED_COPIES, _MAX_UNROLLED_EXPRESSIONS // _length(self._code.kernel))
-        if self._geometry.unrolled:  # each turn has many loads already
+        if self._geometry.unrolled:  # each iteration has many loads already
             return 1
-        if turns is None:
-            copies = 1 if loop.over_edges else _GENERIC_UNROLLED_TURNS
-        elif serial and turns * loop.width <= most:
-            return max(turns, 1)
+        if trip_count is None:
+            copies = 1 if loop.over_edges else _GENERIC_UNROLLED_ITERATIONS
+        elif serial and trip_count * loop.width <= most:
+            return max(trip_count, 1)
         else:
             is_narrow = loop.width == 1 and not loop.over_edges
-            copies = _UNROLLED_NARROW_TURNS if is_narrow else _UNROLLED_TURNS
-        if functions := calls_functions(self._code.kernel):  # other warps hide the wait for memory
+            copies = _UNROLLED_NARROW_ITERATIONS if is_narrow else _UNROLLED_ITERATIONS
+        if functions := function_calls(self._code.kernel):  # other warps hide the wait for memory
             most = min(most, _MAX_COPIES_OF_FUNCTIONS * 2 // max(self._geometry.occupancy, 2))
             if not self._geometry.along_rows:  # each lane also holds totals of its own
                 most = min(most, _MAX_COPIES_OF_FUNCTIONS // functions)
         while copies > 2 and copies * loop.width > most:
             copies //= 2
-        if turns:  # the turns that are left over each wait for their loads, so have few of them
-            waits = {n: turns // n + turns % n for n in range(copies, 0, -1)}
+        if trip_count:  # each iteration that is left over waits for its loads, so have few of them
+            waits = {n: trip_count // n + trip_count % n for n in range(copies, 0, -1)}
             copies = min(waits, key=waits.__getitem__)
         return copies
 

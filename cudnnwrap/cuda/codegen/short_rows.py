@@ -11,8 +11,11 @@ from typing import NamedTuple
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES
 from cudnnwrap.cuda.codegen.code import Code
-from cudnnwrap.cuda.codegen.geometry import SECTOR_BYTES, THREADS, Geometry, is_at_most, is_exact
+from cudnnwrap.cuda.codegen.geometry import Geometry
+from cudnnwrap.cuda.codegen.hardware import SECTOR_BYTES, THREADS
 from cudnnwrap.cuda.codegen.join import join_bytes
+from cudnnwrap.cuda.codegen.numbers import is_at_most
+from cudnnwrap.cuda.codegen.traits import is_exact
 from cudnnwrap.ir.expr.scalar import Access, Expr
 from cudnnwrap.ir.kernel import Kernel
 
@@ -138,7 +141,7 @@ class WholeRows:
                     narrow[x.detail.slot] = pitch
         if not narrow:
             return None
-        geometry = Geometry.of(kernel, multiprocessors, copied=False)
+        geometry = Geometry.of(kernel, multiprocessors, unroll=False)
         steps = geometry.kept[-1][1]
         most = THREADS * max(_ELEMENTS_PER_THREAD // geometry.width, 1)
         rows = most // steps // _ROWS_TO_ALIGN * _ROWS_TO_ALIGN

@@ -5,7 +5,7 @@ launch writes, so the order in which blocks run does not matter.
 """
 
 from cudnnwrap.base.enums import DataType
-from cudnnwrap.cuda.codegen.geometry import THREADS
+from cudnnwrap.cuda.codegen.hardware import THREADS
 from cudnnwrap.library.calls.kernels import infinity_bits
 
 TILE = 2048

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from cudnnwrap.cuda.codegen import builtins, complex, unaligned
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES
-from cudnnwrap.cuda.codegen.geometry import THREADS
+from cudnnwrap.cuda.codegen.hardware import THREADS
 from cudnnwrap.cuda.codegen.numbers import DIVISION, NumberArguments
 from cudnnwrap.cuda.codegen.short_rows import COPY
 from cudnnwrap.cuda.codegen.statements import Schedule, shared_bytes, statements

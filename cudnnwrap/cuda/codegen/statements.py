@@ -5,9 +5,9 @@ from dataclasses import replace
 from cudnnwrap.base.sizes import Size
 from cudnnwrap.cuda.codegen.code import Code
 from cudnnwrap.cuda.codegen.elementwise import write_elementwise, write_whole_rows
-from cudnnwrap.cuda.codegen.geometry import Geometry, is_at_most
+from cudnnwrap.cuda.codegen.geometry import Geometry
 from cudnnwrap.cuda.codegen.join import join_bytes
-from cudnnwrap.cuda.codegen.numbers import NumberArguments
+from cudnnwrap.cuda.codegen.numbers import NumberArguments, is_at_most
 from cudnnwrap.cuda.codegen.reductions import ReductionBody
 from cudnnwrap.cuda.codegen.short_rows import ShortRows, WholeRows
 from cudnnwrap.cuda.codegen.tiles import TiledBody, Tiles

@@ -13,8 +13,11 @@ from dataclasses import dataclass
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES
 from cudnnwrap.cuda.codegen.code import Code
-from cudnnwrap.cuda.codegen.geometry import THREADS, full_width, is_exact, power_of_two
+from cudnnwrap.cuda.codegen.hardware import THREADS
+from cudnnwrap.cuda.codegen.numbers import power_of_two
+from cudnnwrap.cuda.codegen.traits import is_exact
 from cudnnwrap.cuda.codegen.values import Values
+from cudnnwrap.cuda.codegen.vectors import full_width
 from cudnnwrap.ir.expr.scalar import Access, Expr, walk
 from cudnnwrap.ir.kernel import Kernel, Store
 
@@ -185,11 +188,8 @@ class TiledBody:
             code.emit("__syncthreads();")
         for store, order in tiles.stores.items():
             width = self._probe(store.value, order).pack_size(store.access, ())
-            with self._walk(order, math.gcd(width, tiles.extents[order[0]])) as (
-                values,
-                cells,
-                inside,
-            ):
+            width = math.gcd(width, tiles.extents[order[0]])
+            with self._walk(order, width) as (values, cells, inside):
                 values.names[store.value] = self._cells(store.value, cells)
                 with code.block(f"if ({inside})"):
                     values.store([store])
@@ -249,10 +249,10 @@ class TiledBody:
         steps = [(axis, box[axis] // (width if axis == first else 1)) for axis in reversed(order)]
         steps = [(axis, count) for axis, count in steps if count > 1]
         total = math.prod(count for _, count in steps)
-        turns = -(-total // THREADS)
-        copies = min(turns, power_of_two(max(_MOST_EXPRESSIONS // (length * width), 1)))
+        count = -(-total // THREADS)
+        copies = min(count, power_of_two(max(_MOST_EXPRESSIONS // (length * width), 1)))
         code.emit(f"#pragma unroll {copies}")
-        with code.block(f"for (int turn = 0; turn < {turns}; ++turn)"):
+        with code.block(f"for (int turn = 0; turn < {count}; ++turn)"):
             flat = code.declare("int", f"turn * {THREADS} + threadIdx.x % {THREADS}")
             if total % THREADS:
                 code.emit(f"if ({flat} >= {total}) break;")

@@ -10,9 +10,9 @@ from cudnnwrap.base.sizes import Size
 from cudnnwrap.base.toposort import toposort
 from cudnnwrap.cuda.codegen.arithmetic import C_TYPES, cast, expression, literal
 from cudnnwrap.cuda.codegen.code import Code
-from cudnnwrap.cuda.codegen.geometry import is_at_most, is_exact
 from cudnnwrap.cuda.codegen.indices import known_values
-from cudnnwrap.cuda.codegen.numbers import constant_factor
+from cudnnwrap.cuda.codegen.numbers import constant_factor, is_at_most
+from cudnnwrap.cuda.codegen.traits import is_exact
 from cudnnwrap.cuda.codegen.unaligned import load_unaligned
 from cudnnwrap.ir.expr.scalar import Access, Expr
 from cudnnwrap.ir.kernel import Store
@@ -181,40 +181,42 @@ class Values:
         return constant_factor(offset)
 
     def _load(self, load: Expr) -> list[str]:
-        access, dtype, c_type = load.detail, load.dtype, C_TYPES[load.dtype]
+        access, itemsize = load.detail, load.dtype.itemsize
         size, direction = self.pack_size(access, load.args), self.direction(access, load.args)
-        widest = min(self._width, 16 // dtype.itemsize)
-        is_narrow = size * dtype.itemsize < 8 <= widest * dtype.itemsize
+        widest = min(self._width, 16 // itemsize)
+        is_narrow = size * itemsize < 8 <= widest * itemsize
         # A generic kernel has many loads of unknown alignment, and must compile quickly.
         is_generic = type(self._kernel.operands[access.slot].nbytes) is Size
         is_worthwhile = is_narrow and not (is_generic and self._aligned is None)
-        is_shifted = direction and is_worthwhile and access.slot not in self._code.copied
-        size, names = widest if is_shifted else size, []
-        places: list[tuple[str, int]] = []
+        is_unaligned = bool(direction and is_worthwhile and access.slot not in self._code.copied)
+        size, names = widest if is_unaligned else size, []
         for lane in self.lanes(load.axes)[::size]:
             lowest = lane + size - 1 if direction < 0 else lane
             element = self._element(access, load.args, lowest, reduced=False)
-            words = f"cw_pack<unsigned, {size * dtype.itemsize // 4}>"
-            if is_shifted:
-                value = load_unaligned(self._code, access.slot, element, size * dtype.itemsize)
-                name = self._code.declare(words, value)
-                lanes = [_from_words(name, n, dtype) for n in range(size)]
-            elif size == 1:
-                lanes = [self._code.declare(c_type, element)]
-            elif dtype is DataType.UINT8 and size >= 4 and direction > 0:
-                name = self._code.declare(words, f"*(const {words}*)&{element}")
-                lanes = [_from_words(name, n, dtype) for n in range(size)]
-                places += [(f"{name}.at[{n // 4}]", n % 4) for n in range(size)]
-                self._bytes[load] = places
-            elif dtype.is_half:  # as words, of which one instruction widens either half
-                name = self._code.declare(words, f"*(const {words}*)&{element}")
-                lanes = [_from_words(name, n, dtype) for n in range(size)]
-            else:
-                pack = f"cw_pack<{c_type}, {size}>"
-                name = self._code.declare(pack, f"*(const {pack}*)&{element}")
-                lanes = [f"{name}.at[{at}]" for at in range(size)]
+            lanes = self._load_pack(load, element, size, direction, is_unaligned)
             names += lanes[:: direction or 1]
         return names
+
+    def _load_pack(
+        self, load: Expr, element: str, size: int, direction: int, is_unaligned: bool
+    ) -> list[str]:
+        """One access, of `size` elements from this one on. It gives them in the order of memory."""
+        code, dtype, nbytes = self._code, load.dtype, size * load.dtype.itemsize
+        if size == 1 and not is_unaligned:
+            return [code.declare(C_TYPES[dtype], element)]
+        # One instruction can test any byte of a word, or widen either of its halves.
+        has_bytes = dtype is DataType.UINT8 and size >= 4 and direction > 0 and not is_unaligned
+        as_words = is_unaligned or has_bytes or dtype.is_half
+        item, count = ("unsigned", nbytes // 4) if as_words else (C_TYPES[dtype], size)
+        pack = f"cw_pack<{item}, {count}>"
+        if is_unaligned:
+            name = code.declare(pack, load_unaligned(code, load.detail.slot, element, nbytes))
+        else:
+            name = code.declare(pack, f"*(const {pack}*)&{element}")
+        if has_bytes:
+            places = [(f"{name}.at[{n // 4}]", n % 4) for n in range(size)]
+            self._bytes.setdefault(load, []).extend(places)
+        return [_from_words(name, n, dtype) if as_words else f"{name}.at[{n}]" for n in range(size)]
 
     def store(self, stores: Sequence[Store]) -> None:
         self.compute([store.value for store in stores])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from cudnnwrap.base.descriptors import dense
 from cudnnwrap.base.enums import DataType
-from cudnnwrap.cuda.codegen.geometry import THREADS
+from cudnnwrap.cuda.codegen.hardware import THREADS
 from cudnnwrap.cuda.cudnn.ctc import around_cudnn, cudnn_takes
 from cudnnwrap.library.calls.ctc import CUDNN_CTC, MARGIN, CTCLoss, SumPaths
 from cudnnwrap.library.calls.schedule import ScheduleBuilder
