@@ -10,8 +10,6 @@ from cudnnwrap.base.lifetime import sentinel
 from cudnnwrap.cuda.bindings import driver
 from cudnnwrap.cuda.ownership import NativeObject, PendingWork, PrimaryContext, capture_lock
 
-__all__ = ["Context", "NativeObject", "scalar_ctype"]
-
 
 def scalar_ctype(dtype: DataType) -> Any:
     """Return the C type that cuDNN and cuBLAS expect for alpha and beta with data of `dtype`."""
@@ -70,11 +68,8 @@ class Context:
         self.index = index
         device = cu.cuDeviceGet(index)
         primary = PrimaryContext(cu, device)
-        self.native, self.bind, self.immediate_destructor = (
-            primary.native,
-            primary.bind,
-            primary.immediate_destructor,
-        )
+        self.native, self.bind = primary.native, primary.bind
+        self.immediate_destructor = primary.immediate_destructor
         self.pending = PendingWork(cu, primary)
         self.events = EventPool(cu, self.pending)
         self.waiting_destructor = self.pending.waiting_destructor

@@ -5,10 +5,8 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cudnnwrap.base.cache import Cache
 from cudnnwrap.base.descriptors import dense
 from cudnnwrap.base.enums import DataType
-from cudnnwrap.base.templates import Templates
 from cudnnwrap.cuda.bindings import cufft
 from cudnnwrap.cuda.bindings.cufft import CufftDirection, CufftType
 from cudnnwrap.cuda.bindings.library import Library
@@ -16,7 +14,6 @@ from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.ownership import NativeObject, capture_lock
 from cudnnwrap.cuda.stream import CudaStream
 from cudnnwrap.ir.expr.operand import apply, where
-from cudnnwrap.ir.generic import GenericKernel
 from cudnnwrap.ir.kernel import Kernel
 from cudnnwrap.library.calls.fft import (
     ComplexToComplex,
@@ -25,14 +22,15 @@ from cudnnwrap.library.calls.fft import (
     RealToComplex,
     half_spectrum,
 )
+from cudnnwrap.library.calls.generic_loops import generic_kernels
 from cudnnwrap.library.calls.loops import KernelBuilder
-from cudnnwrap.library.compound import CallOperation, in_sequence
+from cudnnwrap.library.compound import CallOperation
 from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.cufft import Cufft
 from cudnnwrap.library.handles.kernels import Kernels
 from cudnnwrap.library.operation import Operation
+from cudnnwrap.library.pipeline import Pipeline
 from cudnnwrap.runtime.buffer import Buffer
-from cudnnwrap.runtime.pool import padded
 from cudnnwrap.runtime.runtime import Runtime
 from cudnnwrap.runtime.stream import Task
 
@@ -52,7 +50,6 @@ class CudaCufft(Cufft):
     def __init__(self, runtime: Runtime, kernels: Kernels, context: Context) -> None:
         super().__init__(runtime, kernels.loop)
         self._kernels, self._context = kernels, context
-        self._templates = Cache[Templates[None]](limit=16)
 
     @functools.cached_property
     def _library(self) -> Library:
@@ -64,16 +61,18 @@ class CudaCufft(Cufft):
 
     @implements(ComplexToReal)
     def _to_real(self, call: ComplexToReal) -> Iterator[Operation]:
+        """C2R overwrites its input and assumes that it is Hermitian, so it gets a copy that is."""
         transform = _Transform(self._runtime, call, self._context, self._library)
         dtype = transform.inputs[0].dtype
 
-        def build(symbols: list[Any]) -> tuple[None, Any]:
-            shape = tuple(1 if extent == 1 else extent for extent in symbols)
-            return None, GenericKernel(_hermitian_part(shape, dtype)).sized()
+        def write(symbols: list[Any]) -> list[Kernel]:
+            return [_hermitian_part(tuple(1 if n == 1 else n for n in symbols), dtype)]
 
-        templates = self._templates.get((call.rank, dtype), Templates)
-        _, sized = templates.get((call.batch, *call.lengths), build)
-        yield _OnACopy(call, self._kernels.launch_generic((sized,)), transform)
+        key = ComplexToReal, call.rank, dtype
+        (copy,) = generic_kernels(key, (call.batch, *call.lengths), write)
+        pipeline = Pipeline(self._runtime, call, "a kernel, then cuFFT")
+        pipeline.add(self._kernels.launch_generic((copy,)), "y", "copy")
+        yield pipeline.add(transform, "copy", "x")
 
 
 class _Transform(CallOperation):
@@ -113,28 +112,6 @@ class _Transform(CallOperation):
             self._execute(plan, *arguments)
 
         return run
-
-
-class _OnACopy(CallOperation):
-    """C2R overwrites its input and assumes that it is Hermitian, so it gets a copy that is."""
-
-    method = "a kernel, then cuFFT"
-
-    def __init__(self, call: ComplexToReal, copy: Operation, transform: Operation) -> None:
-        super().__init__(transform.runtime, call)
-        self._copy, self._transform = copy, transform
-        self._copy_size = padded(self.inputs[0].nbytes)
-        self.workspace_size = self._copy_size + transform.workspace_size
-        self.launches = copy.launches + transform.launches
-
-    def task(
-        self, buffers: Sequence[Buffer], workspace: Buffer | None, alpha: float, beta: float
-    ) -> Task:
-        assert workspace
-        y, x = buffers
-        copy = self._copy.task([y, workspace], None, 1.0, 0.0)
-        rest = workspace.slice(self._copy_size)
-        return in_sequence([copy, self._transform.task([workspace, x], rest, 1.0, 0.0)])
 
 
 def _hermitian_part(signal: tuple[int, ...], dtype: DataType) -> Kernel:

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from cudnnwrap.base.cache import Cache
 from cudnnwrap.base.descriptors import dense, strided
-from cudnnwrap.base.templates import Templates
-from cudnnwrap.ir.generic import GenericKernel
+from cudnnwrap.ir.kernel import Kernel
 from cudnnwrap.library.calls.activation import Epilogue
+from cudnnwrap.library.calls.generic_loops import generic_kernels
 from cudnnwrap.library.calls.loops import KernelBuilder
 from cudnnwrap.library.dispatch import implements
 from cudnnwrap.library.handles.kernels import Kernels
@@ -21,7 +20,6 @@ class GenericEpilogues:
 
     def __init__(self, kernels: Kernels) -> None:
         self._kernels = kernels
-        self._templates = Cache[Templates[None]](limit=256)
 
     @implements(Epilogue)
     def _epilogue(self, call: Epilogue) -> Iterator[Operation]:
@@ -33,14 +31,14 @@ class GenericEpilogues:
         position = y.order.index(call.axis % y.ndim)
         inner = math.prod(y.shape[axis] for axis in y.order[position + 1 :]) if call.bias else 1
 
-        def build(symbols: list[Any]) -> tuple[None, Any]:
+        def write(symbols: list[Any]) -> list[Kernel]:
             shape = symbols[0], channels, 1 if symbols[1] == 1 else symbols[1]
             merged = strided(shape, y.dtype, dense(shape, y.dtype).strides, y.alignment)
             flat = replace(call, y=merged, axis=1)
             loops = KernelBuilder(flat.operands, flat.outputs, 1.0, 0.0)
             flat.define(loops)
-            return None, GenericKernel(*loops.kernels()).sized()
+            return loops.kernels()
 
-        templates = self._templates.get((call.settings, call.bias, y.dtype, y.alignment), Templates)
-        _, sized = templates.get((y.size // (channels * inner), inner), build)
-        yield self._kernels.launch_generic((sized,))
+        key = Epilogue, call.settings, call.bias, y.dtype, y.alignment
+        (kernel,) = generic_kernels(key, (y.size // (channels * inner), inner), write)
+        yield self._kernels.launch_generic((kernel,))

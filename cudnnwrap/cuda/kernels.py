@@ -75,7 +75,7 @@ class CudaKernels(Kernels):
 
     @implements(ScatterCall)
     def _scatter(self, call: ScatterCall) -> Iterator[Operation]:
-        yield handwritten.scatter(self._runtime, self.raw, call)
+        yield handwritten.Scatter(self._runtime, self.raw, call)
 
     @implements(CumsumCall)
     def _cumsum(self, call: CumsumCall) -> Iterator[Operation]:
@@ -83,7 +83,7 @@ class CudaKernels(Kernels):
 
     @implements(RecurrenceCall)
     def _recurrence(self, call: RecurrenceCall) -> Iterator[Operation]:
-        yield handwritten.recurrence(self.raw, call)
+        yield handwritten.Recurrence(self._runtime, self.raw, call)
 
     @implements(ArgsortCall)
     def _argsort(self, call: ArgsortCall) -> Iterator[Operation]:

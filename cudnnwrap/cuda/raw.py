@@ -123,10 +123,8 @@ class CudaRawKernel(RawKernel):
         if len(numbers) != len(scalars):
             raise ArgumentTypeError(f"{self.name} takes {len(scalars)} numbers; got {len(numbers)}")
         bits = {n: _bits(x, p, f"{self.name}: argument {n}") for x, (n, p) in zip(numbers, scalars)}
-        blocks, threads = (
-            _extents(grid, "grid", _LARGEST_GRID),
-            _extents(block, "block", _LARGEST_BLOCK),
-        )
+        blocks = _extents(grid, "grid", _LARGEST_GRID)
+        threads = _extents(block, "block", _LARGEST_BLOCK)
         if math.prod(threads) > _MOST_THREADS:
             raise ArgumentError(f"a block has at most {_MOST_THREADS} threads; got {block}")
         shared_bytes = integer(shared_bytes, "shared_bytes", 0, _MOST_SHARED_BYTES + 1)

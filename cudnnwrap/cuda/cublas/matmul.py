@@ -3,6 +3,7 @@
 import copy
 import ctypes
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,8 @@ from cudnnwrap.cuda.bindings.cublaslt import (
     LtReductionScheme,
 )
 from cudnnwrap.cuda.bindings.library import Library
-from cudnnwrap.cuda.context import NativeObject, scalar_ctype
+from cudnnwrap.cuda.context import scalar_ctype
+from cudnnwrap.cuda.ownership import NativeObject
 from cudnnwrap.cuda.stream import CudaStream
 from cudnnwrap.library.algorithm import RefusedError
 from cudnnwrap.library.autotune import magnitudes
@@ -149,27 +151,22 @@ class LtMatmul(CallOperation):
             _COMPUTE_TYPES[compute],
             DATA_TYPES[self._scale_type],
         )
-        _set(
-            lt.cublasLtMatmulDescSetAttribute,
-            self._product,
-            LtMatmulDescAttribute.EPILOGUE,
-            ctypes.c_uint32(epilogue),
-        )
-        for name in self.operands.keys() & _POINTERS:
-            self._point_at(name, self.operands[name].alignment)  # all that the heuristic reads
+        self._set_attribute = partial(_set, lt.cublasLtMatmulDescSetAttribute, self._product)
+        self._set_attribute(LtMatmulDescAttribute.EPILOGUE, ctypes.c_uint32(epilogue))
+        for name in self.operands.keys() & _POINTERS:  # the heuristic reads only their alignment
+            self._set_attribute(_POINTERS[name], ctypes.c_void_p(self.operands[name].alignment))
         if "aux" in self.operands:
-            attribute, step = (
-                LtMatmulDescAttribute.EPILOGUE_AUX_LD,
-                ctypes.c_int64(call.c.shape[-1]),
+            self._set_attribute(
+                LtMatmulDescAttribute.EPILOGUE_AUX_LD, ctypes.c_int64(call.c.shape[-1])
             )
-            _set(lt.cublasLtMatmulDescSetAttribute, self._product, attribute, step)
         self._layouts = []
         for matrix, attribute in zip(
             (call.b, call.a), (LtMatmulDescAttribute.TRANSA, LtMatmulDescAttribute.TRANSB)
         ):
             by_rows = leading_dimension(matrix) is not None
-            transpose = ctypes.c_int32(CublasOperation.N if by_rows else CublasOperation.T)
-            _set(lt.cublasLtMatmulDescSetAttribute, self._product, attribute, transpose)
+            self._set_attribute(
+                attribute, ctypes.c_int32(CublasOperation.N if by_rows else CublasOperation.T)
+            )
             self._layouts.append(self._layout(matrix if by_rows else matrix.transpose()))
         self._layouts += [self._layout(call.c)] * 2
         self._choices = self._ask_heuristic(call)
@@ -211,10 +208,6 @@ class LtMatmul(CallOperation):
             if name in (None, other.method):
                 yield other
 
-    def _point_at(self, operand: str, address: int) -> None:
-        setter = self._lt.cublasLtMatmulDescSetAttribute
-        _set(setter, self._product, _POINTERS[operand], ctypes.c_void_p(address))
-
     def _layout(self, matrix: TensorDescriptor) -> NativeObject:
         """A row-major matrix, as the column-major transpose that its memory also is."""
         lt, (rows, columns) = self._lt, matrix.shape[-2:]
@@ -224,56 +217,34 @@ class LtMatmul(CallOperation):
             *(DATA_TYPES[matrix.dtype], columns, rows, leading_dimension(matrix)),
         )
         if self.output.ndim == 3:
-            setter, stride = lt.cublasLtMatrixLayoutSetAttribute, _batch_stride(matrix)
-            _set(
-                setter,
-                layout,
-                LtMatrixLayoutAttribute.BATCH_COUNT,
-                ctypes.c_int32(self.output.shape[0]),
-            )
-            _set(
-                setter, layout, LtMatrixLayoutAttribute.STRIDED_BATCH_OFFSET, ctypes.c_int64(stride)
-            )
+            describe = partial(_set, lt.cublasLtMatrixLayoutSetAttribute, layout)
+            stride = matrix.strides[0] if matrix.ndim == 3 else 0
+            describe(LtMatrixLayoutAttribute.BATCH_COUNT, ctypes.c_int32(self.output.shape[0]))
+            describe(LtMatrixLayoutAttribute.STRIDED_BATCH_OFFSET, ctypes.c_int64(stride))
         return layout
 
-    def _ask_heuristic(self, call: Matmul) -> list[LtMatmulHeuristicResult]:
+    def _preference(self, call: Matmul) -> NativeObject:
+        """What the heuristic may assume, and what it must keep to."""
         lt, limit = self._lt, call.workspace_limit
         preference = NativeObject.create(
             lt.cublasLtMatmulPreferenceCreate, lt.cublasLtMatmulPreferenceDestroy
         )
-        setter = lt.cublasLtMatmulPreferenceSetAttribute
-        _set(
-            setter,
-            preference,
-            LtMatmulPreferenceAttribute.MAX_WORKSPACE_BYTES,
-            ctypes.c_uint64(_WORKSPACE_LIMIT if limit is None else min(limit, _WORKSPACE_LIMIT)),
-        )
+        prefer = partial(_set, lt.cublasLtMatmulPreferenceSetAttribute, preference)
+        limit = _WORKSPACE_LIMIT if limit is None else min(limit, _WORKSPACE_LIMIT)
+        prefer(LtMatmulPreferenceAttribute.MAX_WORKSPACE_BYTES, ctypes.c_uint64(limit))
         # The other schemes add a split product's parts in the output's type, or in any order.
-        _set(
-            setter,
-            preference,
-            LtMatmulPreferenceAttribute.REDUCTION_SCHEME_MASK,
-            ctypes.c_uint32(LtReductionScheme.COMPUTE_TYPE),
-        )
+        scheme = ctypes.c_uint32(LtReductionScheme.COMPUTE_TYPE)
+        prefer(LtMatmulPreferenceAttribute.REDUCTION_SCHEME_MASK, scheme)
         for name, matrix in zip("ABCD", (call.b, call.a, self.operands["c"], call.c)):
-            alignment = ctypes.c_uint32(matrix.alignment)
-            _set(
-                setter,
-                preference,
-                LtMatmulPreferenceAttribute[f"MIN_ALIGNMENT_{name}_BYTES"],
-                alignment,
-            )
+            attribute = LtMatmulPreferenceAttribute[f"MIN_ALIGNMENT_{name}_BYTES"]
+            prefer(attribute, ctypes.c_uint32(matrix.alignment))
+        return preference
+
+    def _ask_heuristic(self, call: Matmul) -> list[LtMatmulHeuristicResult]:
+        problem = self._handle, self._product, *self._layouts, self._preference(call)
         choices, found = (LtMatmulHeuristicResult * _MOST_CHOICES)(), ctypes.c_int()
         try:
-            lt.cublasLtMatmulAlgoGetHeuristic(
-                self._handle,
-                self._product,
-                *self._layouts,
-                preference,
-                _MOST_CHOICES,
-                choices,
-                found,
-            )
+            self._lt.cublasLtMatmulAlgoGetHeuristic(*problem, _MOST_CHOICES, choices, found)
         except LibraryError as error:
             if error.status not in _REFUSALS:
                 raise
@@ -288,7 +259,9 @@ class LtMatmul(CallOperation):
         scale = _half if self._scale_type.is_half else scalar_ctype(self._scale_type)
         addresses = {name: buffer.address for name, buffer in zip(self._names, buffers)}
         a, b, c = addresses["a"], addresses["b"], addresses["c"]
-        pointers = [each for each in addresses.items() if each[0] in _POINTERS]
+        pointers = [
+            (_POINTERS[x], ctypes.c_void_p(at)) for x, at in addresses.items() if x in _POINTERS
+        ]
         of_b, of_a, of_c, _ = self._layouts
         arguments = (
             *(self._handle, self._product),
@@ -299,8 +272,8 @@ class LtMatmul(CallOperation):
         multiply = self._lt.cublasLtMatmul
 
         def run(stream: CudaStream) -> None:
-            for operand, address in pointers:
-                self._point_at(operand, address)
+            for attribute, address in pointers:
+                self._set_attribute(attribute, address)
             try:
                 multiply(*arguments, stream.handle)
             except LibraryError as error:
@@ -313,7 +286,3 @@ class LtMatmul(CallOperation):
 
 def _half(value: float) -> ctypes.c_uint16:
     return ctypes.c_uint16(int(np.float16(value).view(np.uint16)))
-
-
-def _batch_stride(matrix: TensorDescriptor) -> int:
-    return matrix.strides[0] if matrix.ndim == 3 else 0

@@ -182,17 +182,11 @@ class AttentionGraph(BackendGraph):
             return out
         rows, columns = self._positions(scores, self.compute)
         if is_right:
-            left, right, terms = (
-                rows,
-                columns,
-                [(Mode.ADD, keys), (Mode.SUB, queries), (Mode.ADD, bound)],
-            )
+            left, right = rows, columns
+            terms = [(Mode.ADD, keys), (Mode.SUB, queries), (Mode.ADD, bound)]
         else:
-            left, right, terms = (
-                columns,
-                rows,
-                [(Mode.ADD, bound), (Mode.SUB, keys), (Mode.ADD, queries)],
-            )
+            left, right = columns, rows
+            terms = [(Mode.ADD, bound), (Mode.SUB, keys), (Mode.ADD, queries)]
         for mode, term in terms:
             if term:
                 dtype = term.layout.dtype
@@ -232,7 +226,7 @@ class AttentionGraph(BackendGraph):
     ) -> BackendTensor:
         """`extents` give each sample's own M, N or K."""
         overrides = {f"GEMM_{name}_OVERRIDE_DESC": extent for name, extent in extents.items()}
-        return self.matmul(a, b, out, None, **overrides)
+        return self.matmul(a, b, out, **overrides)
 
     def _over_rows(self, operator: CudnnReduceTensorOp, x: BackendTensor) -> BackendTensor:
         return self.reduction(operator, x, self.virtual((*self._shape[:WIDTH], 1)))

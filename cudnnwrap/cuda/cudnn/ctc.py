@@ -17,8 +17,8 @@ from cudnnwrap.cuda.bindings.cudnn_adv import (
     CudnnCTCLossAlgo,
     CudnnLossNormalizationMode,
 )
-from cudnnwrap.cuda.cudnn.advanced import AdvancedCall, AdvancedCalls
 from cudnnwrap.cuda.cudnn.descriptor import DATA_TYPES
+from cudnnwrap.cuda.cudnn.legacy.base import AdvancedBase, LegacyCall
 from cudnnwrap.ir.expr.operand import apply, where
 from cudnnwrap.library.calls.call import CallSpec, Operands
 from cudnnwrap.library.calls.ctc import CUDNN_CTC, CTCLoss, log_sum_exp
@@ -54,10 +54,11 @@ class UncheckedCTC(CallSpec):
         }
 
 
-class CTCCalls(AdvancedCalls):
+class CTCCalls(AdvancedBase):
     @implements(UncheckedCTC)
     def _ctc(self, call: UncheckedCTC) -> Iterator[Operation]:
-        x, ctc = self._tensor(call.x.shape, call.x.dtype), self._descriptor("CTCLoss")
+        x = self._tensor(dense(call.x.shape, call.x.dtype), least_axes=3)
+        ctc = self._descriptor("CTCLoss", self.library)
         self.library.cudnnSetCTCLossDescriptor_v9(
             ctc,
             DATA_TYPES[call.x.dtype],
@@ -68,9 +69,8 @@ class CTCCalls(AdvancedCalls):
         problem, size = (CudnnCTCLossAlgo.DETERMINISTIC, ctc, x), ctypes.c_size_t()
         self.library.cudnnGetCTCLossWorkspaceSize_v8(self.handle, *problem, x, size)
         buffers = "x", "labels", "label_lengths", "input_lengths", "loss", x, "dx"
-        operation = AdvancedCall(
-            self, call, CUDNN_CTC, [*problem, *buffers, size.value, "workspace"]
-        )
+        arguments = *problem, *buffers, size.value, "workspace"
+        operation = LegacyCall(self, call, CUDNN_CTC, *arguments, library=self.library)
         operation.workspace_size = size.value
         yield operation
 

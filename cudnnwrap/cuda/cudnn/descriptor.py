@@ -12,7 +12,8 @@ from cudnnwrap.cuda.bindings.cudnn import (
     DescriptorType,
 )
 from cudnnwrap.cuda.bindings.library import Library
-from cudnnwrap.cuda.context import Context, NativeObject
+from cudnnwrap.cuda.context import Context
+from cudnnwrap.cuda.ownership import NativeObject
 
 DATA_TYPES = {
     DataType.FLOAT16: CudnnDataType.HALF,

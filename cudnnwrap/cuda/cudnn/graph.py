@@ -20,8 +20,8 @@ from cudnnwrap.cuda.bindings.cudnn import (
     DescriptorType,
 )
 from cudnnwrap.cuda.bindings.library import Library
-from cudnnwrap.cuda.context import NativeObject
 from cudnnwrap.cuda.cudnn.descriptor import DATA_TYPES, BackendDescriptor
+from cudnnwrap.cuda.ownership import NativeObject
 
 GRAPH_TYPES = DATA_TYPES | {
     DataType.BOOL: CudnnDataType.BOOLEAN,
@@ -156,15 +156,13 @@ class BackendGraph:
         a: BackendTensor,
         b: BackendTensor,
         out: BackendTensor | None = None,
-        padding_value: float | None = None,
         **overrides: BackendTensor | None,
     ) -> BackendTensor:
         """A product of stacks of matrices. `overrides` are GEMM_M_OVERRIDE_DESC and the like."""
         (*batch, m, _), (*other, _, n) = a.layout.shape, b.layout.shape
         out = out or self.virtual((*map(max, batch, other), m, n))
         self.multiplies_float32 |= DataType.FLOAT32 in (a.layout.dtype, b.layout.dtype)
-        padding = None if padding_value is None else (AttributeType.DOUBLE, padding_value)
-        settings = self.descriptor("MATMUL", COMP_TYPE=self.compute, PADDING_VALUE=padding)
+        settings = self.descriptor("MATMUL", COMP_TYPE=self.compute)
         self.add("MATMUL", "", ADESC=a, BDESC=b, CDESC=out, DESC=settings, **overrides)
         return out
 

@@ -16,7 +16,7 @@ from cudnnwrap.cuda.cudnn.ctc import CTCCalls
 from cudnnwrap.cuda.cudnn.descriptor import BackendDescriptor
 from cudnnwrap.cuda.cudnn.fallback import Fallback
 from cudnnwrap.cuda.cudnn.graph_calls import GraphCalls
-from cudnnwrap.cuda.cudnn.legacy import LegacyCalls
+from cudnnwrap.cuda.cudnn.legacy.calls import LegacyCalls
 from cudnnwrap.cuda.cudnn.planner import Planner
 from cudnnwrap.cuda.cudnn.rnn import RNNCalls
 from cudnnwrap.cuda.cudnn.schedules import CudaSchedules
@@ -50,18 +50,20 @@ class CudaCudnn(Cudnn):
         library: Library,
     ) -> None:
         super().__init__(runtime, kernels, cublas)
-        self._providers.append(GenericEpilogues(kernels))
         handle = LibraryHandle.create(
             library.cudnnCreate, context.waiting_destructor(library.cudnnDestroy)
         )
         self._planner = Planner(library, handle, context, runtime.options)
         self._legacy = LegacyCalls(runtime, library, handle)
-        self._providers.append(self._legacy)
-        self._providers.append(RNNCalls(runtime, library, handle, self._legacy, context.capability))
-        self._providers.append(CTCCalls(runtime, library, handle))
-        self._providers.append(GraphCalls(runtime, self._planner))
-        self._providers.append(attention.CudaAttention(self._planner, kernels, cublas))
-        self._providers.append(CudaSchedules(self))
+        self._providers += [
+            GenericEpilogues(kernels),
+            self._legacy,
+            RNNCalls(runtime, library, handle, self._legacy, context.capability),
+            CTCCalls(runtime, library, handle),
+            GraphCalls(runtime, self._planner),
+            attention.CudaAttention(self._planner, kernels, cublas),
+            CudaSchedules(self),
+        ]
         self._refused: set[tuple[Hashable, str]] = set()
         """Each call and algorithm that cuDNN has planned, and then would not run."""
 

@@ -14,9 +14,10 @@ from cudnnwrap.cuda.bindings.cudnn import (
     DescriptorType,
 )
 from cudnnwrap.cuda.bindings.library import Library
-from cudnnwrap.cuda.context import Context, NativeObject
+from cudnnwrap.cuda.context import Context
 from cudnnwrap.cuda.cudnn.descriptor import BackendDescriptor
 from cudnnwrap.cuda.cudnn.graph import BackendGraph
+from cudnnwrap.cuda.ownership import NativeObject
 from cudnnwrap.library.request import ANY_ALGORITHM, AlgorithmRequest
 from cudnnwrap.runtime.runtime import HandlerOptions
 
@@ -85,15 +86,7 @@ class Planner:
         self.context.bind()
         seen, planned, failure = set(), False, None
         for config in self._configurations(graph):
-            (engine,) = config.related(
-                AttributeName.ENGINECFG_ENGINE, DescriptorType.ENGINE_DESCRIPTOR
-            )
-            (index,) = engine.get(AttributeName.ENGINE_GLOBAL_INDEX, AttributeType.INT64, 1)
-            notes = set(
-                engine.get(
-                    AttributeName.ENGINE_NUMERICAL_NOTE, AttributeType.NUMERICAL_NOTE, _MOST_NOTES
-                )
-            )
+            index, notes = _engine(config)
             if index in faulty or not self._is_accurate(graph, notes):
                 continue
             name = _name(index, config)
@@ -115,9 +108,8 @@ class Planner:
                 known = frozenset(
                     note for note in NumericalNote if BackendNumericalNote[note.name] in notes
                 )
-                yield ExecutionPlan(
-                    graph, plan, name, known, size, graph.has_convolution and index == _LAST_RESORT
-                )
+                last_resort = graph.has_convolution and index == _LAST_RESORT
+                yield ExecutionPlan(graph, plan, name, known, size, last_resort)
         if failure and not planned:
             raise LibraryError(*failure)
 
@@ -172,6 +164,14 @@ class Planner:
             except LibraryError as error:
                 if _category(error) != CudnnStatus.NOT_SUPPORTED:
                     raise
+
+
+def _engine(config: BackendDescriptor) -> tuple[int, set[int]]:
+    """The index of a configuration's engine, and its numerical notes."""
+    (engine,) = config.related(AttributeName.ENGINECFG_ENGINE, DescriptorType.ENGINE_DESCRIPTOR)
+    (index,) = engine.get(AttributeName.ENGINE_GLOBAL_INDEX, AttributeType.INT64, 1)
+    attribute = AttributeName.ENGINE_NUMERICAL_NOTE
+    return index, set(engine.get(attribute, AttributeType.NUMERICAL_NOTE, _MOST_NOTES))
 
 
 def _name(index: int, config: BackendDescriptor) -> str:

@@ -24,9 +24,9 @@ from cudnnwrap.cuda.bindings.cudnn_adv import (
     CudnnWgradMode,
 )
 from cudnnwrap.cuda.bindings.library import Library
-from cudnnwrap.cuda.cudnn.advanced import AdvancedCall, AdvancedCalls, ints
 from cudnnwrap.cuda.cudnn.descriptor import DATA_TYPES
-from cudnnwrap.cuda.cudnn.legacy import _LARGEST_DROPOUT, LegacyCalls
+from cudnnwrap.cuda.cudnn.legacy.base import AdvancedBase, LegacyCall, ints
+from cudnnwrap.cuda.cudnn.legacy.dropout import LARGEST_DROPOUT, DropoutCalls
 from cudnnwrap.cuda.ownership import NativeObject
 from cudnnwrap.library.calls.rnn.calls import RNNBackwardData, RNNCall, RNNForward
 from cudnnwrap.library.calls.rnn.descriptor import GATES
@@ -47,17 +47,17 @@ _FIRST_WITH_BFLOAT16 = 80
 """A compute capability."""
 
 
-class RNNCalls(AdvancedCalls):
+class RNNCalls(AdvancedBase):
     def __init__(
         self,
         runtime: Runtime,
         core: Library,
         handle: NativeObject,
-        legacy: LegacyCalls,
+        dropout_calls: DropoutCalls,
         capability: int,
     ) -> None:
         super().__init__(runtime, core, handle)
-        self._legacy, self._capability = legacy, capability
+        self._dropout_calls, self._capability = dropout_calls, capability
 
     def _takes(self, problem: RNNProblem) -> bool:
         """cuDNN needs the lengths on the host, and does not define an empty sequence's state."""
@@ -68,7 +68,7 @@ class RNNCalls(AdvancedCalls):
             return False
         gates = x.shape[0] * x.shape[1] * rnn.directions * len(GATES[rnn.mode]) * rnn.hidden_size
         fits = x.shape[0] <= _MOST_STEPS and max(x.size, gates, problem.w.size) < 1 << 31
-        return fits and x.alignment == ALIGNMENT and problem.dropout < _LARGEST_DROPOUT
+        return fits and x.alignment == ALIGNMENT and problem.dropout < LARGEST_DROPOUT
 
     @implements(RNNCall)
     def _rnn(self, call: RNNCall) -> Iterator[Operation]:
@@ -78,7 +78,7 @@ class RNNCalls(AdvancedCalls):
         dropout, states = self._dropout(problem.dropout)
         rnn = self._network(problem, dropout)
         x, y = (self._sequences(problem, each) for each in (problem.x, problem.y))
-        tensors = {k: self._tensor(d.shape, d.dtype) for k, d in problem.states("{}").items()}
+        tensors = {k: self._tensor(d, least_axes=3) for k, d in problem.states("{}").items()}
         h, c = tensors["h"], tensors.get("c")
         mode = CudnnForwardMode.TRAINING if problem.training else CudnnForwardMode.INFERENCE
         workspace, reserve = ctypes.c_size_t(), ctypes.c_size_t()
@@ -97,7 +97,16 @@ class RNNCalls(AdvancedCalls):
         arguments += problem.w.nbytes, space, workspace.value, "workspace", reserve.value, "reserve"
         # cuDNN can only add to dw, and need not write all padding.
         cleared = [result] if result == "dw" or problem.lengths else []
-        operation = AdvancedCall(self, call, function, [rnn, *arguments], cleared, dropout)
+        operation = LegacyCall(
+            self,
+            call,
+            function,
+            rnn,
+            *arguments,
+            library=self.library,
+            cleared=cleared,
+            parts=dropout,
+        )
         operation.workspace_size, operation.state = workspace.value, states
         if problem.training:
             operands = call.operands | {"reserve": dense((reserve.value,), DataType.UINT8)}
@@ -107,13 +116,13 @@ class RNNCalls(AdvancedCalls):
     def _dropout(self, p: float) -> tuple[NativeObject, Buffer | None]:
         """A descriptor, and the generator's states if it draws."""
         if p:
-            return self._legacy.dropout_descriptor(p)
-        dropout = self._descriptor("Dropout", self.core)
+            return self._dropout_calls.dropout_descriptor(p)
+        dropout = self._descriptor("Dropout")
         self.core.cudnnSetDropoutDescriptor(dropout, self.handle, 0, None, 0, 0)
         return dropout, None
 
     def _network(self, problem: RNNProblem, dropout: NativeObject) -> NativeObject:
-        rnn, dtype, network = problem.rnn, problem.x.dtype, self._descriptor("RNN")
+        rnn, dtype, network = problem.rnn, problem.x.dtype, self._descriptor("RNN", self.library)
         self.library.cudnnSetRNNDescriptor_v8(
             network,
             CudnnRNNAlgo.STANDARD,
@@ -143,7 +152,7 @@ class RNNCalls(AdvancedCalls):
 
     def _sequences(self, problem: RNNProblem, layout: TensorDescriptor) -> NativeObject:
         assert not isinstance(problem.lengths, TensorDescriptor)
-        data, (steps, batch, _) = self._descriptor("RNNData"), layout.shape
+        data, (steps, batch, _) = self._descriptor("RNNData", self.library), layout.shape
         lengths = ints(problem.lengths or [steps] * batch)
         padding = ctypes.byref(ctypes.c_double(0)) if problem.lengths else None  # 0 in any type
         self.library.cudnnSetRNNDataDescriptor(

@@ -18,8 +18,8 @@ import pytest
 import cudnnwrap as cw
 from cudnnwrap.cuda.bindings import cudnn
 from cudnnwrap.cuda.bindings.library import Library
-from cudnnwrap.cuda.cudnn import legacy
 from cudnnwrap.cuda.cudnn.descriptor import BackendDescriptor
+from cudnnwrap.cuda.cudnn.legacy.calls import LegacyCalls
 from cudnnwrap.cuda.ownership import NativeObject
 from cudnnwrap.library.calls.activation import ActivationBackward, ActivationForward
 from cudnnwrap.library.calls.batch_norm import (
@@ -132,11 +132,11 @@ def apart_and_in_place(call, buffers):
 
 def verdicts(most_samples):
     """The functions that got as far as a launch, and the calls that were refused."""
-    legacy._MOST_SAMPLES = most_samples
     library = Library(cudnn.TABLE)
     library.cudnnSetStream = lambda handle, stream: None
     runtime = SimpleNamespace(options=SimpleNamespace(deterministic=False))
-    provider = legacy.LegacyCalls(runtime, library, handle := handle_of_an_h100(library))
+    provider = LegacyCalls(runtime, library, handle := handle_of_an_h100(library))
+    provider._most_samples = most_samples
     library.cudnnDropoutGetStatesSize(handle, size := ctypes.c_size_t())
     buffers = [SimpleNamespace(address=n << 40, nbytes=size.value) for n in range(1, 10)]
     provider._states = buffers.pop()
@@ -167,7 +167,7 @@ def ask_cudnn(monkeypatch):
 
 @pytest.mark.long
 def test_every_call_gets_as_far_as_its_launch(ask_cudnn):
-    launched, refused = ask_cudnn(legacy._MOST_SAMPLES)
+    launched, refused = ask_cudnn(LegacyCalls._most_samples)
     assert not refused
     assert launched == {
         "cudnnAddTensor",

@@ -15,7 +15,8 @@ import pytest
 import cudnnwrap as cw
 from cudnnwrap.cuda.bindings import cudnn
 from cudnnwrap.cuda.bindings.library import Library
-from cudnnwrap.cuda.cudnn import ctc, legacy, rnn
+from cudnnwrap.cuda.cudnn import ctc, rnn
+from cudnnwrap.cuda.cudnn.legacy.dropout import DropoutCalls
 from cudnnwrap.library.calls.rnn.calls import RNNBackwardData, RNNBackwardWeights, RNNForward
 from cudnnwrap.library.calls.rnn.problem import RNNProblem
 from cudnnwrap.library.dispatch import implementations
@@ -42,7 +43,7 @@ def providers():
     runtime = SimpleNamespace(
         options=SimpleNamespace(math=None), memory=SimpleNamespace(fill=lambda *_: None)
     )
-    dropout = legacy.LegacyCalls(runtime, core, handle)
+    dropout = DropoutCalls(runtime, core, handle)
     dropout._states = BUFFERS[-1]
     recurrent = rnn.RNNCalls(runtime, core, handle, dropout, 90)
 

@@ -4,13 +4,13 @@ import pytest
 
 import cudnnwrap as cw
 from cudnnwrap.cuda.cublas import matmul
-from cudnnwrap.cuda.cudnn import legacy
+from cudnnwrap.cuda.cudnn.legacy import arithmetic, spatial_transformer
 
 X = cw.TensorDescriptor((2, 3, 4, 4))
 
 
 def test_overwriting_b_alone_is_caught(fake_gpu, monkeypatch):
-    monkeypatch.delattr(legacy._OpTensor, "task")
+    monkeypatch.delattr(arithmetic._OpTensor, "task")
     with cw.Handler("cuda") as h, pytest.raises(cw.LibraryError):
         a, b = h.allocate(X.nbytes), h.allocate(X.nbytes)
         h.cudnn.op_tensor(cw.OpTensorOp.ADD, X, X)(a, b, b)
@@ -18,7 +18,7 @@ def test_overwriting_b_alone_is_caught(fake_gpu, monkeypatch):
 
 
 def test_too_many_sampled_channels_are_caught(fake_gpu, monkeypatch):
-    monkeypatch.setattr(legacy, "_MOST_SAMPLED_CHANNELS", 2000)
+    monkeypatch.setattr(spatial_transformer, "_MOST_SAMPLED_CHANNELS", 2000)
     problem = cw.SpatialTransformerDescriptor((2, 2)), cw.TensorDescriptor((1, 1025, 2, 2))
     with cw.Handler("cuda") as h, pytest.raises(cw.LibraryError):
         backward = h.cudnn.spatial_tf_sampler_backward(*problem)
