@@ -49,7 +49,8 @@ class Resident:
             self._host = array.copy()
 
     def numpy(self) -> Array:
-        """Return the values as a NumPy array."""
+        """Return the values as a NumPy array. It raises once its context is closed."""
+        self._context._check_open()
         if self._host is not None:
             return self._host
         return self._copies[_cublas_type(self.dtype)].read(

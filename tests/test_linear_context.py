@@ -60,6 +60,7 @@ def test_its_own_handler_and_mistakes(context):
     assert own.handler.closed and own.handler.device == context.handler.device
     for action, words in [
         (lambda: own.linear(x, x), "closed"),
+        (foreign.numpy, "closed"),
         (lambda: context.linear(x, foreign), "another LinearContext"),
         (lambda: context.linear(x, x.T), r"\(2, 3\) does not fit w of shape \(3, 2\)"),
         (lambda: context.linear(x, x, np.ones(3)), r"bias must have shape \(2,\)"),

@@ -8,6 +8,8 @@ from cudnnwrap.base.descriptors import TensorDescriptor, strided
 from cudnnwrap.base.sizes import Size, SizeScope
 
 T = TypeVar("T")
+_MOST_TEMPLATES = 64
+"""Of one piece of code. The oldest is dropped for another."""
 
 
 def map_leaves(value: Any, function: Callable[[Any], Any]) -> Any:
@@ -128,9 +130,8 @@ class _Source:
 class Templates(Generic[T]):
     """The templates of one piece of code, of which each serves the sizes that took one path."""
 
-    def __init__(self, limit: int = 64) -> None:
+    def __init__(self) -> None:
         self._templates: list[Template[T]] = []
-        self._limit = limit
 
     def find(self, sizes: Sequence[int | float]) -> tuple[T, Any] | None:
         """Both parts of the first template that fits."""
@@ -146,5 +147,5 @@ class Templates(Generic[T]):
         if found := self.find(sizes):
             return found
         template = Template(sizes, build)
-        self._templates = [template, *self._templates[: self._limit - 1]]
+        self._templates = [template, *self._templates[: _MOST_TEMPLATES - 1]]
         return template.fixed, template.fill(*sizes)

@@ -42,10 +42,10 @@ class CpuCudnn(Cudnn):
                 yield Winograd(runtime, call, side)
             yield NativeConvolution(runtime, call)
         yield self._compiler.choose(
-            False,
-            lambda: CpuConvolution(runtime, call, False),
-            lambda: next(call.request.allowed([NativeConvolution(runtime, call)]), None),
+            large=False,
+            on_numpy=lambda: CpuConvolution(runtime, call, by_lines=False),
+            compiled=lambda: next(call.request.allowed([NativeConvolution(runtime, call)]), None),
         )
-        yield CpuConvolution(runtime, call, True)
+        yield CpuConvolution(runtime, call, by_lines=True)
         if self._compiler.available and call.request.algorithm == NativeConvolution.method:
             yield NativeConvolution(runtime, call)  # a plan reports this for a small call too

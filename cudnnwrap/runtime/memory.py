@@ -22,9 +22,9 @@ class MemoryBlock:
     owner: object = field(default=None, repr=False)
     """Frees the memory when it is dropped."""
     writer: Event | None = None
-    """The reference of the last write."""
+    """The end of the last write."""
     readers: dict[int, Event] = field(default_factory=dict)
-    """The reference of each stream's last read since that write, by the stream's serial number."""
+    """The end of each stream's last read since that write, by the stream's serial number."""
     borrowed: bool = False
     """It belongs to another library, and never enters the pool."""
     exported: bool = False

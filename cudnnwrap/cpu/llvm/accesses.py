@@ -33,7 +33,7 @@ def _counts_up(index: Expr) -> bool:
 
 
 def _may_be_close(load: Expr) -> bool:
-    """Whether its lanes are a few elements apart, or as far as a function of their position."""
+    """Whether its lanes may be close: its strides are small, and no index comes from data."""
     access = load.detail
     if not access.strides:
         return False
@@ -74,10 +74,8 @@ class Accesses:
 
     def _lane_offsets(self, element_type: str) -> IRValue:
         """Each lane's distance from the first, along the innermost axis."""
-        offsets, mask = (
-            self._code.vector(element_type, range(self._vector.lanes)),
-            self._vector.mask,
-        )
+        lanes, mask, _ = self._vector
+        offsets = self._code.vector(element_type, range(lanes))
         return mask.select(offsets, 0) if mask else offsets
 
     def _load(self, load: Expr, indices: list[IRValue]) -> IRValue:
@@ -139,16 +137,19 @@ class Accesses:
         pointer, offsets = self._address(access, computed, reduced)
         if offsets:
             return pointer + offsets, offsets.lanes
-        is_one = reduced and self._inner in self._partition.reduced
-        return pointer, self._vector.lanes if any(access.strides[-1:]) and not is_one else 0
+        return pointer, self._vector.lanes if self._lane_step(access, reduced) else 0
+
+    def _lane_step(self, access: Access, reduced: bool) -> int:
+        """The elements from one lane to the next. A reduction along the lanes has one result."""
+        if not access.strides or (reduced and self._inner in self._partition.reduced):
+            return 0
+        return access.strides[-1]
 
     def _address(
         self, access: Access, computed: Sequence[IRValue], reduced: bool = False
     ) -> tuple[Pointer, IRValue | None]:
         """An address, and each lane's offset from it unless the lanes are contiguous."""
-        pointer, step = self._first_lane(access, reduced), sum(access.strides[-1:])
-        if reduced and self._inner in self._partition.reduced:
-            step = 0
+        pointer, step = self._first_lane(access, reduced), self._lane_step(access, reduced)
         terms = [convert(index, "i64") * n for index, n in zip(computed, access.gathered)]
         if step and (step != 1 or any(index.lanes for index in computed)):
             terms.append(self._lane_offsets("i64") * step)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from cudnnwrap.base.enums import DataType
 from cudnnwrap.cpu.llvm import arithmetic, tiles
-from cudnnwrap.cpu.llvm.axes import Arguments, shared
+from cudnnwrap.cpu.llvm.axes import Arguments, generic_routine
 from cudnnwrap.cpu.llvm.builder import SIZES, IRValue, LocalVariable, Pointer, unravel
 from cudnnwrap.cpu.llvm.exp import exp_of_nonpositive
 from cudnnwrap.cpu.llvm.matrices import Matrix, Store, add_to, in_pairs, product, scaled
@@ -125,7 +125,7 @@ class _Attention(Routine):
             given = (
                 (self._operands[name][0] + sample).load().to("sext", "i64") for name in LENGTHS
             )
-            self._lengths = [_at_least(n, 0).at_most(most) for n, most in zip(given, self._lengths)]
+            self._lengths = [n.at_least(0).at_most(most) for n, most in zip(given, self._lengths)]
         self._transpose("q", form.width, self._scale_of_q)
 
     @property
@@ -155,7 +155,7 @@ class _Attention(Routine):
         shift = keys - queries if scoring.from_end else 0
         start = first * 0 if scoring.before is None else first + shift - scoring.before
         stop = keys if scoring.after is None else (last + shift + (scoring.after + 1)).at_most(keys)
-        return _at_least(start, 0), (first < queries).select(stop, 0)
+        return start.at_least(0), (first < queries).select(stop, 0)
 
     @contextmanager
     def _each_block_of_keys(self) -> Iterator[None]:
@@ -269,7 +269,7 @@ class _Forward(_Attention):
         before = rows.load(self._largest, first)
         largest = LocalVariable(before)
         with self.loop(0, self._keys) as row:
-            largest.set(_at_least(scores.load(row, first), largest.get()))
+            largest.set(scores.load(row, first).at_least(largest.get()))
         shift = _zero_if_masked(largest.get())
         total = LocalVariable(self.constant(0, self._type, self._lanes))
         with self.loop(0, self._keys) as row:
@@ -394,14 +394,9 @@ class _Backward(_Attention):
             tile["ds_t"].store(row, first, weight * (gradient - delta))
 
 
-def _at_least(x: IRValue, limit: Any) -> IRValue:
-    larger: IRValue = x > limit
-    return larger.select(x, limit)
-
-
 def _zero_if_masked(shift: IRValue) -> IRValue:
     """A query that sees no key subtracts 0 from its scores, since -inf would give NaN."""
     return shift.equals(-math.inf).select(0, shift)
 
 
-forward, backward = shared(_Forward), shared(_Backward)
+forward, backward = generic_routine(_Forward), generic_routine(_Backward)

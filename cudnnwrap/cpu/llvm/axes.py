@@ -42,7 +42,7 @@ def positions(axes: Sequence[Axis]) -> int:
     return count
 
 
-def shared(render: Callable[..., Routine]) -> Callable[..., CompiledRoutine]:
+def generic_routine(render: Callable[..., Routine]) -> Callable[..., CompiledRoutine]:
     """Decorates a function that renders a routine whose numbers are all arguments.
 
     The result takes the parts, the numbers and the lists of axes, which `Arguments` reads, and
@@ -68,7 +68,7 @@ def shared(render: Callable[..., Routine]) -> Callable[..., CompiledRoutine]:
 
 
 class Arguments:
-    """Reads in order what a `shared` routine is given. They lie before the addresses, backwards."""
+    """Reads a `generic_routine`'s numbers in order. They lie before the addresses, backwards."""
 
     def __init__(self, code: Routine) -> None:
         self._next = Pointer(code.parameters[0], "i64") + -1

@@ -106,6 +106,10 @@ class IRValue:
         smaller: IRValue = self < limit
         return smaller.select(self, limit)
 
+    def at_least(self, limit: Any) -> "IRValue":
+        larger: IRValue = self > limit
+        return larger.select(self, limit)
+
     def splat(self, lanes: int) -> "IRValue":
         """A scalar, repeated in each lane. A vector of that length stays as it is."""
         if self.lanes == lanes:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from cudnnwrap.cpu.llvm import arithmetic, panels, tiles, words
 from cudnnwrap.cpu.llvm.arithmetic import LLVM_TYPES, convert
-from cudnnwrap.cpu.llvm.axes import Arguments, shared
+from cudnnwrap.cpu.llvm.axes import Arguments, generic_routine
 from cudnnwrap.cpu.llvm.builder import FunctionBuilder, IRValue, Pointer
 from cudnnwrap.cpu.llvm.machine import Compiled, Machine, machine
 from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine, Routine, count_parts
@@ -49,7 +49,7 @@ class EpilogueNumbers(NamedTuple):
 NO_EPILOGUE = EpilogueNumbers()
 
 
-@shared
+@generic_routine
 def _over_rows() -> Routine:
     code = Routine(1)
     rows, *numbers = Arguments(code).numbers(1 + len(EpilogueNumbers._fields))

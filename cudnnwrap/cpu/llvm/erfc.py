@@ -18,8 +18,8 @@ _MIDDLE = 2.0
 """The x that the polynomial's variable maps to 0."""
 _DEGREE = 10
 _DOUBLINGS = 32
-"""The exponential is this many doublings too large, and so never subnormal. The polynomial is as
-much too small."""
+"""The exponential is scaled by 2**32, so that it is never subnormal, and the polynomial by the
+inverse of that."""
 
 
 def erfc(x: IRValue) -> IRValue:

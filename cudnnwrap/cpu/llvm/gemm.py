@@ -42,6 +42,9 @@ _MAX_STRIDED_BLOCK_DEPTH = 256
 _MOST_PANEL_BYTES, _MOST_PANELS_PER_ITEM = 1 << 18, 8
 """The limits on the panels that share a packed strip of a. They must stay in the second cache."""
 _ITEMS_PER_THREAD = 4
+_ITEMS_THAT_EVEN_OUT = 12
+"""With this many items for each thread, it matters little that some get one more."""
+_MIN_TILES_PER_ROW_BLOCK = 4
 _MIN_SPLIT_DEPTH = 1024
 _OPERANDS_PER_PARTIAL = 8
 """A sum is split only while a and b have this many elements for each partial result."""
@@ -173,11 +176,12 @@ class Contraction(NamedTuple):
         word, (columns, step_in_a, column_step, _) = self.types.word, self.columns
         lanes, per_word, word_size = tiles.lanes_of(word), words.depth_of(word), SIZES[word]
         batch, rows, depth = positions(self.batch), positions(self.rows), positions(self.depth)
+
+        # The columns are cut into panels of nearly equal width, and the depth into such blocks.
         needed = -(-columns // lanes)
         panel_count = -(-needed // tiles.max_vectors())
         vectors = -(-needed // panel_count)
         width, height = vectors * lanes, tiles.max_rows(vectors)
-
         reads_a, step = self._reading_of_a(), self.depth[-1].a if self.depth else 1
         most = (
             MAX_BLOCK_DEPTH if abs(step) == 1 and reads_a == IN_PLACE else _MAX_STRIDED_BLOCK_DEPTH
@@ -185,6 +189,8 @@ class Contraction(NamedTuple):
         steps = -(-depth // per_word)
         split_steps = -(-steps // splits)
         block_steps = -(-split_steps // (lanes * -(-split_steps // most))) * lanes
+
+        # Where a is packed, an item takes several panels, which share each strip of it.
         strip_pitch = block_steps + lanes  # in words, with room for a run's last vector
         panel_bytes, strip, column_blocks = block_steps * width * word_size, 0, panel_count
         if reads_a != IN_PLACE:
@@ -193,11 +199,14 @@ class Contraction(NamedTuple):
             column_blocks = _column_blocks(panel_count, panel_bytes, strips)
         per_item = -(-panel_count // column_blocks)
         column_blocks = -(-panel_count // per_item)
+
+        # A thread's scratch has the item's panels, the strip, and the sums of a half type.
         strip_offset = per_item * panel_bytes
         sums_offset = strip_offset + max(strip, lanes * tiles.max_vectors()) * word_size
         has_sums = split_steps > block_steps and self.types.result != self.types.total
         sums = has_sums * (min(rows, MAX_ROWS_PER_ITEM) + REPEATS) * width
 
+        # The rows are cut last, as finely as the threads still need.
         others = splits * batch * column_blocks
         work = batch * max(rows, _MULTIPLICATIONS_PER_READ) * depth * panel_count * width
         work *= _COST_OF_GROUPED if step_in_a else 1
@@ -266,8 +275,9 @@ def _column_blocks(panels: int, panel_bytes: int, strips: int) -> int:
 def _row_blocks(rows: int, height: int, others: int, work: int) -> int:
     """The fewest blocks of rows that, times `others` items each, keep all threads busy."""
     count, blocks = threads.count(), -(-rows // (MAX_ROWS_PER_ITEM // height * height))
-    while work >= 2 * _MIN_MULTIPLICATIONS_PER_PART and rows // (blocks + 1) >= 4 * height:
-        if not others * blocks % count or others * blocks >= 12 * count:
+    most = rows // (_MIN_TILES_PER_ROW_BLOCK * height)
+    while work >= 2 * _MIN_MULTIPLICATIONS_PER_PART and blocks < most:
+        if not others * blocks % count or others * blocks >= _ITEMS_THAT_EVEN_OUT * count:
             break
         blocks += 1
     return blocks

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from cudnnwrap.cpu.llvm import panels, tiles, words
-from cudnnwrap.cpu.llvm.axes import REPEATS, Arguments, shared
+from cudnnwrap.cpu.llvm.axes import REPEATS, Arguments, generic_routine
 from cudnnwrap.cpu.llvm.builder import IRValue, LocalVariable, Pointer, unravel
 from cudnnwrap.cpu.llvm.epilogue import EpilogueNumbers
 from cudnnwrap.cpu.llvm.thread_pool import Routine
@@ -247,11 +247,8 @@ class TiledProduct(Routine):
 
         That is in a later tile, and in one of its rows in turn. A table takes no registers.
         """
-        sizes, per_word, counting = (
-            self._blocking,
-            self._per_word,
-            self.vector("i64", range(REPEATS)),
-        )
+        sizes, per_word = self._blocking, self._per_word
+        counting = self.vector("i64", range(REPEATS))
         is_packed, by_rows = sizes.reads_a.differs(IN_PLACE), sizes.reads_a.equals(BY_ROWS)
         later = is_packed.select(0, (counting + sizes.ahead) * sizes.row_step)
         with self.loop(0, self._steps, REPEATS) as step:
@@ -398,4 +395,4 @@ class TiledProduct(Routine):
                 (self._panel + step * width + first).store(value)
 
 
-tiled_product = shared(TiledProduct)
+tiled_product = generic_routine(TiledProduct)

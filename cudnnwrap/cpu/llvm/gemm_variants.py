@@ -2,7 +2,7 @@
 
 from cudnnwrap.cpu.llvm import panels, tiles, words
 from cudnnwrap.cpu.llvm.arithmetic import convert
-from cudnnwrap.cpu.llvm.axes import Arguments, shared
+from cudnnwrap.cpu.llvm.axes import Arguments, generic_routine
 from cudnnwrap.cpu.llvm.builder import IRValue, LocalVariable, Pointer
 from cudnnwrap.cpu.llvm.gemm_routines import TiledProduct
 from cudnnwrap.cpu.llvm.thread_pool import Routine
@@ -111,11 +111,11 @@ class _AllPanels(TiledProduct):
             self._pack_panel()
 
 
-grouped_product, dot_products = shared(_GroupedProduct), shared(_DotProducts)
-all_panels = shared(_AllPanels)
+grouped_product, dot_products = generic_routine(_GroupedProduct), generic_routine(_DotProducts)
+all_panels = generic_routine(_AllPanels)
 
 
-@shared
+@generic_routine
 def sum_of_partials(element_type: str) -> Routine:
     """A routine of (partials, c), which adds up dense arrays of (lines, columns) into c's layout.
 

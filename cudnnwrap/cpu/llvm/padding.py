@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cudnnwrap.base.descriptors import TensorDescriptor
-from cudnnwrap.cpu.llvm.axes import Arguments, shared
+from cudnnwrap.cpu.llvm.axes import Arguments, generic_routine
 from cudnnwrap.cpu.llvm.builder import unravel
 from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine, Routine, count_parts
 
@@ -45,7 +45,7 @@ def zeroing_routine(nbytes: int) -> CompiledRoutine:
     return _zeroing(count_parts(nbytes, nbytes, _MIN_ZEROED_BYTES_PER_PART), [nbytes], ())
 
 
-@shared
+@generic_routine
 def _zeroing() -> Routine:
     """A routine that fills its one operand with zeros. It takes the number of bytes."""
     code = Routine(1)
@@ -64,7 +64,7 @@ def padding_routine(x: TensorDescriptor, padding: Padding) -> CompiledRoutine:
     return _padding(parts, [lines, *numbers], (), x.ndim - 3)
 
 
-@shared
+@generic_routine
 def _padding(outer_axes: int) -> Routine:
     """A routine of (x, padded), which copies the channels-last x line by line.
 

@@ -19,6 +19,7 @@ _MAX_FLOAT32_ITERATIONS = 4 * _CHUNK_ITERATIONS
 """A longer sum that could not be cut into chunks would round too much in float32."""
 _MIN_EXPRESSIONS_PER_PART = 1 << 17
 _COST_OF_TRANSPOSING = 4
+"""How many times as long a point takes in a kernel that transposes."""
 _ITEMS_PER_PART = 16
 """With this many items of work in each, the parts are nearly equal."""
 _VECTORS_PER_TOTAL = 4
@@ -45,11 +46,12 @@ class Partition:
         """The lanes of one step along the innermost axis."""
         self.kept = [axis for axis in self.extents if not kernel.reduced >> axis & 1]
         self.reduced = [axis for axis in self.extents if kernel.reduced >> axis & 1]
-        self.across = _transposed_axis(kernel)
-        """An outer axis along which a load is contiguous. Its loop moves a square at a time."""
+        self.transposed = _transposed_axis(kernel)
+        """An outer axis along which a load is contiguous. Its loop moves a tile at a time."""
         self._steps = {axis: -(-n // self.step(axis)) for axis, n in self.extents.items()}
-        """For each axis, the number of its loop's iterations. `_taken` are those of one item."""
-        self._taken = dict(self._steps)
+        """For each axis, the number of its loop's iterations."""
+        self._steps_per_item = dict(self._steps)
+        """Those of one item."""
         self.counts = dict.fromkeys(self.reduced + self.kept, 1)
         """The number of items along each axis. They are numbered in this order of the axes."""
 
@@ -57,9 +59,9 @@ class Partition:
             budget = _CHUNK_ITERATIONS
             for axis in reversed(self.reduced):
                 self._cut(axis, computed(_chunk_iterations, self._steps[axis], budget))
-                budget //= self._taken[axis]
+                budget //= self._steps_per_item[axis]
         work = kernel.count(kernel.all_axes) * len(kernel.expressions)
-        work *= 1 if self.across is None else _COST_OF_TRANSPOSING
+        work *= 1 if self.transposed is None else _COST_OF_TRANSPOSING
         wanted = computed(_items_wanted, count_parts(work, work, _MIN_EXPRESSIONS_PER_PART))
         for axis in self.kept:
             pieces = -(-wanted // self.items)
@@ -67,7 +69,7 @@ class Partition:
         self.parts = count_parts(self.items, work, _MIN_EXPRESSIONS_PER_PART)
 
     def _cut(self, axis: int, taken: int) -> None:
-        self._taken[axis], self.counts[axis] = taken, -(-self._steps[axis] // taken)
+        self._steps_per_item[axis], self.counts[axis] = taken, -(-self._steps[axis] // taken)
 
     @property
     def items(self) -> int:
@@ -75,11 +77,11 @@ class Partition:
 
     def step(self, axis: int) -> int:
         """How far one iteration of the axis's loop moves."""
-        return self.width if axis in (self.inner, self.across) else 1
+        return self.width if axis in (self.inner, self.transposed) else 1
 
     def length(self, axis: int) -> int:
         """An item's extent along the axis, unless it is the last."""
-        return self._taken[axis] * self.step(axis)
+        return self._steps_per_item[axis] * self.step(axis)
 
     def is_chunked(self) -> bool:
         """Whether a reduction is cut, so that a second kernel must join its partial results."""
@@ -87,7 +89,9 @@ class Partition:
 
     def has_long_sums(self) -> bool:
         """Whether float32 totals must be kept in float64."""
-        return math.prod(self._taken[axis] for axis in self.reduced) > _MAX_FLOAT32_ITERATIONS
+        return (
+            math.prod(self._steps_per_item[axis] for axis in self.reduced) > _MAX_FLOAT32_ITERATIONS
+        )
 
 
 def is_transposed(load: Expr, axis: int) -> bool:

@@ -19,6 +19,7 @@ from cudnnwrap.cpu.llvm.arithmetic import LLVM_TYPES, convert
 from cudnnwrap.cpu.llvm.builder import IRValue, unravel
 from cudnnwrap.cpu.llvm.partition import Partition, is_transposed, register_lanes
 from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine
+from cudnnwrap.cpu.llvm.tiles import first_lanes
 from cudnnwrap.cpu.llvm.totals import Total
 from cudnnwrap.ir.expr import m2
 from cudnnwrap.ir.expr.scalar import Expr, substitute, walk
@@ -55,11 +56,11 @@ class KernelRenderer(Accesses):
             with code.loop(code.part * items // parts, (code.part + 1) * items // parts) as item:
                 self._item_index = dict.fromkeys(partition.counts, code.constant(0, "i64"))
                 self._item_index |= zip(counts, unravel(item, list(counts.values())))
-                if partition.across is None:
+                if partition.transposed is None:
                     self._loop_over(partition.kept, self._point)
                 else:
-                    outer = [x for x in partition.kept[:-1] if x != partition.across]
-                    self._loop_over(outer, self._squares)
+                    outer = [x for x in partition.kept[:-1] if x != partition.transposed]
+                    self._loop_over(outer, self._loop_over_tiles)
 
     def finish(self) -> CompiledRoutine:
         return self._code.finish()
@@ -109,31 +110,34 @@ class KernelRenderer(Accesses):
             with code.loop(start, stop) as at, self._inside_loop(axis, at, self._vector):
                 self._loop_over(axes[1:], body)
 
-    def _squares(self) -> None:
-        """The two loops of a transpose. Each square of a load is turned before its points run."""
-        code, across, side = self._code, self._partition.across, self._partition.width
-        assert across is not None
-        loads = [x for x in self._kernel.expressions if is_transposed(x, across)]
+    def _loop_over_tiles(self) -> None:
+        """The loops over the transposed axis and the innermost one, in square tiles.
 
-        def square() -> None:
-            self._positions[across] = top
+        Each load that is contiguous along the former is first transposed onto the stack.
+        """
+        code, axis, side = self._code, self._partition.transposed, self._partition.width
+        assert axis is not None
+        loads = [x for x in self._kernel.expressions if is_transposed(x, axis)]
+
+        def one_tile() -> None:
+            self._positions[axis] = top
             columns = self._lane_offsets("i64")
-            tiles = []
+            copies = []
             for load in loads:
                 first, step = self._first_lane(load.detail), load.detail.strides[-1]
                 lines = [first + columns.lane(n) * step for n in range(columns.lanes)]
-                tiles.append(gathers.transposed_tile(lines, rows, side))
+                copies.append(gathers.transposed_tile(lines, rows, side))
             with code.loop(0, rows) as row:
-                for load, tile in zip(loads, tiles):
-                    line = (tile + row * side).load(columns.lanes)
+                for load, copy in zip(loads, copies):
+                    line = (copy + row * side).load(columns.lanes)
                     self._values[load] = convert(line, LLVM_TYPES[load.dtype])
-                with self._inside_loop(across, top + row, self._vector):
+                with self._inside_loop(axis, top + row, self._vector):
                     self._point()
 
-        start, stop = self._range(across)
+        start, stop = self._range(axis)
         with code.loop(start, stop, side) as top:
             rows = (stop - top).at_most(side)
-            self._loop_over([self._inner], square)
+            self._loop_over([self._inner], one_tile)
 
     def _vectors(self, start: IRValue, stop: IRValue) -> Iterator[tuple[IRValue, Vector]]:
         """Opens each loop or branch of the innermost axis, and yields its position and vector."""
@@ -174,8 +178,7 @@ class KernelRenderer(Accesses):
                 yield position + done, Vector(min(tail - done, register_lanes()), None, done)
 
     def _masked(self, lanes: int, remaining: IRValue, first_total: int = 0) -> Vector:
-        mask = self._code.vector("i32", range(lanes)) < remaining.to("trunc", "i32")
-        return Vector(lanes, mask, first_total)
+        return Vector(lanes, first_lanes(self._code, remaining, lanes), first_total)
 
     @contextmanager
     def _inside_loop(self, axis: int, position: IRValue, vector: Vector) -> Iterator[None]:

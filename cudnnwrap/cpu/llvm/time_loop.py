@@ -11,7 +11,7 @@ import numpy as np
 
 from cudnnwrap.cpu import threads
 from cudnnwrap.cpu.llvm import panels, tiles, words
-from cudnnwrap.cpu.llvm.axes import Arguments, shared
+from cudnnwrap.cpu.llvm.axes import Arguments, generic_routine
 from cudnnwrap.cpu.llvm.builder import IRValue
 from cudnnwrap.cpu.llvm.kernel import LlvmKernel
 from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine, NativeJob, Routine, count_parts
@@ -106,7 +106,7 @@ def _repeated(body: Sequence[_Call], starts: Mapping[str, int], steps: int) -> N
     return NativeJob(calls.ravel().tolist(), [None] * (steps * len(body)), (tables, body))
 
 
-@shared
+@generic_routine
 def _pack(types: Types, vectors: int, transposes: bool) -> Routine:
     """A routine of (b, packed). The rows of b are contiguous or, if it `transposes`, its columns.
 
@@ -132,7 +132,7 @@ def _pack(types: Types, vectors: int, transposes: bool) -> Routine:
     return code
 
 
-@shared
+@generic_routine
 def _multiply(types: Types, vectors: int) -> Routine:
     """A routine of (a, packed, c), where a and c are row-major with no gaps.
 
@@ -164,7 +164,7 @@ def _multiply(types: Types, vectors: int) -> Routine:
 
     with code.loop(start // rows, (stop + rows - 1) // rows) as panel:
         first, bottom = start - panel * rows, (stop - panel * rows).at_most(rows)
-        with code.loop((first > 0).select(first, 0), bottom, tall) as top:
+        with code.loop(first.at_least(0), bottom, tall) as top:
             for height in range(1, tall + 1):
                 with code.when((bottom - top).at_most(tall).equals(height)):
                     tile(panel, top, height)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from cudnnwrap.cpu.llvm import tiles
 from cudnnwrap.cpu.llvm.arithmetic import convert
-from cudnnwrap.cpu.llvm.axes import shared
-from cudnnwrap.cpu.llvm.builder import IRValue, LocalVariable, Pointer, unravel
+from cudnnwrap.cpu.llvm.axes import generic_routine
+from cudnnwrap.cpu.llvm.builder import SIZES, IRValue, LocalVariable, Pointer, unravel
 from cudnnwrap.cpu.llvm.winograd_transforms import TileAddresses, WinogradRoutine
 
 PAD = 16
@@ -96,7 +96,7 @@ class _Forward(WinogradRoutine):
             self.apply_epilogue(first + n, panel * self._width, self._width)
 
 
-@shared
+@generic_routine
 def all_inputs(element_type: str, side: int) -> WinogradRoutine:
     code = _Forward(element_type, side, 0)
     with code.loop(*code.item_range(code.tiling.count)) as n:
@@ -104,12 +104,12 @@ def all_inputs(element_type: str, side: int) -> WinogradRoutine:
     return code
 
 
-@shared
+@generic_routine
 def by_panels(element_type: str, side: int, width: int, flipped: bool) -> WinogradRoutine:
     code = _Forward(element_type, side, width)
     tiling, layout, filters = code.tiling, code.layout, code.after_results
     with code.loop(*code.item_range(tiling.filters // width)) as panel:
-        code.private.clear(4 * code.components * layout.result_step)
+        code.private.clear(SIZES["float"] * code.components * layout.result_step)
         with code.loop(0, tiling.channels, layout.depth) as start:
             with code.loop(0, layout.depth, code.lanes) as channel:
                 code.filters(panel, start + channel, filters + channel * width, flipped)
@@ -118,7 +118,7 @@ def by_panels(element_type: str, side: int, width: int, flipped: bool) -> Winogr
     return code
 
 
-@shared
+@generic_routine
 def all_filters(element_type: str, side: int, width: int, flipped: bool) -> WinogradRoutine:
     code = _Forward(element_type, side, width)
     counts = [code.tiling.filters // width, code.tiling.channels // code.lanes]
@@ -129,7 +129,7 @@ def all_filters(element_type: str, side: int, width: int, flipped: bool) -> Wino
     return code
 
 
-@shared
+@generic_routine
 def by_blocks(element_type: str, side: int, width: int) -> WinogradRoutine:
     code = _Forward(element_type, side, width)
     with code.each_block(code.layout.block) as (first, count):
@@ -192,7 +192,7 @@ class _Gradient(WinogradRoutine):
         )
 
 
-@shared
+@generic_routine
 def all_tiles(element_type: str, side: int, columns: int, rows: int) -> WinogradRoutine:
     code = _Gradient(element_type, side, columns, rows)
     with code.loop(*code.item_range(code.tiling.count)) as n:
@@ -200,7 +200,7 @@ def all_tiles(element_type: str, side: int, columns: int, rows: int) -> Winograd
     return code
 
 
-@shared
+@generic_routine
 def by_patches(element_type: str, side: int, columns: int, rows: int) -> WinogradRoutine:
     code = _Gradient(element_type, side, columns, rows)
     with code.loop(*code.item_range(code.patches)) as patch:
@@ -213,13 +213,13 @@ def by_patches(element_type: str, side: int, columns: int, rows: int) -> Winogra
     return code
 
 
-@shared
+@generic_routine
 def into_copies(element_type: str, side: int, columns: int, rows: int) -> WinogradRoutine:
     """Each part adds up its blocks in its own copy of all patches."""
     code = _Gradient(element_type, side, columns, rows)
     size = code.patches * code.patch_size
     copy = code.shared + code.part * size
-    copy.clear(4 * size)
+    copy.clear(SIZES["float"] * size)
     with code.each_block(code.layout.block) as (first, count):
         with code.loop(0, count) as n:
             code.inputs(first + n, n, code.private)
@@ -230,7 +230,7 @@ def into_copies(element_type: str, side: int, columns: int, rows: int) -> Winogr
     return code
 
 
-@shared
+@generic_routine
 def join_copies(element_type: str, side: int, columns: int, rows: int) -> WinogradRoutine:
     """Adds up the parts' copies, and transforms the sums into dw."""
     code = _Gradient(element_type, side, columns, rows)

@@ -10,7 +10,7 @@ from cudnnwrap.base.descriptors import Array
 from cudnnwrap.cpu.llvm import tiles, words
 from cudnnwrap.cpu.llvm.arithmetic import convert
 from cudnnwrap.cpu.llvm.axes import Arguments
-from cudnnwrap.cpu.llvm.builder import IRValue, LocalVariable, Pointer, unravel
+from cudnnwrap.cpu.llvm.builder import SIZES, IRValue, LocalVariable, Pointer, unravel
 from cudnnwrap.cpu.llvm.epilogue import EpilogueNumbers
 from cudnnwrap.cpu.llvm.thread_pool import CompiledRoutine, Routine
 from cudnnwrap.library.calls.convolution import Convolution, Direction
@@ -92,7 +92,7 @@ class WinogradRoutine(Routine):
         self.a, self.b, self.c = (self.operand(n, element_type) for n in range(3))
         self.shared, private = (self.operand(n, "float") for n in range(3, _OPERANDS))
         self._zeros = private + self.thread * private_size
-        self._zeros.clear(4 * self.tiling.zeros)
+        self._zeros.clear(SIZES["float"] * self.tiling.zeros)
         self.private = self._zeros + self.tiling.zeros
         self._discarded = self.local("float", self.lanes, tiles.max_vectors())
         self._nan_probe = LocalVariable(self.constant(0, "float", self.lanes))

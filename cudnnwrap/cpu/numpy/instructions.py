@@ -21,7 +21,7 @@ from cudnnwrap.cpu.threads import Job
 from cudnnwrap.ir.expr import numpy_functions, scalar
 from cudnnwrap.ir.expr.scalar import Access, Expr, axis_mask
 from cudnnwrap.ir.expr.table import REDUCTIONS
-from cudnnwrap.ir.kernel import Kernel
+from cudnnwrap.ir.kernel import Kernel, Store
 
 _MAX_ROWS_PER_SUM = 512
 """BLAS adds rows one after the other, so more are summed in groups to limit the rounding."""
@@ -135,12 +135,8 @@ class Instructions:
     ) -> None:
         self.prologue: list[NumpyCall] = []
         self.body: list[NumpyCall] = []
-        self._kernel, self._block, self._thread_count, self._workspace = (
-            kernel,
-            block,
-            thread_count,
-            workspace,
-        )
+        self._kernel, self._block = kernel, block
+        self._thread_count, self._workspace = thread_count, workspace
         self._cut = axis_mask(
             axis for axis, extent in enumerate(kernel.shape) if block[axis] < extent
         )
@@ -199,7 +195,10 @@ class Instructions:
             (self.prologue if in_prologue else self.body).append(NumpyCall(bind, (*arguments, out)))
             if not is_ufunc:
                 self._release(last_used)
+        self._copy_out(stores)
 
+    def _copy_out(self, stores: list[Store]) -> None:
+        """Emits the stores whose values were not computed straight into their outputs."""
         written = {store.access.slot for store in stores}
         values = [self._safe_to_store(written, store.value) for store in stores]
         for store, value in zip(stores, values):

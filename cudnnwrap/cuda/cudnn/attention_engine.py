@@ -25,6 +25,7 @@ from cudnnwrap.library.calls.attention import (
     Scoring,
 )
 from cudnnwrap.library.calls.call import Operands
+from cudnnwrap.library.calls.dropout import load_random_state
 from cudnnwrap.library.calls.loops import KernelBuilder
 from cudnnwrap.library.calls.places import Place
 from cudnnwrap.library.handles.kernels import Kernels
@@ -144,7 +145,7 @@ def _engine_seed(loops: KernelBuilder, settings: None) -> None:
     """cuDNN's offset is a place in one stream, so masks at nearby offsets would overlap."""
     loop, zero = loops.over(loops.layouts["key"]), constant(0, DataType.INT64)
     span = constant(1 << 62, DataType.INT64)
-    loop.store("key", integer_below(*masks.seed_and_offset(loop), zero, span))
+    loop.store("key", integer_below(*load_random_state(loop, "seed"), zero, span))
     loop.store("offset", zero)
 
 

@@ -37,7 +37,7 @@ def from_parts(reduction: Expr, loaded: list[Expr]) -> Expr:
 
 
 class OnlineSum:
-    """As `m2.Recurrence`. The maximum starts finite, so that no gap is inf - inf."""
+    """As `m2.Welford`. The maximum starts finite, so that no gap is inf - inf."""
 
     def __init__(self, reduction: Expr) -> None:
         (x,), axes = reduction.args, reduction.detail[1]

@@ -28,7 +28,7 @@ def from_parts(reduction: Expr, loaded: list[Expr]) -> Expr:
     return _joined(m2, total / count, count, reduction.detail[1])
 
 
-class Recurrence:
+class Welford:
     """Welford's recurrence: `updates` gives the next value of each variable, after `starts`.
 
     `result` is in terms of their last values. Its reductions run over the threads alone.

@@ -3,9 +3,9 @@
 from cudnnwrap.ir.expr import exp_rest, m2
 from cudnnwrap.ir.expr.scalar import Expr, make
 
-Recurrence = m2.Recurrence | exp_rest.OnlineSum
+Recurrence = m2.Welford | exp_rest.OnlineSum
 _MODULES = {"m2": m2, "exp_rest": exp_rest}
-_RECURRENCES: dict[str, type[Recurrence]] = {"m2": m2.Recurrence, "exp_rest": exp_rest.OnlineSum}
+_RECURRENCES: dict[str, type[Recurrence]] = {"m2": m2.Welford, "exp_rest": exp_rest.OnlineSum}
 
 
 def recurrences_of(reductions: list[Expr]) -> dict[Expr, Recurrence]:

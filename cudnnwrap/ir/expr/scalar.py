@@ -48,7 +48,7 @@ class Expr(Symbol):
 
     A checked index that is not below its limit becomes 0, and writes (code, index) to the
     fault flag in the slot. A variable is state that a renderer carries through a reduction's
-    loop, as in `m2.Recurrence`. An inverse may be off by two units in the last place.
+    loop, as in `m2.Welford`. An inverse may be off by two units in the last place.
     """
 
     __slots__ = ("__weakref__", "args", "axes", "detail", "dtype", "op", "stage")

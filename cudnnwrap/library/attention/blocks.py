@@ -21,6 +21,7 @@ from cudnnwrap.library.calls.attention import (
     AttentionCall,
     Scoring,
 )
+from cudnnwrap.library.calls.dropout import load_random_state
 from cudnnwrap.library.calls.loops import KernelBuilder, LoopBuilder
 from cudnnwrap.library.calls.places import Place
 from cudnnwrap.library.handles.cublas import Cublas
@@ -176,7 +177,7 @@ def _scores(
     heads = loops.layouts["scores"].shape[HEADS]
     line = (sample.astype(DataType.INT64) * heads + head) * queries + query
     index = line * (keys + -keys % masks.WORDS_PER_DRAW) + key
-    kept = random.dropout_mask(*masks.seed_and_offset(loop), index, scoring.dropout)
+    kept = random.dropout_mask(*load_random_state(loop, "seed"), index, scoring.dropout)
     return loop, scores, lambda x: random.masked(x, kept, scoring.dropout)
 
 

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from cudnnwrap.base.enums import DataType
 from cudnnwrap.ir.expr.operand import apply
-from cudnnwrap.ir.expr.scalar import ZERO, Expr, constant
+from cudnnwrap.ir.expr.scalar import Expr
 from cudnnwrap.library.calls.attention import BATCH, Scoring
 from cudnnwrap.library.calls.loops import KernelBuilder, LoopBuilder
 
@@ -43,7 +42,3 @@ def sees_a_key(scoring: Scoring, query: Expr, queries: Any, keys: Any) -> Expr:
 
 def _position(scoring: Scoring, query: Expr, queries: Any, keys: Any) -> Expr:
     return query + (keys - queries) if scoring.from_end else query
-
-
-def seed_and_offset(loop: LoopBuilder) -> tuple[Expr, Expr]:
-    return loop.load("seed", (ZERO,)), loop.load("seed", (constant(1, DataType.INT32),))

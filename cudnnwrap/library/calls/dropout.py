@@ -1,17 +1,37 @@
 """Dropout. The forward call leaves a mask, whose form is the backend's own, for the backward."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cudnnwrap.base.arguments import integer, number
-from cudnnwrap.base.descriptors import TensorDescriptor, dense, require_dense
+from cudnnwrap.base.descriptors import Shape, TensorDescriptor, dense, require_dense
 from cudnnwrap.base.enums import DataType
-from cudnnwrap.ir.expr.scalar import ZERO, constant
+from cudnnwrap.ir.expr.scalar import ZERO, Expr, constant
 from cudnnwrap.ir.formulas import random as formulas
 from cudnnwrap.library.calls.call import CallWithLoops, Operands, require_settings
-from cudnnwrap.library.calls.loops import KernelBuilder
+from cudnnwrap.library.calls.loops import KernelBuilder, LoopBuilder
 
 RANDOM_STATE = dense((2,), DataType.INT64)
 """The seed and the number of the draw, on the device, so that a replayed graph draws afresh."""
+
+
+def load_random_state(loop: LoopBuilder, name: str) -> tuple[Expr, Expr]:
+    """The seed and the number of the draw, from an operand that is a `RANDOM_STATE`."""
+    return loop.load(name, (ZERO,)), loop.load(name, (constant(1, DataType.INT32),))
+
+
+def draw_mask(loop: LoopBuilder, state: str, shape: Shape, order: Iterable[int], p: float) -> Expr:
+    """Whether the loop's element is kept. The elements are numbered in this order of the axes."""
+    position = constant(0, DataType.INT64)
+    for axis in order:
+        position = position * shape[axis] + loop.index[axis]
+    kept: Expr = formulas.dropout_mask(*load_random_state(loop, state), position, p)
+    return kept
+
+
+def count_draw(loop: LoopBuilder) -> None:
+    """In a loop over the operand "state". Adding the index leaves the seed as it is."""
+    loop.store("state", loop.load("state") + loop.index[0])
 
 
 @dataclass(frozen=True)
@@ -62,17 +82,12 @@ class DropoutForward(DropoutCall):
     def define(self, loops: KernelBuilder) -> None:
         loops.temporary("state", RANDOM_STATE)  # the handle gives the buffer for this one
         x, p = self.x, self.settings.p
-        loop, position = loops.over(x), constant(0, DataType.INT64)
-        for axis in x.order:
-            position = position * x.shape[axis] + loop.index[axis]
-        seed, draw = loop.load("state", (ZERO,)), loop.load("state", (constant(1, DataType.INT32),))
-        kept = formulas.dropout_mask(seed, draw, position, p)
+        loop = loops.over(x)
+        kept = draw_mask(loop, "state", x.shape, x.order, p)
         loop.store("y", formulas.masked(loop.load("x"), kept, p))
         loop.store("mask", kept)
 
-        # Adding the index leaves the seed as it is, and counts this draw.
-        loop = loops.over(RANDOM_STATE)
-        loop.store("state", loop.load("state") + loop.index[0])
+        count_draw(loops.over(RANDOM_STATE))
 
 
 class DropoutBackward(DropoutCall):

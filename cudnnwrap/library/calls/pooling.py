@@ -76,9 +76,7 @@ class PoolingCall(CallWithLoops):
 
     @property
     def y(self) -> TensorDescriptor:
-        return self.x.like(
-            (*self.x.shape[:2], *(window_axis.count for window_axis in self.window_axes))
-        )
+        return self.x.like((*self.x.shape[:2], *(axis.count for axis in self.window_axes)))
 
     def _windows(self, loops: KernelBuilder) -> tuple[LoopBuilder, Expr, tuple[int, ...]]:
         """A loop over the taps of all windows, the value under each, and the taps' axes."""
@@ -94,7 +92,7 @@ class PoolingCall(CallWithLoops):
     def _divisor(self, window: Index) -> Any:
         """How many values the average counts in the window that has this index in y."""
         if self.settings.mode is PoolingMode.AVERAGE_INCLUDE_PADDING:
-            return math.prod(window_axis.taps for window_axis in self.window_axes)
+            return math.prod(axis.taps for axis in self.window_axes)
         return math.prod(map(WindowAxis.taps_inside, self.window_axes, window[2:]))
 
 
@@ -140,10 +138,8 @@ class PoolingBackward(PoolingCall):
         """Store in "first" which tap of each window is the first to hold its maximum."""
         loops.temporary("first", dense(self.y.shape, DataType.INT32, self.y.order))
         loop, value, taps = self._windows(loops)
-        count, largest = (
-            math.prod(window_axis.taps for window_axis in self.window_axes),
-            value.reduce("max", taps),
-        )
+        count = math.prod(axis.taps for axis in self.window_axes)
+        largest = value.reduce("max", taps)
         number = formulas.unless_padding(
             self.window_axes, loop.index, self._tap_number(loop.index), count
         )
@@ -153,6 +149,6 @@ class PoolingBackward(PoolingCall):
     def _tap_number(self, index: Index) -> Expr:
         """A tap's row-major position in its window."""
         number = constant(0, DataType.INT32)
-        for window_axis, tap in zip(self.window_axes, index[self.x.ndim :]):
-            number = number * window_axis.taps + tap
+        for axis, tap in zip(self.window_axes, index[self.x.ndim :]):
+            number = number * axis.taps + tap
         return number

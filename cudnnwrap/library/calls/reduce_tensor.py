@@ -186,7 +186,8 @@ class ReduceTensorBackward(ReduceTensorCall):
     def operands(self) -> Operands:
         return {"x": self.x, "dy": self.y, "dx": self.x}
 
-    def define(self, loops: KernelBuilder) -> None:
+    def _reduce_again(self, loops: KernelBuilder) -> None:
+        """Store in temporaries what the gradient needs of the forward call."""
         op = self.settings.op
         if op in _EXTREMES:
             loop, _, position = self._first_extreme(loops)
@@ -202,7 +203,9 @@ class ReduceTensorBackward(ReduceTensorCall):
             loop, root, _ = reductions.norm2(loops, self.axes)
             reductions.keep(loops, loop, self.axes, root=root)
 
-        loop = loops.over(self.x)
+    def define(self, loops: KernelBuilder) -> None:
+        self._reduce_again(loops)
+        op, loop = self.settings.op, loops.over(self.x)
         x, dx = loop.load("x"), loop.load("dy")
         if op in (ReduceTensorOp.AMAX, ReduceTensorOp.NORM1):
             dx = dx * apply("sign", x)

@@ -120,10 +120,8 @@ class Cublas(Handle):
             >>> c.read(row).tolist()
             [[0.0, 42.0]]
         """
-        product, settings = (
-            Matmul.checked(a, b, compute=compute),
-            ActivationDescriptor.of(activation),
-        )
+        product = Matmul.checked(a, b, compute=compute)
+        settings = ActivationDescriptor.of(activation)
         return self._prepare(MatmulActivationBackward(product, settings, bool(bias_gradient)))
 
     def matmul_bias_gradient(

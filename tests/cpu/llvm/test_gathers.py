@@ -1,5 +1,8 @@
 """Loads that are shuffled from whole vectors give the elements that a gather would."""
 
+import ctypes
+import mmap
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,6 +10,8 @@ from hypothesis import strategies as st
 
 import cudnnwrap as cw
 from cudnnwrap.cpu import kernels
+from cudnnwrap.library.calls.generic_loops import exact_loops
+from cudnnwrap.library.calls.tensors import AddTensor
 from tests.cpu.llvm.compare import check, compiled, needs_llvm
 from tests.reference import sample
 
@@ -54,3 +59,32 @@ def test_resampling_whose_lanes_are_close_or_far(width):
         ]
 
     check(resized, sample((2, 3, 7, 150), np.float32), tolerance=1e-4)
+
+
+def beside_unreadable_pages(values, at_end):
+    """A copy of the array that starts, or ends, where a read would crash the process."""
+    page = mmap.PAGESIZE
+    room = values.nbytes + -values.nbytes % page
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
+    for offset in (0, page + room):
+        assert (
+            ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + offset), page, 0) == 0
+        )
+    start = page + at_end * (room - values.nbytes)
+    copy = memory[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
+    copy[...] = values
+    return copy
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+def test_in_place_and_with_no_read_outside_the_memory(cpu, at_end):
+    for shape in [(3, 20), (19, 37)]:
+        x = beside_unreadable_pages(numbered(shape, np.float32), at_end)
+        for view in x.T, x[:, ::3], x[::-1, ::-2]:
+            y = beside_unreadable_pages(np.ones(view.shape, np.float32), at_end)
+            total, other = cpu.borrow(y), cpu.borrow(view)
+            (kernel,), _ = exact_loops(AddTensor(other.descriptor, total.descriptor), 1.0, 1.0)
+            compiled_add = cpu.fastest(cpu.kernels.loop(kernel))
+            assert compiled_add.method == "compiled"
+            compiled_add(other, total)
+            np.testing.assert_array_equal(y, view + 1)

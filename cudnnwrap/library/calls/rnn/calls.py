@@ -266,10 +266,8 @@ class RNNBackwardWeights(RNNCall):
         return inputs | {"dw": problem.w, "reserve": self.reserve}
 
     def define(self, s: ScheduleBuilder) -> None:
-        reserve, space = (
-            Reserve(self.problem, PlaceAllocator("reserve")),
-            self._widened(s, s.places["dw"]),
-        )
+        reserve = Reserve(self.problem, PlaceAllocator("reserve"))
+        space = self._widened(s, s.places["dw"])
         for layer, (x, sweeps) in enumerate(zip(reserve.inputs, reserve.sweeps)):
             for direction, sweep in enumerate(sweeps):
                 dw = self._parameters(space, layer, direction)

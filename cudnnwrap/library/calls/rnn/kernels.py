@@ -8,12 +8,13 @@ import functools
 import operator
 from typing import Any
 
-from cudnnwrap.base.enums import DataType, RNNMode
+from cudnnwrap.base.enums import RNNMode
 from cudnnwrap.ir.expr.operand import where
-from cudnnwrap.ir.expr.scalar import ZERO, Expr, constant
+from cudnnwrap.ir.expr.scalar import Expr, constant
 from cudnnwrap.ir.formulas import random, recurrent
 from cudnnwrap.ir.formulas.recurrent import CellState
 from cudnnwrap.library.calls.call import Operands
+from cudnnwrap.library.calls.dropout import count_draw, draw_mask
 from cudnnwrap.library.calls.loops import Index, LoopBuilder
 
 
@@ -36,21 +37,18 @@ def mark_active(loop: LoopBuilder, operands: Operands) -> None:
 
 
 def take_draw(loop: LoopBuilder, operands: Operands) -> None:
-    """Keep the random state, and count a draw. Adding the index leaves the seed as it is."""
-    state = loop.load("state")
-    loop.store("draw", state)
-    loop.store("state", state + loop.index[0])
+    """Keep the random state, and count a draw."""
+    loop.store("draw", loop.load("state"))
+    count_draw(loop)
 
 
 def pass_on(loop: LoopBuilder, operands: Operands, dropout: float) -> None:
     """Between layers, either way: the sum of the terms, with dropout and zeros for the padding."""
     value = functools.reduce(operator.add, _each(loop, operands, "term"))
     if "draw" in operands:
-        position = constant(0, DataType.INT64)
-        for extent, index in zip(operands["y"].shape, loop.index):
-            position = position * extent + index
-        seed, draw = (loop.load("draw", (at,)) for at in (ZERO, constant(1, DataType.INT32)))
-        value = random.masked(value, random.dropout_mask(seed, draw, position, dropout), dropout)
+        shape = operands["y"].shape
+        kept = draw_mask(loop, "draw", shape, range(len(shape)), dropout)
+        value = random.masked(value, kept, dropout)
     loop.store("y", _if_active(loop, operands, value))
 
 
