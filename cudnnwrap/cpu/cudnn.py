@@ -47,5 +47,5 @@ class CpuCudnn(Cudnn):
             compiled=lambda: next(call.request.allowed([NativeConvolution(runtime, call)]), None),
         )
         yield CpuConvolution(runtime, call, by_lines=True)
-        if self._compiler.available and call.request.algorithm == NativeConvolution.method:
-            yield NativeConvolution(runtime, call)  # a plan reports this for a small call too
+        if self._compiler.available and not is_worth_compiling(call):
+            yield NativeConvolution(runtime, call)  # as a plan has it

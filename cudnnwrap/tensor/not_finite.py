@@ -1,8 +1,8 @@
 """`find_not_finite`: follows a NaN or an infinity back to the op that made it.
 
 The first value that is not finite is often harmless, as in an attention mask. So the search starts
-at the loss or a gradient, and goes back. At each op it runs that op again with its operands replaced,
-to see which of them, if any, did the harm.
+at the loss or a gradient, and goes back. At each op it runs that op again with finite operands, to
+see which of them, if any, did the harm.
 """
 
 import itertools

@@ -25,11 +25,15 @@ class Vector(NamedTuple):
     """In a reduction along this axis, the lane of the totals to which the first lane is added."""
 
 
-def _counts_up(index: Expr) -> bool:
-    """Whether it is a loop's position, plus or minus a constant."""
-    if index.op == "apply" and index.detail in (TABLE["add"], TABLE["subtract"]):
-        return index.args[1].op == "constant" and _counts_up(index.args[0])
-    return index.op == "axis"
+def _counts_up(index: Expr, axis: int) -> bool:
+    """Whether it is the position along an axis, plus or minus what does not depend on that."""
+    if index.op != "apply":
+        return index.op == "axis" and index.detail == axis
+    first, *others = index.args
+    if index.detail is TABLE["multiply"]:
+        return others[0].op == "constant" and others[0].detail == 1 and _counts_up(first, axis)
+    is_sum = index.detail in (TABLE["add"], TABLE["subtract"])
+    return is_sum and not others[0].axes >> axis & 1 and _counts_up(first, axis)
 
 
 def _may_be_close(load: Expr) -> bool:
@@ -95,7 +99,7 @@ class Accesses:
         if index.op != "apply" or index.detail is not TABLE["where"]:
             return None
         inside, column, otherwise = (self._values[x] for x in index.args)
-        if otherwise.lanes or not (column.lanes and _counts_up(index.args[1])):
+        if otherwise.lanes or not (column.lanes and _counts_up(index.args[1], self._inner)):
             return None
         first, other = (
             self._pointer(access, [*indices[:at], x, *indices[at + 1 :]])[0]

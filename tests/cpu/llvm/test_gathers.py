@@ -88,3 +88,11 @@ def test_in_place_and_with_no_read_outside_the_memory(cpu, at_end):
             assert compiled_add.method == "compiled"
             compiled_add(other, total)
             np.testing.assert_array_equal(y, view + 1)
+
+
+@pytest.mark.parametrize("width", [5, 37, 64])
+def test_padded_windows_along_rows(any_processor, width):
+    def pooled(x):
+        return cw.max_pool2d(x, 3, 1, 1), cw.avg_pool2d(x, 5, 1, 2), cw.max_pool2d(x, 2, 1, 1, 2)
+
+    check(pooled, sample((2, 3, 6, width), np.float32))
