@@ -22,7 +22,7 @@ Launch = Callable[[Sequence[Buffer]], Task]
 """From a kernel's buffers to the task that launches it."""
 
 
-class Scatter(CallOperation):
+class RowScatter(CallOperation):
     """It first sets the output to the initial values, or else to zeros."""
 
     method, launches = "CUDA C", 2

@@ -75,7 +75,7 @@ class CudaKernels(Kernels):
 
     @implements(ScatterCall)
     def _scatter(self, call: ScatterCall) -> Iterator[Operation]:
-        yield handwritten.Scatter(self._runtime, self.raw, call)
+        yield handwritten.RowScatter(self._runtime, self.raw, call)
 
     @implements(CumsumCall)
     def _cumsum(self, call: CumsumCall) -> Iterator[Operation]:
