@@ -35,7 +35,7 @@ def prod(x: Node, *, axes: Axes, keepdims: bool) -> Node:
 def _inexact_product(x: Node, axes: Axes) -> Node:
     """Multiplies the mantissas and adds the exponents, and joins the two only at the end."""
     count = math.prod(x.shape[axis] for axis in axes)
-    if count <= 2:
+    if count <= 2 and x.dtype.is_float:  # the terms of a complex product can overflow first
         return _by_halves(x, axes)[0]
     if count <= _FACTORS_IN_FLOAT64 and x.dtype is DataType.FLOAT32:
         return _by_halves(x.astype(DataType.FLOAT64), axes)[0]

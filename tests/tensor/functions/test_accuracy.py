@@ -45,6 +45,13 @@ def test_products(call):
     assert_accurate(slope[4, :3], [1e30, 1e30, np.inf])
 
 
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_complex_product_whose_terms_overflow(h, count):
+    factors = np.array([0.8e19 + 1.9e19j] * 2 + [1], np.complex64)[:count]
+    for prod in cw.prod, cw.jit(cw.prod):
+        assert_accurate(prod(cw.tensor(factors)).numpy(), factors.astype(complex).prod())
+
+
 def test_a_long_float64_product(cpu):
     x = np.concatenate([np.full(3000, 1.4), np.full(3000, 1 / 1.4)])
     assert cw.tensor(x).prod().item() == pytest.approx(1)
