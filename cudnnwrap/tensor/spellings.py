@@ -150,7 +150,7 @@ def refuse_pytorch_keywords(call: str, keywords: dict[str, Any]) -> None:
     """Raises if an array function is given `dim` or another keyword that NumPy spells otherwise."""
     if not _KEYWORDS.keys().isdisjoint(keywords):
         theirs = [name for name in keywords if name in _KEYWORDS]
-        values = {x: int(keywords[x]) if x == "unbiased" else keywords[x] for x in theirs}
+        values = {x: int(bool(keywords[x])) if x == "unbiased" else keywords[x] for x in theirs}
         ours = ", ".join(f"{_KEYWORDS[name]}={value!r}" for name, value in values.items())
         raise ArgumentTypeError(f"{call} takes no {' or '.join(theirs)}; write {ours}")
 

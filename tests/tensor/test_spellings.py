@@ -95,6 +95,7 @@ def test_an_index_that_jit_cannot_read_is_named(cpu, remedy, index):
 @both_ways
 def test_full_takes_a_tensor(cpu, run):
     assert run(lambda t: cw.full((3,), t, "float32"))(cw.tensor(7)).tolist() == [7.0] * 3
+    assert run(cw.full_like)(cw.ones(2), cw.tensor(7)).tolist() == [7.0] * 2
 
 
 def test_refused_names_are_no_attributes(cpu):

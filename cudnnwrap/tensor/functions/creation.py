@@ -112,7 +112,7 @@ def full(
         [[7, 7]]
     """
     if isinstance(dtype, Integral):
-        raise ArgumentTypeError(f"a shape is one argument, such as ({shape}, {dtype})")
+        raise ArgumentTypeError(f"{dtype} is no data type; a shape is one argument, such as (4, 6)")
     extents = integers(shape, "shape", least=0)
     if isinstance(fill_value, Tensor):
         return asarray(fill_value, dtype).broadcast_to(extents)
@@ -155,16 +155,18 @@ def empty(shape: Ints, dtype: DataType | DTypeLike = DataType.FLOAT32) -> Tensor
 
 
 def full_like(
-    a: ArrayLike, fill_value: complex, dtype: DataType | DTypeLike | None = None
+    a: ArrayLike, fill_value: complex | Tensor, dtype: DataType | DTypeLike | None = None
 ) -> Tensor:
     """A tensor like `a` whose elements all have one value.
 
     Args:
         a: a tensor or an array. The result has its shape, and a tensor's handler.
-        fill_value: that value.
+        fill_value: that value, or a tensor that broadcasts to the shape.
         dtype: None means that of `a`.
     """
     like = a if isinstance(a, Tensor) else host_array(a)
+    if isinstance(fill_value, Tensor):
+        return full(like.shape, fill_value, dtype or like.dtype)
     return filled(context_of([a]), like.shape, plain(fill_value), DataType.of(dtype or like.dtype))
 
 
